@@ -1,0 +1,49 @@
+"""The cache of tables and prepared steps."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from typing import Any, Protocol, TypeVar
+
+# Stands for an entry's key and Python objects, so that entries without tables are bounded too.
+_ENTRY_OVERHEAD = 4096
+
+
+class _Sized(Protocol):
+    @property
+    def nbytes(self) -> int: ...
+
+
+_Value = TypeVar("_Value", bound=_Sized)
+
+
+class Cache:
+    """Keeps the most recently used values up to a number of bytes, and always the last one. Thread-safe."""
+
+    def __init__(self, capacity: int) -> None:
+        self._capacity = capacity
+        self._entries: OrderedDict[Hashable, Any] = OrderedDict()
+        self._lock = threading.Lock()
+        self.nbytes = 0
+        if hasattr(os, "register_at_fork"):  # a child must not inherit the lock from a thread that it lacks
+            release = self._lock.release
+            os.register_at_fork(before=self._lock.acquire, after_in_parent=release, after_in_child=release)
+
+    def get(self, key: Hashable, make: Callable[..., _Value], *arguments: Any) -> _Value:
+        """The value under `key`, which is ``make(*arguments)`` the first time."""
+        with self._lock:
+            value: _Value | None = self._entries.get(key)
+            if value is not None:
+                self._entries.move_to_end(key)
+                return value
+        made = make(*arguments)  # unlocked: a compilation must not hold up other threads' calls
+        with self._lock:
+            value = self._entries.setdefault(key, made)
+            if value is made:
+                self.nbytes += made.nbytes + _ENTRY_OVERHEAD
+            while self.nbytes > self._capacity and len(self._entries) > 1:
+                self.nbytes -= self._entries.popitem(last=False)[1].nbytes + _ENTRY_OVERHEAD
+        return value

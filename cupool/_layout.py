@@ -1,0 +1,99 @@
+"""Shapes, strides and memory order. Strides count elements, not bytes."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import NamedTuple
+
+Shape = tuple[int, ...]
+Strides = tuple[int, ...]
+#: The axes from the outermost in memory to the innermost.
+Order = tuple[int, ...]
+
+
+@lru_cache(maxsize=1024)
+def memory_order(shape: Shape, strides: Strides) -> Order:
+    """The order that results take from their input.
+
+    Axes of size 1 or stride 0 have no say. They go where contiguous or, failing that, channels_last puts them.
+    """
+    axes = range(len(shape))
+    telling = [axis for axis in axes if shape[axis] > 1 and strides[axis] != 0]
+    order = sorted(telling, key=lambda axis: -abs(strides[axis]))
+    if order == telling:
+        return tuple(axes)
+    channels_last = (0, *axes[2:], 1)
+    if order == [axis for axis in channels_last if axis in telling]:
+        return channels_last
+    for axis in axes:
+        if axis not in telling:
+            order.insert(next((at for at, other in enumerate(order) if other > axis), len(order)), axis)
+    return tuple(order)
+
+
+@lru_cache(maxsize=1024)
+def dense_strides(shape: Shape, order: Order) -> Strides:
+    strides = [0] * len(shape)
+    stride = 1
+    for axis in reversed(order):
+        strides[axis] = stride
+        stride *= max(shape[axis], 1)
+    return tuple(strides)
+
+
+def same_strides(shape: Shape, first: Strides, second: Strides) -> bool:
+    """Whether two arrays of this shape find each element at the same offset."""
+    return first == second or 0 in shape or all(a == b for n, a, b in zip(shape, first, second, strict=True) if n > 1)
+
+
+class Axis(NamedTuple):
+    """One axis of a pass, as its source and its target have it."""
+
+    source_size: int
+    target_size: int
+    source_stride: int
+    target_stride: int
+
+
+UNIT_AXIS = Axis(1, 1, 0, 0)
+
+
+class Geometry(NamedTuple):
+    """The two arrays of a pass, each seen as (*batch, rows, columns, channels).
+
+    Only rows and columns change size, and a pass along one axis has ``UNIT_AXIS`` for rows. Where both arrays are
+    dense, the axes are in memory order and there is seldom more than one batch axis. But every stride can be
+    anything, negative too, and a source's can be 0: no back end needs a copy to read or write a view.
+    """
+
+    batch: tuple[Axis, ...]
+    rows: Axis
+    columns: Axis
+    channels: Axis
+    source_dtype: str
+    target_dtype: str
+
+    @property
+    def axes(self) -> tuple[Axis, ...]:
+        return (*self.batch, self.rows, self.columns, self.channels)
+
+
+def merged(axes: list[Axis]) -> list[Axis]:
+    """Join each two neighbours that both arrays can walk as one axis, and leave out axes of one element."""
+    result: list[Axis] = []
+    for axis in axes:
+        if axis.source_size == axis.target_size == 1:
+            continue
+        if result and _continues(result[-1], axis):
+            outer = result.pop()
+            axis = axis._replace(
+                source_size=outer.source_size * axis.source_size, target_size=outer.target_size * axis.target_size
+            )
+        result.append(axis)
+    return result
+
+
+def _continues(outer: Axis, inner: Axis) -> bool:
+    in_source = outer.source_size == 1 or outer.source_stride == inner.source_stride * inner.source_size
+    in_target = outer.target_size == 1 or outer.target_stride == inner.target_stride * inner.target_size
+    return in_source and in_target
