@@ -35,11 +35,8 @@ def window_taps(
     end = np.minimum(start + window.size, in_size + window.after)  # what hangs over the padding never counts
     first = np.maximum(start, 0)
     count = np.minimum(end, in_size) - first
-    if divisor is not None:
-        scale = np.full(len(first), 1 / divisor)
-    else:
-        scale = 1 / (end - start if count_padding else count)
-    return Taps.uniform(first, count, scale, in_size)
+    counted = end - start if count_padding else count
+    return Taps.uniform(first, count, 1 / (counted if divisor is None else np.full_like(count, divisor)), in_size)
 
 
 def adaptive_taps(in_size: int, out_size: int, outputs: range | None = None) -> Taps:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from fractions import Fraction
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -34,6 +35,7 @@ class Grid(NamedTuple):
         return cls(0, inputs, outputs)
 
 
+@lru_cache(maxsize=256)
 def size_ratio(in_size: int, out_size: int, scale_factor: float | None, align_corners: bool) -> tuple[float, float]:
     """(inputs, outputs) of equal length, as integers wherever that is possible."""
     if align_corners:

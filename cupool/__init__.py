@@ -1,0 +1,47 @@
+"""Pooling and image resizing, forward and backward, for CuPy arrays, NumPy arrays and torch tensors."""
+
+import importlib as _importlib
+from types import ModuleType as _ModuleType
+
+from ._backends import cpu_backend
+from ._backends.native import get_num_threads, set_num_threads
+from ._gradcheck import GradcheckReport, gradcheck
+from ._ops.average import (
+    adaptive_avg_pool1d,
+    adaptive_avg_pool2d,
+    adaptive_avg_pool3d,
+    avg_pool1d,
+    avg_pool2d,
+    avg_pool3d,
+    global_avg_pool,
+)
+from ._ops.interpolate import interpolate
+from ._plan import Plan, plan, vjp
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "GradcheckReport",
+    "Plan",
+    "adaptive_avg_pool1d",
+    "adaptive_avg_pool2d",
+    "adaptive_avg_pool3d",
+    "avg_pool1d",
+    "avg_pool2d",
+    "avg_pool3d",
+    "cpu_backend",
+    "get_num_threads",
+    "global_avg_pool",
+    "gradcheck",
+    "interpolate",
+    "plan",
+    "set_num_threads",
+    "vjp",
+]
+
+
+def __getattr__(name: str) -> _ModuleType:
+    """Load an adapter, and with it its library, on first use."""
+    if name == "torch":
+        return _importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

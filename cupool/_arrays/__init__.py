@@ -1,0 +1,47 @@
+"""The kinds of array that cupool takes, and the one place that tells them apart."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from .dlpack import Foreign
+from .ndarrays import CleanCopy, Ndarray
+from .operand import Operand, Signature
+
+__all__ = ["Operand", "Signature", "as_operand"]
+
+
+def as_operand(op: str, name: str, value: Any) -> Operand:
+    """The argument `name` of `op`. A library that is not imported cannot have made it, so none is imported here."""
+    if isinstance(value, np.ndarray):
+        if type(value) is not np.ndarray:
+            if isinstance(value, np.ma.MaskedArray):
+                raise TypeError(f"{op}: {name} is a masked array, whose mask would be lost; fill it first")
+            value = np.asarray(value)
+        return Ndarray(value, None) if value.flags.aligned and value.dtype.isnative else CleanCopy(value)
+
+    if isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ())):
+        from ..torch._tensor import Tensor
+
+        return Tensor(op, name, value)
+
+    if isinstance(value, getattr(sys.modules.get("cupy"), "ndarray", ())):
+        return _aligned(op, name, Ndarray(value, value.device.id))
+    if hasattr(value, "__dlpack__") and hasattr(value, "__dlpack_device__"):
+        return _aligned(op, name, Foreign(op, name, value))
+    if isinstance(value, list | tuple):
+        try:
+            return CleanCopy(value)
+        except ValueError as error:
+            raise ValueError(f"{op}: {name} is a sequence that makes no array: {error}") from None
+    raise TypeError(f"{op}: {name} is a {type(value).__name__}, not a NumPy, CuPy, torch or other DLPack array")
+
+
+def _aligned(op: str, name: str, operand: Ndarray) -> Ndarray:
+    itemsize = operand.array.itemsize
+    if any(offset % itemsize for offset in (operand.address, *operand.array.strides)):
+        raise ValueError(f"{op}: {name} has elements at addresses that are no multiple of their size, {itemsize}")
+    return operand

@@ -1,0 +1,56 @@
+"""Arrays of any other library that speaks DLPack, such as JAX."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from .._extras import require_cupy
+from .ndarrays import Ndarray
+from .operand import Operand
+
+_HOST_DEVICES = (1, 3)  # DLPack's kDLCPU and kDLCUDAHost
+_CUDA_DEVICES = (2, 13)  # kDLCUDA and kDLCUDAManaged
+
+
+class Foreign(Ndarray):
+    """The array is seen through NumPy or CuPy, and results go back to its library the same way."""
+
+    __slots__ = ("_library",)
+
+    def __init__(self, op: str, name: str, value: Any) -> None:
+        device_type = value.__dlpack_device__()[0]
+        if device_type in _CUDA_DEVICES:
+            array = require_cupy().from_dlpack(value)
+            super().__init__(array, array.device.id)
+        elif device_type in _HOST_DEVICES:
+            super().__init__(_host_view(op, name, value), None)
+        else:
+            raise ValueError(f"{op}: {name} is on DLPack device type {int(device_type)}, neither the CPU nor CUDA")
+        if hasattr(value, "__array_namespace__"):
+            self._library = value.__array_namespace__()
+        else:
+            self._library = sys.modules.get(type(value).__module__.partition(".")[0])
+
+    def export(self, result: Operand) -> Any:
+        if not hasattr(self._library, "from_dlpack"):
+            return result.value  # a bare exporter: there is no way to make another of its kind
+        if self.device is None and result.dtype == "bfloat16":
+            return self._library.asarray(result.value)
+        return self._library.from_dlpack(result.value)
+
+    def why_unwritable(self) -> str | None:
+        if self.device is not None:  # CuPy drops DLPack's read-only flag
+            return "may be read-only: on CUDA it must be a CuPy array or a torch tensor"
+        return super().why_unwritable()
+
+
+def _host_view(op: str, name: str, value: Any) -> Any:
+    if getattr(getattr(value, "dtype", None), "name", None) == "bfloat16":  # NumPy cannot take it through DLPack
+        return np.asarray(value)
+    try:
+        return np.from_dlpack(value)
+    except (BufferError, RuntimeError) as error:
+        raise TypeError(f"{op}: {name} cannot be read through DLPack: {error}") from error

@@ -1,0 +1,43 @@
+"""Make a device and a stream current, which is where CuPy allocates and launches."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any, NamedTuple
+
+from .._extras import require_cupy
+
+
+class _Handle(NamedTuple):
+    ptr: int
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.ptr  # the protocol's version, then the handle
+
+
+def stream_handle(op: str, stream: Any, device: int) -> int:
+    """The ``cudaStream_t`` of a ``stream=`` argument."""
+    if hasattr(stream, "__cuda_stream__"):
+        described = stream.__cuda_stream__
+        handle = (described() if callable(described) else described)[1]
+    else:
+        handle = getattr(stream, "ptr", stream)
+    if isinstance(handle, bool) or not hasattr(handle, "__index__"):
+        raise TypeError(f"{op}: stream {stream!r} is not an integer handle, and has no __cuda_stream__ or ptr")
+    if handle < 0:
+        raise ValueError(f"{op}: stream {stream!r} is negative, so it is no handle")
+    # CuPy's and torch's streams know their device; CuPy's says -1 where it does not.
+    owner = getattr(stream, "device_id", getattr(stream, "device_index", -1))
+    if owner not in (-1, device):
+        raise ValueError(f"{op}: stream belongs to CUDA device {owner}, but the array is on CUDA device {device}")
+    return operator.index(handle)
+
+
+@contextmanager
+def on_stream(device: int, handle: int | None) -> Iterator[None]:
+    """With no handle, the device's current stream stays."""
+    cuda = require_cupy().cuda
+    with cuda.Device(device), nullcontext() if handle is None else cuda.Stream.from_external(_Handle(handle)):
+        yield

@@ -1,0 +1,72 @@
+"""Turn the forms in which arguments come into plain values, or say what is wrong with them."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any, SupportsFloat, SupportsIndex
+
+import numpy as np
+
+AXIS_LIMIT = 2**31
+
+#: One value for every spatial axis, or one for each.
+Sizes = SupportsIndex | Sequence[SupportsIndex]
+OptionalSizes = SupportsIndex | Sequence[SupportsIndex | None]
+Factors = SupportsFloat | Sequence[SupportsFloat]
+
+
+def is_sequence(value: Any) -> bool:
+    return isinstance(value, tuple | list | range) or getattr(value, "ndim", 0) > 0
+
+
+def per_axis(op: str, name: str, value: Any, rank: int, stretch: bool = False) -> Sequence[Any]:
+    """`rank` entries. With `stretch`, a sequence of one stands for all axes, as a lone number does."""
+    if not is_sequence(value):
+        return (value,) * rank
+    if stretch and len(value) == 1:
+        return (value[0],) * rank
+    if len(value) != rank:
+        raise ValueError(f"{op}: {name} {value!r} has {len(value)} entries, but the input has {rank} spatial axes")
+    return tuple(value)
+
+
+def integer(op: str, name: str, entry: Any, lowest: int, whole: Any) -> int:
+    """One entry of the argument `whole`."""
+    if type(entry) is not int:
+        try:
+            if isinstance(entry, bool):
+                raise TypeError
+            entry = operator.index(entry)
+        except TypeError:
+            raise TypeError(f"{op}: {name} {whole!r} must be made of integers, not {type(entry).__name__}") from None
+    if not lowest <= entry < AXIS_LIMIT:
+        rule = f"at least {lowest}" if entry < lowest else "below 2**31"
+        raise ValueError(f"{op}: {name} {whole!r} must be {rule}")
+    return entry
+
+
+def integers(op: str, name: str, value: Any, rank: int, lowest: int, stretch: bool = False) -> tuple[int, ...]:
+    if type(value) is int and lowest <= value < AXIS_LIMIT:
+        return (value,) * rank
+    return tuple([integer(op, name, entry, lowest, value) for entry in per_axis(op, name, value, rank, stretch)])
+
+
+def positive_floats(op: str, name: str, value: Any, rank: int) -> tuple[float, ...]:
+    numbers = []
+    for entry in per_axis(op, name, value, rank):
+        if isinstance(entry, bool | str | bytes | complex) or not hasattr(entry, "__float__") or is_sequence(entry):
+            raise TypeError(f"{op}: {name} {value!r} must be made of real numbers, not {type(entry).__name__}")
+        if not 0 < entry < math.inf:
+            raise ValueError(f"{op}: {name} {value!r} must be positive and finite")
+        numbers.append(float(min(entry, 2.0**1000)) if type(entry) is int else float(entry))
+    return tuple(numbers)
+
+
+def flag(op: str, name: str, value: Any) -> bool:
+    if value is True or value is False:
+        return value
+    if isinstance(value, np.bool_ | np.integer | int) and value in (0, 1):
+        return bool(value)
+    raise TypeError(f"{op}: {name} {value!r} must be True or False")
