@@ -1,4 +1,4 @@
-"""A GPU simulated on the CPU, on which the real CuPy runs the PTX that the real NVRTC compiles, with every access checked.
+"""A GPU simulated on the CPU: the real CuPy runs the PTX that the real NVRTC compiles, and every access is checked.
 
 Call `install` before ``import cupy``. docs/simulated-gpu.rst describes the checks and the limits.
 """

@@ -15,6 +15,7 @@ FLAGS = (
     "-O2",
     "-ftree-vectorize",
     "-march=native",
+    "-mtune=generic",  # a compiler that does not know the processor may tune for one with narrow vectors
     "-fPIC",
     "-fvisibility=hidden",
     "-fwrapv",  # PTX integers wrap around

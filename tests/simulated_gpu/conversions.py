@@ -1,5 +1,6 @@
 """Lower ``cvt``, and arithmetic on 16-bit floats, to a few handlers that chain."""
 
+from .interpreter import Rounding
 from .mnemonic import HALVES, PAIRS_OF_HALVES, Mnemonic
 from .program import Program
 from .ptx import type_bits
@@ -101,10 +102,16 @@ def lower_half_arithmetic(program: Program, mnemonic: Mnemonic, operands: list[s
     """Compute in float64, which is wide enough that rounding twice gives what rounding once would."""
     half = mnemonic.type.removesuffix("x2")
     sources = [split_halves(program, program.source(operand), mnemonic.type) for operand in operands[1:]]
+    handler = f"{mnemonic.operation.removesuffix('.relu')}.f64"
     results = []
     for arguments in zip(*sources, strict=True):
         wide = [widen_half(program, argument, half, mnemonic.flush) for argument in arguments]
-        value = program.compute(f"{mnemonic.operation.removesuffix('.relu')}.f64", *wide)
+        if (mnemonic.opcode, half) == ("fma", "bf16"):
+            # Here it is not wide enough: a tiny addend can break a tie. Rounding to odd keeps a trace of it.
+            down, up = (program.compute(handler, *wide, rounding=mode) for mode in (Rounding.RM, Rounding.RP))
+            value = program.compute("selp.f64", down, up, down)
+        else:
+            value = program.compute(handler, *wide)
         if "relu" in mnemonic.modifiers:
             value = program.compute("max.NaN.f64", value, program.constant(0))
         if mnemonic.saturate:

@@ -1,4 +1,4 @@
-"""Catch two things above CuPy that are lost by the time it calls CUDA: the exact size of each array and of each argument."""
+"""Catch what is lost by the time CuPy calls CUDA: the exact size of each array, and of each argument."""
 
 from typing import Any
 
@@ -21,8 +21,8 @@ def attach() -> None:
 class _Lease:
     """An array's own memory, which lives as long as the block that it holds from the pool.
 
-    The pool rounds sizes up, puts arrays side by side and reuses addresses, all of which would hide faults. So its block
-    serves only to keep the pool's accounts, limit and hooks true.
+    The pool rounds sizes up, puts arrays side by side and reuses addresses, all of which would hide faults. So its
+    block serves only to keep the pool's accounts, limit and hooks true.
     """
 
     address = 0

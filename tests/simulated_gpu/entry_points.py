@@ -1,7 +1,7 @@
 """Put Python functions in the place of CuPy's bindings to CUDA.
 
-CuPy's Cython modules call each other through C pointers, which each one copies from the other's ``__pyx_capi__`` when it is
-imported. So this works only before ``import cupy``.
+CuPy's Cython modules call each other through C pointers, which each one copies from the other's ``__pyx_capi__`` when
+it is imported. So this works only before ``import cupy``.
 """
 
 import ctypes

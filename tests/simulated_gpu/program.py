@@ -1,20 +1,20 @@
 """A kernel under construction: its steps, registers and constants, and the places of its variables."""
 
 import ctypes
+import struct
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-import numpy as np
-
-from . import interpreter, ptx
+from . import hardware, interpreter, ptx
 from .interpreter import Flow, Rounding, Space
 
 # These match native/shared_memory.h.
 _SHARED_ARRAY_BITS = 20
 _SHARED_ARRAY_START = 1 << 18
-MAX_STATIC_SHARED_BYTES = 48 * 1024
+
+_CACHE_LINE = 64
 
 
 class Symbol(NamedTuple):
@@ -70,6 +70,15 @@ def _round_up(value: int, multiple: int) -> int:
     return -(-value // multiple) * multiple
 
 
+def _constant_rows(values: list[int]) -> ctypes.Array[ctypes.c_uint64]:
+    """Repeat each value for every lane, in memory that is aligned for vector loads."""
+    rows = b"".join(struct.pack("Q", value) * interpreter.WARP_SIZE for value in values)
+    memory = ctypes.create_string_buffer(len(rows) + _CACHE_LINE)
+    aligned = (ctypes.c_uint64 * (len(rows) // 8)).from_buffer(memory, -ctypes.addressof(memory) % _CACHE_LINE)
+    ctypes.memmove(aligned, rows, len(rows))
+    return aligned
+
+
 class Program:
     """An operand is a register's number, or the complement of a constant's."""
 
@@ -81,7 +90,7 @@ class Program:
         self._steps: list[Step] = []
         self._constants: dict[int, int] = {}
         self._module_symbols: dict[str, Symbol] = {}
-        self._shared_arrays = [(MAX_STATIC_SHARED_BYTES, MAX_STATIC_SHARED_BYTES)]  # the dynamic one comes first
+        self._shared_arrays = [(hardware.SHARED_BYTES,) * 2]  # first the dynamic one, which lies above the others
         self._narrowest = dict.fromkeys(Space, 16)
         self._register_count = 0
         self._temporaries: list[int] = []
@@ -222,10 +231,9 @@ class Program:
         # A generic access can reach shared memory only in a kernel that has made a generic pointer to it.
         reaching_shared = [Space.SHARED, Space.GENERIC] if Space.SHARED.window in self._constants else [Space.SHARED]
         bounds = [bound for array in self._shared_arrays for bound in array]
-        rows = np.repeat(np.array(list(self._constants), np.uint64), interpreter.WARP_SIZE)
         return interpreter.Kernel(
             code=b"".join(step.encode() for step in self._steps),
-            constants=(ctypes.c_uint64 * rows.size).from_buffer(rows),
+            constants=_constant_rows(list(self._constants)),
             shared_arrays=(ctypes.c_uint32 * len(bounds))(*bounds),
             shared_array_count=len(self._shared_arrays),
             shared_grain=min(self._narrowest[space] for space in reaching_shared),

@@ -18,7 +18,7 @@ void define_wrapping_arithmetic() {
   define("or", bits, [](u64 a, u64 b) { return a | b; });
   define("xor", bits, [](u64 a, u64 b) { return a ^ b; });
   define("not", bits, [](u64 a) { return ~a; });
-  define("shl", "b16 b32 b64", [](u64 a, u32 count) { return count < 64 ? a << u64{count} : 0; });
+  define("shl", "b16 b32 b64", [](u64 a, u64 count) { return count & 0xffffffc0 ? 0 : a << (count & 63); });
   define("add", integers, [](u64 a, u64 b) { return a + b; });
   define("sub", integers, [](u64 a, u64 b) { return a - b; });
   define("neg", "s16 s32 s64", [](u64 a) { return -a; });

@@ -30,6 +30,14 @@ inline void for_each_lane(Lanes lanes, Visit visit) {
   for (; lanes; lanes &= lanes - 1) visit(first_lane(lanes));
 }
 
+// The same, with a second copy of a short loop's body for the usual case of a whole warp.
+template <class Visit>
+inline void for_each_lane_quickly(Lanes lanes, Visit visit) {
+  if (lanes != kAllLanes) return for_each_lane(lanes, visit);
+#pragma GCC unroll 4
+  for (int lane = 0; lane < kWarpSize; ++lane) visit(lane);
+}
+
 struct Warp;
 struct Instruction;
 using Handler = void (*)(Warp&, const Instruction&);
@@ -130,17 +138,18 @@ struct Warp {
   // Writes value(lane) to the active lanes. It is evaluated for all of them, so that the loop becomes vector code.
   template <class Value>
   __attribute__((always_inline)) void write(s32 operand, Value value) {
-    u64* row = destination(operand);
+    alignas(64) u64 values[kWarpSize];
+    u64* row = active == kAllLanes ? destination(operand) : values;
     // A source may be the destination, but never at another lane.
 #if defined(__clang__)
 #pragma clang loop vectorize(assume_safety)
 #else
 #pragma GCC ivdep
 #endif
-    for (int lane = 0; lane < kWarpSize; ++lane) {
-      row[lane] = (value(lane) & write_mask[lane]) | (row[lane] & ~write_mask[lane]);
-    }
+    for (int lane = 0; lane < kWarpSize; ++lane) row[lane] = value(lane);
+    if (row == values) blend(operand, values);
   }
+  void blend(s32 operand, const u64* values);
 
   // Ends the launch by throwing a Fault.
   [[noreturn]] void fail(int lane, const char* kind, const char* format, ...) const

@@ -26,22 +26,40 @@ namespace {
             describe(access), width, offset, array.size);
 }
 
+// The lanes that are not in the same array as the first, or not wholly inside it, are left out and returned.
 template <Access kAccess>
-inline u8* locate_global(const Warp& warp, int lane, u64 address, u32 width) {
+Lanes locate_in_one_array(Lanes lanes, const Warp& warp, const u64* __restrict addresses, u32 width, u8** places) {
   const Launch& launch = warp.block->launch;
-  const DeviceArray& array = array_at(address);
-  const u64 offset = offset_in_array(address);
-  if (!holds(array, offset, width) || array.device != launch.device) fail_global(warp, lane, kAccess, address, width);
-  if (!array.all_written) {
-    u16& written = array.written[offset / 16];
-    const u16 bits = ((1u << width) - 1) << offset % 16;
-    // Blocks that were left out of an earlier launch leave holes that are nobody's fault.
-    if (kAccess != Access::kStore && bits & ~written && !launch.chosen_blocks) {
-      fail_global(warp, lane, kAccess, address, width);
-    }
-    if (kAccess != Access::kLoad) written |= bits;
+  const int first = first_lane(lanes);
+  const DeviceArray array = array_at(addresses[first]);
+  const u64 first_offset = offset_in_array(addresses[first]);
+  if (!holds(array, first_offset, width) || array.device != launch.device) {
+    fail_global(warp, first, kAccess, addresses[first], width);
   }
-  return array.bytes + offset;
+
+  const u64 start = addresses[first] - first_offset, last_offset = array.size - width;
+  u8* others[kWarpSize];
+  u8** const found = lanes == warp.active ? places : others;  // keep the places of lanes that are done
+  u64 outside = 0;
+  for (u64 lane = 0; lane < kWarpSize; ++lane) {
+    const u64 offset = addresses[lane] - start;
+    outside |= (offset | (last_offset - offset)) >> 63 << lane;
+    found[lane] = array.bytes + offset;
+  }
+  if (found != places) for_each_lane(lanes, [&](int lane) { places[lane] = found[lane]; });
+  if (array.all_written) return lanes & outside;
+
+  // Blocks that were left out of an earlier launch leave holes that are nobody's fault.
+  const bool must_be_written = kAccess != Access::kStore && !launch.chosen_blocks;
+  const u32 width_bits = (1u << width) - 1;
+  for_each_lane_quickly(lanes & ~outside, [&](int lane) {
+    const u64 offset = addresses[lane] - start;
+    u16& written = array.written[offset / 16];
+    const u16 bits = width_bits << offset % 16;
+    if (must_be_written && bits & ~written) fail_global(warp, lane, kAccess, addresses[lane], width);
+    if (kAccess != Access::kLoad) written |= bits;
+  });
+  return lanes & outside;
 }
 
 inline u8* locate_local(const Warp& warp, int lane, Access access, u32 offset, u32 width) {
@@ -83,7 +101,8 @@ void locate_in(Space space, Lanes lanes, const Warp& warp, const u64* addresses,
       count(counters.global);
       [[fallthrough]];
     case Space::kConstant:
-      return each([&](int lane, u64 address) { return locate_global<kAccess>(warp, lane, address, width); });
+      while (lanes) lanes = locate_in_one_array<kAccess>(lanes, warp, addresses, width, places);
+      return;
     case Space::kShared:
       count(counters.shared);
       return each([&](int lane, u32 address) { return shared_memory.locate<kAccess>(warp, lane, address, width); });
@@ -136,7 +155,7 @@ void load(Warp& warp, const Instruction& instruction) {
   locate<Access::kLoad>(warp, instruction, sizeof(T) * kCount, places);
   for (int element = 0; element < kCount; ++element) {
     u64* row = warp.destination(instruction.operands[1 + element]);
-    for_each_lane(warp.active, [&](int lane) { row[lane] = read<T>(places[lane] + sizeof(T) * element); });
+    for_each_lane_quickly(warp.active, [&](int lane) { row[lane] = read<T>(places[lane] + sizeof(T) * element); });
   }
 }
 
@@ -146,7 +165,7 @@ void store(Warp& warp, const Instruction& instruction) {
   locate<Access::kStore>(warp, instruction, sizeof(T) * kCount, places);
   for (int element = 0; element < kCount; ++element) {
     const u64* row = warp.source(instruction.operands[1 + element]);
-    for_each_lane(warp.active, [&](int lane) {
+    for_each_lane_quickly(warp.active, [&](int lane) {
       const T value = static_cast<T>(row[lane]);
       std::memcpy(places[lane] + sizeof(T) * element, &value, sizeof value);
     });

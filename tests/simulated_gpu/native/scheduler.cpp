@@ -12,6 +12,11 @@
 #include "machine.h"
 #include "shared_memory.h"
 
+void Warp::blend(s32 operand, const u64* __restrict values) {
+  u64* __restrict row = destination(operand);
+  for (int lane = 0; lane < kWarpSize; ++lane) row[lane] ^= (row[lane] ^ values[lane]) & write_mask[lane];
+}
+
 void Warp::fail(int lane, const char* kind, const char* format, ...) const {
   Fault fault;
   std::snprintf(fault.kind, sizeof fault.kind, "%s", kind);
@@ -166,6 +171,13 @@ class ScheduledWarp : public Warp {
     if (instruction.flow == Flow::kBarrier) return active == live;
     if (instruction.flow != Flow::kCollective) return true;
     const u64* masks = source(instruction.operands[0]);
+    const u64 first_mask = masks[first_lane(active)];
+    u64 differences = first_mask ^ active;
+    for (int lane = 0; lane < kWarpSize; ++lane) differences |= masks[lane] ^ first_mask;
+    if (static_cast<Lanes>(differences) == 0) [[likely]] {
+      return true;
+    }
+
     Lanes needed = 0;
     for (Lanes unchecked = active; unchecked;) {
       const int leader = first_lane(unchecked);

@@ -88,6 +88,8 @@ class SharedMemory {
   void check_write(const Warp& warp, int lane, Access access, History& history) {
     check_last_write(warp, lane, access, history, "write after write");
     if (history.read_time >= block_barrier_) check_reads(warp, lane, history);
+    // An atomic must not hide its own thread's plain write, with which the other threads' atomics race.
+    if (access == Access::kAtomic && !history.atomic && history.write_time == clock_) return;
     history.writer = warp.first_thread + lane;
     history.write_time = clock_;
     history.atomic = access == Access::kAtomic;
