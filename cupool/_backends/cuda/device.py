@@ -1,0 +1,90 @@
+"""One GPU: its compiled kernels, the tables kept on it, and the one function that launches."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import cupy
+import numpy as np
+from numpy.typing import NDArray
+
+from ..interface import Array
+from .sources import source
+from .structs import BLOCK_SIZE, WORD_SIZE, Struct
+
+
+class Kernel(NamedTuple):
+    """One instance of a kernel template. It names no size, so a new size costs no compilation."""
+
+    file: str
+    name: str
+    arguments: tuple[str | int | bool, ...]
+    parameters: Struct
+
+    @property
+    def expression(self) -> str:
+        return f"{self.name}<{', '.join(str(argument).lower() for argument in self.arguments)}>"
+
+    @property
+    def code(self) -> str:
+        checks = [f"static_assert(kBlockSize == {BLOCK_SIZE});", *self.parameters.assertions()]
+        return "\n".join([source(self.file), *checks])
+
+
+class Tables(NamedTuple):
+    memory: Any
+    addresses: list[int]
+    nbytes: int
+
+
+class Device:
+    def __init__(self, number: int) -> None:
+        with cupy.cuda.Device(number) as device:
+            self.multiprocessors: int = device.attributes["MultiProcessorCount"]
+            self._upload_stream = cupy.cuda.Stream(non_blocking=True)
+        self._compiled: dict[str, Any] = {}
+        self._captured: dict[int, Tables] = {}
+
+    def upload(self, *arrays: NDArray[Any]) -> Tables:
+        """Copy arrays to the device in one piece, which any stream may read once this returns.
+
+        The memory is not from CuPy's pool. That would hand it out again as soon as the plan cache lets go, while a
+        launch on another stream may still be reading; the driver's own free waits for such launches.
+        """
+        starts = np.cumsum([0, *(array.nbytes + -array.nbytes % WORD_SIZE for array in arrays)]).tolist()
+        host = np.zeros(starts.pop(), np.uint8)
+        for start, array in zip(starts, arrays, strict=True):
+            host[start : start + array.nbytes] = array.ravel().view(np.uint8)
+        memory = cupy.cuda.Memory(host.nbytes)
+        cupy.cuda.MemoryPointer(memory, 0).copy_from_host_async(host.ctypes.data, host.nbytes, self._upload_stream)
+        self._upload_stream.synchronize()
+        return Tables(memory, [memory.ptr + start for start in starts], host.nbytes)
+
+    def launcher(
+        self, kernel: Kernel, blocks: int, values: dict[str, Any], tables: Tables | None = None, shared_size: int = 0
+    ) -> Callable[..., None]:
+        """A function of a source and a target that launches `kernel` with these values of its parameters."""
+        function = self._function(kernel)
+        parameters = kernel.parameters.pack(**values)
+        grid: Sequence[int] = (blocks,)
+
+        def launch(source: Array, target: Array, scratch: None = None) -> None:
+            if tables is not None:
+                self._keep_if_captured(tables)
+            function(grid, (BLOCK_SIZE,), (source, target, parameters), shared_mem=shared_size)
+
+        return launch
+
+    def _function(self, kernel: Kernel) -> Any:
+        expression = kernel.expression
+        if expression not in self._compiled:
+            module = cupy.RawModule(code=kernel.code, name_expressions=[expression])
+            self._compiled[expression] = module.get_function(expression)
+        return self._compiled[expression]
+
+    def _keep_if_captured(self, tables: Tables) -> None:
+        """A graph replays its launches at any later time, and nothing tells when it is gone."""
+        stream = cupy.cuda.get_current_stream()
+        if stream.ptr and stream.is_capturing():
+            self._captured[tables.memory.ptr] = tables

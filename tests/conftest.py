@@ -1,0 +1,37 @@
+import os
+
+import pytest
+
+import simulated_gpu
+
+simulated_gpu.install()  # before anything imports CuPy
+os.environ.setdefault("JAX_PLATFORMS", "cpu")
+
+import cupool  # noqa: E402
+from backends import Cpu, Cuda  # noqa: E402
+from cupool._backends import native  # noqa: E402
+
+
+@pytest.fixture(params=["numpy", "native", "cuda"])
+def backend(request):
+    """Runs a test on each back end: CUDA on a real GPU where there is one, and on the simulated one otherwise."""
+    if request.param == "cuda":
+        yield Cuda()
+        return
+    if request.param == "native" and not native.is_built():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("the C++ extension is not built")
+    with cupool.cpu_backend(request.param):
+        yield Cpu(request.param)
+
+
+@pytest.fixture
+def gpu():
+    return Cuda()
+
+
+@pytest.fixture
+def record():
+    """Records launches, copies and allocations, which only the simulated GPU shows."""
+    if not simulated_gpu.is_active():
+        pytest.skip("needs the simulated GPU")
+    return simulated_gpu.record
