@@ -1,0 +1,148 @@
+"""The command line. Nothing heavy is imported until the flags are known to be good."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import math
+import os
+import shlex
+import sys
+from collections.abc import Sequence
+from datetime import datetime, timezone
+from pathlib import Path
+
+from . import report
+from .devices import Device, Unavailable
+from .machine import describe_machine, versions
+from .peers import TORCH
+from .results import Run
+from .workloads import MODES, Workload, select
+
+_PROGRAM = "python -m benchmarks"
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Return 0, or 1 if a device is unavailable or a case failed. Bad flags exit with 2."""
+    argv = sys.argv[1:] if argv is None else argv
+    parser = _parser()
+    options = parser.parse_intermixed_args(argv)
+    chosen = _chosen_workloads(parser, options)
+    if options.list:
+        for name, workloads in chosen.items():
+            print(*(f"{name}: {workload.name}" for workload in workloads), sep="\n")
+        return 0
+
+    try:
+        devices = [_open_device(name, options) for name in chosen]
+    except Unavailable as error:
+        print(f"{_PROGRAM}: error: {error}", file=sys.stderr)
+        return 1
+    runs = [_run(device, chosen[device.name], options.seconds) for device in devices]
+
+    if options.json:
+        document = {
+            "command": f"{_PROGRAM} {shlex.join(argv)}",
+            "date": datetime.now(timezone.utc).isoformat(timespec="seconds"),
+            "machine": describe_machine(),
+            "versions": versions(),
+            "seconds_per_case": options.seconds,
+            "runs": [report.as_json(run) for run in runs],
+        }
+        options.json.write_text(json.dumps(document, indent=1) + "\n")
+    print(report.listing(describe_machine()), report.listing(versions()), sep="\n")
+    for run in runs:
+        print(f"\n{report.as_text(run)}")
+    return 1 if any(run.failures for run in runs) else 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog=_PROGRAM,
+        description="Check cupool's results, then time it in turns with each library that computes the same.",
+        epilog=f"Example: {_PROGRAM} antialias uint8 --mode bicubic --size 224 224",
+    )
+    add = parser.add_argument
+    add("words", nargs="*", metavar="FILTER", help="run only the workloads whose names contain all of these")
+    add("--cpu", action="store_true", help="time NumPy arrays (the default)")
+    add("--cuda", action="store_true", help="time CuPy arrays on the current GPU; with --cpu, both")
+    add("--backward", action="store_true", help="time the backward too; the filter 'backward' keeps only that")
+    add("--mode", choices=MODES, help="the interpolation mode of the resize workloads")
+    add("--size", nargs=2, type=_count, metavar=("H", "W"), help="the output size of the resize workloads")
+    add("--threads", type=_count, default=1, metavar="N", help="CPU threads of cupool and of every peer (default: 1)")
+    add("--backend", choices=("native", "numpy"), help="cupool's CPU back end (default: native where it is built)")
+    add("--seconds", type=_duration, default=1.0, metavar="S", help="time spent timing each case (default: 1)")
+    add("--json", type=_output_file, metavar="FILE", help="also write every figure to this file")
+    add("--list", action="store_true", help="print the names of the chosen workloads, and run nothing")
+    return parser
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or not 1 <= int(text) < 2**31:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 to 2**31 - 1")
+    return int(text)
+
+
+def _duration(text: str) -> float:
+    try:
+        seconds = float(text)
+    except ValueError:
+        seconds = math.nan
+    if not 0 < seconds < math.inf:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive number of seconds")
+    return seconds
+
+
+def _output_file(text: str) -> Path:
+    """Refuse now what would otherwise lose the figures after minutes of timing."""
+    path = Path(text)
+    if path.is_dir() or not path.parent.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a file that can be written")
+    return path
+
+
+def _chosen_workloads(parser: argparse.ArgumentParser, options: argparse.Namespace) -> dict[str, list[Workload]]:
+    devices = [name for name in ("cpu", "cuda") if getattr(options, name)] or ["cpu"]
+    if options.backend and "cpu" not in devices:
+        parser.error("--backend chooses among the CPU's back ends, so with --cuda it needs --cpu too")
+    size = tuple(options.size) if options.size else None
+    chosen = {
+        device: workloads
+        for device in devices
+        if (workloads := select(device, options.words, backward=options.backward, mode=options.mode, size=size))
+    }
+    if not chosen:
+        parser.error(
+            f"no workload's name contains {' and '.join(map(repr, options.words))}. "
+            "--list prints the names; --backward and --cuda add to them"
+        )
+    return chosen
+
+
+def _open_device(name: str, options: argparse.Namespace) -> Device:
+    if reason := TORCH.why_missing():
+        raise Unavailable(f"results are checked against torch, but {reason}")
+    if name == "cuda":
+        from .devices.gpu import open_real_gpu
+
+        return open_real_gpu(options.threads)
+    from .devices.cpu import Cpu
+
+    return Cpu(options.threads, options.backend)
+
+
+def _run(device: Device, workloads: Sequence[Workload], seconds: float) -> Run:
+    from .runner import CaseFailed, measure
+
+    with device.active():
+        run = Run(device.name, device.describe(), [peer.name for peer in device.peers], device.skipped_peers)
+        for number, workload in enumerate(workloads, 1):
+            print(f"[{number}/{len(workloads)}] {device.name}: {workload.name}", end="", file=sys.stderr, flush=True)
+            try:
+                run.results.append(measure(workload, device, seconds))
+                outcome = f"{run.results[-1].seconds * 1e3:.3g} ms"
+            except (CaseFailed, MemoryError) as error:
+                run.failures[workload.name] = str(error) or "out of memory"
+                outcome = "FAILED"
+            print(f": {outcome}", file=sys.stderr)
+    return run

@@ -1,0 +1,53 @@
+"""What the runner needs from the CPU or a GPU."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, Protocol
+
+from ..peers import Peer
+from ..problem import Array, Call
+from ..timing import Timer
+
+
+class Unavailable(Exception):
+    """The device cannot be timed. The message is for the user."""
+
+
+class Device(Protocol):
+    name: str
+    threads: int
+    peers: Sequence[Peer]
+    skipped_peers: dict[str, str]  # name -> reason
+
+    def describe(self) -> dict[str, Any]: ...
+
+    def active(self) -> AbstractContextManager[None]:
+        """The context in which all of the device's calls are made."""
+
+    def upload(self, array: Array) -> Array: ...
+
+    def download(self, array: Array) -> Array: ...
+
+    def memory_bytes(self) -> int | None: ...
+
+    def floor_forms(self, read_bytes: int, written_bytes: int) -> Iterable[Call]:
+        """Ways to move that many bytes and compute nothing."""
+
+    def peak_bytes(self, call: Call) -> int:
+        """The most memory that a call holds at once, its result included."""
+
+    def method(self, call: Call, moved_bytes: int) -> str:
+        """The name of the way in which `timer` times this call."""
+
+    def timer(self, call: Call, moved_bytes: int) -> Timer: ...
+
+    def launch_seconds(self, call: Call) -> float | None:
+        """The host's time for a call, where that is not part of the timer's."""
+
+
+def split_peers(peers: Sequence[Peer]) -> tuple[list[Peer], dict[str, str]]:
+    """The peers that are installed, and why each of the others is not."""
+    skipped = {peer.name: reason for peer in peers if (reason := peer.why_missing())}
+    return [peer for peer in peers if peer.name not in skipped], skipped

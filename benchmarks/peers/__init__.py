@@ -1,0 +1,44 @@
+"""The libraries that cupool is compared with.
+
+A peer is a module here with a function from a problem to the forms in which the library computes it, each a `Call`. It
+yields none where the library has no such operation. Every form is checked and timed, and the fastest counts.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from importlib import import_module
+from typing import NamedTuple
+
+from ..problem import Call, Problem
+
+
+class Peer(NamedTuple):
+    name: str
+    module: str
+    packages: Sequence[str]
+    function: str = "forms"
+
+    def why_missing(self) -> str | None:
+        for package in self.packages:
+            try:
+                import_module(package)
+            except ImportError as error:
+                return f'{package} cannot be imported ({error}). Run pip install "cupool[bench]"'
+        return None
+
+    def forms(self, problem: Problem, threads: int) -> Iterable[Call]:
+        calls: Iterable[Call] = getattr(import_module(f"{__name__}.{self.module}"), self.function)(problem, threads)
+        return calls
+
+
+TORCH = Peer("torch", "torch", ["torch"])
+ONNXRUNTIME = Peer("onnxruntime", "onnxruntime", ["onnx", "onnxruntime"])
+OPENCV = Peer("opencv", "opencv", ["cv2"])
+PILLOW = Peer("pillow", "pillow", ["PIL"])
+CYKOOZ = Peer("cykooz", "cykooz", ["cykooz_resizer"])
+TORCH_COMPILE = Peer("torch.compile", "torch", ["torch"], "compiled_forms")
+CUPY = Peer("cupy", "cupy", ["cupy"])
+
+CPU_PEERS = (TORCH, ONNXRUNTIME, OPENCV, PILLOW, CYKOOZ)
+CUDA_PEERS = (TORCH, TORCH_COMPILE, CUPY)

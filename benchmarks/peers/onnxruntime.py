@@ -1,0 +1,95 @@
+"""onnxruntime's CPU provider, on a model of one operator."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import onnxruntime
+from onnx import helper, numpy_helper
+
+from ..problem import Call, Problem
+from .shapes import whole_windows
+
+_OPSET, _IR_VERSION = 19, 9
+_LOG_FATAL_ONLY = 4  # a refusal is reported once, from its exception
+
+
+def forms(problem: Problem, threads: int) -> Iterator[Call]:
+    if not problem.workload.backward:
+        for nodes in _graphs(problem):
+            yield _call(problem, nodes, threads)
+
+
+def _graphs(problem: Problem) -> Iterator[list[Any]]:
+    """Lists of nodes from "x" to "y", both with their axes in memory order."""
+    workload, arguments = problem.workload, problem.workload.arguments
+    if workload.op == "global_avg_pool":
+        axes = [position for position, axis in enumerate(workload.memory_order) if axis >= 2]
+        yield [_integers("axes", axes), helper.make_node("ReduceMean", ["x", "axes"], ["y"])]
+        if not workload.channels_last:
+            yield _pool(problem, "GlobalAveragePool")
+    elif workload.op == "avg_pool2d":
+        window, stride, padding = arguments["kernel_size"], arguments["stride"], arguments["padding"]
+        geometry = {"kernel_shape": [window] * 2, "strides": [stride] * 2, "pads": [padding] * 4}
+        yield _pool(problem, "AveragePool", count_include_pad=1, **geometry)
+    elif window := whole_windows(problem):
+        if workload.dtype != "uint8":
+            yield _pool(problem, "AveragePool", kernel_shape=window, strides=window)
+    elif workload.op == "interpolate" and (attributes := _resize_attributes(arguments)):
+        sizes = _integers("sizes", problem.stored_shape(problem.output_shape))
+        yield [sizes, helper.make_node("Resize", ["x", "", "", "sizes"], ["y"], **attributes)]
+
+
+def _pool(problem: Problem, operator: str, **attributes: Any) -> list[Any]:
+    if not problem.workload.channels_last:
+        return [helper.make_node(operator, ["x"], ["y"], **attributes)]
+    # ONNX pools only (N, C, ...). onnxruntime's optimiser folds these transposes into its own blocked layout.
+    order = problem.workload.memory_order
+    return [
+        helper.make_node("Transpose", ["x"], ["planes"], perm=np.argsort(order).tolist()),
+        helper.make_node(operator, ["planes"], ["pooled"], **attributes),
+        helper.make_node("Transpose", ["pooled"], ["y"], perm=order),
+    ]
+
+
+def _resize_attributes(arguments: dict[str, Any]) -> dict[str, Any] | None:
+    mode = arguments["mode"]
+    if mode == "nearest":
+        return {"mode": "nearest", "coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+    if mode == "nearest-exact":
+        return {"mode": "nearest", "coordinate_transformation_mode": "half_pixel", "nearest_mode": "round_prefer_ceil"}
+    if mode not in ("bilinear", "bicubic"):
+        return None
+    attributes: dict[str, Any] = {
+        "mode": mode.removeprefix("bi"),
+        "coordinate_transformation_mode": "align_corners" if arguments["align_corners"] else "half_pixel",
+    }
+    if arguments["antialias"]:
+        attributes.update(antialias=1, exclude_outside=1, cubic_coeff_a=-0.5)
+    return attributes
+
+
+def _integers(name: str, values: Any) -> Any:
+    return helper.make_node("Constant", [], [name], value=numpy_helper.from_array(np.array(values, np.int64)))
+
+
+def _call(problem: Problem, nodes: list[Any], threads: int) -> Call:
+    x = problem.as_stored(problem.x)
+    element = helper.np_dtype_to_tensor_dtype(x.dtype)
+    graph = helper.make_graph(
+        nodes,
+        problem.workload.op,
+        [helper.make_tensor_value_info("x", element, x.shape)],
+        [helper.make_tensor_value_info("y", element, problem.stored_shape(problem.output_shape))],
+    )
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", _OPSET)], ir_version=_IR_VERSION)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = _LOG_FATAL_ONLY
+    # Threads left spinning after a run would take cores from whichever library is timed next.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+    return Call(partial(session.run, ["y"], {"x": x}), lambda outputs: problem.from_stored(outputs[0]))

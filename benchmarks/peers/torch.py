@@ -1,0 +1,75 @@
+"""torch, eager and compiled, on the very memory that cupool reads."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+
+from ..problem import Array, Call, Problem
+from ..workloads import Workload
+
+Function = Callable[[torch.Tensor], torch.Tensor]
+
+
+def functional(workload: Workload) -> Function:
+    """The workload's forward, as a torch user writes it."""
+    if workload.op == "global_avg_pool":
+        return partial(torch.mean, dim=tuple(range(2, len(workload.shape))), keepdim=True)
+    return partial(getattr(F, workload.op), **workload.arguments)
+
+
+def forms(problem: Problem, threads: int) -> Iterator[Call]:
+    torch.set_num_threads(threads)
+    x, source = torch.from_dlpack(problem.x), torch.from_dlpack(problem.source)
+    function = _on_device(problem.workload, x)
+    yield _call(_backward_alone(function, x) if problem.workload.backward else function, source)
+
+
+def compiled_forms(problem: Problem, threads: int) -> Iterator[Call]:
+    torch.set_num_threads(threads)
+    x, source = torch.from_dlpack(problem.x), torch.from_dlpack(problem.source)
+    function = _on_device(problem.workload, x)
+
+    def forward_or_backward(source: torch.Tensor) -> Any:
+        # No backward here needs the forward's result, so the compiler drops the forward.
+        return torch.func.vjp(function, x)[1](source)[0] if problem.workload.backward else function(source)
+
+    torch.compiler.reset()  # or the ninth workload would pass the limit on recompilations
+    yield _call(torch.compile(forward_or_backward, dynamic=False, fullgraph=True), source)
+
+
+def _on_device(workload: Workload, x: torch.Tensor) -> Function:
+    function, mode = functional(workload), workload.arguments.get("mode", "")
+    if x.is_floating_point() or mode.startswith("nearest") or not (x.is_cuda or mode == "area"):
+        return function
+    # torch has no uint8 kernel for these, so its users go through float32.
+    return lambda x: function(x.float()).round_().clamp_(0, 255).to(torch.uint8)
+
+
+def _backward_alone(function: Function, x: torch.Tensor) -> Function:
+    """Call autograd's nodes directly: its engine would add tens of microseconds, and on CUDA another thread."""
+    nodes = []
+    node: Any = function(x.detach().requires_grad_()).grad_fn
+    while node.next_functions:
+        nodes.append(node)
+        node = node.next_functions[0][0]
+
+    def backward(gradient: torch.Tensor) -> torch.Tensor:
+        with torch.no_grad():
+            for node in nodes:
+                gradient = node(gradient)
+        return gradient
+
+    return backward
+
+
+def _call(function: Function, source: torch.Tensor) -> Call:
+    return Call(partial(function, source), _to_array, captured_by="torch")
+
+
+def _to_array(tensor: torch.Tensor) -> Array:
+    return tensor.cpu().numpy()

@@ -1,0 +1,74 @@
+"""A workload's arrays, and the calls that compute on them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal
+
+import numpy as np
+
+import cupool
+
+from .workloads import Shape, Workload
+
+Array = Any  # NumPy's or CuPy's
+
+# Noise in this range never overshoots uint8 under a cubic or Lanczos filter. Peers that clip between their two passes
+# then compute the same thing as cupool, which clips once.
+_PIXEL_RANGE = (48, 208)
+
+
+@dataclass(frozen=True)
+class Call:
+    """One way to compute a problem, with all of its setup done.
+
+    Only `run` is timed. `to_array` makes what it returned into an (N, C, ...) array for the check. `captured_by` is
+    the library that can record it in a CUDA graph, if one can.
+    """
+
+    run: Callable[[], Any]
+    to_array: Callable[[Any], Array] = lambda result: result
+    captured_by: Literal["cupy", "torch"] | None = "cupy"
+
+
+class Problem:
+    """Seeded noise for a workload. `upload` moves a C-contiguous NumPy array to the device.
+
+    `source` is what the timed call reads: `x` in the forward, the output's gradient in the backward.
+    """
+
+    def __init__(self, workload: Workload, upload: Callable[[Array], Array]) -> None:
+        self.workload = workload
+        self._upload = upload
+        self._op = getattr(cupool, workload.op)
+        self.x = self._noise(workload.shape)
+        self.plan = cupool.plan(self._op, self.x, **workload.arguments)
+        self.output_shape: Shape = tuple(self.plan.output_shape)
+        self.source = self._noise(self.output_shape) if workload.backward else self.x
+        self.result_shape = workload.shape if workload.backward else self.output_shape
+
+    def cupool_call(self) -> Call:
+        if self.workload.backward:
+            _, pullback = cupool.vjp(self._op, self.x, **self.workload.arguments)
+            return Call(partial(pullback, self.source))
+        return Call(partial(self._op, self.x, **self.workload.arguments))
+
+    def as_stored(self, array: Array) -> Array:
+        """View (N, C, ...) with its axes in memory order, for a library that knows no strides."""
+        return array.transpose(self.workload.memory_order)
+
+    def from_stored(self, array: Array) -> Array:
+        return array.transpose(np.argsort(self.workload.memory_order).tolist())
+
+    def stored_shape(self, shape: Shape) -> Shape:
+        return tuple(shape[axis] for axis in self.workload.memory_order)
+
+    def _noise(self, shape: Shape) -> Array:
+        random, stored_shape = np.random.default_rng(0), self.stored_shape(shape)
+        if self.workload.dtype == "uint8":
+            noise: Array = random.integers(*_PIXEL_RANGE, stored_shape, dtype=np.uint8)
+        else:
+            noise = random.random(stored_shape, dtype=np.float32).astype(self.workload.dtype, copy=False)
+        return self.from_stored(self._upload(noise))

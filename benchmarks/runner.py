@@ -1,0 +1,90 @@
+"""Check, then time, one workload on one device."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from .devices import Device
+from .peers import Peer
+from .problem import Call, Problem
+from .reference import Reference
+from .results import CUPOOL, FLOOR, Result, Timing
+from .timing import interleave
+from .workloads import Workload
+
+# A case holds its arrays, the floor's and a peer's at once. Past the memory it would be killed, and the run with it.
+_COPIES_HELD = 4
+
+
+class CaseFailed(Exception):
+    """The workload gets no time. The message is for the user."""
+
+
+@dataclass
+class Case:
+    """A problem, and the calls that are known to compute it."""
+
+    problem: Problem
+    reference: Reference
+    call: Call
+    peer_calls: dict[str, list[Call]] = field(default_factory=dict)
+    left_out: dict[str, str] = field(default_factory=dict)  # peer -> reason
+
+
+def prepare(workload: Workload, device: Device) -> Case:
+    """Set up and check cupool and every peer that has an operation for the workload."""
+    _check_memory(workload, device)
+    problem = Problem(workload, device.upload)
+    case = Case(problem, Reference(problem, device.download), problem.cupool_call())
+    if difference := case.reference.strict_difference(case.call.run()):
+        raise CaseFailed(f"cupool's result differs from float64: {difference}")
+    for peer in device.peers:
+        _add_peer(case, peer, device.threads)
+    return case
+
+
+def measure(workload: Workload, device: Device, seconds: float) -> Result:
+    case = prepare(workload, device)
+    reference = case.reference
+    extra_bytes = max(0, device.peak_bytes(case.call) - reference.written_bytes)
+
+    floor_calls = list(device.floor_forms(reference.read_bytes, reference.written_bytes))
+    contenders = {CUPOOL: [case.call], FLOOR: floor_calls, **case.peer_calls}
+    entries = [(name, call) for name, calls in contenders.items() for call in calls]
+    times = interleave([device.timer(call, reference.moved_bytes) for _, call in entries], seconds)
+
+    timings: dict[str, Timing] = {}
+    for (name, call), time in zip(entries, times, strict=True):
+        if name not in timings or time < timings[name].seconds:
+            timings[name] = Timing(time, device.method(call, reference.moved_bytes), device.launch_seconds(call))
+    return Result(
+        workload, timings, case.left_out, reference.moved_bytes, extra_bytes, case.problem.plan.workspace_size
+    )
+
+
+def _add_peer(case: Case, peer: Peer, threads: int) -> None:
+    calls, reason = [], None
+    try:
+        for call in peer.forms(case.problem, threads):
+            if difference := case.reference.loose_difference(call.to_array(call.run())):
+                reason = f"computes something else: {difference}"
+            else:
+                calls.append(call)
+    except Exception as error:  # each library has its own exceptions for a dtype or a shape that it lacks
+        first_line = str(error).strip().partition("\n")[0]
+        reason = f"raised {type(error).__name__}: {first_line}"
+    if calls:
+        case.peer_calls[peer.name] = calls
+    elif reason:
+        case.left_out[peer.name] = reason
+
+
+def _check_memory(workload: Workload, device: Device) -> None:
+    resized = math.prod(workload.shape[:2]) * math.prod(workload.arguments.get("size", ()))
+    needed = _COPIES_HELD * (math.prod(workload.shape) + resized) * np.dtype(workload.dtype).itemsize
+    available = device.memory_bytes()
+    if available is not None and needed > available:
+        raise CaseFailed(f"needs about {needed / 1e9:.1f} GB of memory, and the device has {available / 1e9:.1f} GB")

@@ -1,0 +1,45 @@
+"""Time several calls in turns, so that a change in the machine's speed reaches all of them alike."""
+
+from __future__ import annotations
+
+import gc
+import math
+import random
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+Timer = Callable[[int], float]  # from a number of repeats to the seconds for each
+
+_FEWEST_ROUNDS = 5
+# A turn is long enough to hide the clock's cost, and the cold caches that the turn before it leaves.
+_TURN_SECONDS = 0.01
+
+
+def host_timer(run: Callable[[], Any]) -> Timer:
+    def timer(repeats: int) -> float:
+        start = time.perf_counter()
+        for _ in range(repeats):
+            run()
+        return (time.perf_counter() - start) / repeats
+
+    return timer
+
+
+def interleave(timers: Sequence[Timer], seconds: float) -> list[float]:
+    """The median of each timer over rounds that go on for about `seconds` in all."""
+    turn = min(_TURN_SECONDS, seconds / (_FEWEST_ROUNDS * len(timers)))
+    repeats = [math.ceil(turn / max(min(timer(1), timer(1)), 1e-7)) for timer in timers]
+    samples: list[list[float]] = [[] for _ in timers]
+    order, shuffler = list(range(len(timers))), random.Random(0)
+    deadline = time.perf_counter() + seconds
+    gc.disable()
+    try:
+        while len(samples[0]) < _FEWEST_ROUNDS or time.perf_counter() < deadline:
+            shuffler.shuffle(order)  # so that no call always follows the same one
+            for index in order:
+                samples[index].append(timers[index](repeats[index]))
+    finally:
+        gc.enable()
+    return [statistics.median(times) for times in samples]
