@@ -236,7 +236,7 @@ def test_global_memory_is_uninitialised_until_something_writes_it(module):
     assert copy(module, x, 11) == [7, 8, 9, 0, 0, 0, 0, 0, 0, 7, 8]
     with pytest.raises(Fault, match="uninitialised read in kernel copy: load of 4 bytes at offset 44"):
         copy(module, x, 12)
-    with pytest.raises(Fault, match="uninitialised read in a copy from device to host: .* offset 44"):
+    with pytest.raises(Fault, match=r"uninitialised read in a copy from device to host: .* offset 44"):
         x.get()
 
 

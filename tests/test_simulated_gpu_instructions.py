@@ -1,4 +1,4 @@
-"""Single PTX instructions against NumPy and Python's integers. On a real GPU, this checks the expectations themselves."""
+"""Single PTX instructions against NumPy and Python's integers. A real GPU checks the expectations themselves."""
 
 import itertools
 import math
@@ -18,7 +18,7 @@ CASES = {}
 
 
 def case(ptx, types, reference, rtol=0):
-    """Add a case. `types` are the result's and then the sources'; a bare mnemonic takes them as its operands, in order."""
+    """Add a case. `types` are the result's, then the sources'; a bare mnemonic takes those as its operands."""
     types = types.split()
     if " " not in ptx:
         ptx += " " + ", ".join(f"%{index}" for index in range(len(types)))
@@ -69,6 +69,18 @@ def exactly(function, type, mode):
 
 
 ROUNDINGS = {"rn": round, "rz": math.trunc, "rm": math.floor, "rp": math.ceil}
+RELATIONS = {
+    "le": np.less_equal,
+    "gt": np.greater,
+    "eq": np.equal,
+    "ne": lambda a, b: (a < b) | (a > b),
+    "leu": lambda a, b: ~(a > b),
+    "gtu": lambda a, b: ~(a <= b),
+    "equ": lambda a, b: ~((a < b) | (a > b)),
+    "neu": np.not_equal,
+    "num": lambda a, b: ~(np.isnan(a) | np.isnan(b)),
+    "nan": lambda a, b: np.isnan(a) | np.isnan(b),
+}
 
 
 def add_integer_cases(type):
@@ -84,7 +96,8 @@ def add_integer_cases(type):
     odd = f".reg .b{bits} odd; or.b{bits} odd, %2, 1;"  # a zero divisor gives an unspecified result
     case(f"{odd} div.{type} %0, %1, odd", binary, each(lambda a, b: int(Fraction(a, b | 1))))
     case(f"{odd} rem.{type} %0, %1, odd", binary, each(lambda a, b: a - int(Fraction(a, b | 1)) * (b | 1)))
-    case(f"set.le.u32.{type}", f"s32 {type} {type}", lambda a, b: -1 * (a <= b))
+    for relation in ("le", "gt", "eq", "ne"):
+        case(f"set.{relation}.u32.{type}", f"s32 {type} {type}", lambda a, b, r=relation: -1 * RELATIONS[r](a, b))
     if bits < 64:
         wide = f"{type[0]}{2 * bits}"
         case(f"mad.wide.{type}", f"{wide} {type} {type} {wide}", each(lambda a, b, c: a * b + c))
@@ -114,6 +127,8 @@ def dot(a, a_dtype, b, b_dtype, part=slice(None)):
 def add_bit_cases():
     unary, binary, ternary = (" ".join(["u32"] * count) for count in (2, 3, 4))
     case("abs.s32", "s32 s32", np.abs)
+    case("min.relu.s32", "s32 s32 s32", each(lambda a, b: max(min(a, b), 0)))
+    case("max.relu.s32", "s32 s32 s32", each(lambda a, b: max(a, b, 0)))
     case("neg.s16", "s16 s16", np.negative)
     case("add.sat.s32", "s32 s32 s32", each(lambda a, b: clip(a + b, "s32")))
     case("cvt.s32.s8", "s32 u32", each(lambda a: signed(a, 8)))
@@ -158,24 +173,23 @@ def add_float_cases(type):
     case(f"min.{type}", binary, lambda a, b: np.where(np.isnan(b) | (a < b), a, b))
     if type != "f64":
         case(f"max.NaN.{type}", binary, lambda a, b: np.where(np.isnan(a) | (a > b), a, b))
-    for relation, reference in {
-        "lt": np.less,
-        "geu": lambda a, b: ~(a < b),
-        "ne": lambda a, b: (a < b) | (a > b),
-    }.items():
+    for relation, reference in RELATIONS.items() if type == "f32" else [("lt", np.less)]:
         case(f".reg .pred p; setp.{relation}.{type} p, %1, %2; selp.u32 %0, 1, 0, p", f"u32 {type} {type}", reference)
     for mode, function in {"rni": np.rint, "rzi": np.trunc, "rmi": np.floor, "rpi": np.ceil}.items():
         case(f"cvt.{mode}.{type}.{type}", unary, function)
     for mode, target in {"rn": "u8", "rz": "s32", "rm": "s64", "rp": "u32"}.items():
         if (type, target) != ("bf16", "u8"):  # PTX has no such conversion
-            case(
-                f".reg .pred p; setp.nan.{type} p, %1, %1; cvt.{mode}i.{target}.{type} %0, %1; @p mov.b"
-                f"{max(int(target[1:]), 16)} %0, 0",
-                f"{target.replace('8', '16')} {type}",
-                each(
-                    lambda a, m=mode, t=target: 0 if math.isnan(a) else clip(a if math.isinf(a) else ROUNDINGS[m](a), t)
-                ),
-            )
+            add_float_to_integer_case(type, mode, target)
+
+
+def add_float_to_integer_case(type, mode, target):
+    def reference(a):
+        return 0 if math.isnan(a) else clip(a if math.isinf(a) else ROUNDINGS[mode](a), target)
+
+    # What a NaN becomes depends on the types, so it is left to a case of its own.
+    register = target.replace("8", "16")
+    convert = f".reg .pred p; setp.nan.{type} p, %1, %1; cvt.{mode}i.{target}.{type} %0, %1"
+    case(f"{convert}; @p mov.{register} %0, 0", f"{register} {type}", each(reference))
 
 
 def add_conversion_and_special_cases():

@@ -18,32 +18,19 @@ def attach() -> None:
     function.Module = _Module  # CuPy's compiler looks the class up here for each module
 
 
-class _Lease:
-    """An array's own memory, which lives as long as the block that it holds from the pool.
+def _allocate(size: int) -> Any:
+    """Give an array memory of its own, while it holds a block from the pool.
 
     The pool rounds sizes up, puts arrays side by side and reuses addresses, all of which would hide faults. So its
     block serves only to keep the pool's accounts, limit and hooks true.
     """
-
-    address = 0
-
-    def __init__(self, size: int) -> None:
-        self._block = cupy.get_default_memory_pool().malloc(size)
-        self._free = memory.free  # this module's names may be gone when the last array dies
-        self.address = memory.allocate(size, current.device)
-
-    def __del__(self) -> None:
-        if self.address:
-            self._free(self.address)
-
-
-def _allocate(size: int) -> Any:
+    block = cupy.get_default_memory_pool().malloc(size)
     if size == 0:
-        return cupy.get_default_memory_pool().malloc(0)
-    lease = _Lease(size)
+        return block
+    array = memory.Array(size, current.device)
     for log in open_logs:
-        log.allocations.append(Allocation(size, current.device))
-    return cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(lease.address, size, lease, current.device), 0)
+        log.allocations.append(Allocation(size, array.device))
+    return cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(array.address, size, (array, block), array.device), 0)
 
 
 def _packed_sizes(argument: object) -> tuple[int, ...]:

@@ -35,7 +35,7 @@ class Driver:
     def moduleUnload(self, module: int) -> None:
         for handle in _kernel_handles.pop(module).values():
             del kernels[handle]
-        _modules.pop(module).unload()
+        del _modules[module]
 
     def moduleGetFunction(self, module: int, name: str) -> int:
         handles = _kernel_handles[module]

@@ -94,22 +94,8 @@ def _lower_move(program: Program, mnemonic: Mnemonic, operands: list[str]) -> No
 
 # Comparisons
 
-_LESS, _EQUAL, _GREATER, _UNORDERED = 1, 2, 4, 8  # as in native/lanewise.h
-_ORDERED = {
-    "lt": _LESS,
-    "le": _LESS | _EQUAL,
-    "eq": _EQUAL,
-    "ne": _LESS | _GREATER,
-    "ge": _GREATER | _EQUAL,
-    "gt": _GREATER,
-}
-_RELATIONS = {
-    **_ORDERED,
-    **{name + "u": outcomes | _UNORDERED for name, outcomes in _ORDERED.items()},
-    **{unsigned: _ORDERED[name] for unsigned, name in {"lo": "lt", "ls": "le", "hi": "gt", "hs": "ge"}.items()},
-    "num": _LESS | _EQUAL | _GREATER,
-    "nan": _UNORDERED,
-}
+_UNSIGNED_RELATIONS = {"lo": "lt", "ls": "le", "hi": "gt", "hs": "ge"}
+_MIRRORED_RELATIONS = {"gt": "lt", "ge": "le", "gtu": "ltu", "geu": "leu"}
 _ONE = {"f16": 0x3C00, "bf16": 0x3F80, "f32": 0x3F800000}
 
 
@@ -117,13 +103,16 @@ def compare(program: Program, relation: str, type: str, a: int, b: int, flush: b
     if type in HALVES + PAIRS_OF_HALVES:
         a, b = (conversions.widen_half(program, value, type, flush) for value in (a, b))
         type = "f64"
-    return program.compute(f"compare.{type}", a, b, program.constant(_RELATIONS[relation]), flush=flush)
+    relation = _UNSIGNED_RELATIONS.get(relation, relation)
+    if relation in _MIRRORED_RELATIONS:
+        relation, a, b = _MIRRORED_RELATIONS[relation], b, a
+    return program.compute(f"setp.{relation}.{type}", a, b, flush=flush)
 
 
 def _test(program: Program, mnemonic: Mnemonic, operands: list[str], complement: bool = False) -> list[int]:
     """Return a predicate for each packed element, followed by their complements if asked."""
-    mnemonic.allow_only(*_RELATIONS, "and", "or", "xor")
     relation, *combination = mnemonic.modifiers
+    mnemonic.allow_only(relation, "and", "or", "xor")
     type = mnemonic.type
     left, right = (conversions.split_halves(program, program.source(text, type), type) for text in operands[:2])
     tests = [compare(program, relation, type, a, b, mnemonic.flush) for a, b in zip(left, right, strict=True)]

@@ -33,17 +33,13 @@ class Module:
     def __init__(self, text: str) -> None:
         self.ptx = ptx.parse(text)
         self.device = current.device
-        self._variable_addresses: dict[str, int] = {}
+        self._variables: dict[str, memory.Array] = {}
 
     def address_of(self, variable: ptx.Variable) -> int:
-        if variable.name not in self._variable_addresses:
-            contents = variable.initial.ljust(variable.size, b"\0")
-            self._variable_addresses[variable.name] = memory.allocate_filled(contents, self.device)
-        return self._variable_addresses[variable.name]
-
-    def unload(self) -> None:
-        for address in self._variable_addresses.values():
-            memory.free(address)
+        if variable.name not in self._variables:
+            self._variables[variable.name] = memory.Array(variable.size, self.device)
+            self._variables[variable.name].initialise(variable.initial)
+        return self._variables[variable.name].address
 
 
 class Kernel:

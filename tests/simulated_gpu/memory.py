@@ -9,15 +9,26 @@ from .recording import Copy, open_logs
 HOST = -1
 
 
-def allocate(size: int, device: int) -> int:
-    address: int = interpreter.library().allocate_array(size, device)
-    if not address:
-        raise MemoryError(f"the host cannot back {size} bytes of simulated device memory")
-    return address
+class Array:
+    """Device memory that is freed with this object."""
 
+    address = 0
 
-def free(address: int) -> None:
-    interpreter.library().free_array(address)
+    def __init__(self, size: int, device: int) -> None:
+        self.size, self.device = size, device
+        self._free = interpreter.library().free_array  # this module's names may be gone when the last array dies
+        self.address = interpreter.library().allocate_array(size, device)
+        if not self.address:
+            raise MemoryError(f"the host cannot back {size} bytes of simulated device memory")
+
+    def __del__(self) -> None:
+        if self.address:
+            self._free(self.address)
+
+    def initialise(self, contents: bytes) -> None:
+        """Fill the array without a word in the logs, as the driver does for a module's variables."""
+        source = ctypes.create_string_buffer(contents, self.size)
+        interpreter.library().copy_bytes(self.address, ctypes.addressof(source), self.size, interpreter.Fault())
 
 
 def device_of(address: int) -> int:
@@ -38,11 +49,3 @@ def fill(address: int, value: int, size: int) -> None:
     fault = interpreter.Fault()
     if size and not interpreter.library().set_bytes(address, value, size, fault):
         raise Fault(fault.kind.decode(), "a memset", fault.detail.decode())
-
-
-def allocate_filled(contents: bytes, device: int) -> int:
-    """Make an array that no log mentions, as the driver does for a module's variables."""
-    address = allocate(len(contents), device)
-    source = ctypes.create_string_buffer(contents)
-    interpreter.library().copy_bytes(address, ctypes.addressof(source), len(contents), interpreter.Fault())
-    return address

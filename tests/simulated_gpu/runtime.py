@@ -35,7 +35,7 @@ class _Event:
 _handles = itertools.count(0x1000, 0x10)
 _streams: dict[int, _Stream] = {}
 _events: dict[int, _Event] = {}
-_device_allocations: dict[int, int] = {}  # address -> size
+_device_allocations: dict[int, memory.Array] = {}
 _pinned_allocations: dict[int, ctypes.Array[ctypes.c_char]] = {}
 
 
@@ -52,10 +52,9 @@ def _check_device(device: int) -> None:
         raise cuda.CUDARuntimeError(_ERROR_INVALID_DEVICE)
 
 
-def _bytes_in_use() -> int:
-    return sum(
-        size for address, size in _device_allocations.copy().items() if memory.device_of(address) == current.device
-    )
+def _free_bytes() -> int:
+    arrays = list(_device_allocations.values())  # a copy, since a destructor may free one at any moment
+    return hardware.MEMORY_BYTES - sum(array.size for array in arrays if array.device == current.device)
 
 
 def _log_synchronisation(kind: str, handle: int) -> None:
@@ -108,21 +107,18 @@ class Runtime:
     # Memory
 
     def malloc(self, size: int) -> int:
-        if size > hardware.MEMORY_BYTES - _bytes_in_use():
+        if size > _free_bytes():
             raise cuda.CUDARuntimeError(_ERROR_OUT_OF_MEMORY)
-        address = memory.allocate(size, current.device)
-        _device_allocations[address] = size
-        return address
+        array = memory.Array(size, current.device)
+        _device_allocations[array.address] = array
+        return array.address
 
     def free(self, address: int) -> None:
-        if not address:
-            return
-        if _device_allocations.pop(address, None) is None:
+        if address and not _device_allocations.pop(address, None):
             raise Fault("use after free", "cudaFree", f"{address:#x} is not the start of a live allocation")
-        memory.free(address)
 
     def memGetInfo(self) -> tuple[int, int]:
-        return hardware.MEMORY_BYTES - _bytes_in_use(), hardware.MEMORY_BYTES
+        return _free_bytes(), hardware.MEMORY_BYTES
 
     def hostAlloc(self, size: int, flags: int) -> int:
         buffer = ctypes.create_string_buffer(size)

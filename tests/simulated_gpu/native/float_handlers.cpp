@@ -18,10 +18,25 @@ inline T maximum(T a, T b) {
   return -minimum<T, Bits>(-a, -b);
 }
 
+// The assembler swaps the operands of gt and ge. A final u means "or unordered".
+template <class T, class Bits>
+void define_comparisons(const char* type) {
+  define("setp.lt", type, [](T a, T b) -> Bits { return a < b; });
+  define("setp.le", type, [](T a, T b) -> Bits { return a <= b; });
+  define("setp.eq", type, [](T a, T b) -> Bits { return a == b; });
+  define("setp.ne", type, [](T a, T b) -> Bits { return (a < b) | (a > b); });
+  define("setp.ltu", type, [](T a, T b) -> Bits { return !(a >= b); });
+  define("setp.leu", type, [](T a, T b) -> Bits { return !(a > b); });
+  define("setp.equ", type, [](T a, T b) -> Bits { return !(a < b) & !(a > b); });
+  define("setp.neu", type, [](T a, T b) -> Bits { return a != b; });
+  define("setp.num", type, [](T a, T b) -> Bits { return (a == a) & (b == b); });
+  define("setp.nan", type, [](T a, T b) -> Bits { return (a != a) | (b != b); });
+}
+
 template <class T, class Bits>
 void define_arithmetic(const char* type) {
   using Limits = std::numeric_limits<T>;
-  define_comparison<T>(type);
+  define_comparisons<T, Bits>(type);
   define("add", type, [](T a, T b) { return a + b; });
   define("sub", type, [](T a, T b) { return a - b; });
   define("mul", type, [](T a, T b) { return a * b; });

@@ -1,6 +1,4 @@
 // Integer and bit instructions.
-#include <limits>
-
 #include "lanewise.h"
 
 namespace {
@@ -28,9 +26,22 @@ void define_wrapping_arithmetic() {
   define("mad.lo", "s64 u64", [](u64 a, u64 b, u64 c) { return a * b + c; });
 }
 
+// The assembler swaps the operands of gt and ge.
+template <class T>
+void define_comparisons(const char* type) {
+  // Moving a value to the top of its register orders it as well as narrowing would, and takes fewer vector
+  // instructions.
+  using Word = std::conditional_t<std::is_signed_v<T>, s64, u64>;
+  static constexpr auto top = [](u64 a) { return static_cast<Word>(a << (64 - kBits<T>)); };
+  define("setp.lt", type, [](u64 a, u64 b) -> u64 { return top(a) < top(b); });
+  define("setp.le", type, [](u64 a, u64 b) -> u64 { return top(a) <= top(b); });
+  define("setp.eq", type, [](u64 a, u64 b) -> u64 { return top(a ^ b) == 0; });
+  define("setp.ne", type, [](u64 a, u64 b) -> u64 { return top(a ^ b) != 0; });
+}
+
 template <class T, class Wide>
 void define_arithmetic(const char* type) {
-  define_comparison<T>(type);
+  define_comparisons<T>(type);
   define("min", type, [](T a, T b) { return a < b ? a : b; });
   define("max", type, [](T a, T b) { return a > b ? a : b; });
   define("mul.hi", type, [](T a, T b) -> T { return Wide{a} * b >> kBits<T>; });
@@ -105,6 +116,8 @@ void define_word_operations() {
   define("shf.l.clamp", "b32",
          [](u32 a, u32 b, u32 count) -> u32 { return count < 32 ? join(a, b) << count >> 32 : a; });
   define("shf.r.clamp", "b32", [](u32 a, u32 b, u32 count) -> u32 { return count < 32 ? join(a, b) >> count : b; });
+  define("min.relu", "s32", [](s32 a, s32 b) { return a < 0 || b < 0 ? 0 : a < b ? a : b; });
+  define("max.relu", "s32", [](s32 a, s32 b) { return a < 0 && b < 0 ? 0 : a > b ? a : b; });
   define("mul24.lo", "u32", [](u32 a, u32 b) { return (a & 0xffffff) * (b & 0xffffff); });
   define("mul24.lo", "s32", [](s32 a, s32 b) { return (a << 8 >> 8) * (b << 8 >> 8); });
   define("prmt", "b32", [](u32 a, u32 b, u32 selectors) {

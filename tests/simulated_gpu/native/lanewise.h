@@ -64,14 +64,3 @@ template <class Function>
 void define(const char* operation, const char* types, Function) {
   define_handler(operation, types, Lanewise<Function>::kOperandCount, Lanewise<Function>::run);
 }
-
-// One handler for each type serves every comparison: its last operand is the set of outcomes that make it true.
-template <class T>
-void define_comparison(const char* types) {
-  using Word = std::conditional_t<sizeof(T) == 8, u64, u32>;  // mixing widths costs vector shuffles
-  enum Outcome : Word { kLess = 1, kEqual = 2, kGreater = 4, kUnordered = 8 };
-  define("compare", types, [](T a, T b, Word accepted) -> Word {
-    const Word outcome = a < b ? kLess : a == b ? kEqual : a > b || std::is_integral_v<T> ? kGreater : kUnordered;
-    return (outcome & accepted) != 0;
-  });
-}
