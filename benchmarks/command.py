@@ -14,12 +14,14 @@ from pathlib import Path
 
 from . import report
 from .devices import Device, Unavailable
+from .devices.gpu import require_real_gpu
 from .machine import describe_machine, versions
 from .peers import TORCH
 from .results import Run
 from .workloads import MODES, Workload, select
 
 _PROGRAM = "python -m benchmarks"
+_MOST_THREADS = 1024  # torch starts them all at once, and ends the process if it cannot
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -105,6 +107,8 @@ def _chosen_workloads(parser: argparse.ArgumentParser, options: argparse.Namespa
     devices = [name for name in ("cpu", "cuda") if getattr(options, name)] or ["cpu"]
     if options.backend and "cpu" not in devices:
         parser.error("--backend chooses among the CPU's back ends, so with --cuda it needs --cpu too")
+    if options.threads > _MOST_THREADS:
+        parser.error(f"argument --threads: {options.threads} is more than {_MOST_THREADS}")
     size = tuple(options.size) if options.size else None
     chosen = {
         device: workloads
@@ -120,19 +124,21 @@ def _chosen_workloads(parser: argparse.ArgumentParser, options: argparse.Namespa
 
 
 def _open_device(name: str, options: argparse.Namespace) -> Device:
+    if name == "cuda":
+        require_real_gpu()
     if reason := TORCH.why_missing():
         raise Unavailable(f"results are checked against torch, but {reason}")
     if name == "cuda":
-        from .devices.gpu import open_real_gpu
+        from .devices.cuda import Cuda
 
-        return open_real_gpu(options.threads)
+        return Cuda(options.threads)
     from .devices.cpu import Cpu
 
     return Cpu(options.threads, options.backend)
 
 
 def _run(device: Device, workloads: Sequence[Workload], seconds: float) -> Run:
-    from .runner import CaseFailed, measure
+    from .runner import describe_error, measure
 
     with device.active():
         run = Run(device.name, device.describe(), [peer.name for peer in device.peers], device.skipped_peers)
@@ -141,8 +147,8 @@ def _run(device: Device, workloads: Sequence[Workload], seconds: float) -> Run:
             try:
                 run.results.append(measure(workload, device, seconds))
                 outcome = f"{run.results[-1].seconds * 1e3:.3g} ms"
-            except (CaseFailed, MemoryError) as error:
-                run.failures[workload.name] = str(error) or "out of memory"
-                outcome = "FAILED"
+            except Exception as error:  # one case must not lose the figures of the others
+                run.failures[workload.name] = describe_error(error)
+                outcome = f"FAILED: {describe_error(error)}"
             print(f": {outcome}", file=sys.stderr)
     return run

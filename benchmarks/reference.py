@@ -105,7 +105,7 @@ def _resize_last_axis(workload: Workload, x: torch.Tensor, size: int) -> torch.T
     mode, length = workload.arguments["mode"], x.shape[-1]
     if not mode.startswith("nearest"):
         return torch.nn.functional.interpolate(x, **{**workload.arguments, "size": (x.shape[-2], size)})
-    # torch's own kernels differ among themselves here, so its documented formula decides, in float32.
+    # torch's own kernels differ among themselves here, so the float32 formula that cupool documents decides.
     positions = np.arange(size, dtype=np.float32) + np.float32(0.5 if mode == "nearest-exact" else 0)
     indices = (positions * np.float32(length / size)).astype(np.int64).clip(max=length - 1)
     return x[..., torch.from_numpy(indices)]

@@ -17,6 +17,8 @@ from .workloads import Workload
 
 # A case holds its arrays, the floor's and a peer's at once. Past the memory it would be killed, and the run with it.
 _COPIES_HELD = 4
+# The check holds several float64 arrays of two images or more.
+_CHECK_BYTES_PER_ELEMENT = 48
 
 
 class CaseFailed(Exception):
@@ -36,6 +38,7 @@ class Case:
 
 def prepare(workload: Workload, device: Device) -> Case:
     """Set up and check cupool and every peer that has an operation for the workload."""
+    device.release_caches()
     _check_memory(workload, device)
     problem = Problem(workload, device.upload)
     case = Case(problem, Reference(problem, device.download), problem.cupool_call())
@@ -65,6 +68,11 @@ def measure(workload: Workload, device: Device, seconds: float) -> Result:
     )
 
 
+def describe_error(error: Exception) -> str:
+    first_line = str(error).strip().partition("\n")[0]
+    return first_line if isinstance(error, CaseFailed) else f"raised {type(error).__name__}: {first_line}"
+
+
 def _add_peer(case: Case, peer: Peer, threads: int) -> None:
     calls, reason = [], None
     try:
@@ -74,8 +82,7 @@ def _add_peer(case: Case, peer: Peer, threads: int) -> None:
             else:
                 calls.append(call)
     except Exception as error:  # each library has its own exceptions for a dtype or a shape that it lacks
-        first_line = str(error).strip().partition("\n")[0]
-        reason = f"raised {type(error).__name__}: {first_line}"
+        reason = describe_error(error)
     if calls:
         case.peer_calls[peer.name] = calls
     elif reason:
@@ -83,8 +90,10 @@ def _add_peer(case: Case, peer: Peer, threads: int) -> None:
 
 
 def _check_memory(workload: Workload, device: Device) -> None:
-    resized = math.prod(workload.shape[:2]) * math.prod(workload.arguments.get("size", ()))
-    needed = _COPIES_HELD * (math.prod(workload.shape) + resized) * np.dtype(workload.dtype).itemsize
+    batch, channels, *sizes = workload.shape
+    image_elements = channels * (math.prod(sizes) + math.prod(workload.arguments.get("size", ())))
+    array_bytes = batch * image_elements * np.dtype(workload.dtype).itemsize
+    needed = _COPIES_HELD * array_bytes + min(batch, 2) * image_elements * _CHECK_BYTES_PER_ELEMENT
     available = device.memory_bytes()
     if available is not None and needed > available:
         raise CaseFailed(f"needs about {needed / 1e9:.1f} GB of memory, and the device has {available / 1e9:.1f} GB")

@@ -26,6 +26,9 @@ class Device(Protocol):
     def active(self) -> AbstractContextManager[None]:
         """The context in which all of the device's calls are made."""
 
+    def release_caches(self) -> None:
+        """Give back what each library's allocator keeps from the others."""
+
     def upload(self, array: Array) -> Array: ...
 
     def download(self, array: Array) -> Array: ...

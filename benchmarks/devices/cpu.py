@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import ctypes
 import os
-import platform
+import time
 import tracemalloc
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -16,25 +15,14 @@ import torch
 import cupool
 from cupool._backends import native
 
+from ..allocator import keep_freed_memory
 from ..peers import CPU_PEERS, Peer
 from ..problem import Array, Call
 from ..timing import Timer, host_timer
 from . import Unavailable, split_peers
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
-_NEVER_TRIM = -1
-
-
-def keep_freed_memory() -> bool:
-    """Do what ``MALLOC_MMAP_MAX_=0`` and a huge ``MALLOC_TRIM_THRESHOLD_`` do, and say whether that was possible.
-
-    Otherwise a large output is mapped afresh or not as the heap's history decides, and its page faults can take many
-    times as long as the op.
-    """
-    if platform.libc_ver()[0] != "glibc":
-        return False
-    mallopt = ctypes.CDLL(None).mallopt
-    return bool(mallopt(_M_MMAP_MAX, 0) and mallopt(_M_TRIM_THRESHOLD, _NEVER_TRIM))
+# A library's idle threads spin for some milliseconds, on cores that the library timed next needs.
+_SPIN_SECONDS = 0.02
 
 
 class Cpu:
@@ -66,6 +54,9 @@ class Cpu:
         with cupool.cpu_backend(self._backend):
             yield
 
+    def release_caches(self) -> None:
+        pass
+
     def upload(self, array: Array) -> Array:
         return array
 
@@ -78,7 +69,12 @@ class Cpu:
     def floor_forms(self, read_bytes: int, written_bytes: int) -> Iterator[Call]:
         """Which is fastest depends on the processor and on the cache that the bytes fit."""
         source, target = np.ones(read_bytes, np.uint8), np.ones(written_bytes, np.uint8)
-        yield Call(lambda: (source.max(), target.fill(0)))
+
+        def read_then_write() -> None:
+            source.max()
+            target.fill(0)
+
+        yield Call(read_then_write)
         yield _overlapped(source, target, np.copyto, np.ndarray.max, np.ndarray.fill)
         if self.threads > 1:
             tensors = torch.from_numpy(source), torch.from_numpy(target)
@@ -96,7 +92,13 @@ class Cpu:
         return "clock"
 
     def timer(self, call: Call, moved_bytes: int) -> Timer:
-        return host_timer(call.run)
+        timer = host_timer(call.run)
+
+        def once_threads_rest(repeats: int) -> float:
+            time.sleep(_SPIN_SECONDS)
+            return timer(repeats)
+
+        return once_threads_rest if self.threads > 1 else timer
 
     def launch_seconds(self, call: Call) -> float | None:
         return None

@@ -14,6 +14,7 @@ from ..peers import CUDA_PEERS, Peer
 from ..problem import Array, Call
 from ..timing import Timer, host_timer
 from . import split_peers
+from .gpu import gpu_name
 
 # Below this a kernel can end before Python has launched the next, and events would time the host.
 _GRAPH_BELOW_BYTES = 50_000_000
@@ -40,7 +41,7 @@ class Cuda:
     def describe(self) -> dict[str, Any]:
         runtime, device = cupy.cuda.runtime, cupy.cuda.Device()
         return {
-            "gpu": runtime.getDeviceProperties(device.id)["name"].decode(),
+            "gpu": gpu_name(),
             "compute_capability": device.compute_capability,
             "driver": runtime.driverGetVersion(),
             "runtime": runtime.runtimeGetVersion(),
@@ -51,13 +52,14 @@ class Cuda:
     def active(self) -> Iterator[None]:
         with self._stream, ExitStack() as stack:
             if torch.cuda.is_available():
-                stack.enter_context(torch.cuda.stream(torch.cuda.ExternalStream(self._stream.ptr)))
+                stack.enter_context(torch.cuda.stream(torch.cuda.get_stream_from_external(self._stream.ptr)))
             yield
 
-    def upload(self, array: Array) -> Array:
-        # Each library would otherwise keep from the other what the last case freed.
+    def release_caches(self) -> None:
         cupy.get_default_memory_pool().free_all_blocks()
         torch.cuda.empty_cache()
+
+    def upload(self, array: Array) -> Array:
         return cupy.asarray(array)
 
     def download(self, array: Array) -> Array:
@@ -113,9 +115,11 @@ class Cuda:
         with cupy.cuda.using_allocator(pool.malloc):
             run()  # compiles and fills the pool, neither of which belongs in a capture
             self._stream.begin_capture()
-            for _ in range(_CALLS_IN_GRAPH):
-                run()
-            graph = self._stream.end_capture()
+            try:
+                for _ in range(_CALLS_IN_GRAPH):
+                    run()
+            finally:
+                graph = self._stream.end_capture()
         return lambda: (graph.launch(self._stream), pool)  # named here to live as long as the graph
 
     def _capture_with_torch(self, run: Callable[[], Any]) -> Callable[[], Any]:

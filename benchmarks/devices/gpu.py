@@ -1,26 +1,27 @@
-"""Find a GPU whose times mean something. Importing this module does not import CuPy."""
+"""Whether there is a GPU whose times mean something. Importing this module does not import CuPy."""
 
 from __future__ import annotations
 
 from cupool._extras import require_cupy
 
-from . import Device, Unavailable
+from . import Unavailable
 
 _SIMULATED = "Simulated GPU"
 
 
-def open_real_gpu(threads: int) -> Device:
+def gpu_name() -> str:
+    runtime = require_cupy().cuda.runtime
     try:
-        runtime = require_cupy().cuda.runtime
-    except ImportError as error:
-        raise Unavailable(str(error)) from error
-    try:
-        runtime.getDeviceCount()
+        name: bytes = runtime.getDeviceProperties(runtime.getDevice())["name"]
     except runtime.CUDARuntimeError as error:
         raise Unavailable(f"--cuda needs an NVIDIA GPU and its driver, and there is none here ({error})") from error
-    from .cuda import Cuda
+    return name.decode()
 
-    device = Cuda(threads)
-    if device.describe()["gpu"] == _SIMULATED:
+
+def require_real_gpu() -> None:
+    try:
+        name = gpu_name()
+    except ImportError as error:
+        raise Unavailable(str(error)) from error
+    if name == _SIMULATED:
         raise Unavailable("--cuda refuses to time the simulated GPU, whose speed says nothing of a real one's")
-    return device

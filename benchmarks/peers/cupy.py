@@ -18,7 +18,8 @@ def forms(problem: Problem, threads: int) -> Iterator[Call]:
     if workload.op == "global_avg_pool":
         yield Call(partial(problem.x.mean, axis=tuple(range(2, len(workload.shape))), keepdims=True))
     elif workload.op == "avg_pool2d" and arguments["kernel_size"] == 2 * arguments["padding"] + 1:
-        yield _strided_box_filter(problem)
+        if workload.dtype != "float16":  # for which its kernel does not compile
+            yield _strided_box_filter(problem)
     elif (window := whole_windows(problem)) and workload.dtype != "uint8":
         batch, channels, height, width = problem.output_shape
         windows = problem.x.reshape(batch, channels, height, window[0], width, window[1])

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
+from torch.utils.dlpack import from_dlpack
 
 from ..problem import Array, Call, Problem
 from ..workloads import Workload
@@ -24,14 +25,14 @@ def functional(workload: Workload) -> Function:
 
 def forms(problem: Problem, threads: int) -> Iterator[Call]:
     torch.set_num_threads(threads)
-    x, source = torch.from_dlpack(problem.x), torch.from_dlpack(problem.source)
+    x, source = from_dlpack(problem.x), from_dlpack(problem.source)
     function = _on_device(problem.workload, x)
     yield _call(_backward_alone(function, x) if problem.workload.backward else function, source)
 
 
 def compiled_forms(problem: Problem, threads: int) -> Iterator[Call]:
     torch.set_num_threads(threads)
-    x, source = torch.from_dlpack(problem.x), torch.from_dlpack(problem.source)
+    x, source = from_dlpack(problem.x), from_dlpack(problem.source)
     function = _on_device(problem.workload, x)
 
     def forward_or_backward(source: torch.Tensor) -> Any:
