@@ -1,5 +1,126 @@
-"""The primitives in C++, with vector instructions and threads."""
+"""The primitives in C++, with vector instructions and threads. This module imports without them too."""
+
+from __future__ import annotations
+
+import operator
+import os
+import warnings
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ..._dtypes import STORAGE
+from ..._layout import Geometry
+from ..._tables.taps import Ints, Taps
+from ..interface import Step
+
+if TYPE_CHECKING:
+    from ._extension import SizedGeometry, TapArrays
+
+try:
+    from . import _extension
+except ImportError:
+    _instruction_sets = []
+else:
+    _instruction_sets = _extension.instruction_sets()
+
+# Far more than any machine has, and safe in a C int.
+_MOST_THREADS = 2**16
+
+
+def apply_tables(geometry: Geometry, rows: Taps, columns: Taps) -> Step:
+    return Step(*_extension.apply_tables(_instruction_set, _sized(geometry), _arrays(rows), _arrays(columns))[:3])
+
+
+def gather(geometry: Geometry, rows: Ints, columns: Ints) -> Step:
+    return Step(*_extension.gather(_sized(geometry), _ints(rows), _ints(columns))[:3])
+
+
+def reduce(geometry: Geometry, scale: float) -> Step:
+    return Step(*_extension.reduce(_instruction_set, _sized(geometry), scale)[:3])
+
+
+def broadcast(geometry: Geometry, scale: float) -> Step:
+    return Step(*_extension.broadcast(_instruction_set, _sized(geometry), scale)[:3])
 
 
 def is_built() -> bool:
-    return False
+    return bool(_instruction_sets)
+
+
+def instruction_set() -> str:
+    """What the kernels run on: "portable", "avx2" or "avx512", or "none" where they are not built."""
+    return _instruction_set
+
+
+def set_num_threads(n: int) -> None:
+    """Set the most threads that a call may use on the CPU, for the whole process.
+
+    Results have the same bits for every count. Small calls use fewer threads, and the NumPy back end uses one.
+
+    Parameters
+    ----------
+    n : int
+        At least 1. The calling thread is one of them.
+
+    See Also
+    --------
+    get_num_threads
+    """
+    global _num_threads
+    if isinstance(n, bool) or not hasattr(n, "__index__"):
+        raise TypeError(f"set_num_threads: n {n!r} is not an integer")
+    count = operator.index(n)
+    if not 1 <= count <= _MOST_THREADS:
+        raise ValueError(f"set_num_threads: n {count} is not between 1 and {_MOST_THREADS}")
+    _num_threads = count
+    if is_built():
+        _extension.set_num_threads(count)
+
+
+def get_num_threads() -> int:
+    """The most threads that a call may use on the CPU.
+
+    Returns
+    -------
+    int
+        What `set_num_threads` last set. Before that, the number of CPUs that the process could run on when cupool was
+        imported, or ``OMP_NUM_THREADS`` if that is less.
+    """
+    return _num_threads
+
+
+def _sized(geometry: Geometry) -> SizedGeometry:
+    return geometry, STORAGE[geometry.source_dtype].itemsize, STORAGE[geometry.target_dtype].itemsize
+
+
+def _ints(values: Ints) -> Ints:
+    return np.ascontiguousarray(values, np.int64)
+
+
+def _arrays(taps: Taps) -> TapArrays:
+    weights = np.ascontiguousarray(taps.weights, np.float64)
+    return _ints(taps.first), _ints(taps.count), _ints(taps.offset), weights, taps.step
+
+
+def _default_num_threads() -> int:
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    outermost = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
+    return min(int(outermost), cpus) if outermost.isdecimal() and int(outermost) > 0 else cpus
+
+
+def _default_instruction_set() -> str:
+    if not is_built():
+        return "none"
+    widest = _instruction_sets[-1]
+    wanted = os.environ.get("CUPOOL_ISA") or widest
+    if wanted in _instruction_sets:
+        return wanted
+    message = f"CUPOOL_ISA {wanted!r} is not one of this machine's {_instruction_sets}, so cupool uses {widest!r}"
+    warnings.warn(message, RuntimeWarning, stacklevel=1)
+    return widest
+
+
+_instruction_set = _default_instruction_set()
+_num_threads = _default_num_threads()
+set_num_threads(_num_threads)

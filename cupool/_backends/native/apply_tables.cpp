@@ -1,0 +1,207 @@
+// Chooses how to apply two tables, by a model of the cycles that each method takes for one plane.
+//
+// The model sees the tables' structure, the types and the vector width, and never a clock or the thread count. It
+// leaves out the traffic with memory, which is the same for all methods.
+#include <cmath>
+
+#include "methods.h"
+#include "views.h"
+
+namespace cupool {
+namespace {
+
+// Cycles for one vector.
+constexpr double kFloatTap = 1.2;      // a load and a multiply-add
+constexpr double kConvertedTap = 2.2;  // the same from a narrower type
+constexpr double kByteTap = 1.3;       // the same from uint8 in integers
+constexpr double kFloatStore = 2;
+constexpr double kConvertedStore = 4;
+constexpr double kPickStep = 2;
+constexpr double kBytePickStep = 2.4;
+constexpr double kTileTap = 1.6;
+constexpr double kTransposition = 5;
+constexpr double kPartialVector = 12;  // on top, for a load or store of less than a vector
+// Cycles whatever the length.
+constexpr double kLineStart = 12;
+constexpr double kTapStart = 2;
+constexpr double kWindowTapStart = 4;
+constexpr double kLongRunStart = 40;
+// Cycles to copy one strided element.
+constexpr double kStridedCopy = 1.5;
+// Only tells whether threads pay.
+constexpr double kMemoryCyclesForEachByte = 0.1;
+
+// Tables that are laid out by lane grow with outputs * channels * taps. Beyond this many taps that is too much memory.
+constexpr double kMostExpandedTaps = 1 << 25;
+
+class CostModel {
+ public:
+  explicit CostModel(const Problem& problem)
+      : problem_(problem),
+        kernels_(problem.kernels),
+        geometry_(problem.geometry),
+        work_(work_type(geometry_.source_type)),
+        lanes_(work_kernels(kernels_, work_).lanes),
+        channels_(geometry_.channels.source_size),
+        planes_(plane_count(geometry_.batch)),
+        source_length_(geometry_.columns.source_size * channels_),
+        target_length_(geometry_.columns.target_size * channels_),
+        is_source_dense_(has_dense_source_rows(geometry_)) {}
+
+  double windows() const {
+    const Summary &rows = problem_.row_summary, &columns = problem_.column_summary;
+    const bool has_dense_channels = channels_ == 1 || (geometry_.channels.source_stride == geometry_.source_bytes &&
+                                                       geometry_.channels.target_stride == geometry_.target_bytes);
+    const bool has_kernel = geometry_.source_type == geometry_.target_type || rows.is_identity;
+    if (!has_dense_channels || !has_kernel || rows.longest * columns.longest > kLongestRun) return INFINITY;
+    const double taps = double(rows.taps) * columns.taps;
+    const double outputs = double(problem_.rows.out_size) * problem_.columns.out_size;
+    return line_sums(taps, outputs, channels_, geometry_.source_type, geometry_.target_type) + taps * kWindowTapStart;
+  }
+
+  double long_runs() const {
+    const Index taps = problem_.column_summary.taps, outputs = problem_.columns.out_size;
+    const double sums = channels_ == 1 ? taps * kTapStart / lanes_ + std::min(taps, outputs * lanes_ / 2) * kTapStart
+                                       : line_sums(taps, outputs, std::max(channels_, lanes_), work_, work_);
+    const double totals = (outputs + 1) * kLongRunStart + vectors(target_length_) * 4 * kConvertedStore;
+    return first_row_pass(false) + problem_.rows.out_size * (sums + totals);
+  }
+
+  // Fills in the rest of `choice`.
+  double two_passes(TwoPasses& choice) const {
+    const Summary &rows = problem_.row_summary, &columns = problem_.column_summary;
+    if (columns.longest > kLongestRun || std::max<Index>(columns.longest, 1) * channels_ > kLongestLine)
+      return INFINITY;
+    if (!choice.is_rows_first && (rows.longest > kLongestRun || rows.is_identity)) return INFINITY;
+    if (!is_available(choice.method)) return INFINITY;
+
+    const Type source = geometry_.source_type, target = choice.is_rows_first ? geometry_.target_type : work_;
+    choice.reads_in_place = (!choice.is_rows_first || rows.is_identity) && can_read_in_place(choice.method, target);
+    const Type read = choice.reads_in_place ? source : work_;
+    const bool is_bytes = choice.method == ColumnMethod::kPickBytes;
+    if (is_bytes && (choice.is_rows_first || !choice.reads_in_place || column_factor() == 0)) return INFINITY;
+
+    const double scatter = has_dense_target_rows(geometry_) ? 0 : target_elements() * kStridedCopy;
+    if (choice.is_rows_first) {
+      choice.integer_factor = choice.reads_in_place ? 0 : row_factor();
+      const double first = choice.reads_in_place ? 0 : first_row_pass(choice.integer_factor != 0);
+      return first + column_pass(choice.method, problem_.rows.out_size, read, target) + scatter;
+    }
+    choice.integer_factor = is_bytes ? column_factor() : 0;
+    const double staging = choice.reads_in_place ? 0
+                                                 : line_sums(rows.needed, rows.needed, source_length_, source, work_) +
+                                                       packing(rows.needed);
+    return staging + column_pass(choice.method, rows.needed, read, target) +
+           line_sums(rows.taps, problem_.rows.out_size, target_length_, work_, geometry_.target_type) + scatter;
+  }
+
+  // What the whole call takes, given a method's cycles for a plane.
+  double total(double cycles) const {
+    const double bytes = double(problem_.row_summary.needed) * source_length_ * geometry_.source_bytes +
+                         target_elements() * geometry_.target_bytes;
+    return planes_ * (cycles + bytes * kMemoryCyclesForEachByte);
+  }
+
+ private:
+  double vectors(Index length) const { return divide_up(length, lanes_); }
+  double target_elements() const { return double(problem_.rows.out_size) * target_length_; }
+  double tap(Type type) const { return type == work_ ? kFloatTap : kConvertedTap; }
+  double store(Type type) const { return type == work_ ? kFloatStore : kConvertedStore; }
+  double partial(Index length) const { return length < lanes_ ? kPartialVector : 0; }
+  double packing(double rows) const { return is_source_dense_ ? 0 : rows * source_length_ * kStridedCopy; }
+
+  double line_sums(double taps, double outputs, Index length, Type source, Type target) const {
+    return taps * (vectors(length) * tap(source) + kTapStart + partial(length)) +
+           outputs * (vectors(length) * store(target) + kLineStart + partial(length));
+  }
+
+  double first_row_pass(bool is_integer) const {
+    const double taps = problem_.row_summary.taps;
+    const double sums = line_sums(taps, problem_.rows.out_size, source_length_, geometry_.source_type, work_);
+    return sums + packing(taps) - (is_integer ? taps * vectors(source_length_) * (kConvertedTap - kByteTap) : 0);
+  }
+
+  double column_pass(ColumnMethod method, double lines, Type source, Type target) const {
+    const Index taps = problem_.column_summary.taps, outputs = problem_.columns.out_size;
+    const double blocks = vectors(target_length_), storing = store(target) + partial(target_length_);
+    if (method == ColumnMethod::kChannels) return lines * line_sums(taps, outputs, channels_, source, target);
+    if (method == ColumnMethod::kTile) {
+      const double with_spare_lanes = std::ceil(lines * planes_ / lanes_) * lanes_ / planes_;
+      const double loading = vectors(source_length_) * (kTransposition + tap(source) - kFloatTap);
+      const double padded_taps = std::min<double>(problem_.column_summary.longest, double(taps) / outputs + 1);
+      return with_spare_lanes * (loading + blocks * (padded_taps * kTileTap + kTransposition + storing));
+    }
+    const double step = method == ColumnMethod::kPick ? kPickStep : kBytePickStep;
+    return lines * blocks * (steps_for_each_block(kernels_, method, problem_.columns, channels_) * step + storing);
+  }
+
+  bool is_available(ColumnMethod method) const {
+    if (method == ColumnMethod::kChannels) return true;
+    // With more channels than this, lanes are hardly wasted along them.
+    if (channels_ > 4 * lanes_ || double(problem_.column_summary.taps) * channels_ > kMostExpandedTaps) return false;
+    if (method == ColumnMethod::kPick) return kernels_.typed[work_].pick_columns != nullptr;
+    return method == ColumnMethod::kTile || is_integer_possible();
+  }
+
+  bool can_read_in_place(ColumnMethod method, Type target) const {
+    const Type source = geometry_.source_type;
+    if (!is_source_dense_ || source_length_ < shortest_line(kernels_, method, source)) return false;
+    if (method == ColumnMethod::kPick) return source == work_;
+    return method != ColumnMethod::kChannels || source == work_ || target == work_;
+  }
+
+  bool is_integer_possible() const {
+    return kernels_.bytes.sum_lines && geometry_.source_type == kUint8 && geometry_.target_type == kUint8 &&
+           is_source_dense_ && problem_.row_summary.longest <= kLongestRun;
+  }
+
+  double row_factor() const {
+    if (!is_integer_possible() || source_length_ < kernels_.bytes.shortest_line) return 0;
+    if (row_factor_ < 0) row_factor_ = integer_factor(problem_.rows, problem_.row_summary.longest, problem_.columns);
+    return row_factor_;
+  }
+
+  double column_factor() const {
+    if (column_factor_ < 0) {
+      column_factor_ = integer_factor(problem_.columns, problem_.column_summary.longest, problem_.rows);
+    }
+    return column_factor_;
+  }
+
+  const Problem& problem_;
+  const Kernels& kernels_;
+  const Geometry& geometry_;
+  const Type work_;
+  const Index lanes_, channels_, planes_, source_length_, target_length_;
+  const bool is_source_dense_;
+  mutable double row_factor_ = -1, column_factor_ = -1;  // found when first needed
+};
+
+}  // namespace
+
+std::unique_ptr<Step> prepare_apply_tables(const Kernels& kernels, const Geometry& geometry, const Taps& rows,
+                                           const Taps& columns) {
+  const Problem problem = {kernels, geometry, rows, columns, Summary(rows), Summary(columns)};
+  const CostModel model(problem);
+
+  TwoPasses best = {};
+  double two_passes = INFINITY;
+  for (const bool is_rows_first : {true, false}) {
+    for (const ColumnMethod method :
+         {ColumnMethod::kPick, ColumnMethod::kPickBytes, ColumnMethod::kTile, ColumnMethod::kChannels}) {
+      TwoPasses choice = {is_rows_first, method, false, 0};
+      const double cycles = model.two_passes(choice);
+      if (cycles < two_passes) {
+        two_passes = cycles;
+        best = choice;
+      }
+    }
+  }
+
+  const double windows = model.windows(), long_runs = model.long_runs();
+  if (windows <= std::min(two_passes, long_runs)) return prepare_windows(problem, model.total(windows));
+  if (two_passes <= long_runs) return prepare_two_passes(problem, best, model.total(two_passes));
+  return prepare_long_runs(problem, model.total(long_runs));
+}
+
+}  // namespace cupool

@@ -1,0 +1,54 @@
+// The pass along columns, on dense lines: its methods, and the tables that each needs for each strip.
+#pragma once
+
+#include "tables.h"
+
+namespace cupool {
+
+enum class ColumnMethod { kPick, kPickBytes, kTile, kChannels };
+
+// The shortest line that a method can read without running over its end.
+Index shortest_line(const Kernels&, ColumnMethod, Type type);
+
+// The steps that picking takes for one vector of outputs, on average over a sample.
+double steps_for_each_block(const Kernels&, ColumnMethod, const Taps&, Index channels);
+
+class ColumnPass {
+ public:
+  // The most lines that `run` takes.
+  static constexpr Index kMostLines = 32;
+
+  // Picking reads only float or, as bytes, uint8. Along channels, one of the two types is the work type.
+  ColumnPass(const Kernels&, ColumnMethod, const Taps&, double factor, const std::vector<Strip>&, Index channels,
+             Type source, Type target);
+
+  // Lines start at the strip's first input and output. Both lists have room for kMostLines.
+  void run(Index strip_number, const Strip&, const char** sources, char** targets, Index count, char* tile) const;
+
+  // Lines are best given in multiples of this.
+  Index lines_at_once() const;
+  Index tile_size(Index longest_line) const;
+  Index table_size() const;
+
+ private:
+  // Where a strip's part of each table starts.
+  struct Place {
+    size_t counts, starts, lanes;
+  };
+
+  void add_picks(const Taps&, double factor, const Strip&);
+  template <class Work>
+  void add_tiles(const Taps&, double factor, const Strip&, std::vector<Work>& weights);
+
+  const Kernels& kernels_;
+  ColumnMethod method_;
+  Index channels_, lanes_;
+  Type source_, target_;
+  Table table_;
+  std::vector<Place> places_;
+  std::vector<int32_t> counts_, starts_, picks_;
+  std::vector<float> float_weights_;
+  std::vector<double> double_weights_;
+};
+
+}  // namespace cupool

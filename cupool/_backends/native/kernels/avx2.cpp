@@ -1,0 +1,101 @@
+// The kernels for AVX2 with FMA and F16C.
+//
+// Shuffles stay inside 16-byte halves, and halves move by insertion: crossing them is slow on several processors.
+#if defined(__x86_64__)
+#include <immintrin.h>
+
+#define CUPOOL_VECTOR_BYTES 32
+#define CUPOOL_CAN_PICK
+#define CUPOOL_CAN_PAIR_BYTES
+#include "vector_types.h"
+
+namespace cupool {
+namespace {
+
+CUPOOL_INLINE Floats multiply_add(Floats a, Floats b, Floats sum) { return _mm256_fmadd_ps(a, b, sum); }
+CUPOOL_INLINE bool any_nan(Floats values) { return _mm256_movemask_ps(Floats(values != values)) != 0; }
+
+CUPOOL_INLINE Ints load_uint8(const char* source) {
+  return Ints(_mm256_cvtepu8_epi32(_mm_cvtsi64_si128(read<int64_t>(source))));
+}
+CUPOOL_INLINE Ints load_uint16(const char* source) { return Ints(_mm256_cvtepu16_epi32(read<__m128i>(source))); }
+CUPOOL_INLINE Ints load_int16(const char* source) { return Ints(_mm256_cvtepi16_epi32(read<__m128i>(source))); }
+CUPOOL_INLINE Floats load_float16(const char* source) { return _mm256_cvtph_ps(read<__m128i>(source)); }
+
+CUPOOL_INLINE Ints round_between(Floats values, float low, float high) {
+  return Ints(_mm256_cvtps_epi32(_mm256_min_ps(_mm256_max_ps(values, _mm256_set1_ps(low)), _mm256_set1_ps(high))));
+}
+
+CUPOOL_INLINE void store_uint8(char* target, Floats values) {
+  // Packing clips, but a float beyond int32 would arrive as the lowest.
+  const __m256i whole = _mm256_cvtps_epi32(_mm256_min_ps(values, _mm256_set1_ps(255)));
+  const __m128i halves = _mm_packs_epi32(_mm256_castsi256_si128(whole), _mm256_extracti128_si256(whole, 1));
+  write(target, _mm_cvtsi128_si64(_mm_packus_epi16(halves, halves)));
+}
+
+CUPOOL_INLINE void store_low_halves(char* target, Ints values) {
+  const __m256i low = __m256i(values & 0xFFFF);
+  write(target, _mm_packus_epi32(_mm256_castsi256_si128(low), _mm256_extracti128_si256(low, 1)));
+}
+
+CUPOOL_INLINE void store_float16(char* target, Floats values) {
+  write(target, _mm256_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));
+}
+
+CUPOOL_INLINE Floats front_halves(Floats a, Floats b) { return _mm256_insertf128_ps(a, _mm256_castps256_ps128(b), 1); }
+CUPOOL_INLINE Floats back_halves(Floats a, Floats b) {
+  return _mm256_blend_ps(_mm256_castps128_ps256(_mm256_extractf128_ps(a, 1)), b, 0xF0);
+}
+
+CUPOOL_INLINE void transpose(Floats* rows) {
+  Floats quads[8];
+  CUPOOL_UNROLL
+  for (int i = 0; i < 8; i += 4) {
+    const Floats front_ab = _mm256_unpacklo_ps(rows[i], rows[i + 1]);
+    const Floats back_ab = _mm256_unpackhi_ps(rows[i], rows[i + 1]);
+    const Floats front_cd = _mm256_unpacklo_ps(rows[i + 2], rows[i + 3]);
+    const Floats back_cd = _mm256_unpackhi_ps(rows[i + 2], rows[i + 3]);
+    quads[i] = _mm256_shuffle_ps(front_ab, front_cd, 0x44);
+    quads[i + 1] = _mm256_shuffle_ps(front_ab, front_cd, 0xEE);
+    quads[i + 2] = _mm256_shuffle_ps(back_ab, back_cd, 0x44);
+    quads[i + 3] = _mm256_shuffle_ps(back_ab, back_cd, 0xEE);
+  }
+  CUPOOL_UNROLL
+  for (int i = 0; i < 4; i++) {
+    rows[i] = front_halves(quads[i], quads[i + 4]);
+    rows[i + 4] = back_halves(quads[i], quads[i + 4]);
+  }
+}
+
+CUPOOL_INLINE Ints pick_bytes(const char* line, const Index* starts, Ints control) {
+  const __m256i front = _mm256_castsi128_si256(read<__m128i>(line + starts[0]));
+  const __m256i windows = _mm256_inserti128_si256(front, read<__m128i>(line + starts[1]), 1);
+  return Ints(_mm256_shuffle_epi8(windows, __m256i(control)));
+}
+
+constexpr Picking kPicking = {4, 4, 0x04040404, 0x03020100};
+
+CUPOOL_INLINE Floats pick(const char* line, const Index* starts, Ints control) {
+  return Floats(pick_bytes(line, starts, control));
+}
+
+CUPOOL_INLINE Ints multiply_pairs(Ints a, Ints b) { return Ints(_mm256_madd_epi16(__m256i(a), __m256i(b))); }
+CUPOOL_INLINE Ints zip_front_bytes(Ints a, Ints b) { return Ints(_mm256_unpacklo_epi8(__m256i(a), __m256i(b))); }
+CUPOOL_INLINE Ints zip_back_bytes(Ints a, Ints b) { return Ints(_mm256_unpackhi_epi8(__m256i(a), __m256i(b))); }
+
+// Zipping works in each 16 bytes apart. This puts the four vectors that come of it in the bytes' order.
+CUPOOL_INLINE void order_zipped(Floats* vectors) {
+  const Floats a = vectors[0], b = vectors[1], c = vectors[2], d = vectors[3];
+  vectors[0] = front_halves(a, b);
+  vectors[1] = front_halves(c, d);
+  vectors[2] = back_halves(a, b);
+  vectors[3] = back_halves(c, d);
+}
+
+}  // namespace
+}  // namespace cupool
+
+#include "table.h"
+
+constexpr cupool::Kernels cupool::kAvx2Kernels = cupool::kernel_table("avx2");
+#endif

@@ -1,0 +1,121 @@
+// Each element type as a struct that loads and stores one vector of its work type.
+#pragma once
+
+#include "vector_types.h"
+
+namespace cupool {
+namespace {
+
+constexpr Index kCacheLine = 64;
+
+template <Index kBytes>
+struct SummedAsFloat {
+  using Work = float;
+  using Vector = Floats;
+  static constexpr Index kSize = kBytes;
+  static constexpr Index kLanes = kVectorBytes / sizeof(float);
+};
+
+CUPOOL_INLINE Floats to_floats(Ints values) { return __builtin_convertvector(values, Floats); }
+
+struct Float16 : SummedAsFloat<2> {
+  static CUPOOL_INLINE Floats load(const char* source) { return load_float16(source); }
+  static CUPOOL_INLINE void store(char* target, Floats values) { store_float16(target, values); }
+};
+
+struct Bfloat16 : SummedAsFloat<2> {
+  static CUPOOL_INLINE Floats load(const char* source) { return Floats(Bits(load_uint16(source)) << 16); }
+  static CUPOOL_INLINE void store(char* target, Floats values) {
+    const Bits bits = Bits(values), is_nan = Bits(values != values);
+    const Bits rounded = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
+    store_low_halves(target, Ints((rounded & ~is_nan) | (is_nan & 0x7FC0)));
+  }
+};
+
+struct Float32 : SummedAsFloat<4> {
+  static CUPOOL_INLINE Floats load(const char* source) { return read<Floats>(source); }
+  static CUPOOL_INLINE void store(char* target, Floats values) { write(target, values); }
+};
+
+struct Uint8 : SummedAsFloat<1> {
+  static CUPOOL_INLINE Floats load(const char* source) { return to_floats(load_uint8(source)); }
+  static CUPOOL_INLINE void store(char* target, Floats values) { store_uint8(target, values); }
+};
+
+struct Uint16 : SummedAsFloat<2> {
+  static CUPOOL_INLINE Floats load(const char* source) { return to_floats(load_uint16(source)); }
+  static CUPOOL_INLINE void store(char* target, Floats values) {
+    store_low_halves(target, round_between(values, 0, 65535));
+  }
+};
+
+struct Int16 : SummedAsFloat<2> {
+  static CUPOOL_INLINE Floats load(const char* source) { return to_floats(load_int16(source)); }
+  static CUPOOL_INLINE void store(char* target, Floats values) {
+    store_low_halves(target, round_between(values, -32768, 32767));
+  }
+};
+
+struct Float64 {
+  using Work = double;
+  using Vector = Doubles;
+  static constexpr Index kSize = 8;
+  static constexpr Index kLanes = kVectorBytes / sizeof(double);
+  static CUPOOL_INLINE Doubles load(const char* source) { return read<Doubles>(source); }
+  static CUPOOL_INLINE void store(char* target, Doubles values) { write(target, values); }
+};
+
+// Subtracting zero changes no value, so compilers leave only the broadcast.
+CUPOOL_INLINE Floats splat(float value) { return value - Floats{}; }
+CUPOOL_INLINE Doubles splat(double value) { return value - Doubles{}; }
+
+CUPOOL_INLINE Doubles multiply_add(Doubles a, Doubles b, Doubles sum) { return a * b + sum; }
+CUPOOL_INLINE bool any_nan(Doubles values) { return any_nan(Floats(values != values)); }  // all bits set are a NaN
+
+CUPOOL_INLINE void transpose(Doubles* rows) {
+  double square[Float64::kLanes][Float64::kLanes];
+  for (Index i = 0; i < Float64::kLanes; i++) {
+    for (Index j = 0; j < Float64::kLanes; j++) square[j][i] = rows[i][j];
+  }
+  __builtin_memcpy(rows, square, sizeof square);
+}
+
+// Copies fewer elements than a vector has, in pieces of fixed sizes.
+template <class Element>
+CUPOOL_INLINE void copy_few(char* target, const char* source, Index count) {
+  Index done = 0;
+  CUPOOL_UNROLL
+  for (Index piece = 8; piece > 0; piece /= 2) {
+    if (piece < Element::kLanes && (count & piece)) {
+      __builtin_memcpy(target + done, source + done, piece * Element::kSize);
+      done += piece * Element::kSize;
+    }
+  }
+}
+
+// The lanes from `count` on are zero.
+template <class Element>
+typename Element::Vector load_few(const char* source, Index count) {
+  char padded[kVectorBytes] = {};
+  copy_few<Element>(padded, source, count);
+  return Element::load(padded);
+}
+
+template <class Element>
+CUPOOL_INLINE void store_few(char* target, typename Element::Vector values, Index count) {
+  char padded[kVectorBytes];
+  Element::store(padded, values);
+  copy_few<Element>(target, padded, count);
+}
+
+// The address may lie outside every array, so it is found without pointer arithmetic.
+template <Index kBytes>
+CUPOOL_INLINE void prefetch(const char* address, Index ahead) {
+  CUPOOL_UNROLL
+  for (Index offset = 0; offset < kBytes; offset += kCacheLine) {
+    __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(address) + ahead + offset));
+  }
+}
+
+}  // namespace
+}  // namespace cupool

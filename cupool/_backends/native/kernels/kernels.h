@@ -1,0 +1,135 @@
+// The inner loops, as a table of function pointers for each instruction set.
+//
+// This is the only header that code built for different instruction sets shares. It must hold no function body: the
+// linker would keep one copy, perhaps the one with instructions that this processor lacks.
+//
+// Sums are kept in the *work type*: double for float64, float for the rest. Strides count bytes, lengths elements.
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+namespace cupool {
+
+using Index = ptrdiff_t;
+
+enum Type { kFloat16, kBfloat16, kFloat32, kFloat64, kUint8, kUint16, kInt16, kTypeCount };
+
+// A longer float sum would drift beyond the tolerance. No kernel that takes weights is given more taps.
+constexpr Index kLongestRun = 32;
+// sum_channels adds this many lines as a tree before they join a run.
+constexpr Index kLinesAtOnce = 4;
+// pick_columns shares each step's controls and weights among this many lines.
+constexpr Index kPickedLines = 4;
+
+// Tap k of an output is input `first + k`, with weight number `offset + k * step`.
+struct Run {
+  int32_t first;
+  int32_t count;
+  int64_t offset;
+};
+
+struct Runs {
+  const Run* runs;
+  const void* weights;
+  Index step;
+};
+
+// Target line i is the weighted sum of the source lines that run i names.
+struct LineSums {
+  const char* source;
+  Index source_stride;
+  char* target;
+  Index target_stride;
+  Runs taps;
+  Index outputs;
+  Index length;
+  Index origin = 0;  // input j is line `(j - origin) & mask`, so the source can be a strip or a ring
+  Index mask = -1;
+  Index ahead = 0;  // bytes from what is read to what is prefetched, or 0
+  Index fresh = 0;  // how many of a run's last lines are not in the cache yet
+};
+
+// Lines that all get the same sums along their length.
+struct Lines {
+  const char* const* sources;
+  char* const* targets;
+  Index count;
+  Index source_length;
+  Index target_length;
+};
+
+// Both tables below cut a target line into blocks of one vector. The last block overlaps its neighbour if need be.
+
+// A step loads a window for each group of lanes, picks one element of it for each lane, and adds its product.
+struct PickTable {
+  const int32_t* steps;   // [block]
+  const int32_t* starts;  // [step][group]: the window's first element
+  const int32_t* lanes;   // [step][control, weight][lane]
+};
+
+// Each lane of a block has the same number of taps, some of them with zero weight.
+struct TileTable {
+  const int32_t* taps;    // [block]
+  const int32_t* starts;  // [block][lane]: the first tap's element
+  const void* weights;    // [block][tap][lane]
+  Index spacing;          // elements from one tap to the next
+};
+
+// The shape of a step. A control of `position * unit + bias` picks that element, and kPickZero a zero.
+struct Picking {
+  Index group_lanes;
+  Index window;
+  int32_t unit;
+  int32_t bias;
+};
+constexpr uint32_t kPickZero = 0x80808080;
+
+// What a type's entry does with elements of that type. The other side of each has the work type.
+struct TypedKernels {
+  void (*sum_lines_from)(const LineSums&);
+  void (*sum_lines_to)(const LineSums&);
+  // The sums over the one run of `rows` and each run of the job, with this type on both sides.
+  void (*sum_windows)(const LineSums&, Runs rows, Index row_stride);
+
+  void (*pick_columns)(const Lines&, const PickTable&);  // null where lanes cannot be picked
+  // These two take one line for each lane: tile[j] is the vector of their elements j.
+  void (*load_tile)(const Lines&, void* tile);
+  void (*sum_tile)(const Lines&, const TileTable&, const void* tile);
+
+  // sums[i] is the sum of line i.
+  void (*sum_each_line)(const char* source, Index stride, Index lines, Index length, void* sums);
+  // sums[j] is the sum of element j of at most kLongestRun * kLinesAtOnce lines.
+  void (*sum_channels)(const char* source, Index stride, Index lines, Index length, void* sums);
+};
+
+struct WorkKernels {
+  Index lanes;
+  void (*add_to_totals)(const void* sums, Index length, double* totals);
+  void (*round_totals)(const double* totals, Index length, void* sums);
+  double (*dot)(const void* values, const void* weights, Index step, Index length);
+};
+
+// A first pass from uint8 to float, with int16 weights: two taps for each multiplication. Null where that is no gain.
+struct ByteKernels {
+  Index shortest_line;
+  void (*sum_lines)(const LineSums&);  // each run's weights are padded to an even count
+  // A lane's control and weight are two 16-bit halves, one for each tap.
+  void (*pick_columns)(const Lines&, const PickTable&);
+  Picking picking;
+};
+
+struct Kernels {
+  const char* name;
+  TypedKernels typed[kTypeCount];
+  WorkKernels floats;
+  WorkKernels doubles;
+  Picking picking;
+  ByteKernels bytes;
+};
+
+extern const Kernels kPortableKernels;
+extern const Kernels kAvx2Kernels;
+extern const Kernels kAvx512Kernels;
+
+}  // namespace cupool

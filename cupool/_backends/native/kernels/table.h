@@ -1,0 +1,58 @@
+// Instantiates every kernel for the instruction set whose file includes this one.
+#pragma once
+
+#include "column_sums.h"
+#include "line_sums.h"
+#include "plain_sums.h"
+#ifdef CUPOOL_CAN_PAIR_BYTES
+#include "byte_sums.h"
+#endif
+
+namespace cupool {
+namespace {
+
+template <class Element, class Work = Float32>
+constexpr TypedKernels typed_kernels() {
+  TypedKernels kernels = {};
+  kernels.sum_lines_from = sum_lines<Element, Work>;
+  kernels.sum_lines_to = sum_lines<Work, Element>;
+  kernels.sum_windows = sum_windows<Element>;
+#ifdef CUPOOL_CAN_PICK
+  if constexpr (Work::kSize == sizeof(float)) kernels.pick_columns = pick_columns<FloatPicker, Element>;
+#endif
+  kernels.load_tile = load_tile<Element>;
+  kernels.sum_tile = sum_tile<Element>;
+  kernels.sum_each_line = sum_each_line<Element>;
+  kernels.sum_channels = sum_channels<Element>;
+  return kernels;
+}
+
+template <class Element>
+constexpr WorkKernels work_kernels() {
+  return {Element::kLanes, add_to_totals<typename Element::Work>, round_totals<typename Element::Work>, dot<Element>};
+}
+
+// Evaluated by the compiler: code that ran at import would run on any processor.
+constexpr Kernels kernel_table(const char* name) {
+  Kernels kernels = {};
+  kernels.name = name;
+  kernels.typed[kFloat16] = typed_kernels<Float16>();
+  kernels.typed[kBfloat16] = typed_kernels<Bfloat16>();
+  kernels.typed[kFloat32] = typed_kernels<Float32>();
+  kernels.typed[kFloat64] = typed_kernels<Float64, Float64>();
+  kernels.typed[kUint8] = typed_kernels<Uint8>();
+  kernels.typed[kUint16] = typed_kernels<Uint16>();
+  kernels.typed[kInt16] = typed_kernels<Int16>();
+  kernels.floats = work_kernels<Float32>();
+  kernels.doubles = work_kernels<Float64>();
+#ifdef CUPOOL_CAN_PICK
+  kernels.picking = kPicking;
+#endif
+#ifdef CUPOOL_CAN_PAIR_BYTES
+  kernels.bytes = {kVectorBytes, sum_byte_lines, pick_columns<BytePicker, Float32>, kBytePicking};
+#endif
+  return kernels;
+}
+
+}  // namespace
+}  // namespace cupool

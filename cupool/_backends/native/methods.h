@@ -1,0 +1,37 @@
+// The ways to apply two tables. apply_tables.cpp chooses among them.
+#pragma once
+
+#include "column_pass.h"
+#include "tables.h"
+
+namespace cupool {
+
+struct Problem {
+  const Kernels& kernels;
+  const Geometry& geometry;
+  const Taps &rows, &columns;
+  Summary row_summary, column_summary;
+};
+
+// The elements of a line between two passes. The limit keeps each thread's buffer small, and the usual length keeps
+// what the column pass works on in the nearest caches.
+constexpr Index kLongestLine = 8192;
+constexpr Index kUsualLine = 1024;
+
+// Two passes, with a few lines between them. A run of columns has at most kLongestRun taps and fits a line.
+struct TwoPasses {
+  bool is_rows_first;  // if not, a run of rows has at most kLongestRun taps too
+  ColumnMethod method;
+  bool reads_in_place;    // the column pass reads the source itself, which rows first means that rows stay as they are
+  double integer_factor;  // of the first pass, or 0 if it is in floats
+};
+std::unique_ptr<Step> prepare_two_passes(const Problem&, TwoPasses, double cycles);
+
+// One pass with channels in lanes, for windows of at most kLongestRun elements. Channels are dense on both sides.
+// The types are equal unless the rows stay as they are.
+std::unique_ptr<Step> prepare_windows(const Problem&, double cycles);
+
+// Any tables and any strides.
+std::unique_ptr<Step> prepare_long_runs(const Problem&, double cycles);
+
+}  // namespace cupool

@@ -1,0 +1,277 @@
+// The Python extension: reads geometries and tables, and wraps each step as a function. _extension.pyi has its types.
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include <cstring>
+#include <new>
+
+#include "step.h"
+#include "threads.h"
+
+namespace cupool {
+namespace {
+
+// Thrown where a Python exception is set.
+struct PythonError {};
+
+void check(bool succeeded) {
+  if (!succeeded) throw PythonError();
+}
+
+void require(bool condition, const char* message) {
+  if (!condition) PyErr_SetString(PyExc_ValueError, message);
+  check(condition);
+}
+
+template <class Body>
+PyObject* guarded(const Body& body) {
+  try {
+    return body();
+  } catch (const PythonError&) {
+    return nullptr;
+  } catch (const std::bad_alloc&) {
+    return PyErr_NoMemory();
+  }
+}
+
+struct Release {
+  void operator()(PyObject* object) const { Py_DECREF(object); }
+};
+using Reference = std::unique_ptr<PyObject, Release>;
+
+Reference own(PyObject* object) {
+  check(object != nullptr);
+  return Reference(object);
+}
+
+// A contiguous array of 8-byte numbers.
+template <class Number>
+class Numbers {
+ public:
+  explicit Numbers(PyObject* array) { check(PyObject_GetBuffer(array, &view_, PyBUF_C_CONTIGUOUS) == 0); }
+  Numbers(const Numbers&) = delete;
+  ~Numbers() { PyBuffer_Release(&view_); }
+
+  const Number* data() const { return static_cast<const Number*>(view_.buf); }
+  Index count() const { return view_.len / sizeof(Number); }
+
+ private:
+  Py_buffer view_;
+};
+
+// The instruction sets that this processor and its system can run, the widest last.
+std::vector<const Kernels*> usable_kernels() {
+  std::vector<const Kernels*> usable = {&kPortableKernels};
+#if defined(__x86_64__)
+  // Every processor with these two has F16C, which not every compiler can ask for.
+  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return usable;
+  usable.push_back(&kAvx2Kernels);
+  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
+      __builtin_cpu_supports("avx512vl")) {
+    usable.push_back(&kAvx512Kernels);
+  }
+#endif
+  return usable;
+}
+
+const Kernels& kernels_named(const char* name) {
+  static const std::vector<const Kernels*> usable = usable_kernels();
+  const auto found =
+      std::find_if(usable.begin(), usable.end(), [&](auto* set) { return !std::strcmp(set->name, name); });
+  require(found != usable.end(), "this processor has no such instruction set");
+  return **found;
+}
+
+// kTypeCount for a type that can only be gathered.
+Type type_named(const char* name) {
+  static const char* const kNames[kTypeCount] = {"float16", "bfloat16", "float32", "float64",
+                                                 "uint8",   "uint16",   "int16"};
+  int type = 0;
+  while (type < kTypeCount && std::strcmp(name, kNames[type]) != 0) type++;
+  return Type(type);
+}
+
+Axis read_axis(PyObject* tuple, const Geometry& geometry) {
+  Axis axis;
+  check(PyArg_Parse(tuple, "(nnnn)", &axis.source_size, &axis.target_size, &axis.source_stride, &axis.target_stride));
+  require(axis.source_size > 0 && axis.target_size > 0, "an axis is empty");
+  axis.source_stride *= axis.source_size > 1 ? geometry.source_bytes : 0;
+  axis.target_stride *= axis.target_size > 1 ? geometry.target_bytes : 0;
+  return axis;
+}
+
+// From (geometry, bytes of a source element, bytes of a target element).
+Geometry read_geometry(PyObject* sized) {
+  Geometry geometry;
+  PyObject *batch, *rows, *columns, *channels;
+  const char *source_type, *target_type;
+  check(PyArg_Parse(sized, "((O!OOOss)nn)", &PyTuple_Type, &batch, &rows, &columns, &channels, &source_type,
+                    &target_type, &geometry.source_bytes, &geometry.target_bytes));
+  geometry.source_type = type_named(source_type);
+  geometry.target_type = type_named(target_type);
+  for (Index i = 0; i < PyTuple_GET_SIZE(batch); i++) {
+    geometry.batch.push_back(read_axis(PyTuple_GET_ITEM(batch, i), geometry));
+  }
+  geometry.rows = read_axis(rows, geometry);
+  geometry.columns = read_axis(columns, geometry);
+  geometry.channels = read_axis(channels, geometry);
+  return geometry;
+}
+
+Geometry read_summed_geometry(PyObject* sized) {
+  Geometry geometry = read_geometry(sized);
+  const Type source = geometry.source_type, target = geometry.target_type;
+  require(source != kTypeCount && target != kTypeCount && work_type(source) == work_type(target) &&
+              (source == target || source == kFloat32 || target == kFloat32),
+          "no kernel sums between these types");
+  return geometry;
+}
+
+// Holds the arrays of (first, count, offset, weights, step), and checks that no tap leaves them or the axis.
+class HeldTaps {
+ public:
+  HeldTaps(PyObject* tuple, const Axis& axis)
+      : first_(item(tuple, 0)), count_(item(tuple, 1)), offset_(item(tuple, 2)), weights_(item(tuple, 3)) {
+    taps = {axis.source_size, axis.target_size, first_.data(),    count_.data(),
+            offset_.data(),   weights_.data(),  weights_.count(), PyObject_IsTrue(item(tuple, 4)) == 1};
+    require(first_.count() == taps.out_size && count_.count() == taps.out_size && offset_.count() == taps.out_size &&
+                taps.in_size <= INT32_MAX && taps.out_size <= INT32_MAX,
+            "a table does not fit its axis");
+    for (Index i = 0; i < taps.out_size; i++) {
+      const int64_t first = taps.first[i], count = taps.count[i], offset = taps.offset[i];
+      require(count == 0 || (count > 0 && first >= 0 && count <= taps.in_size - first && offset >= 0 &&
+                             (count - 1) * taps.step < taps.weight_count - offset),
+              "a run leaves its axis or its weights");
+    }
+  }
+
+  Taps taps;
+
+ private:
+  static PyObject* item(PyObject* tuple, Index index) {
+    PyObject* found = PyTuple_GetItem(tuple, index);
+    check(found != nullptr);
+    return found;
+  }
+
+  Numbers<int64_t> first_, count_, offset_;
+  Numbers<double> weights_;
+};
+
+void check_indices(const Numbers<int64_t>& indices, const Axis& axis) {
+  const auto is_inside = [&](int64_t index) { return index >= 0 && index < axis.source_size && index <= INT32_MAX; };
+  require(
+      indices.count() == axis.target_size && std::all_of(indices.data(), indices.data() + indices.count(), is_inside),
+      "indices do not fit their axis");
+}
+
+Step* step_in(PyObject* capsule) { return static_cast<Step*>(PyCapsule_GetPointer(capsule, nullptr)); }
+
+// While the interpreter exits, taking the GIL back ends a daemon thread by unwinding its stack. So nothing from here
+// up to Python may have a destructor or be noexcept.
+PyObject* run_without_gil(const Step& step, const Py_buffer& source, const Py_buffer& target,
+                          const Py_buffer& scratch) {
+  if (scratch.len < step.scratch_size()) return PyErr_Format(PyExc_ValueError, "the scratch is too small");
+  bool is_out_of_memory = false;
+  PyThreadState* state = PyEval_SaveThread();
+  try {
+    step.run(static_cast<char*>(source.buf), static_cast<char*>(target.buf), static_cast<char*>(scratch.buf));
+  } catch (const std::bad_alloc&) {
+    is_out_of_memory = true;
+  }
+  PyEval_RestoreThread(state);
+  return is_out_of_memory ? PyErr_NoMemory() : Py_NewRef(Py_None);
+}
+
+PyObject* run(PyObject* capsule, PyObject* const* arguments, Py_ssize_t count) {
+  if (count != 3) return PyErr_Format(PyExc_TypeError, "run takes source, target and scratch");
+  // Never asks for the format, which a bfloat16 array does not have.
+  Py_buffer source = {}, target = {}, scratch = {};
+  const bool has_all = PyObject_GetBuffer(arguments[0], &source, PyBUF_STRIDES) == 0 &&
+                       PyObject_GetBuffer(arguments[1], &target, PyBUF_STRIDES | PyBUF_WRITABLE) == 0 &&
+                       (arguments[2] == Py_None || PyObject_GetBuffer(arguments[2], &scratch, PyBUF_WRITABLE) == 0);
+  PyObject* result = has_all ? run_without_gil(*step_in(capsule), source, target, scratch) : nullptr;
+  for (Py_buffer* view : {&source, &target, &scratch}) PyBuffer_Release(view);
+  return result;
+}
+
+PyMethodDef run_definition = {"run", reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(run)), METH_FASTCALL,
+                              nullptr};
+
+PyObject* wrap(std::unique_ptr<Step> prepared) {
+  // The step's object and its function's, which the plan cache should count even where there is no table.
+  constexpr Index kOverhead = 1024;
+  const Reference capsule = own(PyCapsule_New(prepared.get(), nullptr, [](PyObject* self) { delete step_in(self); }));
+  const Step* step = prepared.release();
+  const Reference function = own(PyCFunction_New(&run_definition, capsule.get()));
+  return Py_BuildValue("Onns", function.get(), step->table_size() + kOverhead, step->scratch_size(), step->method());
+}
+
+PyObject* apply_tables(PyObject*, PyObject* arguments) {
+  return guarded([&] {
+    const char* instruction_set;
+    PyObject *sized, *row_arrays, *column_arrays;
+    check(PyArg_ParseTuple(arguments, "sOOO", &instruction_set, &sized, &row_arrays, &column_arrays));
+    const Geometry geometry = read_summed_geometry(sized);
+    const HeldTaps rows(row_arrays, geometry.rows), columns(column_arrays, geometry.columns);
+    return wrap(prepare_apply_tables(kernels_named(instruction_set), geometry, rows.taps, columns.taps));
+  });
+}
+
+PyObject* gather(PyObject*, PyObject* arguments) {
+  return guarded([&] {
+    PyObject *sized, *row_array, *column_array;
+    check(PyArg_ParseTuple(arguments, "OOO", &sized, &row_array, &column_array));
+    const Geometry geometry = read_geometry(sized);
+    const Numbers<int64_t> rows(row_array), columns(column_array);
+    check_indices(rows, geometry.rows);
+    check_indices(columns, geometry.columns);
+    return wrap(prepare_gather(geometry, rows.data(), columns.data()));
+  });
+}
+
+template <auto prepare>
+PyObject* with_scale(PyObject*, PyObject* arguments) {
+  return guarded([&] {
+    const char* instruction_set;
+    PyObject* sized;
+    double scale;
+    check(PyArg_ParseTuple(arguments, "sOd", &instruction_set, &sized, &scale));
+    return wrap(prepare(kernels_named(instruction_set), read_summed_geometry(sized), scale));
+  });
+}
+
+PyObject* instruction_sets(PyObject*, PyObject*) {
+  return guarded([] {
+    Reference names = own(PyList_New(0));
+    for (const Kernels* kernels : usable_kernels()) {
+      check(PyList_Append(names.get(), own(PyUnicode_FromString(kernels->name)).get()) == 0);
+    }
+    return names.release();
+  });
+}
+
+PyObject* set_num_threads(PyObject*, PyObject* argument) {
+  int count;
+  if (!PyArg_Parse(argument, "i", &count)) return nullptr;
+  set_thread_count(count);
+  Py_RETURN_NONE;
+}
+
+PyMethodDef functions[] = {
+    {"apply_tables", apply_tables, METH_VARARGS, nullptr},
+    {"gather", gather, METH_VARARGS, nullptr},
+    {"reduce", with_scale<prepare_reduce>, METH_VARARGS, nullptr},
+    {"broadcast", with_scale<prepare_broadcast>, METH_VARARGS, nullptr},
+    {"instruction_sets", instruction_sets, METH_NOARGS, nullptr},
+    {"set_num_threads", set_num_threads, METH_O, nullptr},
+    {},
+};
+
+PyModuleDef definition = {
+    PyModuleDef_HEAD_INIT, "_extension", nullptr, 0, functions, nullptr, nullptr, nullptr, nullptr};
+
+}  // namespace
+}  // namespace cupool
+
+PyMODINIT_FUNC PyInit__extension() { return PyModuleDef_Init(&cupool::definition); }

@@ -1,0 +1,69 @@
+// The C++ side of the back-end interface: a geometry, a tap table, and the step that each primitive makes of them.
+#pragma once
+
+#include <algorithm>
+#include <memory>
+#include <vector>
+
+#include "kernels/kernels.h"
+
+namespace cupool {
+
+// Strides count bytes here.
+struct Axis {
+  Index source_size = 1;
+  Index target_size = 1;
+  Index source_stride = 0;
+  Index target_stride = 0;
+};
+
+struct Geometry {
+  std::vector<Axis> batch;
+  Axis rows, columns, channels;
+  Type source_type, target_type;  // meaningless to a gather
+  Index source_bytes, target_bytes;
+};
+
+// A view of Python's table, valid only while a step is being prepared.
+struct Taps {
+  Index in_size, out_size;
+  const int64_t *first, *count, *offset;
+  const double* weights;
+  Index weight_count, step;
+
+  double weight(Index output, Index k) const { return weights[offset[output] + k * step]; }
+};
+
+class Step {
+ public:
+  virtual ~Step() = default;
+  // Several threads may be in here at once.
+  virtual void run(const char* source, char* target, char* scratch) const = 0;
+  // For tests and profiles.
+  virtual const char* method() const = 0;
+  virtual Index table_size() const { return 0; }
+  virtual Index scratch_size() const { return 0; }
+};
+
+std::unique_ptr<Step> prepare_apply_tables(const Kernels&, const Geometry&, const Taps& rows, const Taps& columns);
+std::unique_ptr<Step> prepare_gather(const Geometry&, const int64_t* rows, const int64_t* columns);
+std::unique_ptr<Step> prepare_reduce(const Kernels&, const Geometry&, double scale);
+std::unique_ptr<Step> prepare_broadcast(const Kernels&, const Geometry&, double scale);
+
+inline Type work_type(Type type) { return type == kFloat64 ? kFloat64 : kFloat32; }
+inline Index work_bytes(Type type) { return type == kFloat64 ? sizeof(double) : sizeof(float); }
+inline const WorkKernels& work_kernels(const Kernels& kernels, Type type) {
+  return type == kFloat64 ? kernels.doubles : kernels.floats;
+}
+
+inline Index divide_up(Index count, Index piece) { return (count + piece - 1) / piece; }
+inline Index round_up(Index count, Index piece) { return divide_up(count, piece) * piece; }
+// The size of the fewest equal pieces of at most `largest`.
+inline Index even_piece(Index count, Index largest) { return divide_up(count, divide_up(count, largest)); }
+
+template <class Element>
+Index bytes_of(const std::vector<Element>& elements) {
+  return elements.capacity() * sizeof(Element);
+}
+
+}  // namespace cupool

@@ -1,0 +1,63 @@
+// A tap table as the kernels read it, and what the choice of a method needs to know of one.
+#pragma once
+
+#include "step.h"
+
+namespace cupool {
+
+struct Summary {
+  explicit Summary(const Taps& taps);
+
+  Index longest = 0;
+  Index taps = 0;    // of all outputs
+  Index needed = 0;  // about how many inputs have a tap
+  bool is_identity;
+};
+
+// Weights are multiplied by `factor`, and as integers rounded. That of a first pass in integers is a power of two,
+// which the second pass's undoes.
+struct Weighting {
+  double factor = 1;
+  bool is_integer = false;
+};
+
+// The factor that makes int16 of the weights of a first pass over uint8, or 0 if they would miss the tolerance.
+double integer_factor(const Taps& first, Index longest, const Taps& second);
+
+inline int16_t integer_weight(double weight) { return int16_t(weight + (weight < 0 ? -0.5 : 0.5)); }
+
+class Table {
+ public:
+  Table() = default;
+  Table(const Taps& taps, Type type, Weighting weighting = {});
+
+  Runs from(Index output) const { return {runs.data() + output, weights(), step_}; }
+  Index size() const { return bytes_of(runs) + bytes_of(floats_) + bytes_of(doubles_) + bytes_of(integers_); }
+
+  std::vector<Run> runs;
+
+ private:
+  const void* weights() const;
+
+  // Only one of these is filled.
+  std::vector<float> floats_;
+  std::vector<double> doubles_;
+  std::vector<int16_t> integers_;
+  Index step_ = 0;
+};
+
+// Neighbouring outputs along an axis, and the inputs that they read.
+struct Strip {
+  Index first_output, outputs;
+  Index first_input, inputs;
+};
+
+struct StripLimits {
+  Index most_outputs;
+  Index most_inputs;  // exceeded by up to a quarter for the overlap with neighbours, or by a single output
+  Index fewest_inputs = 1;
+};
+
+std::vector<Strip> cut_into_strips(const Taps& taps, StripLimits limits);
+
+}  // namespace cupool

@@ -1,0 +1,136 @@
+// The calling thread works too, and never waits for a worker that has not started. So a job is not held up when
+// another library's threads occupy the cores, and workers soon go to sleep rather than occupy them in turn.
+#include "threads.h"
+
+#include <pthread.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cfenv>
+#include <chrono>
+#include <condition_variable>
+#include <mutex>
+#include <new>
+#include <thread>
+
+namespace cupool {
+namespace {
+
+// A thread's share must be worth waking it for: some tens of microseconds.
+constexpr double kCyclesForEachThread = 60e3;
+// More pieces than threads even out a late start or a busy core.
+constexpr Index kPiecesForEachThread = 4;
+// Long enough to bridge the Python between two calls.
+constexpr std::chrono::microseconds kSpinTime{50};
+
+std::atomic<int> thread_count{1};
+
+struct Job {
+  RangeFunction function;
+  const void* context;
+  Index items, pieces;
+  std::fenv_t environment = {};  // the caller's treatment of subnormals holds for every piece
+  std::atomic<Index> next_piece{0};
+  std::atomic<bool> is_out_of_memory{false};
+
+  Index start_of(Index piece) const { return items / pieces * piece + std::min(piece, items % pieces); }
+
+  void work() {
+    try {
+      for (Index piece; (piece = next_piece++) < pieces;) function(context, start_of(piece), start_of(piece + 1));
+    } catch (const std::bad_alloc&) {
+      is_out_of_memory = true;
+    }
+  }
+};
+
+template <class Condition>
+void spin_until(const Condition& is_met) {
+  const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
+  while (!is_met() && std::chrono::steady_clock::now() < deadline) std::this_thread::yield();
+}
+
+class Pool {
+ public:
+  // Runs one job at a time. A caller that finds it busy works alone.
+  void run(Job& job, int helpers) {
+    if (is_busy_.exchange(true)) return job.work();
+    hire(helpers);
+    {
+      const std::lock_guard<std::mutex> lock(mutex_);
+      job_ = &job;
+      vacancies_ = helpers;
+    }
+    for (int i = 0; i < helpers; i++) has_vacancy_.notify_one();
+    job.work();
+    {
+      const std::lock_guard<std::mutex> lock(mutex_);
+      vacancies_ = 0;
+    }
+    const auto is_done = [&] { return working_ == 0; };
+    spin_until(is_done);
+    std::unique_lock<std::mutex> lock(mutex_);
+    all_left_.wait(lock, is_done);
+    is_busy_ = false;
+  }
+
+ private:
+  void hire(int helpers) {
+    try {
+      for (; workers_ < helpers; workers_++) std::thread([this] { serve(); }).detach();
+    } catch (const std::exception&) {
+      // The system has no more threads to give, and the job needs none.
+    }
+  }
+
+  void serve() {
+    const auto is_wanted = [&] { return vacancies_ > 0; };
+    for (;;) {
+      spin_until(is_wanted);
+      std::unique_lock<std::mutex> lock(mutex_);
+      has_vacancy_.wait(lock, is_wanted);
+      vacancies_--;
+      working_++;
+      Job& job = *job_;
+      lock.unlock();
+
+      std::fesetenv(&job.environment);
+      job.work();
+
+      lock.lock();
+      vacancies_ = 0;  // no piece is left
+      if (--working_ == 0) all_left_.notify_one();
+    }
+  }
+
+  std::atomic<bool> is_busy_{false};
+  int workers_ = 0;
+  std::mutex mutex_;  // guards every write to what follows
+  Job* job_ = nullptr;
+  std::atomic<int> vacancies_{0}, working_{0};
+  std::condition_variable has_vacancy_, all_left_;
+};
+
+// Never destroyed: workers may outlive the interpreter. A forked child has none of them, and perhaps a locked mutex,
+// so it builds a new pool over the old one.
+alignas(Pool) char pool_storage[sizeof(Pool)];
+Pool* pool;
+
+void start_afresh() { pool = new (pool_storage) Pool; }
+
+[[maybe_unused]] const int kForkHandler = (start_afresh(), pthread_atfork(nullptr, nullptr, start_afresh));
+
+}  // namespace
+
+void set_thread_count(int count) { thread_count = count; }
+
+void run_in_parallel(Index items, double cycles, RangeFunction function, const void* context) {
+  const int threads = int(std::min({double(thread_count), double(items), cycles / kCyclesForEachThread}));
+  if (threads <= 1) return function(context, 0, items);
+  Job job = {function, context, items, std::min(items, threads * kPiecesForEachThread)};
+  std::fegetenv(&job.environment);
+  pool->run(job, threads - 1);
+  if (job.is_out_of_memory) throw std::bad_alloc();
+}
+
+}  // namespace cupool

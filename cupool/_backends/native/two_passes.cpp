@@ -1,0 +1,294 @@
+// Rows and columns one after the other, with only a few lines between them.
+//
+// The columns are cut into strips, and an item of work is one output row of one strip. A thread goes down its rows
+// and straight on into the next plane, so small planes fill the column pass's batches as well as large ones.
+#include "methods.h"
+#include "row_pass.h"
+#include "threads.h"
+
+namespace cupool {
+namespace {
+
+// Short lines are batched up to about this many elements, which spreads the cost of a call.
+constexpr Index kBatchElements = 2048;
+
+StripLimits strip_limits(const Problem& problem, TwoPasses choice) {
+  const Kernels& kernels = problem.kernels;
+  const Index channels = problem.geometry.channels.source_size;
+  // Neighbouring strips both read about one run, which should be a small part of either.
+  const Index for_overlap = std::min(8 * problem.column_summary.longest, kLongestLine / channels);
+  const Index columns = std::max({kUsualLine / channels, for_overlap, Index(1)});
+  Index shortest = shortest_line(kernels, choice.method, problem.geometry.source_type);
+  if (choice.is_rows_first && choice.integer_factor) shortest = std::max(shortest, kernels.bytes.shortest_line);
+  // Rows first, no buffer holds a dense target's lines.
+  const bool is_buffered = !choice.is_rows_first || !has_dense_target_rows(problem.geometry);
+  return {is_buffered ? columns : 8 * columns, columns, divide_up(shortest, channels)};
+}
+
+class TwoPassStep : public Step {
+ public:
+  void run(const char* source, char* target, char*) const final {
+    const Index rows = plane_count(geometry_.batch) * geometry_.rows.target_size;
+    parallel_for(strips_.size() * rows, cycles_, [&](Index begin, Index end) {
+      char* buffer = layout_.thread_buffer();
+      for (Index number = begin / rows; number * rows < end; number++) {
+        const Strip& strip = strips_[number];
+        run_strip({number, strip, source + strip.first_input * geometry_.columns.source_stride,
+                   target + strip.first_output * geometry_.columns.target_stride, buffer},
+                  std::max<Index>(begin - number * rows, 0), std::min(end - number * rows, rows));
+      }
+    });
+  }
+
+ protected:
+  struct Place {
+    Index number;
+    const Strip& strip;
+    const char* source;  // the strip's corner in the first plane
+    char* target;
+    char* buffer;
+  };
+
+  TwoPassStep(const Problem& problem, TwoPasses choice, double cycles)
+      : geometry_(problem.geometry),
+        choice_(choice),
+        cycles_(cycles),
+        channels_(geometry_.channels.source_size),
+        strips_(cut_into_strips(problem.columns, strip_limits(problem, choice))),
+        columns_(problem.kernels, choice.method, problem.columns, factor(!choice.is_rows_first), strips_, channels_,
+                 choice.reads_in_place ? geometry_.source_type : work_type(geometry_.source_type),
+                 choice.is_rows_first ? geometry_.target_type : work_type(geometry_.target_type)),
+        is_target_dense_(has_dense_target_rows(geometry_)) {
+    for (const Strip& strip : strips_) {
+      longest_source_ = std::max(longest_source_, strip.inputs * channels_);
+      longest_target_ = std::max(longest_target_, strip.outputs * channels_);
+    }
+    const Index at_once = columns_.lines_at_once(), longest = std::max(longest_source_, longest_target_);
+    batch_ = std::clamp(kBatchElements / longest / at_once * at_once, at_once, ColumnPass::kMostLines);
+    tile_at_ = layout_.reserve(columns_.tile_size(longest_source_));
+    source_line_stride_ = BufferLayout::padded(longest_source_ * work_bytes(geometry_.source_type));
+    if (!choice.reads_in_place) source_lines_at_ = layout_.reserve(batch_ * source_line_stride_);
+    target_line_stride_ = BufferLayout::padded(longest_target_ * geometry_.target_bytes);
+    if (!is_target_dense_) target_lines_at_ = layout_.reserve(batch_ * target_line_stride_);
+  }
+
+  // Computes rows [begin, end) of a strip, numbered through all planes.
+  virtual void run_strip(const Place&, Index begin, Index end) const = 0;
+
+  double factor(bool is_first_pass) const {
+    return choice_.integer_factor == 0 ? 1 : is_first_pass ? choice_.integer_factor : 1 / choice_.integer_factor;
+  }
+
+  void scatter(const Place& place, const char* line, char* row) const {
+    const Index bytes = geometry_.target_bytes;
+    copy_piece(line, dense_spacing(channels_, bytes), row, target_spacing(geometry_), place.strip.outputs, channels_,
+               bytes);
+  }
+
+  const Geometry geometry_;
+  const TwoPasses choice_;
+  const double cycles_;
+  const Index channels_;
+  const std::vector<Strip> strips_;
+  const ColumnPass columns_;
+  const bool is_target_dense_;
+  Index longest_source_ = 0, longest_target_ = 0, batch_;
+  BufferLayout layout_;
+  Index tile_at_, source_lines_at_ = 0, target_lines_at_ = 0, source_line_stride_, target_line_stride_;
+};
+
+class RowsFirst final : public TwoPassStep {
+ public:
+  RowsFirst(const Problem& problem, TwoPasses choice, double cycles)
+      : TwoPassStep(problem, choice, cycles),
+        rows_(problem.kernels, geometry_, problem.rows, {factor(true), choice.integer_factor != 0}, channels_,
+              longest_source_, layout_) {}
+
+  const char* method() const override {
+    static const char* const kNames[2][4] = {{"rows, pick", "", "rows, tile", "rows, channels"},
+                                             {"byte rows, pick", "", "byte rows, tile", "byte rows, channels"}};
+    return kNames[choice_.integer_factor != 0][int(choice_.method)];
+  }
+
+  Index table_size() const override { return bytes_of(strips_) + columns_.table_size() + rows_.table_size(); }
+
+ private:
+  void run_strip(const Place& place, Index begin, Index end) const override {
+    const Axis axis = geometry_.rows;
+    Planes planes(geometry_.batch, begin / axis.target_size);
+    Index row = begin % axis.target_size;
+    const char* sources[ColumnPass::kMostLines];
+    char *targets[ColumnPass::kMostLines], *staged[ColumnPass::kMostLines];
+    for (Index i = 0; i < batch_; i++) {
+      if (!choice_.reads_in_place) sources[i] = place.buffer + source_lines_at_ + i * source_line_stride_;
+      if (!is_target_dense_) staged[i] = place.buffer + target_lines_at_ + i * target_line_stride_;
+    }
+
+    for (; begin < end; begin += batch_) {
+      const Index count = std::min(batch_, end - begin);
+      for (Index filled = 0; filled < count;) {
+        const Index rows = std::min(count - filled, axis.target_size - row);
+        const char* corner = place.source + planes.source;
+        if (choice_.reads_in_place) {
+          for (Index i = 0; i < rows; i++) sources[filled + i] = corner + (row + i) * axis.source_stride;
+        } else {
+          char* lines = place.buffer + source_lines_at_ + filled * source_line_stride_;
+          rows_.run({corner, place.strip.inputs, channels_}, row, rows, lines, source_line_stride_, place.buffer);
+        }
+        for (Index i = 0; i < rows; i++) targets[filled++] = place.target + planes.target + row++ * axis.target_stride;
+        if (row == axis.target_size) {
+          row = 0;
+          planes.advance();
+        }
+      }
+      columns_.run(place.number, place.strip, sources, is_target_dense_ ? targets : staged, count,
+                   place.buffer + tile_at_);
+      for (Index i = 0; i < count && !is_target_dense_; i++) scatter(place, staged[i], targets[i]);
+    }
+  }
+
+  const RowPass rows_;
+};
+
+// The column pass writes into a ring, and only for the rows that some output needs. A row's *position* counts those.
+class ColumnsFirst final : public TwoPassStep {
+ public:
+  ColumnsFirst(const Problem& problem, TwoPasses choice, double cycles)
+      : TwoPassStep(problem, choice, cycles),
+        load_(problem.kernels.typed[geometry_.source_type].sum_lines_from),
+        sum_rows_(problem.kernels.typed[geometry_.target_type].sum_lines_to),
+        rows_(problem.rows, geometry_.source_type, {factor(false)}),
+        is_source_dense_(has_dense_source_rows(geometry_)) {
+    number_needed_rows();
+    const Index reach = find_positions_held();
+    while (ring_lines_ < reach + batch_ - 1) ring_lines_ *= 2;
+    ring_stride_ = BufferLayout::padded(longest_target_ * work_bytes(geometry_.source_type));
+    ring_at_ = layout_.reserve(ring_lines_ * ring_stride_);
+    if (!is_source_dense_) packed_at_ = layout_.reserve(longest_source_ * geometry_.source_bytes);
+  }
+
+  const char* method() const override {
+    static const char* const kNames[] = {"pick, rows", "pick bytes, rows", "tile, rows", "channels, rows"};
+    return kNames[int(choice_.method)];
+  }
+
+  Index table_size() const override {
+    return bytes_of(strips_) + columns_.table_size() + rows_.size() + bytes_of(needed_) + bytes_of(held_);
+  }
+
+ private:
+  // The positions that the ring must hold when an output is due. Neither end ever moves back.
+  struct Held {
+    int32_t first, stop;
+  };
+
+  void number_needed_rows() {
+    std::vector<int32_t> position(geometry_.rows.source_size);
+    for (const Run& run : rows_.runs) std::fill_n(position.begin() + (run.count ? run.first : 0), run.count, 1);
+    for (size_t row = 0; row < position.size(); row++) {
+      const bool is_needed = position[row];
+      position[row] = int32_t(needed_.size());
+      if (is_needed) needed_.push_back(int32_t(row));
+    }
+    for (Run& run : rows_.runs) run.first = run.count ? position[run.first] : 0;
+  }
+
+  // Returns the most that are held at once.
+  Index find_positions_held() {
+    const std::vector<Run>& runs = rows_.runs;
+    held_.resize(runs.size());
+    int32_t stop = 0, first = int32_t(needed_.size()), reach = 1;
+    for (size_t i = 0; i < runs.size(); i++) held_[i].stop = stop = std::max(stop, runs[i].first + runs[i].count);
+    for (size_t i = runs.size(); i-- > 0;) {
+      held_[i].first = first = runs[i].count ? std::min(first, runs[i].first) : first;
+      reach = std::max(reach, held_[i].stop - first);
+    }
+    return reach;
+  }
+
+  // The row's part of a strip, as the column pass reads it.
+  const char* source_line(const Place& place, const char* row, Index slot) const {
+    if (choice_.reads_in_place) return row;
+    const Index bytes = geometry_.source_bytes, inputs = place.strip.inputs;
+    if (!is_source_dense_) {
+      char* packed = place.buffer + packed_at_;
+      copy_piece(row, source_spacing(geometry_), packed, dense_spacing(channels_, bytes), inputs, channels_, bytes);
+      row = packed;
+    }
+    char* line = place.buffer + source_lines_at_ + slot * source_line_stride_;
+    scale_line(load_, geometry_.source_type, row, line, inputs * channels_, 1);
+    return line;
+  }
+
+  // Sums the ring into rows [row, row + count) of the plane whose positions start at `plane_start`.
+  void emit(const Place& place, char* plane, Index plane_start, Index row, Index count) const {
+    const Index stride = geometry_.rows.target_stride;
+    LineSums job = {place.buffer + ring_at_, ring_stride_, plane + row * stride, stride, rows_.from(row), count, 0};
+    job.length = place.strip.outputs * channels_;
+    job.origin = -plane_start;
+    job.mask = ring_lines_ - 1;
+    if (is_target_dense_) return sum_rows_(job);
+    job.target = place.buffer + target_lines_at_;
+    job.outputs = 1;
+    for (Index i = row; i < row + count; i++) {
+      job.taps = rows_.from(i);
+      sum_rows_(job);
+      scatter(place, job.target, plane + i * stride);
+    }
+  }
+
+  void run_strip(const Place& place, Index begin, Index end) const override {
+    const Index rows = geometry_.rows.target_size, needed = needed_.size();
+    Planes reading(geometry_.batch, begin / rows), writing = reading;
+    Index row = begin % rows, plane_start = 0;
+    Index next_needed = held_[row].first, made = next_needed;
+    const Index last = ((end - 1) / rows - begin / rows) * needed + held_[(end - 1) % rows].stop;
+    const char* sources[ColumnPass::kMostLines];
+    char* targets[ColumnPass::kMostLines];
+
+    while (begin < end) {
+      const Index most = std::min(rows - row, end - begin);
+      Index ready = 0;
+      while (ready < most && plane_start + held_[row + ready].stop <= made) ready++;
+      if (ready > 0) {
+        emit(place, place.target + writing.target, plane_start, row, ready);
+        begin += ready;
+        if ((row += ready) == rows) {
+          row = 0;
+          plane_start += needed;
+          writing.advance();
+        }
+        continue;
+      }
+
+      const Index count = std::min(batch_, last - made);
+      for (Index i = 0; i < count; i++) {
+        if (next_needed == needed) {
+          next_needed = 0;
+          reading.advance();
+        }
+        const Index offset = reading.source + needed_[next_needed++] * geometry_.rows.source_stride;
+        sources[i] = source_line(place, place.source + offset, i);
+        targets[i] = place.buffer + ring_at_ + (made++ & (ring_lines_ - 1)) * ring_stride_;
+      }
+      columns_.run(place.number, place.strip, sources, targets, count, place.buffer + tile_at_);
+    }
+  }
+
+  void (*const load_)(const LineSums&);
+  void (*const sum_rows_)(const LineSums&);
+  Table rows_;  // its runs count positions
+  const bool is_source_dense_;
+  std::vector<int32_t> needed_;  // the row at each position of a plane
+  std::vector<Held> held_;
+  Index ring_lines_ = 1, ring_stride_, ring_at_, packed_at_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Step> prepare_two_passes(const Problem& problem, TwoPasses choice, double cycles) {
+  if (choice.is_rows_first) return std::make_unique<RowsFirst>(problem, choice, cycles);
+  return std::make_unique<ColumnsFirst>(problem, choice, cycles);
+}
+
+}  // namespace cupool

@@ -1,0 +1,77 @@
+// Walking and copying strided arrays, and the buffer in which each thread keeps its lines.
+#pragma once
+
+#include "step.h"
+
+namespace cupool {
+
+Index plane_count(const std::vector<Axis>& batch);
+
+// Visits the planes of a batch in order, and starts over after the last.
+class Planes {
+ public:
+  Planes(const std::vector<Axis>& batch, Index plane) : batch_(batch) { seek(plane); }
+
+  void advance() {
+    if (--left_ == 0) return seek(next_seek_);
+    source += batch_.back().source_stride;
+    target += batch_.back().target_stride;
+  }
+
+  Index source, target;  // the plane's offsets
+
+ private:
+  void seek(Index plane);
+
+  const std::vector<Axis>& batch_;
+  Index left_, next_seek_;  // planes left along the innermost axis, and the number of the one after them
+};
+
+// The strides of a piece of a row.
+struct Spacing {
+  Index column, channel;
+};
+
+inline Spacing source_spacing(const Geometry& g) { return {g.columns.source_stride, g.channels.source_stride}; }
+inline Spacing target_spacing(const Geometry& g) { return {g.columns.target_stride, g.channels.target_stride}; }
+inline Spacing dense_spacing(Index channels, Index bytes) { return {channels * bytes, bytes}; }
+
+inline bool is_dense(Spacing spacing, Index columns, Index channels, Index bytes) {
+  return (channels == 1 || spacing.channel == bytes) && (columns == 1 || spacing.column == channels * bytes);
+}
+inline bool has_dense_source_rows(const Geometry& g) {
+  return is_dense(source_spacing(g), g.columns.source_size, g.channels.source_size, g.source_bytes);
+}
+inline bool has_dense_target_rows(const Geometry& g) {
+  return is_dense(target_spacing(g), g.columns.target_size, g.channels.target_size, g.target_bytes);
+}
+
+void copy_piece(const char* source, Spacing from, char* target, Spacing to, Index columns, Index channels, Index bytes);
+
+// Runs a sum_lines kernel on one line with one weight, which makes it a conversion.
+void scale_line(void (*sum_lines)(const LineSums&), Type type, const char* source, char* target, Index length,
+                double scale);
+
+// The places of a step's temporaries in the buffer of whichever thread runs it.
+class BufferLayout {
+ public:
+  // A piece starts on a cache line, and a kernel may run this far over its end.
+  static constexpr Index kSlack = 128;
+
+  Index reserve(Index bytes) {
+    const Index start = size_;
+    size_ += padded(bytes);
+    return start;
+  }
+
+  // An odd number of cache lines, so that lines laid end to end do not fight over the same cache sets.
+  static Index padded(Index bytes) { return round_up(bytes + kSlack, 64) | 64; }
+
+  // Valid until this thread asks again.
+  char* thread_buffer() const;
+
+ private:
+  Index size_ = 0;
+};
+
+}  // namespace cupool

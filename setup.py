@@ -1,0 +1,59 @@
+"""The C++ extension. Everything else is in setup.cfg."""
+
+from __future__ import annotations
+
+import os
+import sysconfig
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+
+NATIVE = Path("cupool/_backends/native")
+
+# Without contraction a sum has the same bits wherever the compiler has placed its code.
+FLAGS = ["-std=c++17", "-O2", "-ftree-vectorize", "-ffp-contract=off", "-fvisibility=hidden"]
+# Only these files may use more than every x86-64 processor has.
+X86_FLAGS = {
+    "avx2.cpp": ["-mavx2", "-mfma", "-mf16c"],
+    "avx512.cpp": ["-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mfma"],
+}
+
+
+def flags_for(source: str) -> list[str]:
+    is_x86 = sysconfig.get_platform().endswith(("x86_64", "universal2"))
+    # Python's own flags ask for debug information, which is slow to make. The user's may ask for it again.
+    wants_debug = "-g" in os.environ.get("CXXFLAGS", "").split()
+    return [*FLAGS, *([] if wants_debug else ["-g0"]), *(X86_FLAGS.get(Path(source).name, []) if is_x86 else [])]
+
+
+class BuildInParallel(build_ext):
+    """Compiles the files side by side, each with its own flags."""
+
+    def build_extension(self, ext: Extension) -> None:
+        compile_files = self.compiler.compile
+
+        def compile_each(sources: list[str], **options: Any) -> list[str]:
+            def compile_one(source: str) -> list[str]:
+                return compile_files([source], **{**options, "extra_postargs": flags_for(source)})
+
+            with ThreadPoolExecutor(os.cpu_count()) as pool:
+                slowest_first = sorted(sources, key=lambda source: Path(source).parent.name != "kernels")
+                return sorted(path for paths in pool.map(compile_one, slowest_first) for path in paths)
+
+        self.compiler.compile = compile_each
+        super().build_extension(ext)
+
+
+extension = Extension(
+    "cupool._backends.native._extension",
+    sources=sorted(path.as_posix() for path in NATIVE.rglob("*.cpp")),
+    depends=sorted(path.as_posix() for path in NATIVE.rglob("*.h")),
+    extra_link_args=["-pthread"],
+    language="c++",
+    optional=True,  # without a compiler, the NumPy back end serves
+)
+
+setup(ext_modules=[extension], cmdclass={"build_ext": BuildInParallel})

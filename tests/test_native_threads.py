@@ -1,0 +1,144 @@
+"""The native back end's threads, and what it reads from the environment at import."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import cupool
+from cupool._backends import native
+
+needs_extension = pytest.mark.skipif(
+    not native.is_built() and not os.environ.get("CI"), reason="the C++ extension is not built"
+)
+needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's view of a process")
+
+
+@pytest.fixture(autouse=True)
+def restore_thread_count():
+    before = cupool.get_num_threads()
+    yield
+    cupool.set_num_threads(before)
+
+
+def run_python(script, **variables):
+    """The words that a new interpreter prints, and its warnings."""
+    environment = {name: value for name, value in os.environ.items() if name not in ("OMP_NUM_THREADS", "CUPOOL_ISA")}
+    done = subprocess.run(
+        [sys.executable, "-c", textwrap.dedent(script)],
+        cwd=Path(cupool.__file__).parents[1],
+        env=environment | variables,
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout.split(), done.stderr
+
+
+def test_thread_count_is_kept():
+    cupool.set_num_threads(np.int64(3))
+    assert cupool.get_num_threads() == 3
+    assert type(cupool.get_num_threads()) is int
+
+
+@pytest.mark.parametrize(
+    ("n", "error"),
+    [(0, ValueError), (-1, ValueError), (2**40, ValueError), (2.0, TypeError), ("2", TypeError), (True, TypeError)],
+)
+def test_bad_thread_count(n, error):
+    cupool.set_num_threads(2)
+    with pytest.raises(error, match=f"set_num_threads: n {n!r} "):
+        cupool.set_num_threads(n)
+    assert cupool.get_num_threads() == 2
+
+
+@needs_linux
+@pytest.mark.parametrize(
+    ("variable", "expected"), [("", 6), ("4", 4), ("2,3", 2), ("64", 6), ("0", 6), ("-1", 6), ("many", 6)]
+)
+def test_default_follows_affinity_and_omp_num_threads(monkeypatch, variable, expected):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda process: set(range(6)))
+    monkeypatch.setenv("OMP_NUM_THREADS", variable)
+    assert native._default_num_threads() == expected
+
+
+def test_works_without_the_extension():
+    script = """
+        import sys
+        sys.modules["cupool._backends.native._extension"] = None
+        import cupool
+        from cupool._backends import native
+        print(native.is_built(), native.instruction_set(), cupool.get_num_threads())
+        cupool.set_num_threads(5)
+        print(cupool.get_num_threads())
+    """
+    assert run_python(script, OMP_NUM_THREADS="1") == (["False", "none", "1", "5"], "")
+
+
+@needs_extension
+def test_instruction_set_can_be_overridden():
+    script = "from cupool._backends import native; print(native.instruction_set())"
+    assert run_python(script, CUPOOL_ISA="portable") == (["portable"], "")
+    printed, warnings = run_python(script, CUPOOL_ISA="mmx")
+    assert printed == native._extension.instruction_sets()[-1:]
+    assert "CUPOOL_ISA 'mmx'" in warnings
+
+
+@needs_extension
+@needs_linux
+@pytest.mark.parametrize(
+    "call", ["avg_pool2d(x, 3, 2)", "global_avg_pool(x)", "interpolate(x, scale_factor=1.5, mode='nearest')"]
+)
+def test_one_large_plane_gets_workers_that_stay_and_a_small_one_none(call):
+    script = f"""
+        import os, numpy as np, cupool
+        cupool.set_num_threads(3)
+        before = len(os.listdir("/proc/self/task"))
+        for side in (30, 1000, 1000):
+            x = np.ones((1, 1, side, side), np.float32)
+            cupool.{call}
+            print(len(os.listdir("/proc/self/task")) - before)
+    """
+    assert run_python(script)[0] == ["0", "2", "2"]
+
+
+@needs_extension
+@needs_linux
+def test_a_child_forked_during_a_call_gets_its_own_workers():
+    script = """
+        import os, signal, threading, numpy as np, cupool
+        cupool.set_num_threads(3)
+        x = np.random.default_rng(0).random((1, 4, 500, 500), np.float32)
+        plan = cupool.plan(cupool.avg_pool2d, x, 3, 2)
+        expected = plan(x)
+
+        def keep_busy():
+            while True:
+                plan(x)
+
+        threading.Thread(target=keep_busy, daemon=True).start()
+        for _ in range(10):
+            if (child := os.fork()) == 0:
+                signal.alarm(60)
+                os._exit(len(os.listdir("/proc/self/task")) if np.array_equal(plan(x), expected) else 0)
+            print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+    """
+    assert run_python(script)[0] == ["3"] * 10
+
+
+@needs_extension
+def test_python_threads_share_one_step():
+    cupool.set_num_threads(3)
+    images = np.random.default_rng(0).random((6, 1, 3, 300, 400), np.float32)
+    with cupool.cpu_backend("native"):
+        plan = cupool.plan(cupool.interpolate, images[0], (130, 170), mode="bicubic", antialias=True)
+    expected = [plan(image) for image in images]
+    with ThreadPoolExecutor(6) as pool:
+        results = list(pool.map(plan, [*images] * 20))
+    assert all(map(np.array_equal, results, expected * 20))
