@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any, Protocol, TypeVar
 
 # Stands for an entry's key and Python objects, so that entries without tables are bounded too.
@@ -25,14 +25,14 @@ class Cache:
 
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
-        self._entries: OrderedDict[Hashable, Any] = OrderedDict()
+        self._entries: OrderedDict[object, Any] = OrderedDict()
         self._lock = threading.Lock()
         self.nbytes = 0
         if hasattr(os, "register_at_fork"):  # a child must not inherit the lock from a thread that it lacks
             release = self._lock.release
             os.register_at_fork(before=self._lock.acquire, after_in_parent=release, after_in_child=release)
 
-    def get(self, key: Hashable, make: Callable[..., _Value], *arguments: Any) -> _Value:
+    def get(self, key: object, make: Callable[..., _Value], *arguments: Any) -> _Value:
         """The value under `key`, which is ``make(*arguments)`` the first time."""
         with self._lock:
             value: _Value | None = self._entries.get(key)

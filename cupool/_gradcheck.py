@@ -128,10 +128,9 @@ def gradcheck(
         def central(distances: Floats) -> float:
             if not distances.any():
                 return 0.0
-            shift = np.zeros(point.size)
+            shift = np.zeros(point.shape)
             for index in np.flatnonzero(distances):
-                shift[parts[index]] = distances[index] * direction[parts[index]]
-            shift = shift.reshape(point.shape)
+                shift.ravel()[parts[index]] = distances[index] * direction[parts[index]]
             # Subtracting first lets the outputs that did not move cancel exactly.
             return float(np.vdot(weights, evaluate(point + shift) - evaluate(point - shift))) / 2
 

@@ -6,6 +6,8 @@
 #include "geometry.cuh"
 #include "sums.cuh"
 
+constexpr int kWarpSize = 32;
+
 template <int Rank>
 struct ReduceParameters {
   Geometry<Rank> geometry;

@@ -3,7 +3,6 @@
 
 #include "pack.cuh"
 
-constexpr int kWarpSize = 32;
 // Runs of 32 floats meet the tolerance; runs of 64 do not.
 constexpr int kLongestRun = 32;
 

@@ -8,8 +8,9 @@ simulated_gpu.install()  # before anything imports CuPy
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
 
 import cupool  # noqa: E402
-from backends import Cpu, Cuda  # noqa: E402
 from cupool._backends import native  # noqa: E402
+
+from backends import Cpu, Cuda  # noqa: E402
 
 
 @pytest.fixture(params=["numpy", "native", "cuda"])

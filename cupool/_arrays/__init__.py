@@ -14,8 +14,13 @@ from .operand import Operand, Signature
 __all__ = ["Operand", "Signature", "as_operand"]
 
 
+def is_of(value: Any, library: str, kind: str) -> bool:
+    """A library that is not imported cannot have made the value, so none is imported here."""
+    return isinstance(value, getattr(sys.modules.get(library), kind, ()))
+
+
 def as_operand(op: str, name: str, value: Any) -> Operand:
-    """The argument `name` of `op`. A library that is not imported cannot have made it, so none is imported here."""
+    """The argument `name` of `op`."""
     if isinstance(value, np.ndarray):
         if type(value) is not np.ndarray:
             if isinstance(value, np.ma.MaskedArray):
@@ -23,16 +28,16 @@ def as_operand(op: str, name: str, value: Any) -> Operand:
             value = np.asarray(value)
         return Ndarray(value, None) if value.flags.aligned and value.dtype.isnative else CleanCopy(value)
 
-    if isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ())):
+    if is_of(value, "torch", "Tensor"):
         from ..torch._tensor import Tensor
 
         return Tensor(op, name, value)
 
-    if isinstance(value, getattr(sys.modules.get("cupy"), "ndarray", ())):
+    if is_of(value, "cupy", "ndarray"):
         return _aligned(op, name, Ndarray(value, value.device.id))
     if hasattr(value, "__dlpack__") and hasattr(value, "__dlpack_device__"):
         return _aligned(op, name, Foreign(op, name, value))
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple | np.generic):
         try:
             return CleanCopy(value)
         except ValueError as error:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from .operand import Operand
 
 # Candidates for a shared address that NumPy may try. Slices and transposes of one buffer need a handful.
-_EFFORT = 100_000
+_EFFORT: Any = 100_000
 
 
 def overlap(first: Operand, second: Operand) -> bool:

@@ -44,7 +44,7 @@ def integer(op: str, name: str, entry: Any, lowest: int, whole: Any) -> int:
     if not lowest <= entry < AXIS_LIMIT:
         rule = f"at least {lowest}" if entry < lowest else "below 2**31"
         raise ValueError(f"{op}: {name} {whole!r} must be {rule}")
-    return entry
+    return entry  # type: ignore[no-any-return]
 
 
 def integers(op: str, name: str, value: Any, rank: int, lowest: int, stretch: bool = False) -> tuple[int, ...]:

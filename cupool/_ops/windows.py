@@ -33,7 +33,7 @@ def sliding_windows(op: str, rank: int, kernel_size: Any, stride: Any, padding: 
 
 
 def window_counts(op: str, in_sizes: tuple[int, ...], windows: list[Window], ceil_mode: bool) -> list[int]:
-    counts = [window.count(size, ceil_mode) for window, size in zip(windows, in_sizes, strict=True)]
+    counts = [window.out_size(size, ceil_mode) for window, size in zip(windows, in_sizes, strict=True)]
     if min(counts) < 1:
         kernel_size = tuple(window.size for window in windows)
         padded = tuple(window.before + size + window.after for window, size in zip(windows, in_sizes, strict=True))

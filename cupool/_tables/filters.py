@@ -28,7 +28,8 @@ def _triangle(distance: Floats) -> Floats:
 
 def _keys_cubic(distance: Floats, a: float) -> Floats:
     x = np.abs(distance)
-    return (x - 1) * np.where(x < 1, ((a + 2) * x - 1) * x - 1, a * (x - 2) ** 2)
+    weights: Floats = (x - 1) * np.where(x < 1, ((a + 2) * x - 1) * x - 1, a * (x - 2) ** 2)
+    return weights
 
 
 def _lanczos(distance: Floats, radius: int) -> Floats:

@@ -17,7 +17,7 @@ class Window(NamedTuple):
     before: int
     after: int
 
-    def count(self, in_size: int, ceil_mode: bool) -> int:
+    def out_size(self, in_size: int, ceil_mode: bool) -> int:
         """How many windows the axis has: below 1 if not even one fits."""
         room = self.before + in_size + self.after - self.size
         if not ceil_mode:

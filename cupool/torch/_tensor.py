@@ -34,7 +34,7 @@ class Tensor(Operand):
         self.strides = tensor.stride()
         self.dtype = str(tensor.dtype).removeprefix("torch.")
         self.device = None if tensor.is_cpu else tensor.get_device()
-        self._array = None
+        self._array: Array = None
 
     @property
     def bits(self) -> torch.Tensor:

@@ -85,6 +85,7 @@ def apply_tables(device: Device, geometry: Geometry, rows: Taps, columns: Taps) 
         "columns": (*tables.addresses[2:4], columns.step),
     }
     shared_size = 0
+    shape: list[int]
     if tiling:
         name, shape = "Tile", [pack]
         blocks = ceil_div(lines, tiling.lines) * len(tiling.spans)
@@ -108,7 +109,7 @@ def apply_tables(device: Device, geometry: Geometry, rows: Taps, columns: Taps) 
 
     rank = batch_rank(geometry)
     index = index_type(geometry, blocks * BLOCK_SIZE, lines, len(rows.weights), len(columns.weights))
-    arguments = (*types, index, rank, *shape, max(rows.longest, columns.longest) > _LONGEST_RUN)
+    arguments: tuple[str | int, ...] = (*types, index, rank, *shape, max(rows.longest, columns.longest) > _LONGEST_RUN)
     kernel = Kernel("apply_tables.cu", f"apply_to_{name.lower()}s", arguments, _parameters(name, rank))
     return Step(device.launcher(kernel, blocks, values, tables, shared_size), tables.nbytes)
 

@@ -1,0 +1,132 @@
+"""Inputs that pooling and resizing are known to get wrong, each with its right value."""
+
+import numpy as np
+import pytest
+
+import cupool
+
+import layouts
+from reference import BFLOAT16, Reference, random_values
+
+pytestmark = pytest.mark.parametrize("layout", layouts.DENSE)
+
+
+@pytest.fixture
+def run(backend, layout):
+    """Returns the result and the gradient for an all-ones grad_y. Input without them gets a batch and 3 channels."""
+
+    def run(op, values, *args, rank=None, dtype="float32", **kwargs):
+        values = np.asarray(values).astype(dtype)
+        x = values if rank == "full" else np.broadcast_to(values, (1, 3, *values.shape))
+        x = backend.put(layout(x))
+        if values.dtype.kind in "iu":
+            results = [op(x, *args, **kwargs)] * 2
+        else:
+            y, pullback = cupool.vjp(op, x, *args, **kwargs)
+            results = [y, pullback(backend.put(layout(np.ones(y.shape, dtype))))]
+        return [backend.get(result).astype(np.float64) for result in results]
+
+    return run
+
+
+def assert_close(actual, expected, atol=0):
+    np.testing.assert_allclose(actual, np.broadcast_to(expected, actual.shape), rtol=2e-6, atol=atol)
+
+
+def test_ceil_mode_divides_by_what_lies_inside(run):
+    assert_close(run(cupool.avg_pool1d, [1, 2, 3, 4, 5], 2, 2, ceil_mode=True)[0], [1.5, 3.5, 5])
+    assert_close(run(cupool.avg_pool1d, np.ones(4), 3, 2, ceil_mode=True)[1], [1 / 3, 1 / 3, 5 / 6, 1 / 2])
+
+
+def test_the_backward_keeps_the_padding(run):
+    assert_close(run(cupool.avg_pool2d, np.ones((4, 4)), 2, 1, 1)[1], 1)
+
+
+def test_a_volume_smaller_than_its_window_until_padded(run):
+    assert_close(run(cupool.avg_pool3d, np.ones((2, 2, 2)), 3, 1, 1)[0], 8 / 27)
+
+
+def test_sums_are_not_kept_in_the_storage_type(run):
+    assert_close(run(cupool.adaptive_avg_pool3d, np.full((2, 2, 2), 30000), (2, 1, 1), dtype="float16")[0], 30000)
+    assert_close(run(cupool.avg_pool3d, np.full((4, 4, 4), 30000), 2, divisor_override=8, dtype="float16")[0], 30000)
+    for dtype in ("float16", BFLOAT16):
+        assert_close(run(cupool.adaptive_avg_pool2d, [[1]], 64, dtype=dtype)[1], 4096)
+        assert_close(run(cupool.interpolate, [[1]], 64, mode="bicubic", dtype=dtype)[1], 4096)
+
+
+@pytest.mark.parametrize(
+    ("shape", "window"), [((1024, 1024), 1024), ((1025, 1026), 1024), ((2, 300_000), (1, 100_000))]
+)
+def test_long_sums_do_not_drift(run, shape, window):
+    assert_close(run(cupool.avg_pool2d, np.full(shape, 0.1), window)[0], np.float32(0.1))
+
+
+def test_linear_coordinates_are_exact_on_a_long_axis(run):
+    y = run(cupool.interpolate, np.arange(2**22 + 4)[None, None] % 2, scale_factor=2, mode="linear", rank="full")[0]
+    np.testing.assert_array_equal(y[0, 0], np.r_[0, np.tile([0.25, 0.75, 0.75, 0.25], 2**21 + 2)[:-2], 1])
+
+
+def test_the_backward_of_nearest_is_its_transpose(run):
+    assert_close(run(cupool.interpolate, np.ones(4), scale_factor=2.05)[1], [3, 2, 2, 1])
+
+
+def test_an_antialiased_output_of_width_one(run):
+    y = run(cupool.interpolate, [[0], [1], [2], [3]], (2, 1), mode="bilinear", antialias=True)[0]
+    assert_close(y, [[5 / 7], [16 / 7]])
+
+
+def test_integers_are_not_clipped_between_passes(run):
+    y = run(cupool.interpolate, [[0, 255], [255, 0]], 4, mode="bicubic", antialias=True, dtype="uint8")[0]
+    assert_close(y[:, :, 1], [40, 84, 171, 215])
+
+
+def test_a_weight_of_zero_does_not_meet_an_inf(run):
+    y = run(cupool.interpolate, [1, np.inf, 3], 5, mode="linear", align_corners=True)[0]
+    assert_close(y, [1, np.inf, np.inf, np.inf, 3])
+
+
+@pytest.mark.parametrize("mode", ["bicubic", "lanczos"])
+@pytest.mark.parametrize("target", [{"size": 9}, {"scale_factor": 1 / 3}])
+def test_a_zero_inside_a_run_does_not_meet_a_nan(run, mode, target):
+    x = np.ones((27, 27))
+    x[13, 13] = np.nan  # the centre of output (4, 4), so at a root of every other output's filter
+    expected = np.ones((9, 9))
+    expected[4, 4] = np.nan
+    assert_close(run(cupool.interpolate, x, **target, mode=mode, antialias=True)[0], expected)
+
+
+def test_an_axis_whose_size_stays_is_copied(run):
+    x = np.arange(25.0).reshape(5, 5)
+    np.testing.assert_array_equal(run(cupool.interpolate, x, scale_factor=1.1, mode="bicubic")[0][0, 0], x)
+
+
+def test_a_large_ratio(run):
+    assert_close(run(cupool.interpolate, np.ones((941, 941)), 10, mode="bicubic", antialias=True)[0], 1)
+
+
+def test_many_channels_along_a_long_row(run):
+    y, grad_x = run(cupool.adaptive_avg_pool2d, np.ones((1, 256, 1, 5000)), (1, 256), rank="full")
+    assert_close(y, 1)
+    assert_close(grad_x.sum(axis=-1), 256)
+
+
+@pytest.mark.parametrize("shape", [(70_000, 1, 2, 4), (1, 70_000, 2, 4), (1, 2, 70_000, 4)])
+def test_more_than_a_grid_has_in_y_or_z(run, shape):
+    x = random_values(np.random.default_rng(0), shape, "float32")
+    y, grad_x = run(cupool.avg_pool2d, x, 2, rank="full")
+    assert_close(y, x.reshape(*shape[:2], -1, 2, 2, 2).mean(axis=(3, 5), dtype=np.float64), atol=4e-6)
+    assert_close(grad_x, 0.25)
+    assert_close(run(cupool.global_avg_pool, x, rank="full")[0], x.mean((2, 3), np.float64, keepdims=True), atol=4e-6)
+    np.testing.assert_array_equal(run(cupool.interpolate, x, scale_factor=0.5, rank="full")[0], x[..., ::2, ::2])
+
+
+def test_channels_last_gives_channels_last_and_the_same_values(backend, layout):
+    random = np.random.default_rng(0)
+    x, grad_y = random_values(random, (10, 15, 5, 5), "float32"), random_values(random, (10, 15, 2, 4), "float32")
+    reference = Reference(cupool.avg_pool2d, x.shape, (3, 2), (2, 1))
+    y, pullback = cupool.vjp(cupool.avg_pool2d, backend.put(layout(x)), (3, 2), (2, 1))
+    grad_x = pullback(backend.put(grad_y))
+    order = layouts.last_order(4) if layout is layouts.channels_last else range(4)
+    assert layouts.is_dense_in(y, order) and layouts.is_dense_in(grad_x, order)
+    reference.assert_forward(x, backend.get(y))
+    reference.assert_backward(grad_y, backend.get(grad_x))

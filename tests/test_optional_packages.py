@@ -1,0 +1,53 @@
+"""NumPy is all that cupool needs, and whatever else is missing is named with its remedy."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import cupool
+
+
+def run(code, without=()):
+    """In a new interpreter that cannot import the modules `without`."""
+    prelude = f"import sys; sys.modules.update(dict.fromkeys({without!r})); import cupool, numpy as np\n"
+    command = [sys.executable, "-W", "always", "-c", prelude + code]
+    return subprocess.run(command, capture_output=True, text=True, cwd=Path(cupool.__file__).parents[1])
+
+
+def test_importing_and_computing_load_nothing_optional():
+    result = run(
+        "cupool.avg_pool2d(np.ones((1, 2, 2)), 2)\n"
+        "print(sorted({'cupy', 'torch', 'scipy', 'PIL', 'ml_dtypes'} & set(sys.modules)))"
+    )
+    assert result.stdout == "[]\n"
+
+
+@pytest.mark.parametrize(
+    ("module", "code", "extra"),
+    [
+        ("scipy", "cupool.gradcheck(cupool.avg_pool2d, np.ones((1, 2, 2)), 2)", "gradcheck"),
+        ("torch", "cupool.torch", "torch"),
+        ("PIL", "from cupool._cli import main; sys.exit(main(['demo']))", "demo"),
+        ("cupy", "cupool._backends.backend_for(0)", "cuda13"),
+    ],
+)
+def test_a_missing_package_names_its_extra(module, code, extra):
+    result = run(code, without=[module])
+    assert result.returncode == 1 and f'pip install "cupool[{extra}]"' in result.stderr
+
+
+def test_bfloat16_tensors_need_no_ml_dtypes():
+    code = "import torch; print(cupool.avg_pool1d(torch.tensor([[1.0, 2.0]], dtype=torch.bfloat16), 2))"
+    assert run(code, without=["ml_dtypes"]).stdout == "tensor([[1.5000]], dtype=torch.bfloat16)\n"
+
+
+def test_without_the_extension_numpy_serves_and_the_user_is_told_once():
+    code = (
+        "cupool._backends.native.is_built = lambda: False\n"
+        "print([cupool.avg_pool1d(np.arange(4.0)[None], size).tolist() for size in (2, 4)])"
+    )
+    result = run(code)
+    assert result.stdout == "[[[0.5, 2.5]], [[1.5]]]\n"
+    assert result.stderr.count("extension is not built") == 1
