@@ -31,9 +31,17 @@ FILLER = 0xFF  # a NaN in every float type
 PROT_NONE = 0
 LAST_PLACE = {"float16": 2**-10, "bfloat16": 2**-7}
 CHANNELS = [1, 1, 1, 1, 2, 3, 3, 4, 5, 8, 17, 20, 64, 70, 130]
-COMMON_METHODS = {"rows, tile", "rows, channels", "tile, rows", "channels, rows", "windows", "long runs"}
+COMMON_METHODS = {
+    "rows, tile",
+    "rows, channels",
+    "tile, rows",
+    "channels, rows",
+    "windows",
+    "small planes",
+    "long runs",
+}
 PICKING_METHODS = {"rows, pick", "pick, rows"}
-INTEGER_METHODS = {"byte rows, pick", "pick bytes, rows"}
+INTEGER_METHODS = {"byte rows, pick", "byte rows, tile", "byte rows, channels", "pick bytes, rows"}
 
 mprotect = ctypes.CDLL(None).mprotect
 mprotect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
@@ -120,9 +128,8 @@ class Case(NamedTuple):
     def run(self, instruction_set):
         """Returns the name of the method."""
         arguments = [native._arrays(value) if isinstance(value, Taps) else value for value in self.arguments]
-        leading = [] if self.primitive == "gather" else [instruction_set]
         prepare = getattr(_extension, self.primitive)
-        run, _, scratch_size, method = prepare(*leading, native._sized(self.geometry), *arguments)
+        run, _, scratch_size, method = prepare(instruction_set, native._sized(self.geometry), *arguments)
         self.target_memory[...] = FILLER
         run(self.source, self.target, np.full(scratch_size, FILLER, np.uint8) if scratch_size else None)
         return method
@@ -204,7 +211,7 @@ def random_taps(rng, largest):
     if kind == "window":
         size = log_uniform(rng, min(in_size, choose(rng, [4, 100])))
         window = Window(size, log_uniform(rng, size + 2), size // 2, size // 2)
-        taps = window_taps(in_size, window.count(in_size, ceil_mode=True), window, count_padding=True, divisor=None)
+        taps = window_taps(in_size, window.out_size(in_size, ceil_mode=True), window, count_padding=True, divisor=None)
     elif kind == "adaptive":
         taps = adaptive_taps(in_size, out_size)
     elif kind == "scattered":
@@ -227,7 +234,7 @@ def tables_case(rng, elements):
 
 
 def photo_case(rng, elements):
-    channels = choose(rng, [1, 1, 3, 3, 4, 16])
+    channels = choose(rng, [1, 1, 3, 3, 4, 48])
     rows, columns = random_taps(rng, 60), random_taps(rng, elements // 60 // channels)
     return case_of_tables(rng, [], rows, columns, channels, ["uint8"] * 2)
 
@@ -240,7 +247,8 @@ def case_of_tables(rng, batch, rows, columns, channels, dtypes):
 def gather_case(rng, elements):
     channels = choose(rng, CHANNELS)
     sizes = [log_uniform(rng, elements // channels // 8) for _ in range(2)]
-    columns = choose(rng, [rng.integers(sizes[0], size=sizes[1]), np.arange(sizes[0] // 2, sizes[0])])
+    nearest = np.arange(sizes[1]) * sizes[0] // sizes[1]
+    columns = choose(rng, [nearest, nearest[::-1].copy(), rng.permutation(nearest), np.arange(sizes[0] // 2, sizes[0])])
     rows = np.sort(rng.integers(5, size=rng.integers(1, 9)))
     batch = random_batch(rng, elements // channels // 8 // max(sizes))
     shapes = (*batch, 5, sizes[0], channels), (*batch, len(rows), len(columns), channels)
@@ -286,8 +294,29 @@ def test_broadcast(instruction_set):
     assert methods_checked(instruction_set, broadcast_case, 100, 140_000) == {"fill lines", "repeat channels"}
 
 
-def test_gather():
-    assert methods_checked(None, gather_case, 300, 100_000) == {"gather"}
+def test_gather(instruction_set):
+    reached = methods_checked(instruction_set, gather_case, 400, 100_000)
+    assert reached >= {"copy pixels"} | (set() if instruction_set == "portable" else {"shuffle"})
+
+
+@pytest.mark.parametrize(("channels", "start"), [(1, 0), (1, 1), (3, 0), (68, 0), (68, 2)])
+def test_a_target_too_large_for_the_cache(instruction_set, channels, start):
+    rng = np.random.default_rng(0)
+    taps = clamped_taps(17, 68, Grid.of_pixel_centres(17, 68), LINEAR)
+    planes = 2**23 // (68 * 68 * channels)
+    for primitive, arguments, source_plane, target_plane in [
+        ("apply_tables", (taps, taps), (17, 17, channels), (68, 68, channels)),
+        ("broadcast", (0.5,), (1, 1, channels), (1, 68 * 68, channels)),
+    ]:
+        # Eighths of small integers add up exactly, in any order.
+        plane = rng.integers(256, size=source_plane).astype(np.float32)
+        source = np.broadcast_to(plane, (planes, *source_plane))
+        memory = np.empty(start + planes * math.prod(target_plane), np.float32)
+        target = memory[start:].reshape(planes, *target_plane)
+        geometry = geometry_of(source, target, "float32", "float32")
+        Case(primitive, arguments, source, target, memory.view(np.uint8), geometry).run(instruction_set)
+        assert (target == in_float64(primitive, plane.astype(np.float64), target_plane, arguments)).all()
+        assert np.isnan(memory[:start]).all()
 
 
 @pytest.mark.parametrize(
@@ -343,7 +372,7 @@ def test_a_table_that_leaves_its_axis_is_refused():
 
 def test_a_huge_window_is_not_expanded():
     size, window = 100_000, Window(50_000, 1, 0, 0)
-    columns = window_taps(size, window.count(size, ceil_mode=False), window, count_padding=True, divisor=None)
+    columns = window_taps(size, window.out_size(size, ceil_mode=False), window, count_padding=True, divisor=None)
     for taps in (columns, columns.transposed()):
         source, target = np.empty((1, taps.in_size, 1), np.float32), np.empty((1, taps.out_size, 1), np.float32)
         geometry = geometry_of(source, target, "float32", "float32")

@@ -33,7 +33,7 @@ def apply_tables(geometry: Geometry, rows: Taps, columns: Taps) -> Step:
 
 
 def gather(geometry: Geometry, rows: Ints, columns: Ints) -> Step:
-    return Step(*_extension.gather(_sized(geometry), _ints(rows), _ints(columns))[:3])
+    return Step(*_extension.gather(_instruction_set, _sized(geometry), _ints(rows), _ints(columns))[:3])
 
 
 def reduce(geometry: Geometry, scale: float) -> Step:

@@ -1,7 +1,6 @@
 // Chooses how to apply two tables, by a model of the cycles that each method takes for one plane.
 //
-// The model sees the tables' structure, the types and the vector width, and never a clock or the thread count. It
-// leaves out the traffic with memory, which is the same for all methods.
+// The model sees the tables' structure, the types and the vector width, and never a clock or the thread count.
 #include <cmath>
 
 #include "methods.h"
@@ -16,23 +15,26 @@ constexpr double kConvertedTap = 2.2;  // the same from a narrower type
 constexpr double kByteTap = 1.3;       // the same from uint8 in integers
 constexpr double kFloatStore = 2;
 constexpr double kConvertedStore = 4;
-constexpr double kPickStep = 2;
-constexpr double kBytePickStep = 2.4;
+constexpr double kPickStep = 2.8;
+constexpr double kBytePickStep = 3;
 constexpr double kTileTap = 1.6;
-constexpr double kTransposition = 5;
+constexpr double kTransposition = 4;
 constexpr double kPartialVector = 12;  // on top, for a load or store of less than a vector
 // Cycles whatever the length.
-constexpr double kLineStart = 12;
-constexpr double kTapStart = 2;
-constexpr double kWindowTapStart = 4;
-constexpr double kLongRunStart = 40;
+constexpr double kLineStart = 25;
+constexpr double kTapStart = 4;
+constexpr double kWindowTapStart = 1;
+constexpr double kLongRunStart = 60;
 // Cycles to copy one strided element.
 constexpr double kStridedCopy = 1.5;
-// Only tells whether threads pay.
-constexpr double kMemoryCyclesForEachByte = 0.1;
+constexpr double kMemoryCyclesForEachByte = 0.15;
+// One pass reads and writes all the time, so more of its work is done while it would wait for memory.
+constexpr double kHiddenByOnePass = 0.5;
 
 // Tables that are laid out by lane grow with outputs * channels * taps. Beyond this many taps that is too much memory.
 constexpr double kMostExpandedTaps = 1 << 25;
+// Long runs do well enough without such a table.
+constexpr double kMostExpandedLongTaps = 1 << 18;
 
 class CostModel {
  public:
@@ -56,23 +58,42 @@ class CostModel {
     if (!has_dense_channels || !has_kernel || rows.longest * columns.longest > kLongestRun) return INFINITY;
     const double taps = double(rows.taps) * columns.taps;
     const double outputs = double(problem_.rows.out_size) * problem_.columns.out_size;
-    return line_sums(taps, outputs, channels_, geometry_.source_type, geometry_.target_type) + taps * kWindowTapStart;
+    const double cycles =
+        line_sums(taps, outputs, channels_, geometry_.source_type, geometry_.target_type) + taps * kWindowTapStart;
+    return cycles - std::min(cycles, memory()) * kHiddenByOnePass;
+  }
+
+  double small_planes() const {
+    const Axis& rows = geometry_.rows;
+    const Index source_plane = rows.source_size * source_length_, target_plane = rows.target_size * target_length_;
+    const bool is_dense = is_source_dense_ && has_dense_target_rows(geometry_) &&
+                          (rows.source_size == 1 || rows.source_stride == source_length_ * geometry_.source_bytes) &&
+                          (rows.target_size == 1 || rows.target_stride == target_length_ * geometry_.target_bytes);
+    const Index largest = std::max({source_plane, target_plane, rows.target_size * source_length_});
+    const Index longest = std::max(problem_.row_summary.longest, problem_.column_summary.longest);
+    if (!is_dense || source_plane < lanes_ || largest > kLargestSmallPlane || longest > kLongestRun) return INFINITY;
+    const double row_pass =
+        line_sums(problem_.row_summary.taps, rows.target_size, source_length_ * lanes_, work_, work_);
+    return with_spare_lanes(1) *
+           (row_pass / lanes_ + tiles(source_plane, target_plane, geometry_.source_type, geometry_.target_type));
   }
 
   double long_runs() const {
     const Index taps = problem_.column_summary.taps, outputs = problem_.columns.out_size;
     const double sums = channels_ == 1 ? taps * kTapStart / lanes_ + std::min(taps, outputs * lanes_ / 2) * kTapStart
                                        : line_sums(taps, outputs, std::max(channels_, lanes_), work_, work_);
-    const double totals = (outputs + 1) * kLongRunStart + vectors(target_length_) * 4 * kConvertedStore;
+    const double totals = (outputs + 4) * kLongRunStart + vectors(target_length_) * 4 * kConvertedStore;
     return first_row_pass(false) + problem_.rows.out_size * (sums + totals);
   }
 
   // Fills in the rest of `choice`.
   double two_passes(TwoPasses& choice) const {
     const Summary &rows = problem_.row_summary, &columns = problem_.column_summary;
-    if (columns.longest > kLongestRun || std::max<Index>(columns.longest, 1) * channels_ > kLongestLine)
+    const Index longest_run = choice.method == ColumnMethod::kTile ? kLongestTileRun : kLongestRun;
+    if (columns.longest > longest_run || std::max<Index>(columns.longest, 1) * channels_ > kLongestLine)
       return INFINITY;
-    if (!choice.is_rows_first && (rows.longest > kLongestRun || rows.is_identity)) return INFINITY;
+    if (!choice.is_rows_first && (std::max(rows.longest, rows.overlap) > kLongestRun || rows.is_identity))
+      return INFINITY;
     if (!is_available(choice.method)) return INFINITY;
 
     const Type source = geometry_.source_type, target = choice.is_rows_first ? geometry_.target_type : work_;
@@ -96,13 +117,14 @@ class CostModel {
   }
 
   // What the whole call takes, given a method's cycles for a plane.
-  double total(double cycles) const {
-    const double bytes = double(problem_.row_summary.needed) * source_length_ * geometry_.source_bytes +
-                         target_elements() * geometry_.target_bytes;
-    return planes_ * (cycles + bytes * kMemoryCyclesForEachByte);
-  }
+  double total(double cycles) const { return planes_ * (cycles + memory()); }
 
  private:
+  double memory() const {
+    const double source_bytes = double(problem_.row_summary.needed) * source_length_ * geometry_.source_bytes;
+    return (source_bytes + target_elements() * geometry_.target_bytes) * kMemoryCyclesForEachByte;
+  }
+
   double vectors(Index length) const { return divide_up(length, lanes_); }
   double target_elements() const { return double(problem_.rows.out_size) * target_length_; }
   double tap(Type type) const { return type == work_ ? kFloatTap : kConvertedTap; }
@@ -121,16 +143,22 @@ class CostModel {
     return sums + packing(taps) - (is_integer ? taps * vectors(source_length_) * (kConvertedTap - kByteTap) : 0);
   }
 
+  double with_spare_lanes(double lines) const { return std::ceil(lines * planes_ / lanes_) * lanes_ / planes_; }
+
+  // For one line.
+  double tiles(Index source_length, Index target_length, Type source, Type target) const {
+    const Summary& columns = problem_.column_summary;
+    const double padded_taps = std::min<double>(columns.longest, double(columns.taps) / problem_.columns.out_size + 1);
+    return vectors(source_length) * (kTransposition + tap(source) - kFloatTap) +
+           vectors(target_length) * (padded_taps * kTileTap + kTransposition + store(target) + partial(target_length));
+  }
+
   double column_pass(ColumnMethod method, double lines, Type source, Type target) const {
     const Index taps = problem_.column_summary.taps, outputs = problem_.columns.out_size;
     const double blocks = vectors(target_length_), storing = store(target) + partial(target_length_);
     if (method == ColumnMethod::kChannels) return lines * line_sums(taps, outputs, channels_, source, target);
-    if (method == ColumnMethod::kTile) {
-      const double with_spare_lanes = std::ceil(lines * planes_ / lanes_) * lanes_ / planes_;
-      const double loading = vectors(source_length_) * (kTransposition + tap(source) - kFloatTap);
-      const double padded_taps = std::min<double>(problem_.column_summary.longest, double(taps) / outputs + 1);
-      return with_spare_lanes * (loading + blocks * (padded_taps * kTileTap + kTransposition + storing));
-    }
+    if (method == ColumnMethod::kTile)
+      return with_spare_lanes(lines) * tiles(source_length_, target_length_, source, target);
     const double step = method == ColumnMethod::kPick ? kPickStep : kBytePickStep;
     return lines * blocks * (steps_for_each_block(kernels_, method, problem_.columns, channels_) * step + storing);
   }
@@ -138,9 +166,14 @@ class CostModel {
   bool is_available(ColumnMethod method) const {
     if (method == ColumnMethod::kChannels) return true;
     // With more channels than this, lanes are hardly wasted along them.
-    if (channels_ > 4 * lanes_ || double(problem_.column_summary.taps) * channels_ > kMostExpandedTaps) return false;
+    if (channels_ > 4 * lanes_ || expanded_taps() > most_expanded_taps()) return false;
     if (method == ColumnMethod::kPick) return kernels_.typed[work_].pick_columns != nullptr;
     return method == ColumnMethod::kTile || is_integer_possible();
+  }
+
+  double expanded_taps() const { return double(problem_.column_summary.taps) * channels_; }
+  double most_expanded_taps() const {
+    return problem_.column_summary.longest <= kLongestRun ? kMostExpandedTaps : kMostExpandedLongTaps;
   }
 
   bool can_read_in_place(ColumnMethod method, Type target) const {
@@ -152,7 +185,7 @@ class CostModel {
 
   bool is_integer_possible() const {
     return kernels_.bytes.sum_lines && geometry_.source_type == kUint8 && geometry_.target_type == kUint8 &&
-           is_source_dense_ && problem_.row_summary.longest <= kLongestRun;
+           is_source_dense_ && problem_.row_summary.longest <= kLongestByteRun;
   }
 
   double row_factor() const {
@@ -198,10 +231,12 @@ std::unique_ptr<Step> prepare_apply_tables(const Kernels& kernels, const Geometr
     }
   }
 
-  const double windows = model.windows(), long_runs = model.long_runs();
-  if (windows <= std::min(two_passes, long_runs)) return prepare_windows(problem, model.total(windows));
-  if (two_passes <= long_runs) return prepare_two_passes(problem, best, model.total(two_passes));
-  return prepare_long_runs(problem, model.total(long_runs));
+  const double windows = model.windows(), small_planes = model.small_planes(), long_runs = model.long_runs();
+  const double least = std::min({windows, small_planes, two_passes, long_runs}), cycles = model.total(least);
+  if (windows == least) return prepare_windows(problem, cycles);
+  if (small_planes == least) return prepare_small_planes(problem, cycles);
+  if (two_passes == least) return prepare_two_passes(problem, best, cycles);
+  return prepare_long_runs(problem, cycles);
 }
 
 }  // namespace cupool

@@ -57,7 +57,7 @@ class PickPlanner {
     const Index last_start = std::max<Index>(strip_.inputs * channels_ - picking_.window, 0);
     Index left = 0, steps = 0;
     for (Index i = 0; i < lane_count_; i++) left += lanes[i].left;
-    for (; left > 0; steps++) {
+    for (; left > 0 || steps == 0; steps++) {
       int32_t starts[kMostLanes];
       for (Index group = 0, first = 0; first < lane_count_; group++, first += picking_.group_lanes) {
         Index window = last_start;
@@ -189,37 +189,58 @@ void ColumnPass::add_tiles(const Taps& taps, double factor, const Strip& strip, 
   }
 }
 
-void ColumnPass::run(Index strip_number, const Strip& strip, const char** sources, char** targets, Index count,
+void ColumnPass::run(Index strip_number, const Strip& strip, LineBatch& batch, Index count, Index upcoming_bytes,
                      char* tile) const {
   const TypedKernels &from = kernels_.typed[source_], &to = kernels_.typed[target_];
   if (method_ == ColumnMethod::kChannels) {
     const auto sum_lines = source_ == work_type(source_) ? to.sum_lines_to : from.sum_lines_from;
     for (Index i = 0; i < count; i++) {
-      sum_lines({sources[i], channels_ * kBytesOf[source_], targets[i], channels_ * kBytesOf[target_],
-                 table_.from(strip.first_output), strip.outputs, channels_, strip.first_input});
+      LineSums job = {batch.sources[i],
+                      channels_ * kBytesOf[source_],
+                      batch.targets[i],
+                      channels_ * kBytesOf[target_],
+                      table_.from(strip.first_output),
+                      strip.outputs,
+                      channels_,
+                      strip.first_input};
+      if (upcoming_bytes == strip.inputs * job.source_stride) {
+        job.ahead = batch.upcoming[i] - address_of(job.source);
+        job.fresh = divide_up(strip.inputs, strip.outputs);
+      }
+      sum_lines(job);
     }
     return;
   }
 
-  const Place& place = places_[strip_number];
-  const int32_t *counts = counts_.data() + place.counts, *starts = starts_.data() + place.starts;
-  Lines lines = {sources, targets, count, strip.inputs * channels_, strip.outputs * channels_};
+  Lines lines = {batch.sources,  batch.targets, count, strip.inputs * channels_, strip.outputs * channels_,
+                 batch.upcoming, upcoming_bytes};
   if (method_ != ColumnMethod::kTile) {
+    const Place& place = places_[strip_number];
     const auto pick_columns = method_ == ColumnMethod::kPick ? to.pick_columns : kernels_.bytes.pick_columns;
-    return pick_columns(lines, {counts, starts, picks_.data() + place.lanes});
+    return pick_columns(lines,
+                        {counts_.data() + place.counts, starts_.data() + place.starts, picks_.data() + place.lanes});
   }
 
-  // Spare lanes do the last line again.
-  std::fill(sources + count, sources + round_up(count, lanes_), sources[count - 1]);
-  std::fill(targets + count, targets + round_up(count, lanes_), targets[count - 1]);
+  for (Index spare = count; spare & (lanes_ - 1); spare++) {  // spare lanes do the last line again
+    batch.sources[spare] = batch.sources[count - 1];
+    batch.targets[spare] = batch.targets[count - 1];
+    batch.upcoming[spare] = batch.upcoming[count - 1];
+  }
+  for (Index done = 0; done < count; done += lanes_) {
+    lines.sources = batch.sources + done;
+    lines.targets = batch.targets + done;
+    lines.upcoming = batch.upcoming + done;
+    from.load_tile(lines, tile);
+    sum_tile(strip_number, lines, tile);
+  }
+}
+
+void ColumnPass::sum_tile(Index strip_number, const Lines& lines, const char* tile) const {
+  const Place& place = places_[strip_number];
   const void* weights = source_ == kFloat64 ? static_cast<const void*>(double_weights_.data() + place.lanes)
                                             : float_weights_.data() + place.lanes;
-  for (Index done = 0; done < count; done += lanes_) {
-    lines.sources = sources + done;
-    lines.targets = targets + done;
-    from.load_tile(lines, tile);
-    to.sum_tile(lines, {counts, starts, weights, channels_}, tile);
-  }
+  kernels_.typed[target_].sum_tile(
+      lines, {counts_.data() + place.counts, starts_.data() + place.starts, weights, channels_}, tile);
 }
 
 Index ColumnPass::lines_at_once() const {

@@ -13,17 +13,26 @@ Index shortest_line(const Kernels&, ColumnMethod, Type type);
 // The steps that picking takes for one vector of outputs, on average over a sample.
 double steps_for_each_block(const Kernels&, ColumnMethod, const Taps&, Index channels);
 
+// Room for the lists of a `Lines`.
+struct LineBatch {
+  static constexpr Index kMostLines = 32;
+  const char* sources[kMostLines];
+  char* targets[kMostLines];
+  uintptr_t upcoming[kMostLines];
+};
+
+inline uintptr_t address_of(const char* pointer) { return reinterpret_cast<uintptr_t>(pointer); }
+
 class ColumnPass {
  public:
-  // The most lines that `run` takes.
-  static constexpr Index kMostLines = 32;
-
   // Picking reads only float or, as bytes, uint8. Along channels, one of the two types is the work type.
   ColumnPass(const Kernels&, ColumnMethod, const Taps&, double factor, const std::vector<Strip>&, Index channels,
              Type source, Type target);
 
-  // Lines start at the strip's first input and output. Both lists have room for kMostLines.
-  void run(Index strip_number, const Strip&, const char** sources, char** targets, Index count, char* tile) const;
+  // Lines start at the strip's first input and output.
+  void run(Index strip_number, const Strip&, LineBatch&, Index count, Index upcoming_bytes, char* tile) const;
+  // The second half of the tile method.
+  void sum_tile(Index strip_number, const Lines&, const char* tile) const;
 
   // Lines are best given in multiples of this.
   Index lines_at_once() const;

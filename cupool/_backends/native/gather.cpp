@@ -1,6 +1,7 @@
 // Copies the chosen rows and columns, a *pixel* at a time: all channels where they are dense, else one element.
 //
 // An item of work is one strip of one output row. A row that repeats the one before it is copied from that.
+// Small pixels that lie close together in dense rows are shuffled into place a vector at a time.
 #include <cstring>
 
 #include "threads.h"
@@ -12,6 +13,11 @@ namespace {
 // The row before is still in the cache after this many bytes.
 constexpr Index kStripBytes = 32768;
 constexpr double kCyclesForEachPixel = 1, kCyclesForEachByte = 0.1;
+
+// A step of shuffling takes as long as copying this many pixels.
+constexpr Index kPixelsForEachStep = 2;
+// Bounds the table, and the time to make it.
+constexpr Index kMostSteps = 6;
 
 struct Pixels {
   const char* source;
@@ -51,10 +57,65 @@ CopyPixels copier_for(Index bytes) {
   return copy_large_pixels;
 }
 
+// The table that shuffles a dense row of pixels.
+class Shuffles {
+ public:
+  Shuffles() = default;
+
+  // Stays empty where copying each pixel is faster.
+  Shuffles(const std::vector<int32_t>& columns, Index source_bytes, Index pixel_bytes, Index vector_bytes)
+      : length_(columns.size() * pixel_bytes) {
+    const Index most_steps = std::min(vector_bytes / pixel_bytes / kPixelsForEachStep, kMostSteps);
+    if (most_steps == 0 || length_ < vector_bytes || source_bytes < kShuffleWindow || source_bytes > INT32_MAX) return;
+    std::vector<Index> places;
+    places.reserve(length_);
+    for (const Index column : columns) {
+      for (Index i = 0; i < pixel_bytes; i++) places.push_back(column * pixel_bytes + i);
+    }
+    for (steps_ = 1; steps_ <= most_steps; steps_++) {
+      if (try_to_cover(places, source_bytes - kShuffleWindow, vector_bytes)) return;
+    }
+    *this = {};
+  }
+
+  bool empty() const { return controls_.empty(); }
+  ShuffleTable table() const { return {length_, steps_, starts_.data(), controls_.data()}; }
+  Index size() const { return bytes_of(starts_) + bytes_of(controls_); }
+
+ private:
+  // Each window starts at the earliest byte that its part of the block still lacks.
+  bool try_to_cover(const std::vector<Index>& places, Index last_start, Index vector_bytes) {
+    controls_.assign(round_up(length_, vector_bytes) * steps_, uint8_t(kPickZero));
+    starts_.resize(controls_.size() / kShuffleWindow);
+    for (Index part = 0; part < round_up(length_, vector_bytes); part += kShuffleWindow) {
+      const Index in_block = part % vector_bytes, block = part - in_block;
+      const Index* wanted = places.data() + std::min(block, length_ - vector_bytes) + in_block;
+      Index covered = 0;
+      for (Index step = 0; step < steps_; step++) {
+        const Index at = block * steps_ + step * vector_bytes + in_block;
+        Index start = last_start;
+        for (Index i = 0; i < kShuffleWindow; i++) start = wanted[i] >= covered ? std::min(start, wanted[i]) : start;
+        covered = start + kShuffleWindow;
+        starts_[at / kShuffleWindow] = int32_t(start);
+        for (Index i = 0; i < kShuffleWindow; i++) {
+          if (wanted[i] >= start && wanted[i] < covered) controls_[at + i] = uint8_t(wanted[i] - start);
+        }
+      }
+      if (*std::max_element(wanted, wanted + kShuffleWindow) >= covered) return false;
+    }
+    return true;
+  }
+
+  Index length_ = 0, steps_ = 0;
+  std::vector<int32_t> starts_;
+  std::vector<uint8_t> controls_;
+};
+
 class Gather final : public Step {
  public:
-  Gather(const Geometry& geometry, const int64_t* rows, const int64_t* columns)
+  Gather(const Kernels& kernels, const Geometry& geometry, const int64_t* rows, const int64_t* columns)
       : geometry_(geometry),
+        shuffle_line_(kernels.shuffle_line),
         rows_(rows, rows + geometry.rows.target_size),
         columns_(columns, columns + geometry.columns.target_size) {
     const Axis& channels = geometry.channels;
@@ -65,12 +126,17 @@ class Gather final : public Step {
     copy_pixels_ = copier_for(pixel_bytes_);
     strip_ = even_piece(columns_.size(), divide_up(kStripBytes, all_channels));
     is_target_dense_ = has_dense_target_rows(geometry);
-    copies_whole_rows_ = is_target_dense_ && has_dense_source_rows(geometry);
+    const bool is_dense = is_target_dense_ && has_dense_source_rows(geometry);
+    copies_whole_rows_ = is_dense;
     for (size_t i = 0; i < columns_.size(); i++) copies_whole_rows_ &= columns_[i] == columns_[0] + Index(i);
+    if (shuffle_line_ && is_dense && !copies_whole_rows_ && strip_ == geometry.columns.target_size) {
+      shuffles_ = Shuffles(columns_, geometry.columns.source_size * all_channels, all_channels,
+                           kernels.floats.lanes * sizeof(float));
+    }
   }
 
-  const char* method() const override { return "gather"; }
-  Index table_size() const override { return bytes_of(rows_) + bytes_of(columns_); }
+  const char* method() const override { return shuffles_.empty() ? "copy pixels" : "shuffle"; }
+  Index table_size() const override { return bytes_of(rows_) + bytes_of(columns_) + shuffles_.size(); }
 
   void run(const char* source, char* target, char*) const override {
     const Index rows = rows_.size(), all_rows = plane_count(geometry_.batch) * rows, columns = columns_.size();
@@ -105,6 +171,8 @@ class Gather final : public Step {
       std::memcpy(target, target - rows.target_stride, dense_bytes);
     } else if (copies_whole_rows_) {
       std::memcpy(target, source + columns_[column] * columns.source_stride, dense_bytes);
+    } else if (!shuffles_.empty()) {
+      shuffle_line_(source, target, shuffles_.table());
     } else if (pixels_in_column_ > count) {
       for (Index i = 0; i < count; i++) {
         copy_piece(source + columns_[column + i] * columns.source_stride, source_spacing(geometry_),
@@ -119,7 +187,9 @@ class Gather final : public Step {
   }
 
   const Geometry geometry_;
+  void (*const shuffle_line_)(const char*, char*, const ShuffleTable&);
   const std::vector<int32_t> rows_, columns_;
+  Shuffles shuffles_;
   Index pixel_bytes_, pixels_in_column_, strip_;
   CopyPixels copy_pixels_;
   bool is_target_dense_, copies_whole_rows_;
@@ -127,8 +197,9 @@ class Gather final : public Step {
 
 }  // namespace
 
-std::unique_ptr<Step> prepare_gather(const Geometry& geometry, const int64_t* rows, const int64_t* columns) {
-  return std::make_unique<Gather>(geometry, rows, columns);
+std::unique_ptr<Step> prepare_gather(const Kernels& kernels, const Geometry& geometry, const int64_t* rows,
+                                     const int64_t* columns) {
+  return std::make_unique<Gather>(kernels, geometry, rows, columns);
 }
 
 }  // namespace cupool

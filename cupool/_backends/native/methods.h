@@ -13,14 +13,13 @@ struct Problem {
   Summary row_summary, column_summary;
 };
 
-// The elements of a line between two passes. The limit keeps each thread's buffer small, and the usual length keeps
-// what the column pass works on in the nearest caches.
+// The most elements in a line between two passes, which bounds each thread's buffer.
 constexpr Index kLongestLine = 8192;
-constexpr Index kUsualLine = 1024;
 
-// Two passes, with a few lines between them. A run of columns has at most kLongestRun taps and fits a line.
+// Two passes, with a few lines between them. A run of columns fits a line, and has at most kLongestRun taps or, in
+// tiles, kLongestTileRun.
 struct TwoPasses {
-  bool is_rows_first;  // if not, a run of rows has at most kLongestRun taps too
+  bool is_rows_first;  // if not, neither a run of rows nor their overlap is longer than kLongestRun
   ColumnMethod method;
   bool reads_in_place;    // the column pass reads the source itself, which rows first means that rows stay as they are
   double integer_factor;  // of the first pass, or 0 if it is in floats
@@ -30,6 +29,11 @@ std::unique_ptr<Step> prepare_two_passes(const Problem&, TwoPasses, double cycle
 // One pass with channels in lanes, for windows of at most kLongestRun elements. Channels are dense on both sides.
 // The types are equal unless the rows stay as they are.
 std::unique_ptr<Step> prepare_windows(const Problem&, double cycles);
+
+// A plane for each lane. Planes are dense on both sides, fill a vector, and have at most kLargestSmallPlane elements
+// before, between and after the passes. Runs have at most kLongestRun taps.
+constexpr Index kLargestSmallPlane = 1024;
+std::unique_ptr<Step> prepare_small_planes(const Problem&, double cycles);
 
 // Any tables and any strides.
 std::unique_ptr<Step> prepare_long_runs(const Problem&, double cycles);

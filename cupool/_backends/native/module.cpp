@@ -220,13 +220,14 @@ PyObject* apply_tables(PyObject*, PyObject* arguments) {
 
 PyObject* gather(PyObject*, PyObject* arguments) {
   return guarded([&] {
+    const char* instruction_set;
     PyObject *sized, *row_array, *column_array;
-    check(PyArg_ParseTuple(arguments, "OOO", &sized, &row_array, &column_array));
+    check(PyArg_ParseTuple(arguments, "sOOO", &instruction_set, &sized, &row_array, &column_array));
     const Geometry geometry = read_geometry(sized);
     const Numbers<int64_t> rows(row_array), columns(column_array);
     check_indices(rows, geometry.rows);
     check_indices(columns, geometry.columns);
-    return wrap(prepare_gather(geometry, rows.data(), columns.data()));
+    return wrap(prepare_gather(kernels_named(instruction_set), geometry, rows.data(), columns.data()));
   });
 }
 

@@ -14,7 +14,7 @@ namespace {
 // The sums of a group stay in the first-level cache.
 constexpr Index kLargestGroup = 2048;
 // Enough for an item to outweigh its bookkeeping.
-constexpr Index kItemElements = 32768;
+constexpr Index kItemElements = 65536;
 // Enough items for the threads of a large machine.
 constexpr Index kEnoughItems = 128;
 // Few channels are summed as lines of several columns with about this many elements.
@@ -23,6 +23,8 @@ constexpr Index kFoldedLine = 128;
 constexpr Index kPackedElements = 8192;
 // A pattern of this many bytes is repeated at the full speed of memcpy, and from the first-level cache.
 constexpr Index kPatternBytes = 8192;
+// Streaming pays only for whole cache lines, and the ends of a line are seldom such.
+constexpr Index kShortestStreamed = 1024;
 // Both primitives run at about the speed of memory.
 constexpr double kCyclesForEachByte = 0.15;
 
@@ -79,6 +81,7 @@ class GroupedStep : public Step {
         first = 0;
         planes.advance();
       }
+      finish_streaming();
     });
   }
 
@@ -225,12 +228,23 @@ void fill_lines(const char* values, char* target, Index stride, Index lines, Ind
   }
 }
 
+void repeat_pattern(const char* pattern, Index bytes, char* target, Index total, bool is_streamed) {
+  for (Index done = 0; done < total; done += bytes) {
+    if (is_streamed) {
+      stream_bytes(target + done, pattern, std::min(bytes, total - done));
+    } else {
+      std::memcpy(target + done, pattern, std::min(bytes, total - done));
+    }
+  }
+}
+
 class Broadcast final : public GroupedStep {
  public:
   Broadcast(const Kernels& kernels, const Geometry& geometry, double scale)
       : GroupedStep(kernels, geometry, scale),
         scaled_at_(layout_.reserve(group_ * sizeof(double))),
-        values_at_(layout_.reserve(group_ * sizeof(double) + kPatternBytes)) {}
+        values_at_(layout_.reserve(group_ * sizeof(double) + kPatternBytes)),
+        storing_(geometry, true) {}
 
   const char* method() const override { return has_channels_ ? "repeat channels" : "fill lines"; }
 
@@ -250,8 +264,17 @@ class Broadcast final : public GroupedStep {
     const Index bytes = geometry_.target_bytes;
     const Spacing spacing = {geometry_.columns.target_stride, across_.target_stride};
     char* target = item.target + item.first_column * spacing.column;
+    const bool is_streamed = storing_.at(item.target) == Storing::kStreamed;
     if (spacing.column == bytes && item.columns * bytes >= 16) {
       const auto fill = bytes == 2 ? fill_lines<uint16_t> : bytes == 4 ? fill_lines<uint32_t> : fill_lines<uint64_t>;
+      if (is_streamed && item.columns * bytes >= kShortestStreamed) {
+        char pattern[kShortestStreamed];
+        for (Index i = 0; i < item.size; i++) {
+          fill(values + i * bytes, pattern, 0, 1, kShortestStreamed / bytes);
+          repeat_pattern(pattern, kShortestStreamed, target + i * spacing.channel, item.columns * bytes, true);
+        }
+        return;
+      }
       return fill(values, target, spacing.channel, item.size, item.columns);
     }
     if (!is_dense(spacing, item.columns, item.size, bytes)) {
@@ -260,12 +283,11 @@ class Broadcast final : public GroupedStep {
     const Index total = item.columns * item.size * bytes;
     Index pattern = item.size * bytes;
     for (; 2 * pattern <= std::min(kPatternBytes, total); pattern *= 2) std::memcpy(values + pattern, values, pattern);
-    for (Index done = 0; done < total; done += pattern) {
-      std::memcpy(target + done, values, std::min(pattern, total - done));
-    }
+    repeat_pattern(values, pattern, target, total, is_streamed);
   }
 
   const Index scaled_at_, values_at_;
+  const TargetStoring storing_;
 };
 
 }  // namespace

@@ -9,15 +9,12 @@ namespace {
 constexpr Index kPackedRows = 8;
 // Reading this much takes about as long as memory takes to answer.
 constexpr Index kBytesInFlight = 2048;
+// Where the next output's rows have more bytes than this, they would push this one's out of the cache. The prefetching
+// then runs along the rows being read.
+constexpr Index kMostBytesInFlight = 16384;
+constexpr Index kAheadAlongLine = 512;
 
 }  // namespace
-
-Prefetching::Prefetching(const Taps& taps, Index stride, Index line_bytes) {
-  const double ratio = double(taps.in_size) / taps.out_size;
-  fresh = Index(std::ceil(ratio));
-  const Index outputs = divide_up(kBytesInFlight, fresh * line_bytes);
-  ahead = std::max<Index>(std::lround(outputs * ratio), 1) * stride;
-}
 
 RowPass::RowPass(const Kernels& kernels, const Geometry& geometry, const Taps& taps, Weighting weighting,
                  Index channels, Index longest_line, BufferLayout& layout)
@@ -28,10 +25,17 @@ RowPass::RowPass(const Kernels& kernels, const Geometry& geometry, const Taps& t
       bytes_(geometry.source_bytes),
       spacing_(source_spacing(geometry)),
       is_dense_(has_dense_source_rows(geometry) && channels == geometry.channels.source_size),
-      is_long_(*std::max_element(taps.count, taps.count + taps.out_size) > kLongestRun) {
-  const Prefetching prefetching(taps, row_stride_, longest_line * bytes_);
-  ahead_ = prefetching.ahead;
-  fresh_ = prefetching.fresh;
+      is_long_(!weighting.is_integer && *std::max_element(taps.count, taps.count + taps.out_size) > kLongestRun) {
+  const double ratio = double(taps.in_size) / taps.out_size;
+  const Index line_bytes = longest_line * bytes_;
+  fresh_ = Index(std::ceil(ratio));
+  if (fresh_ * line_bytes > kMostBytesInFlight && line_bytes >= 4 * kAheadAlongLine) {
+    ahead_ = kAheadAlongLine;
+  } else {
+    const Index outputs_ahead = divide_up(kBytesInFlight, fresh_ * line_bytes);
+    ahead_ = std::max<Index>(std::lround(outputs_ahead * ratio), 1) * row_stride_;
+  }
+
   if (!is_dense_) {
     packed_stride_ = BufferLayout::padded(longest_line * bytes_);
     packed_at_ = layout.reserve(kPackedRows * packed_stride_);

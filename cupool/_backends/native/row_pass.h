@@ -18,6 +18,7 @@ class RowPass {
   RowPass(const Kernels&, const Geometry&, const Taps&, Weighting, Index channels, Index longest_line, BufferLayout&);
 
   void run(Piece, Index first_row, Index rows, char* lines, Index line_stride, char* buffer) const;
+  Index last_input(Index row) const { return table_.runs[row].first + table_.runs[row].count - 1; }
   Index table_size() const { return table_.size(); }
 
  private:
@@ -29,14 +30,8 @@ class RowPass {
   Index row_stride_, bytes_;
   Spacing spacing_;
   bool is_dense_, is_long_;
-  Index ahead_, fresh_;
+  Index ahead_, fresh_;  // as in LineSums
   Index packed_stride_ = 0, packed_at_ = 0, totals_at_ = 0;
-};
-
-// How a pass over lines `stride` apart prefetches: the lines that each output is the first to read, some outputs early.
-struct Prefetching {
-  Prefetching(const Taps&, Index stride, Index line_bytes);
-  Index ahead, fresh;
 };
 
 }  // namespace cupool

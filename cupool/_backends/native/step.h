@@ -46,7 +46,7 @@ class Step {
 };
 
 std::unique_ptr<Step> prepare_apply_tables(const Kernels&, const Geometry&, const Taps& rows, const Taps& columns);
-std::unique_ptr<Step> prepare_gather(const Geometry&, const int64_t* rows, const int64_t* columns);
+std::unique_ptr<Step> prepare_gather(const Kernels&, const Geometry&, const int64_t* rows, const int64_t* columns);
 std::unique_ptr<Step> prepare_reduce(const Kernels&, const Geometry&, double scale);
 std::unique_ptr<Step> prepare_broadcast(const Kernels&, const Geometry&, double scale);
 

@@ -11,6 +11,7 @@ Summary::Summary(const Taps& table) : is_identity(table.in_size == table.out_siz
     longest = std::max(longest, count);
     taps += count;
     needed += std::clamp<Index>(first + count - reached, 0, count);
+    if (count) overlap = std::max(overlap, reached - first);
     if (count) reached = std::max(reached, first + count);
     is_identity = is_identity && first == i && count == 1 && table.weight(i, 0) == 1;
   }

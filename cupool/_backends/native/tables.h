@@ -9,8 +9,9 @@ struct Summary {
   explicit Summary(const Taps& taps);
 
   Index longest = 0;
-  Index taps = 0;    // of all outputs
-  Index needed = 0;  // about how many inputs have a tap
+  Index taps = 0;     // of all outputs
+  Index needed = 0;   // about how many inputs have a tap
+  Index overlap = 0;  // the farthest that a run starts before the end of an earlier one
   bool is_identity;
 };
 

@@ -11,18 +11,25 @@ namespace {
 
 // Short lines are batched up to about this many elements, which spreads the cost of a call.
 constexpr Index kBatchElements = 2048;
+// Long lines read memory best. They are cut so that all those held at once have about this many elements, which leaves
+// room in the second-level cache.
+constexpr Index kHeldElements = 49152;
 
 StripLimits strip_limits(const Problem& problem, TwoPasses choice) {
   const Kernels& kernels = problem.kernels;
   const Index channels = problem.geometry.channels.source_size;
-  // Neighbouring strips both read about one run, which should be a small part of either.
-  const Index for_overlap = std::min(8 * problem.column_summary.longest, kLongestLine / channels);
-  const Index columns = std::max({kUsualLine / channels, for_overlap, Index(1)});
+  const Summary& columns = problem.column_summary;
+  const Index lines_held = choice.method == ColumnMethod::kTile ? 2 * kernels.floats.lanes : kPickedLines;
+  const Index line = kHeldElements / (lines_held + (choice.is_rows_first ? 0 : problem.row_summary.longest));
+  // What neighbouring strips both read should be a small part of either.
+  const Index for_overlap = 8 * columns.overlap;
+  const Index most =
+      std::min(std::max({line / channels, for_overlap, columns.longest, Index(1)}), kLongestLine / channels);
   Index shortest = shortest_line(kernels, choice.method, problem.geometry.source_type);
   if (choice.is_rows_first && choice.integer_factor) shortest = std::max(shortest, kernels.bytes.shortest_line);
   // Rows first, no buffer holds a dense target's lines.
   const bool is_buffered = !choice.is_rows_first || !has_dense_target_rows(problem.geometry);
-  return {is_buffered ? columns : 8 * columns, columns, divide_up(shortest, channels)};
+  return {is_buffered ? most : 8 * most, most, divide_up(shortest, channels)};
 }
 
 class TwoPassStep : public Step {
@@ -37,6 +44,7 @@ class TwoPassStep : public Step {
                    target + strip.first_output * geometry_.columns.target_stride, buffer},
                   std::max<Index>(begin - number * rows, 0), std::min(end - number * rows, rows));
       }
+      finish_streaming();
     });
   }
 
@@ -58,13 +66,14 @@ class TwoPassStep : public Step {
         columns_(problem.kernels, choice.method, problem.columns, factor(!choice.is_rows_first), strips_, channels_,
                  choice.reads_in_place ? geometry_.source_type : work_type(geometry_.source_type),
                  choice.is_rows_first ? geometry_.target_type : work_type(geometry_.target_type)),
+        is_source_dense_(has_dense_source_rows(geometry_)),
         is_target_dense_(has_dense_target_rows(geometry_)) {
     for (const Strip& strip : strips_) {
       longest_source_ = std::max(longest_source_, strip.inputs * channels_);
       longest_target_ = std::max(longest_target_, strip.outputs * channels_);
     }
     const Index at_once = columns_.lines_at_once(), longest = std::max(longest_source_, longest_target_);
-    batch_ = std::clamp(kBatchElements / longest / at_once * at_once, at_once, ColumnPass::kMostLines);
+    batch_ = std::clamp(kBatchElements / longest / at_once * at_once, at_once, LineBatch::kMostLines);
     tile_at_ = layout_.reserve(columns_.tile_size(longest_source_));
     source_line_stride_ = BufferLayout::padded(longest_source_ * work_bytes(geometry_.source_type));
     if (!choice.reads_in_place) source_lines_at_ = layout_.reserve(batch_ * source_line_stride_);
@@ -79,6 +88,19 @@ class TwoPassStep : public Step {
     return choice_.integer_factor == 0 ? 1 : is_first_pass ? choice_.integer_factor : 1 / choice_.integer_factor;
   }
 
+  // About how far the source moves on while `lines` go by, of which each plane has `lines_in_plane`.
+  Index bytes_to_pass(Index lines, Index lines_in_plane) const {
+    if (lines > lines_in_plane && !geometry_.batch.empty()) {
+      return divide_up(lines, std::max<Index>(lines_in_plane, 1)) * geometry_.batch.back().source_stride;
+    }
+    const Index rows = (lines * geometry_.rows.source_size + lines_in_plane / 2) / std::max<Index>(lines_in_plane, 1);
+    return rows * geometry_.rows.source_stride;
+  }
+
+  Index upcoming_bytes(const Place& place) const {
+    return is_source_dense_ ? place.strip.inputs * channels_ * geometry_.source_bytes : 0;
+  }
+
   void scatter(const Place& place, const char* line, char* row) const {
     const Index bytes = geometry_.target_bytes;
     copy_piece(line, dense_spacing(channels_, bytes), row, target_spacing(geometry_), place.strip.outputs, channels_,
@@ -91,7 +113,7 @@ class TwoPassStep : public Step {
   const Index channels_;
   const std::vector<Strip> strips_;
   const ColumnPass columns_;
-  const bool is_target_dense_;
+  const bool is_source_dense_, is_target_dense_;
   Index longest_source_ = 0, longest_target_ = 0, batch_;
   BufferLayout layout_;
   Index tile_at_, source_lines_at_ = 0, target_lines_at_ = 0, source_line_stride_, target_line_stride_;
@@ -102,7 +124,8 @@ class RowsFirst final : public TwoPassStep {
   RowsFirst(const Problem& problem, TwoPasses choice, double cycles)
       : TwoPassStep(problem, choice, cycles),
         rows_(problem.kernels, geometry_, problem.rows, {factor(true), choice.integer_factor != 0}, channels_,
-              longest_source_, layout_) {}
+              longest_source_, layout_),
+        next_batch_(bytes_to_pass(batch_, geometry_.rows.target_size)) {}
 
   const char* method() const override {
     static const char* const kNames[2][4] = {{"rows, pick", "", "rows, tile", "rows, channels"},
@@ -117,11 +140,12 @@ class RowsFirst final : public TwoPassStep {
     const Axis axis = geometry_.rows;
     Planes planes(geometry_.batch, begin / axis.target_size);
     Index row = begin % axis.target_size;
-    const char* sources[ColumnPass::kMostLines];
-    char *targets[ColumnPass::kMostLines], *staged[ColumnPass::kMostLines];
+    LineBatch batch;
+    char* scattered[LineBatch::kMostLines];
+    char** targets = is_target_dense_ ? batch.targets : scattered;
     for (Index i = 0; i < batch_; i++) {
-      if (!choice_.reads_in_place) sources[i] = place.buffer + source_lines_at_ + i * source_line_stride_;
-      if (!is_target_dense_) staged[i] = place.buffer + target_lines_at_ + i * target_line_stride_;
+      if (!choice_.reads_in_place) batch.sources[i] = place.buffer + source_lines_at_ + i * source_line_stride_;
+      if (!is_target_dense_) batch.targets[i] = place.buffer + target_lines_at_ + i * target_line_stride_;
     }
 
     for (; begin < end; begin += batch_) {
@@ -130,24 +154,27 @@ class RowsFirst final : public TwoPassStep {
         const Index rows = std::min(count - filled, axis.target_size - row);
         const char* corner = place.source + planes.source;
         if (choice_.reads_in_place) {
-          for (Index i = 0; i < rows; i++) sources[filled + i] = corner + (row + i) * axis.source_stride;
+          for (Index i = 0; i < rows; i++) batch.sources[filled + i] = corner + (row + i) * axis.source_stride;
         } else {
           char* lines = place.buffer + source_lines_at_ + filled * source_line_stride_;
           rows_.run({corner, place.strip.inputs, channels_}, row, rows, lines, source_line_stride_, place.buffer);
         }
-        for (Index i = 0; i < rows; i++) targets[filled++] = place.target + planes.target + row++ * axis.target_stride;
+        for (const Index stop = row + rows; row < stop; row++, filled++) {
+          targets[filled] = place.target + planes.target + row * axis.target_stride;
+          batch.upcoming[filled] = address_of(corner) + rows_.last_input(row) * axis.source_stride + next_batch_;
+        }
         if (row == axis.target_size) {
           row = 0;
           planes.advance();
         }
       }
-      columns_.run(place.number, place.strip, sources, is_target_dense_ ? targets : staged, count,
-                   place.buffer + tile_at_);
-      for (Index i = 0; i < count && !is_target_dense_; i++) scatter(place, staged[i], targets[i]);
+      columns_.run(place.number, place.strip, batch, count, upcoming_bytes(place), place.buffer + tile_at_);
+      for (Index i = 0; i < count && !is_target_dense_; i++) scatter(place, batch.targets[i], scattered[i]);
     }
   }
 
   const RowPass rows_;
+  const Index next_batch_;
 };
 
 // The column pass writes into a ring, and only for the rows that some output needs. A row's *position* counts those.
@@ -158,7 +185,7 @@ class ColumnsFirst final : public TwoPassStep {
         load_(problem.kernels.typed[geometry_.source_type].sum_lines_from),
         sum_rows_(problem.kernels.typed[geometry_.target_type].sum_lines_to),
         rows_(problem.rows, geometry_.source_type, {factor(false)}),
-        is_source_dense_(has_dense_source_rows(geometry_)) {
+        storing_(geometry_, are_lines_aligned()) {
     number_needed_rows();
     const Index reach = find_positions_held();
     while (ring_lines_ < reach + batch_ - 1) ring_lines_ *= 2;
@@ -181,6 +208,13 @@ class ColumnsFirst final : public TwoPassStep {
   struct Held {
     int32_t first, stop;
   };
+
+  bool are_lines_aligned() const {
+    const auto is_aligned = [&](const Strip& strip) {
+      return strip.outputs * channels_ * geometry_.target_bytes % 16 == 0;
+    };
+    return std::all_of(strips_.begin(), strips_.end(), is_aligned);
+  }
 
   void number_needed_rows() {
     std::vector<int32_t> position(geometry_.rows.source_size);
@@ -227,7 +261,10 @@ class ColumnsFirst final : public TwoPassStep {
     job.length = place.strip.outputs * channels_;
     job.origin = -plane_start;
     job.mask = ring_lines_ - 1;
-    if (is_target_dense_) return sum_rows_(job);
+    if (is_target_dense_) {
+      job.storing = storing_.at(plane);
+      return sum_rows_(job);
+    }
     job.target = place.buffer + target_lines_at_;
     job.outputs = 1;
     for (Index i = row; i < row + count; i++) {
@@ -243,8 +280,8 @@ class ColumnsFirst final : public TwoPassStep {
     Index row = begin % rows, plane_start = 0;
     Index next_needed = held_[row].first, made = next_needed;
     const Index last = ((end - 1) / rows - begin / rows) * needed + held_[(end - 1) % rows].stop;
-    const char* sources[ColumnPass::kMostLines];
-    char* targets[ColumnPass::kMostLines];
+    const Index next_batch = bytes_to_pass(batch_, needed);
+    LineBatch batch;
 
     while (begin < end) {
       const Index most = std::min(rows - row, end - begin);
@@ -268,17 +305,18 @@ class ColumnsFirst final : public TwoPassStep {
           reading.advance();
         }
         const Index offset = reading.source + needed_[next_needed++] * geometry_.rows.source_stride;
-        sources[i] = source_line(place, place.source + offset, i);
-        targets[i] = place.buffer + ring_at_ + (made++ & (ring_lines_ - 1)) * ring_stride_;
+        batch.sources[i] = source_line(place, place.source + offset, i);
+        batch.upcoming[i] = address_of(place.source) + offset + next_batch;
+        batch.targets[i] = place.buffer + ring_at_ + (made++ & (ring_lines_ - 1)) * ring_stride_;
       }
-      columns_.run(place.number, place.strip, sources, targets, count, place.buffer + tile_at_);
+      columns_.run(place.number, place.strip, batch, count, upcoming_bytes(place), place.buffer + tile_at_);
     }
   }
 
   void (*const load_)(const LineSums&);
   void (*const sum_rows_)(const LineSums&);
   Table rows_;  // its runs count positions
-  const bool is_source_dense_;
+  const TargetStoring storing_;
   std::vector<int32_t> needed_;  // the row at each position of a plane
   std::vector<Held> held_;
   Index ring_lines_ = 1, ring_stride_, ring_at_, packed_at_ = 0;

@@ -2,6 +2,10 @@
 
 #include <cstring>
 
+#if defined(__x86_64__)
+#include <emmintrin.h>
+#endif
+
 namespace cupool {
 namespace {
 
@@ -23,6 +27,10 @@ void copy_spaced(const char* source, Index from, char* target, Index to, Index c
       return copy_spaced<8>(source, from, target, to, count);
   }
 }
+
+// Streaming saves reading what is about to be overwritten, but leaves nothing in the cache for the next op. So it is
+// for targets that would not stay there anyway.
+constexpr Index kSmallestStreamedTarget = 24 << 20;
 
 }  // namespace
 
@@ -60,6 +68,35 @@ void copy_piece(const char* source, Spacing from, char* target, Spacing to, Inde
       copy_spaced(source + i * from.channel, from.column, target + i * to.channel, to.column, columns, bytes);
     }
   }
+}
+
+TargetStoring::TargetStoring(const Geometry& geometry, bool are_lines_aligned) {
+  const Index bytes = plane_count(geometry.batch) * geometry.rows.target_size * geometry.columns.target_size *
+                      geometry.channels.target_size * geometry.target_bytes;
+  const auto is_aligned = [](const Axis& axis) { return axis.target_stride % 16 == 0; };
+  const bool can_stream = are_lines_aligned && has_dense_target_rows(geometry) && is_aligned(geometry.rows) &&
+                          std::all_of(geometry.batch.begin(), geometry.batch.end(), is_aligned);
+  storing_ = can_stream && bytes >= kSmallestStreamedTarget ? Storing::kStreamed : Storing::kPrefetched;
+}
+
+void stream_bytes(char* target, const char* source, Index bytes) {
+  Index done = 0;
+#if defined(__x86_64__)
+  done = std::min<Index>(-reinterpret_cast<uintptr_t>(target) % 16, bytes);
+  if (done) std::memcpy(target, source, done);
+#pragma GCC unroll 4
+  for (; done + 16 <= bytes; done += 16) {
+    const __m128i piece = _mm_loadu_si128(reinterpret_cast<const __m128i*>(source + done));
+    _mm_stream_si128(reinterpret_cast<__m128i*>(target + done), piece);
+  }
+#endif
+  if (done < bytes) std::memcpy(target + done, source + done, bytes - done);
+}
+
+void finish_streaming() {
+#if defined(__x86_64__)
+  _mm_sfence();
+#endif
 }
 
 void scale_line(void (*sum_lines)(const LineSums&), Type type, const char* source, char* target, Index length,

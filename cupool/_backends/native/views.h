@@ -48,6 +48,24 @@ inline bool has_dense_target_rows(const Geometry& g) {
 
 void copy_piece(const char* source, Spacing from, char* target, Spacing to, Index columns, Index channels, Index bytes);
 
+// How to write a geometry's target, which depends on its size and on where it lies.
+class TargetStoring {
+ public:
+  // `are_lines_aligned` if, within a row, all lines start and end at multiples of 16 bytes.
+  TargetStoring(const Geometry&, bool are_lines_aligned);
+  Storing at(const char* target) const {
+    return storing_ == Storing::kStreamed && reinterpret_cast<uintptr_t>(target) % 16 ? Storing::kPrefetched : storing_;
+  }
+
+ private:
+  Storing storing_;
+};
+
+// Writes past the cache, where the processor can. Both addresses may have any alignment.
+void stream_bytes(char* target, const char* source, Index bytes);
+// A thread that has streamed calls this before any other may read what it wrote.
+void finish_streaming();
+
 // Runs a sum_lines kernel on one line with one weight, which makes it a conversion.
 void scale_line(void (*sum_lines)(const LineSums&), Type type, const char* source, char* target, Index length,
                 double scale);

@@ -13,7 +13,7 @@ constexpr Index kMostChannels = 4096;
 // Enough for an item to outweigh its bookkeeping.
 constexpr Index kItemElements = 65536;
 // Bytes along a source row: about what is read while memory answers.
-constexpr Index kAhead = 1024;
+constexpr Index kAhead = 2048;
 
 class Windows final : public Step {
  public:
@@ -25,7 +25,8 @@ class Windows final : public Step {
         from_(problem.kernels.typed[geometry_.source_type]),
         to_(problem.kernels.typed[geometry_.target_type]),
         item_channels_(round_up(even_piece(geometry_.channels.target_size, kMostChannels), 64)),
-        item_columns_(even_piece(geometry_.columns.target_size, kItemElements / item_channels_)) {}
+        item_columns_(even_piece(geometry_.columns.target_size, kItemElements / item_channels_)),
+        storing_(geometry_, geometry_.channels.target_size * geometry_.target_bytes % 16 == 0) {}
 
   const char* method() const override { return "windows"; }
   Index table_size() const override { return rows_.size() + columns_.size(); }
@@ -48,6 +49,7 @@ class Windows final : public Step {
         row = 0;
         planes.advance();
       }
+      finish_streaming();
     });
   }
 
@@ -63,6 +65,7 @@ class Windows final : public Step {
         std::min(item_columns_, columns.target_size - column),
         std::min(item_channels_, geometry_.channels.target_size - channel)};
     job.ahead = kAhead;
+    job.storing = storing_.at(target);
     if (geometry_.source_type == geometry_.target_type) {
       job.fresh = new_rows(row);
       return from_.sum_windows(job, rows_.from(row), rows.source_stride);
@@ -83,6 +86,7 @@ class Windows final : public Step {
   const Table rows_, columns_;
   const TypedKernels &from_, &to_;
   const Index item_channels_, item_columns_;
+  const TargetStoring storing_;
 };
 
 }  // namespace

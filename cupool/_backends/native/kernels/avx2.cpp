@@ -6,6 +6,7 @@
 
 #define CUPOOL_VECTOR_BYTES 32
 #define CUPOOL_CAN_PICK
+#define CUPOOL_CAN_STREAM
 #define CUPOOL_CAN_PAIR_BYTES
 #include "vector_types.h"
 
@@ -26,11 +27,24 @@ CUPOOL_INLINE Ints round_between(Floats values, float low, float high) {
   return Ints(_mm256_cvtps_epi32(_mm256_min_ps(_mm256_max_ps(values, _mm256_set1_ps(low)), _mm256_set1_ps(high))));
 }
 
+// Packing clips, but a float beyond int32 would arrive as the lowest.
+CUPOOL_INLINE __m256i round_below_256(Floats values) {
+  return _mm256_cvtps_epi32(_mm256_min_ps(values, _mm256_set1_ps(255)));
+}
+
 CUPOOL_INLINE void store_uint8(char* target, Floats values) {
-  // Packing clips, but a float beyond int32 would arrive as the lowest.
-  const __m256i whole = _mm256_cvtps_epi32(_mm256_min_ps(values, _mm256_set1_ps(255)));
+  const __m256i whole = round_below_256(values);
   const __m128i halves = _mm_packs_epi32(_mm256_castsi256_si128(whole), _mm256_extracti128_si256(whole, 1));
   write(target, _mm_cvtsi128_si64(_mm_packus_epi16(halves, halves)));
+}
+
+CUPOOL_INLINE void store_four_uint8(char* target, const Floats* vectors) {
+  const __m256i bytes =
+      _mm256_packus_epi16(_mm256_packs_epi32(round_below_256(vectors[0]), round_below_256(vectors[1])),
+                          _mm256_packs_epi32(round_below_256(vectors[2]), round_below_256(vectors[3])));
+  const __m128i fronts = _mm256_castsi256_si128(bytes), backs = _mm256_extracti128_si256(bytes, 1);
+  write(target, _mm_unpacklo_epi32(fronts, backs));
+  write(target + 16, _mm_unpackhi_epi32(fronts, backs));
 }
 
 CUPOOL_INLINE void store_low_halves(char* target, Ints values) {
@@ -40,6 +54,12 @@ CUPOOL_INLINE void store_low_halves(char* target, Ints values) {
 
 CUPOOL_INLINE void store_float16(char* target, Floats values) {
   write(target, _mm256_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));
+}
+
+// In pieces, since allocators align arrays to 16 bytes only.
+CUPOOL_INLINE void stream(char* target, Floats values) {
+  _mm_stream_ps(reinterpret_cast<float*>(target), _mm256_castps256_ps128(values));
+  _mm_stream_ps(reinterpret_cast<float*>(target + 16), _mm256_extractf128_ps(values, 1));
 }
 
 CUPOOL_INLINE Floats front_halves(Floats a, Floats b) { return _mm256_insertf128_ps(a, _mm256_castps256_ps128(b), 1); }

@@ -9,6 +9,7 @@
 
 #define CUPOOL_VECTOR_BYTES 64
 #define CUPOOL_CAN_PICK
+#define CUPOOL_CAN_STREAM
 #define CUPOOL_CAN_PAIR_BYTES
 #include "vector_types.h"
 
@@ -30,11 +31,27 @@ CUPOOL_INLINE Ints round_between(Floats values, float low, float high) {
 CUPOOL_INLINE void store_uint8(char* target, Floats values) {
   write(target, _mm512_cvtepi32_epi8(__m512i(round_between(values, 0, 255))));
 }
+CUPOOL_INLINE void store_four_uint8(char* target, const Floats* vectors) {
+  // Packing clips, but a float beyond int32 would arrive as the lowest.
+  const auto whole = [&](int i) { return _mm512_cvtps_epi32(_mm512_min_ps(vectors[i], _mm512_set1_ps(255))); };
+  const __m512i bytes =
+      _mm512_packus_epi16(_mm512_packs_epi32(whole(0), whole(1)), _mm512_packs_epi32(whole(2), whole(3)));
+  const Ints order = {0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
+  write(target, _mm512_permutexvar_epi32(__m512i(order), bytes));
+}
 CUPOOL_INLINE void store_low_halves(char* target, Ints values) {
   write(target, _mm512_cvtepi32_epi16(__m512i(values)));
 }
 CUPOOL_INLINE void store_float16(char* target, Floats values) {
   write(target, _mm512_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));
+}
+
+// In pieces, since allocators align arrays to 16 bytes only.
+CUPOOL_INLINE void stream(char* target, Floats values) {
+  _mm_stream_ps(reinterpret_cast<float*>(target), _mm512_castps512_ps128(values));
+  _mm_stream_ps(reinterpret_cast<float*>(target + 16), _mm512_extractf32x4_ps(values, 1));
+  _mm_stream_ps(reinterpret_cast<float*>(target + 32), _mm512_extractf32x4_ps(values, 2));
+  _mm_stream_ps(reinterpret_cast<float*>(target + 48), _mm512_extractf32x4_ps(values, 3));
 }
 
 // Transposes four vectors, `spacing` apart, as a square of their 16-byte quarters.

@@ -19,34 +19,48 @@ struct BytePicker {
   static CUPOOL_INLINE Floats finish(Ints sum) { return to_floats(sum); }
 };
 
+// Sums `kVectors` vectors of bytes from each line of a run.
+template <int kVectors>
+CUPOOL_INLINE void sum_byte_block(const LineSums& job, Run run, char* target, Index start) {
+  const int16_t* weights = static_cast<const int16_t*>(job.taps.weights) + run.offset;
+  Ints sums[kVectors][4] = {};
+  Index upper = run.first * job.source_stride + start;
+  for (Index left = run.count; left > 0; left -= 2, weights += 2, upper += 2 * job.source_stride) {
+    const Index lower = left > 1 ? upper + job.source_stride : upper;
+    if (left <= job.fresh + 1) {
+      prefetch<kVectors * kVectorBytes>(job.source + upper, job.ahead);
+      prefetch<kVectors * kVectorBytes>(job.source + lower, job.ahead);
+    }
+    const Ints pair = read<int32_t>(weights) + Ints{};
+    CUPOOL_UNROLL
+    for (int i = 0; i < kVectors; i++) {
+      const Ints a = read<Ints>(job.source + upper + i * kVectorBytes),
+                 b = read<Ints>(job.source + lower + i * kVectorBytes);
+      const Ints front = zip_front_bytes(a, b), back = zip_back_bytes(a, b);
+      sums[i][0] += multiply_pairs(zip_front_bytes(front, Ints{}), pair);
+      sums[i][1] += multiply_pairs(zip_back_bytes(front, Ints{}), pair);
+      sums[i][2] += multiply_pairs(zip_front_bytes(back, Ints{}), pair);
+      sums[i][3] += multiply_pairs(zip_back_bytes(back, Ints{}), pair);
+    }
+  }
+  CUPOOL_UNROLL
+  for (int i = 0; i < kVectors; i++) {
+    Floats results[4] = {to_floats(sums[i][0]), to_floats(sums[i][1]), to_floats(sums[i][2]), to_floats(sums[i][3])};
+    order_zipped(results);
+    store_vectors<Float32, 4>(target + (start + i * kVectorBytes) * sizeof(float), results);
+  }
+}
+
 void sum_byte_lines(const LineSums& given) {
-  const LineSums job = given;
+  const LineSums job = given;  // a copy, which stores cannot alias
   for (Index i = 0; i < job.outputs; i++) {
-    const Run run = job.taps.runs[i];
-    const int16_t* weights = static_cast<const int16_t*>(job.taps.weights) + run.offset;
     char* target = job.target + i * job.target_stride;
-    for (Index done = 0; done < job.length; done += kVectorBytes) {
-      const Index start = lesser(done, job.length - kVectorBytes);
-      Ints sums[4] = {};
-      for (Index k = 0; k < run.count; k += 2) {
-        const char* upper = job.source + ((run.first + k) * job.source_stride + start);
-        const char* lower = k + 1 < run.count ? upper + job.source_stride : upper;
-        if (k + 2 > run.count - job.fresh) {
-          prefetch<1>(upper, job.ahead);
-          prefetch<1>(lower, job.ahead);
-        }
-        const Ints pair = read<int32_t>(weights + k) + Ints{};
-        const Ints front = zip_front_bytes(read<Ints>(upper), read<Ints>(lower));
-        const Ints back = zip_back_bytes(read<Ints>(upper), read<Ints>(lower));
-        sums[0] += multiply_pairs(zip_front_bytes(front, Ints{}), pair);
-        sums[1] += multiply_pairs(zip_back_bytes(front, Ints{}), pair);
-        sums[2] += multiply_pairs(zip_front_bytes(back, Ints{}), pair);
-        sums[3] += multiply_pairs(zip_back_bytes(back, Ints{}), pair);
-      }
-      Floats results[4] = {to_floats(sums[0]), to_floats(sums[1]), to_floats(sums[2]), to_floats(sums[3])};
-      order_zipped(results);
-      CUPOOL_UNROLL
-      for (Index j = 0; j < 4; j++) write(target + start * sizeof(float) + j * kVectorBytes, results[j]);
+    Index done = 0;
+    for (; done + 2 * kVectorBytes <= job.length; done += 2 * kVectorBytes) {
+      sum_byte_block<2>(job, job.taps.runs[i], target, done);
+    }
+    for (; done < job.length; done += kVectorBytes) {
+      sum_byte_block<1>(job, job.taps.runs[i], target, lesser(done, job.length - kVectorBytes));
     }
   }
 }

@@ -65,6 +65,19 @@ struct Float64 {
   static CUPOOL_INLINE void store(char* target, Doubles values) { write(target, values); }
 };
 
+template <class Element, int kVectors>
+CUPOOL_INLINE void store_vectors(char* target, const typename Element::Vector* vectors) {
+#ifdef CUPOOL_CAN_PAIR_BYTES
+  if constexpr (Element::kSize == 1 && kVectors % 4 == 0) {
+    CUPOOL_UNROLL
+    for (int i = 0; i < kVectors; i += 4) store_four_uint8(target + i * Element::kLanes, vectors + i);
+    return;
+  }
+#endif
+  CUPOOL_UNROLL
+  for (int i = 0; i < kVectors; i++) Element::store(target + i * Element::kLanes * Element::kSize, vectors[i]);
+}
+
 // Subtracting zero changes no value, so compilers leave only the broadcast.
 CUPOOL_INLINE Floats splat(float value) { return value - Floats{}; }
 CUPOOL_INLINE Doubles splat(double value) { return value - Doubles{}; }

@@ -15,8 +15,13 @@ using Index = ptrdiff_t;
 
 enum Type { kFloat16, kBfloat16, kFloat32, kFloat64, kUint8, kUint16, kInt16, kTypeCount };
 
-// A longer float sum would drift beyond the tolerance. No kernel that takes weights is given more taps.
+// A longer float sum would drift beyond the tolerance. Few kernels take more taps.
 constexpr Index kLongestRun = 32;
+// sum_tile adds more taps than that as runs of runs, which together drift no more than one longest run.
+constexpr Index kInnerRun = kLongestRun / 2;
+constexpr Index kLongestTileRun = kInnerRun * kInnerRun;
+// Integer sums are exact, and int32 holds this many products of a uint8 and an int16.
+constexpr Index kLongestByteRun = 256;
 // sum_channels adds this many lines as a tree before they join a run.
 constexpr Index kLinesAtOnce = 4;
 // pick_columns shares each step's controls and weights among this many lines.
@@ -35,6 +40,10 @@ struct Runs {
   Index step;
 };
 
+// How to write a target: as one that is in the cache, as one that is not, or past the cache. The last is only a hint,
+// and needs every line to start and end on a multiple of 16 bytes.
+enum class Storing { kCached, kPrefetched, kStreamed };
+
 // Target line i is the weighted sum of the source lines that run i names.
 struct LineSums {
   const char* source;
@@ -48,6 +57,7 @@ struct LineSums {
   Index mask = -1;
   Index ahead = 0;  // bytes from what is read to what is prefetched, or 0
   Index fresh = 0;  // how many of a run's last lines are not in the cache yet
+  Storing storing = Storing::kCached;
 };
 
 // Lines that all get the same sums along their length.
@@ -57,13 +67,16 @@ struct Lines {
   Index count;
   Index source_length;
   Index target_length;
+  // For each line, the address of bytes that will soon be needed. Prefetching them keeps memory busy meanwhile.
+  const uintptr_t* upcoming;
+  Index upcoming_bytes;
 };
 
 // Both tables below cut a target line into blocks of one vector. The last block overlaps its neighbour if need be.
 
 // A step loads a window for each group of lanes, picks one element of it for each lane, and adds its product.
 struct PickTable {
-  const int32_t* steps;   // [block]
+  const int32_t* steps;   // [block]: at least 1
   const int32_t* starts;  // [step][group]: the window's first element
   const int32_t* lanes;   // [step][control, weight][lane]
 };
@@ -84,6 +97,15 @@ struct Picking {
   int32_t bias;
 };
 constexpr uint32_t kPickZero = 0x80808080;
+
+// A line of at least one vector, each of whose bytes is a byte of the source. Each step fills some bytes of a block,
+// and each kShuffleWindow bytes of it from a window of that size. The blocks are as above.
+struct ShuffleTable {
+  Index length, steps;
+  const int32_t* starts;    // [block][step][window]
+  const uint8_t* controls;  // [block][step][byte]: a place in the window, or a byte of kPickZero
+};
+constexpr Index kShuffleWindow = 16;
 
 // What a type's entry does with elements of that type. The other side of each has the work type.
 struct TypedKernels {
@@ -126,6 +148,7 @@ struct Kernels {
   WorkKernels doubles;
   Picking picking;
   ByteKernels bytes;
+  void (*shuffle_line)(const char* source, char* target, const ShuffleTable&);  // null where lanes cannot be picked
 };
 
 extern const Kernels kPortableKernels;

@@ -6,8 +6,10 @@
 namespace cupool {
 namespace {
 
-// Hardware prefetchers stop at the end of a page. This far ahead covers the latency of memory.
+// Hardware prefetchers stop at the end of a page. This many bytes ahead cover the latency of memory.
 constexpr Index kStreamAhead = 2048;
+// Memory delivers more to several streams than to one, so long sums read this many parts side by side.
+constexpr Index kStreams = kLinesAtOnce;
 
 template <class Vector>
 CUPOOL_INLINE double lane_total(Vector values) {
@@ -43,6 +45,31 @@ CUPOOL_INLINE typename Source::Vector sum_in_lanes(const char* line, Index lengt
 }
 
 template <class Source>
+CUPOOL_INLINE double sum_long_line(const char* line, Index length) {
+  using Vector = typename Source::Vector;
+  constexpr Index kLanes = Source::kLanes, kBytes = kLanes * Source::kSize, kWidth = 2;
+  // The streams leave at least one vector for the end.
+  const Index turns = (length - kLanes) / (kStreams * kWidth * kLanes), stream_bytes = turns * kWidth * kBytes;
+  double total = 0;
+  for (Index turn = 0; turn < turns;) {
+    Vector sums[kStreams][kWidth] = {};
+    for (const Index stop = lesser(turn + kLongestRun, turns); turn < stop; turn++) {
+      CUPOOL_UNROLL
+      for (Index i = 0; i < kStreams; i++) {
+        const char* next = line + i * stream_bytes + turn * kWidth * kBytes;
+        prefetch<kWidth * kBytes>(next, kStreamAhead / kStreams);
+        CUPOOL_UNROLL
+        for (Index j = 0; j < kWidth; j++) sums[i][j] += Source::load(next + j * kBytes);
+      }
+    }
+    total += lane_total(((sums[0][0] + sums[0][1]) + (sums[1][0] + sums[1][1])) +
+                        ((sums[2][0] + sums[2][1]) + (sums[3][0] + sums[3][1])));
+  }
+  const Index rest = length - turns * kStreams * kWidth * kLanes;
+  return total + lane_total(sum_in_lanes<Source>(line + kStreams * stream_bytes, rest));
+}
+
+template <class Source>
 void sum_each_line(const char* source, Index stride, Index lines, Index length, void* sums_address) {
   using Vector = typename Source::Vector;
   using Work = typename Source::Work;
@@ -50,13 +77,14 @@ void sum_each_line(const char* source, Index stride, Index lines, Index length, 
   Work* sums = static_cast<Work*>(sums_address);
 
   if (length < kLanes) {
-    // Gathering each lane's line would cost more than adding the elements one by one.
+    // A whole vector can be loaded wherever it runs into the lines that follow.
     for (Index i = 0; i < lines; i++) {
       const char* line = source + i * stride;
-      const bool has_room = stride > 0 && (lines - 1 - i) * stride >= kVectorBytes && stride == length * Source::kSize;
+      const bool has_room = stride == length * Source::kSize && (lines - i) * length >= kLanes;
       const Vector values = has_room ? Source::load(line) : load_few<Source>(line, length);
-      sums[i] = 0;
-      for (Index j = 0; j < length; j++) sums[i] += values[j];
+      Work sum = 0;
+      for (Index j = 0; j < length; j++) sum += values[j];
+      sums[i] = sum;
     }
   } else if (length <= kPiece) {
     // One transposition adds up the lanes of a vector's worth of lines.
@@ -71,15 +99,7 @@ void sum_each_line(const char* source, Index stride, Index lines, Index length, 
       write(sums + first, square[0]);
     }
   } else {
-    for (Index i = 0; i < lines; i++) {
-      double total = 0;
-      for (Index done = 0, piece; done < length; done += piece) {
-        const Index left = length - done;
-        piece = left <= kPiece ? left : lesser(kPiece, left - kLanes);  // the last piece fills a vector too
-        total += lane_total(sum_in_lanes<Source>(source + i * stride + done * Source::kSize, piece));
-      }
-      sums[i] = Work(total);
-    }
+    for (Index i = 0; i < lines; i++) sums[i] = Work(sum_long_line<Source>(source + i * stride, length));
   }
 }
 
@@ -102,27 +122,27 @@ void sum_channels(const char* source, Index stride, Index lines, Index length, v
   }
 
   const Index vectors = length / kLanes, last_offset = (length - kLanes) * Source::kSize;
-  const Index ahead = kLinesAtOnce * stride * (1 + kStreamAhead / (kLinesAtOnce * length * Source::kSize + 1));
+  const Index in_stream = lines / kStreams, apart = in_stream * stride;
+  const bool do_lines_touch = stride == length * Source::kSize;
+  const Index ahead = do_lines_touch ? kStreamAhead / kStreams : stride;
   for (Index j = 0; j < vectors; j++) sums[j] = Vector{};
   Vector last = {};
-  Index done = 0;
-  for (; done + kLinesAtOnce <= lines; done += kLinesAtOnce) {
-    const char* line = source + done * stride;
+  for (Index i = 0; i < in_stream; i++) {
     const auto tree_sum = [&](Index offset) CUPOOL_INLINE_LAMBDA {
-      const char* top = line + offset;
-      return (Source::load(top) + Source::load(top + stride)) +
-             (Source::load(top + 2 * stride) + Source::load(top + 3 * stride));
+      const char* top = source + i * stride + offset;
+      return (Source::load(top) + Source::load(top + apart)) +
+             (Source::load(top + 2 * apart) + Source::load(top + 3 * apart));
     };
     for (Index j = 0; j < vectors; j++) {
       if (j * kBytes % kCacheLine == 0) {
         CUPOOL_UNROLL
-        for (Index i = 0; i < kLinesAtOnce; i++) prefetch<1>(line + i * stride + j * kBytes, ahead);
+        for (Index k = 0; k < kStreams; k++) prefetch<1>(source + i * stride + k * apart + j * kBytes, ahead);
       }
       sums[j] += tree_sum(j * kBytes);
     }
-    last += tree_sum(last_offset);
+    if (length % kLanes) last += tree_sum(last_offset);
   }
-  for (; done < lines; done++) {
+  for (Index done = kStreams * in_stream; done < lines; done++) {
     const char* line = source + done * stride;
     for (Index j = 0; j < vectors; j++) {
       prefetch<1>(line + j * kBytes, ahead);
@@ -130,7 +150,7 @@ void sum_channels(const char* source, Index stride, Index lines, Index length, v
     }
     last += Source::load(line + last_offset);
   }
-  write(static_cast<typename Source::Work*>(sums_address) + length - kLanes, last);
+  if (length % kLanes) write(static_cast<typename Source::Work*>(sums_address) + length - kLanes, last);
 }
 
 template <class Work>

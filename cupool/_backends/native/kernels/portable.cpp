@@ -55,10 +55,14 @@ CUPOOL_INLINE Ints round_between(Floats values, float low, float high) {
   return vcvtnq_s32_f32(vminq_f32(vmaxq_f32(values, vdupq_n_f32(low)), vdupq_n_f32(high)));
 }
 
+CUPOOL_INLINE Ints pick_bytes(const char* line, const Index* starts, Ints control) {
+  return Ints(vqtbl1q_u8(read<uint8x16_t>(line + starts[0]), uint8x16_t(control)));
+}
+
 constexpr Picking kPicking = {4, 4, 0x04040404, 0x03020100};
 
 CUPOOL_INLINE Floats pick(const char* line, const Index* starts, Ints control) {
-  return Floats(vqtbl1q_u8(read<uint8x16_t>(line + starts[0]), uint8x16_t(control)));
+  return Floats(pick_bytes(line, starts, control));
 }
 
 #else

@@ -21,7 +21,7 @@ constexpr TypedKernels typed_kernels() {
   if constexpr (Work::kSize == sizeof(float)) kernels.pick_columns = pick_columns<FloatPicker, Element>;
 #endif
   kernels.load_tile = load_tile<Element>;
-  kernels.sum_tile = sum_tile<Element>;
+  kernels.sum_tile = sum_tile<Element, Work>;
   kernels.sum_each_line = sum_each_line<Element>;
   kernels.sum_channels = sum_channels<Element>;
   return kernels;
@@ -47,6 +47,7 @@ constexpr Kernels kernel_table(const char* name) {
   kernels.doubles = work_kernels<Float64>();
 #ifdef CUPOOL_CAN_PICK
   kernels.picking = kPicking;
+  kernels.shuffle_line = shuffle_line;
 #endif
 #ifdef CUPOOL_CAN_PAIR_BYTES
   kernels.bytes = {kVectorBytes, sum_byte_lines, pick_columns<BytePicker, Float32>, kBytePicking};
