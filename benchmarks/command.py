@@ -16,6 +16,7 @@ from . import report
 from .devices import Device, Unavailable
 from .devices.gpu import require_real_gpu
 from .machine import describe_machine, versions
+from .model.neighbours import neighbours
 from .peers import TORCH
 from .results import Run
 from .workloads import MODES, Workload, select
@@ -35,6 +36,10 @@ def main(argv: Sequence[str] | None = None) -> int:
             print(*(f"{name}: {workload.name}" for workload in workloads), sep="\n")
         return 0
 
+    if options.model:
+        from .model.command import run_model
+
+        return run_model(chosen["cuda"], f"{_PROGRAM} {shlex.join(argv)}", options.json, options.baseline)
     try:
         devices = [_open_device(name, options) for name in chosen]
     except Unavailable as error:
@@ -68,6 +73,9 @@ def _parser() -> argparse.ArgumentParser:
     add("words", nargs="*", metavar="FILTER", help="run only the workloads whose names contain all of these")
     add("--cpu", action="store_true", help="time NumPy arrays (the default)")
     add("--cuda", action="store_true", help="time CuPy arrays on the current GPU; with --cpu, both")
+    add("--model", action="store_true", help="time nothing: model the CUDA kernels' efficiency on the simulated GPU")
+    add("--neighbours", action="store_true", help="with --model: odd widths, 3, 20 and 96 channels and a batch of 1")
+    add("--no-baseline", dest="baseline", action="store_false", help="with --model: leave out CuPy's own routines")
     add("--backward", action="store_true", help="time the backward too; the filter 'backward' keeps only that")
     add("--mode", choices=MODES, help="the interpolation mode of the resize workloads")
     add("--size", nargs=2, type=_count, metavar=("H", "W"), help="the output size of the resize workloads")
@@ -105,6 +113,12 @@ def _output_file(text: str) -> Path:
 
 def _chosen_workloads(parser: argparse.ArgumentParser, options: argparse.Namespace) -> dict[str, list[Workload]]:
     devices = [name for name in ("cpu", "cuda") if getattr(options, name)] or ["cpu"]
+    if options.model:
+        if options.cpu or options.cuda or options.backend:
+            parser.error("--model runs on the simulated GPU, so it goes with none of --cpu, --cuda and --backend")
+        devices = ["cuda"]
+    elif options.neighbours or not options.baseline:
+        parser.error("--neighbours and --no-baseline need --model")
     if options.backend and "cpu" not in devices:
         parser.error("--backend chooses among the CPU's back ends, so with --cuda it needs --cpu too")
     if options.threads > _MOST_THREADS:
@@ -120,7 +134,7 @@ def _chosen_workloads(parser: argparse.ArgumentParser, options: argparse.Namespa
             f"no workload's name contains {' and '.join(map(repr, options.words))}. "
             "--list prints the names; --backward and --cuda add to them"
         )
-    return chosen
+    return {"cuda": neighbours(chosen["cuda"])} if options.neighbours else chosen
 
 
 def _open_device(name: str, options: argparse.Namespace) -> Device:

@@ -21,10 +21,10 @@ def is_active() -> bool:
     return _active
 
 
-def install() -> None:
-    """Give CuPy two simulated devices, unless the machine has a real one. Later calls do nothing."""
+def install(*, hide_real_gpu: bool = False) -> None:
+    """Give CuPy two simulated devices, unless the machine has a real one that is to stay. Later calls do nothing."""
     global _active
-    if _active or _has_real_gpu():
+    if _active or (not hide_real_gpu and _has_real_gpu()):
         return
     if "cupy" in sys.modules:
         raise RuntimeError("simulated_gpu.install() must be called before cupy is imported")

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from . import instructions, interpreter, ptx
 from .interpreter import Flow
 from .program import Program, Scope, Symbol, Target
+from .slots import issue_slots
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ class _FunctionAssembler:
                 scope.names[name] = self.program.new_register()
 
     def _add_statement(self, statement: ptx.Statement) -> None:
-        self.program.start_statement(statement.line)
+        self.program.start_statement(statement.line, issue_slots(statement))
         try:
             if statement.mnemonic in ("bra", "bra.uni"):
                 self._jump(self._label(statement.operands[0]), statement.guard)

@@ -45,8 +45,8 @@ class Rounding(enum.IntEnum):
 
 
 MAX_OPERANDS = 6
-# Handler, offset, operands, line, weight, flow, space, rounding and flush.
-INSTRUCTION = struct.Struct(f"Qq{MAX_OPERANDS}iiiBBB?4x")
+# Handler, offset, operands, line, weight, flow, space, rounding, flush and slots.
+INSTRUCTION = struct.Struct(f"Qq{MAX_OPERANDS}iiiBBB?i")
 
 
 class Kernel(ctypes.Structure):
@@ -75,6 +75,7 @@ class Counters(ctypes.Structure):
         ("instructions", c_uint64),
         ("shuffles", c_uint64),
         ("barriers", c_uint64),
+        ("costs", c_uint64 * 6),
     )
 
 
@@ -87,6 +88,7 @@ class Launch(ctypes.Structure):
         ("block", c_uint32 * 3),
         ("dynamic_shared_bytes", c_uint32),
         ("device", c_int32),
+        ("counts_costs", c_uint32),
         ("counters", Counters),
     )
 

@@ -73,6 +73,7 @@ class Kernel:
             block=block,
             dynamic_shared_bytes=dynamic_shared_bytes,
             device=current.device,
+            counts_costs=any(log.counts_costs for log in recording.open_logs),
         )
         if _block_choosers:
             chosen = list(_block_choosers[-1](launch.block_count))
@@ -130,6 +131,7 @@ class Kernel:
             instructions=counters.instructions,
             shuffles=counters.shuffles,
             barriers=counters.barriers,
+            costs=recording.Costs(*counters.costs) if launch.counts_costs else None,
         )
 
 

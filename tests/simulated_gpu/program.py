@@ -49,13 +49,13 @@ class Step:
     space: Space = Space.GENERIC
     rounding: Rounding = Rounding.RN
     flush: bool = False
+    slots: int = 0
 
     def encode(self) -> bytes:
         operands = self.operands + (0,) * (interpreter.MAX_OPERANDS - len(self.operands))
         offset = self.target.index if self.target else self.offset
-        return interpreter.INSTRUCTION.pack(
-            self.handler, offset, *operands, self.line, self.weight, self.flow, self.space, self.rounding, self.flush
-        )
+        modes = self.flow, self.space, self.rounding, self.flush
+        return interpreter.INSTRUCTION.pack(self.handler, offset, *operands, self.line, self.weight, *modes, self.slots)
 
 
 @dataclass
@@ -94,11 +94,11 @@ class Program:
         self._narrowest = dict.fromkeys(Space, 16)
         self._register_count = 0
         self._temporaries: list[int] = []
-        self._temporaries_in_use = self._line = self._weight = 0
+        self._temporaries_in_use = self._line = self._weight = self._slots = 0
         self.carry = self.new_register()
 
-    def start_statement(self, line: int) -> None:
-        self._line, self._weight, self._temporaries_in_use = line, 1, 0
+    def start_statement(self, line: int, slots: int) -> None:
+        self._line, self._weight, self._slots, self._temporaries_in_use = line, 1, slots, 0
 
     def emit(
         self,
@@ -139,6 +139,7 @@ class Program:
         target.index = len(self._steps)
 
     def _append(self, step: Step) -> None:
+        step.slots = self._slots * step.weight
         self._steps.append(step)
         self._weight = 0
 

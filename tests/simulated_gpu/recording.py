@@ -15,6 +15,17 @@ class Traffic(NamedTuple):
     stores: dict[int, int]
 
 
+class Costs(NamedTuple):
+    """What the blocks that ran would ask of a real GPU."""
+
+    issue_slots: int  # instructions of whole warps, weighed as in slots.py
+    sectors_loaded: int  # of 32 bytes; each block counts a sector once
+    sectors_stored: int
+    global_lines: int  # of 128 bytes, that each request of a warp touches
+    shared_wavefronts: int
+    bank_conflicts: int  # the wavefronts among those that conflicts added
+
+
 @dataclass(frozen=True)
 class Launch:
     name: str  # as in the PTX, so mangled for a template
@@ -32,6 +43,7 @@ class Launch:
     instructions: int
     shuffles: int
     barriers: int
+    costs: Costs | None  # under record(costs=True)
 
 
 class ModuleLoad(NamedTuple):
@@ -66,6 +78,7 @@ class StreamWait(NamedTuple):
 
 @dataclass(eq=False)
 class Log:
+    counts_costs: bool = False
     launches: list[Launch] = field(default_factory=list)
     module_loads: list[ModuleLoad] = field(default_factory=list)
     allocations: list[Allocation] = field(default_factory=list)  # of arrays, whether or not the pool had the memory
@@ -78,9 +91,12 @@ open_logs: list[Log] = []
 
 
 @contextmanager
-def record() -> Iterator[Log]:
-    """Collect what every thread does on the simulated GPU. On a real one the log stays empty."""
-    log = Log()
+def record(*, costs: bool = False) -> Iterator[Log]:
+    """Collect what every thread does on the simulated GPU. On a real one the log stays empty.
+
+    `costs` has each launch count its `Costs` too, which slows it.
+    """
+    log = Log(costs)
     open_logs.append(log)
     try:
         yield log

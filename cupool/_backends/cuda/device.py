@@ -44,6 +44,7 @@ class Device:
             self.multiprocessors: int = device.attributes["MultiProcessorCount"]
             self._upload_stream = cupy.cuda.Stream(non_blocking=True)
         self._compiled: dict[str, Any] = {}
+        self.kernels: dict[str, Kernel] = {}  # those compiled so far, by their mangled names
         self._captured: dict[int, Tables] = {}
 
     def upload(self, *arrays: NDArray[Any]) -> Tables:
@@ -81,6 +82,7 @@ class Device:
         if expression not in self._compiled:
             module = cupy.RawModule(code=kernel.code, name_expressions=[expression])
             self._compiled[expression] = module.get_function(expression)
+            self.kernels[self._compiled[expression].name] = kernel
         return self._compiled[expression]
 
     def _keep_if_captured(self, tables: Tables) -> None:

@@ -56,6 +56,7 @@ struct Instruction {
   Space space;
   Rounding rounding;
   bool flush;  // .ftz
+  s32 slots;   // like `weight`, but the issue slots that the PTX instruction takes
 };
 
 // Bytes [start, stop) of a block's shared memory.
@@ -80,9 +81,15 @@ struct Traffic {
   u64 loads[5], stores[5];
 };
 
+// See Costs in recording.py.
+struct Costs {
+  u64 issue_slots, sectors_loaded, sectors_stored, global_lines, shared_wavefronts, bank_conflicts;
+};
+
 struct Counters {
   Traffic global, shared, local;
   u64 instructions, shuffles, barriers;  // by whole warps
+  Costs costs;
 };
 
 struct Launch {
@@ -92,6 +99,7 @@ struct Launch {
   u32 grid[3], block[3];
   u32 dynamic_shared_bytes;
   s32 device;
+  u32 counts_costs;
   Counters counters;
 };
 

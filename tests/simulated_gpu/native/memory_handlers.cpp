@@ -2,6 +2,7 @@
 #include <cinttypes>
 #include <cstring>
 
+#include "costs.h"
 #include "global_memory.h"
 #include "lanewise.h"
 #include "shared_memory.h"
@@ -90,6 +91,7 @@ inline Space space_of(u64 generic_address) {
 template <Access kAccess>
 void locate_in(Space space, Lanes lanes, const Warp& warp, const u64* addresses, u32 width, u8** places) {
   Counters& counters = warp.block->launch.counters;
+  const bool counts_costs = warp.block->launch.counts_costs;
   const auto count = [&](Traffic& traffic) {
     (kAccess == Access::kLoad ? traffic.loads : traffic.stores)[std::countr_zero(width)] += std::popcount(lanes);
   };
@@ -99,12 +101,14 @@ void locate_in(Space space, Lanes lanes, const Warp& warp, const u64* addresses,
   switch (space) {
     case Space::kGlobal:
       count(counters.global);
+      if (counts_costs) count_global_request(counters.costs, kAccess == Access::kLoad, lanes, addresses);
       [[fallthrough]];
     case Space::kConstant:
       while (lanes) lanes = locate_in_one_array<kAccess>(lanes, warp, addresses, width, places);
       return;
     case Space::kShared:
       count(counters.shared);
+      if (counts_costs) count_shared_request(counters.costs, lanes, addresses, width);
       return each([&](int lane, u32 address) { return shared_memory.locate<kAccess>(warp, lane, address, width); });
     case Space::kLocal:
       count(counters.local);

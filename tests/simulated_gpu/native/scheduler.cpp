@@ -9,6 +9,7 @@
 #include <cstring>
 #include <memory>
 
+#include "costs.h"
 #include "machine.h"
 #include "shared_memory.h"
 
@@ -51,6 +52,7 @@ class ScheduledWarp : public Warp {
   bool run() {
     const Instruction* const code = block->kernel.code;
     u64& executed = block->launch.counters.instructions;
+    u64& issued = block->launch.counters.costs.issue_slots;
     for (;;) {
       if (pc >= next_group_pc_) {
         park(pc, active);
@@ -59,6 +61,7 @@ class ScheduledWarp : public Warp {
       const Instruction& instruction = code[pc];
       if (instruction.flow == Flow::kNext) [[likely]] {
         executed += instruction.weight;
+        issued += instruction.slots;
         instruction.handler(*this, instruction);
         ++pc;
         continue;
@@ -69,6 +72,7 @@ class ScheduledWarp : public Warp {
         continue;
       }
       executed += instruction.weight;
+      issued += instruction.slots;
       switch (instruction.flow) {
         case Flow::kRounded:
           run_rounded(instruction);
@@ -228,6 +232,7 @@ void check_barrier(const ScheduledWarp& leader, const ScheduledWarp* warps, int 
 
 void run_block(Block& block, ScheduledWarp* warps, int warp_count, int thread_count) {
   shared_memory.start_block();
+  if (block.launch.counts_costs) forget_sectors();
   for (int index = 0; index < warp_count; ++index) warps[index].start(thread_count);
   for (;;) {
     const ScheduledWarp* leader = nullptr;
