@@ -16,6 +16,17 @@ from ._ops.average import (
     global_avg_pool,
 )
 from ._ops.interpolate import interpolate
+from ._ops.lp import lp_pool1d, lp_pool2d, lp_pool3d
+from ._ops.maximum import (
+    adaptive_max_pool1d,
+    adaptive_max_pool2d,
+    adaptive_max_pool3d,
+    global_max_pool,
+    max_pool1d,
+    max_pool2d,
+    max_pool3d,
+)
+from ._ops.unpool import max_unpool1d, max_unpool2d, max_unpool3d
 from ._plan import Plan, plan, vjp
 
 __version__ = "0.1.0"
@@ -26,14 +37,27 @@ __all__ = [
     "adaptive_avg_pool1d",
     "adaptive_avg_pool2d",
     "adaptive_avg_pool3d",
+    "adaptive_max_pool1d",
+    "adaptive_max_pool2d",
+    "adaptive_max_pool3d",
     "avg_pool1d",
     "avg_pool2d",
     "avg_pool3d",
     "cpu_backend",
     "get_num_threads",
     "global_avg_pool",
+    "global_max_pool",
     "gradcheck",
     "interpolate",
+    "lp_pool1d",
+    "lp_pool2d",
+    "lp_pool3d",
+    "max_pool1d",
+    "max_pool2d",
+    "max_pool3d",
+    "max_unpool1d",
+    "max_unpool2d",
+    "max_unpool3d",
     "plan",
     "set_num_threads",
     "vjp",

@@ -9,7 +9,11 @@ from numpy.typing import NDArray
 
 FLOATS = ("float16", "bfloat16", "float32", "float64")
 AVERAGED = (*FLOATS, "uint8", "uint16", "int16")
-COPIED = (*AVERAGED, "int8", "int32", "uint32", "int64", "uint64", "bool")
+COMPARED = (*AVERAGED, "int8", "int32", "uint32", "int64", "uint64")
+COPIED = (*COMPARED, "bool")
+
+#: The type of the indices that callers get and give: flat, within the spatial axes of one channel.
+FLAT_INDEX = "int64"
 
 #: The NumPy type that holds each type's bits.
 STORAGE: dict[str, np.dtype[Any]] = {name: np.dtype("uint16" if name == "bfloat16" else name) for name in COPIED}
@@ -18,6 +22,11 @@ STORAGE: dict[str, np.dtype[Any]] = {name: np.dtype("uint16" if name == "bfloat1
 def sum_type(dtype: str) -> str:
     """The type in which sums of `dtype` are kept, also between passes."""
     return "float64" if dtype == "float64" else "float32"
+
+
+def position_type(count: int) -> str:
+    """The smallest type for positions in windows of `count` taps. Being unsigned tells it from `FLAT_INDEX`."""
+    return next(f"uint{bits}" for bits in (8, 16, 32, 64) if count <= 2**bits)
 
 
 def decode(stored: NDArray[Any], dtype: str) -> NDArray[Any]:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
-from functools import partial
 from typing import Any
 
 from ._arrays import Operand, as_operand
+from ._arrays.dlpack import Foreign
+from ._arrays.ndarrays import Ndarray
 from ._arrays.overlap import overlap, overlaps_itself
 from ._arrays.streams import stream_handle
 from ._backends.interface import WORKSPACE_ALIGNMENT, Array
+from ._dtypes import FLAT_INDEX
 from ._layout import Shape, dense_strides, same_strides
 from ._program import Program, program_for
 from ._task import Task
@@ -18,6 +20,7 @@ from ._task import Task
 def execute(
     task: Task,
     source: Operand,
+    third: Operand | None = None,
     out: Any = None,
     workspace: Any = None,
     stream: Any = None,
@@ -26,10 +29,38 @@ def execute(
     """`source` is known to fit the task. `ready` spares the cache where it was made for the arrays' strides."""
     if source.device is None:
         if stream is not None:
-            raise ValueError(f"{task.op}: stream {stream!r} was given, but the array is on the CPU")
-        return _execute(task, out, workspace, ready, source)
-    with source.on_stream(None if stream is None else stream_handle(task.op, stream, source.device)):
-        return _execute(task, out, workspace, ready, source)
+            raise ValueError(f"{task.request.op}: stream {stream!r} was given, but the array is on the CPU")
+        return _execute(task, source, third, out, workspace, ready)
+    with source.on_stream(None if stream is None else stream_handle(task.request.op, stream, source.device)):
+        return _execute(task, source, third, out, workspace, ready)
+
+
+def check_indices(task: Task, indices: Operand) -> None:
+    """Refuse an unpool's index that is out of range. On CUDA this waits for the device."""
+    if 0 in indices.shape:
+        return
+    with indices.on_stream():
+        lowest, highest = int(indices.array.min()), int(indices.array.max())
+    plane = math.prod(task.request.out_sizes)
+    if lowest < -1 or highest >= plane:
+        raise ValueError(
+            f"{task.request.op}: indices has the value {lowest if lowest < -1 else highest}, "
+            f"but an output of size {task.request.out_sizes} takes -1 and 0 to {plane - 1}"
+        )
+
+
+def checked_third(task: Task, value: Any, device: int | None) -> Operand | None:
+    """The array that the task reads beside its source, if it reads one."""
+    if task.third is None or task.writes_indices:
+        return None
+    name, shape, dtype = task.third
+    if value is None:
+        raise ValueError(f"{task.request.op}: {name} is None, but the {task.role} needs it")
+    third = as_operand(task.request.op, name, value)
+    if isinstance(third, Foreign) and (third.dtype, dtype) == ("int32", FLAT_INDEX):
+        third = Ndarray(third.array.astype(FLAT_INDEX), third.device)  # JAX narrows the indices that it is given
+    check_match(task.request.op, name, third, shape, dtype, device)
+    return third
 
 
 def check_match(op: str, name: str, given: Operand, shape: Shape, dtype: str, device: int | None) -> None:
@@ -40,50 +71,73 @@ def check_match(op: str, name: str, given: Operand, shape: Shape, dtype: str, de
         raise ValueError(f"{op}: {name} has shape {given.shape}, but must have {shape}")
 
 
-def _execute(task: Task, out: Any, workspace: Any, ready: Program | None, source: Operand) -> Any:
-    op = task.op
-    if source.tracks_gradient:
+def _execute(
+    task: Task, source: Operand, third: Operand | None, out: Any, workspace: Any, ready: Program | None
+) -> Any:
+    op = task.request.op
+    if source.tracks_gradient or (third is not None and third.tracks_gradient):
         if out is not None:
             raise ValueError(f"{op}: out cannot be used when the input requires grad")
-        return source.record(task, partial(_execute, task, None, workspace, ready))
+        return (source if source.tracks_gradient or third is None else third).record(task, source, third)
 
+    dtypes = [task.dtype, task.request.index_dtype or ""][: 1 + task.writes_indices]
+    inputs = (
+        {"the input": source} if third is None or task.third is None else {"the input": source, task.third[0]: third}
+    )
     if out is None:
-        target = source.empty(task.target_shape, task.order, task.dtype)
+        results = [source.empty(task.target_shape, task.order, dtype) for dtype in dtypes]
     else:
-        target = as_operand(op, "out", out)
-        check_match(op, "out", target, task.target_shape, task.dtype, source.device)
-        _check_writable(op, "out", target, {"the input": source})
+        results = _checked_out(task, out, dtypes, source.device, inputs)
+    arrays = [source, *results] if third is None else [source, *results, third]
 
-    if (
-        ready is not None
-        and same_strides(source.shape, source.strides, ready.source_strides)
-        and same_strides(target.shape, target.strides, ready.target_strides)
-    ):
-        program = ready
-    else:
-        program = program_for(task, source.strides, target.strides)
+    strides = tuple([array.strides for array in arrays])
+    fits = ready is not None and all(map(same_strides, [array.shape for array in arrays], strides, ready.strides))
+    program = ready if ready is not None and fits else program_for(task, strides)
 
-    scratch = None if workspace is None else _checked_workspace(op, workspace, program.workspace_size, source, target)
-    if scratch is None and program.workspace_size:
+    scratch = None
+    if workspace is not None:
+        others = inputs | dict(zip(("out", "the indices of out"), results, strict=False))
+        scratch = _checked_workspace(op, workspace, program.workspace_size, source.device, others)
+    elif program.workspace_size:
         scratch = source.empty((program.workspace_size,), (0,), "uint8")
-    program.run(source.array, target.array, _from_aligned_address(scratch) if scratch else None)
+    source.launch(program, [array.array for array in arrays], _from_aligned_address(scratch) if scratch else None)
 
     if out is None:
-        return source.export(target)
-    target.note_write()
-    return out
+        return tuple(map(source.export, results)) if task.writes_indices else source.export(results[0])
+    for result in results:
+        result.note_write()
+    return tuple(out) if task.writes_indices else out
 
 
-def _checked_workspace(op: str, workspace: Any, needed: int, source: Operand, target: Operand) -> Operand:
+def _checked_out(
+    task: Task, out: Any, dtypes: list[str], device: int | None, inputs: dict[str, Operand]
+) -> list[Operand]:
+    op = task.request.op
+    if not task.writes_indices:
+        named = {"out": out}
+    elif isinstance(out, tuple | list) and len(out) == 2:
+        named = {"out[0]": out[0], "out[1]": out[1]}
+    else:
+        raise TypeError(f"{op}: out is a {type(out).__name__}, but must be a pair of arrays: values and indices")
+    results: dict[str, Operand] = {}
+    for (name, value), dtype in zip(named.items(), dtypes, strict=True):
+        result = as_operand(op, name, value)
+        check_match(op, name, result, task.target_shape, dtype, device)
+        _check_writable(op, name, result, inputs | results)
+        results[name] = result
+    return list(results.values())
+
+
+def _checked_workspace(op: str, workspace: Any, needed: int, device: int | None, others: dict[str, Operand]) -> Operand:
     given = as_operand(op, "workspace", workspace)
-    _check_device(op, "workspace", given, source.device)
+    _check_device(op, "workspace", given, device)
     if given.dtype != "uint8":
         raise TypeError(f"{op}: workspace has dtype {given.dtype}, but must have uint8")
     if not same_strides(given.shape, given.strides, dense_strides(given.shape, tuple(range(len(given.shape))))):
         raise ValueError(f"{op}: workspace has strides {given.strides}, but must be contiguous")
     if math.prod(given.shape) < needed:
         raise ValueError(f"{op}: workspace has {math.prod(given.shape)} bytes, but {needed} are needed")
-    _check_writable(op, "workspace", given, {"the input": source, "out": target})
+    _check_writable(op, "workspace", given, others)
     return given
 
 

@@ -107,7 +107,7 @@ def gradcheck(
         y = op(x, *args, **kwargs)
 
     random = np.random.default_rng(seed)
-    result = as_operand("gradcheck", "the result of op", y)
+    result = _result(y)
     # Positive, so that a right gradient does not cancel down to its own rounding errors.
     grad_y = _like(result, random.uniform(0.25, 1.25, result.shape), result.dtype)
     weights = _values(grad_y)
@@ -117,7 +117,7 @@ def gradcheck(
     claimed = claimed.ravel()
 
     def evaluate(values: Floats) -> Floats:
-        evaluated = as_operand("gradcheck", "the result of op", op(_like(source, values).value, *args, **kwargs))
+        evaluated = _result(op(_like(source, values).value, *args, **kwargs))
         if evaluated.dtype != "float64":
             raise TypeError(f"gradcheck: op turned float64 into {evaluated.dtype}, too coarse for finite differences")
         return _values(evaluated)
@@ -136,8 +136,9 @@ def gradcheck(
 
         return np.atleast_1d(optimize.approx_fprime(np.zeros(len(parts)), central, step))
 
+    is_linear = is_op(op) and op(source.signature, *args, **kwargs)[0].request.family.kind in ("linear", "unpool")
     # A linear op has no error from a long step, and a mean of millions needs one to rise above rounding.
-    step = (np.abs(point).max() or 1.0) * (1.0 if is_op(op) else _STEP)
+    step = (np.abs(point).max() or 1.0) * (1.0 if is_linear else _STEP)
     suspects = _suspects(claimed, slopes, random)
     measured = slopes(list(suspects[:, None]), np.ones(point.size))
 
@@ -165,6 +166,11 @@ def _suspects(claimed: Floats, slopes: Callable[[list[Ints], Floats], Floats], r
             region = parts[np.abs(errors).argmax()]
         found.append(region)
     return np.unique(np.concatenate(found))
+
+
+def _result(y: Any) -> Operand:
+    """The values, where the op also gives indices."""
+    return as_operand("gradcheck", "the result of op", y[0] if isinstance(y, tuple) else y)
 
 
 def _checked_point(x: Operand) -> Floats:

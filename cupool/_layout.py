@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 Shape = tuple[int, ...]
 Strides = tuple[int, ...]
@@ -78,22 +78,63 @@ class Geometry(NamedTuple):
         return (*self.batch, self.rows, self.columns, self.channels)
 
 
-def merged(axes: list[Axis]) -> list[Axis]:
-    """Join each two neighbours that both arrays can walk as one axis, and leave out axes of one element."""
-    result: list[Axis] = []
+class TripleAxis(NamedTuple):
+    """An axis of a pass that has a third array: indices, or factors."""
+
+    source_size: int
+    target_size: int
+    source_stride: int
+    target_stride: int
+    third_stride: int
+
+
+UNIT_TRIPLE_AXIS = TripleAxis(1, 1, 0, 0, 0)
+
+
+class IndexedGeometry(NamedTuple):
+    """The arrays of a pass that chooses elements, each seen as (*batch, *spatial, channels), with any strides.
+
+    There is at least one spatial axis. They are in their logical order, whatever the order in memory, since that
+    settles ties; in a dense array the channels are what lies inside the last one. The indices have the shape of the
+    pooled array. They are of one of two kinds:
+
+    - int64 ones are *flat*: an element's row-major number within the unpooled spatial axes;
+    - unsigned ones are *positions*: the row-major number of a tap within its window, each axis counting as long as
+      its table's `radix`.
+    """
+
+    batch: tuple[TripleAxis, ...]
+    spatial: tuple[TripleAxis, ...]
+    channels: TripleAxis
+    dtype: str
+    index_dtype: str | None  # None where there is no array of indices
+
+    @property
+    def axes(self) -> tuple[TripleAxis, ...]:
+        return (*self.batch, *self.spatial, self.channels)
+
+
+_AnyAxis = TypeVar("_AnyAxis", Axis, TripleAxis)
+
+
+def merged(axes: list[_AnyAxis], third_is_source_sized: bool = False) -> list[_AnyAxis]:
+    """Join each two neighbours that all arrays can walk as one axis, and leave out axes of one element."""
+    result: list[_AnyAxis] = []
     for axis in axes:
         if axis.source_size == axis.target_size == 1:
             continue
-        if result and _continues(result[-1], axis):
-            outer = result.pop()
-            axis = axis._replace(
-                source_size=outer.source_size * axis.source_size, target_size=outer.target_size * axis.target_size
-            )
-        result.append(axis)
+        if result and (joint := joined(result[-1], axis, third_is_source_sized)):
+            result[-1] = joint
+        else:
+            result.append(axis)
     return result
 
 
-def _continues(outer: Axis, inner: Axis) -> bool:
-    in_source = outer.source_size == 1 or outer.source_stride == inner.source_stride * inner.source_size
-    in_target = outer.target_size == 1 or outer.target_stride == inner.target_stride * inner.target_size
-    return in_source and in_target
+def joined(outer: _AnyAxis, inner: _AnyAxis, third_is_source_sized: bool = False) -> _AnyAxis | None:
+    """Two axes as one, if every array steps through them evenly."""
+    strides = []
+    for array, side in zip(range(2, len(outer)), (0, 1, 0 if third_is_source_sized else 1), strict=False):
+        if outer[side] > 1 and inner[side] > 1 and outer[array] != inner[array] * inner[side]:
+            return None
+        strides.append(inner[array] if inner[side] > 1 else outer[array])
+    return type(outer)(outer.source_size * inner.source_size, outer.target_size * inner.target_size, *strides)

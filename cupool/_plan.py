@@ -7,8 +7,8 @@ from functools import partial
 from typing import Any
 
 from ._arrays import Signature, as_operand
-from ._dtypes import FLOATS
-from ._execute import check_match, execute
+from ._dtypes import FLAT_INDEX, FLOATS, position_type
+from ._execute import check_indices, check_match, checked_third, execute
 from ._layout import dense_strides, same_strides
 from ._ops.submit import OPS
 from ._program import Program, program_for
@@ -18,7 +18,8 @@ from ._task import Task
 class Plan:
     """An op prepared for arrays of one shape, strides, dtype and device. `plan` makes one.
 
-    A plan keeps its tables and no array. Several threads may call it at once, each with a workspace of its own.
+    A plan keeps its tables and no array, except that an unpool's keeps its indices: each call reads them as they are
+    then, and skips those out of range. Several threads may call a plan at once, each with a workspace of its own.
 
     Attributes
     ----------
@@ -27,15 +28,22 @@ class Plan:
         Bytes of the contiguous uint8 array that a call, forward or backward, can take as `workspace`. Often 0.
     """
 
-    def __init__(self, task: Task, input: Signature) -> None:
+    def __init__(self, task: Task, input: Signature, indices: Any) -> None:
         self._task = task
         self._input = input
-        output_strides = dense_strides(task.target_shape, task.order)
-        self._forward = program_for(task, input.strides, output_strides)
+        self._indices = indices
+        given = checked_third(task, indices, input.device)
+        output = dense_strides(task.out_shape, task.order)
+        index_strides = given.strides if given else output
+        self._forward = program_for(task, (input.strides, output, index_strides)[: 2 + bool(task.third)])
+
+        kind = task.request.family.kind
+        self._backward_task = task.derived("backward", FLAT_INDEX if kind in ("max", "unpool") else None)
         self._backward = None
         if input.dtype in FLOATS:
-            self._backward = program_for(task.transposed(), output_strides, dense_strides(input.shape, task.order))
-        self.output_shape = task.target_shape
+            strides = output, dense_strides(input.shape, task.order), input.strides if kind == "lp" else index_strides
+            self._backward = program_for(self._backward_task, strides[: 2 + bool(self._backward_task.third)])
+        self.output_shape = task.out_shape
         self.workspace_size = max(program.workspace_size for program in (self._forward, self._backward) if program)
 
     def __call__(self, x: Any, *, out: Any = None, workspace: Any = None, stream: Any = None) -> Any:
@@ -46,18 +54,20 @@ class Plan:
         x : array
             Of the shape, strides, dtype and device for which the plan was made.
         out : array, optional
-            Where to write the result. Any strides will do; those of the plan's own results are the fastest.
+            Where to write the result, or a pair for values and indices. Any strides will do; those of the plan's own
+            results are the fastest.
         workspace : array, optional
             At least `workspace_size` contiguous uint8 elements on the same device, which the call overwrites.
         stream : object with ``__cuda_stream__`` or ``ptr``, or int, optional
             The CUDA stream to run on; by default the current one of the array's library.
         """
-        op, expected = self._task.op, self._input
+        op, expected = self._task.request.op, self._input
         source = as_operand(op, "x", x)
         check_match(op, "x", source, expected.shape, expected.dtype, expected.device)
         if not same_strides(source.shape, source.strides, expected.strides):
             raise ValueError(f"{op}: x has strides {source.strides}, but the plan was made for {expected.strides}")
-        return execute(self._task, source, out, workspace, stream, self._forward)
+        indices = checked_third(self._task, self._indices, expected.device)
+        return execute(self._task, source, indices, out, workspace, stream, self._forward)
 
     def backward(
         self,
@@ -71,15 +81,17 @@ class Plan:
     ) -> Any:
         """The gradient of the input, in its memory order, for the gradient `grad_y` of the output.
 
-        `grad_y` may have any strides. `out`, `workspace` and `stream` are as in a call. Averages and resizes are
-        linear, so they need neither `indices` nor `x`.
+        `grad_y` may have any strides. `out`, `workspace` and `stream` are as in a call. A max also needs the
+        `indices` of the forward (``return_indices=True``), and an lp pool its input `x`; other ops use neither.
         """
-        if indices is not None:
-            raise ValueError(f"{self._task.op}: indices were given, but this op has none")
-        return _pull_back(self._task, self._input.device, grad_y, out, workspace, stream, self._backward)
+        task = self._backward_task
+        third = x if task.request.family.kind == "lp" else self._indices if indices is None else indices
+        return _pull_back(task, self._input.device, grad_y, third, out, workspace, stream, self._backward)
 
     def __repr__(self) -> str:
-        return f"<cupool plan: {self._task.op} of {self._input.dtype} {self._input.shape} to {self.output_shape}>"
+        return (
+            f"<cupool plan: {self._task.request.op} of {self._input.dtype} {self._input.shape} to {self.output_shape}>"
+        )
 
 
 def plan(op: Callable[..., Any], x: Any, /, *args: Any, **kwargs: Any) -> Plan:
@@ -95,9 +107,9 @@ def plan(op: Callable[..., Any], x: Any, /, *args: Any, **kwargs: Any) -> Plan:
     True
     """
     source = as_operand("plan", "x", x)
-    task = _task_of("plan", op, source.signature, args, kwargs)
+    task, indices = _task_of("plan", op, source.signature, args, kwargs)
     with source.on_stream():
-        return Plan(task, source.signature)
+        return Plan(task, source.signature, indices)
 
 
 def vjp(op: Callable[..., Any], x: Any, /, *args: Any, **kwargs: Any) -> tuple[Any, Callable[[Any], Any]]:
@@ -106,6 +118,7 @@ def vjp(op: Callable[..., Any], x: Any, /, *args: Any, **kwargs: Any) -> tuple[A
     Returns
     -------
     y : array
+        Or, with ``return_indices=True``, the pair; `pullback` still takes the gradient of the values.
     pullback : callable
         ``pullback(grad_y)`` is the gradient of `x`, in its memory order. It can be called any number of times.
 
@@ -118,14 +131,30 @@ def vjp(op: Callable[..., Any], x: Any, /, *args: Any, **kwargs: Any) -> tuple[A
     """
     source = as_operand("vjp", "x", x)
     out = kwargs.pop("out", None)
-    task = _task_of("vjp", op, source.signature, args, kwargs)
+    task, third = _task_of("vjp", op, source.signature, args, kwargs)
     _check_differentiable(task)
-    device = source.device
+    request, device = task.request, source.device
+    if indices := checked_third(task, third, device):
+        check_indices(task, indices)
+
+    if request.family.taps is None:
+        y = execute(task, source, indices, out)
+        third = x if request.family.kind == "lp" else third
+    elif task.writes_indices:
+        _, third = y = execute(task, source, None, out)
+    else:
+        taps = request.family.taps(task.in_shape[-len(request.out_sizes) :], request.out_sizes, *request.options)
+        task = task.derived("forward", position_type(taps))
+        if out is not None:
+            with source.on_stream():
+                out = out, source.empty(task.out_shape, task.order, position_type(taps)).value
+        y, third = execute(task, source, None, out)
+    backward = task.derived("backward", task.request.index_dtype)
 
     def pullback(grad_y: Any) -> Any:
-        return _pull_back(task, device, grad_y)
+        return _pull_back(backward, device, grad_y, third)
 
-    return execute(task, source, out), pullback
+    return y, pullback
 
 
 def is_op(function: Any) -> bool:
@@ -135,28 +164,32 @@ def is_op(function: Any) -> bool:
     return any(function is op for op in OPS)
 
 
-def _task_of(caller: str, op: Callable[..., Any], x: Signature, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Task:
+def _task_of(
+    caller: str, op: Callable[..., Any], x: Signature, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[Task, Any]:
+    """The task of a call, and the indices among its arguments, if any."""
     if not is_op(op):
         raise TypeError(f"{caller}: op {op!r} is not one of cupool's ops")
-    task: Task = op(x, *args, **kwargs)
-    return task
+    described: tuple[Task, Any] = op(x, *args, **kwargs)
+    return described
 
 
 def _check_differentiable(task: Task) -> None:
     if task.dtype not in FLOATS:
-        raise TypeError(f"{task.op}: the input has dtype {task.dtype}, and only floats have a gradient")
+        raise TypeError(f"{task.request.op}: the input has dtype {task.dtype}, and only floats have a gradient")
 
 
 def _pull_back(
     task: Task,
     device: int | None,
     grad_y: Any,
+    third: Any,
     out: Any = None,
     workspace: Any = None,
     stream: Any = None,
     ready: Program | None = None,
 ) -> Any:
     _check_differentiable(task)
-    source = as_operand(task.op, "grad_y", grad_y)
-    check_match(task.op, "grad_y", source, task.target_shape, task.dtype, device)
-    return execute(task.transposed(), source, out, workspace, stream, ready)
+    source = as_operand(task.request.op, "grad_y", grad_y)
+    check_match(task.request.op, "grad_y", source, task.out_shape, task.dtype, device)
+    return execute(task, source, checked_third(task, third, device), out, workspace, stream, ready)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from ._backends.interface import WORKSPACE_ALIGNMENT, Array
 from ._cache import Cache
 from ._dtypes import STORAGE
 from ._layout import Strides
-from ._passes import passes
+from ._passes import Place, passes
 from ._task import Task
 
 # Room for thousands of photo sizes, and little beside the arrays of a process that has that many.
@@ -16,35 +17,43 @@ _programs = Cache(capacity=64 * 2**20)
 
 
 class Program:
-    def __init__(self, task: Task, source_strides: Strides, target_strides: Strides) -> None:
-        self.source_strides = source_strides
-        self.target_strides = target_strides
+    def __init__(self, task: Task, strides: tuple[Strides, ...]) -> None:
+        """`strides` are those of the task's source, its target and, if it has one, its third array."""
+        self.strides = strides
+        kinds = [
+            (task.source_shape, task.dtype),
+            (task.target_shape, task.dtype),
+            *([task.third[1:]] if task.third else []),
+        ]
+        places = [Place(shape, each, dtype) for (shape, dtype), each in zip(kinds, strides, strict=True)]
+        todo = [] if 0 in task.target_shape else passes(task, *places)
+
         self._used = 0
-        self._stages = []
-        todo = [] if 0 in task.target_shape else passes(task, source_strides, target_strides)
-        for index, (step, target) in enumerate(todo, start=1):
-            storage = STORAGE[target.dtype]
-            result = self._reserve(math.prod(target.shape) * storage.itemsize if index < len(todo) else 0)
-            self._stages.append((step.run, result, storage, self._reserve(step.scratch_size)))
+        self._temporaries = []
+        for place in dict.fromkeys(place for _, used in todo for place in used if place not in places):
+            storage = STORAGE[place.dtype]
+            self._temporaries.append((self._reserve(math.prod(place.shape) * storage.itemsize), storage))
+            places.append(place)
+        scratch = self._reserve(max((step.scratch_size for step, _ in todo), default=0))
+        self._stages = [
+            (step.run, [places.index(place) for place in used], scratch if step.scratch_size else None)
+            for step, used in todo
+        ]
         self.nbytes = sum(step.table_size for step, _ in todo)
         # A caller's workspace may start at any address.
         self.workspace_size = self._used and self._used + WORKSPACE_ALIGNMENT - 1
 
-    def _reserve(self, size: int) -> slice | None:
-        if size == 0:
-            return None
+    def _reserve(self, size: int) -> slice:
         start = self._used + -self._used % WORKSPACE_ALIGNMENT
         self._used = start + size
         return slice(start, self._used)
 
-    def run(self, source: Array, target: Array, workspace: Array) -> None:
+    def run(self, arrays: Sequence[Array], workspace: Array) -> None:
         """`workspace` is flat uint8, starts on an aligned address, and may be None if none is needed."""
-        for run, result_place, storage, scratch_place in self._stages:
-            result = target if result_place is None else workspace[result_place].view(storage)
-            run(source, result, None if scratch_place is None else workspace[scratch_place])
-            source = result
+        arrays = [*arrays, *(workspace[part].view(storage) for part, storage in self._temporaries)]
+        for run, used, scratch in self._stages:
+            run(*[arrays[number] for number in used], None if scratch is None else workspace[scratch])
 
 
-def program_for(task: Task, source_strides: Strides, target_strides: Strides) -> Program:
-    key = (task, source_strides, target_strides)
-    return _programs.get(key, Program, *key)
+def program_for(task: Task, strides: tuple[Strides, ...]) -> Program:
+    return _programs.get((task, strides), Program, task, strides)

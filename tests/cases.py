@@ -92,3 +92,47 @@ def antialiased(random):
 
 
 FAMILIES = [average, adaptive, global_, nearest, area, filtered, antialiased]
+
+
+def _dilated(random):
+    rank = pick(random, [1, 2, 2, 3])
+    shape = _shape(random, rank, may_be_unbatched=True)
+    axes = []
+    for size in shape[-rank:]:
+        while True:
+            window = int(random.integers(1, pick(random, [3, 3, 7, size + 2]) + 1))
+            padding, dilation = int(random.integers(window // 2 + 1)), pick(random, [1, 1, 1, 2, 3])
+            if (window - 1) * dilation < size + 2 * padding:
+                break
+        axes.append((window, pick(random, [1, 2, 2, 3, window]), padding, dilation))
+    options = dict(zip(["kernel_size", "stride", "padding", "dilation"], zip(*axes, strict=True), strict=True))
+    return rank, shape, options | {"ceil_mode": pick(random, [False, True])}
+
+
+def maximum(random):
+    rank, shape, options = _dilated(random)
+    return Case(getattr(cupool, f"max_pool{rank}d"), shape, options)
+
+
+def adaptive_maximum(random):
+    case = adaptive(random)
+    return case._replace(op=getattr(cupool, case.op.__name__.replace("avg", "max")))
+
+
+def global_maximum(random):
+    return global_(random)._replace(op=cupool.global_max_pool)
+
+
+def lp(random):
+    rank, shape, options = _dilated(random)
+    window = tuple(map(min, options["kernel_size"], shape[-rank:]))
+    options = {
+        "norm_type": pick(random, [1, 2, 2, 3, 4, 0.5, 1.7, -1, float("inf"), -float("inf")]),
+        "kernel_size": window if rank > 1 else window[0],  # torch takes no tuple for one axis
+        "stride": options["stride"],
+        "ceil_mode": options["ceil_mode"],
+    }
+    return Case(getattr(cupool, f"lp_pool{rank}d"), shape, options)
+
+
+MAXIMA = [maximum, adaptive_maximum, global_maximum]

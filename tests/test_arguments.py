@@ -47,7 +47,7 @@ BAD_CALLS = [
     (interpolate, X, [2, 2], {}, ValueError, "exactly one of size and scale_factor"),
     (interpolate, X, [(0, 2)], {}, ValueError, r"size \(0, 2\) must be at least 1"),
     (interpolate, X, [2.5], {}, TypeError, "size 2.5"),
-    (interpolate, X, [None, 0.1], {}, ValueError, "scale_factor 0.1 .* below 1"),
+    (interpolate, X, [None, 0.1], {}, ValueError, "scale_factor .* below 1"),
     (interpolate, X, [None, 1e300], {}, ValueError, r"scale_factor .* 2\*\*31 or more"),
     (interpolate, X, [None, -1], {}, ValueError, "scale_factor -1 must be positive"),
     (interpolate, X, [None, np.nan], {}, ValueError, "scale_factor nan"),

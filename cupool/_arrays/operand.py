@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -12,12 +11,13 @@ from numpy.typing import NDArray
 
 from .._backends.interface import Array
 from .._layout import Order, Shape, Strides
+from .._program import Program
 from .._task import Task
 from .streams import on_stream
 
 
 class Signature:
-    """All that a plan knows of an array. An op that is given one in place of an array returns its task."""
+    """All that a plan knows of an array. An op that is given one in place of an array returns its task and indices."""
 
     __slots__ = ("device", "dtype", "shape", "strides")
 
@@ -59,6 +59,10 @@ class Operand(Signature, ABC):
         """Make a CUDA array's device current, and the given stream or else the one on which its library works."""
         return nullcontext() if self.device is None else on_stream(self.device, handle)
 
+    def launch(self, program: Program, arrays: list[Array], workspace: Array) -> None:
+        """Run a program of which this is the source."""
+        program.run(arrays, workspace)
+
     def why_unwritable(self) -> str | None:
         return None
 
@@ -69,8 +73,8 @@ class Operand(Signature, ABC):
     def tracks_gradient(self) -> bool:
         return False
 
-    def record(self, task: Task, compute: Callable[[Operand], Any]) -> Any:
-        """`compute` of this array, as a step of the library's autograd. Only for an array that tracks a gradient."""
+    def record(self, task: Task, source: Operand, third: Operand | None) -> Any:
+        """Run a task as a step of this library's autograd. Only for an array that tracks a gradient."""
         raise NotImplementedError
 
     def to_host(self) -> NDArray[Any]:

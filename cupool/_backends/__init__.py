@@ -34,8 +34,14 @@ def cpu_backend(name: str) -> Iterator[None]:
         raise ValueError(f"cpu_backend: name {name!r} is neither 'native' nor 'numpy'")
     if name == "native" and not native.is_built():
         raise ValueError("cpu_backend: name 'native' needs the C++ extension; reinstall cupool with a C++17 compiler")
-    previous = _choice.backend
-    _choice.backend = native if name == "native" else numpy
+    with using(native if name == "native" else numpy):
+        yield
+
+
+@contextmanager
+def using(backend: Backend) -> Iterator[None]:
+    """Make a back end the calling thread's choice for the CPU."""
+    previous, _choice.backend = _choice.backend, backend
     try:
         yield
     finally:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, NamedTuple, Protocol
 
-from .._layout import Geometry
+from .._layout import Geometry, IndexedGeometry, TripleAxis
 from .._tables.taps import Ints, Taps
+from .._tables.windows import Windows
 
 #: A NumPy array for the CPU, a CuPy array for CUDA.
 Array = Any
@@ -20,12 +21,29 @@ class Step(NamedTuple):
 
     ``run(source, target, scratch)`` takes only the addresses of its arrays' first elements: their sizes, strides and
     types are the geometry's. It writes every element of the target, which is not empty and does not overlap the
-    source. `scratch` has `scratch_size` uninitialised bytes, or is None where that is 0.
+    source. `scratch` has `scratch_size` uninitialised bytes, or is None where that is 0. A pass with a third array has
+    ``run(source, target, third, scratch)``.
     """
 
-    run: Callable[[Array, Array, Array], None]
+    run: Callable[..., None]
     table_size: int = 0  # bytes that the step keeps alive, for the plan cache's account
     scratch_size: int = 0
+
+
+class Elementwise(NamedTuple):
+    """``target = scale * function(source) * factor``, and 0 wherever the factor is 0, whatever the function gives.
+
+    The types are floats: all float64, or else any mix of float32 and one of the halves, computed in float32 or wider.
+    """
+
+    axes: tuple[TripleAxis, ...]  # at least one, in the target's memory order; the third array holds the factors
+    source_dtype: str
+    target_dtype: str
+    factor_dtype: str | None  # None where there is no factor
+    # "power" is C's pow(source, exponent), and "power_or_zero" is that except for 0 at 0; the sign of 0 is 0.
+    function: Literal["power", "power_or_zero", "abs", "sign"]
+    exponent: float = 1.0
+    scale: float = 1.0
 
 
 class Backend(Protocol):
@@ -45,3 +63,32 @@ class Backend(Protocol):
 
     def broadcast(self, geometry: Geometry, scale: float) -> Step:
         """Each column of the target is `scale` times the source's one column. Floats only."""
+
+    def window_max(self, geometry: IndexedGeometry, windows: Sequence[Windows]) -> Step:
+        """Each output is the largest input in its window, and the third array, if any, gets that input's index.
+
+        Floats and every integer type. Of equal maxima the first in row-major order wins, even at -inf; a NaN beats
+        every number, and the last NaN wins. An empty window gives -inf or the lowest integer, and the flat index -1
+        or the position 0. Axes that are each one whole window come merged into one, which may pass 2**31 elements.
+        """
+
+    def route_gradient(self, geometry: IndexedGeometry, windows: Sequence[Windows]) -> Step:
+        """Each element of the unpooled target is the sum of the source's elements whose indices name it. Floats only.
+
+        An index that names no tap of its own window adds to no element, or at worst to one of its own channel.
+        """
+
+    def take(self, geometry: IndexedGeometry, windows: Sequence[Windows] | None) -> Step:
+        """Each element of the pooled target is the source's element that its index names, or 0 if it names none.
+
+        Floats only. Flat indices come without windows, and may name any element of their channel.
+        """
+
+    def put(self, geometry: IndexedGeometry) -> Step:
+        """The unpooled target is 0, but for the source's elements, each at its flat index. Any type's bits.
+
+        Of repeated indices the last in row-major order wins. An index out of range is skipped.
+        """
+
+    def map_elements(self, elementwise: Elementwise) -> Step:
+        """The powers and roots of lp pooling."""

@@ -70,8 +70,8 @@ def _fault(
     given = _sample(shape, dtype, is_last)
     compute: Callable[[Any], Any]
     compute = prepared = plan(op, processor.put(given))
-    task = op(as_operand("check", "x", given).signature)
-    matrices = {axis: _dense(recipe.taps()) for axis, recipe in enumerate(task.recipes) if recipe}
+    task, _ = op(as_operand("check", "x", given).signature)
+    matrices = {axis: _dense(recipe.table()) for axis, recipe in enumerate(task.recipes) if recipe}
     if is_backward:
         given, compute = _sample(prepared.output_shape, dtype, is_last), prepared.backward
         matrices = {axis: matrix.T for axis, matrix in matrices.items()}

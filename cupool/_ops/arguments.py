@@ -9,7 +9,7 @@ from typing import Any, SupportsFloat, SupportsIndex
 
 import numpy as np
 
-AXIS_LIMIT = 2**31
+from .._task import AXIS_LIMIT
 
 #: One value for every spatial axis, or one for each.
 Sizes = SupportsIndex | Sequence[SupportsIndex]
@@ -18,7 +18,7 @@ Factors = SupportsFloat | Sequence[SupportsFloat]
 
 
 def is_sequence(value: Any) -> bool:
-    return isinstance(value, tuple | list | range) or getattr(value, "ndim", 0) > 0
+    return isinstance(value, (tuple, list, range)) or getattr(value, "ndim", 0) > 0
 
 
 def per_axis(op: str, name: str, value: Any, rank: int, stretch: bool = False) -> Sequence[Any]:
@@ -34,6 +34,8 @@ def per_axis(op: str, name: str, value: Any, rank: int, stretch: bool = False) -
 
 def integer(op: str, name: str, entry: Any, lowest: int, whole: Any) -> int:
     """One entry of the argument `whole`."""
+    if type(entry).__name__ == "SymInt":  # torch's symbolic size: a comparison would tie a graph to its value
+        return entry  # type: ignore[no-any-return]
     if type(entry) is not int:
         try:
             if isinstance(entry, bool):
@@ -48,20 +50,26 @@ def integer(op: str, name: str, entry: Any, lowest: int, whole: Any) -> int:
 
 
 def integers(op: str, name: str, value: Any, rank: int, lowest: int, stretch: bool = False) -> tuple[int, ...]:
-    if type(value) is int and lowest <= value < AXIS_LIMIT:
-        return (value,) * rank
     return tuple([integer(op, name, entry, lowest, value) for entry in per_axis(op, name, value, rank, stretch)])
 
 
+def real(op: str, name: str, entry: Any, whole: Any) -> float:
+    """One entry of the argument `whole`."""
+    if isinstance(entry, float):
+        return float(entry)
+    if isinstance(entry, int) and not isinstance(entry, bool):
+        return float(max(min(entry, 2**1000), -(2**1000)))
+    if isinstance(entry, (bool, str, bytes, complex)) or not hasattr(entry, "__float__") or is_sequence(entry):
+        raise TypeError(f"{op}: {name} {whole!r} must be made of real numbers, not {type(entry).__name__}")
+    return float(entry)
+
+
 def positive_floats(op: str, name: str, value: Any, rank: int) -> tuple[float, ...]:
-    numbers = []
-    for entry in per_axis(op, name, value, rank):
-        if isinstance(entry, bool | str | bytes | complex) or not hasattr(entry, "__float__") or is_sequence(entry):
-            raise TypeError(f"{op}: {name} {value!r} must be made of real numbers, not {type(entry).__name__}")
-        if not 0 < entry < math.inf:
+    numbers = tuple([real(op, name, entry, value) for entry in per_axis(op, name, value, rank)])
+    for number in numbers:
+        if not 0 < number < math.inf:
             raise ValueError(f"{op}: {name} {value!r} must be positive and finite")
-        numbers.append(float(min(entry, 2.0**1000)) if type(entry) is int else float(entry))
-    return tuple(numbers)
+    return numbers
 
 
 def flag(op: str, name: str, value: Any) -> bool:
@@ -70,3 +78,8 @@ def flag(op: str, name: str, value: Any) -> bool:
     if isinstance(value, np.bool_ | np.integer | int) and value in (0, 1):
         return bool(value)
     raise TypeError(f"{op}: {name} {value!r} must be True or False")
+
+
+def scaled(size: int, factor: float) -> int:
+    """`math.floor`, unlike `int`, keeps a symbolic size symbolic."""
+    return math.floor(size * factor)

@@ -5,11 +5,12 @@ from __future__ import annotations
 from typing import Any, SupportsIndex
 
 from .._dtypes import AVERAGED
+from .._layout import Shape
 from .._tables.pooling import adaptive_taps, window_taps
-from .._task import Recipe
-from .arguments import AXIS_LIMIT, OptionalSizes, Sizes, flag, integer
-from .submit import checked_input, public_op, spatial_shape, submit
-from .windows import adaptive_sizes, pooled_shape, sliding_windows, window_counts
+from .._task import AXIS_LIMIT, Family, Recipe, Request
+from .arguments import OptionalSizes, Sizes, flag, integer
+from .submit import checked_input, public_op, submit
+from .windows import adaptive_sizes, checked_windows, global_sizes, pooled_sizes, window_arguments, window_counts
 
 
 @public_op
@@ -122,12 +123,8 @@ def adaptive_avg_pool3d(input: Any, output_size: OptionalSizes, *, out: Any = No
 @public_op
 def global_avg_pool(x: Any, *, out: Any = None) -> Any:
     """Average an (N, C, ...) array of any rank over all its spatial axes, to (N, C, 1, ...)."""
-    op = "global_avg_pool"
-    x = checked_input(op, x, AVERAGED, "input x")
-    if len(x.shape) < 3:
-        raise ValueError(f"{op}: input x of shape {x.shape} must have 3 or more dimensions, (N, C, ...)")
-    sizes = spatial_shape(op, x, len(x.shape) - 2, "input x")
-    return submit(op, x, [Recipe(adaptive_taps, size, 1) for size in sizes], out)
+    x = checked_input("global_avg_pool", x, AVERAGED, "input x")
+    return submit(Request("global_avg_pool", ADAPTIVE_AVG_POOL, global_sizes("global_avg_pool", x), ()), x, out)
 
 
 def _sliding(
@@ -143,27 +140,45 @@ def _sliding(
     out: Any,
 ) -> Any:
     x = checked_input(op, input, AVERAGED)
-    in_sizes = pooled_shape(op, x, rank)
-    windows = sliding_windows(op, rank, kernel_size, stride, padding)
-    out_sizes = window_counts(op, in_sizes, windows, flag(op, "ceil_mode", ceil_mode))
-    count_padding = flag(op, "count_include_pad", count_include_pad)
-
-    divisors: list[int | None] = [None] * rank
+    windows = window_arguments(op, rank, kernel_size, stride, padding, 1)
+    ceil_mode = flag(op, "ceil_mode", ceil_mode)
     if divisor_override is not None:
-        divisor = integer(op, "divisor_override", divisor_override, -AXIS_LIMIT, divisor_override)
-        if divisor == 0:
-            raise ValueError(f"{op}: divisor_override 0 must not be zero")
-        divisors = [*[1] * (rank - 1), divisor]
+        divisor_override = integer(op, "divisor_override", divisor_override, -AXIS_LIMIT, divisor_override)
+    options = (*windows[:3], ceil_mode, flag(op, "count_include_pad", count_include_pad), divisor_override)
+    return submit(Request(op, AVG_POOL, window_counts(pooled_sizes(op, x, rank), *windows, ceil_mode), options), x, out)
 
-    recipes = [
+
+def _sliding_recipes(
+    op: str,
+    in_sizes: Shape,
+    out_sizes: Shape,
+    kernel_size: Shape,
+    stride: Shape,
+    padding: Shape,
+    ceil_mode: bool,
+    count_padding: bool,
+    divisor: int | None,
+) -> list[Recipe]:
+    if divisor == 0:
+        raise ValueError(f"{op}: divisor_override 0 must not be zero")
+    windows = checked_windows(op, in_sizes, out_sizes, kernel_size, stride, padding, (1,) * len(in_sizes), ceil_mode)
+    divisors = [divisor and 1] * (len(windows) - 1) + [divisor]
+    return [
         Recipe(window_taps, in_size, out_size, (window, count_padding, axis_divisor))
         for in_size, out_size, window, axis_divisor in zip(in_sizes, out_sizes, windows, divisors, strict=True)
     ]
-    return submit(op, x, recipes, out)
 
 
 def _adaptive(op: str, rank: int, input: Any, output_size: Any, out: Any) -> Any:
     x = checked_input(op, input, AVERAGED)
-    in_sizes = pooled_shape(op, x, rank)
-    sizes = zip(in_sizes, adaptive_sizes(op, in_sizes, output_size), strict=True)
-    return submit(op, x, [Recipe(adaptive_taps, n, m) if m != n else None for n, m in sizes], out)
+    return submit(
+        Request(op, ADAPTIVE_AVG_POOL, adaptive_sizes(op, pooled_sizes(op, x, rank), output_size), ()), x, out
+    )
+
+
+def _adaptive_recipes(op: str, in_sizes: Shape, out_sizes: Shape) -> list[Recipe | None]:
+    return [Recipe(adaptive_taps, n, m) if m != n else None for n, m in zip(in_sizes, out_sizes, strict=True)]
+
+
+AVG_POOL = Family("avg_pool", "linear", _sliding_recipes)
+ADAPTIVE_AVG_POOL = Family("adaptive_avg_pool", "linear", _adaptive_recipes)

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from .._dtypes import AVERAGED, COPIED
+from .._layout import Shape
 from .._tables.filters import CUBIC, LANCZOS3, LINEAR, SHARP_CUBIC, Filter
 from .._tables.pooling import adaptive_taps
 from .._tables.resampling import Grid, antialiased_taps, clamped_taps, nearest_taps, size_ratio
-from .._task import Recipe
-from .arguments import AXIS_LIMIT, Factors, Sizes, flag, integers, positive_floats
-from .submit import checked_input, public_op, spatial_shape, submit
+from .._task import AXIS_LIMIT, Family, Recipe, Request
+from .arguments import Factors, Sizes, flag, integers, positive_floats, scaled
+from .submit import checked_input, public_op, submit
 
 
 class _Mode(NamedTuple):
@@ -82,15 +83,10 @@ def interpolate(
         raise ValueError(
             f"{op}: input of shape {x.shape} has {len(x.shape)} dimensions, but mode {mode!r} takes {allowed}"
         )
-    in_sizes = spatial_shape(op, x, len(x.shape) - 2)
     antialias = flag(op, "antialias", antialias)
     align_corners = _checked_alignment(op, mode, align_corners, antialias)
-    out_sizes, factors = _sizes_and_factors(op, in_sizes, size, scale_factor, recompute_scale_factor)
-    recipes = [
-        _recipe(mode, in_size, out_size, factor, align_corners, antialias) if out_size != in_size else None
-        for in_size, out_size, factor in zip(in_sizes, out_sizes, factors, strict=True)
-    ]
-    return submit(op, x, recipes, out)
+    out_sizes, factors = _sizes_and_factors(op, x.shape[2:], size, scale_factor, recompute_scale_factor)
+    return submit(Request(op, INTERPOLATE, out_sizes, (factors, mode, align_corners, antialias)), x, out)
 
 
 def _checked_alignment(op: str, mode: str, align_corners: Any, antialias: bool) -> bool:
@@ -109,8 +105,8 @@ def _checked_alignment(op: str, mode: str, align_corners: Any, antialias: bool) 
 
 def _sizes_and_factors(
     op: str, in_sizes: tuple[int, ...], size: Any, scale_factor: Any, recompute: Any
-) -> tuple[Sequence[int], Sequence[float | None]]:
-    """The output's sizes, and for each axis the scale factor that places its outputs, if one does."""
+) -> tuple[Shape, tuple[float, ...] | None]:
+    """The output's sizes, and the scale factors that place its elements, if any do."""
     rank = len(in_sizes)
     recompute = recompute is not None and flag(op, "recompute_scale_factor", recompute)
     if (size is None) == (scale_factor is None):
@@ -118,14 +114,34 @@ def _sizes_and_factors(
     if size is not None:
         if recompute:
             raise ValueError(f"{op}: recompute_scale_factor True needs a scale_factor, not size {size!r}")
-        return integers(op, "size", size, rank, lowest=1), (None,) * rank
+        return integers(op, "size", size, rank, lowest=1), None
 
     factors = positive_floats(op, "scale_factor", scale_factor, rank)
-    lengths = [n * factor for n, factor in zip(in_sizes, factors, strict=True)]
-    if min(lengths) < 1 or max(lengths) >= AXIS_LIMIT:
-        rule = "below 1" if min(lengths) < 1 else "of 2**31 or more"
-        raise ValueError(f"{op}: scale_factor {scale_factor!r} takes the input's {in_sizes} to an output size {rule}")
-    return [int(length) for length in lengths], (None,) * rank if recompute else factors
+    if max(factors) >= AXIS_LIMIT:
+        raise ValueError(f"{op}: scale_factor {scale_factor!r} gives an output size of 2**31 or more")
+    return tuple(
+        [scaled(n, factor) for n, factor in zip(in_sizes, factors, strict=True)]
+    ), None if recompute else factors
+
+
+def _recipes(
+    op: str,
+    in_sizes: Shape,
+    out_sizes: Shape,
+    factors: tuple[float, ...] | None,
+    mode: str,
+    aligned: bool,
+    antialias: bool,
+) -> list[Recipe | None]:
+    if factors is not None and out_sizes != tuple(map(scaled, in_sizes, factors)):
+        raise ValueError(f"{op}: size {out_sizes} is not what scale_factor {factors} makes of {in_sizes}")
+    if min(out_sizes) < 1 or max(out_sizes) >= AXIS_LIMIT:
+        rule = "below 1" if min(out_sizes) < 1 else "of 2**31 or more"
+        raise ValueError(f"{op}: size or scale_factor takes the input's {in_sizes} to {out_sizes}, a size {rule}")
+    return [
+        _recipe(mode, in_size, out_size, factor, aligned, antialias) if out_size != in_size else None
+        for in_size, out_size, factor in zip(in_sizes, out_sizes, factors or [None] * len(in_sizes), strict=True)
+    ]
 
 
 def _recipe(
@@ -141,3 +157,6 @@ def _recipe(
         return Recipe(antialiased_taps, in_size, out_size, (Grid.of_pixel_centres(*ratio), _MODES[mode].antialiased))
     grid = Grid.of_corners(*ratio) if align_corners else Grid.of_pixel_centres(*ratio)
     return Recipe(clamped_taps, in_size, out_size, (grid, _MODES[mode].plain))
+
+
+INTERPOLATE = Family("interpolate", "linear", _recipes)

@@ -1,4 +1,4 @@
-"""What every op does first, and last."""
+"""What every op does first, and last. This is the one place from which an op reaches an adapter."""
 
 from __future__ import annotations
 
@@ -7,15 +7,25 @@ from typing import Any, TypeVar
 
 from .._arrays import Operand, Signature, as_operand
 from .._backends import backend_for
-from .._execute import execute
+from .._execute import check_indices, checked_third, execute
 from .._layout import memory_order
-from .._task import Recipe, Task
-from .arguments import AXIS_LIMIT
+from .._task import Request, Task, task_for
 
 #: The ops that `vjp` and `plan` take.
 OPS: list[Callable[..., Any]] = []
 
 _Op = TypeVar("_Op", bound=Callable[..., Any])
+
+
+class _Tensor(Signature):
+    """A tensor on its way to torch's operators. It may have no memory, and symbolic sizes."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+        self.shape = tuple(value.shape)
+        self.dtype = str(value.dtype)[len("torch.") :]
 
 
 def public_op(function: _Op) -> _Op:
@@ -24,30 +34,35 @@ def public_op(function: _Op) -> _Op:
 
 
 def checked_input(op: str, input: Any, dtypes: Sequence[str], name: str = "input") -> Signature:
-    x = input if type(input) is Signature else as_operand(op, name, input)
+    x: Signature
+    if hasattr(input, "__torch_function__"):
+        x = _Tensor(input)
+    else:
+        x = input if type(input) is Signature else as_operand(op, name, input)
     if x.dtype not in dtypes:
         raise TypeError(f"{op}: {name} has dtype {x.dtype}, which is not one of {', '.join(dtypes)}")
     return x
 
 
-def spatial_shape(op: str, x: Signature, rank: int, name: str = "input") -> tuple[int, ...]:
-    """The sizes of the last `rank` axes."""
-    sizes = x.shape[len(x.shape) - rank :]
-    for size in sizes:
-        if not 0 < size < AXIS_LIMIT:
-            cause = "an empty spatial axis" if size == 0 else "a spatial axis of 2**31 or more elements"
-            raise ValueError(f"{op}: {name} of shape {x.shape} has {cause}")
-    return sizes
+def submit(request: Request, x: Signature, out: Any, indices: Any = None) -> Any:
+    """Compute the request. Where `x` is only a signature, return the task and the indices instead."""
+    if isinstance(x, _Tensor):
+        from ..torch._dispatch import call
 
-
-def submit(op: str, x: Signature, recipes: Sequence[Recipe | None], out: Any) -> Any:
-    """Apply the recipes to the last axes of `x`. Where `x` is only a signature, return the task instead."""
-    all_recipes = (None,) * (len(x.shape) - len(recipes)) + tuple(recipes)
-    shape = tuple([recipe.out_size if recipe else size for recipe, size in zip(all_recipes, x.shape, strict=True)])
-    order = memory_order(x.shape, x.strides)
-    task = Task(op, all_recipes, False, x.shape, shape, order, x.dtype, backend_for(x.device))
+        return call(request, x.value, out, indices)
     if isinstance(x, Operand):
-        return execute(task, x, out)
+        return compute(request, x, out, indices)
     if out is not None:
-        raise TypeError(f"{op}: out belongs to the call of a plan, not to the arguments from which it is made")
-    return task
+        raise TypeError(f"{request.op}: out belongs to the call of a plan, not to the arguments from which it is made")
+    return _forward_task(request, x), indices
+
+
+def compute(request: Request, x: Operand, out: Any = None, indices: Any = None) -> Any:
+    task = _forward_task(request, x)
+    if third := checked_third(task, indices, x.device):
+        check_indices(task, third)
+    return execute(task, x, third, out)
+
+
+def _forward_task(request: Request, x: Signature) -> Task:
+    return task_for(request, x.shape, memory_order(x.shape, x.strides), x.dtype, backend_for(x.device), "forward")

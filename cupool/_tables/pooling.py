@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from .taps import Taps, output_indices
+from .windows import Windows
 
 
 class Window(NamedTuple):
@@ -16,15 +19,16 @@ class Window(NamedTuple):
     stride: int
     before: int
     after: int
+    dilation: int = 1
 
     def out_size(self, in_size: int, ceil_mode: bool) -> int:
-        """How many windows the axis has: below 1 if not even one fits."""
-        room = self.before + in_size + self.after - self.size
+        """How many windows the axis has: below 1 if not even one fits. Without a branch, for symbolic sizes."""
+        room = self.before + in_size + self.after - (self.size - 1) * self.dilation - 1
         if not ceil_mode:
             return room // self.stride + 1
-        count = -(-room // self.stride) + 1
-        starts_past_the_input = (count - 1) * self.stride >= self.before + in_size
-        return count - starts_past_the_input
+        # A last window must start inside the input. Where one over the end would not, the room is cut to exclude it.
+        reach = min(self.stride - 1, (self.size - 1) * self.dilation - self.after)
+        return (room + reach) // self.stride + 1
 
 
 def window_taps(
@@ -39,9 +43,33 @@ def window_taps(
     return Taps.uniform(first, count, 1 / (counted if divisor is None else np.full_like(count, divisor)), in_size)
 
 
+def window_sum_taps(in_size: int, out_size: int, window: Window, outputs: range | None = None) -> Taps:
+    """Sum each window. The sum of one that hangs over the end is scaled up to the full count."""
+    mean = window_taps(in_size, out_size, window, True, None, outputs)
+    return replace(mean, weights=mean.weights * window.size)
+
+
+def sliding_windows(in_size: int, out_size: int, window: Window, outputs: range | None = None) -> Windows:
+    start = output_indices(out_size, outputs) * window.stride - window.before
+    skipped = np.maximum(-(start // window.dilation), 0)
+    count = np.minimum(-((start - in_size) // window.dilation), window.size) - skipped
+    first = np.minimum(start + skipped * window.dilation, in_size - 1)
+    return Windows(in_size, first, np.maximum(count, 0), window.dilation)
+
+
 def adaptive_taps(in_size: int, out_size: int, outputs: range | None = None) -> Taps:
     """Average the inputs that each output's share of the axis overlaps."""
     i = output_indices(out_size, outputs)
     first = i * in_size // out_size
     count = -(-(i + 1) * in_size // out_size) - first  # integer ceiling: floats misplace long axes
     return Taps.uniform(first, count, 1 / count, in_size)
+
+
+def adaptive_windows(in_size: int, out_size: int, outputs: range | None = None) -> Windows:
+    taps = adaptive_taps(in_size, out_size, outputs)
+    return Windows(in_size, taps.first, taps.count)
+
+
+def longest_adaptive_window(in_size: int, out_size: int) -> int:
+    """Windows start at most ``1 - gcd / out_size`` of an input before their share of the axis does."""
+    return -(-(in_size + out_size - math.gcd(in_size, out_size)) // out_size)

@@ -1,9 +1,10 @@
-"""Tensors as operands: DLPack for their memory, torch's allocator and streams, and autograd."""
+"""Tensors as operands: DLPack for their memory, and torch's allocator and streams."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -13,18 +14,18 @@ from torch.autograd import forward_ad
 from .._arrays import Operand
 from .._arrays.streams import on_stream
 from .._backends.interface import Array
-from .._execute import execute
 from .._extras import require_cupy
 from .._layout import Order, Shape, dense_strides
 from .._task import Task
+
+_AUTOGRAD = torch._C.DispatchKey.AutogradFunctionality  # left out below an operator's autograd kernel
 
 
 class Tensor(Operand):
     __slots__ = ("_array", "_is_copy")
 
     def __init__(self, op: str, name: str, tensor: torch.Tensor) -> None:
-        if tensor.layout is not torch.strided or tensor.is_nested:
-            raise TypeError(f"{op}: {name} is a sparse, nested or opaque tensor, but must be a strided one")
+        check_strided(op, name, tensor)
         if not (tensor.is_cpu or tensor.is_cuda):
             raise ValueError(f"{op}: {name} is on device {tensor.device}, but must be on the CPU or CUDA")
         # DLPack shows a tensor's memory, which does not hold the values of a lazy negation or of lazy zeros.
@@ -32,7 +33,7 @@ class Tensor(Operand):
         self.value = tensor = tensor.clone() if self._is_copy else tensor
         self.shape = tuple(tensor.shape)
         self.strides = tensor.stride()
-        self.dtype = str(tensor.dtype).removeprefix("torch.")
+        self.dtype = dtype_name(tensor.dtype)
         self.device = None if tensor.is_cpu else tensor.get_device()
         self._array: Array = None
 
@@ -46,7 +47,7 @@ class Tensor(Operand):
     def array(self) -> Array:
         if self._array is None:
             if self.device is None:
-                self._array = np.from_dlpack(self.bits)
+                self._array = np.from_dlpack(_Exporter(self.bits))
             else:  # a bare capsule makes no stream wait: the work goes on the tensor's own stream
                 self._array = require_cupy().from_dlpack(torch.utils.dlpack.to_dlpack(self.bits))
         return self._array
@@ -72,29 +73,43 @@ class Tensor(Operand):
 
     @property
     def tracks_gradient(self) -> bool:
-        if self.value.requires_grad and torch.is_grad_enabled():
-            return True
-        return forward_ad.unpack_dual(self.value).tangent is not None
+        return has_derivative(self.value) and not torch._C._dispatch_tls_is_dispatch_key_excluded(_AUTOGRAD)
 
-    def record(self, task: Task, compute: Callable[[Operand], Any]) -> Any:
-        return _LinearMap.apply(self.value, task, compute)
+    def record(self, task: Task, source: Operand, third: Operand | None) -> Any:
+        from ._dispatch import record  # the operators are built on this class
+
+        return record(task, source, third)
 
 
-class _LinearMap(torch.autograd.Function):
-    """A task's derivatives are tasks again, so they are recorded in turn and every order of gradient follows."""
+class _Exporter:
+    """Hands NumPy a tensor's capsule, in a fifth of the time that the tensor's own `__dlpack__` takes."""
 
-    @staticmethod
-    def forward(ctx: Any, tensor: torch.Tensor, task: Task, compute: Callable[[Operand], Any]) -> Any:
-        ctx.task = task
-        return compute(Tensor(task.op, "input", tensor))
+    __slots__ = ("_tensor",)
 
-    @staticmethod
-    def backward(ctx: Any, grad_y: torch.Tensor) -> tuple[Any, None, None]:
-        return execute(ctx.task.transposed(), Tensor(ctx.task.op, "grad_y", grad_y)), None, None
+    def __init__(self, tensor: torch.Tensor) -> None:
+        self._tensor = tensor
 
-    @staticmethod
-    def jvp(ctx: Any, tangent: torch.Tensor, *_: None) -> Any:
-        return execute(ctx.task, Tensor(ctx.task.op, "tangent", tangent))
+    def __dlpack__(self, max_version: tuple[int, int] | None = None, **_: Any) -> Any:
+        export = torch._C._to_dlpack if max_version is None else torch._C._to_dlpack_versioned
+        return export(self._tensor)
+
+
+@cache
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def check_strided(op: str, name: str, tensor: torch.Tensor) -> None:
+    if tensor.layout is not torch.strided or tensor.is_nested:
+        raise TypeError(f"{op}: {name} is a sparse, nested or opaque tensor, but must be a strided one")
+
+
+def has_tangent(tensor: torch.Tensor) -> bool:
+    return forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None
+
+
+def has_derivative(tensor: torch.Tensor) -> bool:
+    return (tensor.requires_grad and torch.is_grad_enabled()) or has_tangent(tensor)
 
 
 @contextmanager

@@ -1,26 +1,20 @@
-"""The primitives in NumPy alone: plain, vectorised, and there on every machine."""
+"""Weighted sums and copies."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
-from numpy.typing import NDArray
 
-from .._dtypes import STORAGE, decode, encode, sum_type
-from .._layout import Geometry
-from .._tables.taps import Ints, Taps
-from .interface import Step
+from ..._dtypes import decode, encode, sum_type
+from ..._layout import Geometry
+from ..._tables.taps import Ints, Taps
+from ..interface import Step
+from .pieces import PIECE, Block, piecewise
 
 _ROWS, _COLUMNS = -3, -2
-# Elements to work on at once: temporaries stay in cache, yet Python's own time does not show.
-_PIECE = 2**18
 # A longer float32 sum would drift beyond the tolerance.
 _LONGEST_FLOAT32_RUN = 32
-
-Block = NDArray[Any]
 
 
 def apply_tables(geometry: Geometry, rows: Taps, columns: Taps) -> Step:
@@ -67,7 +61,7 @@ def _weighted_sums(values: Block, axis: int, taps: Taps) -> Block:
     shape[axis] = taps.out_size
     total = np.zeros(shape, values.dtype)
     trailing = (slice(None),) * (-1 - axis)
-    at_once = max(1, _PIECE // total.size)
+    at_once = max(1, PIECE // total.size)
     longest = taps.longest
     for start in range(0, longest, at_once):
         k = np.arange(start, min(start + at_once, longest))[:, None]
@@ -83,28 +77,8 @@ def _step(geometry: Geometry, compute: Callable[[Block], Block], table_size: int
     """A step that stores `compute` of each piece of the source in that piece of the target."""
     source_shape, target_shape, source_strides, target_strides = zip(*geometry.axes, strict=True)
 
-    def run(source: Block, target: Block, scratch: None) -> None:
-        source = _view(source, geometry.source_dtype, source_shape, source_strides)
-        target = _view(target, geometry.target_dtype, target_shape, target_strides)
-        with np.errstate(all="ignore"):  # an inf or a NaN is data here
-            for source_piece, target_piece in _pieces(source, target):
-                target_piece[...] = compute(source_piece)
+    def work(source: Block, target: Block) -> None:
+        target[...] = compute(source)
 
-    return Step(run, table_size)
-
-
-def _view(array: Block, dtype: str, shape: tuple[int, ...], strides: tuple[int, ...]) -> Block:
-    storage = STORAGE[dtype]
-    return as_strided(array.view(storage), shape, [stride * storage.itemsize for stride in strides])
-
-
-def _pieces(source: Block, target: Block) -> Iterator[tuple[Block, Block]]:
-    """Cut both arrays along the batch axes, down to about a piece or to one plane."""
-    count = -(-max(source.size, target.size) // _PIECE)
-    if count == 1 or source.ndim == 3:
-        yield source, target
-    elif count >= len(source):
-        for pair in zip(source, target, strict=True):
-            yield from _pieces(*pair)
-    else:
-        yield from zip(np.array_split(source, count), np.array_split(target, count), strict=True)
+    views = (geometry.source_dtype, source_shape, source_strides), (geometry.target_dtype, target_shape, target_strides)
+    return Step(piecewise(work, views, len(geometry.batch)), table_size)

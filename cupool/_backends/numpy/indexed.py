@@ -1,0 +1,131 @@
+"""Maxima, and moving elements by their indices."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from ..._dtypes import FLAT_INDEX, decode, encode
+from ..._layout import IndexedGeometry
+from ..._tables.taps import Ints
+from ..._tables.windows import Windows
+from ..interface import Step
+from .pieces import PIECE, Block, piecewise
+
+
+def window_max(geometry: IndexedGeometry, windows: Sequence[Windows]) -> Step:
+    def work(source: Block, target: Block, indices: Block | None = None) -> None:
+        values = decode(source, geometry.dtype)
+        values = np.ascontiguousarray(values, np.float32 if values.dtype == np.float16 else None)
+        numbers = None if indices is None else np.broadcast_to(np.int64(0), values.shape)
+        unit = 1
+        # From the last axis to the first: the first maximum is then that of the first row that has one.
+        for axis, table in zip(range(-2, -2 - len(windows), -1), reversed(windows), strict=True):
+            values, numbers = _axis_max(values, numbers, axis, table, unit, geometry.index_dtype == FLAT_INDEX)
+            unit *= table.in_size if geometry.index_dtype == FLAT_INDEX else table.radix
+
+        is_float = values.dtype.kind == "f"
+        empty = math.prod(_along_axes([table.count for table in windows])) == 0
+        if np.any(empty):
+            np.copyto(values, -np.inf if is_float else np.iinfo(values.dtype).min, where=empty)
+        target[...] = encode(values, geometry.dtype) if is_float else values
+        if indices is not None and numbers is not None:
+            indices[...] = np.where(empty, -1 if geometry.index_dtype == FLAT_INDEX else 0, numbers)
+
+    return _step(geometry, work, windows, pooled_is_source=False)
+
+
+def route_gradient(geometry: IndexedGeometry, windows: Sequence[Windows]) -> Step:
+    def work(source: Block, target: Block, indices: Block) -> None:
+        places = _places(indices, target, len(geometry.spatial), windows)
+        sums = np.bincount(places.ravel(), decode(source, geometry.dtype).ravel(), target.size + 1)
+        target[...] = encode(sums[:-1], geometry.dtype).reshape(target.shape)
+
+    return _step(geometry, work, windows, pooled_is_source=True)
+
+
+def take(geometry: IndexedGeometry, windows: Sequence[Windows] | None) -> Step:
+    def work(source: Block, target: Block, indices: Block) -> None:
+        places = _places(indices, source, len(geometry.spatial), windows)
+        target[...] = np.append(source, np.zeros(1, source.dtype))[places]
+
+    return _step(geometry, work, windows or (), pooled_is_source=False)
+
+
+def put(geometry: IndexedGeometry) -> Step:
+    def work(source: Block, target: Block, indices: Block) -> None:
+        result = np.zeros(target.size + 1, target.dtype)
+        result[_places(indices, target, len(geometry.spatial), None).ravel()] = source.ravel()
+        target[...] = result[:-1].reshape(target.shape)
+
+    return _step(geometry, work, (), pooled_is_source=True)
+
+
+def _axis_max(
+    values: Block, numbers: Block | None, axis: int, table: Windows, unit: int, is_flat: bool
+) -> tuple[Block, Block | None]:
+    """The maxima along one axis, and the winners' `numbers` with this axis's digit added in at `unit`.
+
+    Each turn of the loop compares as many taps, of all outputs, as fill a piece. A short window repeats its last tap.
+    """
+    last = np.maximum(table.count - 1, 0)
+    inner = (1,) * (-1 - axis)
+    best = values.take(table.first, axis)
+    winner = np.zeros(best.shape if numbers is not None else (), np.min_scalar_type(-table.radix))
+    at_once = max(1, PIECE // best.size)
+    for start in range(1, table.radix, at_once):
+        k = np.minimum(np.arange(start, min(start + at_once, table.radix))[:, None], last)
+        taps = values.take(table.first + k * table.dilation, axis)
+        rival = taps.max(axis - 1) if len(k) > 1 else taps.squeeze(axis - 1)
+        if numbers is not None:
+            is_nan = rival != rival
+            tap = start
+            if len(k) > 1:
+                last_nan = len(k) - 1 - np.flip(taps != taps, axis - 1).argmax(axis - 1)
+                tap = start + np.where(is_nan, last_nan, taps.argmax(axis - 1))
+            np.copyto(winner, tap, where=(rival > best) | is_nan, casting="unsafe")
+        np.maximum(rival, best, out=best)
+    if numbers is None:
+        return best, None
+    position = np.minimum(winner, last.reshape(-1, *inner))
+    index = table.first.reshape(-1, *inner) + position * table.dilation
+    number = (index if is_flat else position) * unit
+    return best, number if not any(numbers.strides) else number + np.take_along_axis(numbers, index, axis)
+
+
+def _places(indices: Block, unpooled: Block, rank: int, windows: Sequence[Windows] | None) -> Ints:
+    """Where in ``unpooled.ravel()`` each index points: at ``unpooled.size``, just past the end, if at no element."""
+    *batch, channels = unpooled.shape[: -1 - rank] + unpooled.shape[-1:]
+    plane = math.prod(unpooled.shape[-1 - rank : -1])
+    flat = indices.astype(np.int64)
+    if windows is not None and indices.dtype.kind == "u":
+        positions, flat, unit = flat, np.zeros_like(flat), 1
+        is_tap = np.ones(flat.shape, bool)
+        firsts, counts = _along_axes([table.first for table in windows]), _along_axes([t.count for t in windows])
+        for table, first, count in reversed(list(zip(windows, firsts, counts, strict=True))):
+            positions, k = np.divmod(positions, table.radix)
+            is_tap &= k < count
+            flat += (first + k * table.dilation) * unit
+            unit *= table.in_size
+        flat[~is_tap | (positions != 0)] = -1
+    planes = np.arange(math.prod(batch)).reshape(*batch, *(1,) * (rank + 1))
+    return np.where(
+        (flat >= 0) & (flat < plane), (planes * plane + flat) * channels + np.arange(channels), unpooled.size
+    )
+
+
+def _along_axes(vectors: list[Ints]) -> tuple[Ints, ...]:
+    """One vector for each spatial axis, shaped to broadcast along it."""
+    return tuple(vector[..., None] for vector in np.ix_(*vectors))
+
+
+def _step(
+    geometry: IndexedGeometry, work: Callable[..., None], windows: Sequence[Windows], pooled_is_source: bool
+) -> Step:
+    source_shape, target_shape, source_strides, target_strides, index_strides = zip(*geometry.axes, strict=True)
+    views = [(geometry.dtype, source_shape, source_strides), (geometry.dtype, target_shape, target_strides)]
+    if geometry.index_dtype:
+        views.append((geometry.index_dtype, source_shape if pooled_is_source else target_shape, index_strides))
+    return Step(piecewise(work, views, len(geometry.batch)), sum(table.nbytes for table in windows))

@@ -1,0 +1,54 @@
+"""The one pass of a max, of an unpool, or of one of their derivatives."""
+
+from __future__ import annotations
+
+import math
+
+from .._dtypes import FLAT_INDEX, STORAGE
+from .._layout import UNIT_TRIPLE_AXIS, IndexedGeometry, TripleAxis, joined, merged
+from .._tables.windows import Windows
+from .._task import Role, Task
+from .places import Pass, Place, tables_of, triple_axes
+
+
+def indexed_pass(task: Task, source: Place, target: Place, indices: Place | None, role: Role | None = None) -> Pass:
+    role = role or task.role
+    is_unpool = task.request.family.kind == "unpool"
+    pooled_is_source = role == ("forward" if is_unpool else "backward")
+    axes = triple_axes(source, target, indices)
+    rank = len(task.request.out_sizes)
+    spatial = axes[-rank:]
+
+    windows = None
+    if is_unpool or (role == "select" and indices and indices.dtype == FLAT_INDEX):
+        spatial = merged(spatial, pooled_is_source) or [UNIT_TRIPLE_AXIS]
+    else:
+        spatial, windows = _merge_whole(spatial, [table for _, table in sorted(tables_of(task).items())])
+        taps = math.prod(table.radix for table in windows)
+        if indices and indices.dtype != FLAT_INDEX and taps > 256 ** STORAGE[indices.dtype].itemsize:
+            raise TypeError(f"{task.request.op}: indices of dtype {indices.dtype} cannot number {taps} taps")
+
+    others = [axis for axis in task.order if axis < len(axes) - rank]
+    inside = task.order[task.order.index(len(axes) - 1) + 1 :]
+    outer = merged([axes[axis] for axis in others if axis not in inside])
+    *unmerged, channels = merged([axes[axis] for axis in others if axis in inside]) or [UNIT_TRIPLE_AXIS]
+    geometry = IndexedGeometry(
+        (*outer, *unmerged), tuple(spatial), channels, source.dtype, indices.dtype if indices else None
+    )
+
+    if windows is None:
+        step = task.backend.put(geometry) if pooled_is_source else task.backend.take(geometry, None)
+    elif role == "forward":
+        step = task.backend.window_max(geometry, windows)
+    else:
+        step = (task.backend.route_gradient if role == "backward" else task.backend.take)(geometry, windows)
+    return Pass(step, (source, target, indices) if indices else (source, target))
+
+
+def _merge_whole(axes: list[TripleAxis], tables: list[Windows]) -> tuple[list[TripleAxis], list[Windows]]:
+    """Neighbours that are each one whole window become one long axis, which changes no index and no position."""
+    for at in reversed(range(1, len(axes))):
+        if tables[at - 1].is_whole and tables[at].is_whole and (joint := joined(axes[at - 1], axes[at])):
+            axes[at - 1 : at + 1] = [joint]
+            tables[at - 1 : at + 1] = [Windows.whole(tables[at - 1].in_size * tables[at].in_size)]
+    return axes, tables

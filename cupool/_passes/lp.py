@@ -1,0 +1,51 @@
+"""The passes of lp pooling: powers, then the sums or maxima of other ops, then roots."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from .._backends.interface import Elementwise
+from .._dtypes import position_type, sum_type
+from .._layout import UNIT_TRIPLE_AXIS, merged
+from .._task import Task
+from . import linear
+from .indexed import indexed_pass
+from .places import Pass, Place, triple_axes
+
+
+def passes(task: Task, source: Place, target: Place, x: Place | None) -> list[Pass]:
+    """`x` is the forward's input where the task is the backward, whose `source` is the output's gradient."""
+    p, kernel_size, *_ = task.request.options
+
+    def each(source: Place, target: Place, function: Any, factor: Place | None = None, **numbers: float) -> Pass:
+        along = triple_axes(source, target, factor)
+        axes = tuple(merged([along[axis] for axis in task.order])) or (UNIT_TRIPLE_AXIS,)
+        described = Elementwise(axes, source.dtype, target.dtype, factor.dtype if factor else None, function, **numbers)
+        return Pass(task.backend.map_elements(described), (source, target, factor) if factor else (source, target))
+
+    between = task.dtype if math.isinf(p) else sum_type(task.dtype)
+    terms, pooled = (Place.temporary(shape, task.order, between) for shape in (task.in_shape, task.out_shape))
+
+    if math.isinf(p):  # the largest magnitude, or for -inf the smallest
+        first = each(x or source, terms, "abs", scale=math.copysign(1, p))
+        if x is None:
+            return [first, indexed_pass(task, terms, pooled, None), each(pooled, target, "abs")]
+        positions = Place.temporary(task.out_shape, task.order, position_type(math.prod(kernel_size)))
+        return [
+            first,
+            indexed_pass(task, terms, pooled, positions, "forward"),
+            indexed_pass(task, source, terms, positions),
+            each(x, target, "sign", terms),
+        ]
+
+    sums = [each(x or source, terms, "power", exponent=p), *linear.passes(task, terms, pooled, "forward")]
+    if x is None:
+        return [*sums, each(pooled, target, "power", exponent=1 / p)]
+    slopes = Place.temporary(task.out_shape, task.order, between)
+    return [
+        *sums,
+        each(pooled, slopes, "power_or_zero", source, exponent=1 / p - 1),
+        *linear.passes(task, slopes, terms),
+        each(x, target, "power", terms, exponent=p - 1),
+    ]
