@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shlex
 import sysconfig
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -14,7 +15,7 @@ from setuptools.command.build_ext import build_ext
 NATIVE = Path("cupool/_backends/native")
 
 # Without contraction a sum has the same bits wherever the compiler has placed its code.
-FLAGS = ["-std=c++17", "-O2", "-ftree-vectorize", "-ffp-contract=off", "-fvisibility=hidden"]
+FLAGS = ["-std=c++17", "-O2", "-g0", "-ftree-vectorize", "-ffp-contract=off", "-fvisibility=hidden"]
 # Only these files may use more than every x86-64 processor has.
 X86_FLAGS = {
     "avx2.cpp": ["-mavx2", "-mfma", "-mf16c"],
@@ -24,9 +25,9 @@ X86_FLAGS = {
 
 def flags_for(source: str) -> list[str]:
     is_x86 = sysconfig.get_platform().endswith(("x86_64", "universal2"))
-    # Python's own flags ask for debug information, which is slow to make. The user's may ask for it again.
-    wants_debug = "-g" in os.environ.get("CXXFLAGS", "").split()
-    return [*FLAGS, *([] if wants_debug else ["-g0"]), *(X86_FLAGS.get(Path(source).name, []) if is_x86 else [])]
+    # The user's flags come last, so that they can overrule ours.
+    users = shlex.split(os.environ.get("CFLAGS", "")) + shlex.split(os.environ.get("CXXFLAGS", ""))
+    return [*FLAGS, *(X86_FLAGS.get(Path(source).name, []) if is_x86 else []), *users]
 
 
 class BuildInParallel(build_ext):

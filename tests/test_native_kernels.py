@@ -234,7 +234,7 @@ def tables_case(rng, elements):
 
 
 def photo_case(rng, elements):
-    channels = choose(rng, [1, 1, 3, 3, 4, 48])
+    channels = choose(rng, [1, 1, 3, 3, 4, 96])
     rows, columns = random_taps(rng, 60), random_taps(rng, elements // 60 // channels)
     return case_of_tables(rng, [], rows, columns, channels, ["uint8"] * 2)
 
