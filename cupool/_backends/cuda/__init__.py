@@ -5,13 +5,21 @@ Steps are prepared and run with their device current, and launch on its current 
 
 from __future__ import annotations
 
-from ..._layout import Geometry
+from collections.abc import Sequence
+
+from ..._layout import Geometry, IndexedGeometry
 from ..._tables.taps import Ints, Taps
-from ..interface import Step
+from ..._tables.windows import Windows
+from ..interface import Elementwise, Step
 from .apply_tables import apply_tables
+from .by_index import put, take
 from .device import Device
 from .fill import broadcast, gather
+from .indexed import Arrays
+from .map_elements import map_elements
 from .reduce import reduce
+from .route_gradient import route_gradient
+from .window_max import window_max
 
 
 class CudaBackend:
@@ -29,3 +37,18 @@ class CudaBackend:
 
     def broadcast(self, geometry: Geometry, scale: float) -> Step:
         return broadcast(self._device, geometry, scale)
+
+    def window_max(self, geometry: IndexedGeometry, windows: Sequence[Windows]) -> Step:
+        return window_max(self._device, Arrays.of(geometry, pooled_is_source=False), windows)
+
+    def route_gradient(self, geometry: IndexedGeometry, windows: Sequence[Windows]) -> Step:
+        return route_gradient(self._device, Arrays.of(geometry, pooled_is_source=True), windows)
+
+    def take(self, geometry: IndexedGeometry, windows: Sequence[Windows] | None) -> Step:
+        return take(self._device, Arrays.of(geometry, pooled_is_source=False), windows)
+
+    def put(self, geometry: IndexedGeometry) -> Step:
+        return put(self._device, Arrays.of(geometry, pooled_is_source=True))
+
+    def map_elements(self, elementwise: Elementwise) -> Step:
+        return map_elements(self._device, elementwise)

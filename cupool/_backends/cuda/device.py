@@ -13,6 +13,10 @@ from ..interface import Array
 from .sources import source
 from .structs import BLOCK_SIZE, WORD_SIZE, Struct
 
+# A tile takes a sixth of a multiprocessor's shared memory, so that four blocks leave a third of it as cache. Four of
+# the smallest still fit on sm_75, and the largest, with an eighth to spare, needs no opt-in.
+_TILE_SIZES = (14 * 1024, 40 * 1024)
+
 
 class Kernel(NamedTuple):
     """One instance of a kernel template. It names no size, so a new size costs no compilation."""
@@ -41,7 +45,10 @@ class Tables(NamedTuple):
 class Device:
     def __init__(self, number: int) -> None:
         with cupy.cuda.Device(number) as device:
-            self.multiprocessors: int = device.attributes["MultiProcessorCount"]
+            attributes = device.attributes
+            self.multiprocessors: int = attributes["MultiProcessorCount"]
+            #: Bytes of shared memory that a block should aim for.
+            self.tile_size = min(max(attributes["MaxSharedMemoryPerMultiprocessor"] // 6, _TILE_SIZES[0]), _TILE_SIZES[1])
             self._upload_stream = cupy.cuda.Stream(non_blocking=True)
         self._compiled: dict[str, Any] = {}
         self.kernels: dict[str, Kernel] = {}  # those compiled so far, by their mangled names
@@ -65,15 +72,17 @@ class Device:
     def launcher(
         self, kernel: Kernel, blocks: int, values: dict[str, Any], tables: Tables | None = None, shared_size: int = 0
     ) -> Callable[..., None]:
-        """A function of a source and a target that launches `kernel` with these values of its parameters."""
+        """A function of the kernel's arrays that launches it with these parameters. It ignores a scratch of None."""
         function = self._function(kernel)
         parameters = kernel.parameters.pack(**values)
         grid: Sequence[int] = (blocks,)
 
-        def launch(source: Array, target: Array, scratch: None = None) -> None:
+        def launch(*arrays: Array) -> None:
             if tables is not None:
                 self._keep_if_captured(tables)
-            function(grid, (BLOCK_SIZE,), (source, target, parameters), shared_mem=shared_size)
+            if arrays[-1] is None:
+                arrays = arrays[:-1]
+            function(grid, (BLOCK_SIZE,), (*arrays, parameters), shared_mem=shared_size)
 
         return launch
 

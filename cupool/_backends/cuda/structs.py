@@ -90,7 +90,11 @@ def index_type(geometry: Geometry, *counts: int) -> str:
     """int, unless an offset in either array, a size or one of the `counts` outgrows it."""
     source_span = sum(axis.source_size * max(abs(axis.source_stride), 1) for axis in geometry.axes)
     target_span = sum(axis.target_size * max(abs(axis.target_stride), 1) for axis in geometry.axes)
-    return "int" if max(source_span, target_span, *counts) < _INT_LIMIT else "int64"
+    return "int" if fits_int(source_span, target_span, *counts) else "int64"
+
+
+def fits_int(*counts: int) -> bool:
+    return max(counts) < _INT_LIMIT
 
 
 def ceil_div(count: int, size: int) -> int:
