@@ -81,5 +81,5 @@ def flag(op: str, name: str, value: Any) -> bool:
 
 
 def scaled(size: int, factor: float) -> int:
-    """`math.floor`, unlike `int`, keeps a symbolic size symbolic."""
-    return math.floor(size * factor)
+    """`math.trunc`, unlike `int`, keeps a symbolic size symbolic; unlike `math.floor`, torch can save it."""
+    return math.trunc(size * factor)

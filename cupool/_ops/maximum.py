@@ -139,6 +139,8 @@ def _sliding(
     x = checked_input(op, input, COMPARED)
     options = (*window_arguments(op, rank, kernel_size, stride, padding, dilation), flag(op, "ceil_mode", ceil_mode))
     out_sizes = window_counts(pooled_sizes(op, x, rank), *options)
+    if x.shape[-rank - 1] == 0:
+        raise ValueError(f"{op}: input of shape {x.shape} has no channels; only the batch may be empty")
     return submit(Request(op, MAX_POOL, out_sizes, options, _index_dtype(op, return_indices)), x, out)
 
 

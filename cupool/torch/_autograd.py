@@ -6,6 +6,7 @@ The rules sit at the dispatcher's autograd key, where torch has those of its own
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
@@ -122,10 +123,12 @@ def _tangent(ctx: Any, tangent: Any, third_tangent: Any, third: Any, source: Any
 
 def _sum_by_index(values: torch.Tensor, indices: torch.Tensor, size: tuple[int, ...]) -> torch.Tensor:
     """The transpose of an unpool's backward. Unlike the unpool itself, it adds up where indices repeat."""
-    values, indices = values.flatten(-len(size)), indices.flatten(-len(size))
-    total = values.new_zeros(*values.shape[:-1], *size).flatten(-len(size))
-    is_element = (indices >= 0) & (indices < total.shape[-1])
-    return total.scatter_add(-1, indices * is_element, torch.where(is_element, values, 0)).unflatten(-1, size)
+    batch, plane = values.shape[: -len(size)], math.prod(size)
+    flat = *batch, math.prod(values.shape[-len(size) :])
+    values, indices = values.reshape(flat), indices.reshape(flat)
+    is_element = (indices >= 0) & (indices < plane)
+    total = values.new_zeros(*batch, plane).scatter_add(-1, indices * is_element, torch.where(is_element, values, 0))
+    return total.reshape(*batch, *size)
 
 
 def _at_autograd_key(operator: Operator, keys: Any, *flat: Any) -> Any:

@@ -1,0 +1,235 @@
+"""Modules, convert and patch: a model gives what it gave on torch."""
+
+import copy
+import inspect
+import io
+import pickle
+import threading
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from test_agreement import ROUNDS, naming, seeded
+from torch import nn
+from torch.nn.functional import avg_pool2d, interpolate
+from torch.utils.checkpoint import checkpoint
+
+import cupool
+from cupool.torch import convert, patch, report
+
+import cases
+import layouts
+from reference import random_values
+
+
+def sample(*shape, **options):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(0), **options)
+
+
+class SamePool(nn.AvgPool2d):
+    def forward(self, x):
+        return super().forward(F.pad(x, (0, 1, 0, 1), value=3.0))
+
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.features = nn.Sequential(nn.Conv2d(3, 4, 3), nn.MaxPool2d(2), SamePool(2, 1))
+        self.shrink = avg_pool2d
+
+    def forward(self, x, size=9):
+        x = interpolate(self.features(x), size, mode="bilinear")
+        x = torch.max_pool2d(self.shrink(x, 2, 1), 2) * F.adaptive_avg_pool2d(x, 1)
+        return F.interpolate(F.lp_pool2d(x, 2, 2, 1), 2, mode="area").flatten(1)
+
+
+CALLS_OF_NET = {"max_pool2d": 2, "avg_pool2d": 2, "interpolate": 2, "adaptive_avg_pool2d": 1, "lp_pool2d": 1}
+
+
+@pytest.mark.parametrize("rank", [1, 2, 3])
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        ("AvgPool", (3, 2, 1, True, False)),
+        ("AdaptiveAvgPool", (4,)),
+        ("MaxPool", (3, 2, 1, 2, True, True)),
+        ("AdaptiveMaxPool", (4, True)),
+        ("LPPool", (2, 3, 2, True)),
+        ("MaxUnpool", (2,)),
+    ],
+)
+def test_modules_are_torchs(name, arguments, rank):
+    ours, theirs = (getattr(library, f"{name}{rank}d")(*arguments) for library in (cupool.torch, nn))
+    x = sample(2, 3, *[6] * rank, requires_grad=True)
+    inputs = getattr(F, f"max_pool{rank}d")(x, 2, return_indices=True) if name == "MaxUnpool" else (x,)
+    with patch() as calls:
+        result = ours(*inputs)
+    assert not calls.taken and not calls.passed  # none of torch's own was called
+    torch.testing.assert_close(result, theirs(*inputs))
+    assert repr(ours) == repr(theirs)
+
+
+def test_upsample_gains_antialias():
+    x, module = sample(1, 2, 9, 9), cupool.torch.Upsample(4, mode="bicubic", antialias=True)
+    torch.testing.assert_close(module(x), F.interpolate(x, 4, mode="bicubic", antialias=True))
+    assert "antialias=True" in repr(module)
+
+
+def test_a_converted_model_gives_the_same_outputs_and_gradients():
+    original, x = Net(), sample(2, 3, 14, 14)
+    model = copy.deepcopy(original)
+    assert convert(convert(model)) is model
+    for each in (original, model):
+        each(x).square().sum().backward()
+    assert (report(model).taken, report(model).passed) == (CALLS_OF_NET, {})
+    torch.testing.assert_close(model(x), original(x))
+    torch.testing.assert_close(model.features[0].weight.grad, original.features[0].weight.grad)
+    torch.testing.assert_close(model.state_dict(), original.state_dict())
+    assert type(model.features[2]) is SamePool and inspect.signature(model.forward) == inspect.signature(
+        original.forward
+    )
+
+
+def test_a_part_of_a_converted_model_uses_cupool_on_its_own_and_nothing_else_does():
+    model, x = convert(Net()), sample(1, 3, 14, 14)
+    model.features(x)
+    with pytest.raises(RuntimeError):
+        model(x[:, :2])
+    Net()(x)
+    assert report(model).taken == {"max_pool2d": 1, "avg_pool2d": 1}
+    assert "AvgPool2DBackward" in F.avg_pool2d(x.requires_grad_(), 2).grad_fn.name()
+    with pytest.raises(ValueError, match="has not been through convert"):
+        report(Net())
+
+
+def saved_and_loaded(model):
+    file = io.BytesIO()
+    torch.save(model, file)
+    return torch.load(io.BytesIO(file.getvalue()), weights_only=False)
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda m: pickle.loads(pickle.dumps(m)), saved_and_loaded])
+def test_a_duplicate_is_converted_and_stands_on_its_own(duplicate):
+    model, x = convert(Net()), sample(1, 3, 14, 14)
+    twin = duplicate(model)
+    expected = twin(x)
+    model.features[0].weight.data.zero_()
+    assert torch.equal(twin(x), expected)
+    assert report(twin).taken["interpolate"] == 4 and not report(model).taken
+
+
+def test_a_replica_calls_its_own_forward():
+    replica = convert(nn.AvgPool2d(2))._replicate_for_data_parallel()
+    replica.kernel_size = replica.stride = 4
+    assert replica(sample(1, 1, 4, 4)).shape == (1, 1, 1, 1)
+
+
+def operators_in(graph):
+    return [str(node.target) for node in graph.nodes if "pool" in str(node.target) or "upsample" in str(node.target)]
+
+
+def test_a_converted_model_compiles_and_exports_to_cupools_operators():
+    original, graphs = Net(), []
+    model = convert(copy.deepcopy(original))
+    compiled = torch.compile(
+        model, backend=lambda graph, _: graphs.append(graph) or graph, fullgraph=True, dynamic=True
+    )
+    for size in (14, 20):
+        x = sample(2, 3, size, size + 2)
+        torch.testing.assert_close(compiled(x), original(x))
+    exported = torch.export.export(model, (x,))
+    torch.testing.assert_close(exported.module()(x), original(x))
+    assert len(graphs) == 1
+    for graph in (graphs[0].graph, exported.graph):
+        assert len(operators_in(graph)) == 8 and all("cupool" in name for name in operators_in(graph))
+
+
+def test_checkpointing_and_control_flow_still_work():
+    model, x = convert(Net()), sample(1, 3, 14, 14, requires_grad=True)
+    checkpointed = torch.autograd.grad(checkpoint(model, x, use_reentrant=False).sum(), x)
+    torch.testing.assert_close(checkpointed, torch.autograd.grad(model(x).sum(), x))
+    with patch():
+        result = torch.cond(
+            x.sum() > 1e9, lambda a: F.avg_pool2d(a, 2) * 2, lambda a: F.avg_pool2d(a, 2), (x.detach(),)
+        )
+    torch.testing.assert_close(result, F.avg_pool2d(x, 2))
+
+
+def test_fused_attention_stays_on(monkeypatch):
+    layer, fused = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True).eval(), []
+    original = torch._transformer_encoder_layer_fwd
+    monkeypatch.setattr(torch, "_transformer_encoder_layer_fwd", lambda *a: fused.append(1) or original(*a))
+    with torch.no_grad():
+        with patch():
+            layer(sample(2, 5, 16))
+        convert(nn.Sequential(layer, nn.AvgPool1d(2)))(sample(2, 5, 16))
+        convert(layer)(sample(2, 5, 16))
+    assert len(fused) == 3
+
+
+def test_patch_holds_for_one_thread_and_counts_for_each_block():
+    x = sample(1, 2, 4, 4)
+    with patch() as outer:
+        with patch() as inner:
+            F.max_unpool1d(*F.max_pool1d(x[0], 2, return_indices=True), 2)
+        thread = threading.Thread(target=F.avg_pool2d, args=(x, 2))
+        thread.start()
+        thread.join()
+        F.adaptive_max_pool2d(x, 1)
+    F.avg_pool2d(x, 2)
+    assert inner.taken == {"max_pool1d": 1, "max_unpool1d": 1}
+    assert outer.taken == {**inner.taken, "adaptive_max_pool2d": 1}
+
+
+class Marked(torch.Tensor):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("function", "x", "options"),
+    [
+        (F.interpolate, (sample(1, 3, 8, 8) * 80).byte(), {"size": 13, "mode": "bicubic"}),
+        (F.interpolate, sample(1, 3, 8, 8), {"scale_factor": 1.1, "mode": "bicubic"}),
+        (F.interpolate, sample(1, 3, 8, 8), {"size": (3, 1), "mode": "bilinear", "antialias": True}),
+        (F.avg_pool2d, (sample(1, 3, 8, 8) * 80).long(), {"kernel_size": 2}),
+        (F.avg_pool2d, sample(1, 3, 8, 8).as_subclass(Marked), {"kernel_size": 2}),
+        (F.avg_pool2d, sample(1, 3, 8, 8).to("meta"), {"kernel_size": 2}),
+        (F.adaptive_avg_pool2d, sample(1, 3, 8, 8), {"output_size": 0}),
+    ],
+)
+def test_what_cupool_would_not_give_alike_goes_to_torch(function, x, options):
+    with patch() as calls:
+        result = function(x, **options)
+    assert (calls.taken, calls.passed) == ({}, {function.__name__: 1})
+    torch.testing.assert_close(result, function(x, **options), rtol=0, atol=0)
+    assert type(result) is type(x)
+
+
+def test_an_error_is_torchs_own():
+    with patch(), pytest.raises(RuntimeError, match="pad should be"):
+        F.avg_pool2d(sample(1, 1, 4, 4), 2, 1, 2)
+
+
+FAMILIES = [family for family in (*cases.FAMILIES, *cases.MAXIMA, cases.lp) if "global" not in family.__name__]
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_patched_calls_have_torchs_values_and_strides(family):
+    random, taken = seeded(family, "patch"), 0
+    for _ in range(300 * ROUNDS):
+        case = family(random)
+        layout = cases.pick(random, [*layouts.DENSE * 3, layouts.cropped_channels_last, layouts.permuted])
+        values = np.abs(random_values(random, case.shape, cases.pick(random, ["float32", "float64"]))) + 0.5
+        x = torch.from_numpy(layout(values, random)).requires_grad_(cases.pick(random, [False, True]))
+        function = getattr(F, case.op.__name__)
+        try:
+            expected = function(x, **case.options)
+        except (RuntimeError, TypeError, ValueError):
+            continue  # beyond what torch takes
+        with patch() as calls:
+            result = function(x, **case.options)
+        taken += calls.taken[case.op.__name__]
+        with naming(case, x.dtype, x.stride(), x.requires_grad):
+            torch.testing.assert_close(result, expected, rtol=3e-4, atol=3e-4, check_stride=True)
+    assert taken > 100

@@ -1,0 +1,210 @@
+"""The registered operators under autograd, torch.func, autocast, torch.compile and torch.export."""
+
+import io
+from functools import partial
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch._dynamo.testing import CompileCounterWithBackend
+from torch._functorch import config as aot_config
+from torch._inductor import config as inductor_config
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import cupool
+from cupool.torch._operators import OPERATORS
+
+
+def unpool(library, x):
+    return library.max_unpool2d(*library.max_pool2d(x, 2, return_indices=True), 2, output_size=x.shape[-2:])
+
+
+# Each takes cupool or torch.nn.functional.
+CALLS = {
+    "average": lambda library, x: library.avg_pool2d(x, 3, 2, 1, True, False),
+    "adaptive average": lambda library, x: library.adaptive_avg_pool2d(x, (3, None)),
+    "whole window": lambda library, x: library.avg_pool2d(x, x.shape[2:]),
+    "nearest": lambda library, x: library.interpolate(x, scale_factor=2.0),
+    "bicubic": lambda library, x: library.interpolate(x, scale_factor=0.75, mode="bicubic"),
+    "max": lambda library, x: library.max_pool2d(x, 3, 2, 1, ceil_mode=True),
+    "adaptive max": lambda library, x: library.adaptive_max_pool2d(x, 2),
+    "lp": lambda library, x: library.lp_pool2d(x, 3, 2, 1),
+    "largest magnitude": lambda library, x: library.lp_pool2d(x - 1, float("inf"), 2),
+    "unpool": unpool,
+}
+every_call = pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
+
+
+def sample(*shape, dtype=torch.float64, last=False):
+    x = torch.rand(shape, generator=torch.Generator().manual_seed(0), dtype=dtype) + 0.5
+    return x.contiguous(memory_format=torch.channels_last) if last else x
+
+
+@pytest.fixture(autouse=True)
+def fresh_compiler():
+    """torch's caches on disk do not notice a change in an operator's Python kernels."""
+    torch.compiler.reset()
+    with aot_config.patch(enable_autograd_cache=False), inductor_config.patch(fx_graph_cache=False):
+        yield
+
+
+@pytest.fixture(scope="module")
+def operator_calls():
+    """A call of each operator, as the first two orders of gradient make them."""
+    calls = {}
+
+    class Collect(TorchDispatchMode):
+        def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+            if operator.namespace == "cupool":
+                calls.setdefault(operator, args)
+            return operator(*args, **kwargs or {})
+
+    x = sample(2, 2, 4, 6, last=True).requires_grad_()
+    with Collect():
+        for call in CALLS.values():
+            call(cupool, x.detach())
+            torch.autograd.grad(call(cupool, x).square().sum(), x, create_graph=True)[0].sum().backward()
+    return calls
+
+
+@pytest.mark.parametrize("name", [operator.name for operator in OPERATORS.values()])
+def test_opcheck_gradcheck_and_gradgradcheck(operator_calls, name):
+    operator = getattr(torch.ops.cupool, name).default
+    args = [
+        each.detach().clone().requires_grad_(each.is_floating_point()) if isinstance(each, torch.Tensor) else each
+        for each in operator_calls[operator]
+    ]
+    torch.library.opcheck(operator, args)
+    assert torch.autograd.gradcheck(operator, args, check_forward_ad=True, check_batched_grad=True)
+    assert torch.autograd.gradgradcheck(operator, args, check_fwd_over_rev=True, fast_mode=True)
+
+
+@every_call
+def test_func_transforms_nest(call):
+    def results(library):
+        def loss(x):
+            return call(library, x).sin().sum()
+
+        def slope(x):
+            return torch.func.jvp(loss, (x,), (x.cos(),))[1]
+
+        x = sample(2, 2, 4, 6)
+        many = torch.stack([x, x.flip(3), x * 2], dim=2)
+        return [
+            torch.func.grad(loss)(x),
+            slope(x),
+            torch.func.jvp(slope, (x,), (x,))[1],
+            torch.func.hessian(loss)(x[:1, :1]),
+            torch.func.grad(lambda x: torch.func.grad(slope)(x).square().sum())(x),
+            torch.func.vmap(partial(call, library), in_dims=2)(many),
+            torch.func.vmap(torch.func.grad(loss), in_dims=2)(many),
+        ]
+
+    torch.testing.assert_close(results(cupool), results(F))
+
+
+def test_the_second_gradient_of_an_unpool_adds_up_repeated_indices():
+    def results(library):
+        x, grad_y = sample(1, 1, 3).requires_grad_(), sample(1, 1, 6).requires_grad_()
+        y = library.max_unpool1d(x, torch.tensor([[[1, 1, 4]]]), 2)
+        return torch.autograd.grad(torch.autograd.grad(y, x, grad_y, create_graph=True), grad_y, x)
+
+    torch.testing.assert_close(results(cupool), results(F))
+
+
+@pytest.mark.parametrize(
+    ("window", "dtype"), [(3, torch.uint8), (16, torch.uint8), (17, torch.uint16), (257, torch.uint32)]
+)
+def test_training_keeps_only_the_smallest_positions_and_inference_nothing(window, dtype):
+    x, kept = sample(1, 1, window, 2 * window).requires_grad_(), []
+    with torch.autograd.graph.saved_tensors_hooks(lambda t: kept.append(t.dtype) or t, lambda t: t):
+        cupool.max_pool2d(x.detach(), window)
+        cupool.max_pool2d(x, window)
+        cupool.adaptive_max_pool2d(x, (1, 2))
+    assert kept == [dtype, dtype]
+
+
+@pytest.mark.parametrize("rank", [1, 2, 3])
+def test_autocast_gives_torchs_dtypes(rank):
+    x = sample(1, 1, *[4] * rank, dtype=torch.bfloat16)
+    calls = [(f"{name}{rank}d", (2,)) for name in ("avg_pool", "max_pool", "adaptive_avg_pool", "adaptive_max_pool")]
+    calls += [(f"lp_pool{rank}d", (2, 2)), (f"max_unpool{rank}d", (torch.zeros_like(x, dtype=torch.int64), 2))]
+    calls += [("interpolate", (2, None, mode)) for mode in ("nearest", "area")]
+    with torch.autocast("cpu"):
+        for name, args in calls:
+            assert getattr(cupool, name)(x, *args).dtype == getattr(F, name)(x, *args).dtype, name
+
+
+@every_call
+def test_deterministic_mode_allows_every_backward(call):
+    x = sample(2, 2, 4, 6).requires_grad_()
+    expected = torch.autograd.grad(call(F, x).sum(), x)
+    torch.use_deterministic_algorithms(True)
+    try:
+        torch.testing.assert_close(torch.autograd.grad(call(cupool, x).sum(), x), expected)
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
+def everything(x):
+    return [call(cupool, x) for call in CALLS.values()] + [cupool.global_avg_pool(x), cupool.global_max_pool(x)]
+
+
+@pytest.mark.parametrize("last", [False, True])
+def test_one_compilation_serves_every_size(last):
+    counter = CompileCounterWithBackend("inductor")
+    compiled = torch.compile(everything, backend=counter, dynamic=True, fullgraph=True)
+    for shape in [(2, 3, 10, 12), (4, 5, 17, 9), (3, 2, 40, 41)]:
+        x = sample(*shape, dtype=torch.float32, last=last).requires_grad_()
+        results = [[*ys, *torch.autograd.grad(ys, x, ys)] for ys in (compiled(x), everything(x))]
+        torch.testing.assert_close(*results, check_stride=True)
+    assert counter.frame_count == 1
+
+
+@pytest.mark.parametrize("last", [False, True])
+@pytest.mark.parametrize("align_corners", [False, True])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.uint8])
+def test_a_compiled_resize_of_a_large_photo(dtype, align_corners, last):
+    x = ((sample(1, 3, 2345, 2456, dtype=torch.float32, last=last) - 0.5) * 255).to(dtype)
+    options = {"size": (1234, 1345), "mode": "bilinear", "align_corners": align_corners}
+    result = torch.compile(lambda x: cupool.interpolate(x, **options), dynamic=True, fullgraph=True)(x)
+    eager = cupool.interpolate(x, **options)
+    assert torch.equal(result, eager) and result.stride() == eager.stride()
+    if dtype == torch.uint8:
+        assert (result.int() - F.interpolate(x, **options).int()).abs().max() <= 1
+
+
+class Everything(torch.nn.Module):
+    def forward(self, x):
+        return everything(x)
+
+
+@pytest.mark.parametrize("strict", [False, True])
+@pytest.mark.parametrize("last", [False, True])
+def test_an_export_serves_other_sizes_after_saving(last, strict):
+    dimensions = dict.fromkeys((0, 2, 3), torch.export.Dim.DYNAMIC)
+    exported = torch.export.export(
+        Everything(), (sample(2, 3, 10, 12, last=last),), dynamic_shapes=[dimensions], strict=strict
+    )
+    file = io.BytesIO()
+    torch.export.save(exported, file)
+    x = sample(4, 3, 17, 9, last=last)
+    torch.testing.assert_close(
+        torch.export.load(io.BytesIO(file.getvalue())).module()(x), everything(x), check_stride=True
+    )
+
+
+def test_meta_tensors_give_shapes_and_strides():
+    x = sample(2, 3, 10, 12, last=True)
+    for result, real in zip(everything(x.to("meta")), everything(x), strict=True):
+        assert (result.shape, result.stride(), result.is_meta) == (real.shape, real.stride(), True)
+
+
+def test_a_direct_call_is_checked_too():
+    x, operators = sample(1, 1, 20, 20), torch.ops.cupool
+    with pytest.raises(ValueError, match="is not the number of windows"):
+        operators.max_pool(x, [99, 99], [2, 2], [2, 2], [0, 0], [1, 1], False)
+    with pytest.raises(TypeError, match="cannot number 400 taps"):
+        operators.adaptive_max_pool_with_indices(x, [1, 1], torch.uint8)
+    with pytest.raises(ValueError, match="no permutation"):
+        operators.adaptive_avg_pool_backward(x, [3, 3], [0, 0, 1, 2])

@@ -1,0 +1,78 @@
+"""torch's own sample and error inputs for these ops, on every back end."""
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+
+import cupool
+
+NAMES = [name for name in cupool.__all__ if hasattr(F, name) and name != "interpolate"]
+
+
+@pytest.fixture(scope="module")
+def op_infos():
+    from torch.testing._internal.common_methods_invocations import op_db  # takes seconds
+
+    torch.backends.__allow_nonbracketed_mutation_flag = True  # that import freezes torch's flags for other tests
+    return lambda name: [info for info in op_db if info.name == f"nn.functional.{name}"]
+
+
+def on(backend, value):
+    return backend.put(value.detach().numpy()) if isinstance(value, torch.Tensor) else value
+
+
+def deliberately_differs(name, sample, expected):
+    """Each of these is a row in the docs' table of differences from torch."""
+    if name == "interpolate":
+        options = sample.kwargs
+        is_unchanged = any(np.equal(sample.input.shape[2:], expected.shape[2:]))
+        return (is_unchanged and options.get("scale_factor")) or (options.get("antialias") and expected.shape[-1] == 1)
+    return 0 in expected.shape[-int(name[-2]) :]
+
+
+def compare(backend, name, sample):
+    expected = getattr(F, name)(sample.input, *sample.args, **sample.kwargs)
+    values = expected[0] if isinstance(expected, tuple) else expected
+    if deliberately_differs(name, sample, values):
+        return False
+    args, kwargs = (
+        [on(backend, each) for each in sample.args],
+        {key: on(backend, each) for key, each in sample.kwargs.items()},
+    )
+    result, pullback = cupool.vjp(getattr(cupool, name), on(backend, sample.input), *args, **kwargs)
+    if isinstance(expected, tuple):
+        np.testing.assert_array_equal(backend.get(result[1]), expected[1].numpy(), strict=True)
+        result = result[0]
+    np.testing.assert_allclose(backend.get(result), values.detach().numpy(), rtol=1e-10, atol=1e-10, strict=True)
+
+    grad_y = torch.rand(values.shape, dtype=values.dtype, generator=torch.Generator().manual_seed(0))
+    (grad_x,) = torch.autograd.grad(values, sample.input, grad_y)
+    np.testing.assert_allclose(
+        backend.get(pullback(on(backend, grad_y))), grad_x.numpy(), rtol=1e-10, atol=1e-10, strict=True
+    )
+    return True
+
+
+@pytest.mark.parametrize("share", ["a tenth", pytest.param("all", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("name", [name for name in NAMES if not name.startswith("lp")] + ["interpolate"])
+def test_samples(backend, op_infos, name, share):
+    samples = [each for info in op_infos(name) for each in info.sample_inputs("cpu", torch.float64, requires_grad=True)]
+    if share != "all" and len(samples) > 300:
+        samples = samples[::11]
+    compared = [compare(backend, name, sample) for sample in samples]
+    assert sum(compared) >= 0.9 * len(compared) > 0
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_error_inputs(op_infos, name):
+    accepted = []
+    for info in op_infos(name):
+        for error in info.error_inputs("cpu") if info.error_inputs_func else ():
+            sample = error.sample_input
+            try:
+                getattr(cupool, name)(sample.input, *sample.args, **sample.kwargs)
+            except (TypeError, ValueError):
+                continue
+            accepted.append((sample.input.shape, sample.args, sample.kwargs, error.error_regex))
+    assert not accepted
