@@ -33,7 +33,12 @@ template <class T>
 using Sum = decltype(widen(T{}));
 
 // The nearest element, ties to even. Integers are clipped to their range.
-__device__ inline void round_into(uint8& to, float x) { to = min(__float2uint_rn(x), 255u); }
+__device__ inline void round_into(uint8& to, float x) {
+  uint32 clipped;
+  asm("cvt.rni.u8.f32 %0, %1;" : "=r"(clipped) : "f"(x));
+  __builtin_assume(clipped < 256);
+  to = clipped;
+}
 __device__ inline void round_into(uint16& to, float x) { to = min(__float2uint_rn(x), 65535u); }
 __device__ inline void round_into(int16& to, float x) { to = max(min(__float2int_rn(x), 32767), -32768); }
 __device__ inline void round_into(float& to, float x) { to = x; }
@@ -47,3 +52,48 @@ __device__ inline void round_into(bfloat16& to, float x) {
   to.bits = x != x ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 #endif
 }
+
+// Narrow elements as the parts of a 32-bit register, lowest first. The first argument only names their type.
+__device__ inline float widen_part(uint8, uint32 bits, int part) { return __byte_perm(bits, 0, 0x4440 + part); }
+__device__ inline float widen_part(uint16, uint32 bits, int part) { return part ? bits >> 16 : bits & 0xffff; }
+__device__ inline float widen_part(int16, uint32 bits, int part) { return int(part ? bits : bits << 16) >> 16; }
+__device__ inline float widen_part(bfloat16, uint32 bits, int part) {
+  return __uint_as_float(part ? bits & 0xffff0000 : bits << 16);
+}
+__device__ inline float widen_part(float16, uint32 bits, int part) {
+  float16 halves[2];
+  asm("mov.b32 {%0, %1}, %2;" : "=h"(halves[0].bits), "=h"(halves[1].bits) : "r"(bits));
+  return widen(halves[part]);
+}
+
+template <class T>
+__device__ inline uint32 rounded_register(T, const float (&x)[2]) {
+  T halves[2];
+  round_into(halves[0], x[0]);
+  round_into(halves[1], x[1]);
+  uint32 bits;
+  memcpy(&bits, halves, sizeof bits);
+  return bits;
+}
+__device__ inline uint32 rounded_register(uint8, const float (&x)[4]) {
+  uint32 bits = 0;
+#pragma unroll
+  for (int i = 2; i >= 0; i -= 2) {
+    asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, %0;"
+        : "+r"(bits)
+        : "r"(__float2int_rn(x[i + 1])), "r"(__float2int_rn(x[i])));
+  }
+  return bits;
+}
+#if __CUDA_ARCH__ >= 800
+__device__ inline uint32 rounded_register(float16, const float (&x)[2]) {
+  uint32 bits;
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(x[1]), "f"(x[0]));
+  return bits;
+}
+__device__ inline uint32 rounded_register(bfloat16, const float (&x)[2]) {
+  uint32 bits;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(x[1]), "f"(x[0]));
+  return bits;
+}
+#endif

@@ -88,12 +88,40 @@ __device__ inline Pack<Sum<T>, N> widen(const Pack<T, N>& pack) {
   return values;
 }
 
+// The same for a pack as it was loaded, which spares narrow elements the trip through registers of their own.
+template <class T, int N>
+__device__ inline Pack<Sum<T>, N> widen_word(const Word<T, N>& word) {
+  if constexpr (sizeof(T) < 4 && N * sizeof(T) % 4 == 0) {
+    constexpr int kInRegister = 4 / sizeof(T);
+    const auto registers = same_bits<Pack<uint32, N / kInRegister>>(word);
+    Pack<float, N> values;
+#pragma unroll
+    for (int i = 0; i < N; ++i) values.at[i] = widen_part(T{}, registers.at[i / kInRegister], i % kInRegister);
+    return values;
+  } else {
+    return widen(same_bits<Pack<T, N>>(word));
+  }
+}
+
 template <class T, class Value, int N>
 __device__ inline Pack<T, N> rounded(const Pack<Value, N>& values, Value scale = 1) {
-  Pack<T, N> pack;
+  if constexpr (sizeof(T) < 4 && N * sizeof(T) % 4 == 0) {
+    constexpr int kInRegister = 4 / sizeof(T);
+    Pack<uint32, N / kInRegister> registers;
 #pragma unroll
-  for (int i = 0; i < N; ++i) round_into(pack.at[i], values.at[i] * scale);
-  return pack;
+    for (int i = 0; i < N / kInRegister; ++i) {
+      Value scaled[kInRegister];
+#pragma unroll
+      for (int j = 0; j < kInRegister; ++j) scaled[j] = values.at[i * kInRegister + j] * scale;
+      registers.at[i] = rounded_register(T{}, scaled);
+    }
+    return same_bits<Pack<T, N>>(registers);
+  } else {
+    Pack<T, N> pack;
+#pragma unroll
+    for (int i = 0; i < N; ++i) round_into(pack.at[i], values.at[i] * scale);
+    return pack;
+  }
 }
 
 template <class Total, class Value, int N>

@@ -1,159 +1,79 @@
-"""Launches of apply_tables.cu: tiles where rows of few channels are dense, pixels otherwise."""
+"""Choose the kernel for a pair of tables, by their structure and the arrays' strides."""
 
 from __future__ import annotations
 
-from functools import cache
-from typing import Any, NamedTuple
+import math
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ..._dtypes import STORAGE, sum_type
-from ..._layout import Geometry
+from ..._layout import Axis, Geometry, dense_strides
 from ..._tables.taps import Taps
-from ..interface import Step
-from .device import Device, Kernel
-from .structs import (
-    BLOCK_SIZE,
-    DIVISOR,
-    POINTER,
-    WARP_SIZE,
-    Struct,
-    batch_rank,
-    ceil_div,
-    divisor,
-    geometry_struct,
-    index_type,
-    pack_length,
-    packed_geometry,
-    plane_count,
-)
+from ..interface import Array, Step
+from .any_strides import any_strides
+from .columns_first import columns_first
+from .device import Device
+from .patches import patches
+from .rows_first import rows_first
+from .tiles import Launch, Stacked
+from .triples import Triples
 
-_LONGEST_RUN = 32  # kLongestRun in sums.cuh
-# Bytes of shared memory for a tile: with the 64 KB of the smallest multiprocessor, four blocks still fit.
-_TILE_SIZE = 16 * 1024
-# Elements in a line of a tile, and in a whole one, if they fit: a few packs for each thread.
-_TILE_WIDTH = 512
-_TILE_ELEMENTS = 4096
-# Pixels of at least this many packs fill the sectors that they touch.
-_WIDE_PIXEL = 2
-
-_RUN = Struct("Run", first="int32", count="int32", offset="int64")
-_TABLE = Struct("Table", runs=POINTER, weights=POINTER, step="int64")
-
-
-class _Tiling(NamedTuple):
-    lines: int
-    columns: int
-    spans: NDArray[np.int32]
-    packs_in: int
-
-
-@cache
-def _parameters(name: str, rank: int) -> Struct:
-    own = {
-        "Pixel": {"groups": "int64", "packs_in_pixel": DIVISOR},
-        "Tile": {
-            "spans": POINTER,
-            "lines": "int64",
-            "tiles_across": DIVISOR,
-            "packs_in": DIVISOR,
-            "packs_out": DIVISOR,
-            "tile_lines": "int32",
-            "tile_columns": "int32",
-        },
-    }[name]
-    struct = Struct(f"{name}Parameters<{rank}>", geometry=geometry_struct(rank), rows=_TABLE, columns=_TABLE, **own)
-    struct.refers_to(_RUN)
-    return struct
+# Pixels of this many bytes fill the sectors that they touch.
+_WIDE_PIXEL = 16
+# Up to this many taps in all, their product costs less than two passes through shared memory.
+_FEW_TAPS = 16
+# The cost of moving the larger array element by element, which the estimates do not see.
+_PRICE_OF_NARROW_ACCESSES = 1.3
 
 
 def apply_tables(device: Device, geometry: Geometry, rows: Taps, columns: Taps) -> Step:
-    types = geometry.source_dtype, geometry.target_dtype
-    value_type = STORAGE[sum_type(geometry.source_dtype)]
-    pack = pack_length(*types)
-    channels = geometry.channels.target_size
-    is_wide = channels >= _WIDE_PIXEL * pack
-    lines = plane_count(geometry) * rows.out_size
-    tiling = None if is_wide else _tiling(device, geometry, columns, lines, pack, value_type.itemsize)
-
-    arrays = [array for taps in (rows, columns) for array in (_runs(taps), taps.weights.astype(value_type))]
-    tables = device.upload(*arrays, *([tiling.spans] if tiling else []))
-    values: dict[str, Any] = {
-        "geometry": packed_geometry(geometry),
-        "rows": (*tables.addresses[0:2], rows.step),
-        "columns": (*tables.addresses[2:4], columns.step),
-    }
-    shared_size = 0
-    shape: list[int]
-    if tiling:
-        name, shape = "Tile", [pack]
-        blocks = ceil_div(lines, tiling.lines) * len(tiling.spans)
-        shared_size = tiling.lines * tiling.packs_in * pack * value_type.itemsize
-        values |= {
-            "spans": tables.addresses[4],
-            "lines": lines,
-            "tiles_across": divisor(len(tiling.spans)),
-            "packs_in": divisor(tiling.packs_in),
-            "packs_out": divisor(ceil_div(tiling.columns * channels, pack)),
-            "tile_lines": tiling.lines,
-            "tile_columns": tiling.columns,
-        }
-    else:
-        pack = pack if is_wide else 1
-        lanes = WARP_SIZE if not is_wide and columns.longest > _LONGEST_RUN else 1
-        name, shape = "Pixel", [pack, lanes]
-        groups = lines * columns.out_size * ceil_div(channels, pack)
-        blocks = ceil_div(groups * lanes, BLOCK_SIZE)
-        values |= {"groups": groups, "packs_in_pixel": divisor(ceil_div(channels, pack))}
-
-    rank = batch_rank(geometry)
-    index = index_type(geometry, blocks * BLOCK_SIZE, lines, len(rows.weights), len(columns.weights))
-    arguments: tuple[str | int, ...] = (*types, index, rank, *shape, max(rows.longest, columns.longest) > _LONGEST_RUN)
-    kernel = Kernel("apply_tables.cu", f"apply_to_{name.lower()}s", arguments, _parameters(name, rank))
-    return Step(device.launcher(kernel, blocks, values, tables, shared_size), tables.nbytes)
+    stacked = Stacked(device, geometry, Triples(rows), Triples(columns))
+    if stacked.fits and (launch := _tiled(stacked)):
+        return stacked.step(launch)
+    if rows.longest * columns.longest > _FEW_TAPS and min(rows.longest, columns.longest) > 1:
+        return _two_passes(device, geometry, rows, columns)
+    return any_strides(device, geometry, rows, columns)
 
 
-def _runs(taps: Taps) -> NDArray[np.void]:
-    runs = np.empty(taps.out_size, _RUN.dtype)
-    runs["first"], runs["count"], runs["offset"] = taps.first, taps.count, taps.offset
-    return runs
+def _tiled(stacked: Stacked) -> Launch | None:
+    is_wide = stacked.has_dense_pixels and stacked.channels * stacked.source_size > _WIDE_PIXEL
+    has_few_taps = stacked.rows.mean_taps * stacked.columns.mean_taps <= _FEW_TAPS
+    if is_wide and (has_few_taps or stacked.rows.longest == 1) and (launch := patches(stacked)):
+        return launch
+    return _separable(stacked) if stacked.has_dense_lines else None
 
 
-def _tiling(
-    device: Device, geometry: Geometry, columns: Taps, lines: int, pack: int, value_size: int
-) -> _Tiling | None:
-    """None where rows are not dense, or the inputs of one pack of outputs do not fit in shared memory."""
-    if not _has_dense_rows(geometry):
-        return None
-    channels = geometry.channels.target_size
-    packs_that_fit = _TILE_SIZE // (pack * value_size)
-    across = ceil_div(columns.out_size * channels, _TILE_WIDTH)
-    while True:
-        width = ceil_div(columns.out_size, across * pack) * pack  # whole packs keep the tiles' stores aligned
-        starts = np.arange(0, columns.out_size, width)
-        first = np.minimum.reduceat(columns.first, starts)
-        stop = np.maximum.reduceat(columns.first + columns.count, starts)
-        packs_in = max(ceil_div(int((stop * channels - first * channels // pack * pack).max()), pack), 1)
-        if packs_in <= packs_that_fit:
-            break
-        if width == pack:
-            return None
-        across *= 2
-
-    to_fill_device = ceil_div(lines * len(starts), 2 * device.multiprocessors)
-    to_fill_block = ceil_div(BLOCK_SIZE * pack, width * channels)
-    height = min(
-        max(to_fill_device, to_fill_block), ceil_div(_TILE_ELEMENTS, width * channels), packs_that_fit // packs_in
-    )
-    return _Tiling(height, width, np.stack([first, stop], axis=1).astype(np.int32), packs_in)
+def _separable(stacked: Stacked) -> Launch | None:
+    source_size, target_size = stacked.array_sizes()
+    natural, other = (rows_first, columns_first) if source_size >= target_size else (columns_first, rows_first)
+    first = natural(stacked)
+    if first and (stacked.rows.slope >= 1) == (stacked.columns.slope >= 1):
+        return first
+    second = other(stacked)
+    return first if first and (not second or first.cost <= second.cost * _PRICE_OF_NARROW_ACCESSES) else second
 
 
-def _has_dense_rows(geometry: Geometry) -> bool:
-    columns, channels = geometry.columns, geometry.channels
-    width = channels.target_size
-    return (
-        (width == 1 or channels.source_stride == channels.target_stride == 1)
-        and (columns.source_size == 1 or columns.source_stride == width)
-        and (columns.target_size == 1 or columns.target_stride == width)
-    )
+def _two_passes(device: Device, geometry: Geometry, rows: Taps, columns: Taps) -> Step:
+    """For any ratio: one table at a time, through scratch. The one that shrinks more goes first."""
+    rows_go_first = rows.out_size * columns.in_size <= columns.out_size * rows.in_size
+    shape = [axis.target_size for axis in geometry.axes]
+    waiting = -2 if rows_go_first else -3
+    shape[waiting] = geometry.axes[waiting].source_size
+    between = list(zip(geometry.axes, shape, dense_strides(tuple(shape), tuple(range(len(shape)))), strict=True))
+    value_type = sum_type(geometry.source_dtype)
+
+    def one_pass(axes: list[Axis], source_dtype: str, target_dtype: str, along_rows: bool) -> Step:
+        half = Geometry(tuple(axes[:-3]), axes[-3], axes[-2], axes[-1], source_dtype, target_dtype)
+        kept = Taps.selecting(np.arange(n := axes[-2 if along_rows else -3].target_size), n)
+        return apply_tables(device, half, *((rows, kept) if along_rows else (kept, columns)))
+
+    into = [axis._replace(target_size=size, target_stride=stride) for axis, size, stride in between]
+    out_of = [axis._replace(source_size=size, source_stride=stride) for axis, size, stride in between]
+    first = one_pass(into, geometry.source_dtype, value_type, rows_go_first)
+    second = one_pass(out_of, value_type, geometry.target_dtype, not rows_go_first)
+
+    def run(source: Array, target: Array, scratch: Array) -> None:
+        first.run(source, scratch, None)
+        second.run(scratch, target, None)
+
+    return Step(run, first.table_size + second.table_size, math.prod(shape) * STORAGE[value_type].itemsize)

@@ -48,7 +48,9 @@ class Device:
             attributes = device.attributes
             self.multiprocessors: int = attributes["MultiProcessorCount"]
             #: Bytes of shared memory that a block should aim for.
-            self.tile_size = min(max(attributes["MaxSharedMemoryPerMultiprocessor"] // 6, _TILE_SIZES[0]), _TILE_SIZES[1])
+            self.tile_size = min(
+                max(attributes["MaxSharedMemoryPerMultiprocessor"] // 6, _TILE_SIZES[0]), _TILE_SIZES[1]
+            )
             self._upload_stream = cupy.cuda.Stream(non_blocking=True)
         self._compiled: dict[str, Any] = {}
         self.kernels: dict[str, Kernel] = {}  # those compiled so far, by their mangled names

@@ -1,0 +1,220 @@
+"""What the launches of the tiled kernels share: the twin of tiles.cuh, and the choice of a block's size.
+
+A tile's size is a trade. A large one repeats fewer inputs and table entries of its neighbours, and a small one gives
+the device more blocks to balance. Each kernel estimates the cost of a grid of candidates, and `best` picks one.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..._dtypes import STORAGE, sum_type
+from ..._layout import UNIT_AXIS, Axis, Geometry
+from ..interface import Step
+from .device import Device, Kernel
+from .structs import BLOCK_SIZE, Struct, ceil_div, divisor, fits_int
+from .triples import TRIPLE_TABLE, Triples
+
+#: Candidates, or a figure for each of them.
+Grid = NDArray[Any]
+
+LINES_PER_THREAD = 8  # kLinesPerThread
+SECTOR_SIZE = 32
+# Instructions that a card's threads can issue in the time in which it moves a byte; about the same on all large ones.
+_INSTRUCTIONS_PER_BYTE = 10
+# Instructions with which a thread finds its block's tile.
+_SETUP_INSTRUCTIONS = 80
+# With fewer blocks for each multiprocessor, one has nothing to do while a block waits at a barrier.
+_FEWEST_BLOCKS = 2
+# Beyond this many for each multiprocessor, the last blocks to finish no longer matter.
+_ENOUGH_BLOCKS = 24
+# A candidate with more blocks wins if it costs at most this much more.
+_PRICE_OF_BALANCE = 1.025
+# A small problem is not cut into blocks that move less than this, about two words for each thread.
+_LEAST_BLOCK_BYTES = 8192
+
+_TILE_COUNTS = np.unique(np.round(1.25 ** np.arange(96))).astype(np.int64)
+_BAND_FACTORS = np.array([1, 1.5, 2, 3, 4, 6, 8, 12, 32, 128])
+
+SHORT_DIVISOR = Struct("ShortDivisor", value="int32", multiplier="uint32", shift="uint32")
+_STACKS = Struct("Stacks", inner_count=SHORT_DIVISOR, source_stride=("int64", 2), target_stride=("int64", 2))
+TILING = Struct(
+    "Tiling",
+    stacks=_STACKS,
+    rows=TRIPLE_TABLE,
+    columns=TRIPLE_TABLE,
+    **dict.fromkeys(("plane_lines", "channels", "tiles", "bands"), SHORT_DIVISOR),
+    **dict.fromkeys(("source_pitch", "target_pitch", "lines", "band_lines", "tile_columns"), "int32"),
+)
+
+
+class Launch(NamedTuple):
+    """A kernel with its tiles chosen. `values` are its parameters beside the tiling."""
+
+    kernel: Kernel
+    tile_columns: int
+    band_lines: int
+    values: dict[str, Any]
+    cost: float
+    shared_size: int = 0
+    slices: int = 1  # blocks that share a tile, each with some of its channels
+
+
+class Stacked:
+    """A pass seen as stacks of lines."""
+
+    def __init__(self, device: Device, geometry: Geometry, rows: Triples, columns: Triples) -> None:
+        self.device, self.geometry, self.rows, self.columns = device, geometry, rows, columns
+        self.types = geometry.source_dtype, geometry.target_dtype
+        self.source_size, self.target_size = (STORAGE[dtype].itemsize for dtype in self.types)
+        self.value_size = STORAGE[sum_type(geometry.source_dtype)].itemsize
+        self.channels = geometry.channels.target_size
+        self.outer, self.line = _stacked(geometry)
+        self.stacks = math.prod(axis.target_size for axis in self.outer)
+        self.lines = self.line.target_size
+
+    @property
+    def fits(self) -> bool:
+        """Whether the tables and the kernels' 32-bit counts can hold it."""
+        line, columns = self.line, self.geometry.columns
+        reaches = (
+            line.source_size,
+            self.lines * self.stacks,
+            self.source_size * max(abs(line.source_stride), abs(columns.source_stride)),
+            self.target_size * max(abs(line.target_stride), abs(columns.target_stride)),
+            max(self.source_size * columns.source_size, self.target_size * columns.target_size) * self.channels,
+        )
+        return len(self.outer) <= 2 and fits_int(*reaches) and self.rows.fits and self.columns.fits
+
+    @property
+    def has_dense_pixels(self) -> bool:
+        channels = self.geometry.channels
+        return self.channels == 1 or channels.source_stride == channels.target_stride == 1
+
+    @property
+    def has_dense_lines(self) -> bool:
+        columns = self.geometry.columns
+        return (
+            self.has_dense_pixels
+            and (columns.source_size == 1 or columns.source_stride == self.channels)
+            and (columns.target_size == 1 or columns.target_stride == self.channels)
+        )
+
+    def array_sizes(self) -> tuple[int, int]:
+        """Bytes of the source and of the target."""
+        columns, per_pixel = self.columns, self.stacks * self.channels
+        return (
+            per_pixel * self.line.source_size * columns.inputs * self.source_size,
+            per_pixel * self.lines * columns.outputs * self.target_size,
+        )
+
+    def tile_widths(self, multiple: int = 1) -> Grid:
+        """Candidates for a tile's columns, down the first axis."""
+        width = self.columns.outputs
+        counts = _TILE_COUNTS[: np.searchsorted(_TILE_COUNTS, width) + 1]
+        return np.unique(np.minimum(-(-width // (counts * multiple)) * multiple, width))[:, None]
+
+    def band_heights(self, blocks_across: Grid, multiple: Grid | int = 1) -> Grid:
+        """Candidates for a band's lines, along the last axis: the tallest that fills the device, and lower ones."""
+        bands = np.ceil(self.fewest_blocks / (blocks_across * self.stacks))
+        tallest = np.maximum(np.where(bands > 1, (self.lines - 1) // np.maximum(bands - 1, 1), self.lines), 1)
+        lower = np.maximum(tallest // (_BAND_FACTORS[1:] * multiple), 1) * multiple
+        return np.concatenate([np.broadcast_to(tallest, (*lower.shape[:-1], 1)), np.minimum(lower, tallest)], axis=-1)
+
+    @property
+    def fewest_blocks(self) -> int:
+        return min(_FEWEST_BLOCKS * self.device.multiprocessors, ceil_div(sum(self.array_sizes()), _LEAST_BLOCK_BYTES))
+
+    def input_columns(self, columns: Grid) -> Grid:
+        """About how many a tile of this many outputs spans."""
+        return np.minimum((columns - 1) * self.columns.slope + self.columns.longest, self.columns.inputs)
+
+    def block_bytes(self, columns: Grid, lines: Grid, channels: Grid | int, skips_lines: bool = True) -> Grid:
+        """About how many a block moves, its tables and the sectors that it shares with its neighbours included."""
+        rows = self.rows
+        in_lines = (lines - 1) * rows.slope + rows.longest
+        in_lines = np.minimum(in_lines, lines * rows.mean_taps) if skips_lines else in_lines
+        is_cut = columns < self.columns.outputs
+        source_line, target_line = (
+            size + SECTOR_SIZE * is_cut * (pixel % SECTOR_SIZE > 0)
+            for size, pixel in (
+                (self.input_columns(columns) * channels * self.source_size, self.channels * self.source_size),
+                (columns * channels * self.target_size, self.channels * self.target_size),
+            )
+        )
+        entries = (columns + 2) * self.columns.depth + np.minimum(lines + 2, rows.outputs) * rows.depth
+        return in_lines * source_line + lines * target_line + entries * 4 * self.value_size  # type: ignore[no-any-return]
+
+    def best(
+        self, blocks_across: Grid, lines: Grid, moved: Grid, instructions: Grid, is_possible: Grid
+    ) -> tuple[tuple[int, ...], float] | None:
+        """The index and cost of a candidate. `moved` and `instructions` are those of a whole block."""
+        blocks = blocks_across * np.ceil(self.lines / lines) * self.stacks
+        issued = (instructions + _SETUP_INSTRUCTIONS * BLOCK_SIZE) / _INSTRUCTIONS_PER_BYTE
+        # The two overlap, but never perfectly: the larger counts most.
+        cost = blocks_across * self.lines / lines * self.stacks * (moved**4 + issued**4) ** 0.25
+        cost = np.where(
+            is_possible, cost * np.where(blocks < self.fewest_blocks, 4 * self.fewest_blocks / blocks, 1), np.inf
+        )
+        lowest = cost.min()
+        if lowest == np.inf:
+            return None
+        enough = _ENOUGH_BLOCKS * self.device.multiprocessors
+        merit = np.where(cost <= lowest * _PRICE_OF_BALANCE, np.minimum(blocks, enough) - cost / lowest, -np.inf)
+        index = np.unravel_index(merit.argmax(), merit.shape)
+        return tuple(map(int, index)), float(lowest)
+
+    def step(self, launch: Launch) -> Step:
+        value_type = sum_type(self.geometry.source_dtype)
+        tables = self.device.upload(self.rows.packed(value_type), self.columns.packed(value_type))
+        tiles, bands = ceil_div(self.columns.outputs, launch.tile_columns), ceil_div(self.lines, launch.band_lines)
+        outer, inner = (UNIT_AXIS, UNIT_AXIS, *self.outer)[-2:]
+        tiling = (
+            (
+                divisor(inner.target_size),
+                [axis.source_stride * self.source_size for axis in (outer, inner)],
+                [axis.target_stride * self.target_size for axis in (outer, inner)],
+            ),
+            self.rows.described(tables.addresses[0]),
+            self.columns.described(tables.addresses[1]),
+            *map(divisor, (self.rows.outputs, self.channels, tiles, bands)),
+            self.line.source_stride * self.source_size,
+            self.line.target_stride * self.target_size,
+            self.lines,
+            launch.band_lines,
+            launch.tile_columns,
+        )
+        blocks = launch.slices * tiles * bands * self.stacks
+        values = {"tiling": tiling, **launch.values}
+        return Step(self.device.launcher(launch.kernel, blocks, values, tables, launch.shared_size), tables.nbytes)
+
+
+def slab_size(size: int, slabs: int) -> int:
+    """At least `size` bytes, and such that a warp which reads across all slabs of a `Between` finds 32 banks."""
+    return size if slabs == 1 else size + (128 // slabs - size) % 128
+
+
+def in_warps(items: Grid) -> Grid:
+    """A warp that has one item issues as much as a full one."""
+    return np.ceil(items / 32) * 32  # type: ignore[no-any-return]
+
+
+def _stacked(geometry: Geometry) -> tuple[tuple[Axis, ...], Axis]:
+    """The batch axes that are left, and the axis of lines, which takes in the innermost one if it can."""
+    rows = geometry.rows
+    if not geometry.batch:
+        return (), rows
+    *outer, planes = geometry.batch
+    strides = []
+    for size, stride, plane_stride in (
+        (rows.source_size, rows.source_stride, planes.source_stride),
+        (rows.target_size, rows.target_stride, planes.target_stride),
+    ):
+        if size > 1 and plane_stride != size * stride:
+            return geometry.batch, rows
+        strides.append(stride if size > 1 else plane_stride)
+    return tuple(outer), Axis(rows.source_size * planes.source_size, rows.target_size * planes.target_size, *strides)

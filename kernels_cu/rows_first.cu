@@ -1,0 +1,150 @@
+// Two tap tables on dense lines, the rows' first: for a source that is the larger array.
+//
+// A block takes its band a chunk of lines at a time. In the rows' pass a thread owns 16 bytes of one line, and adds up
+// its taps straight from global memory, whatever their alignment, into shared memory. In the columns' pass it owns one
+// element of kLinesPerThread lines or, with IsWide, a word of one pixel's sums; either way they share their weights.
+
+#include "any_alignment.cuh"
+#include "tiles.cuh"
+
+struct RowsFirstParameters {
+  Tiling tiling;
+  ShortDivisor packs;       // in a line of a tile's inputs
+  ShortDivisor line_items;  // threads across a line of a tile's outputs
+  int64 source_extent[2];   // in bytes from the first element
+  int chunk_lines;
+  int slab_size;
+};
+
+template <class Source, class Target, bool IsWide>
+class RowsFirst {
+  using Value = Sum<Source>;
+  static constexpr int N = 16 / sizeof(Source);
+
+ public:
+  __device__ RowsFirst(const Source* source, Target* target, const RowsFirstParameters& p)
+      : p_(p),
+        tiling_(p.tiling),
+        tile_(p.tiling, blockIdx.x),
+        between_{SharedAddress::start(), p.slab_size},
+        extent_{uint64(source) + p.source_extent[0], uint64(source) + p.source_extent[1]} {
+    const int channels = tiling_.channels.value;
+    in_start_ = tiling_.columns.first_input<Value>(tile_.first_column) * channels & -N;
+    const int in_stop = tiling_.columns.input_stop<Value>(tile_.first_column + tile_.columns - 1) * channels;
+    in_packs_ = kept(uint32(in_stop - in_start_ + N - 1) / N);
+    source_ = (GlobalAddress::of(source) + tile_.source_offset).stepped(in_start_, sizeof(Source));
+    target_ = (GlobalAddress::of(target) + tile_.target_offset).stepped(tile_.first_column * channels, sizeof(Target));
+  }
+
+  __device__ void run() const {
+    // The last pack of a line may reach into the next line, but never out of the array.
+    const uint32 address_bits = uint32(source_.bits) | tiling_.source_pitch;
+    const bool is_inside = band_is_inside(address_bits % 8 ? 16 : 0);
+
+    for (int first_line = tile_.first_line; first_line < tile_.line_stop; first_line += p_.chunk_lines) {
+      const int lines = kept(min(p_.chunk_lines, tile_.line_stop - first_line));
+      const auto whole = [](uint4 word, uint32) { return word; };
+      if (is_inside && address_bits % 16 == 0) {
+        apply_rows(first_line, lines, [](GlobalAddress first) { return first.load<uint4>(); }, whole);
+      } else if (is_inside && address_bits % 8 == 0) {
+        const auto halves = [](GlobalAddress first) {
+          return same_bits<uint4>(Pack<uint2, 2>{first.load<uint2>(), (first + 8).template load<uint2>()});
+        };
+        apply_rows(first_line, lines, halves, whole);
+      } else {
+        apply_rows(
+            first_line, lines,
+            [&](GlobalAddress first) { return is_inside ? load_around(first) : extent_.load_around(first); },
+            [](const Straddle& words, uint32 address) { return words.shifted<Source>(address); });
+      }
+      __syncthreads();
+      apply_columns(first_line, lines);
+      __syncthreads();
+    }
+  }
+
+ private:
+  // Whether the array holds the packs of all input lines of the band, and `margin` bytes around them.
+  __device__ bool band_is_inside(int margin) const {
+    const InputLines inputs = input_lines<Value>(tiling_, tile_.first_line, tile_.line_stop - 1);
+    const uint64 first = source_.stepped(inputs.start, tiling_.source_pitch).bits;
+    const uint64 last = source_.stepped(inputs.stop - 1, tiling_.source_pitch).bits;
+    return extent_.holds(min(first, last) - margin, max(first, last) + (16 * in_packs_ + margin));
+  }
+
+  // select(fetch(address), the low bits of the address) are the 16 bytes there.
+  template <class Fetch, class Select>
+  __device__ void apply_rows(int first_line, int lines, Fetch fetch, Select select) const {
+    const int items = kept(lines * p_.packs.value), pitch = tiling_.source_pitch;
+#pragma unroll 1
+    for (int item = threadIdx.x; item < items; item += kBlockSize) {
+      int in_chunk = item;
+      const int pack = p_.packs.take(in_chunk);
+      if (pack >= in_packs_) continue;
+      const Line line(tiling_, first_line + in_chunk);
+      const GlobalAddress top = source_.stepped(pack, 16).stepped(line.plane_start, pitch);
+      const auto sums = tiling_.rows.apply<Value, N>(
+          line.row, [&](int y) { return fetch(top.stepped(y, pitch)); },
+          [&](const auto& fetched, uint32 y) {
+            return widen_word<Source, N>(select(fetched, uint32(top.bits) + y * pitch));
+          });
+      between_.write(between_.pack(item), sums);
+    }
+  }
+
+  __device__ void apply_columns(int first_line, int lines) const {
+    constexpr int kLength = IsWide ? 16 / sizeof(Value) : 1;
+    const int groups = kept(IsWide ? lines : LineGroup::count(lines)), items = kept(groups * p_.line_items.value);
+    const int pitch = kept(p_.packs.value * between_.kPieceSize);
+    const GlobalAddress outputs = target_.stepped(first_line, tiling_.target_pitch);
+#pragma unroll 1
+    for (int item = threadIdx.x; item < items; item += kBlockSize) {
+      int group = item;
+      const int element = p_.line_items.take(group) * kLength;
+      int column = element;
+      const int before_input = kept(tiling_.channels.take(column) - in_start_);
+      if (column >= tile_.columns) continue;
+      column += tile_.first_column;
+      const GlobalAddress output = outputs.stepped(element, sizeof(Target));
+      const auto input = [&](int x) { return between_.element(x * tiling_.channels.value + before_input); };
+
+      if constexpr (IsWide) {
+        const auto read = [&](int x) { return input(x).stepped(group, pitch).template load<Pack<Value, kLength>>(); };
+        const auto pack = rounded<Target>(tiling_.columns.apply<Value, kLength>(column, read));
+        const GlobalAddress place = output.stepped(group, tiling_.target_pitch);
+        place.store(pack, place.is_multiple_of(sizeof pack));
+      } else {
+        const LineGroup own(group, groups, lines - 1);
+        const auto sums = tiling_.columns.apply<Value, kLinesPerThread>(column, [&](int x) {
+          const SharedAddress first = input(x);
+          Pack<Value, kLinesPerThread> values;
+#pragma unroll
+          for (int i = 0; i < kLinesPerThread; ++i)
+            values.at[i] = first.stepped(own.at[i], pitch).template load<Value>();
+          return values;
+        });
+#pragma unroll
+        for (int i = 0; i < kLinesPerThread; ++i) {
+          Target value;
+          round_into(value, sums.at[i]);
+          output.stepped(own.at[i], tiling_.target_pitch).store(value);
+        }
+      }
+    }
+  }
+
+  const RowsFirstParameters& p_;
+  const Tiling& tiling_;
+  const Tile tile_;
+  const Between<Value, N> between_;
+  const Extent extent_;
+  int in_start_, in_packs_;        // of the tile's inputs in a line: the first element, and the count of packs
+  GlobalAddress source_, target_;  // of the tile in its stack's first line
+};
+
+template <class Source, class Target, bool IsWide>
+__global__ void __launch_bounds__(kBlockSize, kResidentBlocks)
+    rows_first(const Source* source, Target* target, const RowsFirstParameters parameters) {
+  const RowsFirstParameters p = kept(parameters);
+  RowsFirst<Source, Target, IsWide>(source, target, p).run();
+}

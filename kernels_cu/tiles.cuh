@@ -1,0 +1,146 @@
+// What the kernels that work on tiles share.
+//
+// Planes that follow each other in both arrays make a stack, whose rows are numbered through as lines, so that small
+// planes fill a block. A block owns a band of a stack's output lines, and a tile of its output columns. It walks down
+// the band, which spreads the cost of the columns' table and of the band's first inputs over many lines.
+// Offsets between lines have 64 bits, and those within a line 32.
+#pragma once
+
+#include "geometry.cuh"
+#include "triples.cuh"
+
+// Blocks that must fit in a multiprocessor's registers: 32 warps hide the latency of memory.
+constexpr int kResidentBlocks = 4;
+// A thread of the columns' pass applies its taps to this many lines, which share the cost of finding them.
+constexpr int kLinesPerThread = 8;
+
+// A Divisor for numbers that are known to fit an int.
+struct ShortDivisor {
+  int value;
+  uint32 multiplier;
+  uint32 shift;
+
+  // Returns the remainder, and leaves the quotient in n.
+  __device__ int take(int& n) const {
+    const int whole = n;
+    n = kept((__umulhi(whole, multiplier) + uint32(whole)) >> shift);
+    return kept(whole - n * value);
+  }
+};
+
+struct Stacks {
+  ShortDivisor inner_count;
+  int64 source_stride[2];  // in bytes: outer, inner
+  int64 target_stride[2];
+};
+
+struct Tiling {
+  Stacks stacks;
+  TripleTable rows;
+  TripleTable columns;
+  ShortDivisor plane_lines;  // output rows
+  ShortDivisor channels;
+  ShortDivisor tiles;  // across a line
+  ShortDivisor bands;  // down a stack
+  int source_pitch;    // bytes from line to line
+  int target_pitch;
+  int lines;  // of a stack's outputs
+  int band_lines;
+  int tile_columns;
+};
+
+// A block's share of the work.
+struct Tile {
+  int64 source_offset = 0;  // of its stack, in bytes
+  int64 target_offset = 0;
+  int first_line, line_stop;
+  int first_column, columns;
+
+  __device__ Tile(const Tiling& tiling, int block) {
+    first_column = tiling.tiles.take(block) * tiling.tile_columns;
+    columns = min(tiling.tile_columns, tiling.columns.outputs - first_column);
+    first_line = tiling.bands.take(block) * tiling.band_lines;
+    line_stop = min(first_line + tiling.band_lines, tiling.lines);
+    if (block == 0) return;
+    const Stacks& stacks = tiling.stacks;
+    const int inner = stacks.inner_count.take(block);
+    source_offset = block * stacks.source_stride[0] + inner * stacks.source_stride[1];
+    target_offset = block * stacks.target_stride[0] + inner * stacks.target_stride[1];
+  }
+};
+
+// An output line's row, and the input line at which its plane starts.
+struct Line {
+  int row, plane_start;
+
+  __device__ Line(const Tiling& tiling, int line) {
+    row = tiling.plane_lines.take(line);
+    plane_start = line * tiling.rows.inputs;
+  }
+};
+
+struct InputLines {
+  int start, stop;
+};
+
+// Those that the output lines from `first_line` to `last_line` span.
+template <class Value>
+__device__ inline InputLines input_lines(const Tiling& tiling, int first_line, int last_line) {
+  const Line first(tiling, first_line), last(tiling, last_line);
+  return {kept(first.plane_start + tiling.rows.first_input<Value>(first.row)),
+          kept(last.plane_start + tiling.rows.input_stop<Value>(last.row))};
+}
+
+// The lines of one thread of the columns' pass. They lie `groups` apart, so that the accesses of a warp are neighbours
+// even where lines are short. Past the last line it is repeated, which spares a test at each access.
+struct LineGroup {
+  int at[kLinesPerThread];
+
+  __device__ static int count(int lines) { return uint32(lines + kLinesPerThread - 1) / kLinesPerThread; }
+
+  __device__ LineGroup(int group, int groups, int last_line) {
+    at[0] = group;
+#pragma unroll
+    for (int i = 1; i < kLinesPerThread; ++i) at[i] = kept(min(at[i - 1] + groups, last_line));
+  }
+};
+
+// The sums between the two passes, in shared memory, as packs of N.
+//
+// A pack of more than 16 bytes lies in as many slabs as it has words, so that the words of neighbouring threads are
+// neighbours too and meet no bank conflict. A pack of an odd length needs no such help.
+template <class Value, int N>
+struct Between {
+  static constexpr int kInPiece = N % 2 ? N : 16 / sizeof(Value);
+  static constexpr int kPieceSize = kInPiece * sizeof(Value);
+  static constexpr int kSlabs = N / kInPiece;
+  using Piece = Pack<Value, kInPiece>;
+
+  SharedAddress start;
+  int slab_size;
+
+  __device__ SharedAddress pack(int number) const { return start.stepped(number, kPieceSize); }
+
+  __device__ SharedAddress element(uint32 number) const {
+    if constexpr (kSlabs == 1) return start.stepped(number, sizeof(Value));
+    return pack(number / N).stepped(number / kInPiece % kSlabs, slab_size).stepped(number % kInPiece, sizeof(Value));
+  }
+
+  __device__ void write(SharedAddress pack, const Pack<Value, N>& values) const {
+    const auto pieces = same_bits<Pack<Piece, kSlabs>>(values);
+#pragma unroll
+    for (int slab = 0; slab < kSlabs; ++slab) (pack + slab * slab_size).store(pieces.at[slab]);
+  }
+
+  __device__ Pack<Value, N> read(SharedAddress pack) const {
+    Pack<Piece, kSlabs> pieces;
+    if constexpr (N % 2) {
+#pragma unroll
+      for (int i = 0; i < N; ++i) pieces.at[0].at[i] = pack.load<Value>(i);
+    } else {
+#pragma unroll
+      for (int slab = 0; slab < kSlabs; ++slab) pieces.at[slab] = (pack + slab * slab_size).template load<Piece>();
+    }
+    return same_bits<Pack<Value, N>>(pieces);
+  }
+};

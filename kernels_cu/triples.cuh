@@ -1,0 +1,88 @@
+// A tap table cut into triples: a thread learns three taps from one load, and can have their inputs in flight at once.
+//
+// Every output has the same number of triples, so loops over them do not diverge. A tap that an output lacks has the
+// weight zero, and the input of a zero is never read, which also keeps inf and NaN from spreading.
+#pragma once
+
+#include "addresses.cuh"
+
+// Sums are added in blocks of this many triples. With as many blocks at most, no term meets more than 32 roundings.
+constexpr int kTriplesInBlock = 8;
+
+template <class Value>
+struct alignas(16) Triple {
+  int first;  // its inputs are first, first + 1 and first + 2
+  Value weight[3];
+};
+
+struct TripleTable {
+  GlobalAddress triples;  // [depth][outputs]; `first` does not decrease along the outputs
+  int outputs;
+  int inputs;
+  int longest;  // taps
+
+  template <class Value>
+  __device__ int first_input(int output) const {
+    return triples.stepped(output, sizeof(Triple<Value>)).template load<int>();
+  }
+
+  template <class Value>
+  __device__ int input_stop(int output) const {
+    return min(first_input<Value>(output) + longest, inputs);
+  }
+
+  // For shared memory, and wherever one tap is several loads already. read(input) gives a pack of values.
+  // Without MayBeLong, the table has one block of triples at most.
+  template <class Value, int N, bool MayBeLong = true, class Read>
+  __device__ Pack<Value, N> apply(int output, Read read) const {
+    return sum_of<Value, N, MayBeLong>(output, [&](Pack<Value, N>& sum, const Triple<Value>& triple, int) {
+#pragma unroll
+      for (int k = 0; k < 3; ++k) {
+        if (triple.weight[k] != 0) add(sum, read(triple.first + k), triple.weight[k]);
+      }
+    });
+  }
+
+  // For global memory: all of a triple's fetch(input) come before the first unpack(fetched, input) waits for one.
+  // What was not fetched is zero.
+  template <class Value, int N, bool MayBeLong = true, class Fetch, class Unpack>
+  __device__ Pack<Value, N> apply(int output, Fetch fetch, Unpack unpack) const {
+    return sum_of<Value, N, MayBeLong>(output, [&](Pack<Value, N>& sum, const Triple<Value>& triple, int taps_left) {
+      decltype(fetch(0)) fetched[3]{};
+#pragma unroll
+      for (int k = 0; k < 3; ++k) {
+        if (triple.weight[k] != 0) fetched[k] = fetch(triple.first + k);
+      }
+#pragma unroll
+      for (int k = 0; k < 3; ++k) {
+        if (k > 0 && k >= taps_left) break;
+        add(sum, unpack(fetched[k], triple.first + k), triple.weight[k]);
+      }
+    });
+  }
+
+ private:
+  template <class Value, int N, bool MayBeLong, class AddTriple>
+  __device__ Pack<Value, N> sum_of(int output, AddTriple add_triple) const {
+    // Only bytes come 16 to a pack. Their sums are exact enough in one block, and have no registers to spare.
+    constexpr bool kIsBlocked = MayBeLong && N < 16;
+    constexpr int kWords = sizeof(Triple<Value>) / sizeof(uint4);
+    GlobalAddress next = triples.stepped(output, sizeof(Triple<Value>));
+    Pack<Value, N> sum{}, earlier_blocks{};
+#pragma unroll 1
+    for (int taps_left = longest, depth = 1;; taps_left -= 3, ++depth) {
+      Pack<uint4, kWords> words;
+#pragma unroll
+      for (int i = 0; i < kWords; ++i) words.at[i] = (next + i * sizeof(uint4)).template load<uint4>();
+      add_triple(sum, same_bits<Triple<Value>>(words), taps_left);
+      if (taps_left <= 3) break;
+      next = next.stepped(outputs, sizeof(Triple<Value>));
+      if (kIsBlocked && depth % kTriplesInBlock == 0) {
+        add(earlier_blocks, sum);
+        sum = {};
+      }
+    }
+    if (kIsBlocked && longest > 3 * kTriplesInBlock) add(sum, earlier_blocks);
+    return sum;
+  }
+};
