@@ -24,8 +24,8 @@ _PIXEL_RANGE = (48, 208)
 class Call:
     """One way to compute a problem, with all of its setup done.
 
-    Only `run` is timed. `to_array` makes what it returned into an (N, C, ...) array for the check. `captured_by` is
-    the library that can record it in a CUDA graph, if one can.
+    Only `run` is timed. `to_array` makes what it returned into an (N, C, ...) array, or a pair of them, for the check.
+    `captured_by` is the library that can record it in a CUDA graph, if one can.
     """
 
     run: Callable[[], Any]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from .peers.torch import functional
+from .peers.torch import functional, values_of
 from .problem import Array, Problem
 from .workloads import Workload
 
@@ -26,12 +26,14 @@ _PEER_LEVELS = 2.0
 # Below this a weight is float64's rounding of a zero.
 _NEGLIGIBLE_WEIGHT = 1e-9
 
+_INDEX_BYTES = 8
+
 
 class Reference:
     """The expected result for images spread over the batch, the first and the last among them.
 
     `download` moves an array from the device to NumPy. `moved_bytes` counts the needed rows of the source and all of
-    the result.
+    the result, and the indices of a max: int64 ones if they are returned, else a byte for each in the backward.
     """
 
     def __init__(self, problem: Problem, download: Callable[[Array], Array]) -> None:
@@ -43,7 +45,10 @@ class Reference:
         self._images = np.linspace(0, batch - 1, count).round().astype(int).tolist()
 
         source = self._checked_part(problem.source)
-        self._expected = _compute(workload, source)
+        is_max = "max" in workload.op
+        x = self._checked_part(problem.x) if is_max else None
+        self._expected = _compute(workload, source, x)
+        self._indices = functional(workload)(torch.from_numpy(source))[1].numpy() if workload.returns_indices else None
         needed_share = 1.0
         if workload.op == "interpolate":
             rows, columns = (np.abs(_axis_weights(workload, axis)) for axis in (0, 1))
@@ -51,12 +56,18 @@ class Reference:
             weight_sums = np.outer(rows.sum(summed), columns.sum(summed))
             if not workload.backward:
                 needed_share = (rows.max(axis=1) > _NEGLIGIBLE_WEIGHT).mean()
+        elif is_max:  # the forward is exact
+            weight_sums = _compute(workload, np.ones_like(source), x) if workload.backward else np.zeros(1)
         else:  # an average has no negative weights
             weight_sums = _compute(workload, np.ones_like(source[:1, :1]))
         self._scale = np.abs(source).max() * weight_sums
 
         self.read_bytes: int = round(problem.source.nbytes * needed_share)
         self.written_bytes: int = math.prod(problem.result_shape) * problem.source.itemsize
+        if workload.returns_indices:
+            self.written_bytes += math.prod(problem.output_shape) * _INDEX_BYTES
+        elif is_max and workload.backward:
+            self.read_bytes += problem.source.size * (_INDEX_BYTES if workload.arguments.get("return_indices") else 1)
         self.moved_bytes = self.read_bytes + self.written_bytes
 
     def strict_difference(self, result: Array) -> str | None:
@@ -64,7 +75,7 @@ class Reference:
         tolerance = _TOLERANCE * self._scale
         if self._dtype == "uint8":
             tolerance = 0.5 + np.maximum(0.1, tolerance)
-        elif self._dtype == "float16":
+        elif self._dtype == "float16" and self._scale.any():
             tolerance = tolerance + np.spacing(np.abs(self._expected).astype(np.float16))
         return self._difference(result, tolerance)
 
@@ -75,6 +86,10 @@ class Reference:
         return self._difference(result, _PEER_TOLERANCES[self._dtype] * self._scale.max())
 
     def _difference(self, result: Array, tolerance: Any) -> str | None:
+        if self._indices is not None:
+            result, indices = result
+            if indices.shape != self._shape or not np.array_equal(self._checked_part(indices), self._indices):
+                return "other indices"
         if result.shape != self._shape or result.dtype != self._dtype:
             return f"{result.dtype} {result.shape} in place of {self._dtype} {self._shape}"
         expected = self._expected.clip(0, 255) if self._dtype == "uint8" else self._expected
@@ -86,16 +101,17 @@ class Reference:
         return np.stack([self._download(array[image]) for image in self._images]).astype(np.float64, order="C")
 
 
-def _compute(workload: Workload, source: Array) -> Array:
+def _compute(workload: Workload, source: Array, at: Array | None = None) -> Array:
+    """`at` is the forward's input, for a backward that depends on it."""
     if not workload.backward:
         return _forward(workload, torch.from_numpy(source)).numpy()
-    x = torch.zeros(*source.shape[:2], *workload.shape[2:], dtype=torch.float64, requires_grad=True)
+    x = torch.from_numpy(np.zeros(source.shape[:2] + workload.shape[2:]) if at is None else at).requires_grad_()
     return torch.autograd.grad(_forward(workload, x), x, torch.from_numpy(source))[0].numpy()
 
 
 def _forward(workload: Workload, x: torch.Tensor) -> torch.Tensor:
     if workload.op != "interpolate":
-        return functional(workload)(x)
+        return values_of(functional(workload)(x))
     # One axis at a time, as torch's antialiasing of both is wrong for an output of width 1.
     height, width = workload.arguments["size"]
     return _resize_last_axis(workload, _resize_last_axis(workload, x, width).mT.contiguous(), height).mT

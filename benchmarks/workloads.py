@@ -46,6 +46,11 @@ class Workload:
         return self.direction == "backward"
 
     @property
+    def returns_indices(self) -> bool:
+        """Whether the timed call gives a pair: values, and int64 indices."""
+        return bool(self.arguments.get("return_indices")) and not self.backward
+
+    @property
     def memory_order(self) -> Shape:
         """The axes from the slowest in memory to the fastest."""
         spatial = range(2, len(self.shape))
@@ -81,6 +86,8 @@ _PIXELS = ("float32", "uint8")
 
 _ROWS = [
     *(_Row(Workload("average", "avg_pool2d", (batch, 64, 112, 112), _WINDOW)) for batch in (1, 128)),
+    _Row(Workload("max", "max_pool2d", (32, 64, 112, 112), _WINDOW)),
+    _Row(Workload("max with indices", "max_pool2d", (32, 64, 112, 112), {**_WINDOW, "return_indices": True})),
     *(
         _Row(Workload("global", "global_avg_pool", shape), _FLOATS, ["forward"])
         for shape in [(32, 256, 112, 112), (2, 3, 2048000), (32, 20, 512), (128, 2048, 7, 7)]

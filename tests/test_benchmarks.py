@@ -28,6 +28,8 @@ IMAGES = (2, 3, 23, 31)
 BRIEFLY = 1e-4
 
 AVERAGE = Workload("average", "avg_pool2d", IMAGES, {"kernel_size": 3, "stride": 2, "padding": 1})
+MAX = replace(AVERAGE, family="max", op="max_pool2d")
+INDEXED = replace(MAX, family="max with indices", arguments={**MAX.arguments, "return_indices": True})
 GLOBAL = Workload("global", "global_avg_pool", IMAGES)
 ADAPTIVE = Workload("adaptive", "adaptive_avg_pool2d", (2, 3, 12, 14), {"output_size": (4, 7)})
 DOWN = resize(IMAGES, (9, 14))
@@ -37,7 +39,7 @@ SMOOTH = resize(IMAGES, (9, 14), antialias=True)
 SMOOTH_CUBIC = resize(IMAGES, (9, 40), "bicubic", antialias=True)
 LANCZOS = resize(IMAGES, (9, 14), "lanczos")
 NEAREST = resize(IMAGES, (9, 14), "nearest")
-EVERY_KIND = [AVERAGE, GLOBAL, ADAPTIVE, DOWN, ALIGNED, UP, SMOOTH, SMOOTH_CUBIC, LANCZOS, NEAREST]
+EVERY_KIND = [AVERAGE, MAX, INDEXED, GLOBAL, ADAPTIVE, DOWN, ALIGNED, UP, SMOOTH, SMOOTH_CUBIC, LANCZOS, NEAREST]
 
 SMALL_CASES = ["global", "32x20x512", "float32", "--seconds", str(BRIEFLY)]
 
@@ -133,6 +135,13 @@ class TestChecks:
         result[-1, -1, -1, -1] += error
         assert "off by" in case.reference.strict_difference(result)
 
+    def test_a_max_must_be_exact_in_values_and_indices(self, host):
+        case = runner.prepare(replace(INDEXED, dtype="float16"), host)
+        values, indices = case.call.run()
+        assert "off by" in case.reference.strict_difference((np.nextafter(values, np.float16(2)), indices))
+        indices[-1, -1, -1, -1] += 1
+        assert case.reference.strict_difference((values, indices)) == "other indices"
+
     def test_a_huge_batch_is_checked_at_both_ends(self, host, monkeypatch):
         monkeypatch.setattr("benchmarks.reference._CHECKED_ELEMENTS", 1)
         case = runner.prepare(replace(AVERAGE, shape=(5, 3, 8, 8)), host)
@@ -166,6 +175,7 @@ class TestPeers:
         [
             (peers.TORCH, [*EVERY_KIND, *as_backward(*EVERY_KIND), *as_uint8(DOWN, resize(IMAGES, (5, 7), "area"))]),
             (peers.ONNXRUNTIME, [AVERAGE, GLOBAL, ADAPTIVE, DOWN, ALIGNED, NEAREST, *as_uint8(DOWN, SMOOTH_CUBIC)]),
+            (peers.ONNXRUNTIME, [MAX, INDEXED]),
             (peers.OPENCV, [GLOBAL, ADAPTIVE, DOWN, UP, NEAREST, *as_uint8(DOWN)]),
             (peers.PILLOW, [replace(SMOOTH, shape=(2, 1, 23, 31)), *as_uint8(UP, SMOOTH, SMOOTH_CUBIC, LANCZOS)]),
             (peers.CYKOOZ, [UP, SMOOTH, SMOOTH_CUBIC, *as_uint8(SMOOTH, SMOOTH_CUBIC, LANCZOS)]),

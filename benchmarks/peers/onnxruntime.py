@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
 import onnxruntime
-from onnx import helper, numpy_helper
+from onnx import TensorProto, helper, numpy_helper
 
-from ..problem import Call, Problem
+from ..problem import Array, Call, Problem
 from .shapes import whole_windows
 
 _OPSET, _IR_VERSION = 19, 9
@@ -24,17 +25,20 @@ def forms(problem: Problem, threads: int) -> Iterator[Call]:
 
 
 def _graphs(problem: Problem) -> Iterator[list[Any]]:
-    """Lists of nodes from "x" to "y", both with their axes in memory order."""
+    """Lists of nodes from "x" to `_outputs`, all with their axes in memory order."""
     workload, arguments = problem.workload, problem.workload.arguments
     if workload.op == "global_avg_pool":
         axes = [position for position, axis in enumerate(workload.memory_order) if axis >= 2]
         yield [_integers("axes", axes), helper.make_node("ReduceMean", ["x", "axes"], ["y"])]
         if not workload.channels_last:
             yield _pool(problem, "GlobalAveragePool")
-    elif workload.op == "avg_pool2d":
+    elif workload.op in ("avg_pool2d", "max_pool2d"):
         window, stride, padding = arguments["kernel_size"], arguments["stride"], arguments["padding"]
         geometry = {"kernel_shape": [window] * 2, "strides": [stride] * 2, "pads": [padding] * 4}
-        yield _pool(problem, "AveragePool", count_include_pad=1, **geometry)
+        if workload.op == "max_pool2d":
+            yield _pool(problem, "MaxPool", **geometry)
+        else:
+            yield _pool(problem, "AveragePool", count_include_pad=1, **geometry)
     elif window := whole_windows(problem):
         if workload.dtype != "uint8":
             yield _pool(problem, "AveragePool", kernel_shape=window, strides=window)
@@ -43,15 +47,20 @@ def _graphs(problem: Problem) -> Iterator[list[Any]]:
         yield [sizes, helper.make_node("Resize", ["x", "", "", "sizes"], ["y"], **attributes)]
 
 
+def _outputs(problem: Problem) -> list[str]:
+    return ["y", "indices"] if problem.workload.returns_indices else ["y"]
+
+
 def _pool(problem: Problem, operator: str, **attributes: Any) -> list[Any]:
+    outputs = _outputs(problem)
     if not problem.workload.channels_last:
-        return [helper.make_node(operator, ["x"], ["y"], **attributes)]
+        return [helper.make_node(operator, ["x"], outputs, **attributes)]
     # ONNX pools only (N, C, ...). onnxruntime's optimiser folds these transposes into its own blocked layout.
     order = problem.workload.memory_order
     return [
         helper.make_node("Transpose", ["x"], ["planes"], perm=np.argsort(order).tolist()),
-        helper.make_node(operator, ["planes"], ["pooled"], **attributes),
-        helper.make_node("Transpose", ["pooled"], ["y"], perm=order),
+        helper.make_node(operator, ["planes"], [f"pooled {name}" for name in outputs], **attributes),
+        *(helper.make_node("Transpose", [f"pooled {name}"], [name], perm=order) for name in outputs),
     ]
 
 
@@ -79,11 +88,12 @@ def _integers(name: str, values: Any) -> Any:
 def _call(problem: Problem, nodes: list[Any], threads: int) -> Call:
     x = problem.as_stored(problem.x)
     element = helper.np_dtype_to_tensor_dtype(x.dtype)
+    outputs, shape = _outputs(problem), problem.stored_shape(problem.output_shape)
     graph = helper.make_graph(
         nodes,
         problem.workload.op,
         [helper.make_tensor_value_info("x", element, x.shape)],
-        [helper.make_tensor_value_info("y", element, problem.stored_shape(problem.output_shape))],
+        [helper.make_tensor_value_info(name, element if name == "y" else TensorProto.INT64, shape) for name in outputs],
     )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", _OPSET)], ir_version=_IR_VERSION)
     options = onnxruntime.SessionOptions()
@@ -92,4 +102,10 @@ def _call(problem: Problem, nodes: list[Any], threads: int) -> Call:
     # Threads left spinning after a run would take cores from whichever library is timed next.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
-    return Call(partial(session.run, ["y"], {"x": x}), lambda outputs: problem.from_stored(outputs[0]))
+    return Call(partial(session.run, outputs, {"x": x}), partial(_to_array, problem))
+
+
+def _to_array(problem: Problem, outputs: list[Array]) -> Array:
+    values, *indices = map(problem.from_stored, outputs)
+    # ONNX's indices count through the whole array, not through one channel.
+    return (values, indices[0] % math.prod(problem.x.shape[2:])) if indices else values

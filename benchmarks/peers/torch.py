@@ -13,7 +13,7 @@ from torch.utils.dlpack import from_dlpack
 from ..problem import Array, Call, Problem
 from ..workloads import Workload
 
-Function = Callable[[torch.Tensor], torch.Tensor]
+Function = Callable[[torch.Tensor], Any]
 
 
 def functional(workload: Workload) -> Function:
@@ -21,6 +21,10 @@ def functional(workload: Workload) -> Function:
     if workload.op == "global_avg_pool":
         return partial(torch.mean, dim=tuple(range(2, len(workload.shape))), keepdim=True)
     return partial(getattr(F, workload.op), **workload.arguments)
+
+
+def values_of(result: torch.Tensor | tuple[torch.Tensor, torch.Tensor]) -> torch.Tensor:
+    return result[0] if isinstance(result, tuple) else result
 
 
 def forms(problem: Problem, threads: int) -> Iterator[Call]:
@@ -36,11 +40,22 @@ def compiled_forms(problem: Problem, threads: int) -> Iterator[Call]:
     function = _on_device(problem.workload, x)
 
     def forward_or_backward(source: torch.Tensor) -> Any:
-        # No backward here needs the forward's result, so the compiler drops the forward.
+        # A linear op's backward needs no result of the forward, so the compiler drops that.
         return torch.func.vjp(function, x)[1](source)[0] if problem.workload.backward else function(source)
 
     torch.compiler.reset()  # or the ninth workload would pass the limit on recompilations
-    yield _call(torch.compile(forward_or_backward, dynamic=False, fullgraph=True), source)
+    is_routed = problem.workload.backward and problem.workload.op == "max_pool2d"
+    timed = _max_backward(problem.workload, x) if is_routed else forward_or_backward
+    yield _call(torch.compile(timed, dynamic=False, fullgraph=True), source)
+
+
+def _max_backward(workload: Workload, x: torch.Tensor) -> Function:
+    """With the indices found beforehand, or the compiled call would hold the forward too."""
+    window = [[workload.arguments[name]] * 2 for name in ("kernel_size", "stride", "padding")]
+    indices = torch.ops.aten.max_pool2d_with_indices(x, *window)[1]
+    return lambda gradient: torch.ops.aten.max_pool2d_with_indices_backward(
+        gradient, x, *window, [1, 1], False, indices
+    )
 
 
 def _on_device(workload: Workload, x: torch.Tensor) -> Function:
@@ -54,7 +69,7 @@ def _on_device(workload: Workload, x: torch.Tensor) -> Function:
 def _backward_alone(function: Function, x: torch.Tensor) -> Function:
     """Call autograd's nodes directly: its engine would add tens of microseconds, and on CUDA another thread."""
     nodes = []
-    node: Any = function(x.detach().requires_grad_()).grad_fn
+    node: Any = values_of(function(x.detach().requires_grad_())).grad_fn
     while node.next_functions:
         nodes.append(node)
         node = node.next_functions[0][0]
@@ -72,5 +87,5 @@ def _call(function: Function, source: torch.Tensor) -> Call:
     return Call(partial(function, source), _to_array, captured_by="torch")
 
 
-def _to_array(tensor: torch.Tensor) -> Array:
-    return tensor.cpu().numpy()
+def _to_array(result: Any) -> Array:
+    return tuple(map(_to_array, result)) if isinstance(result, tuple) else result.cpu().numpy()
