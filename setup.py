@@ -53,6 +53,7 @@ extension = Extension(
     sources=sorted(path.as_posix() for path in NATIVE.rglob("*.cpp")),
     depends=sorted(path.as_posix() for path in NATIVE.rglob("*.h")),
     extra_link_args=["-pthread"],
+    libraries=["dl"],
     language="c++",
     optional=True,  # without a compiler, the NumPy back end serves
 )

@@ -32,13 +32,21 @@ class Cache:
             release = self._lock.release
             os.register_at_fork(before=self._lock.acquire, after_in_parent=release, after_in_child=release)
 
+    def find(self, key: object) -> Any:
+        """The value under `key`, or None. Without the lock: each of these steps is atomic."""
+        value = self._entries.get(key)
+        if value is not None:
+            try:  # noqa: SIM105  (contextlib.suppress would double the time)
+                self._entries.move_to_end(key)
+            except KeyError:
+                pass  # another thread has just dropped it
+        return value
+
     def get(self, key: object, make: Callable[..., _Value], *arguments: Any) -> _Value:
         """The value under `key`, which is ``make(*arguments)`` the first time."""
-        with self._lock:
-            value: _Value | None = self._entries.get(key)
-            if value is not None:
-                self._entries.move_to_end(key)
-                return value
+        value: _Value | None = self.find(key)
+        if value is not None:
+            return value
         made = make(*arguments)  # unlocked: a compilation must not hold up other threads' calls
         with self._lock:
             value = self._entries.setdefault(key, made)

@@ -33,7 +33,7 @@ class Ndarray(Operand):
     def empty(self, shape: Shape, order: Order, dtype: str) -> Operand:
         allocate: Callable[..., Array] = np.empty if self.device is None else require_cupy().empty
         element = self.value.dtype if dtype == self.dtype else STORAGE[dtype]
-        stored_shape, axes = _storage(shape, order)
+        stored_shape, axes = storage_of(shape, order)
         array = allocate(stored_shape, element)
         return Ndarray(array if axes is None else array.transpose(axes), self.device)
 
@@ -60,7 +60,7 @@ def _describe(dtype: np.dtype[Any], byte_strides: tuple[int, ...]) -> tuple[str,
 
 
 @lru_cache(maxsize=1024)
-def _storage(shape: Shape, order: Order) -> tuple[Shape, Order | None]:
+def storage_of(shape: Shape, order: Order) -> tuple[Shape, Order | None]:
     """The contiguous shape that holds such an array, and the transposition, if any, that shows it."""
     if list(order) == sorted(order):
         return shape, None

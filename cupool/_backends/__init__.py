@@ -17,7 +17,7 @@ class _Choice(threading.local):
     backend: Backend | None = None
 
 
-_choice = _Choice()
+choice = _Choice()
 
 
 @contextmanager
@@ -41,18 +41,18 @@ def cpu_backend(name: str) -> Iterator[None]:
 @contextmanager
 def using(backend: Backend) -> Iterator[None]:
     """Make a back end the calling thread's choice for the CPU."""
-    previous, _choice.backend = _choice.backend, backend
+    previous, choice.backend = choice.backend, backend
     try:
         yield
     finally:
-        _choice.backend = previous
+        choice.backend = previous
 
 
 def backend_for(device: int | None) -> Backend:
     """The back end for arrays on a CUDA device or, with None, on the CPU."""
     if device is not None:
         return _cuda_backend(device)
-    return _choice.backend or _default_cpu_backend()
+    return choice.backend or _default_cpu_backend()
 
 
 @cache

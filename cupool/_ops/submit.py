@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import inspect
+import sys
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from functools import wraps
+from typing import Any, TypeVar, cast
 
-from .._arrays import Operand, Signature, as_operand
+import numpy as np
+
+from .._arrays import Operand, Signature, as_operand, is_of
 from .._backends import backend_for
 from .._execute import check_indices, checked_third, execute
 from .._layout import memory_order
 from .._task import Request, Task, task_for
+from .repeats import call_on_ndarray
 
 #: The ops that `vjp` and `plan` take.
 OPS: list[Callable[..., Any]] = []
@@ -29,8 +35,30 @@ class _Tensor(Signature):
 
 
 def public_op(function: _Op) -> _Op:
-    OPS.append(function)
-    return function
+    """Enter an op in `OPS`, and let its repeated calls take a short way."""
+    if "indices" in inspect.signature(function).parameters:  # a second array cannot be remembered
+        OPS.append(function)
+        return function
+
+    @wraps(function)
+    def op(*args: Any, **kwargs: Any) -> Any:
+        if args and "out" not in kwargs:
+            x = args[0]
+            if type(x) is np.ndarray:
+                if x.flags.aligned:
+                    return call_on_ndarray(function, args, kwargs)
+            elif hasattr(x, "__torch_function__"):
+                import cupool.torch._repeats as adapter  # this form of import takes a third of the time
+
+                return adapter.call_on_tensor(function, args, kwargs)
+            elif is_of(x, "cupy", "ndarray"):
+                cupy, device = sys.modules["cupy"], x.data.device_id
+                if device == cupy.cuda.runtime.getDevice() and x.data.ptr % x.itemsize == 0:
+                    return call_on_ndarray(function, args, kwargs, cupy, device)
+        return function(*args, **kwargs)
+
+    OPS.append(op)
+    return cast(_Op, op)
 
 
 def checked_input(op: str, input: Any, dtypes: Sequence[str], name: str = "input") -> Signature:

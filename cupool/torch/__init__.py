@@ -7,7 +7,7 @@ from .._extras import require as _require
 
 _require("torch", "cupool.torch", "torch")
 
-from . import _dispatch  # noqa: F401
+from . import _dispatch, _repeats  # noqa: F401
 from ._convert import convert, patch, report
 from ._exchange import from_array, to_array
 from ._modules import (

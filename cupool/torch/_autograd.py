@@ -13,6 +13,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch._C import _are_functorch_transforms_active, _is_tracing, _len_torch_dispatch_stack
 from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
 from torch.autograd.function import _SingleLevelFunction
@@ -32,20 +33,22 @@ def is_plain(tensor: torch.Tensor) -> bool:
         type(tensor) in (torch.Tensor, torch.nn.Parameter)
         and torch._C._has_storage(tensor)
         and not tensor.is_meta
-        and not torch._C._len_torch_dispatch_stack()
-        and not torch._C._are_functorch_transforms_active()
-        and not torch._C._get_tracing_state()
         and not torch._is_functional_tensor(tensor)
+        and is_eager()
     )
+
+
+def is_eager() -> bool:
+    return not (_len_torch_dispatch_stack() or _are_functorch_transforms_active() or _is_tracing())
 
 
 def invoke(operator: Operator, arguments: Arguments, op: str | None = None) -> Any:
     if is_plain(arguments.source) and (arguments.third is None or is_plain(arguments.third)):
-        return _differentiably(partial(Operator.compute, op=op), operator, arguments)
+        return differentiably(partial(Operator.compute, op=op), operator, arguments)
     return operator.overload(*operator.flatten(arguments))
 
 
-def _differentiably(kernel: Kernel, operator: Operator, arguments: Arguments) -> Any:
+def differentiably(kernel: Kernel, operator: Operator, arguments: Arguments) -> Any:
     source, third, size, _, options = arguments
     if not (has_derivative(source) or (third is not None and has_derivative(third))):
         return kernel(operator, arguments)
@@ -143,7 +146,7 @@ def _at_autograd_key(operator: Operator, keys: Any, *flat: Any) -> Any:
                 )
 
     with enable_single_level_autograd_function():
-        return _differentiably(below, operator, operator.parse(flat))
+        return differentiably(below, operator, operator.parse(flat))
 
 
 for _operator in OPERATORS.values():

@@ -16,17 +16,18 @@ from typing import Any, NamedTuple
 import torch
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from .._backends import backend_for
+from .._backends import backend_for, choice
 from .._dtypes import AVERAGED, COMPARED, COPIED, FLAT_INDEX, FLOATS
-from .._execute import checked_third, execute
+from .._execute import check_indices, checked_third, execute
 from .._layout import Order, dense_strides, memory_order
 from .._ops.average import ADAPTIVE_AVG_POOL, AVG_POOL
 from .._ops.interpolate import INTERPOLATE
 from .._ops.lp import LP_POOL
 from .._ops.maximum import ADAPTIVE_MAX_POOL, MAX_POOL
-from .._ops.submit import compute
+from .._ops.repeats import repeats
 from .._ops.unpool import MAX_UNPOOL
-from .._task import Family, Request, task_for
+from .._task import Family, Request, Role, Task, task_for
+from ._direct import Direct, signature
 from ._tensor import Tensor, dtype_name
 
 _WINDOW = "SymInt[] kernel_size, SymInt[] stride"
@@ -87,11 +88,32 @@ class Operator:
 
     def compute(self, arguments: Arguments, op: str | None = None) -> Any:
         """The kernel for tensors with memory. Errors name `op`."""
-        op = op or self.name
         tensor, third, size, detail, options = arguments
+        key = None
+        if tensor.is_cpu and self.family.kind != "unpool":
+            key = (
+                self,
+                signature(tensor),
+                third is None or signature(third),
+                choice.backend,
+                _hashable((size, detail, *options)),
+            )
+            if direct := repeats.find(key):
+                return direct.run(tensor, third)
+
+        op = op or self.name
         source = Tensor(op, "input", tensor)
-        size, rank = tuple(size), len(size)
-        options = tuple([tuple(option) if isinstance(option, list) else option for option in options])
+        task = self._task(op, source, arguments)
+        other = checked_third(task, third, source.device)
+        if other and (self.family.kind, self.role) == ("unpool", "forward"):
+            check_indices(task, other)
+        if key and (direct := Direct.make(task, source, other)):
+            return repeats.get(key, lambda: direct).run(tensor, third)
+        return execute(task, source, other)
+
+    def _task(self, op: str, source: Tensor, arguments: Arguments) -> Task:
+        _, third, size, detail, options = arguments
+        size, rank, options = tuple(size), len(size), _hashable(options)
         index_dtype = None
         if self.family.kind == "unpool":
             index_dtype = FLAT_INDEX
@@ -99,21 +121,17 @@ class Operator:
             index_dtype = dtype_name(detail if third is None else third.dtype)
         self._check(op, source, rank, index_dtype, options)
 
-        if self.role in ("forward", "with_indices"):
-            return compute(Request(op, self.family, size, options, index_dtype), source, None, third)
         backend = backend_for(source.device)
-        if self.role == "select":
-            request, order = (
-                Request(op, self.family, size, options, index_dtype),
-                memory_order(source.shape, source.strides),
+        if self.role != "backward":
+            request = Request(op, self.family, size, options, index_dtype)
+            role: Role = "select" if self.role == "select" else "forward"
+            return task_for(
+                request, source.shape, memory_order(source.shape, source.strides), source.dtype, backend, role
             )
-            task = task_for(request, source.shape, order, source.dtype, backend, "select")
-        else:
-            if sorted(detail) != list(range(len(source.shape))):
-                raise ValueError(f"{op}: order {detail} is no permutation of the input's {len(source.shape)} axes")
-            request = Request(op, self.family, source.shape[-rank:], options, index_dtype)
-            task = task_for(request, source.shape[:-rank] + size, tuple(detail), source.dtype, backend, "backward")
-        return execute(task, source, checked_third(task, third, source.device))
+        if sorted(detail) != list(range(len(source.shape))):
+            raise ValueError(f"{op}: order {detail} is no permutation of the input's {len(source.shape)} axes")
+        request = Request(op, self.family, source.shape[-rank:], options, index_dtype)
+        return task_for(request, source.shape[:-rank] + size, tuple(detail), source.dtype, backend, "backward")
 
     def _check(self, op: str, source: Tensor, rank: int, index_dtype: str | None, options: tuple[Any, ...]) -> None:
         """What the public functions have checked already, but a direct call has not."""
@@ -157,10 +175,15 @@ class Operator:
         return self.overload(*self.flatten(arguments)), (0, 0) if self.role == "with_indices" else 0
 
 
+def _hashable(values: Sequence[Any]) -> tuple[Any, ...]:
+    """The dispatcher hands over sequences as lists."""
+    return tuple([tuple(value) if type(value) is list else value for value in values])
+
+
 def order_of(tensor: torch.Tensor) -> Order:
     """`memory_order`, also of a fake tensor: comparing symbolic strides would tie a graph to the sizes."""
     shape, strides = tuple(tensor.shape), tensor.stride()
-    if all(type(number) is int for number in (*shape, *strides)):
+    if not tensor._has_symbolic_sizes_strides:
         return memory_order(shape, strides)
     contiguous = tuple(range(len(shape)))
     if _is_dense(tensor, contiguous):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from typing import Any
@@ -14,23 +14,25 @@ from torch.autograd import forward_ad
 from .._arrays import Operand
 from .._arrays.streams import on_stream
 from .._backends.interface import Array
+from .._backends.native import borrow_threads
 from .._extras import require_cupy
 from .._layout import Order, Shape, dense_strides
+from .._program import Program
 from .._task import Task
 
 _AUTOGRAD = torch._C.DispatchKey.AutogradFunctionality  # left out below an operator's autograd kernel
 
 
 class Tensor(Operand):
-    __slots__ = ("_array", "_is_copy")
+    __slots__ = ("_array", "is_copy")
 
     def __init__(self, op: str, name: str, tensor: torch.Tensor) -> None:
         check_strided(op, name, tensor)
         if not (tensor.is_cpu or tensor.is_cuda):
             raise ValueError(f"{op}: {name} is on device {tensor.device}, but must be on the CPU or CUDA")
         # DLPack shows a tensor's memory, which does not hold the values of a lazy negation or of lazy zeros.
-        self._is_copy = tensor.is_neg() or tensor._is_zerotensor()
-        self.value = tensor = tensor.clone() if self._is_copy else tensor
+        self.is_copy = tensor.is_neg() or tensor._is_zerotensor()
+        self.value = tensor = tensor.clone() if self.is_copy else tensor
         self.shape = tuple(tensor.shape)
         self.strides = tensor.stride()
         self.dtype = dtype_name(tensor.dtype)
@@ -47,7 +49,7 @@ class Tensor(Operand):
     def array(self) -> Array:
         if self._array is None:
             if self.device is None:
-                self._array = np.from_dlpack(_Exporter(self.bits))
+                self._array = host_array(self.value)
             else:  # a bare capsule makes no stream wait: the work goes on the tensor's own stream
                 self._array = require_cupy().from_dlpack(torch.utils.dlpack.to_dlpack(self.bits))
         return self._array
@@ -61,8 +63,11 @@ class Tensor(Operand):
     def on_stream(self, handle: int | None = None) -> AbstractContextManager[None]:
         return nullcontext() if self.device is None else _on_shared_stream(self.device, handle)
 
+    def launch(self, program: Program, arrays: list[Array], workspace: Array) -> None:
+        on_torchs_threads(program.run, arrays, workspace)
+
     def why_unwritable(self) -> str | None:
-        if self._is_copy:
+        if self.is_copy:
             return "is lazily negated or lazily zero, so its memory does not hold its values"
         if self.value.is_inference() and not torch.is_inference_mode_enabled():
             return "is an inference tensor, which is read-only outside inference mode"
@@ -84,14 +89,25 @@ class Tensor(Operand):
 class _Exporter:
     """Hands NumPy a tensor's capsule, in a fifth of the time that the tensor's own `__dlpack__` takes."""
 
-    __slots__ = ("_tensor",)
+    __slots__ = ("__dlpack__",)
 
-    def __init__(self, tensor: torch.Tensor) -> None:
-        self._tensor = tensor
 
-    def __dlpack__(self, max_version: tuple[int, int] | None = None, **_: Any) -> Any:
-        export = torch._C._to_dlpack if max_version is None else torch._C._to_dlpack_versioned
-        return export(self._tensor)
+def host_array(tensor: torch.Tensor) -> Array:
+    """A CPU tensor's memory, through DLPack. NumPy gets bfloat16 as int16."""
+    if tensor.dtype is torch.bfloat16:
+        tensor = tensor.detach().view(torch.int16)
+    capsule, exporter = torch._C._to_dlpack_versioned(tensor), _Exporter()
+    exporter.__dlpack__ = lambda **_: capsule  # type: ignore[attr-defined]
+    return np.from_dlpack(exporter)  # type: ignore[arg-type]
+
+
+def on_torchs_threads(run: Callable[..., None], *arguments: Any) -> None:
+    """Let the native back end use as many threads as torch would, and torch's own."""
+    borrow_threads(torch.get_num_threads())
+    try:
+        run(*arguments)
+    finally:
+        borrow_threads(0)
 
 
 @cache

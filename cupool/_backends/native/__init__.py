@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 import os
 import warnings
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -57,6 +58,7 @@ def set_num_threads(n: int) -> None:
     """Set the most threads that a call may use on the CPU, for the whole process.
 
     Results have the same bits for every count. Small calls use fewer threads, and the NumPy back end uses one.
+    Calls on tensors follow `torch.get_num_threads`, up to the number set here, if any was.
 
     Parameters
     ----------
@@ -75,7 +77,7 @@ def set_num_threads(n: int) -> None:
         raise ValueError(f"set_num_threads: n {count} is not between 1 and {_MOST_THREADS}")
     _num_threads = count
     if is_built():
-        _extension.set_num_threads(count)
+        _extension.set_num_threads(count, True)
 
 
 def get_num_threads() -> int:
@@ -123,4 +125,7 @@ def _default_instruction_set() -> str:
 
 _instruction_set = _default_instruction_set()
 _num_threads = _default_num_threads()
-set_num_threads(_num_threads)
+#: ``borrow_threads(n)`` makes this thread's calls use n of another library's OpenMP threads, until it is called with 0.
+borrow_threads: Callable[[int], object] = _extension.borrow_threads if is_built() else bool
+if is_built():
+    _extension.set_num_threads(_num_threads, False)

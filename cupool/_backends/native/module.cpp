@@ -252,10 +252,17 @@ PyObject* instruction_sets(PyObject*, PyObject*) {
   });
 }
 
-PyObject* set_num_threads(PyObject*, PyObject* argument) {
-  int count;
-  if (!PyArg_Parse(argument, "i", &count)) return nullptr;
-  set_thread_count(count);
+PyObject* set_num_threads(PyObject*, PyObject* arguments) {
+  int count, limits_borrowing;
+  if (!PyArg_ParseTuple(arguments, "ip", &count, &limits_borrowing)) return nullptr;
+  set_thread_count(count, limits_borrowing);
+  Py_RETURN_NONE;
+}
+
+PyObject* borrow(PyObject*, PyObject* argument) {
+  const long count = PyLong_AsLong(argument);
+  if (count == -1 && PyErr_Occurred()) return nullptr;
+  borrow_threads(int(count));
   Py_RETURN_NONE;
 }
 
@@ -265,7 +272,8 @@ PyMethodDef functions[] = {
     {"reduce", with_scale<prepare_reduce>, METH_VARARGS, nullptr},
     {"broadcast", with_scale<prepare_broadcast>, METH_VARARGS, nullptr},
     {"instruction_sets", instruction_sets, METH_NOARGS, nullptr},
-    {"set_num_threads", set_num_threads, METH_O, nullptr},
+    {"set_num_threads", set_num_threads, METH_VARARGS, nullptr},
+    {"borrow_threads", borrow, METH_O, nullptr},
     {},
 };
 

@@ -2,12 +2,14 @@
 // another library's threads occupy the cores, and workers soon go to sleep rather than occupy them in turn.
 #include "threads.h"
 
+#include <dlfcn.h>
 #include <pthread.h>
 
 #include <algorithm>
 #include <atomic>
 #include <cfenv>
 #include <chrono>
+#include <climits>
 #include <condition_variable>
 #include <mutex>
 #include <new>
@@ -24,6 +26,8 @@ constexpr Index kPiecesForEachThread = 4;
 constexpr std::chrono::microseconds kSpinTime{50};
 
 std::atomic<int> thread_count{1};
+std::atomic<int> most_borrowed{INT_MAX};
+thread_local int borrowed = 0;
 
 struct Job {
   RangeFunction function;
@@ -116,20 +120,51 @@ class Pool {
 alignas(Pool) char pool_storage[sizeof(Pool)];
 Pool* pool;
 
-void start_afresh() { pool = new (pool_storage) Pool; }
+bool is_forked = false;
 
-[[maybe_unused]] const int kForkHandler = (start_afresh(), pthread_atfork(nullptr, nullptr, start_afresh));
+void after_fork() {
+  pool = new (pool_storage) Pool;
+  is_forked = true;
+}
+
+[[maybe_unused]] const int kForkHandler =
+    (pool = new (pool_storage) Pool, pthread_atfork(nullptr, nullptr, after_fork));
+
+// torch's OpenMP threads spin for milliseconds after each of its ops, on the cores that the pool's would need. So they
+// get the job, where GNU's runtime is loaded and has not been through a fork, which it does not survive.
+bool run_on_borrowed_threads(Job& job) {
+  using Parallel = void (*)(void (*)(void*), void*, unsigned, unsigned);
+  if (borrowed == 0 || borrowed > most_borrowed || is_forked) return false;
+  static void* const runtime = dlopen("libgomp.so.1", RTLD_LAZY | RTLD_NOLOAD);
+  static const auto parallel = runtime ? reinterpret_cast<Parallel>(dlsym(runtime, "GOMP_parallel")) : nullptr;
+  if (!parallel) return false;
+  const auto serve = [](void* job) {
+    std::fenv_t own;
+    std::fegetenv(&own);
+    std::fesetenv(&static_cast<Job*>(job)->environment);
+    static_cast<Job*>(job)->work();
+    std::fesetenv(&own);
+  };
+  parallel(serve, &job, borrowed, 0);  // the whole team: the runtime ends the threads that a smaller one leaves out
+  return true;
+}
 
 }  // namespace
 
-void set_thread_count(int count) { thread_count = count; }
+void set_thread_count(int count, bool limits_borrowing) {
+  thread_count = count;
+  most_borrowed = limits_borrowing ? count : INT_MAX;
+}
+
+void borrow_threads(int count) { borrowed = count; }
 
 void run_in_parallel(Index items, double cycles, RangeFunction function, const void* context) {
-  const int threads = int(std::min({double(thread_count), double(items), cycles / kCyclesForEachThread}));
+  const int allowed = borrowed ? std::min<int>(borrowed, most_borrowed) : int(thread_count);
+  const int threads = int(std::min({double(allowed), double(items), cycles / kCyclesForEachThread}));
   if (threads <= 1) return function(context, 0, items);
   Job job = {function, context, items, std::min(items, threads * kPiecesForEachThread)};
   std::fegetenv(&job.environment);
-  pool->run(job, threads - 1);
+  if (!run_on_borrowed_threads(job)) pool->run(job, threads - 1);
   if (job.is_out_of_memory) throw std::bad_alloc();
 }
 

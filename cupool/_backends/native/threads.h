@@ -7,7 +7,9 @@
 
 namespace cupool {
 
-void set_thread_count(int count);
+void set_thread_count(int count, bool limits_borrowing);
+// Until it is called with 0, this thread's jobs run on a team of `count` that another library keeps.
+void borrow_threads(int count);
 
 using RangeFunction = void (*)(const void* context, Index begin, Index end);
 void run_in_parallel(Index items, double cycles, RangeFunction function, const void* context);

@@ -1,0 +1,92 @@
+"""Spare a repeated call the checks and look-ups that its first time went through."""
+
+from __future__ import annotations
+
+import marshal
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from .._arrays import as_operand
+from .._arrays.ndarrays import storage_of
+from .._backends import choice
+from .._cache import Cache
+from .._execute import execute
+from .._layout import dense_strides
+from .._program import Program, program_for
+from .._task import Task
+
+#: Its entries hold on to programs, so it is bounded by their bytes too.
+repeats = Cache(capacity=16 * 2**20)
+
+_PLAIN = (int, float, bool, str, type(None))
+
+
+def spelling(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bytes | None:
+    """The arguments after the input as a key that, unlike a tuple, tells 2 from 2.0 and True, and takes lists."""
+    try:
+        return marshal.dumps((args[1:], kwargs), 2)
+    except ValueError:
+        return None
+
+
+def is_spelled_exactly(value: Any) -> bool:
+    """marshal takes NumPy's numbers too, but as mere bytes, so a call with those is not remembered."""
+    if type(value) in (tuple, list, dict):
+        return all(map(is_spelled_exactly, value.values() if type(value) is dict else value))
+    return type(value) in _PLAIN
+
+
+def dense_program(task: Task, source_strides: tuple[int, ...]) -> Program:
+    """For a forward into new arrays."""
+    return program_for(task, (source_strides, *[dense_strides(task.out_shape, task.order)] * (1 + task.writes_indices)))
+
+
+class _Repeat:
+    """A call, for arrays like its first one."""
+
+    __slots__ = ("_allocate", "_axes", "_program", "_step", "_task")
+
+    def __init__(self, task: Task, program: Program, allocate: Callable[..., Any], dtype: Any) -> None:
+        self._task = task
+        self._program = program
+        self._step = None if task.writes_indices else program.only_step
+        stored_shape, self._axes = storage_of(task.out_shape, task.order)
+        self._allocate = partial(allocate, stored_shape, dtype)
+
+    @property
+    def nbytes(self) -> int:
+        return self._program.nbytes
+
+    def run(self, x: Any) -> Any:
+        if self._step is None:
+            return execute(self._task, as_operand(self._task.request.op, "input", x), ready=self._program)
+        y = self._allocate()
+        if self._axes is not None:
+            y = y.transpose(self._axes)
+        self._step(x, y, None)
+        return y
+
+
+def call_on_ndarray(
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    library: Any = np,
+    device: int | None = None,
+) -> Any:
+    """``function(*args, **kwargs)`` of an aligned NumPy array, or of a CuPy array on the current device."""
+    x = args[0]
+    spelled = spelling(args, kwargs)
+    key = function, x.shape, x.strides, x.dtype, device, choice.backend, spelled
+    repeat: _Repeat | None = repeats.find(key)
+    if repeat is not None:
+        return repeat.run(x)
+    if spelled is None or not x.dtype.isnative or not is_spelled_exactly((args[1:], kwargs)):
+        return function(*args, **kwargs)
+    source = as_operand(function.__name__, "input", x)
+    task, _ = function(source.signature, *args[1:], **kwargs)
+    program = dense_program(task, source.strides)
+    return repeats.get(key, _Repeat, task, program, library.empty, x.dtype).run(x)

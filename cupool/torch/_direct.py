@@ -1,0 +1,52 @@
+"""A task on CPU tensors with nothing left to do but allocate and run."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from .._arrays import Operand
+from .._layout import dense_strides
+from .._program import Program, program_for
+from .._task import Task
+from ._tensor import Tensor, host_array, on_torchs_threads
+
+_CPU = torch.device("cpu")
+
+
+def signature(tensor: torch.Tensor) -> tuple[Any, ...]:
+    """Its dispatch keys tell a tensor's device and layout, and whether it is lazy or a wrapper."""
+    keys = torch._C._dispatch_keys(tensor).raw_repr()
+    return keys, tensor.shape, tensor.dtype, tensor.stride()
+
+
+class Direct:
+    __slots__ = ("_dtype", "_index_dtype", "_shape", "_step", "_strides", "nbytes")
+
+    @classmethod
+    def make(cls, task: Task, source: Tensor, third: Operand | None) -> Direct | None:
+        """None where the task needs a workspace, or a tensor's memory is not the tensor's own."""
+        if not all(isinstance(each, Tensor) and not each.is_copy for each in (source, third or source)):
+            return None
+        strides = dense_strides(task.target_shape, task.order)
+        others = [strides] if task.writes_indices else [third.strides] if third else []
+        program = program_for(task, (source.strides, strides, *others))
+        return cls(task, program) if program.only_step else None
+
+    def __init__(self, task: Task, program: Program) -> None:
+        self._shape, self._strides = task.target_shape, program.strides[1]
+        self._dtype = getattr(torch, task.dtype)
+        self._index_dtype = getattr(torch, task.request.index_dtype or "") if task.writes_indices else None
+        self._step: Any = program.only_step
+        self.nbytes = program.nbytes
+
+    def run(self, source: torch.Tensor, third: torch.Tensor | None = None) -> Any:
+        target = torch.empty_strided(self._shape, self._strides, dtype=self._dtype, device=_CPU)
+        if self._index_dtype is not None:
+            third = torch.empty_strided(self._shape, self._strides, dtype=self._index_dtype, device=_CPU)
+        if third is None:
+            on_torchs_threads(self._step, host_array(source), host_array(target), None)
+            return target
+        on_torchs_threads(self._step, host_array(source), host_array(target), host_array(third), None)
+        return target if self._index_dtype is None else (target, third)

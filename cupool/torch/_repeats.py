@@ -1,0 +1,57 @@
+"""Spare a repeated eager call on a tensor its argument checks and the dispatcher."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+
+from .._backends import choice
+from .._ops.repeats import is_spelled_exactly, repeats, spelling
+from .._task import Task
+from ._autograd import differentiably, is_eager, is_plain
+from ._direct import Direct, signature
+from ._operators import OPERATORS, Arguments, Operator
+from ._tensor import Tensor, has_derivative
+
+
+class _Repeat:
+    """A call, for tensors like its first one."""
+
+    def __init__(self, task: Task, source: Tensor) -> None:
+        op, family, self._size, self._options, _ = task.request
+        self._operator = OPERATORS[family.name, "with_indices" if task.writes_indices else "forward"]
+        self._kernel = partial(Operator.compute, op=op)
+        self._direct = Direct.make(task, source, None) if source.device is None else None
+        self.nbytes = self._direct.nbytes if self._direct else 0
+
+    def run(self, x: torch.Tensor) -> Any:
+        if self._direct is not None and not has_derivative(x):
+            return self._direct.run(x)
+        return differentiably(self._kernel, self._operator, Arguments(x, None, self._size, torch.int64, self._options))
+
+
+def call_on_tensor(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """``function(*args, **kwargs)``, whose first argument has a ``__torch_function__``."""
+    x = args[0]
+    if (
+        torch.compiler.is_compiling()
+        or type(x) is not torch.Tensor
+        or not is_eager()
+        or x.layout is not torch.strided
+        or x.is_nested
+        or (x.element_size() == 2 and torch._C._is_any_autocast_enabled())
+    ):
+        return function(*args, **kwargs)
+    spelled = spelling(args, kwargs)
+    key = function, signature(x), choice.backend, spelled
+    repeat: _Repeat | None = repeats.find(key)
+    if repeat is not None:
+        return repeat.run(x)
+    if spelled is None or not is_plain(x) or not is_spelled_exactly((args[1:], kwargs)):
+        return function(*args, **kwargs)
+    source = Tensor(function.__name__, "input", x)
+    task, _ = function(source.signature, *args[1:], **kwargs)
+    return repeats.get(key, _Repeat, task, source).run(x)
