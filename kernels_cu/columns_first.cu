@@ -1,31 +1,67 @@
 // Two tap tables on dense lines, the columns' first: for a target that is the larger array.
 //
 // A block takes its band a chunk of lines at a time. In the columns' pass a thread owns one output element of
-// kLinesPerThread input lines, and adds up its taps from global into shared memory. In the rows' pass it owns 16 bytes
-// of one output line and stores them. Where lines do not start on a word, IsStaged, it puts its outputs into shared
-// memory instead, laid out as in the target, and the block copies them out in aligned words.
+// kLinesPerThread input lines, and adds up its taps from global into shared memory. In the rows' pass it owns N
+// elements of one output line, and stores them as one word. Where lines do not start on a word, N is not a word's
+// length: the outputs are then staged in shared memory, laid out as in the target, and the block copies them out in
+// aligned words.
 
 #include "tiles.cuh"
 
 struct ColumnsFirstParameters {
   Tiling tiling;
   ShortDivisor packs;       // in a line of a tile
-  ShortDivisor line_items;  // elements of those packs
+  ShortDivisor line_items;  // elements in it
   ShortDivisor span_words;  // the most whole words in a span of staged outputs
   int chunk_lines;
+  int input_lines;  // that shared memory has room for
   int slab_size;
   int staging_start;  // in bytes, like the next
   int staging_pitch;  // starts each line at the same place in a word as the target does
   int is_one_span;    // a chunk's lines follow each other in the target
 };
 
-// Outputs of a thread that stages them one by one. An odd number spreads the threads over the banks.
-constexpr int kStagedLength = 7;
+// The sums between the two passes, in shared memory, as packs of N.
+//
+// A pack of more than 16 bytes lies in as many slabs as it has words, so that the words of neighbouring threads are
+// neighbours too and meet no bank conflict. A pack of any length but a power of two needs no such help.
+template <class Value, int N>
+struct Between {
+  static constexpr int kInPiece = N & (N - 1) ? N : 16 / sizeof(Value);
+  static constexpr int kPieceSize = kInPiece * sizeof(Value);
+  static constexpr int kSlabs = N / kInPiece;
+  using Piece = Pack<Value, kInPiece>;
 
-template <class Source, class Target, bool IsStaged>
+  SharedAddress start;
+  int slab_size;
+
+  __device__ SharedAddress element(uint32 number) const {
+    if constexpr (kSlabs == 1) return start.stepped(number, sizeof(Value));
+    return start.stepped(number / N, kPieceSize)
+        .stepped(number / kInPiece % kSlabs, slab_size)
+        .stepped(number % kInPiece, sizeof(Value));
+  }
+
+  __device__ Pack<Value, N> read(SharedAddress pack) const {
+    Pack<Piece, kSlabs> pieces;
+    if constexpr (N & (N - 1)) {
+      constexpr int kInAccess = N & -N;
+      Pack<Pack<Value, kInAccess>, N / kInAccess> accesses;
+#pragma unroll
+      for (int i = 0; i < N / kInAccess; ++i) accesses.at[i] = pack.load<Pack<Value, kInAccess>>(i);
+      pieces.at[0] = same_bits<Piece>(accesses);
+    } else {
+#pragma unroll
+      for (int slab = 0; slab < kSlabs; ++slab) pieces.at[slab] = (pack + slab * slab_size).template load<Piece>();
+    }
+    return same_bits<Pack<Value, N>>(pieces);
+  }
+};
+
+template <class Source, class Target, int N>
 class ColumnsFirst {
   using Value = Sum<Source>;
-  static constexpr int N = IsStaged ? kStagedLength : 16 / sizeof(Target);
+  static constexpr bool kIsStaged = N * sizeof(Target) != 16;
 
  public:
   __device__ ColumnsFirst(const Source* source, Target* target, const ColumnsFirstParameters& p)
@@ -39,6 +75,7 @@ class ColumnsFirst {
                     .stepped(tile_.first_column * tiling_.channels.value, sizeof(Target))) {}
 
   __device__ void run() const {
+    if (length_ % N) fill_up_last_packs();
     for (int first_line = tile_.first_line; first_line < tile_.line_stop; first_line += p_.chunk_lines) {
       const int lines = kept(min(p_.chunk_lines, tile_.line_stop - first_line));
       const InputLines inputs = input_lines<Value>(tiling_, first_line, first_line + lines - 1);
@@ -46,7 +83,7 @@ class ColumnsFirst {
       __syncthreads();
 
       const GlobalAddress outputs = target_.stepped(first_line, tiling_.target_pitch);
-      if constexpr (IsStaged) {
+      if constexpr (kIsStaged) {
         const SharedAddress staged{kept(between_.start.bits + p_.staging_start + uint32(outputs.bits) % 16)};
         apply_rows(first_line, lines, inputs.start, [&](int line, int pack, int count, const Pack<Value, N>& sums) {
           const SharedAddress place = staged.stepped(line, p_.staging_pitch).stepped(pack, N * sizeof(Target));
@@ -72,6 +109,17 @@ class ColumnsFirst {
   }
 
  private:
+  // The rows' pass reads whole packs.
+  __device__ void fill_up_last_packs() const {
+#pragma unroll 1
+    for (int line = threadIdx.x; line < p_.input_lines; line += kBlockSize) {
+#pragma unroll 1
+      for (uint32 element = length_; element % N; ++element) {
+        between_.element(element).stepped(line, p_.packs.value * between_.kPieceSize).store(Value(0));
+      }
+    }
+  }
+
   __device__ void apply_columns(InputLines inputs) const {
     const int last_line = kept(inputs.stop - inputs.start - 1), groups = kept(LineGroup::count(last_line + 1));
     const int items = kept(groups * p_.line_items.value), pitch = kept(p_.packs.value * between_.kPieceSize);
@@ -81,8 +129,8 @@ class ColumnsFirst {
     for (int item = threadIdx.x; item < items; item += kBlockSize) {
       int group = item;
       const int element = p_.line_items.take(group);
-      if (element >= length_ + N - 1) continue;
-      int column = min(element, length_ - 1);  // the last pack is filled up with copies
+      if (element >= length_) continue;
+      int column = element;
       const GlobalAddress channel = top.stepped(tiling_.channels.take(column), sizeof(Source));
       const LineGroup own(group, groups, last_line);
       const auto sums = tiling_.columns.apply<Value, kLinesPerThread>(tile_.first_column + column, [&](int x) {
@@ -153,9 +201,9 @@ class ColumnsFirst {
   const GlobalAddress source_, target_;  // in the stack's first line: its start, and the tile's
 };
 
-template <class Source, class Target, bool IsStaged>
+template <class Source, class Target, int N>
 __global__ void __launch_bounds__(kBlockSize, kResidentBlocks)
     columns_first(const Source* source, Target* target, const ColumnsFirstParameters parameters) {
   const ColumnsFirstParameters p = kept(parameters);
-  ColumnsFirst<Source, Target, IsStaged>(source, target, p).run();
+  ColumnsFirst<Source, Target, N>(source, target, p).run();
 }

@@ -7,12 +7,13 @@
 #include "geometry.cuh"
 #include "pack.cuh"
 
-// locate(row, column) is the input's offset in its plane; convert(pack) turns inputs into outputs.
+// Writes pack number `pack`. locate(row, column) is the input's offset in its plane.
+// convert(inputs) turns inputs into outputs.
 // With InOnePixel, the channels are a multiple of N, and the inputs make one pack too.
 template <class Index, int N, bool InOnePixel, class T, int Rank, class Locate, class Convert>
-__device__ inline void fill(const T* source, T* target, const Geometry<Rank>& geometry, Index outputs, Locate locate,
-                            Convert convert) {
-  Index plane = thread_number<Index>() * N;
+__device__ inline void fill(const T* source, T* target, const Geometry<Rank>& geometry, Index outputs, Index pack,
+                            Locate locate, Convert convert) {
+  Index plane = pack * N;
   if (plane >= outputs) return;
   const int count = filled<N>(outputs - plane);
   Index channel = geometry.channels.target_size.take(plane);

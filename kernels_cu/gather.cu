@@ -8,6 +8,7 @@ struct GatherParameters {
   int64 outputs;
   const int* rows;
   const int* columns;
+  int rounds;  // packs for each thread; a block's follow each other, and so share their tables and inputs
 };
 
 template <class T, class Index, int Rank, int N, bool InOnePixel>
@@ -17,5 +18,10 @@ __global__ void __launch_bounds__(kBlockSize)
     return __ldg(p.rows + row) * Index(p.geometry.rows.source_stride) +
            __ldg(p.columns + column) * Index(p.geometry.columns.source_stride);
   };
-  fill<Index, N, InOnePixel>(source, target, p.geometry, p.outputs, locate, [](Pack<T, N> pack) { return pack; });
+  const auto unchanged = [](Pack<T, N> inputs) { return inputs; };
+#pragma unroll 1
+  for (int round = 0; round < p.rounds; ++round) {
+    const Index pack = (Index(blockIdx.x) * p.rounds + round) * kBlockSize + Index(threadIdx.x);
+    fill<Index, N, InOnePixel>(source, target, p.geometry, p.outputs, pack, locate, unchanged);
+  }
 }

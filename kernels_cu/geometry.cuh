@@ -6,6 +6,8 @@
 #include "elements.cuh"
 
 constexpr int kBlockSize = 256;
+// Blocks that must fit in a multiprocessor's registers: 32 warps hide the latency of memory.
+constexpr int kResidentBlocks = 4;
 
 // A number to divide by. Where Index is int, a multiplication and a shift stand in for the division.
 struct Divisor {

@@ -62,6 +62,18 @@ __device__ inline Pack<T, N> load(const T* first, Index stride, int begin, int e
   return pack;
 }
 
+// The same as a word. Nothing here waits for a whole word to arrive, so a thread can have several on their way.
+template <int N, class T, class Index>
+__device__ inline Word<T, N> load_word(const T* first, Index stride, int begin, int end) {
+  if (is_one_word<N>(first, stride == 1, begin, end)) return __ldg(reinterpret_cast<const Word<T, N>*>(first));
+  Pack<T, N> pack{};
+#pragma unroll
+  for (int i = 0; i < N; ++i) {
+    if (begin <= i && i < end) pack.at[i] = first[i * stride];
+  }
+  return same_bits<Word<T, N>>(pack);
+}
+
 template <class T, int N, class Index>
 __device__ inline void store(T* first, Index stride, int end, const Pack<T, N>& pack) {
   if (is_one_word<N>(first, stride == 1, 0, end)) {

@@ -13,8 +13,16 @@ struct RowsFirstParameters {
   ShortDivisor line_items;  // threads across a line of a tile's outputs
   int64 source_extent[2];   // in bytes from the first element
   int chunk_lines;
-  int slab_size;
+  int shared_pitch;  // in bytes
 };
+
+// Where the sum of an element lies in a line of shared memory, in bytes. If a thread's pack of sums is several words,
+// a word is left free after every 32 sums, so that the stores of neighbouring threads meet no bank conflict.
+template <class Value, int N>
+__device__ inline SharedAddress place_of(SharedAddress line, uint32 element) {
+  line = line.stepped(element, sizeof(Value));
+  return N * sizeof(Value) > 16 ? line.stepped(element / 32, 16) : line;
+}
 
 template <class Source, class Target, bool IsWide>
 class RowsFirst {
@@ -26,7 +34,6 @@ class RowsFirst {
       : p_(p),
         tiling_(p.tiling),
         tile_(p.tiling, blockIdx.x),
-        between_{SharedAddress::start(), p.slab_size},
         extent_{uint64(source) + p.source_extent[0], uint64(source) + p.source_extent[1]} {
     const int channels = tiling_.channels.value;
     in_start_ = tiling_.columns.first_input<Value>(tile_.first_column) * channels & -N;
@@ -48,6 +55,7 @@ class RowsFirst {
         apply_rows(first_line, lines, [](GlobalAddress first) { return first.load<uint4>(); }, whole);
       } else if (is_inside && address_bits % 8 == 0) {
         const auto halves = [](GlobalAddress first) {
+          if (first.is_multiple_of(16)) return first.load<uint4>();
           return same_bits<uint4>(Pack<uint2, 2>{first.load<uint2>(), (first + 8).template load<uint2>()});
         };
         apply_rows(first_line, lines, halves, whole);
@@ -88,14 +96,18 @@ class RowsFirst {
           [&](const auto& fetched, uint32 y) {
             return widen_word<Source, N>(select(fetched, uint32(top.bits) + y * pitch));
           });
-      between_.write(between_.pack(item), sums);
+      const SharedAddress place =
+          place_of<Value, N>(SharedAddress::start().stepped(in_chunk, p_.shared_pitch), pack * N);
+      const auto words = same_bits<Pack<uint4, sizeof sums / 16>>(sums);
+#pragma unroll
+      for (int i = 0; i < sizeof sums / 16; ++i) place.store(words.at[i], i);
     }
   }
 
   __device__ void apply_columns(int first_line, int lines) const {
     constexpr int kLength = IsWide ? 16 / sizeof(Value) : 1;
     const int groups = kept(IsWide ? lines : LineGroup::count(lines)), items = kept(groups * p_.line_items.value);
-    const int pitch = kept(p_.packs.value * between_.kPieceSize);
+    const int pitch = p_.shared_pitch;
     const GlobalAddress outputs = target_.stepped(first_line, tiling_.target_pitch);
 #pragma unroll 1
     for (int item = threadIdx.x; item < items; item += kBlockSize) {
@@ -106,7 +118,9 @@ class RowsFirst {
       if (column >= tile_.columns) continue;
       column += tile_.first_column;
       const GlobalAddress output = outputs.stepped(element, sizeof(Target));
-      const auto input = [&](int x) { return between_.element(x * tiling_.channels.value + before_input); };
+      const auto input = [&](int x) {
+        return place_of<Value, N>(SharedAddress::start(), x * tiling_.channels.value + before_input);
+      };
 
       if constexpr (IsWide) {
         const auto read = [&](int x) { return input(x).stepped(group, pitch).template load<Pack<Value, kLength>>(); };
@@ -136,7 +150,6 @@ class RowsFirst {
   const RowsFirstParameters& p_;
   const Tiling& tiling_;
   const Tile tile_;
-  const Between<Value, N> between_;
   const Extent extent_;
   int in_start_, in_packs_;        // of the tile's inputs in a line: the first element, and the count of packs
   GlobalAddress source_, target_;  // of the tile in its stack's first line

@@ -9,8 +9,6 @@
 #include "geometry.cuh"
 #include "triples.cuh"
 
-// Blocks that must fit in a multiprocessor's registers: 32 warps hide the latency of memory.
-constexpr int kResidentBlocks = 4;
 // A thread of the columns' pass applies its taps to this many lines, which share the cost of finding them.
 constexpr int kLinesPerThread = 8;
 
@@ -102,45 +100,5 @@ struct LineGroup {
     at[0] = group;
 #pragma unroll
     for (int i = 1; i < kLinesPerThread; ++i) at[i] = kept(min(at[i - 1] + groups, last_line));
-  }
-};
-
-// The sums between the two passes, in shared memory, as packs of N.
-//
-// A pack of more than 16 bytes lies in as many slabs as it has words, so that the words of neighbouring threads are
-// neighbours too and meet no bank conflict. A pack of an odd length needs no such help.
-template <class Value, int N>
-struct Between {
-  static constexpr int kInPiece = N % 2 ? N : 16 / sizeof(Value);
-  static constexpr int kPieceSize = kInPiece * sizeof(Value);
-  static constexpr int kSlabs = N / kInPiece;
-  using Piece = Pack<Value, kInPiece>;
-
-  SharedAddress start;
-  int slab_size;
-
-  __device__ SharedAddress pack(int number) const { return start.stepped(number, kPieceSize); }
-
-  __device__ SharedAddress element(uint32 number) const {
-    if constexpr (kSlabs == 1) return start.stepped(number, sizeof(Value));
-    return pack(number / N).stepped(number / kInPiece % kSlabs, slab_size).stepped(number % kInPiece, sizeof(Value));
-  }
-
-  __device__ void write(SharedAddress pack, const Pack<Value, N>& values) const {
-    const auto pieces = same_bits<Pack<Piece, kSlabs>>(values);
-#pragma unroll
-    for (int slab = 0; slab < kSlabs; ++slab) (pack + slab * slab_size).store(pieces.at[slab]);
-  }
-
-  __device__ Pack<Value, N> read(SharedAddress pack) const {
-    Pack<Piece, kSlabs> pieces;
-    if constexpr (N % 2) {
-#pragma unroll
-      for (int i = 0; i < N; ++i) pieces.at[0].at[i] = pack.load<Value>(i);
-    } else {
-#pragma unroll
-      for (int slab = 0; slab < kSlabs; ++slab) pieces.at[slab] = (pack + slab * slab_size).template load<Piece>();
-    }
-    return same_bits<Pack<Value, N>>(pieces);
   }
 };

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -20,37 +21,45 @@ from .triples import Triples
 
 # Pixels of this many bytes fill the sectors that they touch.
 _WIDE_PIXEL = 16
-# Up to this many taps in all, their product costs less than two passes through shared memory.
-_FEW_TAPS = 16
+# Up to this many taps in all, their product costs less than two passes.
+_FEW_TAPS = 9
 # The cost of moving the larger array element by element, which the estimates do not see.
-_PRICE_OF_NARROW_ACCESSES = 1.3
+_PRICE_OF_NARROW_ACCESSES = 1.15
 
 
 def apply_tables(device: Device, geometry: Geometry, rows: Taps, columns: Taps) -> Step:
-    stacked = Stacked(device, geometry, Triples(rows), Triples(columns))
-    if stacked.fits and (launch := _tiled(stacked)):
-        return stacked.step(launch)
+    if step := tiled(device, geometry, rows, columns):
+        return step
     if rows.longest * columns.longest > _FEW_TAPS and min(rows.longest, columns.longest) > 1:
         return _two_passes(device, geometry, rows, columns)
     return any_strides(device, geometry, rows, columns)
 
 
-def _tiled(stacked: Stacked) -> Launch | None:
+def tiled(device: Device, geometry: Geometry, rows: Taps, columns: Taps) -> Step | None:
+    """The cheapest of the tiled kernels, if one of them can do it."""
+    stacked = Stacked(device, geometry, Triples(rows), Triples(columns))
+    launch = min(_candidates(stacked), key=lambda launch: launch.cost, default=None) if stacked.fits else None
+    return stacked.step(launch) if launch else None
+
+
+def _candidates(stacked: Stacked) -> Iterator[Launch]:
+    """Estimates take time, so they end where the choice is clear."""
+    taps = stacked.rows.longest * stacked.columns.longest
     is_wide = stacked.has_dense_pixels and stacked.channels * stacked.source_size > _WIDE_PIXEL
-    has_few_taps = stacked.rows.mean_taps * stacked.columns.mean_taps <= _FEW_TAPS
-    if is_wide and (has_few_taps or stacked.rows.longest == 1) and (launch := patches(stacked)):
-        return launch
-    return _separable(stacked) if stacked.has_dense_lines else None
-
-
-def _separable(stacked: Stacked) -> Launch | None:
+    if is_wide and (launch := patches(stacked)):
+        yield launch
+        if taps <= _FEW_TAPS:
+            return
+    if not stacked.has_dense_lines:
+        return
     source_size, target_size = stacked.array_sizes()
     natural, other = (rows_first, columns_first) if source_size >= target_size else (columns_first, rows_first)
-    first = natural(stacked)
-    if first and (stacked.rows.slope >= 1) == (stacked.columns.slope >= 1):
-        return first
-    second = other(stacked)
-    return first if first and (not second or first.cost <= second.cost * _PRICE_OF_NARROW_ACCESSES) else second
+    if launch := natural(stacked):
+        yield launch
+        if (stacked.rows.slope >= 1) == (stacked.columns.slope >= 1):
+            return
+    if launch := other(stacked):
+        yield launch._replace(cost=launch.cost * _PRICE_OF_NARROW_ACCESSES)
 
 
 def _two_passes(device: Device, geometry: Geometry, rows: Taps, columns: Taps) -> Step:

@@ -14,7 +14,7 @@ from .sources import source
 from .structs import BLOCK_SIZE, WORD_SIZE, Struct
 
 # A tile takes a sixth of a multiprocessor's shared memory, so that four blocks leave a third of it as cache. Four of
-# the smallest still fit on sm_75, and the largest, with an eighth to spare, needs no opt-in.
+# the smallest still fit on sm_75, and the largest, with a seventh to spare, needs no opt-in.
 _TILE_SIZES = (14 * 1024, 40 * 1024)
 
 
@@ -47,6 +47,8 @@ class Device:
         with cupy.cuda.Device(number) as device:
             attributes = device.attributes
             self.multiprocessors: int = attributes["MultiProcessorCount"]
+            #: With fewer blocks than this, a multiprocessor has nothing to do while one waits at a barrier.
+            self.fewest_blocks = 2 * self.multiprocessors
             #: Bytes of shared memory that a block should aim for.
             self.tile_size = min(
                 max(attributes["MaxSharedMemoryPerMultiprocessor"] // 6, _TILE_SIZES[0]), _TILE_SIZES[1]

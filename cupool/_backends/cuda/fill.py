@@ -4,52 +4,102 @@ from __future__ import annotations
 
 import math
 from functools import cache
-from typing import Any
 
 import numpy as np
 
 from ..._dtypes import STORAGE
 from ..._layout import Geometry, dense_strides, same_strides
-from ..._tables.taps import Ints
+from ..._tables.taps import Ints, Taps
 from ..interface import Step
-from .device import Device, Kernel, Tables
+from .apply_tables import tiled
+from .device import Device, Kernel
 from .structs import (
     BLOCK_SIZE,
+    DIVISOR,
     POINTER,
     Struct,
     batch_rank,
     ceil_div,
+    divisor,
     geometry_struct,
     index_type,
     pack_length,
     packed_geometry,
+    plane_count,
 )
+
+# Packs that a thread of a broadcast stores at most. Its one load is then a small share of the traffic.
+_BROADCAST_ROUNDS = 32
+# The same for a gather, whose threads wait for loads: it keeps many blocks on each multiprocessor.
+_GATHER_ROUNDS = 8
+_GATHER_BLOCKS = 8
 
 
 @cache
 def _parameters(name: str, rank: int) -> Struct:
-    own = {"gather": {"rows": POINTER, "columns": POINTER}, "broadcast": {"scale": "float64"}}[name]
-    return Struct(f"{name.title()}Parameters<{rank}>", geometry=geometry_struct(rank), outputs="int64", **own)
+    own = {
+        "Gather": {"rows": POINTER, "columns": POINTER, "rounds": "int32"},
+        "Broadcast": {"scale": "f8", "plane_length": DIVISOR, "slices": DIVISOR, "step": "i8", "rounds": "i8"},
+    }[name]
+    return Struct(f"{name}Parameters<{rank}>", geometry=geometry_struct(rank), outputs="int64", **own)
 
 
 def gather(device: Device, geometry: Geometry, rows: Ints, columns: Ints) -> Step:
-    tables = device.upload(rows.astype(np.int32), columns.astype(np.int32))
     bits = f"uint{8 * STORAGE[geometry.source_dtype].itemsize}"
-    return _fill(device, "gather", bits, geometry, tables, rows=tables.addresses[0], columns=tables.addresses[1])
+    # Narrow elements would cost a load each. Their bits, as integers, pass through the tiled sums unchanged.
+    if bits in ("uint8", "uint16") and geometry.channels.target_size % pack_length(bits):
+        selections = (
+            Taps.selecting(rows, geometry.rows.source_size),
+            Taps.selecting(columns, geometry.columns.source_size),
+        )
+        if step := tiled(device, geometry._replace(source_dtype=bits, target_dtype=bits), *selections):
+            return step
+    tables = device.upload(rows.astype(np.int32), columns.astype(np.int32))
+    outputs, rank = _output_count(geometry), batch_rank(geometry)
+    pack = pack_length(bits) if _has_dense_target(geometry) else 1
+    packs = ceil_div(outputs, pack)
+    rounds = min(max(packs // (BLOCK_SIZE * _GATHER_BLOCKS * device.multiprocessors), 1), _GATHER_ROUNDS)
+    arguments = (bits, index_type(geometry, outputs), rank, pack, geometry.channels.target_size % pack == 0)
+    kernel = Kernel("gather.cu", "gather", arguments, _parameters("Gather", rank))
+    values = {
+        "geometry": packed_geometry(geometry),
+        "outputs": outputs,
+        "rows": tables.addresses[0],
+        "columns": tables.addresses[1],
+        "rounds": rounds,
+    }
+    return Step(device.launcher(kernel, ceil_div(packs, rounds * BLOCK_SIZE), values, tables), tables.nbytes)
 
 
 def broadcast(device: Device, geometry: Geometry, scale: float) -> Step:
-    return _fill(device, "broadcast", geometry.source_dtype, geometry, None, scale=scale)
+    outputs, rank, channels = _output_count(geometry), batch_rank(geometry), geometry.channels.target_size
+    pack = pack_length(geometry.source_dtype)
+    period = channels // math.gcd(channels, pack)  # packs until one starts at the same channel again
+    step = period * max(BLOCK_SIZE // period, 1)
+    slices, steps = ceil_div(step, BLOCK_SIZE), ceil_div(outputs, step * pack)
+    rounds = min(max(steps * slices // device.fewest_blocks, 1), _BROADCAST_ROUNDS)
+    if _has_dense_target(geometry):
+        name, blocks = "broadcast", slices * ceil_div(steps, rounds)
+    else:
+        name, blocks = "broadcast_strided", ceil_div(outputs, BLOCK_SIZE)
+    index = index_type(geometry, outputs + (rounds + 1) * step * pack)
+    kernel = Kernel("broadcast.cu", name, (geometry.source_dtype, index, rank), _parameters("Broadcast", rank))
+    values = {
+        "geometry": packed_geometry(geometry),
+        "outputs": outputs,
+        "scale": scale,
+        "plane_length": divisor(outputs // plane_count(geometry)),
+        "slices": divisor(slices),
+        "step": step,
+        "rounds": rounds,
+    }
+    return Step(device.launcher(kernel, blocks, values))
 
 
-def _fill(device: Device, name: str, element: str, geometry: Geometry, tables: Tables | None, **values: Any) -> Step:
+def _output_count(geometry: Geometry) -> int:
+    return math.prod(axis.target_size for axis in geometry.axes)
+
+
+def _has_dense_target(geometry: Geometry) -> bool:
     _, shape, _, strides = zip(*geometry.axes, strict=True)
-    outputs = math.prod(shape)
-    is_dense = same_strides(shape, strides, dense_strides(shape, tuple(range(len(shape)))))
-    pack = pack_length(element) if is_dense else 1
-    rank = batch_rank(geometry)
-    arguments = (element, index_type(geometry, outputs), rank, pack, geometry.channels.target_size % pack == 0)
-    kernel = Kernel(f"{name}.cu", name, arguments, _parameters(name, rank))
-    values |= {"geometry": packed_geometry(geometry), "outputs": outputs}
-    launch = device.launcher(kernel, ceil_div(outputs, pack * BLOCK_SIZE), values, tables)
-    return Step(launch, tables.nbytes if tables else 0)
+    return same_strides(shape, strides, dense_strides(shape, tuple(range(len(shape)))))

@@ -7,8 +7,8 @@ import math
 import numpy as np
 
 from .device import Kernel
-from .structs import BLOCK_SIZE, WORD_SIZE, Struct, ceil_div, divisor, pack_length
-from .tiles import SHORT_DIVISOR, TILING, Launch, Stacked, in_warps
+from .structs import BLOCK_SIZE, WARP_SIZE, WORD_SIZE, Struct, ceil_div, divisor, pack_length
+from .tiles import LINE_SIZE, SHORT_DIVISOR, TILING, Launch, Stacked, Work, warps
 from .triples import TAPS_IN_BLOCK
 
 # Bytes of a pixel that a block may take. Narrow slices leave room for a large patch, which repeats fewer inputs.
@@ -47,10 +47,14 @@ def patches(stacked: Stacked) -> Launch | None:
     across = np.ceil(packs / slice_packs) * np.ceil(columns.outputs / width)
     lines = np.minimum(stacked.band_heights(across, step), step * _MOST_STEPS)
 
-    per_output = 50 + rows.mean_taps * (20 + columns.longest * (6 + pack * 2))
-    instructions = in_warps(slice_packs * width * np.minimum(step, lines)) * np.ceil(lines / step) * per_output
-    moved = stacked.block_bytes(width, lines, slice_packs * pack)
-    chosen = stacked.best(across, lines, moved, instructions, slice_packs * width <= BLOCK_SIZE)
+    outputs = warps(slice_packs * width * np.minimum(step, lines)) * np.ceil(lines / step)
+    tap = 6 + pack * {1: 3, 2: 2}.get(stacked.source_size, 1)
+    instructions = 25 + pack + 7 * rows.depth + rows.longest * (5 + pack + 6 * columns.depth + columns.longest * tap)
+    lines_touched = WARP_SIZE / slice_packs * np.ceil(slice_packs * pack_size / LINE_SIZE)
+    lines_read = lines_touched * min(columns.slope + 0.2, 1)
+    requests = lines_touched + rows.depth + rows.mean_taps * (columns.depth + columns.mean_taps * lines_read)
+    work = Work(stacked.block_bytes(width, lines, slice_packs * pack), outputs * instructions, outputs * requests)
+    chosen = stacked.best(across, lines, work, slice_packs * width <= BLOCK_SIZE)
     assert chosen  # one column of one slice always fits
     index, cost = chosen
     in_slice, tile_columns = int(slice_packs[index[0], 0, 0]), int(width[index[1], 0])

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from .device import Kernel
-from .structs import WORD_SIZE, Struct, ceil_div, divisor
-from .tiles import LINES_PER_THREAD, SHORT_DIVISOR, TILING, Launch, Stacked, in_warps, slab_size
+from .structs import BLOCK_SIZE, WARP_SIZE, WORD_SIZE, Struct, ceil_div, divisor, source_extent
+from .tiles import LINES_PER_THREAD, SHORT_DIVISOR, TILING, Grid, Launch, Stacked, Work, warps
 
 # From this many channels on, a tile has too few lines to share weights between, and its pixels share them instead.
 _WIDE_PIXEL = 12
@@ -18,17 +18,17 @@ _PARAMETERS = Struct(
     line_items=SHORT_DIVISOR,
     source_extent=("int64", 2),
     chunk_lines="int32",
-    slab_size="int32",
+    shared_pitch="int32",
 )
 
 
 def rows_first(stacked: Stacked) -> Launch | None:
     """None where the inputs of one output do not fit in shared memory."""
-    rows, columns, channels = stacked.rows, stacked.columns, stacked.channels
+    columns, channels = stacked.columns, stacked.channels
     pack, in_word = WORD_SIZE // stacked.source_size, WORD_SIZE // stacked.value_size
     is_wide = channels >= _WIDE_PIXEL and channels % in_word == 0
     group_lines, item_length = (1, in_word) if is_wide else (LINES_PER_THREAD, 1)
-    room = stacked.device.tile_size // (pack * stacked.value_size) - 8  # in packs, less what pads the slabs
+    room = stacked.device.tile_size // (pack * stacked.value_size)  # in packs; their padding comes on top
 
     width = stacked.tile_widths()
     packs = np.ceil(stacked.input_columns(width) * channels / pack) + (width < columns.outputs)
@@ -38,13 +38,8 @@ def rows_first(stacked: Stacked) -> Launch | None:
     lines = stacked.band_heights(across, chunk)
     chunk = np.minimum(chunk, lines)
 
-    is_aligned = stacked.line.source_stride * stacked.source_size % 8 == 0
-    tap = (7 if is_aligned else 28) + pack * (1 if pack == in_word else 2.5)
-    down = in_warps(chunk * packs) * (30 + 12 * rows.depth + rows.longest * tap)
-    per_item = 40 + 12 * columns.mean_taps + group_lines * (6 + 4 * columns.mean_taps)
-    along = in_warps(np.ceil(chunk / group_lines) * width * channels / item_length) * per_item
-    instructions = lines / chunk * (down + along + 30 * 256)
-    chosen = stacked.best(across, lines, stacked.block_bytes(width, lines, channels), instructions, packs < 0.9 * room)
+    work = _work(stacked, width, lines, chunk, packs, is_wide)
+    chosen = stacked.best(across, lines, work, packs < 0.9 * room)
     if not chosen:
         return None
     index, cost = chosen
@@ -53,20 +48,46 @@ def rows_first(stacked: Stacked) -> Launch | None:
     starts = np.arange(0, columns.outputs, tile_columns)
     stops = columns.stop[np.minimum(starts + tile_columns, columns.outputs) - 1]
     line_packs = ceil_div(int((stops * channels - (columns.first[starts] * channels & -pack)).max()), pack)
-    chunk_lines = min(int(chunk[index]), (room + room // 8) // line_packs)
+    padding = (line_packs * pack - 1) // 32 * WORD_SIZE if pack > in_word else 0  # as in place_of
+    pitch = line_packs * pack * stacked.value_size + padding
+    chunk_lines = min(int(chunk[index]), stacked.device.tile_size * 8 // 7 // pitch)
     if chunk_lines == 0:
         return None
-    slab = slab_size(chunk_lines * line_packs * WORD_SIZE, pack // in_word)
-    reaches = [(axis.source_size - 1) * axis.source_stride * stacked.source_size for axis in stacked.geometry.axes]
     values = {
         "packs": divisor(line_packs),
         "line_items": divisor(tile_columns * channels // item_length),
-        "source_extent": (
-            sum(min(reach, 0) for reach in reaches),
-            sum(max(reach, 0) for reach in reaches) + stacked.source_size,
-        ),
+        "source_extent": [offset * stacked.source_size for offset in source_extent(stacked.geometry)],
         "chunk_lines": chunk_lines,
-        "slab_size": slab,
+        "shared_pitch": pitch,
     }
     kernel = Kernel("rows_first.cu", "rows_first", (*stacked.types, is_wide), _PARAMETERS)
-    return Launch(kernel, tile_columns, band_lines, values, cost, slab * pack // in_word)
+    return Launch(kernel, tile_columns, band_lines, values, cost, chunk_lines * pitch)
+
+
+def _work(stacked: Stacked, width: Grid, lines: Grid, chunk: Grid, packs: Grid, is_wide: bool) -> Work:
+    """The numbers are counts of the instructions in the kernel's loops."""
+    rows, columns, channels = stacked.rows, stacked.columns, stacked.channels
+    pack, in_word = WORD_SIZE // stacked.source_size, WORD_SIZE // stacked.value_size
+    misalignment = stacked.line.source_stride * stacked.source_size % WORD_SIZE
+
+    down = warps(chunk * packs)
+    tap = 7 + (22 if misalignment % 8 else 0) + pack * {1: 3, 2: 2}.get(stacked.source_size, 1)
+    instructions = down * (24 + 7 * rows.depth + rows.longest * tap) + 20 * BLOCK_SIZE / WARP_SIZE
+    lines_touched = 4 + np.minimum(WARP_SIZE / packs, chunk)
+    requests = down * (
+        rows.mean_taps * lines_touched * (2 if misalignment % 8 else 1.5 if misalignment else 1)
+        + rows.depth
+        + 4 * pack // in_word
+    )
+
+    if is_wide:
+        along = warps(chunk * width * channels / in_word)
+        instructions += along * (35 + 8 * columns.depth + 16 * columns.mean_taps)
+        requests += along * (2 * columns.depth + 4 + columns.mean_taps * (4 if pack == in_word else 7))
+    else:
+        along = warps(np.ceil(chunk / LINES_PER_THREAD) * width * channels)
+        instructions += along * (60 + 8 * columns.depth + 32 * columns.mean_taps)
+        # A warp's reads meet in the banks if they are spread out, and more so if they straddle pixels or lines.
+        ways = 1 if columns.slope <= 1 else 2 + (channels > 1) * 0.8 + np.minimum(WARP_SIZE / (width * channels), 1)
+        requests += along * (columns.depth * (1 + 4 / channels) + LINES_PER_THREAD * (2 + ways * columns.mean_taps))
+    return Work(stacked.block_bytes(width, lines, channels), lines / chunk * instructions, lines / chunk * requests)

@@ -82,6 +82,12 @@ def plane_count(geometry: Geometry) -> int:
     return math.prod(axis.target_size for axis in geometry.batch)
 
 
+def source_extent(geometry: Geometry) -> tuple[int, int]:
+    """The offset of the source's lowest element, and one past its highest."""
+    reaches = [(axis.source_size - 1) * axis.source_stride for axis in geometry.axes]
+    return sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches) + 1
+
+
 def pack_length(*dtypes: str) -> int:
     return WORD_SIZE // max(STORAGE[dtype].itemsize for dtype in dtypes)
 

@@ -16,7 +16,7 @@ from ..._dtypes import STORAGE, sum_type
 from ..._layout import UNIT_AXIS, Axis, Geometry
 from ..interface import Step
 from .device import Device, Kernel
-from .structs import BLOCK_SIZE, Struct, ceil_div, divisor, fits_int
+from .structs import BLOCK_SIZE, WARP_SIZE, Struct, ceil_div, divisor, fits_int
 from .triples import TRIPLE_TABLE, Triples
 
 #: Candidates, or a figure for each of them.
@@ -24,12 +24,13 @@ Grid = NDArray[Any]
 
 LINES_PER_THREAD = 8  # kLinesPerThread
 SECTOR_SIZE = 32
-# Instructions that a card's threads can issue in the time in which it moves a byte; about the same on all large ones.
-_INSTRUCTIONS_PER_BYTE = 10
+LINE_SIZE = 128
+# Bytes that an H100 moves in the time of a warp's instruction, and of its request for a line or for shared memory.
+# Cards with less bandwidth for each multiprocessor get tiles that are a little smaller than their best.
+_BYTES_PER_INSTRUCTION = 3.2
+_BYTES_PER_REQUEST = 13
 # Instructions with which a thread finds its block's tile.
-_SETUP_INSTRUCTIONS = 80
-# With fewer blocks for each multiprocessor, one has nothing to do while a block waits at a barrier.
-_FEWEST_BLOCKS = 2
+_SETUP_INSTRUCTIONS = 100
 # Beyond this many for each multiprocessor, the last blocks to finish no longer matter.
 _ENOUGH_BLOCKS = 24
 # A candidate with more blocks wins if it costs at most this much more.
@@ -38,6 +39,7 @@ _PRICE_OF_BALANCE = 1.025
 _LEAST_BLOCK_BYTES = 8192
 
 _TILE_COUNTS = np.unique(np.round(1.25 ** np.arange(96))).astype(np.int64)
+_NEAR_SHARES = np.array([1, 0.93, 0.86, 0.78])
 _BAND_FACTORS = np.array([1, 1.5, 2, 3, 4, 6, 8, 12, 32, 128])
 
 SHORT_DIVISOR = Struct("ShortDivisor", value="int32", multiplier="uint32", shift="uint32")
@@ -50,6 +52,14 @@ TILING = Struct(
     **dict.fromkeys(("plane_lines", "channels", "tiles", "bands"), SHORT_DIVISOR),
     **dict.fromkeys(("source_pitch", "target_pitch", "lines", "band_lines", "tile_columns"), "int32"),
 )
+
+
+class Work(NamedTuple):
+    """Estimates for one block of each candidate. Instructions and requests are those of whole warps."""
+
+    bytes: Grid
+    instructions: Grid
+    requests: Grid
 
 
 class Launch(NamedTuple):
@@ -118,16 +128,18 @@ class Stacked:
         counts = _TILE_COUNTS[: np.searchsorted(_TILE_COUNTS, width) + 1]
         return np.unique(np.minimum(-(-width // (counts * multiple)) * multiple, width))[:, None]
 
-    def band_heights(self, blocks_across: Grid, multiple: Grid | int = 1) -> Grid:
+    def band_heights(self, blocks_across: Grid, multiple: Grid) -> Grid:
         """Candidates for a band's lines, along the last axis: the tallest that fills the device, and lower ones."""
         bands = np.ceil(self.fewest_blocks / (blocks_across * self.stacks))
         tallest = np.maximum(np.where(bands > 1, (self.lines - 1) // np.maximum(bands - 1, 1), self.lines), 1)
-        lower = np.maximum(tallest // (_BAND_FACTORS[1:] * multiple), 1) * multiple
-        return np.concatenate([np.broadcast_to(tallest, (*lower.shape[:-1], 1)), np.minimum(lower, tallest)], axis=-1)
+        near = np.ceil(tallest * _NEAR_SHARES)
+        in_groups = np.maximum(tallest - tallest % LINES_PER_THREAD, 1)
+        lower = np.minimum(np.maximum(tallest // (_BAND_FACTORS * multiple), 1) * multiple, tallest)
+        return np.concatenate([near, in_groups, lower], axis=-1)
 
     @property
     def fewest_blocks(self) -> int:
-        return min(_FEWEST_BLOCKS * self.device.multiprocessors, ceil_div(sum(self.array_sizes()), _LEAST_BLOCK_BYTES))
+        return min(self.device.fewest_blocks, ceil_div(sum(self.array_sizes()), _LEAST_BLOCK_BYTES))
 
     def input_columns(self, columns: Grid) -> Grid:
         """About how many a tile of this many outputs spans."""
@@ -150,16 +162,15 @@ class Stacked:
         return in_lines * source_line + lines * target_line + entries * 4 * self.value_size  # type: ignore[no-any-return]
 
     def best(
-        self, blocks_across: Grid, lines: Grid, moved: Grid, instructions: Grid, is_possible: Grid
+        self, blocks_across: Grid, lines: Grid, work: Work, is_possible: Grid
     ) -> tuple[tuple[int, ...], float] | None:
-        """The index and cost of a candidate. `moved` and `instructions` are those of a whole block."""
+        """The index and cost of a candidate. Costs are times, counted in the bytes that the card could move in them."""
         blocks = blocks_across * np.ceil(self.lines / lines) * self.stacks
-        issued = (instructions + _SETUP_INSTRUCTIONS * BLOCK_SIZE) / _INSTRUCTIONS_PER_BYTE
-        # The two overlap, but never perfectly: the larger counts most.
-        cost = blocks_across * self.lines / lines * self.stacks * (moved**4 + issued**4) ** 0.25
-        cost = np.where(
-            is_possible, cost * np.where(blocks < self.fewest_blocks, 4 * self.fewest_blocks / blocks, 1), np.inf
-        )
+        issuing = (work.instructions + _SETUP_INSTRUCTIONS * BLOCK_SIZE / WARP_SIZE) * _BYTES_PER_INSTRUCTION
+        # The three overlap, but never perfectly: the largest counts most.
+        of_block = (work.bytes**6 + issuing**6 + (work.requests * _BYTES_PER_REQUEST) ** 6) ** (1 / 6)
+        idleness = np.where(blocks < self.fewest_blocks, 4 * self.fewest_blocks / blocks, 1)
+        cost = np.where(is_possible, blocks_across * self.lines / lines * self.stacks * of_block * idleness, np.inf)
         lowest = cost.min()
         if lowest == np.inf:
             return None
@@ -193,14 +204,9 @@ class Stacked:
         return Step(self.device.launcher(launch.kernel, blocks, values, tables, launch.shared_size), tables.nbytes)
 
 
-def slab_size(size: int, slabs: int) -> int:
-    """At least `size` bytes, and such that a warp which reads across all slabs of a `Between` finds 32 banks."""
-    return size if slabs == 1 else size + (128 // slabs - size) % 128
-
-
-def in_warps(items: Grid) -> Grid:
+def warps(items: Grid) -> Grid:
     """A warp that has one item issues as much as a full one."""
-    return np.ceil(items / 32) * 32  # type: ignore[no-any-return]
+    return np.ceil(items / WARP_SIZE)  # type: ignore[no-any-return]
 
 
 def _stacked(geometry: Geometry) -> tuple[tuple[Axis, ...], Axis]:
