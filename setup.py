@@ -14,8 +14,9 @@ from setuptools.command.build_ext import build_ext
 
 NATIVE = Path("cupool/_backends/native")
 
-# Without contraction a sum has the same bits wherever the compiler has placed its code.
-FLAGS = ["-std=c++17", "-O2", "-g0", "-ftree-vectorize", "-ffp-contract=off", "-fvisibility=hidden"]
+# Without contraction a sum has the same bits wherever the compiler has placed its code. Without errno, square
+# roots become vector instructions.
+FLAGS = ["-std=c++17", "-O2", "-g0", "-ftree-vectorize", "-ffp-contract=off", "-fno-math-errno", "-fvisibility=hidden"]
 # Only these files may use more than every x86-64 processor has.
 X86_FLAGS = {
     "avx2.cpp": ["-mavx2", "-mfma", "-mf16c"],

@@ -5,18 +5,19 @@ from __future__ import annotations
 import operator
 import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ..._dtypes import STORAGE
-from ..._layout import Geometry
+from ..._layout import Geometry, IndexedGeometry
 from ..._tables.taps import Ints, Taps
-from ..interface import Step
+from ..._tables.windows import Windows
+from ..interface import Elementwise, Step
 
 if TYPE_CHECKING:
-    from ._extension import SizedGeometry, TapArrays
+    from ._extension import SizedGeometry, TapArrays, WindowArrays
 
 try:
     from . import _extension
@@ -43,6 +44,26 @@ def reduce(geometry: Geometry, scale: float) -> Step:
 
 def broadcast(geometry: Geometry, scale: float) -> Step:
     return Step(*_extension.broadcast(_instruction_set, _sized(geometry), scale)[:3])
+
+
+def window_max(geometry: IndexedGeometry, windows: Sequence[Windows]) -> Step:
+    return Step(*_extension.window_max(_instruction_set, geometry, _window_arrays(windows))[:3])
+
+
+def route_gradient(geometry: IndexedGeometry, windows: Sequence[Windows]) -> Step:
+    return Step(*_extension.route_gradient(_instruction_set, geometry, _window_arrays(windows))[:3])
+
+
+def take(geometry: IndexedGeometry, windows: Sequence[Windows] | None) -> Step:
+    return Step(*_extension.take(_instruction_set, geometry, _window_arrays(windows or ()))[:3])
+
+
+def put(geometry: IndexedGeometry) -> Step:
+    return Step(*_extension.put(_instruction_set, geometry, ())[:3])
+
+
+def map_elements(elementwise: Elementwise) -> Step:
+    return Step(*_extension.map_elements(_instruction_set, elementwise)[:3])
 
 
 def is_built() -> bool:
@@ -103,6 +124,10 @@ def _ints(values: Ints) -> Ints:
 def _arrays(taps: Taps) -> TapArrays:
     weights = np.ascontiguousarray(taps.weights, np.float64)
     return _ints(taps.first), _ints(taps.count), _ints(taps.offset), weights, taps.step
+
+
+def _window_arrays(windows: Sequence[Windows]) -> WindowArrays:
+    return tuple((_ints(table.first), _ints(table.count), table.dilation) for table in windows)
 
 
 def _default_num_threads() -> int:

@@ -5,7 +5,7 @@
 #include <cstring>
 #include <new>
 
-#include "step.h"
+#include "indexed.h"
 #include "threads.h"
 
 namespace cupool {
@@ -165,17 +165,89 @@ void check_indices(const Numbers<int64_t>& indices, const Axis& axis) {
       "indices do not fit their axis");
 }
 
+Stored stored_named(const char* name) {
+  static const char* const kNames[kStoredCount] = {"float16", "bfloat16", "float32", "uint8", "int8",   "uint16",
+                                                   "int16",   "float64",  "uint32",  "int32", "uint64", "int64"};
+  const auto found =
+      std::find_if(kNames, kNames + kStoredCount, [&](auto* known) { return !std::strcmp(known, name); });
+  require(found != kNames + kStoredCount, "no kernel has this type");
+  return Stored(found - kNames);
+}
+
+TripleAxis read_triple_axis(PyObject* tuple, Index source_bytes, Index target_bytes, Index third_bytes) {
+  TripleAxis axis;
+  check(PyArg_Parse(tuple, "(nnnnn)", &axis.source_size, &axis.target_size, &axis.source_stride, &axis.target_stride,
+                    &axis.third_stride));
+  require(axis.source_size > 0 && axis.target_size > 0, "an axis is empty");
+  axis.source_stride *= axis.source_size > 1 ? source_bytes : 0;
+  axis.target_stride *= axis.target_size > 1 ? target_bytes : 0;
+  axis.third_stride *= std::max(axis.source_size, axis.target_size) > 1 ? third_bytes : 0;
+  return axis;
+}
+
+std::vector<TripleAxis> read_triple_axes(PyObject* tuple, Index source_bytes, Index target_bytes, Index third_bytes) {
+  std::vector<TripleAxis> axes;
+  for (Index i = 0; i < PyTuple_GET_SIZE(tuple); i++) {
+    axes.push_back(read_triple_axis(PyTuple_GET_ITEM(tuple, i), source_bytes, target_bytes, third_bytes));
+  }
+  return axes;
+}
+
+IndexedGeometry read_indexed_geometry(PyObject* tuple) {
+  PyObject *batch, *spatial, *channels;
+  const char *type_name, *index_name;
+  check(PyArg_Parse(tuple, "(O!O!Osz)", &PyTuple_Type, &batch, &PyTuple_Type, &spatial, &channels, &type_name,
+                    &index_name));
+  require(PyTuple_GET_SIZE(spatial) > 0, "there is no spatial axis");
+  const Stored type = stored_named(type_name);
+  const Index bytes = stored_bytes(type), index_bytes = index_name ? stored_bytes(stored_named(index_name)) : 0;
+  return {read_triple_axes(batch, bytes, bytes, index_bytes),
+          read_triple_axes(spatial, bytes, bytes, index_bytes),
+          read_triple_axis(channels, bytes, bytes, index_bytes),
+          type,
+          bytes,
+          index_bytes,
+          index_name && stored_named(index_name) == Stored::kInt64};
+}
+
+// From (first, count, dilation). Checks that no tap leaves the axis.
+Windows read_windows(PyObject* tuple, Index in_size, Index out_size) {
+  PyObject *first_array, *count_array;
+  Windows table = {{}, 1, 1};
+  check(PyArg_Parse(tuple, "(OOn)", &first_array, &count_array, &table.dilation));
+  const Numbers<int64_t> firsts(first_array), counts(count_array);
+  require(firsts.count() == out_size && counts.count() == out_size && table.dilation > 0,
+          "a table does not fit its axis");
+  table.list.resize(out_size);
+  for (Index i = 0; i < out_size; i++) {
+    const Index first = firsts.data()[i], count = counts.data()[i];
+    Index reach;
+    require(count == 0 || (count > 0 && first >= 0 && !__builtin_mul_overflow(count - 1, table.dilation, &reach) &&
+                           reach < in_size - first),
+            "a window leaves its axis");
+    table.list[i] = {count ? first : 0, count};
+    table.radix = std::max(table.radix, count);
+  }
+  if (table.radix == 1) table.dilation = 1;
+  return table;
+}
+
 Step* step_in(PyObject* capsule) { return static_cast<Step*>(PyCapsule_GetPointer(capsule, nullptr)); }
 
 // While the interpreter exits, taking the GIL back ends a daemon thread by unwinding its stack. So nothing from here
 // up to Python may have a destructor or be noexcept.
-PyObject* run_without_gil(const Step& step, const Py_buffer& source, const Py_buffer& target,
+PyObject* run_without_gil(const Step& step, const Py_buffer& source, const Py_buffer& target, const Py_buffer& third,
                           const Py_buffer& scratch) {
   if (scratch.len < step.scratch_size()) return PyErr_Format(PyExc_ValueError, "the scratch is too small");
   bool is_out_of_memory = false;
   PyThreadState* state = PyEval_SaveThread();
   try {
-    step.run(static_cast<char*>(source.buf), static_cast<char*>(target.buf), static_cast<char*>(scratch.buf));
+    if (step.third() == Step::Third::kNone) {
+      step.run(static_cast<char*>(source.buf), static_cast<char*>(target.buf), static_cast<char*>(scratch.buf));
+    } else {
+      step.run_with_third(static_cast<char*>(source.buf), static_cast<char*>(target.buf),
+                          static_cast<char*>(third.buf));
+    }
   } catch (const std::bad_alloc&) {
     is_out_of_memory = true;
   }
@@ -184,14 +256,19 @@ PyObject* run_without_gil(const Step& step, const Py_buffer& source, const Py_bu
 }
 
 PyObject* run(PyObject* capsule, PyObject* const* arguments, Py_ssize_t count) {
-  if (count != 3) return PyErr_Format(PyExc_TypeError, "run takes source, target and scratch");
+  const Step& step = *step_in(capsule);
+  const bool has_third = step.third() != Step::Third::kNone;
+  if (count != 3 + has_third) return PyErr_Format(PyExc_TypeError, "run takes %d arrays and scratch", 2 + has_third);
+  const int third_flags = PyBUF_STRIDES | (step.third() == Step::Third::kWritten ? PyBUF_WRITABLE : 0);
   // Never asks for the format, which a bfloat16 array does not have.
-  Py_buffer source = {}, target = {}, scratch = {};
-  const bool has_all = PyObject_GetBuffer(arguments[0], &source, PyBUF_STRIDES) == 0 &&
-                       PyObject_GetBuffer(arguments[1], &target, PyBUF_STRIDES | PyBUF_WRITABLE) == 0 &&
-                       (arguments[2] == Py_None || PyObject_GetBuffer(arguments[2], &scratch, PyBUF_WRITABLE) == 0);
-  PyObject* result = has_all ? run_without_gil(*step_in(capsule), source, target, scratch) : nullptr;
-  for (Py_buffer* view : {&source, &target, &scratch}) PyBuffer_Release(view);
+  Py_buffer source = {}, target = {}, third = {}, scratch = {};
+  const bool has_all =
+      PyObject_GetBuffer(arguments[0], &source, PyBUF_STRIDES) == 0 &&
+      PyObject_GetBuffer(arguments[1], &target, PyBUF_STRIDES | PyBUF_WRITABLE) == 0 &&
+      (!has_third || PyObject_GetBuffer(arguments[2], &third, third_flags) == 0) &&
+      (arguments[count - 1] == Py_None || PyObject_GetBuffer(arguments[count - 1], &scratch, PyBUF_WRITABLE) == 0);
+  PyObject* result = has_all ? run_without_gil(step, source, target, third, scratch) : nullptr;
+  for (Py_buffer* view : {&source, &target, &third, &scratch}) PyBuffer_Release(view);
   return result;
 }
 
@@ -242,6 +319,56 @@ PyObject* with_scale(PyObject*, PyObject* arguments) {
   });
 }
 
+enum class Needs { kWindows, kIndices, kBoth };
+
+// Positions always need windows.
+template <auto prepare, bool kIsSourcePooled, Needs kNeeds>
+PyObject* with_indices(PyObject*, PyObject* arguments) {
+  return guarded([&] {
+    const char* instruction_set;
+    PyObject *described, *arrays;
+    check(PyArg_ParseTuple(arguments, "sOO!", &instruction_set, &described, &PyTuple_Type, &arrays));
+    const IndexedGeometry geometry = read_indexed_geometry(described);
+    const Index count = kNeeds == Needs::kIndices && geometry.is_flat ? 0 : geometry.spatial.size();
+    require(PyTuple_GET_SIZE(arrays) >= count && (kNeeds == Needs::kWindows || geometry.index_bytes),
+            "windows or indices are missing");
+    std::vector<Windows> tables;
+    for (Index i = 0; i < count; i++) {
+      const Index source_size = geometry.spatial[i].source_size, target_size = geometry.spatial[i].target_size;
+      tables.push_back(read_windows(PyTuple_GET_ITEM(arrays, i), kIsSourcePooled ? target_size : source_size,
+                                    kIsSourcePooled ? source_size : target_size));
+    }
+    return wrap(prepare(*kernels_named(instruction_set).indexed, geometry, std::move(tables)));
+  });
+}
+
+PyObject* map_elements(PyObject*, PyObject* arguments) {
+  return guarded([&] {
+    static const char* const kFunctions[] = {"power", "power_or_zero", "abs", "sign"};
+    const char *instruction_set, *source_name, *target_name, *factor_name, *function;
+    PyObject* axes;
+    Mapping mapping;
+    check(PyArg_ParseTuple(arguments, "s(O!sszsdd)", &instruction_set, &PyTuple_Type, &axes, &source_name, &target_name,
+                           &factor_name, &function, &mapping.exponent, &mapping.scale));
+    const auto found =
+        std::find_if(kFunctions, std::end(kFunctions), [&](auto* name) { return !std::strcmp(name, function); });
+    require(found != std::end(kFunctions), "no kernel has this function");
+    mapping.function = Function(found - kFunctions);
+    const Stored source = stored_named(source_name), target = stored_named(target_name),
+                 factor = factor_name ? stored_named(factor_name) : source;
+    require(compared_type(source) == compared_type(target) && compared_type(source) == compared_type(factor),
+            "no kernel maps between these types");
+    const Elementwise elementwise = {
+        read_triple_axes(axes, stored_bytes(source), stored_bytes(target), stored_bytes(factor)),
+        source,
+        target,
+        factor,
+        factor_name != nullptr,
+        mapping};
+    return wrap(prepare_map_elements(*kernels_named(instruction_set).indexed, elementwise));
+  });
+}
+
 PyObject* instruction_sets(PyObject*, PyObject*) {
   return guarded([] {
     Reference names = own(PyList_New(0));
@@ -271,6 +398,11 @@ PyMethodDef functions[] = {
     {"gather", gather, METH_VARARGS, nullptr},
     {"reduce", with_scale<prepare_reduce>, METH_VARARGS, nullptr},
     {"broadcast", with_scale<prepare_broadcast>, METH_VARARGS, nullptr},
+    {"window_max", with_indices<prepare_window_max, false, Needs::kWindows>, METH_VARARGS, nullptr},
+    {"route_gradient", with_indices<prepare_route_gradient, true, Needs::kBoth>, METH_VARARGS, nullptr},
+    {"take", with_indices<prepare_take, false, Needs::kIndices>, METH_VARARGS, nullptr},
+    {"put", with_indices<prepare_put, true, Needs::kIndices>, METH_VARARGS, nullptr},
+    {"map_elements", map_elements, METH_VARARGS, nullptr},
     {"instruction_sets", instruction_sets, METH_NOARGS, nullptr},
     {"set_num_threads", set_num_threads, METH_VARARGS, nullptr},
     {"borrow_threads", borrow, METH_O, nullptr},

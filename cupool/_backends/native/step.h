@@ -39,6 +39,10 @@ class Step {
   virtual ~Step() = default;
   // Several threads may be in here at once.
   virtual void run(const char* source, char* target, char* scratch) const = 0;
+  // A step with a third array, of indices or factors, is run by the second of these instead.
+  enum class Third { kNone, kRead, kWritten };
+  virtual Third third() const { return Third::kNone; }
+  virtual void run_with_third(const char* /*source*/, char* /*target*/, char* /*third*/) const {}
   // For tests and profiles.
   virtual const char* method() const = 0;
   virtual Index table_size() const { return 0; }

@@ -141,6 +141,8 @@ struct ByteKernels {
   Picking picking;
 };
 
+struct IndexedKernels;
+
 struct Kernels {
   const char* name;
   TypedKernels typed[kTypeCount];
@@ -149,6 +151,7 @@ struct Kernels {
   Picking picking;
   ByteKernels bytes;
   void (*shuffle_line)(const char* source, char* target, const ShuffleTable&);  // null where lanes cannot be picked
+  const IndexedKernels* indexed;
 };
 
 extern const Kernels kPortableKernels;

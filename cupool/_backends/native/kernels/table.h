@@ -2,6 +2,7 @@
 #pragma once
 
 #include "column_sums.h"
+#include "indexed_table.h"
 #include "line_sums.h"
 #include "plain_sums.h"
 #ifdef CUPOOL_CAN_PAIR_BYTES
@@ -36,6 +37,7 @@ constexpr WorkKernels work_kernels() {
 constexpr Kernels kernel_table(const char* name) {
   Kernels kernels = {};
   kernels.name = name;
+  kernels.indexed = &kIndexedKernels;
   kernels.typed[kFloat16] = typed_kernels<Float16>();
   kernels.typed[kBfloat16] = typed_kernels<Bfloat16>();
   kernels.typed[kFloat32] = typed_kernels<Float32>();

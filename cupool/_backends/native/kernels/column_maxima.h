@@ -1,0 +1,159 @@
+// Maxima of single channels, with neighbouring outputs of a row in lanes.
+//
+// Windows one or two inputs apart are read with whole vectors, and others lane by lane. At a row's ends that reads
+// beyond the row, where the caller has made sure of memory, and masks hide what was read.
+#pragma once
+
+#include "comparing.h"
+
+namespace cupool {
+namespace {
+
+#if defined(__clang__)
+#define CUPOOL_SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+#define CUPOOL_SHUFFLE(a, b, ...) __builtin_shuffle(a, b, Ints{__VA_ARGS__})
+#endif
+
+// The even or odd elements of two vectors. With 32 bytes they stay in their halves, which leaves the middle quarters
+// swapped. `swap_middle` is its own inverse, and is needed once for a window instead of once for each tap.
+template <int k>
+CUPOOL_INLINE Floats alternate(Floats a, Floats b) {
+#if CUPOOL_VECTOR_BYTES == 16
+  return CUPOOL_SHUFFLE(a, b, k, k + 2, k + 4, k + 6);
+#elif CUPOOL_VECTOR_BYTES == 32
+  return CUPOOL_SHUFFLE(a, b, k, k + 2, k + 8, k + 10, k + 4, k + 6, k + 12, k + 14);
+#else
+  return CUPOOL_SHUFFLE(a, b, k, k + 2, k + 4, k + 6, k + 8, k + 10, k + 12, k + 14, k + 16, k + 18, k + 20, k + 22,
+                        k + 24, k + 26, k + 28, k + 30);
+#endif
+}
+
+template <int kStep, class Vector>
+CUPOOL_INLINE Vector swap_middle(Vector lanes) {
+#if CUPOOL_VECTOR_BYTES == 32
+  if constexpr (kStep == 2) {
+    const Doubles pairs = Doubles(lanes);
+    return Vector(Doubles{pairs[0], pairs[2], pairs[1], pairs[3]});
+  }
+#endif
+  return lanes;
+}
+
+template <class As>
+CUPOOL_INLINE typename As::Numbers load_numbers(const uint32_t* table) {
+  return __builtin_convertvector(read<typename VectorOf<uint32_t, As::kLanes>::Type>(table), typename As::Numbers);
+}
+
+// Writes the vector of outputs that starts at `column`, and returns whether that must be done again with care.
+// kTaps is the count of places where they are dense and the count is known, and else 0.
+template <class As, int kStep, int kTaps, bool kIsNumbered, bool kIsMasked, bool kIsCareful>
+CUPOOL_INLINE bool max_of_lanes(const Maxima& job, const LaneTable& table, TapRange rows, Index column, char* values,
+                                char* numbers) {
+  using Vector = typename As::Vector;
+  using Numbers = typename As::Numbers;
+  const Index taps = kTaps ? kTaps : table.taps, spacing = (kTaps ? 1 : job.columns.dilation) * As::kSize;
+  const Numbers tap_unit = As::repeat(kTaps ? 1 : job.columns.tap_unit);
+  Numbers skips = {}, counts = {};
+  if constexpr (kIsMasked) {
+    skips = swap_middle<kStep>(load_numbers<As>(table.skips + column));
+    counts = swap_middle<kStep>(load_numbers<As>(table.counts + column));
+  }
+  Index places[As::kLanes];
+  const char* corner = job.source;
+  if constexpr (kStep == 0) {
+    CUPOOL_UNROLL
+    for (Index lane = 0; lane < As::kLanes; lane++) {
+      places[lane] = job.columns.windows[lesser(column + lane, job.columns.outputs - 1)].first - job.columns.origin;
+    }
+  } else {
+    corner += (table.start + column * kStep - job.columns.origin) * As::kSize;
+  }
+
+  Contest<As, kIsCareful> contest;
+  contest.start(As::repeat(job.layers->number + rows.number) + skips * tap_unit);
+  for_each_line(job, corner, rows, [&](const char* line, Index number) CUPOOL_INLINE_LAMBDA {
+    Numbers of_tap = As::repeat(number), used = -skips;
+    const auto offer = [&](Index k) CUPOOL_INLINE_LAMBDA {
+      const char* tap = line + k * spacing;
+      Vector rivals = {};
+      if constexpr (kStep == 0) {
+        CUPOOL_UNROLL
+        for (Index lane = 0; lane < As::kLanes; lane++)
+          rivals[lane] = read<typename As::Value>(tap + places[lane] * As::kSize);
+      } else if constexpr (kStep == 1) {
+        rivals = read<Vector>(tap);
+      } else if (kTaps && k % 2) {
+        rivals = alternate<1>(read<Vector>(tap - As::kSize), read<Vector>(tap - As::kSize + kVectorBytes));
+      } else {
+        rivals = alternate<0>(read<Vector>(tap), read<Vector>(tap + kVectorBytes));
+      }
+      if constexpr (kIsMasked) rivals = used < counts ? rivals : As::lowest();
+      contest.template offer<kIsNumbered>(rivals, of_tap);
+      of_tap += tap_unit;
+      used += 1;
+    };
+    if constexpr (kStep > 0) prefetch<kStep * kVectorBytes>(line, job.ahead);
+    if constexpr (kTaps > 0) {
+      CUPOOL_UNROLL
+      for (Index k = 0; k < kTaps; k++) offer(k);
+    } else {
+      for (Index k = 0; k < taps; k++) offer(k);
+    }
+  });
+
+  write(values + column * As::kSize, swap_middle<kStep>(contest.values));
+  if (kIsNumbered && numbers) {
+    const Numbers whole = swap_middle<kStep>(contest.numbers) + load_numbers<As>(table.bases + column);
+    store_numbers<As>(numbers + column * job.number_bytes, As::kSize == 4 ? whole : whole & UINT32_MAX,
+                      job.number_bytes);
+  }
+  return needs_care<As>(contest.sum);
+}
+
+template <class As, int kStep>
+__attribute__((noinline)) void redo_lanes(const Maxima& job, const LaneTable& table, Index row, Index column,
+                                          char* values, char* numbers) {
+  max_of_lanes<As, kStep, 0, true, true, true>(job, table, taps_of(job.rows, row), column, values, numbers);
+}
+
+template <class As, int kStep, int kTaps, bool kIsNumbered>
+void max_of_rows(const Maxima& given, const LaneTable& given_table) {
+  const Maxima job = given;  // which no store can change
+  const LaneTable table = given_table;
+  const Index last = greater(job.columns.outputs - As::kLanes, 0);
+  for (Index row = 0; row < job.rows.outputs; row++) {
+    const TapRange rows = taps_of(job.rows, row);
+    char* values = job.values + row * job.rows.value_stride;
+    char* numbers = kIsNumbered ? job.numbers + row * job.rows.number_stride : nullptr;
+    for (Index column = 0;; column = lesser(column + As::kLanes, last)) {
+      const bool is_whole = kStep > 0 && column >= table.whole_begin && column + As::kLanes <= table.whole_end;
+      if (is_whole
+              ? max_of_lanes<As, kStep, kTaps, kIsNumbered, false, false>(job, table, rows, column, values, numbers)
+              : max_of_lanes<As, kStep, kTaps, kIsNumbered, true, false>(job, table, rows, column, values, numbers)) {
+        redo_lanes<As, kStep>(given, given_table, row, column, values, numbers);
+      }
+      if (column == last) break;
+    }
+  }
+}
+
+template <class As, bool kIsNumbered>
+void max_by_step(const Maxima& job, const LaneTable& table) {
+  if constexpr (As::kSize == sizeof(float)) {
+    const Index dense_taps = job.columns.dilation == 1 ? table.taps : 0;
+    if (table.step == 2 && dense_taps == 2) return max_of_rows<As, 2, 2, kIsNumbered>(job, table);
+    if (table.step == 2 && dense_taps == 3) return max_of_rows<As, 2, 3, kIsNumbered>(job, table);
+    if (table.step == 1 && dense_taps == 3) return max_of_rows<As, 1, 3, kIsNumbered>(job, table);
+    if (table.step == 2) return max_of_rows<As, 2, 0, kIsNumbered>(job, table);
+  }
+  return table.step ? max_of_rows<As, 1, 0, kIsNumbered>(job, table) : max_of_rows<As, 0, 0, kIsNumbered>(job, table);
+}
+
+template <class As>
+void max_along_columns(const Maxima& job, const LaneTable& table) {
+  return job.numbers ? max_by_step<As, true>(job, table) : max_by_step<As, false>(job, table);
+}
+
+}  // namespace
+}  // namespace cupool

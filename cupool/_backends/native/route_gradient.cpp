@@ -1,0 +1,375 @@
+// The backward of a max. An item of work owns a *band* of the target: consecutive places, of some channels, in one
+// plane or a few small ones. It clears sums for them, adds the gradients of all windows that reach into the band, in
+// row-major order, and writes the sums out. So no two threads add to one element, and the target is written once.
+#include <cstring>
+
+#include "places.h"
+#include "staging.h"
+#include "threads.h"
+
+namespace cupool {
+namespace {
+
+// Sums that fit the first cache, and as many as the second holds where a smaller band would visit too many windows.
+constexpr Index kBandElements = 4096, kLargestBand = 65536;
+// A band reaches this many times as far as the windows overlap, so that few of them are visited twice.
+constexpr Index kReachForEachOverlap = 8;
+// Channels are divided only in pieces of some cache lines.
+constexpr Index kFewestChannels = 64;
+// Gradients that are converted or decoded at once.
+constexpr Index kPieceElements = 2048;
+// As for the other steps' targets: what the cache cannot keep anyway goes past it.
+constexpr Index kSmallestStreamedTarget = 24 << 20;
+constexpr double kCyclesForEachGradient = 3, kCyclesForEachSum = 0.4;
+
+// One row of gradients. Those whose place is not among the band's go to one spare pixel after it.
+struct Row {
+  const char *gradients, *indices;
+  Spacing gradient_spacing, index_spacing;
+  Index columns, channels;
+  const Window* windows;    // for positions of one byte, as are the offsets
+  const uint64_t* offsets;  // from a window's first tap
+  uint64_t base;            // adds to a place, to make it count from the band's first
+  uint64_t places;
+  char* sums;
+};
+
+template <class Value, class Sum, bool kIsFlat>
+void add_row(const Row& given) {
+  const Row row = given;  // which no store can change
+  Sum* sums = reinterpret_cast<Sum*>(row.sums);
+  const auto add = [&](const char* gradient, const char* index, uint64_t base, Index channels, Index channel) {
+    Value value;
+    uint64_t place;
+    std::memcpy(&value, gradient, sizeof value);
+    if constexpr (kIsFlat) {
+      std::memcpy(&place, index, sizeof place);
+    } else {
+      place = row.offsets[uint8_t(*index)];
+    }
+    sums[std::min(place + base, row.places) * channels + channel] += value;
+  };
+  const auto base_of = [&](Index column) { return kIsFlat ? row.base : row.base + row.windows[column].first; };
+  if (row.channels == 1) {
+#pragma GCC unroll 4
+    for (Index i = 0; i < row.columns; i++) {
+      add(row.gradients + i * row.gradient_spacing.column, row.indices + i * row.index_spacing.column, base_of(i), 1,
+          0);
+    }
+    return;
+  }
+  for (Index i = 0; i < row.columns; i++) {
+    const char *gradients = row.gradients + i * row.gradient_spacing.column,
+               *indices = row.indices + i * row.index_spacing.column;
+    const uint64_t base = base_of(i);
+#pragma GCC unroll 4
+    for (Index channel = 0; channel < row.channels; channel++) {
+      add(gradients + channel * row.gradient_spacing.channel, indices + channel * row.index_spacing.channel, base,
+          row.channels, channel);
+    }
+  }
+}
+
+struct Range {
+  Index begin, end;
+};
+
+// For each piece of `size` inputs, a range that holds all outputs whose windows reach into it.
+std::vector<Range> outputs_reaching(const Windows& table, Index in_size, Index size) {
+  const Index outputs = table.list.size();
+  std::vector<Range> ranges(divide_up(in_size, size), {outputs, 0});
+  Index piece = 0;
+  for (Index i = 0; i < outputs; i++) {
+    if (table.list[i].count == 0) continue;
+    for (; piece * size < table.end_of(table.list[i]); piece++) ranges[piece].begin = i;
+  }
+  piece = ranges.size() - 1;
+  for (Index i = outputs - 1; i >= 0; i--) {
+    if (table.list[i].count == 0) continue;
+    for (; piece >= 0 && (piece + 1) * size > table.list[i].first; piece--) ranges[piece].end = i + 1;
+  }
+  return ranges;
+}
+
+// At least as many as the most windows that share an input.
+Index most_overlapping(const Windows& table) {
+  Index most = 1, oldest = 0;
+  for (Index i = 0; i < Index(table.list.size()); i++) {
+    if (table.list[i].count == 0) continue;
+    // Next to the padding, a later window may start up to a dilation before this one.
+    while (table.list[oldest].count == 0 ||
+           table.end_of(table.list[oldest]) + table.dilation - 1 <= table.list[i].first)
+      oldest++;
+    most = std::max(most, i - oldest + 1);
+  }
+  return most;
+}
+
+class RouteGradient final : public TripleStep {
+ public:
+  RouteGradient(const IndexedKernels& kernels, const IndexedGeometry& geometry, std::vector<Windows> tables)
+      : TripleStep(Third::kRead),
+        geometry_(geometry),
+        planes_(pop_or_unit(geometry_.batch)),
+        staging_(kernels, geometry.type),
+        tables_(std::move(tables)),
+        units_(place_units(geometry.spatial, &TripleAxis::target_size)),
+        value_bytes_(kernels.compared[compared_type(geometry.type)].bytes) {
+    cut_into_bands();
+    choose_sums();
+    const Index elements = group_ * band_ * units_[axis_] * chunk_;
+    sums_ = layout_.reserve((elements + chunk_) * sum_bytes_);
+    spare_ = layout_.reserve(staging_.converts() ? std::max(elements, kPieceElements + chunk_) * value_bytes_ : 0);
+    staged_ = layout_.reserve((kPieceElements + chunk_) * value_bytes_);
+    decoded_ = layout_.reserve((kPieceElements + chunk_) * sizeof(uint64_t));
+
+    const double all_planes = product(geometry.batch, &TripleAxis::target_size) * geometry.channels.target_size;
+    const double sums = all_planes * product(geometry.spatial, &TripleAxis::target_size);
+    cycles_ = sums * kCyclesForEachSum +
+              all_planes * product(geometry.spatial, &TripleAxis::source_size) * kCyclesForEachGradient;
+    is_streamed_ = sums * geometry.bytes >= kSmallestStreamedTarget && !staging_.converts();
+  }
+
+  const char* method() const override {
+    return is_decoded_ ? "decoded positions" : geometry_.is_flat ? "flat indices" : "byte positions";
+  }
+
+  Index table_size() const override {
+    Index bytes = bytes_of(tables_) + bytes_of(offsets_);
+    for (const auto& ranges : reaching_) bytes += bytes_of(ranges);
+    return bytes;
+  }
+
+  void run_with_third(const char* source, char* target, char* indices) const override {
+    parallel_for(product(sizes_), cycles_, [&](Index begin, Index end) {
+      char* buffer = layout_.thread_buffer();
+      std::vector<Index> outputs(tables_.size());
+      Counter counter(sizes_, begin);
+      for (Index item = begin; item < end; item++, counter.advance()) {
+        const Band band = band_at(counter);
+        const Index plane_bytes = band.places * band.channels * sum_bytes_;
+        std::memset(buffer + sums_, 0, band.planes * plane_bytes + band.channels * sum_bytes_);
+        Offsets at = band.offsets;
+        for (Index plane = 0; plane < band.planes; plane++, at.move(planes_, 1)) {
+          char* sums = buffer + sums_ + plane * plane_bytes;
+          if (plane > 0) std::memset(sums, 0, band.channels * sum_bytes_);  // the last plane's spare pixel
+          add_rows({band, sums, buffer, outputs.data()}, 0, source + at.source, indices + at.third, 0);
+        }
+        store(band, target, buffer);
+      }
+      if (is_streamed_) finish_streaming();
+    });
+  }
+
+ private:
+  struct Band {
+    Offsets offsets;      // the target's is the band's first element, and the others are their plane's
+    const Index* pieces;  // along the spatial axes up to `axis_`
+    Index planes, channels, slices, first_place, places;
+  };
+
+  struct Visit {
+    const Band& band;
+    char *sums, *buffer;
+    Index* outputs;
+  };
+
+  // A band is some slices along `axis_`: all of the axes inside it, and one input of each outside.
+  void cut_into_bands() {
+    const std::vector<TripleAxis>& spatial = geometry_.spatial;
+    const Index channels = geometry_.channels.target_size;
+    const auto fewest_slices = [&](size_t i) {
+      const Index span = (tables_[i].radix - 1) * tables_[i].dilation + 1;
+      const Index overlap = span - spatial[i].target_size / spatial[i].source_size;
+      return std::clamp<Index>(std::max(kReachForEachOverlap * overlap, spatial[i].source_size > 1 ? span : 1), 1,
+                               spatial[i].target_size);
+    };
+    while (units_[axis_] * std::min(channels, kFewestChannels) > kLargestBand) axis_++;
+    chunk_ = even_piece(channels, std::max(kLargestBand / units_[axis_], kFewestChannels));
+    const Index slice = units_[axis_] * chunk_, size = spatial[axis_].target_size;
+    band_ = std::max(kBandElements / slice, std::min(fewest_slices(axis_), kLargestBand / slice));
+    // Whole strides, so that windows that do not overlap lie in one band.
+    const Index stride = std::max<Index>(size / spatial[axis_].source_size, 1);
+    band_ = std::clamp<Index>(band_ > stride ? band_ / stride * stride : band_, 1, size);
+    if (axis_ == 0 && band_ == size) group_ = std::clamp<Index>(kBandElements / (slice * size), 1, planes_.target_size);
+
+    sizes_ = sizes_of(geometry_.batch);
+    sizes_.push_back(divide_up(planes_.target_size, group_));
+    for (size_t i = 0; i <= axis_; i++) {
+      reaching_.push_back(outputs_reaching(tables_[i], spatial[i].target_size, i == axis_ ? band_ : 1));
+      sizes_.push_back(reaching_[i].size());
+    }
+    sizes_.push_back(divide_up(channels, chunk_));
+  }
+
+  void choose_sums() {
+    double terms = 1, taps = 1;
+    for (const Windows& table : tables_) {
+      terms *= most_overlapping(table);
+      taps *= table.radix;
+    }
+    const std::vector<Window>& columns = tables_.back().list;
+    const bool has_empty = std::any_of(columns.begin(), columns.end(), [](Window window) { return window.count == 0; });
+    is_decoded_ = !geometry_.is_flat && (geometry_.index_bytes > 1 || has_empty);
+    const bool is_flat = geometry_.is_flat || is_decoded_;
+    sum_bytes_ = terms > kLongestRun ? sizeof(double) : value_bytes_;
+    if (value_bytes_ == sizeof(double)) {
+      add_row_ = is_flat ? add_row<double, double, true> : add_row<double, double, false>;
+    } else if (sum_bytes_ == sizeof(double)) {
+      add_row_ = is_flat ? add_row<float, double, true> : add_row<float, double, false>;
+    } else {
+      add_row_ = is_flat ? add_row<float, float, true> : add_row<float, float, false>;
+    }
+    if (is_flat) return;
+
+    offsets_.assign(256, kNowhere);
+    for (Index position = 0; position < std::min(taps, 256.0); position++) {
+      offsets_[position] = 0;
+      Index rest = position;
+      for (size_t i = tables_.size(); i-- > 0; rest /= tables_[i].radix) {
+        offsets_[position] += rest % tables_[i].radix * tables_[i].dilation * units_[i];
+      }
+    }
+  }
+
+  Band band_at(const Counter& counter) const {
+    const Index* digits = counter.digits() + geometry_.batch.size();
+    const Index plane = digits[0] * group_, channel = digits[axis_ + 2] * chunk_;
+    const Index slices = std::min(band_, geometry_.spatial[axis_].target_size - digits[axis_ + 1] * band_);
+    Band band = {counter.along(geometry_.batch),
+                 digits + 1,
+                 std::min(group_, planes_.target_size - plane),
+                 std::min(chunk_, geometry_.channels.target_size - channel),
+                 slices,
+                 0,
+                 slices * units_[axis_]};
+    band.offsets.move(planes_, plane);
+    band.offsets.move(geometry_.channels, channel);
+    for (size_t i = 0; i <= axis_; i++) {
+      const Index input = band.pieces[i] * (i == axis_ ? band_ : 1);
+      band.offsets.target += input * geometry_.spatial[i].target_stride;
+      band.first_place += input * units_[i];
+    }
+    return band;
+  }
+
+  // Visits the outputs along axis i and those inside it. `corner` is the place of their windows' first tap so far.
+  void add_rows(const Visit& visit, size_t i, const char* gradients, const char* indices, uint64_t corner) const {
+    const TripleAxis& axis = geometry_.spatial[i];
+    const Range range = i <= axis_ ? reaching_[i][visit.band.pieces[i]] : Range{0, axis.source_size};
+    if (i + 1 == tables_.size()) return add_columns(visit, range, gradients, indices, corner);
+    for (Index output = range.begin; output < range.end; output++) {
+      const Window window = tables_[i].list[output];
+      if (window.count == 0) continue;
+      visit.outputs[i] = output;
+      add_rows(visit, i + 1, gradients + output * axis.source_stride, indices + output * axis.third_stride,
+               corner + window.first * units_[i]);
+    }
+  }
+
+  void add_columns(const Visit& visit, Range range, const char* gradients, const char* indices, uint64_t corner) const {
+    const TripleAxis &columns = geometry_.spatial.back(), &channels = geometry_.channels;
+    const Band& band = visit.band;
+    const Index piece = staging_.converts() || is_decoded_ ? divide_up(kPieceElements, chunk_) : range.end;
+    for (Index column = range.begin; column < range.end; column += piece) {
+      Row row = {gradients + column * columns.source_stride,
+                 indices + column * columns.third_stride,
+                 {columns.source_stride, channels.source_stride},
+                 {columns.third_stride, channels.third_stride},
+                 std::min(piece, range.end - column),
+                 band.channels,
+                 &tables_.back().list[column],
+                 offsets_.data(),
+                 (offsets_.empty() ? 0 : corner) - band.first_place,
+                 uint64_t(band.places),
+                 visit.sums};
+      if (staging_.converts()) {
+        staging_.load(row.gradients, {1, row.columns, row.channels, 0, row.gradient_spacing}, visit.buffer + staged_,
+                      visit.buffer + spare_);
+        row.gradients = visit.buffer + staged_;
+        row.gradient_spacing = dense_spacing(row.channels, value_bytes_);
+      }
+      if (is_decoded_) decode(row, column, visit);
+      add_row_(row);
+    }
+  }
+
+  // Replaces the row's positions with flat indices.
+  void decode(Row& row, Index first_column, const Visit& visit) const {
+    uint64_t* place = reinterpret_cast<uint64_t*>(visit.buffer + decoded_);
+    for (Index i = 0; i < row.columns; i++) {
+      visit.outputs[tables_.size() - 1] = first_column + i;
+      for (Index channel = 0; channel < row.channels; channel++) {
+        const char* index = row.indices + i * row.index_spacing.column + channel * row.index_spacing.channel;
+        *place++ = place_of(read_index(index, geometry_.index_bytes), tables_, visit.outputs, units_.data());
+      }
+    }
+    row.indices = visit.buffer + decoded_;
+    row.index_spacing = dense_spacing(row.channels, sizeof(uint64_t));
+  }
+
+  void store(const Band& band, char* target, char* buffer) const {
+    char* sums = buffer + sums_;
+    if (sum_bytes_ != value_bytes_) {
+      for (Index i = 0; i < band.planes * band.places * band.channels; i++) {
+        double sum;
+        std::memcpy(&sum, sums + i * sizeof(double), sizeof sum);
+        const float rounded = float(sum);
+        std::memcpy(sums + i * sizeof(float), &rounded, sizeof rounded);
+      }
+    }
+    // The innermost axes that the target steps through evenly make one run.
+    const std::vector<TripleAxis>& spatial = geometry_.spatial;
+    const auto size_of = [&](size_t i) { return i == axis_ ? band.slices : spatial[i].target_size; };
+    size_t outer = spatial.size() - 1;
+    Box run = {1, size_of(outer), band.channels, 0, {spatial[outer].target_stride, geometry_.channels.target_stride}};
+    for (; outer > axis_ && spatial[outer - 1].target_stride == run.columns * run.spacing.column; outer--)
+      run.columns *= size_of(outer - 1);
+    if (outer == axis_ && planes_.target_stride == run.columns * run.spacing.column) {
+      run.columns *= band.planes;
+      return store_run(sums, target + band.offsets.target, run, buffer);
+    }
+    const Index runs = band.places / run.columns;
+    for (Index plane = 0; plane < band.planes; plane++) {
+      for (Index number = 0; number < runs; number++, sums += run.columns * run.channels * value_bytes_) {
+        Index offset = band.offsets.target + plane * planes_.target_stride, rest = number;
+        for (size_t i = outer; i-- > axis_; rest /= size_of(i)) offset += rest % size_of(i) * spatial[i].target_stride;
+        store_run(sums, target + offset, run, buffer);
+      }
+    }
+  }
+
+  void store_run(const char* sums, char* target, const Box& run, char* buffer) const {
+    if (is_streamed_ && is_dense(run.spacing, run.columns, run.channels, value_bytes_)) {
+      return stream_bytes(target, sums, run.columns * run.channels * value_bytes_);
+    }
+    staging_.store(sums, target, run, buffer + spare_);
+  }
+
+  IndexedGeometry geometry_;  // without `planes_`, the innermost axis of the batch
+  const TripleAxis planes_;
+  const Staging staging_;
+  const std::vector<Windows> tables_;
+  const std::vector<Index> units_;
+  const Index value_bytes_;
+  size_t axis_ = 0;
+  Index group_ = 1, band_, chunk_;  // a band's planes, slices and channels
+  std::vector<std::vector<Range>> reaching_;
+  std::vector<Index> sizes_;  // of the batch, the groups, the pieces of the spatial axes, and the chunks
+  std::vector<uint64_t> offsets_;
+  void (*add_row_)(const Row&);
+  Index sum_bytes_;
+  bool is_decoded_, is_streamed_;
+  double cycles_;
+  BufferLayout layout_;
+  Index sums_, spare_, staged_, decoded_;
+};
+
+}  // namespace
+
+std::unique_ptr<Step> prepare_route_gradient(const IndexedKernels& kernels, const IndexedGeometry& geometry,
+                                             std::vector<Windows> tables) {
+  return std::make_unique<RouteGradient>(kernels, geometry, std::move(tables));
+}
+
+}  // namespace cupool
