@@ -16,7 +16,7 @@ from ..._tables.windows import Windows
 from .device import Device, Tables
 from .structs import DIVISOR, POINTER, Struct, divisor, fits_int
 
-_AXIS = Struct(
+AXIS = Struct(
     "IndexedAxis",
     pooled_size=DIVISOR,
     unpooled_size=DIVISOR,
@@ -24,6 +24,7 @@ _AXIS = Struct(
     unpooled_stride="int64",
     index_stride="int64",
 )
+STAGING = Struct("Staging", run_words=DIVISOR, pitch="int32", is_one_run="int32")
 _WINDOW_TABLE = Struct("WindowTable", taps=POINTER, covers=POINTER, radix=DIVISOR, dilation=DIVISOR)
 _INDEX_TYPE = Struct("IndexType", size="int32", is_flat="int32")
 
@@ -34,6 +35,10 @@ class IndexedAxis(NamedTuple):
     pooled_stride: int
     unpooled_stride: int
     index_stride: int
+
+    @property
+    def packed(self) -> tuple[Any, ...]:
+        return divisor(self.pooled_size), divisor(self.unpooled_size), *self[2:]
 
 
 class Arrays(NamedTuple):
@@ -96,7 +101,7 @@ class Arrays(NamedTuple):
                 (taps, 0 if cover is None else next(cover_addresses), divisor(table.radix), divisor(table.dilation))
                 for table, taps, cover in zip(windows, tables.addresses, covers or [None] * len(windows), strict=False)
             ]
-        axes = [(divisor(axis.pooled_size), divisor(axis.unpooled_size), *axis[2:]) for axis in self.axes]
+        axes = [axis.packed for axis in self.axes]
         index_type = STORAGE[self.index_dtype].itemsize if self.index_dtype else 0, self.index_dtype == FLAT_INDEX
         return (axes[: len(self.batch)], axes[len(self.batch) : -1], axes[-1], packed_tables, index_type), tables
 
@@ -105,9 +110,9 @@ class Arrays(NamedTuple):
 def indexed_struct(rank: int, spatial: int) -> Struct:
     return Struct(
         f"IndexedGeometry<{rank}, {spatial}>",
-        batch=(_AXIS, rank),
-        spatial=(_AXIS, spatial),
-        channels=_AXIS,
+        batch=(AXIS, rank),
+        spatial=(AXIS, spatial),
+        channels=AXIS,
         windows=(_WINDOW_TABLE, spatial),
         index_type=_INDEX_TYPE,
     )

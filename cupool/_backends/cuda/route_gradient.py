@@ -15,6 +15,7 @@ from ..interface import Step
 from .by_index import put
 from .device import Device, Kernel
 from .indexed import Arrays, indexed_struct
+from .sliding import sliding
 from .structs import BLOCK_SIZE, DIVISOR, Struct, ceil_div, divisor, pack_length
 
 # Runs of 32 floats meet the tolerance; longer sums are kept in float64.
@@ -28,6 +29,8 @@ def _parameters(rank: int, spatial: int) -> Struct:
 
 
 def route_gradient(device: Device, arrays: Arrays, windows: Sequence[Windows]) -> Step:
+    if step := sliding(device, arrays, windows, is_backward=True):
+        return step
     if all(table.out_size == 1 for table in windows):  # nothing to add up
         return put(device, arrays, windows)
     covers = [_covers(table) if table.out_size > 1 else None for table in windows]

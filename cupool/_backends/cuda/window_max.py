@@ -11,6 +11,7 @@ from ..._tables.windows import Windows
 from ..interface import Array, Step
 from .device import Device, Kernel
 from .indexed import Arrays, indexed_struct, offset_dtype
+from .sliding import sliding
 from .structs import BLOCK_SIZE, DIVISOR, WARP_SIZE, WORD_SIZE, Struct, ceil_div, divisor
 
 # Threads for each multiprocessor that keep enough loads in flight.
@@ -58,6 +59,8 @@ def _parameters(rank: int, spatial: int) -> Struct:
 
 
 def window_max(device: Device, arrays: Arrays, windows: Sequence[Windows]) -> Step:
+    if step := sliding(device, arrays, windows, is_backward=False):
+        return step
     width, pixels = arrays.channels.pooled_size, arrays.pooled_pixels
     channel_pack, tap_pack = _packs(arrays, windows[-1])
     loads = [*(table.radix for table in windows[:-1]), ceil_div(windows[-1].radix, tap_pack)]
