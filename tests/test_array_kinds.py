@@ -57,6 +57,23 @@ def test_odd_data_gives_the_result_of_a_clean_copy(convert):
     np.testing.assert_array_equal(y, cupool.avg_pool2d(x, 2), strict=True)
 
 
+def test_a_read_only_memory_map_in_fortran_order_is_read_in_place(tmp_path):
+    np.save(tmp_path / "x.npy", np.asfortranarray(X))
+    x = np.load(tmp_path / "x.npy", mmap_mode="r")
+    out = np.lib.format.open_memmap(tmp_path / "y.npy", "w+", X.dtype, (2, 3, 4, 3))
+    y = cupool.avg_pool2d(x, 2)
+    assert type(y) is np.ndarray and y.flags.f_contiguous and cupool.avg_pool2d(x, 2, out=out) is out
+    for result in (y, np.asarray(out)):
+        Reference(cupool.avg_pool2d, X.shape, 2).assert_forward(X, result)
+
+
+def test_jax_gets_indices_and_gives_them_back():
+    values, indices = cupool.max_pool2d(jnp.asarray(X), 2, return_indices=True)
+    expected = cupool.max_unpool2d(*cupool.max_pool2d(X, 2, return_indices=True), 2)
+    np.testing.assert_array_equal(cupool.max_unpool2d(values, indices, 2), expected)
+    np.testing.assert_array_equal(cupool.vjp(cupool.max_pool2d, jnp.asarray(X), 2)[1](values), expected)
+
+
 @pytest.mark.parametrize(
     ("value", "error", "message"),
     [

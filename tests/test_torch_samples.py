@@ -22,20 +22,9 @@ def on(backend, value):
     return backend.put(value.detach().numpy()) if isinstance(value, torch.Tensor) else value
 
 
-def deliberately_differs(name, sample, expected):
-    """Each of these is a row in the docs' table of differences from torch."""
-    if name == "interpolate":
-        options = sample.kwargs
-        is_unchanged = any(np.equal(sample.input.shape[2:], expected.shape[2:]))
-        return (is_unchanged and options.get("scale_factor")) or (options.get("antialias") and expected.shape[-1] == 1)
-    return 0 in expected.shape[-int(name[-2]) :]
-
-
 def compare(backend, name, sample):
     expected = getattr(F, name)(sample.input, *sample.args, **sample.kwargs)
     values = expected[0] if isinstance(expected, tuple) else expected
-    if deliberately_differs(name, sample, values):
-        return False
     args, kwargs = (
         [on(backend, each) for each in sample.args],
         {key: on(backend, each) for key, each in sample.kwargs.items()},
@@ -51,17 +40,17 @@ def compare(backend, name, sample):
     np.testing.assert_allclose(
         backend.get(pullback(on(backend, grad_y))), grad_x.numpy(), rtol=1e-10, atol=1e-10, strict=True
     )
-    return True
 
 
-@pytest.mark.parametrize("share", ["a tenth", pytest.param("all", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("share", ["some", pytest.param("all", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", [name for name in NAMES if not name.startswith("lp")] + ["interpolate"])
 def test_samples(backend, op_infos, name, share):
     samples = [each for info in op_infos(name) for each in info.sample_inputs("cpu", torch.float64, requires_grad=True)]
     if share != "all" and len(samples) > 300:
         samples = samples[::11]
-    compared = [compare(backend, name, sample) for sample in samples]
-    assert sum(compared) >= 0.9 * len(compared) > 0
+    assert samples
+    for sample in samples:
+        compare(backend, name, sample)
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -71,7 +71,7 @@ class _Forward:
     @property
     def __wrapped__(self) -> Callable[..., Any]:
         """By this name `inspect.signature` finds the module's own signature."""
-        return self.own or type(self.module).forward.__get__(self.module)  # type: ignore[no-any-return]
+        return self.own or type(self.module).forward.__get__(self.module)
 
     @property
     def __code__(self) -> Any:

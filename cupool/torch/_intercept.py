@@ -85,8 +85,8 @@ def _register(key: Any) -> None:
     everything.fallback(torch.library.fallthrough_kernel, _KEY_NAME)
     # Higher-order operators, such as torch.cond, are dispatched in Python and have their own lists.
     torch._ops._HIGHER_ORDER_OP_DEFAULT_FALLTHROUGH_DISPATCH_KEYS.append(key)
-    for operator in torch._ops._higher_order_ops.values():
-        operator.fallthrough(key)
+    for higher_order in torch._ops._higher_order_ops.values():
+        higher_order.fallthrough(key)
 
     calls: dict[str, tuple[str, Callable[..., Any]]] = {}
     for name in FUNCTIONS:

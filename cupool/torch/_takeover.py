@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
 import torch
 from torch._prims_common import suggest_memory_format
 
@@ -15,6 +16,7 @@ from .._layout import Strides, same_strides
 from .._ops import average, interpolate, lp, maximum, unpool  # noqa: F401  (they enter themselves in OPS)
 from .._ops.arguments import per_axis
 from .._ops.submit import OPS
+from .._tables.resampling import nearest_taps
 
 #: cupool's functions that torch.nn.functional has too.
 FUNCTIONS: dict[str, Callable[..., Any]] = {op.__name__: op for op in OPS if hasattr(torch.nn.functional, op.__name__)}
@@ -94,19 +96,28 @@ def _resize_would_differ(
     if antialias and out_sizes[-1] == 1:
         return True  # torch gets an antialiased width of 1 wrong
     for n, m, factor in zip(in_sizes, out_sizes, given, strict=True):
+        factor = None if size is not None or recompute_scale_factor else factor
         # Some of torch's kernels copy an axis whose size stays, or halve nearest's index where it doubles, whatever
         # the factor; others do not.
-        if (
-            size is None
-            and not recompute_scale_factor
-            and factor != int(factor)
-            and m in (n, 2 * n if is_nearest else n)
-        ):
+        if factor is not None and factor != int(factor) and m in (n, 2 * n if is_nearest else n):
             return True
-        # And in float64 some work out nearest's index in float64.
-        if is_nearest and input.dtype == torch.float64 and (m % n != 0 or (size is None and factor != int(factor))):
+        if is_nearest and input.dtype == torch.float64 and not _is_nearest_exact(n, m, factor, mode):
             return True
     return False
+
+
+def _is_nearest_exact(in_size: int, out_size: int, factor: float | None, mode: str) -> bool:
+    """Whether nearest's index is the same in float32 as in float64, which some of torch's float64 kernels use."""
+    if torch.compiler.is_compiling():
+        return factor in (None, 2.0) and out_size == 2 * in_size
+    from_centre = mode == "nearest-exact"
+    scale = in_size / out_size if factor is None else 1 / factor
+    position = (np.arange(out_size) + from_centre / 2) * scale
+    ours = nearest_taps(in_size, out_size, factor, from_centre).first
+    return all(
+        np.array_equal(ours, np.minimum(each.astype(np.int64), in_size - 1))
+        for each in (position, position.astype(np.float32))
+    )
 
 
 def _in_torchs_layout(name: str, input: torch.Tensor, result: torch.Tensor, has_indices: bool) -> torch.Tensor:

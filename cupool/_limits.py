@@ -1,0 +1,29 @@
+"""Refuse at once what could only end in exhausted memory."""
+
+from __future__ import annotations
+
+import math
+import os
+from functools import cache
+
+#: No result has this many elements: half a terabyte even of bytes.
+ELEMENT_LIMIT = 2**39
+# Building a table takes up to this many bytes for each of its rows or taps, temporaries included.
+_BYTES_FOR_EACH_ENTRY = 96
+
+
+def check_table_fits(entries: int) -> None:
+    """The system would grant a huge table's arrays one by one, and then kill the process that fills them."""
+    if entries * _BYTES_FOR_EACH_ENTRY > _physical_memory():
+        raise MemoryError(
+            f"an axis with {entries} outputs or taps needs about {entries * _BYTES_FOR_EACH_ENTRY / 2**30:.0f} GiB "
+            "for its table, which is more than this machine has; work on the axis in pieces"
+        )
+
+
+@cache
+def _physical_memory() -> float:
+    try:
+        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    except (AttributeError, ValueError):  # Windows refuses an allocation that it cannot back
+        return math.inf

@@ -1,0 +1,132 @@
+"""Absurd requests and arbitrary arguments end in a result or a clean error, and the next call works."""
+
+import inspect
+import resource
+import sys
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from test_agreement import ROUNDS, naming, seeded
+from test_optional_packages import run
+
+import cupool
+from cupool.torch._takeover import _would_differ
+
+import cases
+
+X = np.arange(2 * 3 * 4 * 5, dtype=np.float32).reshape(2, 3, 4, 5)
+
+ABSURD = """
+import resource
+x = np.ones((1, 1, 4, 4), np.float32)
+cupool.avg_pool2d(x, 2)
+used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+resource.setrlimit(resource.RLIMIT_AS, (used + 2**31, -1))
+resource.setrlimit(resource.RLIMIT_CPU, (30, -1))  # ends a runaway
+huge, pad = 2**31 - 1, 2**30 - 1
+for call in [
+    lambda: cupool.interpolate(x, 10**6, mode="bicubic"),
+    lambda: cupool.adaptive_max_pool2d(x, 10**6),
+    lambda: cupool.max_unpool2d(x, np.zeros(x.shape, np.int64), 10**6),
+    lambda: cupool.plan(cupool.interpolate, x, scale_factor=10**6),
+    lambda: cupool.avg_pool2d(x, 2**31),
+    lambda: cupool.max_pool2d(x, 2, dilation=2**31),
+    lambda: cupool.interpolate(x, 10**5, mode="bilinear"),
+    lambda: cupool.interpolate(x[0], huge, mode="linear"),
+    lambda: cupool.avg_pool2d(x, huge, 1, pad, count_include_pad=False).sum(),
+    lambda: cupool.max_pool2d(x, 1, huge, dilation=huge).sum(),
+    lambda: cupool.vjp(cupool.max_pool3d, x, huge, 1, pad)[1](x).sum(),
+]:
+    try:
+        print(call())
+    except (ValueError, MemoryError) as error:
+        print("ValueError" if isinstance(error, ValueError) else "MemoryError")
+    assert cupool.avg_pool2d(x, 2).sum() == 4
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize("name", ["numpy", "native"])
+def test_absurd_requests_under_a_cap_of_2_gb(name):
+    result = run(f"chosen = cupool.cpu_backend({name!r}); chosen.__enter__()" + ABSURD)
+    assert result.stdout.split() == ["ValueError"] * 6 + ["MemoryError"] * 2 + ["16.0", "1.0", "16.0"], result.stderr
+
+
+def test_a_table_that_the_machine_cannot_hold_is_refused_before_it_is_touched(monkeypatch):
+    monkeypatch.setattr(cupool._limits, "_physical_memory", lambda: 2**30)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    with pytest.raises(MemoryError, match="an axis with 2000000000 outputs or taps needs about"):
+        cupool.interpolate(X[0], 2 * 10**9)
+    assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss == peak
+
+
+def test_the_gpu_works_on_after_running_out_of_memory(gpu):
+    x = gpu.put(X)
+    with pytest.raises(MemoryError):
+        cupool.interpolate(x, 2 * 10**5)
+    np.testing.assert_array_equal(cupool.interpolate(x, (2, 5)).get(), X[:, :, ::2])
+
+
+def test_a_remembered_call_does_not_let_a_lookalike_through():
+    for x in (X, torch.tensor(X)):
+        cupool.avg_pool2d(x, 1)
+        for lookalike in (1.0, True):
+            with pytest.raises(TypeError, match="kernel_size"):
+                cupool.avg_pool2d(x, lookalike)
+        window = [2, 2]
+        cupool.avg_pool2d(x, window)
+        window[0] = 4
+        assert cupool.avg_pool2d(x, window).shape == (2, 3, 1, 2)
+
+
+VALUES = [None, True, False, -1, 0, 1, 1, 2, 2, 3, 5, 2**31, 10**30, 0.5, 2.0, np.nan, np.inf, "2", b"", 1j, object()]
+VALUES += [(), (2,), (1, 2), [3, 2], (2, None), (1, 2, 1), (0, 1), (1.5, 2), ((2, 2), 2), {2}, np.ones((2, 2), int)]
+VALUES += [
+    "nearest",
+    "bilinear",
+    "bicubic",
+    "area",
+    np.int8(2),
+    np.float64(1.5),
+    torch.tensor(2),
+    torch.tensor([2.0, 1]),
+]
+
+
+@pytest.mark.parametrize("name", [name for name in cupool.__all__ if hasattr(F, name)])
+def test_arbitrary_arguments_give_torchs_result_or_a_clean_error(backend, name):
+    random, op = seeded(name, "arbitrary"), getattr(cupool, name)
+    parameters = [each for each in inspect.signature(op).parameters.values() if each.name not in ("input", "out")]
+    rank = 2 if name == "interpolate" else int(name[-2])
+    computed = 0
+    for _ in range(400 * ROUNDS):
+        x = random.uniform(0.5, 2, (2, 2, *random.integers(2, 7, rank)))
+        options = {"mode": "bicubic"} if name == "interpolate" else {}
+        for each in parameters:
+            if each.name == "indices":
+                options["indices"] = np.arange(x[0, 0].size).reshape(x.shape[2:]) + np.zeros(x.shape, np.int64)
+            elif random.random() < (0.6 if each.default is each.empty else 0.25):
+                options[each.name] = cases.pick(random, VALUES)
+            elif each.default is each.empty or each.name == "size":
+                options[each.name] = 2
+        if type(options.get("norm_type")) is int and options["norm_type"] > 5:
+            continue  # every power overflows
+        try:
+            y = op(backend.put(x), **{key: backend.put(v) if key == "indices" else v for key, v in options.items()})
+        except (TypeError, ValueError) as error:
+            assert str(error).startswith(f"{name}: "), options
+            continue
+        try:
+            expected = getattr(F, name)(
+                torch.tensor(x), **{key: torch.tensor(v) if key == "indices" else v for key, v in options.items()}
+            )
+        except (TypeError, ValueError, RuntimeError, IndexError):
+            continue  # a form that only cupool takes
+        if not _would_differ(name, torch.tensor(x), **options):
+            with naming(options):
+                y, expected = (each[0] if isinstance(each, tuple) else each for each in (y, expected))
+                np.testing.assert_allclose(backend.get(y), expected.numpy(), rtol=1e-9, strict=True)
+            computed += 1
+    assert computed > 20
