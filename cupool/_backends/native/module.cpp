@@ -255,6 +255,22 @@ PyObject* run_without_gil(const Step& step, const Py_buffer& source, const Py_bu
   return is_out_of_memory ? PyErr_NoMemory() : Py_NewRef(Py_None);
 }
 
+// The start of DLPack's DLManagedTensor.
+struct ExportedTensor {
+  char* data;
+  int32_t device_type, device_id, rank, element_type;
+  int64_t *shape, *strides;
+  uint64_t byte_offset;
+};
+
+// From an array, or from a DLPack capsule, which spares a small call on tensors the making of arrays.
+bool get_memory(PyObject* object, Py_buffer& view, int flags) {
+  if (!PyCapsule_CheckExact(object)) return PyObject_GetBuffer(object, &view, flags) == 0;
+  const auto* tensor = static_cast<const ExportedTensor*>(PyCapsule_GetPointer(object, "dltensor"));
+  if (tensor) view.buf = tensor->data + tensor->byte_offset;
+  return tensor != nullptr;
+}
+
 PyObject* run(PyObject* capsule, PyObject* const* arguments, Py_ssize_t count) {
   const Step& step = *step_in(capsule);
   const bool has_third = step.third() != Step::Third::kNone;
@@ -263,9 +279,9 @@ PyObject* run(PyObject* capsule, PyObject* const* arguments, Py_ssize_t count) {
   // Never asks for the format, which a bfloat16 array does not have.
   Py_buffer source = {}, target = {}, third = {}, scratch = {};
   const bool has_all =
-      PyObject_GetBuffer(arguments[0], &source, PyBUF_STRIDES) == 0 &&
-      PyObject_GetBuffer(arguments[1], &target, PyBUF_STRIDES | PyBUF_WRITABLE) == 0 &&
-      (!has_third || PyObject_GetBuffer(arguments[2], &third, third_flags) == 0) &&
+      get_memory(arguments[0], source, PyBUF_STRIDES) &&
+      get_memory(arguments[1], target, PyBUF_STRIDES | PyBUF_WRITABLE) &&
+      (!has_third || get_memory(arguments[2], third, third_flags)) &&
       (arguments[count - 1] == Py_None || PyObject_GetBuffer(arguments[count - 1], &scratch, PyBUF_WRITABLE) == 0);
   PyObject* result = has_all ? run_without_gil(step, source, target, third, scratch) : nullptr;
   for (Py_buffer* view : {&source, &target, &third, &scratch}) PyBuffer_Release(view);
