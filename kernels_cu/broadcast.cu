@@ -16,9 +16,9 @@ struct BroadcastParameters {
 
 // For a dense target, seen as one run of packs. A thread owns `rounds` packs that lie `step` apart and so start at the
 // same channel. While they stay in one plane they are equal, and it only stores.
-template <class T, class Index, int Rank>
-__global__ void __launch_bounds__(kBlockSize)
-    broadcast(const T* __restrict__ source, T* __restrict__ target, const BroadcastParameters<Rank> p) {
+template <class Index, class T, int Rank>
+__device__ inline void repeat_packs(const T* __restrict__ source, T* __restrict__ target,
+                                    const BroadcastParameters<Rank>& p) {
   constexpr int N = 16 / sizeof(T);
   const Axis& channels = p.geometry.channels;
   const Index step = Index(p.step) * N, plane_length = p.plane_length.value, width = channels.target_size.value;
@@ -68,11 +68,15 @@ __global__ void __launch_bounds__(kBlockSize)
   }
 }
 
-// For any other target: an element for each thread.
-template <class T, class Index, int Rank>
+// Any other target takes an element for each thread.
+template <class T, class Index, int Rank, bool IsDense>
 __global__ void __launch_bounds__(kBlockSize)
-    broadcast_strided(const T* __restrict__ source, T* __restrict__ target, const BroadcastParameters<Rank> p) {
-  const auto scaled = [&](Pack<T, 1> pack) { return rounded<T>(widen(pack), Sum<T>(p.scale)); };
-  fill<Index, 1, true>(
-      source, target, p.geometry, p.outputs, thread_number<Index>(), [](Index, Index) { return Index(0); }, scaled);
+    broadcast(const T* __restrict__ source, T* __restrict__ target, const BroadcastParameters<Rank> p) {
+  if constexpr (IsDense) {
+    repeat_packs<Index>(source, target, p);
+  } else {
+    const auto scaled = [&](Pack<T, 1> pack) { return rounded<T>(widen(pack), Sum<T>(p.scale)); };
+    const auto first_column = [](Index, Index) { return Index(0); };
+    fill<Index, 1, true>(source, target, p.geometry, p.outputs, thread_number<Index>(), first_column, scaled);
+  }
 }

@@ -202,7 +202,7 @@ class ColumnsFirst {
 };
 
 template <class Source, class Target, int N>
-__global__ void __launch_bounds__(kBlockSize, kResidentBlocks)
+__global__ void __launch_bounds__(kBlockSize, kResidentBlocksFor<Source>)
     columns_first(const Source* source, Target* target, const ColumnsFirstParameters parameters) {
   const ColumnsFirstParameters p = kept(parameters);
   ColumnsFirst<Source, Target, N>(source, target, p).run();

@@ -7,7 +7,10 @@
 
 constexpr int kBlockSize = 256;
 // Blocks that must fit in a multiprocessor's registers: 32 warps hide the latency of memory.
-constexpr int kResidentBlocks = 4;
+[[maybe_unused]] constexpr int kResidentBlocks = 4;
+// Sums of doubles take twice the registers.
+template <class T>
+constexpr int kResidentBlocksFor = sizeof(T) == 8 ? kResidentBlocks / 2 : kResidentBlocks;
 
 // A number to divide by. Where Index is int, a multiplication and a shift stand in for the division.
 struct Divisor {

@@ -23,7 +23,7 @@ struct ReduceParameters {
 // One channel. A group of threads, from one to a block, reads one part of one plane in packs. They add up by shuffles,
 // then between warps.
 template <class Source, class Target, class Index, int Rank, int N>
-__global__ void __launch_bounds__(kBlockSize, kResidentBlocks)
+__global__ void __launch_bounds__(kBlockSize, N < 16 ? kResidentBlocks : kResidentBlocks - 1)  // bytes would spill
     reduce_runs(const Source* __restrict__ source, Target* __restrict__ target, const ReduceParameters<Rank> p) {
   using Value = Sum<Source>;
   const Axis& columns = p.geometry.columns;

@@ -12,6 +12,7 @@ struct RowsFirstParameters {
   ShortDivisor packs;       // in a line of a tile's inputs
   ShortDivisor line_items;  // threads across a line of a tile's outputs
   int64 source_extent[2];   // in bytes from the first element
+  int start_multiple;       // a tile's inputs start at one, if that aligns the packs of all lines
   int chunk_lines;
   int shared_pitch;  // in bytes
 };
@@ -36,8 +37,8 @@ class RowsFirst {
         tile_(p.tiling, blockIdx.x),
         extent_{uint64(source) + p.source_extent[0], uint64(source) + p.source_extent[1]} {
     const int channels = tiling_.channels.value;
-    in_start_ = tiling_.columns.first_input<Value>(tile_.first_column) * channels & -N;
-    const int in_stop = tiling_.columns.input_stop<Value>(tile_.first_column + tile_.columns - 1) * channels;
+    in_start_ = tiling_.columns.first_input<Value>(tile_.first_column) * channels & -p.start_multiple;
+    const int in_stop = tiling_.columns.input_stop(tile_.first_column + tile_.columns - 1) * channels;
     in_packs_ = kept(uint32(in_stop - in_start_ + N - 1) / N);
     source_ = (GlobalAddress::of(source) + tile_.source_offset).stepped(in_start_, sizeof(Source));
     target_ = (GlobalAddress::of(target) + tile_.target_offset).stepped(tile_.first_column * channels, sizeof(Target));
@@ -156,7 +157,7 @@ class RowsFirst {
 };
 
 template <class Source, class Target, bool IsWide>
-__global__ void __launch_bounds__(kBlockSize, kResidentBlocks)
+__global__ void __launch_bounds__(kBlockSize, kResidentBlocksFor<Source>)
     rows_first(const Source* source, Target* target, const RowsFirstParameters parameters) {
   const RowsFirstParameters p = kept(parameters);
   RowsFirst<Source, Target, IsWide>(source, target, p).run();

@@ -86,7 +86,7 @@ template <class Value>
 __device__ inline InputLines input_lines(const Tiling& tiling, int first_line, int last_line) {
   const Line first(tiling, first_line), last(tiling, last_line);
   return {kept(first.plane_start + tiling.rows.first_input<Value>(first.row)),
-          kept(last.plane_start + tiling.rows.input_stop<Value>(last.row))};
+          kept(last.plane_start + tiling.rows.input_stop(last.row))};
 }
 
 // The lines of one thread of the columns' pass. They lie `groups` apart, so that the accesses of a warp are neighbours

@@ -17,6 +17,7 @@ struct alignas(16) Triple {
 
 struct TripleTable {
   GlobalAddress triples;  // [depth][outputs]; `first` does not decrease along the outputs
+  GlobalAddress stops;    // for each output, the end of its own and all earlier outputs' inputs
   int outputs;
   int inputs;
   int longest;  // taps
@@ -26,10 +27,7 @@ struct TripleTable {
     return triples.stepped(output, sizeof(Triple<Value>)).template load<int>();
   }
 
-  template <class Value>
-  __device__ int input_stop(int output) const {
-    return min(first_input<Value>(output) + longest, inputs);
-  }
+  __device__ int input_stop(int output) const { return stops.stepped(output, sizeof(int)).load<int>(); }
 
   // For shared memory, and wherever one tap is several loads already. read(input) gives a pack of values.
   // Without MayBeLong, the table has one block of triples at most.

@@ -21,6 +21,9 @@ CALLS = [
     (cupool.avg_pool2d, (2, 40, 9, 9), {"kernel_size": 3}),
     (cupool.global_avg_pool, (2, 40, 9, 9), {}),
     (cupool.interpolate, (2, 40, 9, 9), {"size": 5}),
+    (cupool.avg_pool2d, (1, 48, 16, 16), {"kernel_size": 8}),
+    (cupool.interpolate, (1, 1, 8, 8), {"size": 16, "mode": "bilinear"}),
+    (cupool.avg_pool1d, (1, 1, 400), {"kernel_size": 200}),
 ]
 # Slower to compile for every dtype: long runs, and the float32 between two passes.
 MORE_CALLS = [
@@ -28,6 +31,15 @@ MORE_CALLS = [
     (cupool.avg_pool3d, (1, 40, 4, 4, 80), {"kernel_size": (2, 2, 40)}),
     (cupool.global_avg_pool, (1, 3, 90_000), {}),
 ]
+# With these a spill is a warning, and any warning fails a test.
+NO_LOCAL_MEMORY = ["--ptxas-options=--warn-on-spills", "--ptxas-options=--warn-on-local-memory-usage"]
+# Quick runs take the types whose conversions differ between generations, and on sm_90 those of the workloads.
+QUICK_DTYPES = {
+    "sm_75": ["bfloat16"],
+    "sm_80": ["bfloat16"],
+    "sm_90": ["float32", "float16", "uint8"],
+    "sm_120": ["float16"],
+}
 
 
 def kernels_of(calls, gpu, monkeypatch):
@@ -49,7 +61,8 @@ def compile_for(architecture, kernels):
         for expression in expressions:
             nvrtc.addNameExpression(program, expression)
         try:
-            nvrtc.compileProgram(program, [f"-arch={architecture}", "-std=c++17", "-ftz=true"])
+            warnings = NO_LOCAL_MEMORY if architecture == "sm_90" else []
+            nvrtc.compileProgram(program, [f"-arch={architecture}", "-std=c++17", "-ftz=true", *warnings])
         finally:
             assert not nvrtc.getProgramLog(program).strip("\0")
         cubin = nvrtc.getCUBIN(program)
@@ -57,13 +70,24 @@ def compile_for(architecture, kernels):
         nvrtc.destroyProgram(program)
 
 
-@pytest.mark.parametrize("architecture", ["sm_75", "sm_80", "sm_90", "sm_120"])
-def test_every_kernel_for_every_dtype(gpu, monkeypatch, architecture):
+def test_the_calls_reach_every_kernel(gpu, monkeypatch):
     calls = [(call, dtype, layout) for call in CALLS for dtype in AVERAGED for layout in layouts.DENSE]
-    kernels = kernels_of(calls, gpu, monkeypatch)
     text = "".join(path.read_text() for path in sources.directory().glob("*.cu"))
-    assert {kernel.name for kernel in kernels} == set(re.findall(r"__launch_bounds__\(.*?\)\s+(\w+)", text))
-    compile_for(architecture, kernels)
+    names = {kernel.name for kernel in kernels_of(calls, gpu, monkeypatch)}
+    assert names == set(re.findall(r"__launch_bounds__\(.*?\)\s+(\w+)", text))
+
+
+@pytest.mark.parametrize(
+    ("architecture", "dtype"),
+    [
+        pytest.param(architecture, dtype.name, marks=[] if dtype.name in quick else [pytest.mark.slow])
+        for architecture, quick in QUICK_DTYPES.items()
+        for dtype in AVERAGED
+    ],
+)
+def test_every_kernel_for_every_dtype(gpu, monkeypatch, architecture, dtype):
+    calls = [(call, dtype, layout) for call in CALLS for layout in layouts.DENSE]
+    compile_for(architecture, kernels_of(calls, gpu, monkeypatch))
 
 
 @pytest.mark.slow

@@ -135,6 +135,6 @@ def test_a_multiplication_and_a_shift_divide_exactly():
 
 def test_a_struct_that_differs_from_its_cpp_twin_does_not_compile():
     swapped = structs.Struct("BroadcastParameters<1>", geometry=structs.geometry_struct(1), scale="f8", outputs="i8")
-    kernel = Kernel("broadcast.cu", "broadcast", ("float32", "int", 1, 4, False), swapped)
+    kernel = Kernel("broadcast.cu", "broadcast", ("float32", "int", 1, False), swapped)
     with pytest.raises(cupy.cuda.compiler.CompileException, match="static assertion"):
         Device(0).launcher(kernel, 1, {})

@@ -28,7 +28,7 @@ SAMPLED_BLOCKS = 120
 
 def sample(blocks: int) -> Iterable[int]:
     """Blocks spread evenly over the grid. A prime distance between them falls in step with no pattern of tiles."""
-    if blocks <= 2 * SAMPLED_BLOCKS:
+    if blocks <= 3 * SAMPLED_BLOCKS:
         return range(blocks)
     # Steps of the golden section of the grid leave no long gap however often they wrap around.
     step = round(blocks * 0.618)

@@ -1,9 +1,10 @@
-"""Choose the kernel for a pair of tables, by their structure and the arrays' strides."""
+"""Choose the kernels for a pair of tables, by their structure and the arrays' strides."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,27 +20,57 @@ from .rows_first import rows_first
 from .tiles import Launch, Stacked
 from .triples import Triples
 
-# Pixels of this many bytes fill the sectors that they touch.
+# Pixels of more bytes than this fill most of the sectors that they touch.
 _WIDE_PIXEL = 16
 # Up to this many taps in all, their product costs less than two passes.
 _FEW_TAPS = 9
 # The cost of moving the larger array element by element, which the estimates do not see.
-_PRICE_OF_NARROW_ACCESSES = 1.15
+_PRICE_OF_NARROW_ACCESSES = 1.1
+# Bytes that a large card moves in the two microseconds that one more launch takes.
+_PRICE_OF_A_LAUNCH = 6_000_000
+
+
+class _Pass(NamedTuple):
+    geometry: Geometry
+    rows: Taps
+    columns: Taps
+
+
+class _Tiled(NamedTuple):
+    stacked: Stacked
+    launch: Launch
+
+    def step(self) -> Step:
+        return self.stacked.step(self.launch)
 
 
 def apply_tables(device: Device, geometry: Geometry, rows: Taps, columns: Taps) -> Step:
-    if step := tiled(device, geometry, rows, columns):
-        return step
-    if rows.longest * columns.longest > _FEW_TAPS and min(rows.longest, columns.longest) > 1:
-        return _two_passes(device, geometry, rows, columns)
-    return any_strides(device, geometry, rows, columns)
+    whole = _Pass(geometry, rows, columns)
+    fused = _cheapest(device, whole)
+    may_split = rows.longest * columns.longest > _FEW_TAPS and min(rows.longest, columns.longest) > 1
+    # Two passes move both arrays and their scratch: seldom less than one and a half times the arrays' bytes.
+    if may_split and (not fused or fused.launch.cost > 1.5 * sum(fused.stacked.array_sizes()) + _PRICE_OF_A_LAUNCH):
+        halves = _halves(whole)
+        tiles = [_cheapest(device, half) for half in halves]
+        cost = sum(tiled.launch.cost if tiled else math.inf for tiled in tiles) + _PRICE_OF_A_LAUNCH
+        if not fused or cost < fused.launch.cost:
+            steps = [
+                tiled.step() if tiled else any_strides(device, *half) for half, tiled in zip(halves, tiles, strict=True)
+            ]
+            return _through_scratch(steps[0], steps[1], halves[0].geometry)
+    return fused.step() if fused else any_strides(device, *whole)
 
 
-def tiled(device: Device, geometry: Geometry, rows: Taps, columns: Taps) -> Step | None:
-    """The cheapest of the tiled kernels, if one of them can do it."""
-    stacked = Stacked(device, geometry, Triples(rows), Triples(columns))
+def in_tiles(device: Device, geometry: Geometry, rows: Taps, columns: Taps) -> Step | None:
+    """One launch of a tiled kernel, if one of them can do it."""
+    tiled = _cheapest(device, _Pass(geometry, rows, columns))
+    return tiled.step() if tiled else None
+
+
+def _cheapest(device: Device, one: _Pass) -> _Tiled | None:
+    stacked = Stacked(device, one.geometry, Triples(one.rows), Triples(one.columns))
     launch = min(_candidates(stacked), key=lambda launch: launch.cost, default=None) if stacked.fits else None
-    return stacked.step(launch) if launch else None
+    return _Tiled(stacked, launch) if launch else None
 
 
 def _candidates(stacked: Stacked) -> Iterator[Launch]:
@@ -62,27 +93,34 @@ def _candidates(stacked: Stacked) -> Iterator[Launch]:
         yield launch._replace(cost=launch.cost * _PRICE_OF_NARROW_ACCESSES)
 
 
-def _two_passes(device: Device, geometry: Geometry, rows: Taps, columns: Taps) -> Step:
-    """For any ratio: one table at a time, through scratch. The one that shrinks more goes first."""
+def _halves(whole: _Pass) -> tuple[_Pass, _Pass]:
+    """For any ratio: one table at a time, through a dense array of sums. The one that shrinks more goes first."""
+    geometry, rows, columns = whole
     rows_go_first = rows.out_size * columns.in_size <= columns.out_size * rows.in_size
     shape = [axis.target_size for axis in geometry.axes]
     waiting = -2 if rows_go_first else -3
     shape[waiting] = geometry.axes[waiting].source_size
     between = list(zip(geometry.axes, shape, dense_strides(tuple(shape), tuple(range(len(shape)))), strict=True))
-    value_type = sum_type(geometry.source_dtype)
 
-    def one_pass(axes: list[Axis], source_dtype: str, target_dtype: str, along_rows: bool) -> Step:
-        half = Geometry(tuple(axes[:-3]), axes[-3], axes[-2], axes[-1], source_dtype, target_dtype)
-        kept = Taps.selecting(np.arange(n := axes[-2 if along_rows else -3].target_size), n)
-        return apply_tables(device, half, *((rows, kept) if along_rows else (kept, columns)))
+    def half(axes: list[Axis], source_dtype: str, target_dtype: str, along_rows: bool) -> _Pass:
+        size = axes[-2 if along_rows else -3].target_size
+        unchanged = Taps.selecting(np.arange(size), size)
+        tables = (rows, unchanged) if along_rows else (unchanged, columns)
+        return _Pass(Geometry(tuple(axes[:-3]), axes[-3], axes[-2], axes[-1], source_dtype, target_dtype), *tables)
 
     into = [axis._replace(target_size=size, target_stride=stride) for axis, size, stride in between]
     out_of = [axis._replace(source_size=size, source_stride=stride) for axis, size, stride in between]
-    first = one_pass(into, geometry.source_dtype, value_type, rows_go_first)
-    second = one_pass(out_of, value_type, geometry.target_dtype, not rows_go_first)
+    value_type = sum_type(geometry.source_dtype)
+    return (
+        half(into, geometry.source_dtype, value_type, rows_go_first),
+        half(out_of, value_type, geometry.target_dtype, not rows_go_first),
+    )
 
+
+def _through_scratch(first: Step, second: Step, into_scratch: Geometry) -> Step:
     def run(source: Array, target: Array, scratch: Array) -> None:
         first.run(source, scratch, None)
         second.run(scratch, target, None)
 
-    return Step(run, first.table_size + second.table_size, math.prod(shape) * STORAGE[value_type].itemsize)
+    size = math.prod(axis.target_size for axis in into_scratch.axes) * STORAGE[into_scratch.target_dtype].itemsize
+    return Step(run, first.table_size + second.table_size, size)

@@ -109,7 +109,8 @@ def _work(stacked: Stacked, width: Grid, lines: Grid, chunk: Grid, pack: int, is
     tap = 4 + LINES_PER_THREAD * (3 if stacked.source_size >= 4 else 4)
     instructions = along * (58 + 8 * columns.depth + tap * columns.longest) + 50 * BLOCK_SIZE / WARP_SIZE
     spread = 1 + (columns.slope - 1) * max(1 - channels / WARP_SIZE, 0) if columns.slope > 1 else columns.slope
-    lines_touched = 1 + spread * WARP_SIZE * stacked.source_size / LINE_SIZE + WARP_SIZE / (packs * pack)
+    straddling = (WARP_SIZE - np.gcd(width * channels, WARP_SIZE)) / (width * channels)
+    lines_touched = 1 + spread * WARP_SIZE * stacked.source_size / LINE_SIZE + straddling
     requests = along * (columns.depth * (1 + 4 / channels) + LINES_PER_THREAD * (1 + lines_touched * columns.longest))
 
     down = warps(chunk * packs)

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import cupy
@@ -16,6 +19,12 @@ from .structs import BLOCK_SIZE, WORD_SIZE, Struct
 # A tile takes a sixth of a multiprocessor's shared memory, so that four blocks leave a third of it as cache. Four of
 # the smallest still fit on sm_75, and the largest, with a seventh to spare, needs no opt-in.
 _TILE_SIZES = (14 * 1024, 40 * 1024)
+
+# Freeing tables waits for the device, so it is put off until there are this many, or this many bytes of them.
+_MOST_RETIRED = 256
+_MOST_RETIRED_BYTES = 16 * 2**20
+# The handles of the stream that cannot be captured. Asking it is an error while a blocking stream is.
+_LEGACY_STREAMS = (0, 1)
 
 
 class Kernel(NamedTuple):
@@ -36,7 +45,8 @@ class Kernel(NamedTuple):
         return "\n".join([source(self.file), *checks])
 
 
-class Tables(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Tables:
     memory: Any
     addresses: list[int]
     nbytes: int
@@ -57,13 +67,15 @@ class Device:
         self._compiled: dict[str, Any] = {}
         self.kernels: dict[str, Kernel] = {}  # those compiled so far, by their mangled names
         self._captured: dict[int, Tables] = {}
+        self._retired: list[Any] = []  # the memory of tables that no step holds any more
 
     def upload(self, *arrays: NDArray[Any]) -> Tables:
         """Copy arrays to the device in one piece, which any stream may read once this returns.
 
         The memory is not from CuPy's pool. That would hand it out again as soon as the plan cache lets go, while a
-        launch on another stream may still be reading; the driver's own free waits for such launches.
+        launch on another stream may still be reading.
         """
+        self._free_retired()
         starts = np.cumsum([0, *(array.nbytes + -array.nbytes % WORD_SIZE for array in arrays)]).tolist()
         host = np.zeros(starts.pop(), np.uint8)
         for start, array in zip(starts, arrays, strict=True):
@@ -71,7 +83,20 @@ class Device:
         memory = cupy.cuda.Memory(host.nbytes)
         cupy.cuda.MemoryPointer(memory, 0).copy_from_host_async(host.ctypes.data, host.nbytes, self._upload_stream)
         self._upload_stream.synchronize()
-        return Tables(memory, [memory.ptr + start for start in starts], host.nbytes)
+        tables = Tables(memory, [memory.ptr + start for start in starts], host.nbytes)
+        weakref.finalize(tables, self._retired.append, memory)
+        return tables
+
+    def _free_retired(self) -> None:
+        """Never left to the garbage collector: cudaFree need not wait for launches, and is unsafe during a capture."""
+        retired = self._retired[:]
+        if len(retired) < _MOST_RETIRED and sum(memory.size for memory in retired) < _MOST_RETIRED_BYTES:
+            return
+        if not _is_capturing():
+            cupy.cuda.runtime.deviceSynchronize()
+            for memory in retired:
+                with suppress(ValueError):  # another thread came first
+                    self._retired.remove(memory)
 
     def launcher(
         self, kernel: Kernel, blocks: int, values: dict[str, Any], tables: Tables | None = None, shared_size: int = 0
@@ -100,6 +125,10 @@ class Device:
 
     def _keep_if_captured(self, tables: Tables) -> None:
         """A graph replays its launches at any later time, and nothing tells when it is gone."""
-        stream = cupy.cuda.get_current_stream()
-        if stream.ptr and stream.is_capturing():
+        if _is_capturing():
             self._captured[tables.memory.ptr] = tables
+
+
+def _is_capturing() -> bool:
+    stream = cupy.cuda.get_current_stream()
+    return stream.ptr not in _LEGACY_STREAMS and bool(stream.is_capturing())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from ..._dtypes import STORAGE
 from ..._layout import Geometry, dense_strides, same_strides
 from ..._tables.taps import Ints, Taps
 from ..interface import Step
-from .apply_tables import tiled
+from .apply_tables import in_tiles
 from .device import Device, Kernel
 from .structs import (
     BLOCK_SIZE,
@@ -37,11 +38,11 @@ _GATHER_BLOCKS = 8
 
 @cache
 def _parameters(name: str, rank: int) -> Struct:
-    own = {
+    own: dict[str, dict[str, Any]] = {
         "Gather": {"rows": POINTER, "columns": POINTER, "rounds": "int32"},
         "Broadcast": {"scale": "f8", "plane_length": DIVISOR, "slices": DIVISOR, "step": "i8", "rounds": "i8"},
-    }[name]
-    return Struct(f"{name}Parameters<{rank}>", geometry=geometry_struct(rank), outputs="int64", **own)
+    }
+    return Struct(f"{name}Parameters<{rank}>", geometry=geometry_struct(rank), outputs="int64", **own[name])
 
 
 def gather(device: Device, geometry: Geometry, rows: Ints, columns: Ints) -> Step:
@@ -52,7 +53,7 @@ def gather(device: Device, geometry: Geometry, rows: Ints, columns: Ints) -> Ste
             Taps.selecting(rows, geometry.rows.source_size),
             Taps.selecting(columns, geometry.columns.source_size),
         )
-        if step := tiled(device, geometry._replace(source_dtype=bits, target_dtype=bits), *selections):
+        if step := in_tiles(device, geometry._replace(source_dtype=bits, target_dtype=bits), *selections):
             return step
     tables = device.upload(rows.astype(np.int32), columns.astype(np.int32))
     outputs, rank = _output_count(geometry), batch_rank(geometry)
@@ -78,12 +79,12 @@ def broadcast(device: Device, geometry: Geometry, scale: float) -> Step:
     step = period * max(BLOCK_SIZE // period, 1)
     slices, steps = ceil_div(step, BLOCK_SIZE), ceil_div(outputs, step * pack)
     rounds = min(max(steps * slices // device.fewest_blocks, 1), _BROADCAST_ROUNDS)
-    if _has_dense_target(geometry):
-        name, blocks = "broadcast", slices * ceil_div(steps, rounds)
-    else:
-        name, blocks = "broadcast_strided", ceil_div(outputs, BLOCK_SIZE)
+    is_dense = _has_dense_target(geometry)
+    blocks = slices * ceil_div(steps, rounds) if is_dense else ceil_div(outputs, BLOCK_SIZE)
     index = index_type(geometry, outputs + (rounds + 1) * step * pack)
-    kernel = Kernel("broadcast.cu", name, (geometry.source_dtype, index, rank), _parameters("Broadcast", rank))
+    kernel = Kernel(
+        "broadcast.cu", "broadcast", (geometry.source_dtype, index, rank, is_dense), _parameters("Broadcast", rank)
+    )
     values = {
         "geometry": packed_geometry(geometry),
         "outputs": outputs,

@@ -17,6 +17,7 @@ _PARAMETERS = Struct(
     packs=SHORT_DIVISOR,
     line_items=SHORT_DIVISOR,
     source_extent=("int64", 2),
+    start_multiple="int32",
     chunk_lines="int32",
     shared_pitch="int32",
 )
@@ -45,9 +46,10 @@ def rows_first(stacked: Stacked) -> Launch | None:
     index, cost = chosen
     tile_columns, band_lines = int(width[index[0], 0]), int(lines[index])
 
+    multiple = next((length for length in (pack, pack // 2) if stacked.line.source_stride % length == 0), 1)
     starts = np.arange(0, columns.outputs, tile_columns)
     stops = columns.stop[np.minimum(starts + tile_columns, columns.outputs) - 1]
-    line_packs = ceil_div(int((stops * channels - (columns.first[starts] * channels & -pack)).max()), pack)
+    line_packs = ceil_div(int((stops * channels - (columns.first[starts] * channels & -multiple)).max()), pack)
     padding = (line_packs * pack - 1) // 32 * WORD_SIZE if pack > in_word else 0  # as in place_of
     pitch = line_packs * pack * stacked.value_size + padding
     chunk_lines = min(int(chunk[index]), stacked.device.tile_size * 8 // 7 // pitch)
@@ -57,6 +59,7 @@ def rows_first(stacked: Stacked) -> Launch | None:
         "packs": divisor(line_packs),
         "line_items": divisor(tile_columns * channels // item_length),
         "source_extent": [offset * stacked.source_size for offset in source_extent(stacked.geometry)],
+        "start_multiple": multiple,
         "chunk_lines": chunk_lines,
         "shared_pitch": pitch,
     }
@@ -88,6 +91,13 @@ def _work(stacked: Stacked, width: Grid, lines: Grid, chunk: Grid, packs: Grid, 
         along = warps(np.ceil(chunk / LINES_PER_THREAD) * width * channels)
         instructions += along * (60 + 8 * columns.depth + 32 * columns.mean_taps)
         # A warp's reads meet in the banks if they are spread out, and more so if they straddle pixels or lines.
-        ways = 1 if columns.slope <= 1 else 2 + (channels > 1) * 0.8 + np.minimum(WARP_SIZE / (width * channels), 1)
+        straddling = (channels > 1) * 0.8 + np.minimum(WARP_SIZE / (width * channels), 1)
+        ways = 1 if columns.slope <= 1 else min(max(columns.slope * 0.7, 2), 2.5) + straddling
         requests += along * (columns.depth * (1 + 4 / channels) + LINES_PER_THREAD * (2 + ways * columns.mean_taps))
-    return Work(stacked.block_bytes(width, lines, channels), lines / chunk * instructions, lines / chunk * requests)
+    # A line's last pack reaches past its inputs.
+    spare = (width < columns.outputs) * (channels % pack > 0) * WORD_SIZE * (lines * rows.slope + rows.longest)
+    return Work(
+        stacked.block_bytes(width, lines, channels) + spare * min(rows.mean_taps / max(rows.slope, 1), 1),
+        lines / chunk * instructions,
+        lines / chunk * requests,
+    )

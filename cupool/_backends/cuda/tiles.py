@@ -33,12 +33,13 @@ _BYTES_PER_REQUEST = 13
 _SETUP_INSTRUCTIONS = 100
 # Beyond this many for each multiprocessor, the last blocks to finish no longer matter.
 _ENOUGH_BLOCKS = 24
-# A candidate with more blocks wins if it costs at most this much more.
+# A candidate with this many times the blocks of the cheapest wins, if it costs at most so much more.
+_MORE_BLOCKS = 1.5
 _PRICE_OF_BALANCE = 1.025
 # A small problem is not cut into blocks that move less than this, about two words for each thread.
 _LEAST_BLOCK_BYTES = 8192
 
-_TILE_COUNTS = np.unique(np.round(1.25 ** np.arange(96))).astype(np.int64)
+_TILE_COUNTS = np.concatenate([np.arange(1, 16), np.round(16 * 1.2 ** np.arange(100))]).astype(np.int64)
 _NEAR_SHARES = np.array([1, 0.93, 0.86, 0.78])
 _BAND_FACTORS = np.array([1, 1.5, 2, 3, 4, 6, 8, 12, 32, 128])
 
@@ -143,7 +144,8 @@ class Stacked:
 
     def input_columns(self, columns: Grid) -> Grid:
         """About how many a tile of this many outputs spans."""
-        return np.minimum((columns - 1) * self.columns.slope + self.columns.longest, self.columns.inputs)
+        spanned: Grid = np.minimum((columns - 1) * self.columns.slope + self.columns.longest, self.columns.inputs)
+        return spanned
 
     def block_bytes(self, columns: Grid, lines: Grid, channels: Grid | int, skips_lines: bool = True) -> Grid:
         """About how many a block moves, its tables and the sectors that it shares with its neighbours included."""
@@ -175,13 +177,15 @@ class Stacked:
         if lowest == np.inf:
             return None
         enough = _ENOUGH_BLOCKS * self.device.multiprocessors
-        merit = np.where(cost <= lowest * _PRICE_OF_BALANCE, np.minimum(blocks, enough) - cost / lowest, -np.inf)
+        gain = np.minimum(blocks, enough) / min(blocks.flat[cost.argmin()], enough)
+        balance = np.floor(np.log(np.maximum(gain, 1)) / math.log(_MORE_BLOCKS))
+        merit = np.where(cost <= lowest * _PRICE_OF_BALANCE, balance - cost / lowest, -np.inf)
         index = np.unravel_index(merit.argmax(), merit.shape)
         return tuple(map(int, index)), float(lowest)
 
     def step(self, launch: Launch) -> Step:
         value_type = sum_type(self.geometry.source_dtype)
-        tables = self.device.upload(self.rows.packed(value_type), self.columns.packed(value_type))
+        tables = self.device.upload(*self.rows.packed(value_type), *self.columns.packed(value_type))
         tiles, bands = ceil_div(self.columns.outputs, launch.tile_columns), ceil_div(self.lines, launch.band_lines)
         outer, inner = (UNIT_AXIS, UNIT_AXIS, *self.outer)[-2:]
         tiling = (
@@ -190,8 +194,8 @@ class Stacked:
                 [axis.source_stride * self.source_size for axis in (outer, inner)],
                 [axis.target_stride * self.target_size for axis in (outer, inner)],
             ),
-            self.rows.described(tables.addresses[0]),
-            self.columns.described(tables.addresses[1]),
+            self.rows.described(tables.addresses[:2]),
+            self.columns.described(tables.addresses[2:]),
             *map(divisor, (self.rows.outputs, self.channels, tiles, bands)),
             self.line.source_stride * self.source_size,
             self.line.target_stride * self.target_size,
@@ -206,7 +210,7 @@ class Stacked:
 
 def warps(items: Grid) -> Grid:
     """A warp that has one item issues as much as a full one."""
-    return np.ceil(items / WARP_SIZE)  # type: ignore[no-any-return]
+    return np.ceil(items / WARP_SIZE)
 
 
 def _stacked(geometry: Geometry) -> tuple[tuple[Axis, ...], Axis]:
