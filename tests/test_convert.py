@@ -182,6 +182,18 @@ def test_patch_holds_for_one_thread_and_counts_for_each_block():
     assert outer.taken == {**inner.taken, "adaptive_max_pool2d": 1}
 
 
+@pytest.mark.parametrize("rank", [1, 2, 3])
+@pytest.mark.parametrize("layout", layouts.DENSE)
+def test_unpooling_is_taken_over(rank, layout):
+    x = torch.from_numpy(layout(sample(2, 3, *[9] * rank).numpy()))
+    pool, unpool = getattr(F, f"max_pool{rank}d"), getattr(F, f"max_unpool{rank}d")
+    arguments = *pool(x, 3, 2, 1, return_indices=True), 3, 2, 1, x.shape
+    with patch() as calls:
+        result = unpool(*arguments)
+    assert calls.taken == {unpool.__name__: 1}
+    torch.testing.assert_close(result, unpool(*arguments), check_stride=True)
+
+
 class Marked(torch.Tensor):
     pass
 

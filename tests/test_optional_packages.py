@@ -51,3 +51,14 @@ def test_without_the_extension_numpy_serves_and_the_user_is_told_once():
     result = run(code)
     assert result.stdout == "[[[0.5, 2.5]], [[1.5]]]\n"
     assert result.stderr.count("extension is not built") == 1
+
+
+def test_the_first_use_of_a_tensor_may_be_under_torch_compile():
+    code = (
+        "import torch; graphs = []\n"
+        "pool = lambda x: cupool.max_pool2d(x, 2)\n"
+        "pool = torch.compile(pool, backend=lambda graph, _: graphs.append(graph) or graph, dynamic=True, fullgraph=True)\n"
+        "print([pool(torch.ones(2, 3, n, 8)).shape[2] for n in (6, 10, 14)], len(graphs))"
+    )
+    result = run(code)
+    assert result.stdout == "[3, 5, 7] 1\n", result.stderr

@@ -144,3 +144,12 @@ def test_an_array_that_a_tensor_cannot_stand_for_is_refused():
         with pytest.raises(ValueError, match=f"from_array: array .*{message}"):
             from_array(array)
     np.testing.assert_array_equal(from_array(X[:1][::-1]).numpy(), X[:1])
+
+
+@pytest.mark.parametrize("requires_grad", [False, True])
+@pytest.mark.parametrize(("op", "arguments"), [(cupool.max_pool2d, (2,)), (cupool.lp_pool2d, (2, 2))])
+def test_the_pullback_of_a_nonlinear_op_on_tensors(device, op, arguments, requires_grad):
+    y, pullback = cupool.vjp(op, torch.tensor(X, device=device, requires_grad=requires_grad), *arguments)
+    expected, expected_pullback = cupool.vjp(op, X, *arguments)
+    assert y.requires_grad == requires_grad
+    np.testing.assert_allclose(host(pullback(y)), expected_pullback(expected), atol=1e-5)

@@ -130,9 +130,9 @@ def _resize(mode: str, antialias: bool, input: torch.Tensor, size: Any, *rest: A
 
 
 def _unpool(name: str, input: torch.Tensor, indices: torch.Tensor, size: list[int], *_: Any) -> Any:
-    """The operator no longer knows the window, so one is made up that allows this size."""
+    """The operator no longer knows the window, so one is made up that gives this size."""
     counts = input.shape[-len(size) :]
-    return take(name, input, indices, 1, [max(m, n) for m, n in zip(size, counts, strict=False)], 0, size)
+    return take(name, input, indices, [m + n + 1 for m, n in zip(size, counts, strict=False)], 1, counts)
 
 
 # Each spelling that a mode can be shown: the name in cupool, and whether it always gives indices.

@@ -123,7 +123,7 @@ def _is_nearest_exact(in_size: int, out_size: int, factor: float | None, mode: s
 def _in_torchs_layout(name: str, input: torch.Tensor, result: torch.Tensor, has_indices: bool) -> torch.Tensor:
     """Code that goes on to `view` a result depends on this. It costs a copy only for unusual inputs."""
     keeps_format = input.ndim > 3 if name == "interpolate" else input.ndim == int(name[-2]) + 2
-    if name in ("avg_pool3d", "adaptive_max_pool3d", "lp_pool3d"):
+    if name in ("avg_pool3d", "adaptive_max_pool3d", "lp_pool3d", "max_unpool3d"):
         keeps_format = False
     elif name == "max_pool1d" and input.is_cpu and input.dtype in _FLOATS and not has_indices:
         keeps_format = keeps_format and input.requires_grad and torch.is_grad_enabled()  # else a kernel of its own
