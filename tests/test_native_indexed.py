@@ -31,7 +31,7 @@ from cupool._tables.windows import Windows
 
 LANES = ["channels", "planes", "every column", "every other column", "any columns"]
 MAX_METHODS = {*LANES, *(f"{lanes}, rows" for lanes in LANES), "scans"}
-EXPONENTS = [0, 1, 2, 3, 4, 6, 7, 8, -1, -2, -3, 0.5, -0.5, 1.5, 2.5, 1 / 3, -2 / 3, 1e-3, 17.3, 101, 1e20, -math.inf]
+EXPONENTS = [0, 1, 2, 3, 6, 7, 8, -1, -2, -3, 0.5, -0.5, 1.5, 2.5, 1 / 3, -2 / 3, 1e-3, 3.9, 17.3, 101, 1e20, -math.inf]
 
 each_instruction_set = pytest.mark.parametrize("instruction_set", _extension.instruction_sets())
 
@@ -229,7 +229,7 @@ def test_window_max(instruction_set):
 @each_instruction_set
 def test_route_gradient(instruction_set):
     reached = methods_checked(instruction_set, check_route_gradient, FLOATS, 120, 20_000)
-    assert reached >= {"flat indices", "byte positions", "decoded positions"}
+    assert reached >= {"flat indices", "listed positions", "decoded positions"}
 
 
 @each_instruction_set

@@ -20,8 +20,9 @@ constexpr Index kLargestSmallPlane = 400;
 // What a pass spends on a vector of outputs beside its taps, counted in taps.
 constexpr double kTapsForEachOutput = 4;
 constexpr double kCyclesForEachTap = 1.5, kCyclesForEachInput = 0.3;
-// A source in place is prefetched this far ahead, to cover memory's latency.
-constexpr Index kAhead = 2048;
+// A source in place is prefetched this far ahead, to cover memory's latency. In wider pixels than that, each tap
+// is a stream of its own, and together they must fit the first cache.
+constexpr Index kAhead = 2048, kAheadInWidePixels = 256;
 
 // Neighbouring outputs along an axis, the inputs of their windows, and the inputs that a kernel touches.
 struct Piece {
@@ -77,10 +78,7 @@ struct Shape {
   explicit Shape(const MaxProblem& problem)
       : batch(problem.geometry.batch),
         channels(problem.geometry.channels),
-        regularity(problem.axes.back(),
-                   channels.target_size == 1
-                       ? problem.kernels.compared[compared_type(problem.geometry.type)].largest_step
-                       : 0) {
+        regularity(problem.axes.back(), channels.target_size == 1 ? kLargestLaneStep : 0) {
     const Index lanes = problem.kernels.compared[compared_type(problem.geometry.type)].lanes;
     const size_t rank = problem.axes.size();
     if (channels.target_size == 1 && !batch.empty() && batch.back().target_size >= lanes) {
@@ -336,7 +334,7 @@ class MaxBlocks final : public TripleStep {
     Maxima job = {source + block.offsets.source,     block.layers,   block.layer_count, max_axis(rows_, block.rows),
                   max_axis(columns_, block.columns), block.channels, buffer + values_};
     if (can_read_in_place(block)) {
-      job.ahead = kAhead;
+      job.ahead = pixel > kAhead ? kAheadInWidePixels : kAhead;
     } else {
       stage(block, job, buffer);
     }

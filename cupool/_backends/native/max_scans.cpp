@@ -176,6 +176,7 @@ class MaxScans final : public TripleStep {
     job.numbers = geometry_.index_bytes ? buffer + numbers_ : nullptr;
     job.number_bytes = bytes;
     job.ahead = is_staged ? 0 : box.columns * box.spacing.column;
+    job.is_one_run = is_dense(box.spacing, box.columns, box.channels, bytes);
     kernels_.max_along_channels(job);
     kernels_.offer_each(job.values, job.numbers, box.channels, number, tap_unit, winners);
   }

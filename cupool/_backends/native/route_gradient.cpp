@@ -1,10 +1,10 @@
 // The backward of a max. An item of work owns a *band* of the target: consecutive places, of some channels, in one
 // plane or a few small ones. It clears sums for them, adds the gradients of all windows that reach into the band, in
-// row-major order, and writes the sums out. So no two threads add to one element, and the target is written once.
+// row-major order, and writes the sums out unless they are the target itself. So no two threads add to one element.
 #include <cstring>
 
 #include "places.h"
-#include "staging.h"
+#include "scatter.h"
 #include "threads.h"
 
 namespace cupool {
@@ -20,55 +20,11 @@ constexpr Index kFewestChannels = 64;
 constexpr Index kPieceElements = 2048;
 // As for the other steps' targets: what the cache cannot keep anyway goes past it.
 constexpr Index kSmallestStreamedTarget = 24 << 20;
+// Positions are looked up while their table fits the first cache.
+constexpr double kMostListedTaps = 4096;
+// Planes of up to this many elements take turns, in a group of at least so many: their rows are too short to run along.
+constexpr Index kLargestSmallPlane = 400, kFewestSmallPlanes = 8;
 constexpr double kCyclesForEachGradient = 3, kCyclesForEachSum = 0.4;
-
-// One row of gradients. Those whose place is not among the band's go to one spare pixel after it.
-struct Row {
-  const char *gradients, *indices;
-  Spacing gradient_spacing, index_spacing;
-  Index columns, channels;
-  const Window* windows;    // for positions of one byte, as are the offsets
-  const uint64_t* offsets;  // from a window's first tap
-  uint64_t base;            // adds to a place, to make it count from the band's first
-  uint64_t places;
-  char* sums;
-};
-
-template <class Value, class Sum, bool kIsFlat>
-void add_row(const Row& given) {
-  const Row row = given;  // which no store can change
-  Sum* sums = reinterpret_cast<Sum*>(row.sums);
-  const auto add = [&](const char* gradient, const char* index, uint64_t base, Index channels, Index channel) {
-    Value value;
-    uint64_t place;
-    std::memcpy(&value, gradient, sizeof value);
-    if constexpr (kIsFlat) {
-      std::memcpy(&place, index, sizeof place);
-    } else {
-      place = row.offsets[uint8_t(*index)];
-    }
-    sums[std::min(place + base, row.places) * channels + channel] += value;
-  };
-  const auto base_of = [&](Index column) { return kIsFlat ? row.base : row.base + row.windows[column].first; };
-  if (row.channels == 1) {
-#pragma GCC unroll 4
-    for (Index i = 0; i < row.columns; i++) {
-      add(row.gradients + i * row.gradient_spacing.column, row.indices + i * row.index_spacing.column, base_of(i), 1,
-          0);
-    }
-    return;
-  }
-  for (Index i = 0; i < row.columns; i++) {
-    const char *gradients = row.gradients + i * row.gradient_spacing.column,
-               *indices = row.indices + i * row.index_spacing.column;
-    const uint64_t base = base_of(i);
-#pragma GCC unroll 4
-    for (Index channel = 0; channel < row.channels; channel++) {
-      add(gradients + channel * row.gradient_spacing.channel, indices + channel * row.index_spacing.channel, base,
-          row.channels, channel);
-    }
-  }
-}
 
 struct Range {
   Index begin, end;
@@ -91,15 +47,22 @@ std::vector<Range> outputs_reaching(const Windows& table, Index in_size, Index s
   return ranges;
 }
 
-// At least as many as the most windows that share an input.
-Index most_overlapping(const Windows& table) {
-  Index most = 1, oldest = 0;
-  for (Index i = 0; i < Index(table.list.size()); i++) {
+// The most windows that share an input.
+Index most_overlapping(const Windows& table, Index in_size) {
+  Index most = 1;
+  if (table.dilation > 1) {
+    std::vector<Index> sharing(in_size);  // at first, the change from one dilation before
+    for (const Window window : table.list) {
+      const Index beyond = window.first + window.count * table.dilation;
+      sharing[window.first]++;
+      if (beyond < in_size) sharing[beyond]--;
+    }
+    for (Index i = table.dilation; i < in_size; i++) sharing[i] += sharing[i - table.dilation];
+    return std::max(most, *std::max_element(sharing.begin(), sharing.end()));
+  }
+  for (Index i = 0, oldest = 0; i < Index(table.list.size()); i++) {
     if (table.list[i].count == 0) continue;
-    // Next to the padding, a later window may start up to a dilation before this one.
-    while (table.list[oldest].count == 0 ||
-           table.end_of(table.list[oldest]) + table.dilation - 1 <= table.list[i].first)
-      oldest++;
+    while (table.end_of(table.list[oldest]) <= table.list[i].first) oldest++;
     most = std::max(most, i - oldest + 1);
   }
   return most;
@@ -118,20 +81,30 @@ class RouteGradient final : public TripleStep {
     cut_into_bands();
     choose_sums();
     const Index elements = group_ * band_ * units_[axis_] * chunk_;
-    sums_ = layout_.reserve((elements + chunk_) * sum_bytes_);
-    spare_ = layout_.reserve(staging_.converts() ? std::max(elements, kPieceElements + chunk_) * value_bytes_ : 0);
-    staged_ = layout_.reserve((kPieceElements + chunk_) * value_bytes_);
-    decoded_ = layout_.reserve((kPieceElements + chunk_) * sizeof(uint64_t));
+    const Index piece = kPieceElements + std::max(chunk_, group_);
+    sums_ = layout_.reserve(elements * sum_bytes_);
+    rounded_ = layout_.reserve(sum_bytes_ != value_bytes_ ? elements * value_bytes_ : 0);
+    spare_ = layout_.reserve(staging_.converts() ? std::max(elements, piece) * value_bytes_ : 0);
+    staged_ = layout_.reserve(piece * value_bytes_);
+    decoded_ = layout_.reserve(piece * sizeof(uint64_t));
+    stray_ = layout_.reserve(sizeof(double));
 
     const double all_planes = product(geometry.batch, &TripleAxis::target_size) * geometry.channels.target_size;
     const double sums = all_planes * product(geometry.spatial, &TripleAxis::target_size);
     cycles_ = sums * kCyclesForEachSum +
               all_planes * product(geometry.spatial, &TripleAxis::source_size) * kCyclesForEachGradient;
     is_streamed_ = sums * geometry.bytes >= kSmallestStreamedTarget && !staging_.converts();
+    has_dense_bands_ =
+        chunk_ == geometry.channels.target_size && (chunk_ == 1 || geometry.channels.target_stride == geometry.bytes);
+    for (size_t i = axis_; i < tables_.size(); i++) {
+      const TripleAxis& axis = geometry.spatial[i];
+      has_dense_bands_ &= axis.target_size == 1 || axis.target_stride == units_[i] * chunk_ * geometry.bytes;
+    }
+    has_dense_bands_ &= group_ == 1 || planes_.target_stride == elements / group_ * geometry.bytes;
   }
 
   const char* method() const override {
-    return is_decoded_ ? "decoded positions" : geometry_.is_flat ? "flat indices" : "byte positions";
+    return is_decoded_ ? "decoded positions" : geometry_.is_flat ? "flat indices" : "listed positions";
   }
 
   Index table_size() const override {
@@ -147,15 +120,16 @@ class RouteGradient final : public TripleStep {
       Counter counter(sizes_, begin);
       for (Index item = begin; item < end; item++, counter.advance()) {
         const Band band = band_at(counter);
+        const bool is_in_place = has_dense_bands_ && sum_bytes_ == geometry_.bytes && !is_streamed_;
+        char* sums = is_in_place ? target + band.offsets.target : buffer + sums_;
         const Index plane_bytes = band.places * band.channels * sum_bytes_;
-        std::memset(buffer + sums_, 0, band.planes * plane_bytes + band.channels * sum_bytes_);
+        std::memset(sums, 0, band.planes * plane_bytes);
         Offsets at = band.offsets;
-        for (Index plane = 0; plane < band.planes; plane++, at.move(planes_, 1)) {
-          char* sums = buffer + sums_ + plane * plane_bytes;
-          if (plane > 0) std::memset(sums, 0, band.channels * sum_bytes_);  // the last plane's spare pixel
-          add_rows({band, sums, buffer, outputs.data()}, 0, source + at.source, indices + at.third, 0);
+        for (Index plane = 0; plane < (has_planes_across_ ? 1 : band.planes); plane++, at.move(planes_, 1)) {
+          add_rows({band, sums + plane * plane_bytes, buffer, outputs.data()}, 0, source + at.source,
+                   indices + at.third, 0);
         }
-        store(band, target, buffer);
+        if (!is_in_place) store(band, target, buffer);
       }
       if (is_streamed_) finish_streaming();
     });
@@ -181,8 +155,7 @@ class RouteGradient final : public TripleStep {
     const auto fewest_slices = [&](size_t i) {
       const Index span = (tables_[i].radix - 1) * tables_[i].dilation + 1;
       const Index overlap = span - spatial[i].target_size / spatial[i].source_size;
-      return std::clamp<Index>(std::max(kReachForEachOverlap * overlap, spatial[i].source_size > 1 ? span : 1), 1,
-                               spatial[i].target_size);
+      return std::clamp<Index>(std::max(kReachForEachOverlap * overlap, span), 1, spatial[i].target_size);
     };
     while (units_[axis_] * std::min(channels, kFewestChannels) > kLargestBand) axis_++;
     chunk_ = even_piece(channels, std::max(kLargestBand / units_[axis_], kFewestChannels));
@@ -191,7 +164,12 @@ class RouteGradient final : public TripleStep {
     // Whole strides, so that windows that do not overlap lie in one band.
     const Index stride = std::max<Index>(size / spatial[axis_].source_size, 1);
     band_ = std::clamp<Index>(band_ > stride ? band_ / stride * stride : band_, 1, size);
-    if (axis_ == 0 && band_ == size) group_ = std::clamp<Index>(kBandElements / (slice * size), 1, planes_.target_size);
+    if (axis_ == 0 && band_ == size) {
+      has_planes_across_ =
+          channels == 1 && slice * size <= kLargestSmallPlane && planes_.target_size >= kFewestSmallPlanes;
+      const Index unit = has_planes_across_ ? kFewestSmallPlanes : 1;
+      group_ = std::clamp(kBandElements / (slice * size) / unit * unit, unit, planes_.target_size);
+    }
 
     sizes_ = sizes_of(geometry_.batch);
     sizes_.push_back(divide_up(planes_.target_size, group_));
@@ -204,26 +182,20 @@ class RouteGradient final : public TripleStep {
 
   void choose_sums() {
     double terms = 1, taps = 1;
-    for (const Windows& table : tables_) {
-      terms *= most_overlapping(table);
-      taps *= table.radix;
+    for (size_t i = 0; i < tables_.size(); i++) {
+      terms *= most_overlapping(tables_[i], geometry_.spatial[i].target_size);
+      taps *= tables_[i].radix;
     }
     const std::vector<Window>& columns = tables_.back().list;
     const bool has_empty = std::any_of(columns.begin(), columns.end(), [](Window window) { return window.count == 0; });
-    is_decoded_ = !geometry_.is_flat && (geometry_.index_bytes > 1 || has_empty);
-    const bool is_flat = geometry_.is_flat || is_decoded_;
+    is_decoded_ = !geometry_.is_flat && (geometry_.index_bytes > 2 || taps > kMostListedTaps || has_empty);
+    const Index index_bytes = is_decoded_ ? sizeof(uint64_t) : geometry_.index_bytes;
     sum_bytes_ = terms > kLongestRun ? sizeof(double) : value_bytes_;
-    if (value_bytes_ == sizeof(double)) {
-      add_row_ = is_flat ? add_row<double, double, true> : add_row<double, double, false>;
-    } else if (sum_bytes_ == sizeof(double)) {
-      add_row_ = is_flat ? add_row<float, double, true> : add_row<float, double, false>;
-    } else {
-      add_row_ = is_flat ? add_row<float, float, true> : add_row<float, float, false>;
-    }
-    if (is_flat) return;
+    scatter_ = scatter_for(value_bytes_, sum_bytes_, index_bytes);
+    if (index_bytes == sizeof(uint64_t)) return;
 
-    offsets_.assign(256, kNowhere);
-    for (Index position = 0; position < std::min(taps, 256.0); position++) {
+    offsets_.assign(std::max<Index>(taps + 1, 256), kNowhere);
+    for (Index position = 0; position < taps; position++) {
       offsets_[position] = 0;
       Index rest = position;
       for (size_t i = tables_.size(); i-- > 0; rest /= tables_[i].radix) {
@@ -268,55 +240,52 @@ class RouteGradient final : public TripleStep {
   }
 
   void add_columns(const Visit& visit, Range range, const char* gradients, const char* indices, uint64_t corner) const {
-    const TripleAxis &columns = geometry_.spatial.back(), &channels = geometry_.channels;
     const Band& band = visit.band;
-    const Index piece = staging_.converts() || is_decoded_ ? divide_up(kPieceElements, chunk_) : range.end;
+    const TripleAxis &columns = geometry_.spatial.back(), &across = has_planes_across_ ? planes_ : geometry_.channels;
+    const Index count = has_planes_across_ ? band.planes : band.channels;
+    const Index piece = staging_.converts() || is_decoded_ ? divide_up(kPieceElements, count) : range.end;
     for (Index column = range.begin; column < range.end; column += piece) {
-      Row row = {gradients + column * columns.source_stride,
-                 indices + column * columns.third_stride,
-                 {columns.source_stride, channels.source_stride},
-                 {columns.third_stride, channels.third_stride},
-                 std::min(piece, range.end - column),
-                 band.channels,
-                 &tables_.back().list[column],
-                 offsets_.data(),
-                 (offsets_.empty() ? 0 : corner) - band.first_place,
-                 uint64_t(band.places),
-                 visit.sums};
+      GradientRow row = {gradients + column * columns.source_stride,
+                         indices + column * columns.third_stride,
+                         {columns.source_stride, across.source_stride},
+                         {columns.third_stride, across.third_stride},
+                         std::min(piece, range.end - column),
+                         count,
+                         &tables_.back().list[column],
+                         offsets_.data(),
+                         offsets_.size() - 1,
+                         (offsets_.empty() ? 0 : corner) - band.first_place,
+                         uint64_t(band.places),
+                         visit.sums,
+                         {band.channels * sum_bytes_, (has_planes_across_ ? band.places : 1) * sum_bytes_},
+                         visit.buffer + stray_};
       if (staging_.converts()) {
-        staging_.load(row.gradients, {1, row.columns, row.channels, 0, row.gradient_spacing}, visit.buffer + staged_,
+        staging_.load(row.gradients, {1, row.columns, count, 0, row.gradient_spacing}, visit.buffer + staged_,
                       visit.buffer + spare_);
         row.gradients = visit.buffer + staged_;
-        row.gradient_spacing = dense_spacing(row.channels, value_bytes_);
+        row.gradient_spacing = dense_spacing(count, value_bytes_);
       }
       if (is_decoded_) decode(row, column, visit);
-      add_row_(row);
+      scatter_(row);
     }
   }
 
   // Replaces the row's positions with flat indices.
-  void decode(Row& row, Index first_column, const Visit& visit) const {
-    uint64_t* place = reinterpret_cast<uint64_t*>(visit.buffer + decoded_);
-    for (Index i = 0; i < row.columns; i++) {
-      visit.outputs[tables_.size() - 1] = first_column + i;
-      for (Index channel = 0; channel < row.channels; channel++) {
-        const char* index = row.indices + i * row.index_spacing.column + channel * row.index_spacing.channel;
-        *place++ = place_of(read_index(index, geometry_.index_bytes), tables_, visit.outputs, units_.data());
-      }
-    }
+  void decode(GradientRow& row, Index first_column, const Visit& visit) const {
+    uint64_t* places = reinterpret_cast<uint64_t*>(visit.buffer + decoded_);
+    visit.outputs[tables_.size() - 1] = first_column;
+    decode_positions({row.indices, geometry_.index_bytes, row.index_spacing, row.columns, row.channels}, tables_,
+                     units_, visit.outputs, places);
     row.indices = visit.buffer + decoded_;
     row.index_spacing = dense_spacing(row.channels, sizeof(uint64_t));
   }
 
   void store(const Band& band, char* target, char* buffer) const {
-    char* sums = buffer + sums_;
+    const char* sums = buffer + sums_;
     if (sum_bytes_ != value_bytes_) {
-      for (Index i = 0; i < band.planes * band.places * band.channels; i++) {
-        double sum;
-        std::memcpy(&sum, sums + i * sizeof(double), sizeof sum);
-        const float rounded = float(sum);
-        std::memcpy(sums + i * sizeof(float), &rounded, sizeof rounded);
-      }
+      const double* wide = reinterpret_cast<const double*>(sums);
+      std::copy_n(wide, band.planes * band.places * band.channels, reinterpret_cast<float*>(buffer + rounded_));
+      sums = buffer + rounded_;
     }
     // The innermost axes that the target steps through evenly make one run.
     const std::vector<TripleAxis>& spatial = geometry_.spatial;
@@ -353,16 +322,17 @@ class RouteGradient final : public TripleStep {
   const std::vector<Index> units_;
   const Index value_bytes_;
   size_t axis_ = 0;
+  bool has_planes_across_ = false;
   Index group_ = 1, band_, chunk_;  // a band's planes, slices and channels
   std::vector<std::vector<Range>> reaching_;
   std::vector<Index> sizes_;  // of the batch, the groups, the pieces of the spatial axes, and the chunks
   std::vector<uint64_t> offsets_;
-  void (*add_row_)(const Row&);
+  Scatter scatter_;
   Index sum_bytes_;
-  bool is_decoded_, is_streamed_;
+  bool is_decoded_, is_streamed_, has_dense_bands_;
   double cycles_;
   BufferLayout layout_;
-  Index sums_, spare_, staged_, decoded_;
+  Index sums_, rounded_, spare_, staged_, decoded_, stray_;
 };
 
 }  // namespace

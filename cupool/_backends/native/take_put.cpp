@@ -5,7 +5,6 @@
 #include <cstring>
 
 #include "places.h"
-#include "staging.h"
 #include "threads.h"
 
 namespace cupool {
@@ -165,13 +164,8 @@ class Take final : public TripleStep {
   // Replaces the job's positions with flat indices.
   void decode(Moves& job, std::vector<Index>& outputs) const {
     char* buffer = layout_.thread_buffer();
-    uint64_t* place = reinterpret_cast<uint64_t*>(buffer);
-    for (Index column = 0; column < job.columns; column++, outputs.back()++) {
-      for (Index channel = 0; channel < job.channels; channel++) {
-        const char* index = job.indices + column * job.index_spacing.column + channel * job.index_spacing.channel;
-        *place++ = place_of(read_index(index, geometry_.index_bytes), tables_, outputs.data(), units_.data());
-      }
-    }
+    decode_positions({job.indices, geometry_.index_bytes, job.index_spacing, job.columns, job.channels}, tables_,
+                     units_, outputs.data(), reinterpret_cast<uint64_t*>(buffer));
     job.indices = buffer;
     job.index_spacing = dense_spacing(job.channels, sizeof(uint64_t));
   }

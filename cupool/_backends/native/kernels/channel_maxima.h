@@ -21,6 +21,7 @@ CUPOOL_INLINE void hold_contests(const Maxima& job, const char* corner, TapRange
   };
   const auto place = [&](int i) CUPOOL_INLINE_LAMBDA { return i > 0 && i == kVectors - 1 ? last : i * kVectorBytes; };
   const Index spacing = job.columns.stride * job.columns.dilation;
+  const Index drift = job.is_one_run ? kVectors * kVectorBytes - spacing : 0;
   const Numbers tap_unit = As::repeat(job.columns.tap_unit);
   corner += columns.offset;
   rows.number += columns.number;
@@ -30,10 +31,12 @@ CUPOOL_INLINE void hold_contests(const Maxima& job, const char* corner, TapRange
   for (int i = 0; i < kVectors; i++) {
     contests[i].start(numbers_at(corner + job.layers->offset + rows.offset + place(i), first_number));
   }
-  for_each_line(job, corner, rows, [&](const char* tap, Index number) CUPOOL_INLINE_LAMBDA {
+  for_each_line<0>(job, corner, rows, [&](const char* tap, Index number) CUPOOL_INLINE_LAMBDA {
     Numbers of_tap = As::repeat(number);
+    Index ahead = job.ahead + (job.is_one_run ? (tap - job.source) * (columns.count - 1) : 0);
     for (Index left = columns.count;; tap += spacing, of_tap += tap_unit) {
-      prefetch<kVectors * kVectorBytes>(tap, job.ahead);
+      prefetch<kVectors * kVectorBytes>(tap, ahead);
+      ahead += drift;
       CUPOOL_UNROLL
       for (int i = 0; i < kVectors; i++) {
         contests[i].template offer<kNumbering != Numbering::kNone>(read<typename As::Vector>(tap + place(i)),

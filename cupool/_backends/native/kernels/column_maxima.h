@@ -17,16 +17,30 @@ namespace {
 
 // The even or odd elements of two vectors. With 32 bytes they stay in their halves, which leaves the middle quarters
 // swapped. `swap_middle` is its own inverse, and is needed once for a window instead of once for each tap.
-template <int k>
-CUPOOL_INLINE Floats alternate(Floats a, Floats b) {
+template <int k, class Vector>
+CUPOOL_INLINE Vector alternate(Vector first, Vector second) {
+  const Floats a = Floats(first), b = Floats(second);
+  // The place of word i of the result: elements of 8 bytes move as two words.
+  constexpr int kWords = sizeof first[0] / sizeof(float);
+#define CUPOOL_WORD(i) ((i) / kWords * 2 * kWords + k * kWords + (i) % kWords)
+#define CUPOOL_PAIR(i) CUPOOL_WORD(i), CUPOOL_WORD(i + 1)
 #if CUPOOL_VECTOR_BYTES == 16
-  return CUPOOL_SHUFFLE(a, b, k, k + 2, k + 4, k + 6);
+  return Vector(CUPOOL_SHUFFLE(a, b, CUPOOL_PAIR(0), CUPOOL_PAIR(2)));
 #elif CUPOOL_VECTOR_BYTES == 32
-  return CUPOOL_SHUFFLE(a, b, k, k + 2, k + 8, k + 10, k + 4, k + 6, k + 12, k + 14);
+  return Vector(CUPOOL_SHUFFLE(a, b, CUPOOL_PAIR(0), CUPOOL_PAIR(4), CUPOOL_PAIR(2), CUPOOL_PAIR(6)));
 #else
-  return CUPOOL_SHUFFLE(a, b, k, k + 2, k + 4, k + 6, k + 8, k + 10, k + 12, k + 14, k + 16, k + 18, k + 20, k + 22,
-                        k + 24, k + 26, k + 28, k + 30);
+  return Vector(CUPOOL_SHUFFLE(a, b, CUPOOL_PAIR(0), CUPOOL_PAIR(2), CUPOOL_PAIR(4), CUPOOL_PAIR(6), CUPOOL_PAIR(8),
+                               CUPOOL_PAIR(10), CUPOOL_PAIR(12), CUPOOL_PAIR(14)));
 #endif
+}
+
+template <class As, int... kLane>
+CUPOOL_INLINE typename As::Vector load_each(const char* line, const Index* places) {
+  if constexpr (sizeof...(kLane) < As::kLanes) {
+    return load_each<As, kLane..., sizeof...(kLane)>(line, places);
+  } else {
+    return typename As::Vector{read<typename As::Value>(line + places[kLane] * As::kSize)...};
+  }
 }
 
 template <int kStep, class Vector>
@@ -47,7 +61,7 @@ CUPOOL_INLINE typename As::Numbers load_numbers(const uint32_t* table) {
 
 // Writes the vector of outputs that starts at `column`, and returns whether that must be done again with care.
 // kTaps is the count of places where they are dense and the count is known, and else 0.
-template <class As, int kStep, int kTaps, bool kIsNumbered, bool kIsMasked, bool kIsCareful>
+template <class As, int kStep, int kTaps, int kLines, bool kIsNumbered, bool kIsMasked, bool kIsCareful>
 CUPOOL_INLINE bool max_of_lanes(const Maxima& job, const LaneTable& table, TapRange rows, Index column, char* values,
                                 char* numbers) {
   using Vector = typename As::Vector;
@@ -71,16 +85,14 @@ CUPOOL_INLINE bool max_of_lanes(const Maxima& job, const LaneTable& table, TapRa
   }
 
   Contest<As, kIsCareful> contest;
-  contest.start(As::repeat(job.layers->number + rows.number) + skips * tap_unit);
-  for_each_line(job, corner, rows, [&](const char* line, Index number) CUPOOL_INLINE_LAMBDA {
+  contest.start(As::repeat((kLines ? 0 : job.layers->number) + rows.number) + skips * tap_unit);
+  for_each_line<kLines>(job, corner, rows, [&](const char* line, Index number) CUPOOL_INLINE_LAMBDA {
     Numbers of_tap = As::repeat(number), used = -skips;
     const auto offer = [&](Index k) CUPOOL_INLINE_LAMBDA {
       const char* tap = line + k * spacing;
-      Vector rivals = {};
+      Vector rivals;
       if constexpr (kStep == 0) {
-        CUPOOL_UNROLL
-        for (Index lane = 0; lane < As::kLanes; lane++)
-          rivals[lane] = read<typename As::Value>(tap + places[lane] * As::kSize);
+        rivals = load_each<As>(tap, places);
       } else if constexpr (kStep == 1) {
         rivals = read<Vector>(tap);
       } else if (kTaps && k % 2) {
@@ -114,26 +126,38 @@ CUPOOL_INLINE bool max_of_lanes(const Maxima& job, const LaneTable& table, TapRa
 template <class As, int kStep>
 __attribute__((noinline)) void redo_lanes(const Maxima& job, const LaneTable& table, Index row, Index column,
                                           char* values, char* numbers) {
-  max_of_lanes<As, kStep, 0, true, true, true>(job, table, taps_of(job.rows, row), column, values, numbers);
+  max_of_lanes<As, kStep, 0, 0, true, true, true>(job, table, taps_of(job.rows, row), column, values, numbers);
 }
 
-template <class As, int kStep, int kTaps, bool kIsNumbered>
-void max_of_rows(const Maxima& given, const LaneTable& given_table) {
+template <class As, int kStep, int kTaps, int kLines, bool kIsNumbered>
+__attribute__((noinline)) void max_of_row(const Maxima& given, const LaneTable& given_table, Index row) {
   const Maxima job = given;  // which no store can change
   const LaneTable table = given_table;
+  TapRange rows = taps_of(job.rows, row);
+  if (kLines) rows = {rows.offset + job.layers->offset, kLines, rows.number + job.layers->number};
+  char* values = job.values + row * job.rows.value_stride;
+  char* numbers = kIsNumbered ? job.numbers + row * job.rows.number_stride : nullptr;
   const Index last = greater(job.columns.outputs - As::kLanes, 0);
+  for (Index column = 0;; column = lesser(column + As::kLanes, last)) {
+    const bool is_whole = kStep > 0 && column >= table.whole_begin && column + As::kLanes <= table.whole_end;
+    if (is_whole ? max_of_lanes<As, kStep, kTaps, kLines, kIsNumbered, false, false>(job, table, rows, column, values,
+                                                                                     numbers)
+                 : max_of_lanes<As, kStep, kTaps, kLines, kIsNumbered, true, false>(job, table, rows, column, values,
+                                                                                    numbers)) {
+      redo_lanes<As, kStep>(given, given_table, row, column, values, numbers);
+    }
+    if (column == last) break;
+  }
+}
+
+// Small square windows are unrolled in both directions.
+template <class As, int kStep, int kTaps, bool kIsNumbered>
+void max_of_rows(const Maxima& job, const LaneTable& table) {
   for (Index row = 0; row < job.rows.outputs; row++) {
-    const TapRange rows = taps_of(job.rows, row);
-    char* values = job.values + row * job.rows.value_stride;
-    char* numbers = kIsNumbered ? job.numbers + row * job.rows.number_stride : nullptr;
-    for (Index column = 0;; column = lesser(column + As::kLanes, last)) {
-      const bool is_whole = kStep > 0 && column >= table.whole_begin && column + As::kLanes <= table.whole_end;
-      if (is_whole
-              ? max_of_lanes<As, kStep, kTaps, kIsNumbered, false, false>(job, table, rows, column, values, numbers)
-              : max_of_lanes<As, kStep, kTaps, kIsNumbered, true, false>(job, table, rows, column, values, numbers)) {
-        redo_lanes<As, kStep>(given, given_table, row, column, values, numbers);
-      }
-      if (column == last) break;
+    if (kTaps > 0 && job.layer_count == 1 && taps_of(job.rows, row).count == kTaps) {
+      max_of_row<As, kStep, kTaps, kTaps, kIsNumbered>(job, table, row);
+    } else {
+      max_of_row<As, kStep, kTaps, 0, kIsNumbered>(job, table, row);
     }
   }
 }
@@ -145,8 +169,8 @@ void max_by_step(const Maxima& job, const LaneTable& table) {
     if (table.step == 2 && dense_taps == 2) return max_of_rows<As, 2, 2, kIsNumbered>(job, table);
     if (table.step == 2 && dense_taps == 3) return max_of_rows<As, 2, 3, kIsNumbered>(job, table);
     if (table.step == 1 && dense_taps == 3) return max_of_rows<As, 1, 3, kIsNumbered>(job, table);
-    if (table.step == 2) return max_of_rows<As, 2, 0, kIsNumbered>(job, table);
   }
+  if (table.step == 2) return max_of_rows<As, 2, 0, kIsNumbered>(job, table);
   return table.step ? max_of_rows<As, 1, 0, kIsNumbered>(job, table) : max_of_rows<As, 0, 0, kIsNumbered>(job, table);
 }
 

@@ -99,11 +99,17 @@ CUPOOL_INLINE TapRange taps_of(const MaxAxis& axis, Index output) {
   return {(window.first - axis.origin) * axis.stride, window.count, window.first * axis.first_unit};
 }
 
-// Calls `visit(line, number)` for each row of each layer of a window, in order.
-template <class Visit>
+// Calls `visit(line, number)` for each row of each layer of a window, in order. Where kLines is not 0, the window has
+// that many rows in one layer, which `rows` already takes into account.
+template <int kLines, class Visit>
 CUPOOL_INLINE void for_each_line(const Maxima& job, const char* corner, TapRange rows, const Visit& visit) {
   const Index spacing = job.rows.stride * job.rows.dilation;
   const Layer* layer = job.layers;
+  if constexpr (kLines > 0) {
+    CUPOOL_UNROLL
+    for (Index i = 0; i < kLines; i++) visit(corner + (rows.offset + i * spacing), rows.number + i * job.rows.tap_unit);
+    return;
+  }
   do {
     Index offset = layer->offset + rows.offset, number = layer->number + rows.number, left = rows.count;
     do {

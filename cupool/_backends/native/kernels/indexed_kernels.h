@@ -45,6 +45,8 @@ struct MaxAxis {
   Index value_stride = 0, number_stride = 0;
 };
 
+constexpr Index kLargestLaneStep = 2;
+
 // Columns in lanes: every output has `taps` places a dilation apart, of which it skips some and then uses its count.
 // Output i's first place is input `start + i * step`, or its window's first tap where the step is 0.
 struct LaneTable {
@@ -63,9 +65,10 @@ struct Maxima {
   Index channels = 1;
   char* values;
   char* numbers = nullptr;
-  Index number_bytes = 0;  // 1, 8, or the compared type's
-  Index carried = 0;       // bytes from each input to a number that adds to its tap's, or 0
-  Index ahead = 0;         // bytes from what is read to what is prefetched
+  Index number_bytes = 0;   // 1, 8, or the compared type's
+  Index carried = 0;        // bytes from each input to a number that adds to its tap's, or 0
+  Index ahead = 0;          // bytes from what is read to what is prefetched
+  bool is_one_run = false;  // the source is one dense window, so the next can be prefetched in the order of memory
 };
 
 // The winner so far among the taps of one window.
@@ -78,7 +81,6 @@ struct ComparedKernels {
   Index lanes, bytes;
   void (*max_along_channels)(const Maxima&);
   void (*max_along_columns)(const Maxima&, const LaneTable&);
-  Index largest_step;  // of a LaneTable
   // Offers a dense line to the winner, whose number stays right only if it is wanted.
   void (*scan_line)(const char* line, Index length, Index first_number, Index tap_unit, bool wants_number, Winner*);
   // Offers each of the values, with its number if there are any, to a winner of its own.

@@ -12,8 +12,7 @@ namespace {
 
 template <class As>
 constexpr ComparedKernels kComparedKernels = {
-    As::kLanes,    As::kSize,     max_along_channels<As>, max_along_columns<As>, As::kSize == sizeof(float) ? 2 : 1,
-    scan_line<As>, offer_each<As>};
+    As::kLanes, As::kSize, max_along_channels<As>, max_along_columns<As>, scan_line<As>, offer_each<As>};
 
 constexpr IndexedKernels indexed_kernel_table() {
   IndexedKernels kernels = {};

@@ -1,5 +1,5 @@
-// Functions of single elements. A general power is 2 to the exponent times a logarithm, always in double: the
-// product's absolute error becomes the result's relative one, and float's would pass the tolerance.
+// Functions of single elements. A general power is 2 to the exponent times a logarithm. That product's absolute error
+// becomes the result's relative one, so its large part is kept exact, and floats with a large exponent go by double.
 #pragma once
 
 #include "comparing.h"
@@ -9,72 +9,65 @@ namespace {
 
 // Repeated multiplication stays within a few last places up to here.
 constexpr int kLargestMultipliedExponent = 6;
+// Up to here the rounding of a float's logarithm costs a few last places at most.
+constexpr double kLargestExponentInFloat = 4;
 
 constexpr double kLn2 = 0.693147180559945309417, kSqrt2 = 1.41421356237309504880;
-// Beside this a double's last place is 1, and its low bits are those of an integer.
-constexpr double kNoFraction = 0x1.8p52;
 
-using Words = AsDouble::Numbers;
+// Coefficient k of the series of 2**x, and of that of log2((1 + x) / (1 - x)) / x in x * x.
+constexpr double exponential_term(int k) { return k > 0 ? exponential_term(k - 1) * kLn2 / k : 1; }
+constexpr double logarithm_term(int k) { return 2 / kLn2 / (2 * k + 1); }
 
-// Terms of the two series, for errors of about 1e-9 where the result is a float and 1e-15 where it is a double.
-template <class Element>
-constexpr int kLogarithmTerms = Element::kSize == 4 ? 6 : 10;
-template <class Element>
-constexpr int kExponentialTerms = Element::kSize == 4 ? 9 : 13;
-
-// Of a positive, finite value. With m near 1, ln(m) is twice the series of atanh((m - 1) / (m + 1)).
-template <class Element>
-CUPOOL_INLINE Doubles binary_logarithm(Doubles value) {
-  Doubles bias = splat(kNoFraction + 1023);
-  if constexpr (Element::kSize == 8) {
-    const auto is_subnormal = value < 0x1p-1022;
-    value = is_subnormal ? value * 0x1p54 : value;
-    bias = is_subnormal ? bias + 54 : bias;
-  }
-  const Words one = Words(splat(1.0));
-  const Words exponent = (Words(value) + (one - Words(splat(kSqrt2 / 2)))) >> 52;
-  const Doubles m = Doubles(Words(value) - (exponent << 52) + one);
-  const Doubles ratio = (m - 1) / (m + 1), square = ratio * ratio;
-  Doubles series = splat(2 / kLn2 / (2 * kLogarithmTerms<Element> - 1));
-  CUPOOL_UNROLL
-  for (int k = kLogarithmTerms<Element> - 2; k >= 0; k--) series = series * square + 2 / kLn2 / (2 * k + 1);
-  return (Doubles(exponent + Words(splat(kNoFraction))) - bias) + ratio * series;
-}
-
-constexpr double inverse_factorial(int n) { return n > 1 ? inverse_factorial(n - 1) / n : 1; }
-
-template <int kFirst, int kTerms>
-CUPOOL_INLINE Doubles exponential_series(Doubles x) {
-  constexpr double kCoefficient = inverse_factorial(kFirst);
-  if constexpr (kFirst + 1 < kTerms) return exponential_series<kFirst + 1, kTerms>(x) * x + kCoefficient;
+template <class As, double (*kTerm)(int), int kTerms, int kFirst = 0>
+CUPOOL_INLINE typename As::Vector series(typename As::Vector x) {
+  constexpr auto kCoefficient = typename As::Value(kTerm(kFirst));
+  if constexpr (kFirst + 1 < kTerms)
+    return multiply_add(series<As, kTerm, kTerms, kFirst + 1>(x), x, splat(kCoefficient));
   return splat(kCoefficient);
 }
 
-template <class Element>
-CUPOOL_INLINE Doubles power_of_two(Doubles exponent) {
-  // Beyond this the result is 0 or infinite anyway.
-  const Doubles limit = splat(Element::kSize == 4 ? 200.0 : 2000.0);
-  exponent = exponent > -limit ? exponent : -limit;
-  exponent = exponent < limit ? exponent : limit;
-  const auto two_to = [](Doubles shifted) CUPOOL_INLINE_LAMBDA { return Doubles((Words(shifted) + 1023) << 52); };
-  const Doubles shifted = exponent + kNoFraction, whole = shifted - kNoFraction;
-  const Doubles series = exponential_series<0, kExponentialTerms<Element>>((exponent - whole) * kLn2);
-  if constexpr (Element::kSize == 4) return series * two_to(shifted);
-  const Doubles half = whole * 0.5 + kNoFraction;  // two factors reach the subnormals
-  return series * two_to(half) * two_to(shifted - (half - kNoFraction));
+// Of a positive, finite base. The exponent is `high + low`, and `high` has few enough bits to multiply exactly.
+template <class As>
+CUPOOL_INLINE typename As::Vector finite_power(typename As::Vector base, typename As::Value high,
+                                               typename As::Value low) {
+  using Value = typename As::Value;
+  using Vector = typename As::Vector;
+  using Numbers = typename As::Numbers;
+  constexpr bool kIsFloat = As::kSize == sizeof(float);
+  constexpr int kFractionBits = kIsFloat ? 23 : 52, kBias = kIsFloat ? 127 : 1023;
+  // What the series leave out is below the last place.
+  constexpr int kLogarithmTerms = kIsFloat ? 5 : 10, kExponentialTerms = kIsFloat ? 8 : 13;
+  // Beside kShift a value's last place is 1, and its low bits are those of an integer.
+  constexpr Value kScale = Value(uint64_t(1) << kFractionBits), kShift = Value(1.5) * kScale;
+  const auto clamp = [](Vector values, Value limit) CUPOOL_INLINE_LAMBDA {
+    values = values > -limit ? values : splat(-limit);
+    return values < limit ? values : splat(limit);
+  };
+
+  // The base is m * 2**scale, with m near 1.
+  const auto is_subnormal = base < Value(kIsFloat ? 0x1p-126 : 0x1p-1022);
+  const Numbers bits = Numbers(is_subnormal ? base * kScale : base), one = Numbers(splat(Value(1)));
+  const Numbers biased = (bits + (one - Numbers(splat(Value(kSqrt2 / 2))))) >> kFractionBits;
+  const Vector m = Vector(bits - (biased << kFractionBits) + one), ratio = (m - 1) / (m + 1);
+  const Vector bias = is_subnormal ? splat(kShift + kBias + kFractionBits) : splat(kShift + kBias);
+  const Vector scale = Vector(biased + Numbers(splat(kShift))) - bias;
+  const Vector logarithm = ratio * series<As, logarithm_term, kLogarithmTerms>(ratio * ratio);
+
+  const Vector large = scale * high, small = multiply_add(logarithm, splat(high + low), scale * low);
+  const Vector shifted = clamp(large + small, 2 * kBias - 4) + kShift, whole = shifted - kShift;
+  const Vector power = series<As, exponential_term, kExponentialTerms>(clamp((large - whole) + small, 1));
+  const auto two_to = [](Vector integer)
+                          CUPOOL_INLINE_LAMBDA { return Vector((Numbers(integer) + kBias) << kFractionBits); };
+  const Vector half = whole * Value(0.5) + kShift;  // two factors reach the subnormals
+  return power * two_to(half) * two_to(shifted - (half - kShift));
 }
 
-CUPOOL_INLINE Doubles finite_power(Doubles base, double exponent) {
-  return power_of_two<Float64>(binary_logarithm<Float64>(base) * exponent);
-}
-
-CUPOOL_INLINE Floats finite_power(Floats base, double exponent) {
-  using Wide = VectorOf<double, Float32::kLanes>::Type;
+__attribute__((noinline)) Floats finite_power_by_doubles(Floats base, double exponent) {
+  using Wide = VectorOf<double, AsFloat::kLanes>::Type;
   Wide wide = __builtin_convertvector(base, Wide);
   Doubles halves[2];
   __builtin_memcpy(halves, &wide, sizeof wide);
-  CUPOOL_UNROLL
-  for (Doubles& half : halves) half = power_of_two<Float32>(binary_logarithm<Float32>(half) * exponent);
+  for (Doubles& half : halves) half = finite_power<AsDouble>(half, exponent, 0);
   __builtin_memcpy(&wide, halves, sizeof wide);
   return __builtin_convertvector(wide, Floats);
 }
@@ -115,20 +108,30 @@ class GeneralPower {
                is_whole = is_huge || exponent == double(int64_t(exponent));
     kept_sign_ = is_whole && !is_huge && int64_t(exponent) % 2 ? Numbers(-Vector{}) : Numbers{};
     of_negatives_ = is_whole ? Numbers{} : Numbers(splat(Value(__builtin_nanf(""))));
+    high_ = Vector(Numbers(splat(Value(exponent_))) >> 12 << 12)[0];  // a base's scale has fewer bits than that
+    low_ = Value(exponent_ - high_);
     at_zero_ = exponent > 0 ? Vector{} : -As::lowest();
     at_infinity_ = exponent > 0 ? -As::lowest() : Vector{};
   }
 
   CUPOOL_INLINE Vector operator()(Vector base) const {
     const Vector size = magnitude<As>(base);
-    Vector result = Vector(Numbers(finite_power(size, exponent_)) | (Numbers(base < 0) & of_negatives_));
+    Vector result = Vector(Numbers(of_finite(size)) | (Numbers(base < 0) & of_negatives_));
     result = size == 0 ? at_zero_ : result;
     result = size == -As::lowest() ? at_infinity_ : result;
     return base != base ? base : Vector(Numbers(result) | (Numbers(base) & kept_sign_));
   }
 
  private:
+  CUPOOL_INLINE Vector of_finite(Vector size) const {
+    if constexpr (As::kSize == sizeof(float)) {
+      if (__builtin_fabs(exponent_) > kLargestExponentInFloat) return finite_power_by_doubles(size, exponent_);
+    }
+    return finite_power<As>(size, high_, low_);
+  }
+
   double exponent_;
+  Value high_, low_;
   Numbers kept_sign_, of_negatives_;
   Vector at_zero_, at_infinity_;
 };
