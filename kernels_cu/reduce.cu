@@ -21,9 +21,9 @@ struct ReduceParameters {
 };
 
 // One channel. A group of threads, from one to a block, reads one part of one plane in packs. They add up by shuffles,
-// then between warps.
+// then between warps. Packs of bytes need the registers of one more block.
 template <class Source, class Target, class Index, int Rank, int N>
-__global__ void __launch_bounds__(kBlockSize, N < 16 ? kResidentBlocks : kResidentBlocks - 1)  // bytes would spill
+__global__ void __launch_bounds__(kBlockSize, N < 16 ? kResidentBlocks : kResidentBlocks - 1)
     reduce_runs(const Source* __restrict__ source, Target* __restrict__ target, const ReduceParameters<Rank> p) {
   using Value = Sum<Source>;
   const Axis& columns = p.geometry.columns;

@@ -88,7 +88,9 @@ def _work(stacked: Stacked, width: Grid, lines: Grid, chunk: Grid, packs: Grid, 
         instructions += along * (35 + 8 * columns.depth + 16 * columns.mean_taps)
         requests += along * (2 * columns.depth + 4 + columns.mean_taps * (4 if pack == in_word else 7))
     else:
-        along = warps(np.ceil(chunk / LINES_PER_THREAD) * width * channels)
+        # A band's last lines cost a whole group, however few they are.
+        groups = np.ceil(lines / np.minimum(chunk, LINES_PER_THREAD)) * chunk / lines
+        along = warps(groups * width * channels)
         instructions += along * (60 + 8 * columns.depth + 32 * columns.mean_taps)
         # A warp's reads meet in the banks if they are spread out, and more so if they straddle pixels or lines.
         straddling = (channels > 1) * 0.8 + np.minimum(WARP_SIZE / (width * channels), 1)

@@ -99,6 +99,8 @@ class Stacked:
             self.target_size * max(abs(line.target_stride), abs(columns.target_stride)),
             max(self.source_size * columns.source_size, self.target_size * columns.target_size) * self.channels,
         )
+        if self.target_size > self.value_size:  # a word of outputs would be less than a word of sums
+            return False
         return len(self.outer) <= 2 and fits_int(*reaches) and self.rows.fits and self.columns.fits
 
     @property
