@@ -26,12 +26,16 @@ from ._ops.maximum import (
     max_pool2d,
     max_pool3d,
 )
+from ._ops.pools import avg_pool, max_pool
+from ._ops.resize import resize
 from ._ops.unpool import max_unpool1d, max_unpool2d, max_unpool3d
 from ._plan import Plan, plan, vjp
+from ._tables.filters import Filter
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "Filter",
     "GradcheckReport",
     "Plan",
     "adaptive_avg_pool1d",
@@ -40,6 +44,7 @@ __all__ = [
     "adaptive_max_pool1d",
     "adaptive_max_pool2d",
     "adaptive_max_pool3d",
+    "avg_pool",
     "avg_pool1d",
     "avg_pool2d",
     "avg_pool3d",
@@ -52,6 +57,7 @@ __all__ = [
     "lp_pool1d",
     "lp_pool2d",
     "lp_pool3d",
+    "max_pool",
     "max_pool1d",
     "max_pool2d",
     "max_pool3d",
@@ -59,6 +65,7 @@ __all__ = [
     "max_unpool2d",
     "max_unpool3d",
     "plan",
+    "resize",
     "set_num_threads",
     "vjp",
 ]
@@ -66,6 +73,6 @@ __all__ = [
 
 def __getattr__(name: str) -> _ModuleType:
     """Load an adapter, and with it its library, on first use."""
-    if name == "torch":
+    if name in ("onnx", "torch"):
         return _importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -80,7 +80,7 @@ def _execute(
             raise ValueError(f"{op}: out cannot be used when the input requires grad")
         return (source if source.tracks_gradient or third is None else third).record(task, source, third)
 
-    dtypes = [task.dtype, task.request.index_dtype or ""][: 1 + task.writes_indices]
+    dtypes = [task.target_dtype, task.request.index_dtype or ""][: 1 + task.writes_indices]
     inputs = (
         {"the input": source} if third is None or task.third is None else {"the input": source, task.third[0]: third}
     )

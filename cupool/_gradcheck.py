@@ -108,6 +108,9 @@ def gradcheck(
 
     random = np.random.default_rng(seed)
     result = _result(y)
+    family = op(source.signature, *args, **kwargs)[0].request.family if is_op(op) else None
+    if family and family.converts:
+        kwargs = kwargs | {"dtype": None}  # the differences are taken before the conversion
     # Positive, so that a right gradient does not cancel down to its own rounding errors.
     grad_y = _like(result, random.uniform(0.25, 1.25, result.shape), result.dtype)
     weights = _values(grad_y)
@@ -136,7 +139,7 @@ def gradcheck(
 
         return np.atleast_1d(optimize.approx_fprime(np.zeros(len(parts)), central, step))
 
-    is_linear = is_op(op) and op(source.signature, *args, **kwargs)[0].request.family.kind in ("linear", "unpool")
+    is_linear = family is not None and family.kind in ("linear", "unpool")
     # A linear op has no error from a long step, and a mean of millions needs one to rise above rounding.
     step = (np.abs(point).max() or 1.0) * (1.0 if is_linear else _STEP)
     suspects = _suspects(claimed, slopes, random)

@@ -40,7 +40,7 @@ class Plan:
         kind = task.request.family.kind
         self._backward_task = task.derived("backward", FLAT_INDEX if kind in ("max", "unpool") else None)
         self._backward = None
-        if input.dtype in FLOATS:
+        if task.dtype in FLOATS and task.out_dtype in FLOATS:
             strides = output, dense_strides(input.shape, task.order), input.strides if kind == "lp" else index_strides
             self._backward = program_for(self._backward_task, strides[: 2 + bool(self._backward_task.third)])
         self.output_shape = task.out_shape
@@ -177,6 +177,8 @@ def _task_of(
 def _check_differentiable(task: Task) -> None:
     if task.dtype not in FLOATS:
         raise TypeError(f"{task.request.op}: the input has dtype {task.dtype}, and only floats have a gradient")
+    if task.out_dtype not in FLOATS:
+        raise TypeError(f"{task.request.op}: dtype {task.out_dtype} was asked for, and only floats have a gradient")
 
 
 def _pull_back(
@@ -191,5 +193,5 @@ def _pull_back(
 ) -> Any:
     _check_differentiable(task)
     source = as_operand(task.request.op, "grad_y", grad_y)
-    check_match(task.request.op, "grad_y", source, task.out_shape, task.dtype, device)
+    check_match(task.request.op, "grad_y", source, task.out_shape, task.out_dtype, device)
     return execute(task, source, checked_third(task, third, device), out, workspace, stream, ready)

@@ -21,8 +21,8 @@ class Program:
         """`strides` are those of the task's source, its target and, if it has one, its third array."""
         self.strides = strides
         kinds = [
-            (task.source_shape, task.dtype),
-            (task.target_shape, task.dtype),
+            (task.source_shape, task.source_dtype),
+            (task.target_shape, task.target_dtype),
             *([task.third[1:]] if task.third else []),
         ]
         places = [Place(shape, each, dtype) for (shape, dtype), each in zip(kinds, strides, strict=True)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
@@ -9,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 
 from ._backends.interface import Backend
 from ._layout import Order, Shape
+from ._limits import ELEMENT_LIMIT
 
 AXIS_LIMIT = 2**31
 
@@ -34,10 +36,14 @@ class Family:
     """
 
     name: str
-    kind: Literal["linear", "max", "unpool", "lp"]
+    kind: Literal["linear", "max", "unpool", "lp", "norm"]
     recipes: Callable[..., Sequence[Recipe | None]]
     #: For a max: how many taps the largest window has, from the arguments of `recipes` without `op`.
     taps: Callable[..., int] | None = None
+    #: Whether only some of the spatial axes are worked on. The others may be empty, so `recipes` checks the sizes.
+    has_axes: bool = False
+    #: Whether the last two options are the dtypes of the forward's input and output.
+    converts: bool = False
 
 
 class Request(NamedTuple):
@@ -76,6 +82,19 @@ class Task:
         return self.in_shape if self.role == "backward" else self.out_shape
 
     @cached_property
+    def out_dtype(self) -> str:
+        """Of the forward's output, as `dtype` is of its input."""
+        return str(self.request.options[-1]) if self.request.family.converts else self.dtype
+
+    @cached_property
+    def source_dtype(self) -> str:
+        return self.out_dtype if self.role == "backward" else self.dtype
+
+    @cached_property
+    def target_dtype(self) -> str:
+        return self.dtype if self.role == "backward" else self.out_dtype
+
+    @cached_property
     def writes_indices(self) -> bool:
         return self.request.family.kind == "max" and self.role == "forward" and self.request.index_dtype is not None
 
@@ -102,11 +121,13 @@ def task_for(request: Request, in_shape: Shape, order: Order, dtype: str, backen
     """Equal arguments give one and the same task, so that later caches can go by its identity."""
     op, family, out_sizes, options, _ = request
     batch, in_sizes = in_shape[: -len(out_sizes)], in_shape[-len(out_sizes) :]
-    if min(in_sizes) == 0:
+    if min(in_sizes) == 0 and not family.has_axes:
         raise ValueError(f"{op}: input of shape {in_shape} has an empty spatial axis")
-    if max(in_sizes) >= AXIS_LIMIT:
+    if max(in_sizes) >= AXIS_LIMIT and not family.has_axes:
         raise ValueError(f"{op}: input of shape {in_shape} has a spatial axis of 2**31 or more elements")
     recipes = (None,) * len(batch) + tuple(family.recipes(op, in_sizes, out_sizes, *options))
-    if min(out_sizes) < 1 or max(out_sizes) >= AXIS_LIMIT:
+    if (min(out_sizes) < 1 or max(out_sizes) >= AXIS_LIMIT) and not family.has_axes:
         raise ValueError(f"{op}: the output size {out_sizes} must be at least 1 and below 2**31")
+    if math.prod(batch + out_sizes) >= ELEMENT_LIMIT:
+        raise ValueError(f"{op}: the output size {out_sizes} makes a result of 2**39 or more elements")
     return Task(request, role, recipes, in_shape, batch + out_sizes, order, dtype, backend)

@@ -19,7 +19,8 @@ def run(code, without=()):
 def test_importing_and_computing_load_nothing_optional():
     result = run(
         "cupool.avg_pool2d(np.ones((1, 2, 2)), 2)\n"
-        "print(sorted({'cupy', 'torch', 'scipy', 'PIL', 'ml_dtypes'} & set(sys.modules)))"
+        "cupool.onnx.run('GlobalMaxPool', np.ones((1, 2, 2)))\n"
+        "print(sorted({'cupy', 'torch', 'scipy', 'PIL', 'ml_dtypes', 'dask', 'onnx'} & set(sys.modules)))"
     )
     assert result.stdout == "[]\n"
 

@@ -32,6 +32,12 @@ CALLS = {
     "largest magnitude": lambda library, x: library.lp_pool2d(x - 1, float("inf"), 2),
     "unpool": unpool,
 }
+# These have no twin in torch.
+OWN_CALLS = [
+    lambda x: cupool.resize(x, (3, 5), axes=(0, 2), filter="cubic", box=[(0.5, 2), (0, 3.25)]),
+    lambda x: cupool.avg_pool(x, 2, axes=2, stride=1, padding="same", dilation=2),
+    lambda x: cupool.max_pool(x, 2, axes=(2, 0), stride=1, padding=[(1, 0), 0]),
+]
 every_call = pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
 
 
@@ -61,9 +67,9 @@ def operator_calls():
 
     x = sample(2, 2, 4, 6, last=True).requires_grad_()
     with Collect():
-        for call in CALLS.values():
-            call(cupool, x.detach())
-            torch.autograd.grad(call(cupool, x).square().sum(), x, create_graph=True)[0].sum().backward()
+        for call in [*(partial(each, cupool) for each in CALLS.values()), *OWN_CALLS]:
+            call(x.detach())
+            torch.autograd.grad(call(x).square().sum(), x, create_graph=True)[0].sum().backward()
     return calls
 
 

@@ -13,6 +13,9 @@ from .operand import Operand, Signature
 
 __all__ = ["Operand", "Signature", "as_operand"]
 
+#: The ops that take a Dask array.
+LAZY_OPS = ("resize", "avg_pool", "max_pool", "global_avg_pool", "global_max_pool")
+
 
 def is_of(value: Any, library: str, kind: str) -> bool:
     """A library that is not imported cannot have made the value, so none is imported here."""
@@ -35,6 +38,11 @@ def as_operand(op: str, name: str, value: Any) -> Operand:
 
     if is_of(value, "cupy", "ndarray"):
         return _aligned(op, name, Ndarray(value, value.device.id))
+    if is_of(value, "dask.array", "Array"):
+        raise TypeError(
+            f"{op}: {name} is a Dask array, which it would have to load whole; "
+            f"use one of cupool's {', '.join(LAZY_OPS)}, which are lazy"
+        )
     if hasattr(value, "__dlpack__") and hasattr(value, "__dlpack_device__"):
         return _aligned(op, name, Foreign(op, name, value))
     if isinstance(value, list | tuple | np.generic):

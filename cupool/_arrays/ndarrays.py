@@ -10,7 +10,7 @@ import numpy as np
 
 from .._backends.interface import Array
 from .._dtypes import STORAGE
-from .._extras import require_cupy
+from .._extras import require, require_cupy
 from .._layout import Order, Shape, Strides
 from .operand import Operand
 
@@ -32,7 +32,7 @@ class Ndarray(Operand):
 
     def empty(self, shape: Shape, order: Order, dtype: str) -> Operand:
         allocate: Callable[..., Array] = np.empty if self.device is None else require_cupy().empty
-        element = self.value.dtype if dtype == self.dtype else STORAGE[dtype]
+        element = self.value.dtype if dtype == self.dtype else element_type(dtype)
         stored_shape, axes = storage_of(shape, order)
         array = allocate(stored_shape, element)
         return Ndarray(array if axes is None else array.transpose(axes), self.device)
@@ -52,6 +52,11 @@ class CleanCopy(Ndarray):
 
     def why_unwritable(self) -> str | None:
         return "is not an aligned array in native byte order"
+
+
+def element_type(dtype: str) -> Any:
+    """The dtype that a NumPy or CuPy array of `dtype` has."""
+    return require("ml_dtypes", "A bfloat16 array", "torch").bfloat16 if dtype == "bfloat16" else STORAGE[dtype]
 
 
 @lru_cache(maxsize=1024)

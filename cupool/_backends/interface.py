@@ -34,6 +34,7 @@ class Elementwise(NamedTuple):
     """``target = scale * function(source) * factor``, and 0 wherever the factor is 0, whatever the function gives.
 
     The types are floats: all float64, or else any mix of float32 and one of the halves, computed in float32 or wider.
+    On NumPy and CUDA the first power also converts between float32 and float64.
     """
 
     axes: tuple[TripleAxis, ...]  # at least one, in the target's memory order; the third array holds the factors
@@ -51,6 +52,9 @@ class Backend(Protocol):
 
     A pass's two types are equal, or one of them is the float32 that a result has between passes.
     """
+
+    def __hash__(self) -> int:
+        """A back end is part of the caches' keys."""
 
     def apply_tables(self, geometry: Geometry, rows: Taps, columns: Taps) -> Step:
         """Each output is the weighted sum that the two tables give."""

@@ -18,6 +18,8 @@ Factors = SupportsFloat | Sequence[SupportsFloat]
 
 
 def is_sequence(value: Any) -> bool:
+    if isinstance(value, (int, float)):  # torch.compile cannot ask a symbolic number for an attribute
+        return False
     return isinstance(value, (tuple, list, range)) or getattr(value, "ndim", 0) > 0
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from .._arrays import as_operand
-from .._arrays.ndarrays import storage_of
+from .._arrays.ndarrays import element_type, storage_of
 from .._backends import choice
 from .._cache import Cache
 from .._execute import execute
@@ -89,4 +89,5 @@ def call_on_ndarray(
     source = as_operand(function.__name__, "input", x)
     task, _ = function(source.signature, *args[1:], **kwargs)
     program = dense_program(task, source.strides)
-    return repeats.get(key, _Repeat, task, program, library.empty, x.dtype).run(x)
+    dtype = x.dtype if task.out_dtype == task.dtype else element_type(task.out_dtype)
+    return repeats.get(key, _Repeat, task, program, library.empty, dtype).run(x)

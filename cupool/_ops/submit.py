@@ -10,7 +10,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from .._arrays import Operand, Signature, as_operand, is_of
+from .._arrays import LAZY_OPS, Operand, Signature, as_operand, is_of
 from .._backends import backend_for
 from .._execute import check_indices, checked_third, execute
 from .._layout import memory_order
@@ -32,6 +32,19 @@ class _Tensor(Signature):
         self.value = value
         self.shape = tuple(value.shape)
         self.dtype = str(value.dtype)[len("torch.") :]
+
+
+class _Lazy(Signature):
+    """A Dask array, of which nothing may be computed."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, op: str, name: str, value: Any) -> None:
+        if not all(size >= 0 for size in value.shape):  # an unknown size is NaN
+            raise ValueError(f"{op}: {name} has shape {value.shape}, which must be known; call compute_chunk_sizes()")
+        self.value = value
+        self.shape = value.shape
+        self.dtype = value.dtype.name
 
 
 def public_op(function: _Op) -> _Op:
@@ -65,6 +78,8 @@ def checked_input(op: str, input: Any, dtypes: Sequence[str], name: str = "input
     x: Signature
     if hasattr(input, "__torch_function__"):
         x = _Tensor(input)
+    elif op in LAZY_OPS and is_of(input, "dask.array", "Array"):
+        x = _Lazy(op, name, input)
     else:
         x = input if type(input) is Signature else as_operand(op, name, input)
     if x.dtype not in dtypes:
@@ -80,6 +95,10 @@ def submit(request: Request, x: Signature, out: Any, indices: Any = None) -> Any
         return call(request, x.value, out, indices)
     if isinstance(x, Operand):
         return compute(request, x, out, indices)
+    if isinstance(x, _Lazy):
+        from .._dask import lazy_result
+
+        return lazy_result(request, x.value, out)
     if out is not None:
         raise TypeError(f"{request.op}: out belongs to the call of a plan, not to the arguments from which it is made")
     return _forward_task(request, x), indices

@@ -15,4 +15,6 @@ def passes(task: Task, source: Place, target: Place, third: Place | None = None)
         return linear.passes(task, source, target)
     if kind == "lp":
         return lp.passes(task, source, target, third)
+    if kind == "norm":
+        return lp.norm_passes(task, source, target)
     return [indexed.indexed_pass(task, source, target, third)]

@@ -17,7 +17,8 @@ def indexed_pass(task: Task, source: Place, target: Place, indices: Place | None
     pooled_is_source = role == ("forward" if is_unpool else "backward")
     axes = triple_axes(source, target, indices)
     rank = len(task.request.out_sizes)
-    spatial = axes[-rank:]
+    pooled = [axis for axis in range(len(axes) - rank, len(axes)) if is_unpool or task.recipes[axis]]
+    spatial = [axes[axis] for axis in pooled]
 
     windows = None
     if is_unpool or (role == "select" and indices and indices.dtype == FLAT_INDEX):
@@ -28,8 +29,8 @@ def indexed_pass(task: Task, source: Place, target: Place, indices: Place | None
         if indices and indices.dtype != FLAT_INDEX and taps > 256 ** STORAGE[indices.dtype].itemsize:
             raise TypeError(f"{task.request.op}: indices of dtype {indices.dtype} cannot number {taps} taps")
 
-    others = [axis for axis in task.order if axis < len(axes) - rank]
-    inside = task.order[task.order.index(len(axes) - 1) + 1 :]
+    others = [axis for axis in task.order if axis not in pooled]
+    inside = task.order[task.order.index(pooled[-1]) + 1 :]
     outer = merged([axes[axis] for axis in others if axis not in inside])
     *unmerged, channels = merged([axes[axis] for axis in others if axis in inside]) or [UNIT_TRIPLE_AXIS]
     geometry = IndexedGeometry(

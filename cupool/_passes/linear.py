@@ -13,8 +13,10 @@ import numpy as np
 
 from .._dtypes import sum_type
 from .._layout import UNIT_AXIS, Axis, Geometry, Order, merged
+from .._tables.dilated import DilatedTaps, inverse
 from .._tables.taps import Taps
 from .._task import Role, Task
+from .elementwise import elementwise_pass
 from .places import Pass, Place, tables_of
 
 _KEEP_ONE = Taps.selecting(np.zeros(1, np.int64), 1)
@@ -22,21 +24,59 @@ _KEEP_ONE = Taps.selecting(np.zeros(1, np.int64), 1)
 
 def passes(task: Task, source: Place, target: Place, role: Role | None = None) -> list[Pass]:
     is_backward = (role or task.role) == "backward"
-    tables = {axis: taps for axis, taps in tables_of(task).items() if not taps.is_identity}
+    tables = tables_of(task)
+    if any(isinstance(table, DilatedTaps) for table in tables.values()):
+        return list(_dilated(task, tables, source, target, is_backward))
+    tables = {axis: taps for axis, taps in tables.items() if not taps.is_identity}
 
-    if tables and all(taps.is_reduction for taps in tables.values()):
+    if tables and task.dtype == task.out_dtype and all(taps.is_reduction for taps in tables.values()):
         scale = math.prod(float(taps.weights[0]) for taps in tables.values())
         if is_backward:
             return [_broadcast(task, list(tables), scale, source, target)]
         return list(_reductions(task, list(tables), scale, source, target))
     if is_backward:
         tables = {axis: taps.transposed() for axis, taps in tables.items()}
-    return list(_resamplings(task, tables, source, target))
+    return list(_converting(task, tables, source, target))
+
+
+def _converting(task: Task, tables: dict[int, Taps], source: Place, target: Place) -> Iterator[Pass]:
+    """Sums change a type only to or from float32, so other conversions take passes of their own."""
+    types = {source.dtype, target.dtype}
+    if len(types) == 1 or ("float32" in types and "float64" not in types):
+        yield from _resamplings(task, tables, source, target)
+    elif types == {"float32", "float64"} and not tables:
+        yield elementwise_pass(task, source, target, "power")
+    elif target.dtype == "float64":  # widened first, so that the sums are as good as their type
+        between = Place.temporary(source.shape, task.order, "float64" if source.dtype == "float32" else "float32")
+        yield from _converting(task, {}, source, between)
+        yield from _converting(task, tables, between, target)
+    else:
+        between = Place.temporary(target.shape, task.order, sum_type(source.dtype) if tables else "float32")
+        yield from _converting(task, tables, source, between)
+        yield from _converting(task, {}, between, target)
+
+
+def _dilated(
+    task: Task, tables: dict[int, Taps | DilatedTaps], source: Place, target: Place, is_backward: bool
+) -> Iterator[Pass]:
+    """Reorder the dilated axes so that their windows are runs, sum those, and put the results in order."""
+    before, sums, after = {}, {}, {}
+    for axis, table in tables.items():
+        if isinstance(table, DilatedTaps):
+            inputs, table, outputs = table.factored()
+            read, written = (outputs, inputs) if is_backward else (inputs, outputs)
+            before[axis], after[axis] = Taps.selecting(read, len(read)), Taps.selecting(inverse(written), len(written))
+        if not table.is_identity:
+            sums[axis] = table.transposed() if is_backward else table
+    reordered, summed = (Place.temporary(place.shape, task.order, place.dtype) for place in (source, target))
+    yield from _resamplings(task, before, source, reordered)
+    yield from _converting(task, sums, reordered, summed)
+    yield from _resamplings(task, after, summed, target)
 
 
 def _resamplings(task: Task, tables: dict[int, Taps], source: Place, target: Place) -> Iterator[Pass]:
     """Two axes a pass. The pass that shrinks most goes first, which leaves least to write between them."""
-    is_gather = all(taps.is_selection for taps in tables.values())
+    is_gather = source.dtype == target.dtype and all(taps.is_selection for taps in tables.values())
     axes = list(tables)
     groups = [axes[max(stop - 2, 0) : stop] for stop in range(len(axes), 0, -2)] or [[]]
     groups.sort(key=lambda group: math.prod(tables[axis].out_size / tables[axis].in_size for axis in group))
@@ -99,4 +139,5 @@ def _geometry(order: Order, group: list[int], changing: list[Axis], source: Plac
     outer = merged([along[axis] for axis in order[:inside] if axis not in group])
     *unmerged, channels = merged([along[axis] for axis in order[inside:]]) or [UNIT_AXIS]
     rows, columns = [UNIT_AXIS, UNIT_AXIS, *changing][-2:]
-    return Geometry((*outer, *unmerged), rows, columns, channels, source.dtype, target.dtype)
+    source_dtype = "uint8" if source.dtype == "bool" != target.dtype else source.dtype  # its bytes are 0 and 1
+    return Geometry((*outer, *unmerged), rows, columns, channels, source_dtype, target.dtype)

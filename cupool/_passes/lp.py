@@ -3,27 +3,21 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from functools import partial
 
-from .._backends.interface import Elementwise
 from .._dtypes import position_type, sum_type
-from .._layout import UNIT_TRIPLE_AXIS, merged
 from .._task import Task
 from . import linear
+from .elementwise import elementwise_pass
 from .indexed import indexed_pass
-from .places import Pass, Place, triple_axes
+from .places import Pass, Place
 
 
 def passes(task: Task, source: Place, target: Place, x: Place | None) -> list[Pass]:
     """`x` is the forward's input where the task is the backward, whose `source` is the output's gradient."""
     p, kernel_size, *_ = task.request.options
 
-    def each(source: Place, target: Place, function: Any, factor: Place | None = None, **numbers: float) -> Pass:
-        along = triple_axes(source, target, factor)
-        axes = tuple(merged([along[axis] for axis in task.order])) or (UNIT_TRIPLE_AXIS,)
-        described = Elementwise(axes, source.dtype, target.dtype, factor.dtype if factor else None, function, **numbers)
-        return Pass(task.backend.map_elements(described), (source, target, factor) if factor else (source, target))
-
+    each = partial(elementwise_pass, task)
     between = task.dtype if math.isinf(p) else sum_type(task.dtype)
     terms, pooled = (Place.temporary(shape, task.order, between) for shape in (task.in_shape, task.out_shape))
 
@@ -49,3 +43,17 @@ def passes(task: Task, source: Place, target: Place, x: Place | None) -> list[Pa
         *linear.passes(task, slopes, terms),
         each(x, target, "power", terms, exponent=p - 1),
     ]
+
+
+def norm_passes(task: Task, source: Place, target: Place) -> list[Pass]:
+    """The forward of a true norm, which takes magnitudes. Its order is the task's last option."""
+    p, each = task.request.options[-1], partial(elementwise_pass, task)
+    shapes = task.in_shape, task.in_shape, task.out_shape
+    magnitudes, terms, pooled = (Place.temporary(shape, task.order, sum_type(task.dtype)) for shape in shapes)
+    if p == 1:
+        powers = [each(source, terms, "abs")]
+    elif p % 2 == 0:
+        powers = [each(source, terms, "power", exponent=p)]
+    else:
+        powers = [each(source, magnitudes, "abs"), each(magnitudes, terms, "power", exponent=p)]
+    return [*powers, *linear.passes(task, terms, pooled), each(pooled, target, "power", exponent=1 / p)]

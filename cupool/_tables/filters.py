@@ -6,20 +6,71 @@ outputs that do not depend on it.
 
 from __future__ import annotations
 
+import math
+import numbers
 from collections.abc import Callable
-from functools import partial
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import lru_cache, partial
 
 import numpy as np
 
 from .taps import Floats
 
 
-class Filter(NamedTuple):
-    """`function` counts only at distances between -`support` and `support`, both excluded."""
+@dataclass(frozen=True, eq=False)
+class Filter:
+    """A filter for `resize`. Tables are cached for each object, so make it once and keep its function pure.
+
+    Parameters
+    ----------
+    function : callable
+        Maps a float64 NumPy array of distances to finite weights of the same shape. A distance is an input's position
+        minus an output's centre, in input elements or, where antialiasing widens the filter, in output elements.
+        Each output's weights are divided by their sum.
+    support : float
+        The weights are zero at distances beyond this, on either side.
+
+    Examples
+    --------
+    >>> import numpy as np, cupool
+    >>> gaussian = cupool.Filter(lambda distance: np.exp(-2 * distance**2), 2)
+    >>> cupool.resize(np.ones(8), 2, filter=gaussian).round(6)
+    array([1., 1.])
+    """
 
     function: Callable[[Floats], Floats]
-    support: int
+    support: float
+
+    def __post_init__(self) -> None:
+        if not callable(self.function):
+            raise TypeError(f"Filter: function {self.function!r} must be callable")
+        if isinstance(self.support, bool) or not isinstance(self.support, numbers.Real):
+            raise TypeError(f"Filter: support {self.support!r} must be a real number")
+        if not 0 < self.support < 2**31:
+            raise ValueError(f"Filter: support {self.support!r} must be positive and below 2**31")
+
+
+def guarded(filter: Filter) -> Filter:
+    """A user's filter with its weights checked. Tables leave out the ends of a support, so this one's is longer."""
+    return Filter(partial(_checked_weights, filter), math.floor(filter.support) + 1)
+
+
+def _checked_weights(filter: Filter, distance: Floats) -> Floats:
+    is_inside = np.abs(distance) <= filter.support
+    asked = distance[is_inside]
+    given = np.asarray(filter.function(asked.copy()))
+    if given.dtype.kind not in "biuf":
+        raise TypeError(f"resize: filter {filter!r} gave weights of dtype {given.dtype}, but must give real numbers")
+    if given.shape != asked.shape:
+        raise ValueError(
+            f"resize: filter {filter!r} gave weights of shape {given.shape} for distances of shape {asked.shape}"
+        )
+    if not np.isfinite(given).all():
+        at = np.isfinite(given).argmin()
+        raise ValueError(f"resize: filter {filter!r} gave {given[at]} at distance {asked[at]}; weights must be finite")
+    weights = np.zeros(distance.shape)
+    weights[is_inside] = given
+    return weights
 
 
 def _triangle(distance: Floats) -> Floats:
@@ -37,7 +88,14 @@ def _lanczos(distance: Floats, radius: int) -> Floats:
     return np.where(at_root, 0.0, np.sinc(distance) * np.sinc(distance / radius))
 
 
+@lru_cache(maxsize=64)
+def cubic(a: float) -> Filter:
+    """Keys's cubic, whose slope at distance 1 is `a`."""
+    return Filter(partial(_keys_cubic, a=a), 2)
+
+
 LINEAR = Filter(_triangle, 1)
-CUBIC = Filter(partial(_keys_cubic, a=-0.5), 2)
-SHARP_CUBIC = Filter(partial(_keys_cubic, a=-0.75), 2)
+CUBIC = cubic(-0.5)
+SHARP_CUBIC = cubic(-0.75)
 LANCZOS3 = Filter(partial(_lanczos, radius=3), 3)
+LANCZOS5 = Filter(partial(_lanczos, radius=5), 5)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .dilated import DilatedTaps
 from .taps import Taps, output_indices
 from .windows import Windows
 
@@ -51,10 +52,28 @@ def window_sum_taps(in_size: int, out_size: int, window: Window, outputs: range 
 
 def sliding_windows(in_size: int, out_size: int, window: Window, outputs: range | None = None) -> Windows:
     start = output_indices(out_size, outputs) * window.stride - window.before
-    skipped = np.maximum(-(start // window.dilation), 0)
-    count = np.minimum(-((start - in_size) // window.dilation), window.size) - skipped
-    first = np.minimum(start + skipped * window.dilation, in_size - 1)
-    return Windows(in_size, first, np.maximum(count, 0), window.dilation)
+    return Windows.inside(in_size, start, window.size, window.dilation)
+
+
+def average_taps(
+    in_size: int, out_size: int, window: Window, count_padding: bool | None, outputs: range | None = None
+) -> Taps | DilatedTaps:
+    """Average windows with any padding and dilation or, with None for `count_padding`, sum them. An empty one is 0."""
+    start = output_indices(out_size, outputs) * window.stride - window.before
+    windows = Windows.inside(in_size, start, window.size, window.dilation)
+    counted = np.ones_like(start) if count_padding is None else windows.count
+    if count_padding:  # what hangs over the padding never counts
+        counted = np.minimum(-((start - in_size - window.after) // window.dilation), window.size)
+    scale = 1 / np.maximum(counted, 1)
+    if window.dilation > 1 and window.size > 1:
+        return DilatedTaps(windows, scale)
+    return Taps.uniform(start.clip(0, in_size), windows.count, scale, in_size)
+
+
+def same_padding(in_size: int, size: int, stride: int, dilation: int) -> tuple[int, ...]:
+    """Before and after, for ``ceil(in_size / stride)`` windows. The odd element goes after."""
+    total = max((in_size - 1) // stride * stride + (size - 1) * dilation + 1 - in_size, 0)
+    return total // 2, total - total // 2
 
 
 def adaptive_taps(in_size: int, out_size: int, outputs: range | None = None) -> Taps:

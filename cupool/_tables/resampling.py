@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from fractions import Fraction
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
+from .._limits import check_table_fits
 from .filters import Filter
 from .taps import Floats, Ints, Taps, output_indices
 
@@ -15,6 +16,10 @@ from .taps import Floats, Ints, Taps, output_indices
 _FLOAT32_AXIS_LIMIT = 2**23
 # Small enough that coordinates on the longest axis stay inside int64.
 _LARGEST_DENOMINATOR = 2**20
+# A sum that is this small beside its largest term is zero but for rounding.
+_CANCELLED = 1e-12
+
+Rounding = Literal["down", "up", "half down", "half up"]
 
 
 class Grid(NamedTuple):
@@ -28,6 +33,11 @@ class Grid(NamedTuple):
     def of_pixel_centres(cls, inputs: float, outputs: float) -> Grid:
         """The axes share their leading edge, and so many `inputs` are as long as so many `outputs`."""
         return cls(inputs - outputs, 2 * inputs, 2 * outputs)
+
+    @classmethod
+    def of_box(cls, start: float, stop: float, outputs: int) -> Grid:
+        """So many `outputs` share the stretch between two edges."""
+        return cls(2 * outputs * start + (stop - start) - outputs, 2 * (stop - start), 2 * outputs)
 
     @classmethod
     def of_corners(cls, inputs: float, outputs: float) -> Grid:
@@ -66,27 +76,68 @@ def nearest_taps(
     return Taps.selecting(np.minimum(position.astype(np.int64), in_size - 1), in_size)
 
 
+def rounded_taps(in_size: int, out_size: int, grid: Grid, rounding: Rounding, outputs: range | None = None) -> Taps:
+    """Copy the input to which each output's centre rounds."""
+    centre = grid.start + output_indices(out_size, outputs) * grid.step
+    below, rest = centre // grid.unit, centre % grid.unit
+    is_up = {"down": False, "up": rest > 0, "half down": 2 * rest > grid.unit, "half up": 2 * rest >= grid.unit}
+    return Taps.selecting((below + is_up[rounding]).clip(0, in_size - 1).astype(np.int64), in_size)
+
+
+def coverage_taps(in_size: int, out_size: int, start: float, stop: float, outputs: range | None = None) -> Taps:
+    """Weigh each input by how much of it an output's share of `start` to `stop` covers."""
+    i = output_indices(out_size, outputs)
+    # In parts of which an input has `out_size`, so that whole numbers stay whole.
+    low, high = (start * out_size + edge * (stop - start) for edge in (i, i + 1))
+    first = np.minimum(low // out_size, in_size - 1).astype(np.int64)
+    inputs = _runs(first, np.maximum(-(-high // out_size), first + 1).astype(np.int64))
+    covered = np.minimum(high[:, None], (inputs + 1) * out_size) - np.maximum(low[:, None], inputs * out_size)
+    weights = np.where(inputs < in_size, covered.clip(min=0), 0.0)
+    weights[~weights.any(axis=1), 0] = 1  # a share too thin for float64 still lies in its input
+    return Taps.general(first, _normalised(weights), in_size)
+
+
+def filtered_taps(
+    in_size: int, out_size: int, grid: Grid, filter: Filter, width: float, clamps: bool, outputs: range | None = None
+) -> Taps:
+    """Weigh by the filter, stretched to `width` of the grid's units, and renormalise.
+
+    A tap beyond an edge is dropped or, with `clamps`, reads the element at that edge.
+    """
+    centre = grid.start + output_indices(out_size, outputs) * grid.step
+    first, stop = _reach(centre, filter.support * width, grid.unit)
+    if not clamps:
+        first, stop = np.maximum(first, 0), np.minimum(stop, in_size)
+    inputs, weights = _weigh(first, stop, centre, grid.unit, width, filter)
+    if clamps:
+        first = first.clip(0, in_size - 1)
+        row_starts = np.arange(0, weights.size, weights.shape[1]) - first
+        slots = row_starts[:, None] + inputs.clip(0, in_size - 1)
+        weights = np.bincount(slots.ravel(), weights.ravel(), weights.size).reshape(weights.shape)
+    return Taps.general(first, _normalised(weights), in_size)
+
+
 def clamped_taps(in_size: int, out_size: int, grid: Grid, filter: Filter, outputs: range | None = None) -> Taps:
     """Interpolate. A tap beyond an edge reads the element at that edge."""
-    centre = grid.start + output_indices(out_size, outputs) * grid.step
-    first, stop = _reach(centre, filter.support * grid.unit, grid.unit)
-    inputs, weights = _weigh(first, stop, centre, grid.unit, grid.unit, filter)
-
-    first = first.clip(0, in_size - 1)
-    row_starts = np.arange(0, weights.size, weights.shape[1]) - first
-    slots = row_starts[:, None] + inputs.clip(0, in_size - 1)
-    merged = np.bincount(slots.ravel(), weights.ravel(), weights.size).reshape(weights.shape)
-    return Taps.general(first, merged / merged.sum(axis=1, keepdims=True), in_size)
+    return filtered_taps(in_size, out_size, grid, filter, grid.unit, True, outputs)
 
 
 def antialiased_taps(in_size: int, out_size: int, grid: Grid, filter: Filter, outputs: range | None = None) -> Taps:
     """Widen the filter to the outputs' spacing. Taps beyond an edge are dropped and the rest renormalised."""
-    centre = grid.start + output_indices(out_size, outputs) * grid.step
-    width = max(grid.step, grid.unit)
-    first, stop = _reach(centre, filter.support * width, grid.unit)
-    first, stop = np.maximum(first, 0), np.minimum(stop, in_size)
-    _, weights = _weigh(first, stop, centre, grid.unit, width, filter)
-    return Taps.general(first, weights / weights.sum(axis=1, keepdims=True), in_size)
+    return filtered_taps(in_size, out_size, grid, filter, max(grid.step, grid.unit), False, outputs)
+
+
+def _normalised(weights: Floats) -> Floats:
+    with np.errstate(over="ignore"):
+        sums = weights.sum(axis=1, keepdims=True)
+    is_usable = (np.abs(sums) > _CANCELLED * np.abs(weights).max(axis=1, keepdims=True)) & np.isfinite(sums)
+    if not is_usable.all():
+        raise ValueError(
+            f"resize: filter gives an output weights whose sum is {sums[~is_usable][0]:.3g}, but each output needs "
+            "an input within the support, and a finite sum that is not zero"
+        )
+    normalised: Floats = weights / sums
+    return normalised
 
 
 def _reach(centre: Ints | Floats, radius: float, unit: float) -> tuple[Ints, Ints]:
@@ -96,10 +147,17 @@ def _reach(centre: Ints | Floats, radius: float, unit: float) -> tuple[Ints, Int
     return first.astype(np.int64), stop.astype(np.int64)
 
 
+def _runs(first: Ints, stop: Ints) -> Ints:
+    """A row of inputs from each `first` on, as long as the longest run."""
+    longest = int((stop - first).max(initial=1))
+    check_table_fits(len(first) * longest)
+    return first[:, None] + np.arange(longest)
+
+
 def _weigh(
     first: Ints, stop: Ints, centre: Ints | Floats, unit: float, width: float, filter: Filter
 ) -> tuple[Ints, Floats]:
     """A row of inputs from each `first` on, and the filter's weights for them: zero from `stop` on."""
-    inputs = first[:, None] + np.arange((stop - first).max())
+    inputs = _runs(first, stop)
     weights = filter.function((inputs * unit - centre[:, None]) / width)
     return inputs, np.where(inputs < stop[:, None], weights, 0.0)

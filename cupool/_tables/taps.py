@@ -7,6 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from .._limits import check_table_fits
+
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
 
@@ -78,8 +80,19 @@ class Taps:
         """Whether the only output is ``weights[0]`` times the sum of the whole axis."""
         return self.step == 0 and self.out_size == 1 and self.count[0] == self.in_size
 
+    def cropped(self, inputs: range) -> Taps:
+        """The taps among `inputs`, as a table of those alone. Their weights stay as they are."""
+        first, stop = ((edge - inputs.start).clip(0, len(inputs)) for edge in (self.first, self.first + self.count))
+        if not self.step:
+            return Taps(len(inputs), first, stop - first, self.offset, self.weights, step=0)
+        k = np.arange((stop - first).max(initial=1))
+        rows = self.weights.take((self.offset + first + inputs.start - self.first)[:, None] + k, mode="clip")
+        rows[k >= (stop - first)[:, None]] = 0
+        return Taps.general(np.minimum(first, len(inputs) - 1), rows, len(inputs))
+
     def transposed(self) -> Taps:
         """The table of the backward pass."""
+        check_table_fits(self.in_size)
         return self._transposed_general() if self.step else self._transposed_uniform()
 
     def _transposed_uniform(self) -> Taps:
@@ -114,6 +127,7 @@ class Taps:
 def output_indices(out_size: int, outputs: range | None) -> Ints:
     """The outputs that a builder was asked for: all of them by default."""
     start, stop = (0, out_size) if outputs is None else (outputs.start, outputs.stop)
+    check_table_fits(stop - start)
     return np.arange(start, stop, dtype=np.int64)
 
 

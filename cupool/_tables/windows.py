@@ -26,6 +26,13 @@ class Windows:
     def whole(cls, in_size: int) -> Windows:
         return cls(in_size, np.zeros(1, np.int64), np.full(1, in_size, np.int64))
 
+    @classmethod
+    def inside(cls, in_size: int, start: Ints, size: Ints | int, dilation: int) -> Windows:
+        """What lies inside the input of windows of `size` taps that may start anywhere."""
+        skipped = np.maximum(-(start // dilation), 0)
+        count = np.minimum(-((start - in_size) // dilation), size) - skipped
+        return cls(in_size, np.minimum(start + skipped * dilation, in_size - 1), np.maximum(count, 0), dilation)
+
     @property
     def out_size(self) -> int:
         return len(self.first)
@@ -43,3 +50,7 @@ class Windows:
     def is_whole(self) -> bool:
         """Whether the only window is the whole axis."""
         return self.out_size == 1 and self.count[0] == self.in_size
+
+    def cropped(self, inputs: range) -> Windows:
+        """The taps among `inputs`, as a table of those alone."""
+        return Windows.inside(len(inputs), self.first - inputs.start, self.count, self.dilation)

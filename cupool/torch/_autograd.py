@@ -7,10 +7,10 @@ The rules sit at the dispatcher's autograd key, where torch has those of its own
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch._C import _are_functorch_transforms_active, _is_tracing, _len_torch_dispatch_stack
@@ -19,7 +19,9 @@ from torch.autograd import forward_ad
 from torch.autograd.function import _SingleLevelFunction
 
 from .._backends import backend_for, using
-from .._dtypes import position_type
+from .._backends.interface import Backend
+from .._dtypes import FLOATS, position_type
+from .._layout import Order, Shape
 from ._lp_derivatives import lp_curvature, lp_tangent
 from ._operators import LIBRARY, OPERATORS, Arguments, Operator, order_of
 from ._tensor import has_derivative
@@ -60,32 +62,48 @@ def differentiably(kernel: Kernel, operator: Operator, arguments: Arguments) -> 
     return _Derivative.apply(source, None, kernel, operator, arguments._replace(detail=positions))[0]
 
 
+class _Call(NamedTuple):
+    """What the derivatives need of a call, apart from tensors."""
+
+    operator: Operator
+    size: Sequence[int]
+    detail: Any
+    options: tuple[Any, ...]
+    source_size: Shape
+    source_order: Order
+    backend: Backend | None  # on the CPU
+
+
 class _Derivative(_SingleLevelFunction):
+    apply: ClassVar[Callable[..., Any]]
+
     @staticmethod
-    def forward(  # type: ignore[override]
+    def forward(
         ctx: Any, source: torch.Tensor, third: Any, kernel: Kernel, operator: Operator, arguments: Arguments
     ) -> Any:
         result = kernel(operator, arguments)
-        ctx.operator = operator
-        ctx.arguments = arguments._replace(source=None, third=None)  # type: ignore[arg-type]
-        ctx.source_size = tuple(source.shape[-len(arguments.size) :])
-        ctx.source_order = order_of(source)
-        ctx.backend = backend_for(None) if source.is_cpu else None
+        _, _, size, detail, options = arguments
+        backend = backend_for(None) if source.is_cpu else None
+        ctx.call = _Call(operator, size, detail, options, tuple(source.shape)[-len(size) :], order_of(source), backend)
         ctx.set_materialize_grads(False)
         if operator.role == "with_indices":
             third = result[1]
             ctx.mark_non_differentiable(third)
-        kept = third, source if operator.family.kind == "lp" else None
-        ctx.save_for_backward(*kept)
-        ctx.save_for_forward(*kept)
+        elif not result.is_floating_point():  # a resize to integers
+            ctx.mark_non_differentiable(result)
+        if third is not None or operator.family.kind == "lp":
+            kept = third, source if operator.family.kind == "lp" else None
+            ctx.save_for_backward(*kept)
+            ctx.save_for_forward(*kept)
         return result
 
     @staticmethod
     def backward(ctx: Any, gradient: torch.Tensor | None, *_: Any) -> tuple[Any, ...]:
         if gradient is None:
             return (None,) * 5
-        with using(ctx.backend) if ctx.backend else nullcontext():
-            return *_gradients(ctx, gradient, *ctx.saved_tensors), None, None, None
+        call = ctx.call
+        with using(call.backend) if call.backend and call.backend is not backend_for(None) else nullcontext():
+            return *_gradients(call, gradient, *ctx.saved_tensors), None, None, None
 
     @staticmethod
     def jvp(ctx: Any, tangent: torch.Tensor | None, third_tangent: torch.Tensor | None, *_: Any) -> Any:
@@ -95,27 +113,29 @@ class _Derivative(_SingleLevelFunction):
                 forward_ad.unpack_dual(t).primal if t is not None and t.is_floating_point() else t
                 for t in ctx.saved_tensors
             ]
-            result = _tangent(ctx, tangent, third_tangent, *kept)
-        return (result, None) if ctx.operator.role == "with_indices" else result
+            result = _tangent(ctx.call, tangent, third_tangent, *kept)
+        return (result, None) if ctx.call.operator.role == "with_indices" else result
 
 
-def _gradients(ctx: Any, gradient: torch.Tensor, third: Any, source: Any) -> tuple[Any, Any]:
+def _gradients(call: _Call, gradient: torch.Tensor, third: Any = None, source: Any = None) -> tuple[Any, Any]:
     """Of the source and of the third argument."""
-    family, options = ctx.operator.family, ctx.arguments.options
-    if ctx.operator.role != "backward":
+    family, options = call.operator.family, call.options
+    if call.operator.role != "backward":
         third = source if family.kind == "lp" else third
-        arguments = Arguments(gradient, third, ctx.source_size, ctx.source_order, options)
+        arguments = Arguments(gradient, third, call.source_size, call.source_order, options)
         return invoke(OPERATORS[family.name, "backward"], arguments), None
     if family.kind == "lp":
         return lp_tangent(third, gradient, *options), lp_curvature(third, source, gradient, *options)
     if family.kind == "unpool":
-        return _sum_by_index(gradient, third, ctx.source_size), None
+        return _sum_by_index(gradient, third, call.source_size), None
     role = "select" if family.kind == "max" else "forward"
-    return invoke(OPERATORS[family.name, role], Arguments(gradient, third, ctx.source_size, None, options)), None
+    return invoke(OPERATORS[family.name, role], Arguments(gradient, third, call.source_size, None, options)), None
 
 
-def _tangent(ctx: Any, tangent: Any, third_tangent: Any, third: Any, source: Any) -> Any:
-    operator, arguments = ctx.operator, ctx.arguments._replace(source=tangent, third=third)
+def _tangent(call: _Call, tangent: Any, third_tangent: Any, third: Any = None, source: Any = None) -> Any:
+    operator, arguments = call.operator, Arguments(tangent, third, call.size, call.detail, call.options)
+    if operator.family.converts and arguments.options[-1] not in FLOATS:
+        return None
     if operator.role == "with_indices":
         return invoke(OPERATORS[operator.family.name, "select"], arguments)
     if (operator.family.kind, operator.role) == ("lp", "forward"):

@@ -42,6 +42,9 @@ def call(request: Request, x: torch.Tensor, out: Any, indices: Any) -> Any:
     if x.dtype in (torch.float16, torch.bfloat16) and _autocast_widens(request, x):
         x = x.float()
 
+    if op == "resize" and not isinstance(options[1], str):
+        return _with_own_filter(request, x)
+
     with_indices = family.kind == "max" and index_dtype is not None
     if not torch.compiler.is_compiling():
         operator = OPERATORS[family.name, "with_indices" if with_indices else "forward"]
@@ -63,11 +66,20 @@ def record(task: Task, source: Operand, third: Operand | None) -> Any:
         return invoke(OPERATORS[family.name, "with_indices" if task.writes_indices else task.role], arguments, op)
 
 
-@torch.compiler.disable
+@torch.compiler.disable  # type: ignore[untyped-decorator]
 def _into(request: Request, x: torch.Tensor, out: Any, indices: Any) -> Any:
     if not is_plain(x):
         raise ValueError(f"{request.op}: out cannot be used with a traced, transformed or subclassed tensor")
     return compute(request, Tensor(request.op, "input", x), out, indices)
+
+
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def _with_own_filter(request: Request, x: torch.Tensor) -> Any:
+    """An operator's schema has no place for a function, so this goes past the dispatcher."""
+    op, family, size, options, _ = request
+    if not is_plain(x):
+        raise ValueError(f"{op}: filter {options[1]!r} cannot be used with a traced, transformed or subclassed tensor")
+    return invoke(OPERATORS[family.name, "forward"], Arguments(x, None, size, None, options), op)
 
 
 def _autocast_widens(request: Request, x: torch.Tensor) -> bool:

@@ -24,13 +24,16 @@ from .._ops.average import ADAPTIVE_AVG_POOL, AVG_POOL
 from .._ops.interpolate import INTERPOLATE
 from .._ops.lp import LP_POOL
 from .._ops.maximum import ADAPTIVE_MAX_POOL, MAX_POOL
+from .._ops.pools import AXES_AVG_POOL, AXES_MAX_POOL
 from .._ops.repeats import repeats
+from .._ops.resize import RESIZE
 from .._ops.unpool import MAX_UNPOOL
 from .._task import Family, Request, Role, Task, task_for
 from ._direct import Direct, signature
 from ._tensor import Tensor, dtype_name
 
 _WINDOW = "SymInt[] kernel_size, SymInt[] stride"
+_AXES_WINDOW = "int[] axes, SymInt[] window, SymInt[] stride, SymInt[] before, SymInt[] after, SymInt[] dilation"
 _OPTIONS = {
     AVG_POOL: f"{_WINDOW}, SymInt[] padding, bool ceil_mode, bool count_include_pad, int? divisor_override",
     ADAPTIVE_AVG_POOL: "",
@@ -39,6 +42,9 @@ _OPTIONS = {
     ADAPTIVE_MAX_POOL: "",
     MAX_UNPOOL: f"{_WINDOW}, SymInt[] padding",
     LP_POOL: f"float norm_type, {_WINDOW}, bool ceil_mode",
+    RESIZE: "int[] axes, str filter, bool antialias, bool align_corners, float[]? box, str in_dtype, str out_dtype",
+    AXES_AVG_POOL: f"{_AXES_WINDOW}, bool count_include_pad",
+    AXES_MAX_POOL: _AXES_WINDOW,
 }
 _INDEX_TYPES = (FLAT_INDEX, "uint8", "uint16", "uint32", "uint64")
 
@@ -131,7 +137,12 @@ class Operator:
         if sorted(detail) != list(range(len(source.shape))):
             raise ValueError(f"{op}: order {detail} is no permutation of the input's {len(source.shape)} axes")
         request = Request(op, self.family, source.shape[-rank:], options, index_dtype)
-        return task_for(request, source.shape[:-rank] + size, tuple(detail), source.dtype, backend, "backward")
+        dtype = options[-2] if self.family.converts else source.dtype
+        return task_for(request, source.shape[:-rank] + size, tuple(detail), dtype, backend, "backward")
+
+    def _dtypes(self, options: tuple[Any, ...]) -> tuple[str, str]:
+        """Of the source and the result, in a family that converts."""
+        return (options[-1], options[-2]) if self.role == "backward" else (options[-2], options[-1])
 
     def _check(self, op: str, source: Tensor, rank: int, index_dtype: str | None, options: tuple[Any, ...]) -> None:
         """What the public functions have checked already, but a direct call has not."""
@@ -143,20 +154,23 @@ class Operator:
             dtypes = COMPARED
         if source.dtype not in dtypes:
             raise TypeError(f"{op}: input has dtype {source.dtype}, which is not one of {', '.join(dtypes)}")
+        if self.family.converts and source.dtype != self._dtypes(options)[0]:
+            raise TypeError(f"{op}: input has dtype {source.dtype}, but must have {self._dtypes(options)[0]}")
         if index_dtype not in (None, *_INDEX_TYPES):
             raise TypeError(f"{op}: indices have dtype {index_dtype}, which is not one of {', '.join(_INDEX_TYPES)}")
         if not 1 <= rank <= len(source.shape):
             raise ValueError(f"{op}: size has {rank} entries, but the input has shape {source.shape}")
 
     def _fake(self, arguments: Arguments) -> Any:
-        source, _, size, detail, _ = arguments
+        source, _, size, detail, options = arguments
         shape = (*source.shape[: -len(size)], *size)
         strides = [0] * len(shape)
         stride = 1
         for axis in reversed(detail if self.role == "backward" else order_of(source)):
             strides[axis] = stride
             stride *= torch.sym_max(shape[axis], 1)
-        values = source.new_empty_strided(shape, strides)
+        dtype = getattr(torch, self._dtypes(options)[1]) if self.family.converts else source.dtype
+        values = source.new_empty_strided(shape, strides, dtype=dtype)
         return (
             (values, source.new_empty_strided(shape, strides, dtype=detail)) if self.role == "with_indices" else values
         )

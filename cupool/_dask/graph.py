@@ -1,0 +1,82 @@
+"""The graph of a result."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from itertools import product
+from typing import Any
+
+import numpy as np
+from dask.array.core import Array
+from dask.base import tokenize
+from dask.highlevelgraph import HighLevelGraph
+
+from .._arrays import as_operand
+from .._arrays.ndarrays import element_type
+from .._backends import choice, numpy
+from .._dtypes import sum_type
+from .._task import Request, Task, task_for
+from .axes import Chunk, Part, Piece, output_chunks
+from .chunks import Work, combine, compute_part, cut
+
+# Results that one step combines, each as large as an output chunk.
+_FAN_IN = 8
+
+Key = tuple[Any, ...]
+
+
+def lazy_result(request: Request, x: Array, out: Any) -> Array:
+    op = request.op
+    if out is not None:
+        raise TypeError(f"{op}: out cannot be used with a Dask array; store the lazy result instead")
+    as_operand(op, "a chunk of x", x._meta)
+    task = task_for(request, x.shape, tuple(range(x.ndim)), x.dtype.name, numpy, "forward")  # for its recipes
+    axes = list(map(output_chunks, task.recipes, x.chunks))
+    graph = _Graph(task, x)
+    for at in np.ndindex(*map(len, axes)):
+        graph.add_chunk(at, [chunks[i] for chunks, i in zip(axes, at, strict=True)])
+    meta = np.empty_like(x._meta, dtype=element_type(task.out_dtype))
+    layers = HighLevelGraph.from_collections(graph.name, graph.steps, dependencies=[x])
+    return Array(layers, graph.name, tuple(tuple(chunk.size for chunk in chunks) for chunks in axes), meta=meta)
+
+
+class _Graph:
+    def __init__(self, task: Task, x: Array) -> None:
+        self._x = x
+        self._work = Work(task.request.op, task.request.family.kind == "max", choice.backend is numpy)
+        self._dtype = task.out_dtype
+        # Shares of a sum are kept as wide as sums are between passes, so that the result is rounded once.
+        wider = "float64" if task.dtype == "float64" else task.out_dtype
+        self._share_dtype = task.dtype if self._work.is_max else sum_type(wider)
+        self._token = tokenize(x, self._work, task.recipes, task.out_dtype)
+        self.name = f"{task.request.op}-{self._token}"
+        self.steps: dict[Key, Any] = {}
+
+    def add_chunk(self, at: tuple[int, ...], chunks: Sequence[Chunk]) -> None:
+        if math.prod(len(chunk.parts) for chunk in chunks) == 1:
+            self.steps[(self.name, *at)] = self._part([chunk.parts[0] for chunk in chunks], self._dtype)
+            return
+        shares = [self._part(parts, self._share_dtype) for parts in product(*(chunk.parts for chunk in chunks))]
+        keys = [self._add("share", share) for share in shares]
+        while len(keys) > _FAN_IN:
+            groups = [keys[start : start + _FAN_IN] for start in range(0, len(keys), _FAN_IN)]
+            keys = [self._add("share", (partial(combine, self._work, self._share_dtype), group)) for group in groups]
+        self.steps[(self.name, *at)] = partial(combine, self._work, self._dtype), keys
+
+    def _part(self, parts: Sequence[Part], dtype: str) -> tuple[Any, ...]:
+        pieces = [self._piece(pieces) for pieces in product(*(part.pieces for part in parts))]
+        return partial(compute_part, self._work, parts, dtype), pieces
+
+    def _piece(self, pieces: Sequence[Piece]) -> Key:
+        """Cut where the chunk is, so that only the piece travels."""
+        chunk = self._x.name, *(piece.chunk for piece in pieces)
+        if all(p.stop - p.start == sizes[p.chunk] for p, sizes in zip(pieces, self._x.chunks, strict=True)):
+            return chunk
+        return self._add("piece", (partial(cut, tuple(slice(piece.start, piece.stop) for piece in pieces)), chunk))
+
+    def _add(self, kind: str, step: tuple[Any, ...]) -> Key:
+        key = f"{kind}-{self._token}", len(self.steps)
+        self.steps[key] = step
+        return key

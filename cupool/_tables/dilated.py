@@ -1,0 +1,40 @@
+"""Sums over windows with gaps, at a cost that does not grow with the gaps."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .taps import Floats, Ints, Taps, output_indices
+from .windows import Windows
+
+
+@dataclass(frozen=True, eq=False)
+class DilatedTaps:
+    """Output i is ``scale[i]`` times the sum of window i."""
+
+    windows: Windows
+    scale: Floats
+
+    def cropped(self, inputs: range) -> DilatedTaps:
+        """The taps among `inputs`, as a table of those alone."""
+        return DilatedTaps(self.windows.cropped(inputs), self.scale)
+
+    def factored(self) -> tuple[Ints, Taps, Ints]:
+        """An order of the inputs, a table of plain runs in that order, and the output that each of its rows makes.
+
+        Sorted by their remainder modulo the dilation, the inputs of a window are neighbours.
+        """
+        windows = self.windows
+        inputs = np.argsort(output_indices(windows.in_size, None) % windows.dilation, kind="stable")
+        first = np.where(windows.count > 0, inverse(inputs)[windows.first], 0)
+        outputs = np.lexsort((windows.count, first))  # a uniform table's runs must not move backwards
+        taps = Taps.uniform(first[outputs], windows.count[outputs], self.scale[outputs], windows.in_size)
+        return inputs, taps, outputs
+
+
+def inverse(permutation: Ints) -> Ints:
+    result = np.empty_like(permutation)
+    result[permutation] = np.arange(len(permutation))
+    return result

@@ -1,0 +1,165 @@
+"""ONNX's pools."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .._arrays import Operand, as_operand
+from .._arrays.ndarrays import Ndarray
+from .._backends import backend_for
+from .._dtypes import AVERAGED, COMPARED, FLAT_INDEX, FLOATS
+from .._execute import execute
+from .._layout import Shape, memory_order
+from .._ops.arguments import flag, integer
+from .._ops.average import ADAPTIVE_AVG_POOL
+from .._ops.axes import integer_for_each
+from .._ops.given import linear_request, max_request, norm_request
+from .._ops.maximum import ADAPTIVE_MAX_POOL
+from .._ops.pools import check_fits
+from .._ops.submit import compute
+from .._ops.windows import global_sizes
+from .._tables.pooling import Window, average_taps, same_padding, sliding_windows
+from .._task import AXIS_LIMIT, Recipe, Request, task_for
+from ._attributes import check_dtype, choice
+
+_AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
+
+
+def global_average_pool(op: str, x: Operand) -> Any:
+    check_dtype(op, x, AVERAGED)
+    return compute(Request(op, ADAPTIVE_AVG_POOL, global_sizes(op, x), ()), x)
+
+
+def global_max_pool(op: str, x: Operand) -> Any:
+    check_dtype(op, x, COMPARED)
+    return compute(Request(op, ADAPTIVE_MAX_POOL, global_sizes(op, x), ()), x)
+
+
+def average_pool(
+    op: str,
+    x: Operand,
+    *,
+    kernel_shape: Any = None,
+    strides: Any = 1,
+    dilations: Any = 1,
+    pads: Any = None,
+    auto_pad: Any = "NOTSET",
+    ceil_mode: Any = 0,
+    count_include_pad: Any = 0,
+) -> Any:
+    check_dtype(op, x, AVERAGED)
+    windows = _windows(op, x.shape, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    # Unlike torch, ONNX's node cases count as padding whatever hangs over the end under ceil_mode.
+    windows = [(n, m, window._replace(after=window.after + window.stride)) for n, m, window in windows]
+    recipes = _recipes(windows, average_taps, flag(op, "count_include_pad", count_include_pad))
+    return compute(linear_request(op, x.shape, recipes, x.dtype, x.dtype), x)
+
+
+def lp_pool(
+    op: str,
+    x: Operand,
+    *,
+    kernel_shape: Any = None,
+    strides: Any = 1,
+    dilations: Any = 1,
+    pads: Any = None,
+    auto_pad: Any = "NOTSET",
+    ceil_mode: Any = 0,
+    p: Any = 2,
+) -> Any:
+    check_dtype(op, x, FLOATS)
+    windows = _windows(op, x.shape, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    return compute(norm_request(op, x.shape, _recipes(windows, average_taps, None), integer(op, "p", p, 1, p)), x)
+
+
+def max_pool(
+    op: str,
+    x: Operand,
+    with_indices: bool = False,
+    *,
+    kernel_shape: Any = None,
+    strides: Any = 1,
+    dilations: Any = 1,
+    pads: Any = None,
+    auto_pad: Any = "NOTSET",
+    ceil_mode: Any = 0,
+    storage_order: Any = 0,
+) -> Any:
+    check_dtype(op, x, COMPARED)
+    windows = _windows(op, x.shape, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    recipes = _recipes(windows, sliding_windows)
+    is_column_major = flag(op, "storage_order", storage_order)
+    if not with_indices:
+        return compute(max_request(op, x.shape, recipes), x)
+    # ONNX's indices count through the batch and the channels too, as windows of one element along them make ours do.
+    recipes[:2] = [Recipe(sliding_windows, n, n, (Window(1, 1, 0, 0),)) if n > 1 else None for n in x.shape[:2]]
+    request = max_request(op, x.shape, recipes, FLAT_INDEX)
+    if not is_column_major:
+        return compute(request, x)
+    with x.on_stream():
+        order = memory_order(x.shape, x.strides)
+        values, indices = (x.empty(request.out_sizes, order, dtype) for dtype in (x.dtype, FLAT_INDEX))
+        compute(request, x, (values.value, indices.value))
+        return x.export(values), x.export(_column_major(request, x, indices))
+
+
+def _column_major(request: Request, x: Operand, indices: Operand) -> Operand:
+    """Renumber the winners, by taking them from an array like `x` that holds each element's new number.
+
+    Pooling the transposed array instead would settle ties differently.
+    """
+    batch, channels, *sizes = x.shape
+    numbers = np.arange(math.prod(x.shape), dtype=np.int64).reshape(batch, channels, *sizes[::-1])
+    order = memory_order(x.shape, x.strides)
+    lookup, result = x.empty(x.shape, order, "float64"), x.empty(indices.shape, order, FLAT_INDEX)
+    lookup.fill(numbers.transpose(0, 1, *range(len(x.shape) - 1, 1, -1)))  # `take` moves the bits of floats
+    task = task_for(request, x.shape, order, "float64", backend_for(x.device), "select")
+    bits = Ndarray(result.array.view(np.float64), x.device)
+    execute(task, lookup, as_operand(request.op, "indices", indices.value), bits.value)
+    return result
+
+
+def _windows(
+    op: str, shape: Shape, kernel_shape: Any, strides: Any, dilations: Any, pads: Any, auto_pad: Any, ceil_mode: Any
+) -> list[tuple[int, int, Window]]:
+    """The input's size, the output's size and the window of each spatial axis."""
+    in_sizes, rank = shape[2:], len(shape) - 2
+    if rank < 1 or min(in_sizes) < 1 or max(in_sizes) >= AXIS_LIMIT:
+        raise ValueError(f"{op}: X has shape {shape}, but must be (N, C, D1, ...) with each D from 1 to 2**31 - 1")
+    if kernel_shape is None:
+        raise TypeError(f"{op}: the attribute kernel_shape is required")
+    named = {"kernel_shape": kernel_shape, "strides": strides, "dilations": dilations}
+    sizes, strides, dilations = (integer_for_each(op, name, value, rank, lowest=1) for name, value in named.items())
+    auto_pad = choice(op, "auto_pad", auto_pad, _AUTO_PADS)
+    # With auto_pad, the specification's two formulas for the output's size give the same number.
+    ceil_mode = flag(op, "ceil_mode", ceil_mode) and auto_pad == "NOTSET"
+    before, after = _padding(op, pads, auto_pad, list(map(same_padding, in_sizes, sizes, strides, dilations)))
+    windows = map(Window, sizes, strides, before, after, dilations)
+    axes = [(n, window.out_size(n, ceil_mode), window) for n, window in zip(in_sizes, windows, strict=True)]
+    for in_size, out_size, window in axes:
+        check_fits(op, "kernel_shape", window, in_size, out_size)
+    return axes
+
+
+def _padding(op: str, pads: Any, auto_pad: str, same: list[Shape]) -> tuple[Shape, Shape]:
+    """Before each axis, and after each."""
+    rank = len(same)
+    if pads is not None and hasattr(pads, "__len__") and len(pads) != 2 * rank:
+        raise ValueError(f"{op}: pads {pads!r} must have {2 * rank} entries: the axes' starts, then their ends")
+    given = integer_for_each(op, "pads", 0 if pads is None else pads, 2 * rank, lowest=0)
+    if auto_pad != "NOTSET" and any(given):
+        raise ValueError(f"{op}: pads {pads!r} cannot be used with auto_pad {auto_pad!r}")
+    if auto_pad in ("NOTSET", "VALID"):
+        return given[:rank], given[rank:]
+    less, more = zip(*same, strict=True)
+    return (less, more) if auto_pad == "SAME_UPPER" else (more, less)
+
+
+def _recipes(
+    axes: Sequence[tuple[int, int, Window]], build: Callable[..., Any], *options: Hashable
+) -> list[Recipe | None]:
+    return [None, None, *(Recipe(build, in_size, out_size, (window, *options)) for in_size, out_size, window in axes)]

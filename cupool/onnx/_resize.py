@@ -1,0 +1,200 @@
+"""ONNX's Resize."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._arrays import Operand, as_operand
+from .._dtypes import AVERAGED, COPIED, STORAGE, decode, encode
+from .._layout import Shape, memory_order
+from .._limits import ELEMENT_LIMIT
+from .._ops.arguments import flag, real
+from .._ops.axes import integer_for_each, named_axes, one_for_each
+from .._ops.given import linear_request
+from .._ops.submit import compute
+from .._tables.filters import LINEAR, cubic
+from .._tables.resampling import Grid, Rounding, filtered_taps, rounded_taps
+from .._task import AXIS_LIMIT, Recipe
+from ._attributes import check_dtype, choice, finite
+
+_HALF = Fraction(1, 2)
+# Where a grid's integers are at most this, their sums stay inside int64.
+_LARGEST_EXACT = 2**60
+
+
+class _Axis(NamedTuple):
+    """In exact numbers, since a centre may lie just on a tie or on the array's edge."""
+
+    n: int  # inputs
+    m: int  # outputs
+    scale: Fraction
+    start: Fraction  # of the region of interest, as shares of the axis
+    end: Fraction
+
+
+def _half_pixel(axis: _Axis) -> tuple[Fraction, Fraction]:
+    return _HALF / axis.scale - _HALF, 1 / axis.scale
+
+
+def _symmetric(axis: _Axis) -> tuple[Fraction, Fraction]:
+    first, step = _half_pixel(axis)
+    return first + (axis.n - axis.m * step) / 2, step
+
+
+def _crop(axis: _Axis) -> tuple[Fraction, Fraction]:
+    if axis.m == 1:
+        return (axis.start + axis.end) * (axis.n - 1) / 2, Fraction(0)
+    return axis.start * (axis.n - 1), (axis.end - axis.start) * (axis.n - 1) / (axis.m - 1)
+
+
+# Each gives the first output's centre, and the step to the next.
+_TRANSFORMATIONS: dict[str, Callable[[_Axis], tuple[Fraction, Fraction]]] = {
+    "half_pixel": _half_pixel,
+    "half_pixel_symmetric": _symmetric,
+    "pytorch_half_pixel": lambda axis: _half_pixel(axis) if axis.m > 1 else (Fraction(0), Fraction(0)),
+    "align_corners": lambda axis: (Fraction(0), Fraction(axis.n - 1, axis.m - 1) if axis.m > 1 else Fraction(0)),
+    "asymmetric": lambda axis: (Fraction(0), 1 / axis.scale),
+    "tf_half_pixel_for_nn": lambda axis: (_HALF / axis.scale, 1 / axis.scale),  # of opset 11
+    "tf_crop_and_resize": _crop,
+}
+_ROUNDINGS: dict[str, Rounding] = {
+    "round_prefer_floor": "half down",
+    "round_prefer_ceil": "half up",
+    "floor": "down",
+    "ceil": "up",
+}
+_POLICIES = ("stretch", "not_larger", "not_smaller")
+
+
+def resize(
+    op: str,
+    x: Operand,
+    roi: Any = None,
+    scales: Any = None,
+    sizes: Any = None,
+    *,
+    mode: Any = "nearest",
+    coordinate_transformation_mode: Any = "half_pixel",
+    nearest_mode: Any = "round_prefer_floor",
+    antialias: Any = 0,
+    axes: Any = None,
+    cubic_coeff_a: Any = -0.75,
+    exclude_outside: Any = 0,
+    extrapolation_value: Any = 0.0,
+    keep_aspect_ratio_policy: Any = "stretch",
+) -> Any:
+    mode = choice(op, "mode", mode, ("nearest", "linear", "cubic"))
+    check_dtype(op, x, COPIED if mode == "nearest" else AVERAGED)
+    transformation = choice(op, "coordinate_transformation_mode", coordinate_transformation_mode, _TRANSFORMATIONS)
+    rounding = _ROUNDINGS[choice(op, "nearest_mode", nearest_mode, _ROUNDINGS)]
+    policy = choice(op, "keep_aspect_ratio_policy", keep_aspect_ratio_policy, _POLICIES)
+    antialias, clamps = flag(op, "antialias", antialias), not flag(op, "exclude_outside", exclude_outside)
+    slope = finite(op, "cubic_coeff_a", cubic_coeff_a, cubic_coeff_a)
+    outside = real(op, "extrapolation_value", extrapolation_value, extrapolation_value)
+    crops = transformation == "tf_crop_and_resize"
+    axes = named_axes(op, range(len(x.shape)) if axes is None else axes, x.shape, "", None)
+    regions = _regions(op, _numbers(op, "roi", roi), len(axes)) if crops else [(Fraction(0), Fraction(1))] * len(axes)
+    scales, sizes = _numbers(op, "scales", scales), _numbers(op, "sizes", sizes)
+    described = dict(
+        zip(axes, _axes(op, [x.shape[axis] for axis in axes], regions, scales, sizes, policy), strict=True)
+    )
+
+    shape = tuple(described[axis].m if axis in described else x.shape[axis] for axis in range(-len(x.shape), 0))
+    if max(shape) >= AXIS_LIMIT or math.prod(shape) >= ELEMENT_LIMIT:
+        raise ValueError(f"{op}: scales or sizes {scales or sizes} give a result of shape {shape}, which is too large")
+    recipes: list[Recipe | None] = [None] * len(shape)
+    inside = [range(size) for size in shape]
+    for number, axis in described.items() if 0 not in shape else ():
+        first, step = _TRANSFORMATIONS[transformation](axis)
+        kept = inside[number] = _inside(axis, first, step) if crops else range(axis.m)
+        width = max(1 / axis.scale, Fraction(1)) if antialias else Fraction(1)
+        if not kept or (axis.m == axis.n and axis.scale == axis.end - axis.start == 1 and axis.start == 0):
+            continue
+        grid, stretch = _grid(first + kept.start * step, step if len(kept) > 1 else Fraction(0), width, axis)
+        options = grid, LINEAR if mode == "linear" else cubic(slope), stretch, clamps
+        build, options = (rounded_taps, (grid, rounding)) if mode == "nearest" else (filtered_taps, options)
+        recipes[number] = Recipe(build, axis.n, len(kept), options)
+
+    request = linear_request(op, x.shape, recipes, x.dtype, x.dtype)
+    if 0 not in shape and tuple(map(len, inside)) == shape:
+        return compute(request, x)
+    result = _full(op, x, shape, outside)
+    if all(inside):
+        compute(request, x, result.value[tuple(slice(kept.start, kept.stop) for kept in inside)])
+    return x.export(result)
+
+
+def _numbers(op: str, name: str, value: Any) -> list[Any] | None:
+    """A small input, from any device. An empty one is an omitted one."""
+    if value is None or isinstance(value, list | tuple):
+        return list(value) if value else None
+    given = as_operand(op, name, value)
+    if len(given.shape) != 1:
+        raise ValueError(f"{op}: {name} has shape {given.shape}, but must have one axis")
+    with given.on_stream():
+        return decode(given.to_host(), given.dtype).tolist() or None
+
+
+def _regions(op: str, roi: list[Any] | None, count: int) -> list[tuple[Fraction, Fraction]]:
+    if roi is None or len(roi) != 2 * count:
+        raise ValueError(f"{op}: roi {roi!r} must have {count} starts and then {count} ends for tf_crop_and_resize")
+    edges = [Fraction(finite(op, "roi", edge, roi)) for edge in roi]
+    return list(zip(edges[:count], edges[count:], strict=True))
+
+
+def _axes(
+    op: str, in_sizes: list[int], regions: list[tuple[Fraction, Fraction]], scales: Any, sizes: Any, policy: str
+) -> list[_Axis]:
+    if (scales is None) == (sizes is None):
+        raise ValueError(f"{op}: give exactly one of scales and sizes, not {scales!r} and {sizes!r}")
+    if scales is not None:
+        floats = [finite(op, "scales", scale, scales) for scale in one_for_each(op, "scales", scales, len(in_sizes))]
+        if min(floats) <= 0:
+            raise ValueError(f"{op}: scales {scales!r} must be positive")
+        # The last product is rounded, so that 0.7 of 10 is 7.
+        lengths = [float(min(n * abs(end - start), 2**1000)) for n, (start, end) in zip(in_sizes, regions, strict=True)]
+        out_sizes = [math.floor(min(n * scale, ELEMENT_LIMIT)) for n, scale in zip(lengths, floats, strict=True)]
+        ratios = list(map(Fraction, floats))
+    else:
+        out_sizes = list(integer_for_each(op, "sizes", sizes, len(in_sizes), lowest=0))
+        if any(m and not n for n, m in zip(in_sizes, out_sizes, strict=True)):
+            raise ValueError(f"{op}: sizes {sizes!r} must be 0 for an empty axis, but those of X are {in_sizes}")
+        ratios = [Fraction(m, n) if n else Fraction(1) for n, m in zip(in_sizes, out_sizes, strict=True)]
+        if policy != "stretch":
+            ratios = [(min if policy == "not_larger" else max)(ratios)] * len(ratios)
+            out_sizes = [math.floor(n * ratios[0] + _HALF) for n in in_sizes]
+    return [_Axis(*each, *region) for *each, region in zip(in_sizes, out_sizes, ratios, regions, strict=True)]
+
+
+def _inside(axis: _Axis, first: Fraction, step: Fraction) -> range:
+    """The outputs whose centres lie between those of the first and the last input."""
+    if step == 0:
+        return range(axis.m if 0 <= first <= axis.n - 1 else 0)
+    low, high = sorted([-first / step, (axis.n - 1 - first) / step])
+    start = min(max(math.ceil(low), 0), axis.m)
+    return range(start, max(min(math.floor(high) + 1, axis.m), start))
+
+
+def _grid(first: Fraction, step: Fraction, width: Fraction, axis: _Axis) -> tuple[Grid, float]:
+    """A grid and the filter's width in its units: integers, unless those would be too large."""
+    unit = math.lcm(first.denominator, step.denominator, width.denominator)
+    if (abs(first) + axis.m * abs(step) + 2 * width + axis.n) * unit > _LARGEST_EXACT:
+        return Grid(float(first), float(step), 1.0), float(width)
+    return Grid(int(first * unit), int(step * unit), unit), int(width * unit)
+
+
+def _full(op: str, x: Operand, shape: Shape, value: float) -> Operand:
+    """A new array like `x`, filled by resizing one element."""
+    with x.on_stream(), np.errstate(all="ignore"):
+        ones, order = (1,) * len(shape), memory_order(x.shape, x.strides)
+        result, element = x.empty(shape, order, x.dtype), x.empty(ones, order, x.dtype)
+        if 0 not in shape:
+            element.fill(np.asarray(encode(np.full(ones, value), x.dtype), STORAGE[x.dtype]))
+            recipes = [Recipe(rounded_taps, 1, size, (Grid(0, 0, 1), "down")) for size in shape]
+            compute(linear_request(op, ones, recipes, x.dtype, x.dtype), element, result.value)
+    return result

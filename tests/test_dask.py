@@ -1,0 +1,147 @@
+"""Dask arrays give lazy results that equal those in memory."""
+
+import os
+import shutil
+
+import dask
+import dask.array as da
+import numpy as np
+import pytest
+from test_agreement import naming, seeded
+
+import cupool
+
+from axes_reference import AxesReference, averaging, maximising, resizing
+from cases import pick
+from reference import random_values
+
+
+@pytest.fixture(autouse=True)
+def one_thread():
+    with dask.config.set(scheduler="synchronous"):
+        yield
+
+
+def ragged(random, x, most=3):
+    """With up to `most` cuts along each axis, and now and then an empty chunk."""
+    cuts = [np.sort(random.integers(n + 1, size=random.integers(most + 1))) for n in x.shape]
+    return da.from_array(
+        x, tuple(tuple(np.diff([0, *each, n]).tolist()) for each, n in zip(cuts, x.shape, strict=True))
+    )
+
+
+@pytest.mark.parametrize("family", [resizing, averaging, maximising])
+def test_ragged_chunks_leave_no_seams(family):
+    random = seeded(family, "dask")
+    for _ in range(25):
+        case = family(random)
+        x = random_values(random, case.shape, pick(random, ["float32", "float64", "uint8"]))
+        lazy = case.op(ragged(random, x, 1 if x.ndim > 3 else 3), **case.options)
+        with naming(case, x.dtype):
+            y = lazy.compute()
+            assert (lazy.shape, lazy.dtype) == (y.shape, y.dtype)
+            if family is maximising:
+                np.testing.assert_array_equal(y, case.op(x, **case.options), strict=True)
+            else:
+                AxesReference(case).assert_forward(x, y)
+
+
+LONG_REACHES = [
+    (cupool.global_avg_pool, {}),
+    (cupool.global_max_pool, {}),
+    (cupool.resize, {"size": (3, 2), "axes": (2, 3), "filter": "lanczos3", "dtype": "float32"}),
+    (cupool.resize, {"size": 5, "axes": 2, "filter": cupool.Filter(np.cos, 1.2), "dtype": "float64"}),
+    (cupool.resize, {"size": 3, "axes": 2, "filter": "nearest"}),
+    (cupool.avg_pool, {"window": 3, "axes": 2, "stride": 7, "dilation": 41, "padding": "same"}),
+    (cupool.avg_pool, {"window": 70, "axes": 2, "stride": 30, "padding": 80, "count_include_pad": True}),
+    (cupool.max_pool, {"window": 3, "axes": 2, "stride": 7, "dilation": 41, "padding": "same"}),
+]
+
+
+@pytest.mark.parametrize(("op", "options"), LONG_REACHES)
+def test_an_output_that_reaches_many_chunks_is_computed_in_parts(op, options):
+    x = random_values(seeded(), (2, 1, 130, 50), "int16")
+    y, expected = op(da.from_array(x, (1, 1, 11, 13)), **options).compute(), op(x, **options)
+    tolerance = (
+        1 if op in (cupool.avg_pool, cupool.global_avg_pool) else {"float32": 0.1, "float64": 1e-6}.get(y.dtype.name, 0)
+    )
+    np.testing.assert_allclose(y, expected, rtol=0, atol=tolerance, strict=True)
+
+
+def test_chunks_may_be_cupy_arrays(gpu):
+    x = random_values(seeded(), (4, 12), "float32")
+    chunks = da.from_array(x, (2, 12)).map_blocks(gpu.xp.asarray, meta=gpu.xp.empty((0, 0), "float32"))
+    first = cupool.resize(chunks, 5, axes=1).blocks[0].to_delayed().item().compute()
+    np.testing.assert_allclose(gpu.get(first), cupool.resize(x, 5, axes=1)[:2], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("op", "options", "expected"),
+    [
+        (cupool.resize, {"size": 500}, {2, 3, 4}),
+        (cupool.resize, {"size": 500, "antialias": False}, {3}),
+        (cupool.max_pool, {"window": 2, "stride": 1, "dilation": 500}, {1, 6}),
+    ],
+)
+def test_an_output_chunk_reads_only_the_chunks_that_it_reaches(op, options, expected):
+    read = set()
+
+    def load(block_id=None):
+        read.add(block_id[0])
+        return np.ones(100)
+
+    lazy = op(da.map_blocks(load, chunks=((100,) * 10,), meta=np.empty(0)), **options)
+    assert not read
+    lazy.blocks[3].compute()
+    assert read == expected
+
+
+def test_results_are_named_by_their_arguments():
+    x = da.arange(2.0)
+    left, right = (cupool.resize(x, 1, filter=cupool.Filter(lambda d, s=s: d * s > 0, 1)) for s in (-1, 1))
+    assert [each.item() for each in dask.compute(left, right)] == [0, 1]
+    assert cupool.resize(x, 3).name == cupool.resize(x, 3).name
+
+
+def test_what_cannot_be_lazy_is_refused_and_loads_nothing():
+    x = da.map_blocks(lambda: pytest.fail("loaded"), chunks=((1,), (1,), (4,), (4,)), meta=np.empty((0,) * 4))
+    for call in (
+        lambda: cupool.avg_pool2d(x, 2),
+        lambda: cupool.interpolate(x, (2, 2)),
+        lambda: cupool.vjp(cupool.global_avg_pool, x),
+        lambda: cupool.onnx.run("GlobalMaxPool", x),
+    ):
+        with pytest.raises(TypeError, match=r"is a Dask array.*resize, avg_pool, max_pool"):
+            call()
+    with pytest.raises(TypeError, match="out cannot be used with a Dask array"):
+        cupool.global_max_pool(x, out=np.empty((1, 1, 1, 1)))
+    with pytest.raises(ValueError, match="must be known"):
+        cupool.resize(x[x > 0], 2)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not os.environ.get("CUPOOL_TEST_CLUSTER"), reason="writes 7 GB; set CUPOOL_TEST_CLUSTER=1")
+def test_two_small_workers_halve_a_volume_of_6_gb(tmp_path):
+    import zarr
+    from distributed import Client, LocalCluster
+
+    assert shutil.disk_usage(tmp_path).free > 16e9, "needs 16 GB of free disk"
+    shape, half = (1536, 1024, 1024), (768, 512, 512)
+    options = {"n_workers": 2, "threads_per_worker": 1, "memory_limit": "1GB", "local_directory": str(tmp_path)}
+    local = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
+    try:
+        source = zarr.create_array(tmp_path / "in", shape=shape, chunks=(128,) * 3, dtype="float32", compressors=None)
+        target = zarr.create_array(tmp_path / "out", shape=half, chunks=(64,) * 3, dtype="float32", compressors=None)
+        with LocalCluster(**options, **local) as cluster, Client(cluster) as client:
+            workers = client.run(os.getpid)
+            da.store(da.random.default_rng(0).random(shape, "float32", chunks=128), source, lock=False)
+            da.store(cupool.resize(da.from_zarr(source), half), target, lock=False)
+            assert client.run(os.getpid) == workers, "a worker passed its limit and was restarted"
+        for corner in [(0, 0, 0), (330, 200, 30), (688, 432, 432)]:  # each across seams
+            edges = [(max(2 * at - 2, 0), 2 * at + 162) for at in corner]
+            around = source[tuple(slice(*each) for each in edges)]
+            box = [(2 * at - start, 2 * at - start + 160) for at, (start, _) in zip(corner, edges, strict=True)]
+            written = target[tuple(slice(at, at + 80) for at in corner)]
+            np.testing.assert_allclose(written, cupool.resize(around, (80,) * 3, box=box), rtol=0, atol=2e-6)
+    finally:
+        shutil.rmtree(tmp_path)

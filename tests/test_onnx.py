@@ -1,0 +1,172 @@
+"""`cupool.onnx.run` against the onnx package's node cases, its reference evaluator and onnxruntime."""
+
+import re
+import warnings
+from importlib import import_module
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+from onnx import TensorProto, helper
+from onnx.backend.test.case import node as node_cases
+from onnx.reference import ReferenceEvaluator
+from test_agreement import naming, seeded
+
+import cupool
+
+import layouts
+from cases import pick
+
+
+def node_cases_of(op_type):
+    """Importing an operator's module generates them."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        import_module(f"onnx.backend.test.case.node.{op_type.lower()}")
+    return [case for case in node_cases._NodeTestCases if case.model.graph.node[0].op_type == op_type]
+
+
+def check_node_case(backend, case):
+    (node,) = case.model.graph.node
+    attributes = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
+    for inputs, expected in case.data_sets:
+        given = iter(inputs)
+        arrays = [backend.put(np.array(next(given))) if name else None for name in node.input]
+        results = cupool.onnx.run(node.op_type, *arrays, outputs=len(node.output), **attributes)
+        for result, each in zip(results, expected, strict=True):
+            np.testing.assert_allclose(backend.get(result), each, case.rtol, case.atol, case.name, strict=True)
+
+
+@pytest.mark.parametrize(
+    "op_type",
+    [
+        *["Resize", "LpPool", "GlobalAveragePool", "GlobalMaxPool"],
+        # The package generates their 3-D cases in Python's loops.
+        *(pytest.param(op_type, marks=pytest.mark.slow) for op_type in ["AveragePool", "MaxPool"]),
+    ],
+)
+def test_the_node_cases_pass(backend, op_type):
+    cases = node_cases_of(op_type)
+    assert cases
+    for case in cases:
+        check_node_case(backend, case)
+
+
+def model_of(op_type, names, outputs, attributes):
+    types = {"": None, "sizes": TensorProto.INT64, "indices": TensorProto.INT64}
+    inputs, results = (
+        [helper.make_tensor_value_info(name, types.get(name, TensorProto.FLOAT), None) for name in group if name]
+        for group in (names, outputs)
+    )
+    graph = helper.make_graph([helper.make_node(op_type, names, outputs, **attributes)], "node", inputs, results)
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 19)], ir_version=9)
+
+
+def test_resize_agrees_with_the_reference_evaluator(backend):
+    random = seeded("Resize")
+    transformations = ["half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric"]
+    for _ in range(6 if backend.name == "cuda" else 150):
+        x = random.random(random.integers(2, 9, 3), np.float32)
+        attributes = {
+            "mode": (mode := pick(random, ["nearest", "linear", "cubic"])),
+            "coordinate_transformation_mode": pick(random, [*transformations, *["tf_crop_and_resize"] * 2]),
+            "nearest_mode": pick(random, ["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]),
+            "antialias": int(mode != "nearest" and random.integers(2)),
+            "exclude_outside": int(mode != "nearest" and random.integers(2)),
+            "axes": random.permutation(3)[:2].tolist(),
+            "cubic_coeff_a": pick(random, [-0.5, -0.75]),
+            "extrapolation_value": 7.0,
+            "keep_aspect_ratio_policy": "stretch",
+        }
+        inputs = {"x": x, "roi": random.uniform(-0.3, 1.3, 4).astype(np.float32), "scales": None, "sizes": None}
+        crops = attributes["coordinate_transformation_mode"] == "tf_crop_and_resize"
+        if not crops:
+            inputs["roi"] = None
+        # The evaluator's floats misplace ties, unless the scale is a power of two.
+        if not crops and (mode == "nearest" or random.random() < 0.5):
+            scales = [0.5, 2, 4] if mode == "nearest" else [0.55, 0.8, 1.1, 2.3]
+            inputs["scales"] = np.array([pick(random, scales) for _ in range(2)], np.float32)
+        else:
+            inputs["sizes"] = random.integers(1, 12, 2) if crops else random.integers(4, 12, 2)
+            attributes["keep_aspect_ratio_policy"] = pick(random, ["stretch", "not_smaller", "not_larger"][: 3 - crops])
+        model = model_of(
+            "Resize", [name if value is not None else "" for name, value in inputs.items()], ["y"], attributes
+        )
+        (expected,) = ReferenceEvaluator(model).run(None, {k: v for k, v in inputs.items() if v is not None})
+        (y,) = cupool.onnx.run("Resize", backend.put(x), *list(inputs.values())[1:], **attributes)
+        with naming(x.shape, *list(inputs.values())[1:], attributes):
+            np.testing.assert_allclose(backend.get(y), expected, atol=1e-5, strict=True)
+
+
+@pytest.mark.parametrize("op_type", ["AveragePool", "MaxPool", "LpPool"])
+def test_pools_agree_with_onnxruntime(backend, op_type):
+    random = seeded(op_type)
+    for _ in range(2 if backend.name == "cuda" else 40):
+        rank = pick(random, [1, 2, 3])
+        x = random.integers(-4, 5, (2, 3, *random.integers(7, 11, rank))).astype(np.float32)  # with many ties
+        kernel_shape = random.integers(2, 4, rank)
+        attributes = {"kernel_shape": kernel_shape.tolist(), "strides": random.integers(1, 3, rank).tolist()}
+        if random.random() < 0.3:
+            attributes["auto_pad"] = pick(random, ["VALID", "SAME_UPPER", "SAME_LOWER"])
+        else:
+            attributes["pads"] = random.integers(np.tile(kernel_shape, 2)).tolist()
+            attributes |= {"dilations": random.integers(1, 3, rank).tolist(), "ceil_mode": pick(random, [0, 1])}
+        own = {"AveragePool": "count_include_pad", "MaxPool": "storage_order", "LpPool": "p"}[op_type]
+        attributes[own] = pick(random, [1, 2, 3] if own == "p" else [0, 1])
+        if attributes.get("count_include_pad"):
+            attributes["ceil_mode"] = 0  # with both, onnxruntime and the node cases differ
+        outputs = ["y", "indices"][: 1 + (op_type == "MaxPool")]
+        session = onnxruntime.InferenceSession(model_of(op_type, ["x"], outputs, attributes).SerializeToString())
+        results = cupool.onnx.run(
+            op_type, backend.put(pick(random, layouts.DENSE)(x)), outputs=len(outputs), **attributes
+        )
+        with naming(x.shape, attributes):
+            for result, expected in zip(results, session.run(None, {"x": x}), strict=True):
+                np.testing.assert_allclose(backend.get(result), expected, atol=1e-5, strict=True)
+
+
+def test_a_window_that_hangs_over_the_end_counts_whole(backend):
+    attributes = {"kernel_shape": [2], "strides": [2], "ceil_mode": 1, "count_include_pad": 1}
+    (y,) = cupool.onnx.run("AveragePool", backend.put(np.ones((1, 1, 3), np.float32)), **attributes)
+    assert backend.get(y).tolist() == [[[1, 0.5]]]
+
+
+CROP = {"coordinate_transformation_mode": "tf_crop_and_resize"}
+
+
+def test_a_region_scales_the_size_and_may_leave_the_array():
+    x = torch.arange(5, dtype=torch.bfloat16)
+    (y,) = cupool.onnx.run("Resize", x, [0.5, 1.5], [1.0], mode="linear", extrapolation_value=9, **CROP)
+    torch.testing.assert_close(y, torch.tensor([2, 3, 4, 9, 9], dtype=torch.bfloat16))
+    assert cupool.onnx.run("Resize", x, [0, 0.5], [2.0], **CROP)[0].shape == (5,)
+    assert cupool.onnx.run("Resize", x, [2, 3], None, [2], **CROP)[0].tolist() == [0, 0]
+    assert cupool.onnx.run("Resize", x, None, [0.1])[0].shape == (0,)
+
+
+@pytest.mark.parametrize(
+    ("op_type", "inputs", "attributes", "message"),
+    [
+        ("Conv", [], {}, "op_type 'Conv' is not one of Resize"),
+        ("MaxPool", [], {}, "kernel_shape is required"),
+        ("MaxPool", [], {"kernel_shape": [2], "p": 2}, "p is not among its attributes"),
+        ("MaxPool", [], {"kernel_shape": [5]}, "kernel_shape 5 is larger than its padded axis, 4"),
+        ("MaxPool", [], {"kernel_shape": [2], "pads": [1]}, "pads [1] must have 2 entries"),
+        ("LpPool", [], {"kernel_shape": [2], "pads": [1, 0], "auto_pad": "VALID"}, "cannot be used with auto_pad"),
+        ("LpPool", [], {"kernel_shape": [2], "outputs": 2}, "outputs 2 must be at most 1"),
+        ("GlobalMaxPool", [None], {}, "2 inputs were given"),
+        ("Resize", [], {}, "give exactly one of scales and sizes"),
+        ("Resize", [None, [1, 1, np.nan]], {}, "scales [1, 1, nan] must be finite"),
+        ("Resize", [None, [1, 1, 1e300]], {}, "which is too large"),
+        ("Resize", [None, [1, 1, 2]], {"mode": b"area"}, "mode b'area' is not one of nearest"),
+        ("Resize", [None, [1, 1, 2]], CROP, "roi None must have 3 starts"),
+    ],
+)
+def test_a_bad_node_is_refused(op_type, inputs, attributes, message):
+    with pytest.raises((TypeError, ValueError), match=f"^onnx.*{re.escape(message)}"):
+        cupool.onnx.run(op_type, np.ones((1, 1, 4)), *inputs, **attributes)
+
+
+def test_a_gradient_is_never_dropped_silently():
+    with pytest.raises(ValueError, match="X requires grad"):
+        cupool.onnx.run("GlobalMaxPool", torch.ones(1, 1, 2, requires_grad=True))
