@@ -36,7 +36,7 @@ class Direct:
 
     def __init__(self, task: Task, program: Program) -> None:
         self._shape, self._strides = task.target_shape, program.strides[1]
-        self._dtype = getattr(torch, task.dtype)
+        self._dtype = getattr(torch, task.target_dtype)
         self._index_dtype = getattr(torch, task.request.index_dtype or "") if task.writes_indices else None
         self._step: Any = program.only_step
         self.nbytes = program.nbytes
