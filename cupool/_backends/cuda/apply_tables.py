@@ -24,6 +24,8 @@ from .triples import Triples
 _WIDE_PIXEL = 16
 # Up to this many taps in all, their product costs less than two passes.
 _FEW_TAPS = 9
+# The tiled kernels share weights between eight lines, and with fewer than this mostly repeat the last one.
+_FEWEST_LINES = 3
 # The cost of moving the larger array element by element, which the estimates do not see.
 _PRICE_OF_NARROW_ACCESSES = 1.1
 # Bytes that a large card moves in the two microseconds that one more launch takes.
@@ -81,7 +83,7 @@ def _candidates(stacked: Stacked) -> Iterator[Launch]:
         yield launch
         if taps <= _FEW_TAPS:
             return
-    if not stacked.has_dense_lines:
+    if not stacked.has_dense_lines or (not is_wide and max(stacked.lines, stacked.line.source_size) < _FEWEST_LINES):
         return
     source_size, target_size = stacked.array_sizes()
     natural, other = (rows_first, columns_first) if source_size >= target_size else (columns_first, rows_first)
