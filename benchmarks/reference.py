@@ -53,7 +53,7 @@ class Reference:
         if workload.op == "interpolate":
             rows, columns = (np.abs(_axis_weights(workload, axis)) for axis in (0, 1))
             summed = 1 if workload.backward else 0
-            weight_sums = np.outer(rows.sum(summed), columns.sum(summed))
+            weight_sums: Array = np.outer(rows.sum(summed), columns.sum(summed))
             if not workload.backward:
                 needed_share = (rows.max(axis=1) > _NEGLIGIBLE_WEIGHT).mean()
         elif is_max:  # the forward is exact
