@@ -72,6 +72,19 @@ def test_every_launch_goes_on_the_current_or_the_given_stream(gpu, record):
         plan(x, stream="fast")
 
 
+def test_a_given_stream_leaves_the_current_one_and_waits_for_a_foreign_array(gpu, record):
+    x, current, given = gpu.put(X), cupy.cuda.Stream(), cupy.cuda.Stream()
+    plan = cupool.plan(cupool.avg_pool2d, x, 2)
+    current.use()
+    try:
+        with record() as log:
+            plan(SimpleNamespace(__dlpack__=x.__dlpack__, __dlpack_device__=x.__dlpack_device__), stream=given)
+        assert cupy.cuda.get_current_stream().ptr == current.ptr
+    finally:
+        cupy.cuda.Stream.null.use()
+    assert (given.ptr, current.ptr) in log.stream_waits
+
+
 @pytest.mark.parametrize("call", CALLS)
 def test_a_repeated_call_only_launches(gpu, record, call):
     op, *args = CALLS[call]

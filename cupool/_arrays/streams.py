@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from .._extras import require_cupy
@@ -39,5 +39,14 @@ def stream_handle(op: str, stream: Any, device: int) -> int:
 def on_stream(device: int, handle: int | None) -> Iterator[None]:
     """With no handle, the device's current stream stays."""
     cuda = require_cupy().cuda
-    with cuda.Device(device), nullcontext() if handle is None else cuda.Stream.from_external(_Handle(handle)):
-        yield
+    with cuda.Device(device):
+        if handle is None:
+            yield
+            return
+        # Not `with stream`: leaving that goes back to the stream of the enclosing `with`, and forgets a `use()`.
+        previous = cuda.get_current_stream()
+        cuda.Stream.from_external(_Handle(handle)).use()
+        try:
+            yield
+        finally:
+            previous.use()
