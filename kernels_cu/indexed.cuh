@@ -6,6 +6,10 @@
 
 #include "geometry.cuh"
 
+// Blocks that must fit in a multiprocessor's registers. Unless told, the assembler spills to fit more.
+template <class Index>
+constexpr int kIndexedBlocks = sizeof(Index) == 4 ? 4 : 2;
+
 struct IndexedAxis {
   Divisor pooled_size;
   Divisor unpooled_size;

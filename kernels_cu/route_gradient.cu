@@ -52,7 +52,7 @@ struct Inquiry {
 
 // Total is float64 for float64, and where a pixel lies in more windows than a run of floats may have terms.
 template <class T, class Total, class Index, int Rank, int Spatial, int N>
-__global__ void __launch_bounds__(kBlockSize)
+__global__ void __launch_bounds__(kBlockSize, kIndexedBlocks<Index>)
     route_gradient(const T* __restrict__ source, T* __restrict__ target, const void* __restrict__ indices,
                    const RouteParameters<Rank, Spatial> p) {
   const IndexedAxis& channels = p.geometry.channels;

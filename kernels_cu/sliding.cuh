@@ -1,18 +1,18 @@
 // What the kernels for short windows that slide evenly share: the windows' shape, and who works where.
 //
-// Work is counted in places: an output going forward, and a cell of Stride by Stride inputs going backward. A block
-// owns a tile of places and a slice of their channels, or several whole planes. A thread owns a pack of channels in one
-// column of the tile and walks down a strip of its rows, keeping in registers what neighbouring windows share.
-// Offsets between planes have 64 bits, and those within a plane 32.
+// Work is counted in places: an output going forward, and a cell of Stride by Stride inputs going backward, or a run of
+// either where a word holds several. A block owns a tile of places and a slice of their channels, or several whole
+// planes. A thread owns a pack of channels in one column of the tile and walks down a strip of its rows, keeping in
+// registers what neighbouring windows share. Offsets between planes have 64 bits, and those within a plane 32.
 #pragma once
 
 #include "indexed.cuh"
 #include "staging.cuh"
 
-// Blocks that must fit in a multiprocessor's registers: 32 warps hide the latency of memory.
-constexpr int kSlidingBlocks = 4;
-// A block that fetches its tile first computes nothing meanwhile, so more are wanted, where the device has room.
-constexpr int kStagedBlocks = __CUDA_ARCH__ < 800 ? 4 : 5;
+// Blocks that must fit in a multiprocessor's registers: 32 warps hide the latency of memory. Longer windows need more
+// registers, and have more loads in flight to make up for it.
+template <int Taps>
+constexpr int kSlidingBlocks = Taps <= 3 ? 4 : 2;
 
 template <int Taps, int Stride>
 struct Slide {

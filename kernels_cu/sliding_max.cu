@@ -75,7 +75,7 @@ __device__ inline void walk_down_pixels(const Sliding& s, const Share& share, T*
 
 // Pixels of aligned packs, or any strides where N is 1. The taps that columns share come from the first-level cache.
 template <class T, class Number, int RowTaps, int RowStride, int ColumnTaps, int ColumnStride, int N>
-__global__ void __launch_bounds__(kBlockSize, kSlidingBlocks)
+__global__ void __launch_bounds__(kBlockSize, kSlidingBlocks<ColumnTaps>)
     max_of_pixels(const T* __restrict__ source, T* target, Number* indices, const Sliding s) {
   const Share share(s, N);
   if (!share.has_work) return;
@@ -88,7 +88,7 @@ __global__ void __launch_bounds__(kBlockSize, kSlidingBlocks)
 
 // Dense rows of narrow pixels, with any alignment. The block first copies its tile's inputs to shared memory.
 template <class T, class Number, int RowTaps, int RowStride, int ColumnTaps, int ColumnStride>
-__global__ void __launch_bounds__(kBlockSize, kStagedBlocks)
+__global__ void __launch_bounds__(kBlockSize, kSlidingBlocks<ColumnTaps>)
     max_of_staged(const T* __restrict__ source, T* target, Number* indices, const Sliding s) {
   const Share share(s, 1);
   const StagedTile<const T> tile(s, share, source, s.rows.inputs(share.tile_rows, RowStride, RowTaps),
@@ -102,7 +102,7 @@ __global__ void __launch_bounds__(kBlockSize, kStagedBlocks)
 // One channel in aligned rows. A thread's place is a run of N outputs, whose inputs are one word and the few elements
 // on each side of it that come from the first-level cache.
 template <class T, class Number, int RowTaps, int RowStride, int ColumnTaps, int ColumnStride, int N, int Before>
-__global__ void __launch_bounds__(kBlockSize, kSlidingBlocks)
+__global__ void __launch_bounds__(kBlockSize, kSlidingBlocks<ColumnTaps>)
     max_of_runs(const T* __restrict__ source, T* target, Number* indices, const Sliding s) {
   constexpr int kLength = N * ColumnStride;
   const Share share(s, 1);

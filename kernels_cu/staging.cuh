@@ -7,9 +7,6 @@
 #include "geometry.cuh"
 #include "pack.cuh"
 
-// Loads that a thread issues before it waits for the first.
-constexpr int kWordsInFlight = 4;
-
 struct Staging {
   Divisor run_words;  // at least as many as a run has
   int pitch;          // between rows in shared memory; differs from their stride by a multiple of 16 bytes
@@ -22,6 +19,7 @@ extern __shared__ uint4 stage_words[];
 template <class T>
 struct Stage {
   static constexpr int kWord = 16 / sizeof(T);
+  static constexpr int kWordsInFlight = 4;  // loads that a thread issues before it waits for the first
   using Bits = Word<T, 1>;
 
   const Staging& staging;

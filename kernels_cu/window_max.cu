@@ -109,7 +109,7 @@ __device__ inline Index index_of(const IndexedGeometry<Rank, Spatial>& geometry,
 }
 
 template <class T, class Index, int Rank, int Spatial, int Channels, int Taps>
-__global__ void __launch_bounds__(kBlockSize)
+__global__ void __launch_bounds__(kBlockSize, kIndexedBlocks<Index>)
     window_max(const T* __restrict__ source, T* target, void* indices, Candidate<T, Index>* candidates,
                const WindowMaxParameters<Rank, Spatial> p) {
   const auto& geometry = p.geometry;

@@ -15,7 +15,7 @@ from cupool._cache import Cache
 
 import cases
 import layouts
-from reference import AVERAGED
+from reference import AVERAGED, FLOATS
 
 CALLS = [
     (cupool.avg_pool2d, (2, 40, 9, 9), {"kernel_size": 3}),
@@ -24,7 +24,11 @@ CALLS = [
     (cupool.avg_pool2d, (1, 48, 16, 16), {"kernel_size": 8}),
     (cupool.interpolate, (1, 1, 8, 8), {"size": 16, "mode": "bilinear"}),
     (cupool.avg_pool1d, (1, 1, 400), {"kernel_size": 200}),
+    (cupool.max_pool2d, (2, 16, 8, 16), {"kernel_size": 3, "stride": 2, "padding": 1}),
+    (cupool.adaptive_max_pool1d, (1, 16, 9001), {"output_size": 2, "return_indices": True}),
+    (cupool.max_unpool1d, (1, 2, 4), {"indices": np.zeros((1, 2, 4), np.int64), "kernel_size": 2}),
 ]
+FLOAT_CALLS = [(cupool.lp_pool1d, (1, 1, 400), {"norm_type": 2, "kernel_size": 200})]
 # Slower to compile for every dtype: long runs, and the float32 between two passes.
 MORE_CALLS = [
     (cupool.avg_pool1d, (1, 2, 9000), {"kernel_size": 4500}),
@@ -42,12 +46,18 @@ QUICK_DTYPES = {
 }
 
 
+def calls_for(dtype):
+    calls = [*CALLS, *(FLOAT_CALLS if np.dtype(dtype) in FLOATS else [])]
+    return [(call, dtype, layout) for call in calls for layout in layouts.DENSE]
+
+
 def kernels_of(calls, gpu, monkeypatch):
     kernels = {}
     with monkeypatch.context() as patch:
         patch.setattr(_program, "_programs", Cache(0))
         patch.setattr(Device, "_function", lambda self, kernel: kernels.setdefault(kernel.expression, kernel))
         for (op, shape, options), dtype, layout in calls:
+            options = {name: gpu.put(value) if name == "indices" else value for name, value in options.items()}
             cupool.plan(op, gpu.put(layout(np.zeros(shape, dtype))), **options)
     return list(kernels.values())
 
@@ -71,7 +81,7 @@ def compile_for(architecture, kernels):
 
 
 def test_the_calls_reach_every_kernel(gpu, monkeypatch):
-    calls = [(call, dtype, layout) for call in CALLS for dtype in AVERAGED for layout in layouts.DENSE]
+    calls = [call for dtype in AVERAGED for call in calls_for(dtype)]
     text = "".join(path.read_text() for path in sources.directory().glob("*.cu"))
     names = {kernel.name for kernel in kernels_of(calls, gpu, monkeypatch)}
     assert names == set(re.findall(r"__launch_bounds__\(.*?\)\s+(\w+)", text))
@@ -86,15 +96,14 @@ def test_the_calls_reach_every_kernel(gpu, monkeypatch):
     ],
 )
 def test_every_kernel_for_every_dtype(gpu, monkeypatch, architecture, dtype):
-    calls = [(call, dtype, layout) for call in CALLS for layout in layouts.DENSE]
-    compile_for(architecture, kernels_of(calls, gpu, monkeypatch))
+    compile_for(architecture, kernels_of(calls_for(dtype), gpu, monkeypatch))
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("architecture", [f"sm_{number}" for number in nvrtc.getSupportedArchs()])
 def test_more_instances_for_every_architecture(gpu, monkeypatch, architecture):
     random = np.random.default_rng(0)
-    calls = [*CALLS, *MORE_CALLS, *(family(random) for family in cases.FAMILIES for _ in range(3))]
+    calls = [*CALLS, *MORE_CALLS, *(family(random) for family in (*cases.FAMILIES, *cases.MAXIMA) for _ in range(3))]
     calls = [
         (call, cases.pick(random, AVERAGED), layout) for call in calls for layout in (*layouts.DENSE, layouts.cropped)
     ]

@@ -69,7 +69,8 @@ def test_sliding_windows(gpu, multiprocessors, form, taps, stride, dtype):
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_each_form_moves_its_bulk_in_16_byte_words(gpu, record, form):
+@pytest.mark.parametrize("multiprocessors", [1], indirect=True)
+def test_each_form_moves_its_bulk_in_16_byte_words(gpu, record, multiprocessors, form):
     layout, channels, widths = FORMS[form]
     x = gpu.put(layout(np.zeros((2, channels[1], 64, widths[2]), np.float16)))
     with record() as log:

@@ -30,6 +30,10 @@ REPRESENTATIVE = [
     "global 128x2048x7x7 float16 contiguous forward",
     "global 2x3x2048000 float16 channels_last forward",
     "global 32x256x56x56 float16 channels_last backward",
+    "max 32x64x112x112 float16 contiguous backward",
+    "max 32x64x112x112 float16 channels_last forward",
+    "max with indices 32x64x112x112 float16 contiguous forward",
+    "max with indices 32x64x112x112 float16 channels_last backward",
     "adaptive 32x512x14x14 to 7x7 float16 contiguous forward",
     "adaptive 32x512x14x14 to 7x7 float16 contiguous backward",
     "adaptive 8x256x60x60 to 6x6 float16 channels_last forward",
@@ -53,6 +57,12 @@ def test_a_workload_meets_its_targets(name):
         assert result.misses == ["efficiency"] and result.efficiency >= SHORT_OF_TARGET[name]
     else:
         assert not result.misses, (result.efficiencies, result.main_launch)
+
+
+@pytest.mark.parametrize("direction", ["forward", "backward"])
+def test_max_pooling_of_an_odd_width_meets_its_targets(direction):
+    result = model(replace(WORKLOADS[f"max 32x64x112x112 float16 contiguous {direction}"], shape=(32, 64, 112, 113)))
+    assert "staged" in result.main_launch.kernel and not result.misses, (result.efficiencies, result.main_launch)
 
 
 def test_the_representatives_are_workloads():

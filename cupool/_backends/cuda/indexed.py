@@ -37,8 +37,12 @@ class IndexedAxis(NamedTuple):
     index_stride: int
 
     @property
+    def strides(self) -> tuple[int, ...]:
+        return self.pooled_stride, self.unpooled_stride, self.index_stride
+
+    @property
     def packed(self) -> tuple[Any, ...]:
-        return divisor(self.pooled_size), divisor(self.unpooled_size), *self[2:]
+        return divisor(self.pooled_size), divisor(self.unpooled_size), *self.strides
 
 
 class Arrays(NamedTuple):

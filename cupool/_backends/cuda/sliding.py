@@ -23,6 +23,8 @@ _WIDEST_ELEMENT = 8  # bytes
 _UNIT_AXIS = IndexedAxis(1, 1, 0, 0, 0)
 # Registers for the rows that a thread keeps, out of the 64 that let 32 warps share a multiprocessor.
 _ROW_REGISTERS = 32
+# Windows of more taps get twice as many: kSlidingBlocks in sliding.cuh.
+_FEW_TAPS = 3
 # Shorter accesses than these, but for four bytes of four elements, lose to whole words moved through shared memory.
 _WORD_SIZES = (WORD_SIZE, 8)
 # Up to this many channels, a tile of whole pixels is still several columns wide.
@@ -112,15 +114,16 @@ def sliding(device: Device, arrays: Arrays, windows: Sequence[Windows], is_backw
 
 
 def _planes(arrays: Arrays, windows: Sequence[Windows], is_backward: bool) -> _Planes | None:
-    axes = (_UNIT_AXIS, _UNIT_AXIS, *arrays.axes)[-5:]
+    *_, outer, inner, down, across, channels = _UNIT_AXIS, _UNIT_AXIS, *arrays.axes
+    axes = outer, inner, down, across, channels
     if len(windows) > 2 or len(arrays.axes) > 5 or arrays.index_dtype not in (None, "uint8", FLAT_INDEX):
         return None
-    if arrays._replace(batch=(), spatial=axes[2:4]).offset_type() != "int":
+    if arrays._replace(batch=(), spatial=(down, across)).offset_type() != "int":
         return None
-    row_sizes = [abs(stride) * _WIDEST_ELEMENT for stride in axes[2][2:]]
-    if not fits_int(arrays.unpooled_pixels // axes[3].unpooled_size, *row_sizes):
+    row_sizes = [abs(stride) * _WIDEST_ELEMENT for stride in down.strides]
+    if not fits_int(arrays.unpooled_pixels // across.unpooled_size, *row_sizes):
         return None
-    height = axes[2].pooled_size
+    height = down.pooled_size
     for shape in _SHAPES:
         if columns := _slide(windows[-1], *shape):
             if len(windows) == 1:
@@ -148,29 +151,35 @@ def _aligned_form(planes: _Planes) -> _Form | None:
     is_run = planes.channels.pooled_size == 1
     along, outside = (planes.columns, planes[:3]) if is_run else (planes.channels, planes[:4])
     inputs = columns.stride if is_run else 1  # for each output
-    used = slice(2, 5 if planes.index_size else 4)
-    if set(along[used]) != {1} or along.unpooled_size != along.pooled_size * inputs:
+    used = 3 if planes.index_size else 2  # arrays
+    if set(along.strides[:used]) != {1} or along.unpooled_size != along.pooled_size * inputs:
         return None
 
     def is_aligned(length: int) -> bool:
         lengths = length, length * inputs, length
-        strides = [zip(axis[used], lengths, strict=False) for axis in outside if axis.unpooled_size > 1]
+        strides = [zip(axis.strides[:used], lengths, strict=False) for axis in outside if axis.unpooled_size > 1]
         return along.pooled_size % length == 0 and all(stride % each == 0 for axis in strides for stride, each in axis)
 
     for size in _WORD_SIZES if itemsize > 1 else (*_WORD_SIZES, 4):
         length, rest = divmod(size, itemsize * inputs)
         is_pack = length * inputs > 1 and rest == 0
-        if is_pack and is_aligned(length) and length * _registers(planes) <= _ROW_REGISTERS:
+        if (
+            is_pack
+            and is_aligned(length)
+            and length * _registers(planes) <= _ROW_REGISTERS * (1 + (columns.taps > _FEW_TAPS))
+        ):
             return _Form("runs" if is_run else "pixels", length)
     return None
 
 
 def _registers(planes: _Planes) -> float:
-    """How many a thread needs for the rows that it keeps, for each of its outputs."""
+    """Roughly how many a thread needs for the rows that it keeps and reads, for each of its outputs."""
     arrays, (rows, columns) = planes.arrays, planes.slides
     each = max(arrays.itemsize / 4, 1)
     if planes.is_backward:
-        return each * (max(rows.taps - rows.stride, 1) * columns.stride + ceil_div(columns.taps, columns.stride))
+        windows = ceil_div(columns.taps, columns.stride)
+        flat_indices = 2 * windows if arrays.index_dtype == FLAT_INDEX and windows > 2 else 0
+        return each * (max(rows.taps - rows.stride, 1) * columns.stride + windows) + flat_indices
     in_pairs = arrays.itemsize == 2 and arrays.dtype in FLOATS
     return (each + bool(arrays.index_dtype)) * rows.taps / (2 if in_pairs else 1)
 
@@ -185,8 +194,9 @@ def _launcher(device: Device, planes: _Planes, form: _Form) -> Callable[..., Non
         outer.pooled_size * inner.pooled_size,
         *slides,
         channels.pooled_size // pack,
-        pack * arrays.itemsize,
-        pack * planes.index_size,
+        pack,
+        arrays.itemsize,
+        planes.index_size,
         run,
         is_backward,
         is_staged,
@@ -217,8 +227,14 @@ def _launcher(device: Device, planes: _Planes, form: _Form) -> Callable[..., Non
         "flat_row": columns.unpooled_size if len(arrays.spatial) == 2 else 0,
     }
     file, job = ("sliding_route.cu", "route_to") if is_backward else ("sliding_max.cu", "max_of")
-    own = {"pixels": (pack,), "runs": (run, slides[1].before), "staged": ()}[form.name]
-    arguments = (arrays.dtype, arrays.index_dtype or "void", *slides[0][:2], *slides[1][:2], *own)
+    own: dict[str, tuple[int, ...]] = {"pixels": (pack,), "runs": (run, slides[1].before), "staged": ()}
+    arguments: tuple[str | int, ...] = (
+        arrays.dtype,
+        arrays.index_dtype or "void",
+        *slides[0][:2],
+        *slides[1][:2],
+        *own[form.name],
+    )
     kernel = Kernel(file, f"{job}_{form.name}", arguments, _SLIDING)
     return device.launcher(kernel, math.prod(grid), values, shared_size=work.shared_size(tile))
 

@@ -13,16 +13,21 @@ _SECTOR_SIZE = 32
 _LINE_SIZE = 128
 # Longer strips save nothing more, and leave fewer blocks to overlap their loads and their arithmetic.
 _STRIP_ROWS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 28)
-# What a thread costs before its first row, in rows.
-_SETUP_ROWS = 3
-# What one thread's row costs, in bytes of traffic. It is low, since arithmetic mostly hides behind memory.
-_PRICE_OF_ROW = 2
+# A small array gives enough blocks only if they leave some threads idle.
+_PARTLY_FILLED = (0.5, 0.75)
+# Instructions of a thread, roughly: to find its share, to begin its strip, for each row, and for each tap whose place
+# is kept. Staging doubles the first and the third.
+_SHARE_COST, _STRIP_COST, _ROW_COST, _TAP_COST = 90, 130, 35, 3
+# Instructions of single threads that take as long as a byte of traffic.
+_INSTRUCTIONS_PER_BYTE = 10
+# The part of the shorter of traffic and arithmetic that does not hide behind the longer.
+_EXPOSED = 0.15
 # A slice of a pixel's channels that is shorter than a line costs this many bytes more, for its extra requests.
 _PRICE_OF_SHORT_SLICE = 3
 # With fewer blocks for each multiprocessor, nothing runs while one waits.
 _FEWEST_BLOCKS = 2
 # The last blocks leave the device partly idle, for about as long as this many on each multiprocessor take.
-_TAIL_BLOCKS = 0.5
+_TAIL_BLOCKS = 0.15
 
 
 class Slide(NamedTuple):
@@ -60,12 +65,17 @@ class Work(NamedTuple):
     rows: Slide
     columns: Slide
     packs: int  # of a pixel
-    pack_size: int  # in bytes, as the next
-    index_pack_size: int
+    pack: int  # channels
+    itemsize: int
+    index_size: int
     run: int  # outputs along a row that a thread takes together, or 0
     is_backward: bool
     is_staged: bool
     joins_planes: bool  # whether a tile may have several
+
+    @property
+    def pack_size(self) -> int:
+        return self.pack * self.itemsize
 
     @property
     def places(self) -> tuple[int, int]:
@@ -105,7 +115,7 @@ def _tiles(work: Work) -> Iterator[Tile]:
         most = BLOCK_SIZE // packs
         for width in sorted({_evened(columns, max(most // share, 1)) for share in (1, 2, 3, 4, 6, 8, 12)}):
             strips = most // width
-            heights = {_evened(rows, strips * length) for length in _STRIP_ROWS} | {_evened(rows, ceil_div(strips, 2))}
+            heights = {_evened(rows, math.ceil(strips * length)) for length in (*_PARTLY_FILLED, *_STRIP_ROWS)}
             for height in sorted(heights):
                 yield Tile(1, height, width, packs, ceil_div(height, strips))
             if work.joins_planes and width == columns:
@@ -137,11 +147,15 @@ def _time(work: Work, tile: Tile, multiprocessors: int) -> float:
     overlaps = [0 if work.is_backward else slide.taps - slide.stride for slide in slides]
     depths = [(slide.taps - 1) // slide.stride if work.is_backward else 0 for slide in slides]
     moved = traffic([slide.unpooled_size for slide in slides], overlaps, work.pack_size)
-    for size in filter(None, (work.pack_size, work.index_pack_size)):
+    for size in filter(None, (work.pack_size, work.pack * work.index_size)):
         moved += traffic([slide.pooled_size for slide in slides], depths, size)
 
     busy = WARP_SIZE * ceil_div(tile.planes * tile.strips * tile.columns * tile.packs, WARP_SIZE)
-    thread_rows = BLOCK_SIZE * _SETUP_ROWS + busy * (tile.strip_rows + (work.rows.taps - 1) // work.rows.stride)
-    time = work.planes * moved + blocks * thread_rows * _PRICE_OF_ROW
+    taps = work.rows.taps * work.columns.taps * (work.run or work.pack)
+    row_cost = _ROW_COST * (1 + work.is_staged) + taps * (_TAP_COST if work.index_size else 1)
+    rows = tile.strip_rows + 1 - work.rows.stride / work.rows.taps
+    instructions = BLOCK_SIZE * _SHARE_COST * (1 + work.is_staged) + busy * (_STRIP_COST + rows * row_cost)
+    shorter, longer = sorted([work.planes * moved, blocks * instructions / _INSTRUCTIONS_PER_BYTE])
+    time = longer + _EXPOSED * shorter
     time *= 1 + _TAIL_BLOCKS * multiprocessors / blocks
     return time if blocks >= _FEWEST_BLOCKS * multiprocessors else 2 * time

@@ -19,13 +19,13 @@ _THREADS_TO_FILL = 1024
 # Loads that a lane should make, so that finding its window and meeting the others are a small share of its work.
 _LOADS_PER_LANE = 8
 # A window is cut, at the price of one more launch, only into parts that give each thread this many loads.
-_LOADS_PER_PART = 16
+_LOADS_PER_PART = 8
 # Each channel of a pack takes two registers.
 _MOST_CHANNELS = 8
 # Lanes that read one stretch of a pixel's channels: a 128-byte line of packs.
 _STRIP_PACKS = 8
 # Shorter runs are read tap by tap, as their misaligned ends would be most of them.
-_PACKS_IN_LONG_RUN = 8
+_PACKS_IN_LONG_RUN = 4
 
 
 class _Team(NamedTuple):
