@@ -6,6 +6,7 @@ from types import ModuleType as _ModuleType
 from ._backends import cpu_backend
 from ._backends.native import get_num_threads, set_num_threads
 from ._gradcheck import GradcheckReport, gradcheck
+from ._images.preprocess import preprocess
 from ._ops.average import (
     adaptive_avg_pool1d,
     adaptive_avg_pool2d,
@@ -65,6 +66,7 @@ __all__ = [
     "max_unpool2d",
     "max_unpool3d",
     "plan",
+    "preprocess",
     "resize",
     "set_num_threads",
     "vjp",
@@ -73,6 +75,6 @@ __all__ = [
 
 def __getattr__(name: str) -> _ModuleType:
     """Load an adapter, and with it its library, on first use."""
-    if name in ("onnx", "torch"):
+    if name in ("onnx", "pil", "torch"):
         return _importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

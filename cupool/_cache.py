@@ -42,6 +42,11 @@ class Cache:
                 pass  # another thread has just dropped it
         return value
 
+    def clear(self) -> None:
+        with self._lock:
+            self._entries.clear()
+            self.nbytes = 0
+
     def get(self, key: object, make: Callable[..., _Value], *arguments: Any) -> _Value:
         """The value under `key`, which is ``make(*arguments)`` the first time."""
         value: _Value | None = self.find(key)

@@ -64,7 +64,7 @@ def checked_third(task: Task, value: Any, device: int | None) -> Operand | None:
 
 
 def check_match(op: str, name: str, given: Operand, shape: Shape, dtype: str, device: int | None) -> None:
-    _check_device(op, name, given, device)
+    check_device(op, name, given, device)
     if given.dtype != dtype:
         raise TypeError(f"{op}: {name} has dtype {given.dtype}, but must have {dtype}")
     if given.shape != shape:
@@ -123,21 +123,21 @@ def _checked_out(
     for (name, value), dtype in zip(named.items(), dtypes, strict=True):
         result = as_operand(op, name, value)
         check_match(op, name, result, task.target_shape, dtype, device)
-        _check_writable(op, name, result, inputs | results)
+        check_writable(op, name, result, inputs | results)
         results[name] = result
     return list(results.values())
 
 
 def _checked_workspace(op: str, workspace: Any, needed: int, device: int | None, others: dict[str, Operand]) -> Operand:
     given = as_operand(op, "workspace", workspace)
-    _check_device(op, "workspace", given, device)
+    check_device(op, "workspace", given, device)
     if given.dtype != "uint8":
         raise TypeError(f"{op}: workspace has dtype {given.dtype}, but must have uint8")
     if not same_strides(given.shape, given.strides, dense_strides(given.shape, tuple(range(len(given.shape))))):
         raise ValueError(f"{op}: workspace has strides {given.strides}, but must be contiguous")
     if math.prod(given.shape) < needed:
         raise ValueError(f"{op}: workspace has {math.prod(given.shape)} bytes, but {needed} are needed")
-    _check_writable(op, "workspace", given, others)
+    check_writable(op, "workspace", given, others)
     return given
 
 
@@ -145,7 +145,7 @@ def _from_aligned_address(workspace: Operand) -> Array:
     return workspace.array.reshape(-1)[-workspace.address % WORKSPACE_ALIGNMENT :]
 
 
-def _check_device(op: str, name: str, given: Operand, device: int | None) -> None:
+def check_device(op: str, name: str, given: Operand, device: int | None) -> None:
     if given.device != device:
         raise ValueError(
             f"{op}: {name} is on device {_device_name(given.device)}, but must be on {_device_name(device)}"
@@ -156,7 +156,7 @@ def _device_name(device: int | None) -> str:
     return "cpu" if device is None else f"cuda:{device}"
 
 
-def _check_writable(op: str, name: str, given: Operand, others: dict[str, Operand]) -> None:
+def check_writable(op: str, name: str, given: Operand, others: dict[str, Operand]) -> None:
     if reason := given.why_unwritable():
         raise ValueError(f"{op}: {name} {reason}")
     if overlaps_itself(given):

@@ -62,6 +62,26 @@ def kernels_of(calls, gpu, monkeypatch):
     return list(kernels.values())
 
 
+def image_kernels(gpu, monkeypatch, stores):
+    """A store is (channels, dtype, pillow). The wide photo's ratio is too large for a tile."""
+    kernels = {}
+
+    def note(self, kernel):
+        kernels[kernel.expression] = kernel
+        return lambda *arguments, **options: None
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Device, "_function", note)
+        for channels, dtype, pillow in stores:
+            photos = [gpu.put(np.zeros((2, width, channels), np.uint8)) for width in (4, 9000)]
+            if dtype == "uint8":
+                for photo in photos:
+                    cupool.pil.resize(photo, (1, 1))
+            else:
+                cupool.preprocess(photos, size=1, dtype=dtype, pillow=pillow)
+    return list(kernels.values())
+
+
 def compile_for(architecture, kernels):
     by_code = defaultdict(list)
     for kernel in kernels:
@@ -84,6 +104,7 @@ def test_the_calls_reach_every_kernel(gpu, monkeypatch):
     calls = [call for dtype in AVERAGED for call in calls_for(dtype)]
     text = "".join(path.read_text() for path in sources.directory().glob("*.cu"))
     names = {kernel.name for kernel in kernels_of(calls, gpu, monkeypatch)}
+    names |= {kernel.name for kernel in image_kernels(gpu, monkeypatch, [(3, "uint8", True)])}
     assert names == set(re.findall(r"__launch_bounds__\(.*?\)\s+(\w+)", text))
 
 
@@ -97,6 +118,19 @@ def test_the_calls_reach_every_kernel(gpu, monkeypatch):
 )
 def test_every_kernel_for_every_dtype(gpu, monkeypatch, architecture, dtype):
     compile_for(architecture, kernels_of(calls_for(dtype), gpu, monkeypatch))
+
+
+@pytest.mark.parametrize(("architecture", "store"), [("sm_75", (1, "bfloat16", False)), ("sm_90", (3, "uint8", True))])
+def test_some_image_kernels(gpu, monkeypatch, architecture, store):
+    compile_for(architecture, image_kernels(gpu, monkeypatch, [store]))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("architecture", QUICK_DTYPES)
+@pytest.mark.parametrize("channels", [1, 2, 3, 4])
+def test_every_image_kernel(gpu, monkeypatch, architecture, channels):
+    stores = [(channels, dtype, pillow) for dtype in ("float32", "float16", "bfloat16") for pillow in (False, True)]
+    compile_for(architecture, image_kernels(gpu, monkeypatch, [(channels, "uint8", True), *stores]))
 
 
 @pytest.mark.slow

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -24,13 +24,7 @@ blocks, regs, warps (that fit on a multiprocessor) and 16 B (the share of bytes 
 
 def run_model(workloads: Sequence[Workload], command: str, json_file: Path | None, with_baseline: bool) -> int:
     """Return 1 if a workload misses a target."""
-    sys.path.append(str(Path(__file__).resolve().parents[2] / "tests"))
-    try:
-        import simulated_gpu
-
-        simulated_gpu.install(hide_real_gpu=True)
-    except ImportError as error:
-        print(f'--model needs a checkout, and pip install -e ".[test]": {error}', file=sys.stderr)
+    if not install_simulated_gpu():
         return 1
     from .counting import model, model_cupy
 
@@ -40,8 +34,7 @@ def run_model(workloads: Sequence[Workload], command: str, json_file: Path | Non
     for workload in workloads:
         ours = model(workload)
         baseline = model_cupy(ours) if with_baseline else None
-        missed = f"  MISSED: {', '.join(ours.misses)}" if ours.misses else ""
-        print(_line(workload.name, width, _cells(ours, baseline)) + missed, flush=True)
+        print(_row(workload.name, width, ours, baseline), flush=True)
         verdict = {"compulsory_bytes": ours.compulsory_bytes, "target": ours.target, "misses": ours.misses}
         figures = {**_figures(ours), "cupy": _figures(baseline) if baseline else None}
         cases.append({"name": workload.name, **asdict(workload), **verdict, **figures})
@@ -51,6 +44,34 @@ def run_model(workloads: Sequence[Workload], command: str, json_file: Path | Non
     if json_file:
         json_file.write_text(json.dumps({"command": command, "versions": versions(), "cases": cases}, indent=1) + "\n")
     return 1 if missing else 0
+
+
+def install_simulated_gpu() -> bool:
+    sys.path.append(str(Path(__file__).resolve().parents[2] / "tests"))
+    try:
+        import simulated_gpu
+
+        simulated_gpu.install(hide_real_gpu=True)
+    except ImportError as error:
+        print(f'--model needs a checkout, and pip install -e ".[test]": {error}', file=sys.stderr)
+        return False
+    return True
+
+
+def print_modelled(names: Sequence[str], results: Iterable[Modelled]) -> int:
+    """The same table for work that is no `Workload`. Return 1 if any misses a target."""
+    width, missing = max(map(len, names)), 0
+    print(_line("workload", width, _COLUMNS))
+    for name, result in zip(names, results, strict=True):
+        print(_row(name, width, result, None), flush=True)
+        missing += bool(result.misses)
+    print(f"\n{_LEGEND}\n{missing} of {len(names)} workloads miss a target.")
+    return 1 if missing else 0
+
+
+def _row(name: str, width: int, ours: Modelled, baseline: Modelled | None) -> str:
+    missed = f"  MISSED: {', '.join(ours.misses)}" if ours.misses else ""
+    return _line(name, width, _cells(ours, baseline)) + missed
 
 
 def _figures(result: Modelled) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 from .._layout import Geometry, IndexedGeometry, TripleAxis
 from .._tables.taps import Ints, Taps
 from .._tables.windows import Windows
+from .images import ImageBatch
 
 #: A NumPy array for the CPU, a CuPy array for CUDA.
 Array = Any
@@ -61,6 +62,13 @@ class Backend(Protocol):
 
     def gather(self, geometry: Geometry, rows: Ints, columns: Ints) -> Step:
         """Output (i, j) has the bits of input ``(rows[i], columns[j])``. Any type of 1, 2, 4 or 8 bytes."""
+
+    def resample_images(self, batch: ImageBatch) -> Step:
+        """A ragged batch of uint8 images through tables of integers, with a store step for each channel.
+
+        The step has ``run(sources, target, scratch)``, with a source for each stack. These arrays are (N, H, W, C),
+        and bring their own sizes and strides.
+        """
 
     def reduce(self, geometry: Geometry, scale: float) -> Step:
         """The target's one column is `scale` times the sum of the source's, which may number over 2**31."""

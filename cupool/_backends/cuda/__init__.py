@@ -10,11 +10,13 @@ from collections.abc import Sequence
 from ..._layout import Geometry, IndexedGeometry
 from ..._tables.taps import Ints, Taps
 from ..._tables.windows import Windows
+from ..images import ImageBatch
 from ..interface import Elementwise, Step
 from .apply_tables import apply_tables
 from .by_index import put, take
 from .device import Device
 from .fill import broadcast, gather
+from .images import resample_images
 from .indexed import Arrays
 from .map_elements import map_elements
 from .reduce import reduce
@@ -31,6 +33,9 @@ class CudaBackend:
 
     def gather(self, geometry: Geometry, rows: Ints, columns: Ints) -> Step:
         return gather(self._device, geometry, rows, columns)
+
+    def resample_images(self, batch: ImageBatch) -> Step:
+        return resample_images(self._device, batch)
 
     def reduce(self, geometry: Geometry, scale: float) -> Step:
         return reduce(self._device, geometry, scale)

@@ -14,7 +14,8 @@ from ..._dtypes import STORAGE
 from ..._layout import Geometry, IndexedGeometry
 from ..._tables.taps import Ints, Taps
 from ..._tables.windows import Windows
-from ..interface import Elementwise, Step
+from ..images import ImageBatch
+from ..interface import Array, Elementwise, Step
 
 if TYPE_CHECKING:
     from ._extension import SizedGeometry, TapArrays, WindowArrays
@@ -64,6 +65,15 @@ def put(geometry: IndexedGeometry) -> Step:
 
 def map_elements(elementwise: Elementwise) -> Step:
     return Step(*_extension.map_elements(_instruction_set, elementwise)[:3])
+
+
+def resample_images(batch: ImageBatch) -> Step:
+    description = tuple(batch.stacks), batch.rows, batch.columns, batch.levels, batch.affine
+
+    def run(sources: Sequence[Array], target: Array, scratch: None) -> None:
+        _extension.resample_images(_instruction_set, description, tuple(sources), target, batch.target_dtype)
+
+    return Step(run)
 
 
 def is_built() -> bool:

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <new>
 
+#include "images.h"
 #include "indexed.h"
 #include "threads.h"
 
@@ -385,6 +386,30 @@ PyObject* map_elements(PyObject*, PyObject* arguments) {
   });
 }
 
+// Runs at once, since such tables seldom serve twice. No destructor here needs the GIL.
+PyObject* run_images(PyObject*, PyObject* arguments) {
+  return guarded([&] {
+    const char *instruction_set, *type;
+    PyObject *description, *sources, *target;
+    check(
+        PyArg_ParseTuple(arguments, "sOO!Os", &instruction_set, &description, &PyTuple_Type, &sources, &target, &type));
+    const Kernels& kernels = kernels_named(instruction_set);
+    ImageBatch batch;
+    batch.target_type = type_named(type);
+    require(batch.target_type <= kFloat32 || batch.target_type == kUint8, "no kernel makes images of this type");
+    check(read_image_batch(description, sources, target, batch));
+    bool is_out_of_memory = false;
+    PyThreadState* state = PyEval_SaveThread();
+    try {
+      resample_images(kernels, batch);
+    } catch (const std::bad_alloc&) {
+      is_out_of_memory = true;
+    }
+    PyEval_RestoreThread(state);
+    return is_out_of_memory ? PyErr_NoMemory() : Py_NewRef(Py_None);
+  });
+}
+
 PyObject* instruction_sets(PyObject*, PyObject*) {
   return guarded([] {
     Reference names = own(PyList_New(0));
@@ -419,6 +444,7 @@ PyMethodDef functions[] = {
     {"take", with_indices<prepare_take, false, Needs::kIndices>, METH_VARARGS, nullptr},
     {"put", with_indices<prepare_put, true, Needs::kIndices>, METH_VARARGS, nullptr},
     {"map_elements", map_elements, METH_VARARGS, nullptr},
+    {"resample_images", run_images, METH_VARARGS, nullptr},
     {"instruction_sets", instruction_sets, METH_NOARGS, nullptr},
     {"set_num_threads", set_num_threads, METH_VARARGS, nullptr},
     {"borrow_threads", borrow, METH_O, nullptr},

@@ -102,6 +102,15 @@ CUPOOL_INLINE Floats pick(const char* line, const Index* starts, Ints control) {
 CUPOOL_INLINE Ints multiply_pairs(Ints a, Ints b) { return Ints(_mm256_madd_epi16(__m256i(a), __m256i(b))); }
 CUPOOL_INLINE Ints zip_front_bytes(Ints a, Ints b) { return Ints(_mm256_unpacklo_epi8(__m256i(a), __m256i(b))); }
 CUPOOL_INLINE Ints zip_back_bytes(Ints a, Ints b) { return Ints(_mm256_unpackhi_epi8(__m256i(a), __m256i(b))); }
+CUPOOL_INLINE Ints shuffle_bytes(Ints a, Ints control) {
+  return Ints(_mm256_shuffle_epi8(__m256i(a), __m256i(control)));
+}
+
+// Four vectors as bytes, in each 16 bytes apart. It undoes two rounds of zipping.
+CUPOOL_INLINE Ints pack_clipped(const Ints* v) {
+  return Ints(_mm256_packus_epi16(_mm256_packs_epi32(__m256i(v[0]), __m256i(v[1])),
+                                  _mm256_packs_epi32(__m256i(v[2]), __m256i(v[3]))));
+}
 
 // Zipping works in each 16 bytes apart. This puts the four vectors that come of it in the bytes' order.
 CUPOOL_INLINE void order_zipped(Floats* vectors) {

@@ -101,6 +101,15 @@ CUPOOL_INLINE Ints pick_bytes(const char* line, const Index* starts, Ints contro
 CUPOOL_INLINE Ints multiply_pairs(Ints a, Ints b) { return Ints(_mm512_madd_epi16(__m512i(a), __m512i(b))); }
 CUPOOL_INLINE Ints zip_front_bytes(Ints a, Ints b) { return Ints(_mm512_unpacklo_epi8(__m512i(a), __m512i(b))); }
 CUPOOL_INLINE Ints zip_back_bytes(Ints a, Ints b) { return Ints(_mm512_unpackhi_epi8(__m512i(a), __m512i(b))); }
+CUPOOL_INLINE Ints shuffle_bytes(Ints a, Ints control) {
+  return Ints(_mm512_shuffle_epi8(__m512i(a), __m512i(control)));
+}
+
+// Four vectors as bytes, in each 16 bytes apart. It undoes two rounds of zipping.
+CUPOOL_INLINE Ints pack_clipped(const Ints* v) {
+  return Ints(_mm512_packus_epi16(_mm512_packs_epi32(__m512i(v[0]), __m512i(v[1])),
+                                  _mm512_packs_epi32(__m512i(v[2]), __m512i(v[3]))));
+}
 
 // Zipping works in each 16 bytes apart. This puts the four vectors that come of it in the bytes' order.
 CUPOOL_INLINE void order_zipped(Floats* vectors) { transpose_quarters(vectors, 1); }

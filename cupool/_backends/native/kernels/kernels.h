@@ -9,6 +9,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "image_kernels.h"
+
 namespace cupool {
 
 using Index = ptrdiff_t;
@@ -150,6 +152,7 @@ struct Kernels {
   WorkKernels doubles;
   Picking picking;
   ByteKernels bytes;
+  ImageKernels images;
   void (*shuffle_line)(const char* source, char* target, const ShuffleTable&);  // null where lanes cannot be picked
   const IndexedKernels* indexed;
 };

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "column_sums.h"
+#include "image_sums.h"
 #include "indexed_table.h"
 #include "line_sums.h"
 #include "plain_sums.h"
@@ -45,6 +46,7 @@ constexpr Kernels kernel_table(const char* name) {
   kernels.typed[kUint8] = typed_kernels<Uint8>();
   kernels.typed[kUint16] = typed_kernels<Uint16>();
   kernels.typed[kInt16] = typed_kernels<Int16>();
+  kernels.images = kImageKernels;
   kernels.floats = work_kernels<Float32>();
   kernels.doubles = work_kernels<Float64>();
 #ifdef CUPOOL_CAN_PICK

@@ -1,0 +1,1 @@
+"""`cupool.pil.resize` and `cupool.preprocess`: ``python -m benchmarks.images``."""

@@ -1,0 +1,45 @@
+// A ragged batch of 8-bit images, as _backends/images.py describes it. Strides count bytes.
+#pragma once
+
+#include "step.h"
+
+typedef struct _object PyObject;
+
+namespace cupool {
+
+// One image's part of a FixedTaps. Weight k of output i is `weights[k * outputs + i]`.
+struct FixedTable {
+  const int32_t *first, *count, *weights;
+  Index outputs, longest;
+
+  Index stop(Index output) const { return Index(first[output]) + count[output]; }
+};
+
+// An (N, H, W, C) array.
+struct ImageArray {
+  char* data;
+  Index sizes[4], strides[4];
+};
+
+struct ImageStack {
+  ImageArray source;
+  FixedTable rows, columns;
+  bool rows_first, has_alpha, is_flipped;
+  Index first_image;  // its place in the target
+};
+
+struct ImageBatch {
+  std::vector<ImageStack> stacks;
+  ImageArray target;
+  Type target_type;
+  const char* levels;   // or null
+  const float* affine;  // or null
+
+  Index target_bytes() const { return target_type == kUint8 ? 1 : target_type == kFloat32 ? 4 : 2; }
+};
+
+// Fills in all but the target's type, or returns false with a Python exception set. `sources` is a tuple.
+bool read_image_batch(PyObject* description, PyObject* sources, PyObject* target, ImageBatch&);
+void resample_images(const Kernels&, const ImageBatch&);
+
+}  // namespace cupool

@@ -1,0 +1,301 @@
+"""Photos of mixed sizes to one normalised batch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
+from typing import Any, SupportsIndex
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._arrays import Operand, as_operand
+from .._arrays.ndarrays import Ndarray
+from .._backends.images import ImageBatch, Stack
+from .._dtypes import encode
+from .._execute import check_device, check_match, check_writable
+from .._layout import Shape
+from .._ops.arguments import Factors, Sizes, flag, integer, integers, is_sequence, real
+from .._tables import filters
+from .._tables.fixed import AREA, FixedTaps, Stretch, Weighing, filtered_taps, nearest_taps, rounded_together
+from .._tables.pillow import GOES_VERTICALLY_FIRST, Resampling, pillow_taps
+from .._tables.taps import Floats
+from .._task import AXIS_LIMIT
+from .pillow import checked_resample, premultiplies
+from .sources import check_sizes, checked_image, resample
+
+_OP = "preprocess"
+_DTYPES = ("float32", "float16", "bfloat16")
+_PLANAR, _CHANNELS_LAST = (0, 1, 2, 3), (0, 2, 3, 1)
+_RGB = 3
+_LARGEST_GAIN = 1.99  # a FixedTaps allows 2, after rounding
+
+_Builder = Callable[[Sequence[Stretch], int], FixedTaps]
+
+
+def _builder(filter: filters.Filter, normalise: Callable[[Floats], Floats] = rounded_together) -> _Builder:
+    return partial(filtered_taps, weighing=Weighing.widened(filter.function, filter.support, normalise))
+
+
+def _normalised_if_tame(filter: filters.Filter, weights: Floats) -> Floats:
+    """A user's filter could overflow the integer sums."""
+    if not (np.abs(weights).sum(axis=1) < _LARGEST_GAIN * np.abs(weights.sum(axis=1))).all():
+        raise ValueError(
+            f"{_OP}: filter {filter!r} must give each output weights whose magnitudes add up to less than "
+            f"{_LARGEST_GAIN} times their sum"
+        )
+    return rounded_together(weights)
+
+
+_BUILDERS: dict[str, _Builder] = {
+    "nearest": nearest_taps,
+    "linear": _builder(filters.LINEAR),
+    "cubic": _builder(filters.CUBIC),
+    "lanczos3": _builder(filters.LANCZOS3),
+    "lanczos5": _builder(filters.LANCZOS5),
+    "area": partial(filtered_taps, weighing=AREA),
+}
+_PILLOWS_NAMES = {
+    "nearest": Resampling.NEAREST,
+    "linear": Resampling.BILINEAR,
+    "cubic": Resampling.BICUBIC,
+    "lanczos3": Resampling.LANCZOS,
+}
+
+
+def preprocess(
+    images: Any,
+    *,
+    size: Sizes | None = None,
+    shorter_side: SupportsIndex | None = None,
+    crop: Sizes | None = None,
+    boxes: Any = None,
+    flip: Any = None,
+    filter: str | int | filters.Filter = "linear",
+    mean: Factors = 0.0,
+    std: Factors = 1.0,
+    dtype: Any = "float32",
+    channels_last: bool = False,
+    pillow: bool = False,
+    out: Any = None,
+) -> Any:
+    """Cut, resize, crop, flip and normalise photos of mixed sizes into one (N, C, H, W) batch.
+
+    Only the pixels that the crop keeps are computed. Sizes and offsets round as torchvision's do.
+
+    Parameters
+    ----------
+    images : sequence of arrays or PIL images
+        Each is uint8 and (H, W, C) with any strides, or has mode L, LA, RGB or RGBA. All have the same 1 to 4
+        channels and the same device. One (N, H, W, C) array serves too.
+    size : int or (int, int), optional
+        The (height, width) to resize to. One int is a square.
+    shorter_side : int, optional
+        Instead of `size`: the length of the shorter side, the other keeping its proportion, rounded down. With
+        neither, nothing is resized.
+    crop : int or (int, int), optional
+        The (height, width) of the centre crop after the resize. Without it, all images must come to one size.
+    boxes : (N, 4) ints, optional
+        For each image, the (top, left, height, width) that is cut out before the resize.
+    flip : (N,) bools, optional
+        Which of the results to mirror left to right.
+    filter : {"linear", "nearest", "cubic", "lanczos3", "lanczos5", "area"} or Filter
+        Antialiased, as in `resize`. With `pillow`, one of the first four, or any filter of `cupool.pil`.
+    mean, std : float, or a float for each channel
+        The result is ``(x / 255 - mean) / std``, computed in float32.
+    dtype : {"float32", "float16", "bfloat16"}
+        Or a NumPy or torch dtype of that name. A bfloat16 array, unlike a tensor, needs ``ml_dtypes``.
+    channels_last : bool
+        Whether the channels are innermost in the result's memory. Its shape stays (N, C, H, W).
+    pillow : bool
+        Give exactly what Pillow 13's resize, followed by that formula, gives. Otherwise nothing is rounded to 8 bits
+        or clipped, and alpha is a channel like any other.
+    out : array, optional
+        Where to write the result. It has the result's shape, dtype and device, and any strides.
+
+    Returns
+    -------
+    array
+        `out`, or an array of the first image's kind and device: NumPy's for a PIL image or an empty list.
+
+    See Also
+    --------
+    cupool.pil.resize : Pillow's resize alone.
+    """
+    leader, photos, stacked = _checked_images(images)
+    sizing = _Sizing(size, shorter_side, crop)
+    dtype, pillow = _checked_dtype(dtype), flag(_OP, "pillow", pillow)
+    order = _CHANNELS_LAST if flag(_OP, "channels_last", channels_last) else _PLANAR
+    resampling, build = _checked_filter(filter, pillow)
+    flips = [flag(_OP, f"flip[{n}]", each) for n, each in enumerate(_one_each("flip", flip, len(photos), False))]
+    cuts = [_checked_box(n, box, photos[n].shape) for n, box in enumerate(_one_each("boxes", boxes, len(photos), None))]
+    rows, columns, kept = sizing.stretches(cuts)
+
+    result = None if out is None else as_operand(_OP, "out", out)
+    channels = photos[0].shape[2] if photos else _channels_of_nothing(stacked, result, mean, std)
+    means, stds = _per_channel("mean", mean, channels), _per_channel("std", std, channels)
+    if not np.array(stds, np.float32).all():
+        raise ValueError(f"{_OP}: std {std!r} must not be 0")
+    shape = (len(photos), channels, *kept)
+    leader = leader or result or Ndarray(np.empty(0, np.uint8), None)
+    if result:
+        check_match(_OP, "out", result, shape, dtype, leader.device)
+        check_writable(_OP, "out", result, {f"images[{n}]": photo for n, photo in enumerate(photos)})
+
+    with leader.on_stream():
+        target = result or leader.empty(shape, order, dtype)
+        if photos:
+            stacks = [_stack(*each, channels, resampling) for each in zip(rows, columns, flips, strict=True)]
+            store = (_levels(means, stds, dtype), None) if pillow else (None, _affine(means, stds))
+            batch = ImageBatch(stacks, build(rows, kept[0]), build(columns, kept[1]), channels, dtype, *store)
+            resample(leader, batch, [photo.array[None] for photo in photos], target.array.transpose(_CHANNELS_LAST))
+        if result:
+            result.note_write()
+        return out if result else leader.export(target)
+
+
+class _Sizing:
+    """The arguments that decide what becomes of an image's height and width."""
+
+    def __init__(self, size: Any, shorter_side: Any, crop: Any) -> None:
+        if size is not None and shorter_side is not None:
+            raise ValueError(f"{_OP}: size {size!r} and shorter_side {shorter_side!r} cannot both be given")
+        self._size = None if size is None else integers(_OP, "size", size, 2, 1)
+        self._side = None if shorter_side is None else integer(_OP, "shorter_side", shorter_side, 1, shorter_side)
+        self._crop = None if crop is None else integers(_OP, "crop", crop, 2, 1)
+
+    def stretches(self, cuts: Sequence[Sequence[int]]) -> tuple[list[Stretch], list[Stretch], Shape]:
+        """Each image's stretch of rows and of columns, and the (height, width) that they all keep."""
+        kept = self._crop or self._size or (self._resized(*cuts[0][2:]) if cuts else None)
+        if kept is None:
+            raise ValueError(f"{_OP}: images is empty, so size or crop must give the result's height and width")
+        rows, columns = [], []
+        for n, (top, left, height, width) in enumerate(cuts):
+            new = self._resized(height, width)
+            if max(new) >= AXIS_LIMIT:
+                raise ValueError(f"{_OP}: images[{n}] comes to size {new}, which must be below 2**31")
+            if self._crop is None and new != kept:
+                raise ValueError(f"{_OP}: images[{n}] comes to size {new}, but images[0] to {kept}; give a crop")
+            if new[0] < kept[0] or new[1] < kept[1]:
+                raise ValueError(f"{_OP}: images[{n}] comes to size {new}, which is smaller than crop {kept}")
+            rows.append(_centred(top, height, new[0], kept[0]))
+            columns.append(_centred(left, width, new[1], kept[1]))
+        return rows, columns, kept
+
+    def _resized(self, height: int, width: int) -> Shape:
+        if self._side is None:
+            return self._size or (height, width)
+        longer = int(self._side * max(height, width) / min(height, width))
+        return (longer, self._side) if width <= height else (self._side, longer)
+
+
+def _centred(origin: int, size: int, new_size: int, kept: int) -> Stretch:
+    skipped = round((new_size - kept) / 2)  # a half goes to the even side
+    return Stretch(origin, size, new_size, skipped, 0.0, size / new_size, size == new_size)
+
+
+def _stack(rows: Stretch, columns: Stretch, is_flipped: bool, channels: int, resampling: Resampling | None) -> Stack:
+    if resampling is None:
+        return Stack(1, is_flipped=is_flipped)
+    rows_first = GOES_VERTICALLY_FIRST["13"](rows.in_size, columns.in_size, rows.out_size, columns.out_size)
+    return Stack(1, rows_first, premultiplies(channels, resampling, rows.is_copy and columns.is_copy), is_flipped)
+
+
+@lru_cache(maxsize=16)
+def _levels(means: tuple[float, ...], stds: tuple[float, ...], dtype: str) -> NDArray[Any]:
+    """The formula's value for every byte, so that no back end's arithmetic can differ."""
+    mean, std = np.array([means, stds], np.float32)[..., None]
+    with np.errstate(over="ignore"):
+        return encode((np.arange(256, dtype=np.float32) / np.float32(255) - mean) / std, dtype)
+
+
+def _affine(means: tuple[float, ...], stds: tuple[float, ...]) -> NDArray[np.float32]:
+    mean, std = np.array([means, stds])
+    with np.errstate(over="ignore"):
+        return np.array([1 / (255 * std), -mean / std], np.float32)
+
+
+def _checked_images(images: Any) -> tuple[Operand | None, list[Operand], Operand | None]:
+    """The operand whose kind the result takes, the photos, and the one array that holds them, if one does."""
+    if isinstance(images, list | tuple):
+        photos = [checked_image(_OP, f"images[{n}]", image) for n, image in enumerate(images)]
+        stacked, leader = None, photos[0] if photos else None
+    elif hasattr(images, "__dlpack__"):
+        stacked = leader = checked_image(_OP, "images", images)
+        if len(stacked.shape) != 4:
+            raise ValueError(f"{_OP}: images has shape {stacked.shape}, but must be (N, H, W, C) or a list of images")
+        photos = [Ndarray(array, stacked.device) for array in stacked.array]
+    else:
+        raise TypeError(f"{_OP}: images is a {type(images).__name__}, but must be a list, a tuple or an array")
+    for n, photo in enumerate(photos):
+        name = f"images[{n}]"
+        if len(photo.shape) != 3:
+            raise ValueError(f"{_OP}: {name} has shape {photo.shape}, but must be (H, W, C)")
+        check_sizes(_OP, name, photo.shape, *photo.shape)
+        if photo.shape[2] != photos[0].shape[2]:
+            raise ValueError(f"{_OP}: {name} has {photo.shape[2]} channels, but images[0] has {photos[0].shape[2]}")
+        check_device(_OP, name, photo, photos[0].device)
+    return leader, photos, stacked
+
+
+def _channels_of_nothing(stacked: Operand | None, out: Operand | None, mean: Any, std: Any) -> int:
+    """The channels of an empty batch: what any argument says of them, or else RGB's."""
+    if stacked:
+        return stacked.shape[3]
+    if out and len(out.shape) == 4:
+        return out.shape[1]
+    return max((len(value) for value in (mean, std) if is_sequence(value)), default=_RGB)
+
+
+def _checked_dtype(dtype: Any) -> str:
+    name = (dtype.__name__ if isinstance(dtype, type) else str(dtype)).removeprefix("torch.")
+    if name not in _DTYPES:
+        raise TypeError(f"{_OP}: dtype {dtype!r} is not one of {', '.join(_DTYPES)}")
+    return name
+
+
+def _checked_filter(filter: Any, pillow: bool) -> tuple[Resampling | None, _Builder]:
+    if not pillow:
+        if isinstance(filter, filters.Filter):
+            return None, _builder(filters.guarded(filter), partial(_normalised_if_tame, filter))
+        if isinstance(filter, str) and filter in _BUILDERS:
+            return None, _BUILDERS[filter]
+        raise ValueError(f"{_OP}: filter {filter!r} is not one of {', '.join(_BUILDERS)}; Pillow's need pillow=True")
+    if isinstance(filter, str) and filter not in _PILLOWS_NAMES:
+        names = ", ".join(_PILLOWS_NAMES)
+        raise ValueError(f"{_OP}: with pillow=True, filter {filter!r} must be one of {names} or of cupool.pil's")
+    resampling = _PILLOWS_NAMES[filter] if isinstance(filter, str) else checked_resample(_OP, "filter", filter)
+    return resampling, partial(pillow_taps, resample=resampling)
+
+
+def _one_each(name: str, value: Any, count: int, default: Any) -> Sequence[Any]:
+    if value is None:
+        return [default] * count
+    if not is_sequence(value):
+        raise TypeError(f"{_OP}: {name} {value!r} must be a sequence with an entry for each image")
+    if len(value) != count:
+        raise ValueError(f"{_OP}: {name} has {len(value)} entries, but there are {count} images")
+    entries: Sequence[Any] = value.tolist() if hasattr(value, "tolist") else value
+    return [entry.tolist() if hasattr(entry, "tolist") else entry for entry in entries]
+
+
+def _checked_box(n: int, box: Any, shape: Shape) -> Sequence[int]:
+    if box is None:
+        return 0, 0, *shape[:2]
+    name = f"boxes[{n}]"
+    if not is_sequence(box) or len(box) != 4:
+        raise ValueError(f"{_OP}: {name} {box!r} must be (top, left, height, width)")
+    top, left, height, width = cut = integers(_OP, name, box, 4, 0)
+    if not (0 < height <= shape[0] - top and 0 < width <= shape[1] - left):
+        raise ValueError(f"{_OP}: {name} {box!r} must be inside images[{n}], of size {shape[:2]}, and not empty")
+    return cut
+
+
+def _per_channel(name: str, value: Any, channels: int) -> tuple[float, ...]:
+    entries = list(value) if is_sequence(value) else [value]
+    if len(entries) not in (1, channels):
+        raise ValueError(f"{_OP}: {name} {value!r} has {len(entries)} entries, but the images have {channels} channels")
+    numbers = tuple([real(_OP, name, entry, value) for entry in entries])
+    if not all(abs(number) <= float(np.finfo(np.float32).max) for number in numbers):
+        raise ValueError(f"{_OP}: {name} {value!r} must be finite in float32")
+    return numbers if len(numbers) == channels else numbers * channels

@@ -1,0 +1,159 @@
+"""Tables with integer weights for one axis of many images, built together.
+
+In a data loader every photo has a new size. So the cost here is a few dozen NumPy calls for a batch, not for a photo.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._limits import check_table_fits
+from .taps import Floats, Ints
+
+#: Pillow's precision. It leaves an int32 eight bits for a pixel, one for overshoot and the sign.
+FRACTION_BITS = 22
+ONE = 1 << FRACTION_BITS
+# Weights to work on at once, so that the temporaries stay in cache.
+_PIECE = 2**14
+
+
+class Stretch(NamedTuple):
+    """How one axis of one image is resized. Output i covers the inputs from ``start + i * step`` on."""
+
+    origin: int  # the first input that a tap may read, from which `start` counts
+    in_size: int  # how many it may read
+    out_size: int  # of the whole resize
+    skipped: int  # outputs before those that are kept
+    start: float
+    step: float
+    is_copy: bool  # then `start` is whole and `step` is 1
+
+
+class FixedTaps(NamedTuple):
+    """A table for each of several images. All have the same number of outputs, m::
+
+        output[i] = sum(weights[offset[n] + k * m + i] * input[first[n, i] + k] for k in range(count[n, i])) / ONE
+
+    An output has `longest[n]` weights, zero from its count on, whose magnitudes add up to less than ``2 * ONE``. Runs
+    lie inside the input. Neither ``first`` nor ``first + count`` decreases, and over j outputs ``first`` grows by at
+    most ``j * slope[n] + 1.01``.
+    """
+
+    first: NDArray[np.int32]
+    count: NDArray[np.int32]
+    offset: Ints
+    longest: Ints
+    slope: Floats
+    weights: NDArray[np.int32]
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self)
+
+
+class Weighing(NamedTuple):
+    """A filter and its rounding."""
+
+    #: How far from an output's centre the inputs' centres count, given the step.
+    reach: Callable[[Floats], Floats]
+    #: Weights from the distances in input pixels, which it may overwrite, and the step.
+    weigh: Callable[[Floats, Floats], Floats]
+    #: Makes (images, taps, outputs) weights, which it may overwrite, shares of ONE whose fractions can be dropped.
+    normalise: Callable[[Floats], Floats]
+
+    @classmethod
+    def widened(
+        cls, function: Callable[[Floats], Floats], support: float, normalise: Callable[[Floats], Floats]
+    ) -> Weighing:
+        """A filter that is as wide as the outputs' spacing where the axis shrinks."""
+
+        def weigh(distance: Floats, step: Floats) -> Floats:
+            distance /= np.maximum(step, 1)
+            return function(distance)
+
+        return cls(lambda step: support * np.maximum(step, 1), weigh, normalise)
+
+
+def rounded_together(weights: Floats) -> Floats:
+    """Round the running sum: the weights then add up to exactly ONE, and their errors do not pile up in a long run."""
+    taps = weights.shape[1]
+    if taps > weights.size // taps:
+        np.cumsum(weights, axis=1, out=weights)
+    else:  # several times as fast on short runs
+        for k in range(1, taps):
+            weights[:, k] += weights[:, k - 1]
+    weights *= ONE / weights[:, -1:]
+    totals = np.rint(weights)
+    weights[:, 0] = totals[:, 0]
+    np.subtract(totals[:, 1:], totals[:, :-1], out=weights[:, 1:])
+    return weights
+
+
+def _coverage(distance: Floats, step: Floats) -> Floats:
+    return np.clip((step + 1) / 2 - np.abs(distance), 0, np.minimum(step, 1))
+
+
+AREA = Weighing(lambda step: (step + 1) / 2, _coverage, rounded_together)
+
+
+def filtered_taps(stretches: Sequence[Stretch], outputs: int, weighing: Weighing) -> FixedTaps:
+    """Taps beyond an edge are dropped and the rest renormalised. The coordinates round as Pillow's do."""
+    numbers = {stretch: number for number, stretch in enumerate(dict.fromkeys(stretches))}
+    check_table_fits(len(stretches) * outputs)
+    origin, in_size, _, skipped, start, step, _ = np.array(list(numbers), np.float64).T[..., None]
+    centre = start + (skipped + np.arange(0.5, outputs)) * step
+    reach = weighing.reach(step)
+    first = np.floor(np.maximum(centre - reach + 0.5, 0))
+    count = np.floor(np.minimum(centre + reach + 0.5, in_size)) - first
+    if copies := [number for stretch, number in numbers.items() if stretch.is_copy]:
+        first[copies], count[copies] = centre[copies] - 0.5, 1
+    longest = count.max(axis=1, initial=1).astype(np.int64)
+    check_table_fits(int(longest.max()) * outputs)
+
+    groups = defaultdict(list)
+    for number, taps in enumerate(longest.tolist()):
+        groups[taps].append(number)
+    offset, weights, used = np.empty_like(longest), np.empty(longest.sum() * outputs, np.int32), 0
+    for taps, group in groups.items():
+        k = np.arange(float(taps))[:, None]
+        at_once = max(_PIECE // (taps * outputs), 1)
+        for done in range(0, len(group), at_once):
+            members = np.array(group[done : done + at_once])
+            distance = first[members, None] + k
+            distance -= centre[members, None]
+            distance += 0.5
+            raw = weighing.weigh(distance, step[members, None])
+            raw *= k < count[members, None]
+            weights[used : used + raw.size] = weighing.normalise(raw).ravel()
+            offset[members] = range(used, used + raw.size, taps * outputs)
+            used += raw.size
+    for number in copies:
+        weights[offset[number] : offset[number] + outputs] = ONE
+
+    each = [(first + origin).astype(np.int32), count.astype(np.int32), offset, longest, step.ravel()]
+    if len(numbers) < len(stretches):
+        repeated = [numbers[stretch] for stretch in stretches]
+        each = [array[repeated] for array in each]
+    return FixedTaps._make([*each, weights])
+
+
+def selecting_taps(stretches: Sequence[Stretch], index: Ints) -> FixedTaps:
+    """Output i of image n is its input ``index[n, i]``, or zero where that is past the end."""
+    origin, in_size = np.array([stretch[:2] for stretch in stretches]).T[..., None]
+    count = (index < in_size).astype(np.int32)
+    first = (np.minimum(index, in_size) + origin).astype(np.int32)
+    offset = np.arange(len(index)) * index.shape[1]
+    slope = np.array([stretch.step for stretch in stretches], np.float64)
+    return FixedTaps(first, count, offset, np.ones_like(offset), slope, count.ravel() * np.int32(ONE))
+
+
+def nearest_taps(stretches: Sequence[Stretch], outputs: int) -> FixedTaps:
+    """Copy the input under each output's centre. For stretches over whole axes."""
+    check_table_fits(len(stretches) * outputs)
+    in_size, out_size, skipped = np.array([stretch[1:4] for stretch in stretches]).T[..., None]
+    return selecting_taps(stretches, (2 * (skipped + np.arange(outputs)) + 1) * in_size // (2 * out_size))

@@ -1,0 +1,31 @@
+"""Random 8-bit images, and what Pillow makes of them."""
+
+import numpy as np
+from PIL import Image
+
+MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
+
+
+def log_uniform(random, largest):
+    return int(np.exp(random.uniform(0, np.log(largest + 1))))
+
+
+def photo(random, height, width, channels):
+    """Noise with many values at each end of the range, which makes filters overshoot and alpha take its corners."""
+    return random.integers(-100, 356, (height, width, channels)).clip(0, 255).astype(np.uint8)
+
+
+def to_pillow(pixels):
+    return Image.frombytes(MODES[pixels.shape[2]], pixels.shape[1::-1], pixels.tobytes())
+
+
+def pillows_resize(pixels, size, resample, box=None):
+    return np.atleast_3d(np.asarray(to_pillow(pixels).resize(size, int(resample), box)))
+
+
+def random_box(random, width, height):
+    """None, whole pixels, quarters of them, or any fractions."""
+    kind = random.integers(4)
+    xs, ys = (np.sort(random.uniform(0, size, 2)) for size in (width, height))
+    edges = np.array([xs[0], ys[0], xs[1], ys[1]])
+    return [None, *(tuple(each.tolist()) for each in (edges.round(), (edges * 4).round() / 4, edges))][kind]

@@ -1,0 +1,201 @@
+"""cupool.pil.resize against the installed Pillow, in every byte."""
+
+import subprocess
+import sys
+
+import numpy as np
+import PIL
+import pytest
+import torch
+from photos import MODES, log_uniform, photo, pillows_resize, random_box, to_pillow
+from PIL import Image
+
+import cupool
+from cupool import pil
+from cupool._images import pillow as internals
+
+import layouts
+
+INSTALLED = tuple(map(int, PIL.__version__.split(".")[:2]))
+VERSION = "13" if INSTALLED >= (13,) else "12.3" if INSTALLED >= (12, 3) else "11.3"
+FILTERS = list(Image.Resampling)
+
+
+def assert_as_pillow(backend, pixels, size, resample, box=None):
+    result = backend.get(pil.resize(backend.put(pixels), size, resample, box, version=VERSION))
+    case = f"{pixels.shape} with strides {pixels.strides} to {size}, {resample!r}, box {box}"
+    np.testing.assert_array_equal(result, pillows_resize(pixels, size, resample, box), case, strict=True)
+
+
+def check_random_cases(backend, seed, count, largest):
+    random = np.random.default_rng(seed)
+    for _ in range(count):
+        height, width, *size = (log_uniform(random, largest) for _ in range(4))
+        size = [old if random.random() < 0.1 else new for old, new in zip((width, height), size, strict=True)]
+        layout = layouts.ALL[random.integers(len(layouts.ALL))] if random.random() < 0.4 else layouts.contiguous
+        pixels = layout(photo(random, height, width, random.integers(1, 5)), random)
+        assert_as_pillow(
+            backend, pixels, size, FILTERS[random.integers(len(FILTERS))], random_box(random, width, height)
+        )
+
+
+def test_random_sizes_filters_boxes_and_strides(backend):
+    check_random_cases(backend, seed=0, count=150 if backend.name == "cuda" else 500, largest=200)
+
+
+@pytest.mark.slow
+def test_many_larger_cases(backend):
+    check_random_cases(backend, seed=1, count=500 if backend.name == "cuda" else 4000, largest=900)
+
+
+@pytest.mark.parametrize("resample", FILTERS)
+def test_ratios_whose_weights_fall_on_ties(backend, resample):
+    pixels = photo(np.random.default_rng(0), 24, 48, 1)
+    for size in [(24, 12), (16, 8), (32, 16), (96, 72), (3, 1536)]:
+        assert_as_pillow(backend, pixels, size, resample)
+
+
+@pytest.mark.parametrize(
+    ("shape", "size"),
+    [
+        ((3, 9000, 3), (2, 5)),
+        ((9000, 3, 3), (5, 2)),
+        ((1, 1, 3), (300, 200)),
+        ((700, 5, 3), (9, 33)),
+        ((250, 290, 3), (1, 1)),
+    ],
+)
+def test_extreme_ratios(backend, shape, size):
+    assert_as_pillow(backend, photo(np.random.default_rng(0), *shape), size, pil.LANCZOS)
+
+
+@pytest.mark.parametrize("resample", FILTERS)
+def test_boxes_that_change_nothing_crop_or_are_empty(backend, resample):
+    pixels = photo(np.random.default_rng(0), 9, 12, 4)
+    for size, box in [
+        ((12, 9), None),
+        ((12, 9), (0, 0, 12.0, 9.0)),
+        ((12, 9), (0, 0, 12 - 1e-9, 9)),
+        ((5, 4), (2, 3, 7, 7)),
+        ((5, 6), (2, 3, 7, 7)),
+        ((12, 4), (0, 3, 12, 7)),
+        ((3, 2), (4, 4, 4, 4)),
+        ((3, 2), (12, 0, 12, 9)),
+        ((3, 2), (0, 9, 12, 9)),
+    ]:
+        assert_as_pillow(backend, pixels, size, resample, box)
+
+
+@pytest.mark.parametrize("channels", [2, 4])
+def test_every_value_under_every_alpha(backend, channels):
+    alpha, value = np.indices((256, 256), np.uint8)
+    pixels = np.stack([value] * (channels - 1) + [alpha], axis=-1)
+    assert_as_pillow(backend, pixels, (255, 256), pil.BICUBIC, (1, 0, 256, 256))
+    assert_as_pillow(backend, pixels, (200, 256), pil.BICUBIC)
+
+
+@pytest.mark.parametrize(
+    ("version", "shape", "is_vertical_first"),
+    [
+        ("13", (39, 20), False),
+        ("13", (40, 20), True),
+        ("13", (8, 4), False),
+        ("12.3", (400, 4), False),
+        ("12.3", (401, 4), True),
+        ("11.3", (401, 4), False),
+    ],
+)
+def test_version_decides_the_order_of_the_passes(backend, version, shape, is_vertical_first):
+    pixels = photo(np.random.default_rng(0), *shape, 3)
+    halfway = [(shape[1], 19), (10, shape[0])]
+    vertical, horizontal = (pillows_resize(pillows_resize(pixels, size, 3), (10, 19), 3) for size in halfway)
+    assert (vertical != horizontal).any()
+    result = backend.get(pil.resize(backend.put(pixels), (10, 19), version=version))
+    np.testing.assert_array_equal(result, vertical if is_vertical_first else horizontal)
+
+
+@pytest.mark.parametrize("resample", [pil.NEAREST, pil.BICUBIC])
+@pytest.mark.parametrize("order", [(0, 1, 2, 3), (0, 3, 1, 2), (2, 0, 3, 1)])
+def test_a_batch_keeps_its_memory_order(backend, resample, order):
+    batch = layouts.arranged(photo(np.random.default_rng(0), 3 * 40, 50, 3).reshape(3, 40, 50, 3), order)
+    result = backend.get(pil.resize(backend.put(batch), (70, 33), resample, version=VERSION))
+    np.testing.assert_array_equal(result, [pillows_resize(each, (70, 33), resample) for each in batch])
+    assert layouts.is_dense_in(result, order)
+
+
+def test_a_plane_and_an_empty_batch(backend):
+    pixels = photo(np.random.default_rng(0), 20, 30, 1)
+    result = backend.get(pil.resize(backend.put(pixels[..., 0]), (7, 9), None, version=VERSION))
+    np.testing.assert_array_equal(result, pillows_resize(pixels, (7, 9), pil.BICUBIC)[..., 0], strict=True)
+    assert pil.resize(backend.put(np.zeros((0, 4, 5, 3), np.uint8)), (7, 9)).shape == (0, 9, 7, 3)
+
+
+@pytest.mark.parametrize("channels", MODES)
+def test_a_pil_image_gives_a_pil_image(channels):
+    image = to_pillow(photo(np.random.default_rng(0), 20, 30, channels))
+    image.info["dpi"] = (72, 72)
+    result = pil.resize(image, (11, 1), Image.Resampling.LANCZOS, version=VERSION)
+    assert result == image.resize((11, 1), Image.Resampling.LANCZOS)
+    assert not result.readonly
+
+
+def test_tensors_and_other_dlpack_arrays_keep_their_kind():
+    jnp = pytest.importorskip("jax.numpy")
+    pixels = photo(np.random.default_rng(0), 20, 30, 3)
+    for given in (torch.from_numpy(pixels), jnp.asarray(pixels)):
+        result = pil.resize(given, (11, 12), version=VERSION)
+        assert type(result) is type(given)
+        np.testing.assert_array_equal(result, pillows_resize(pixels, (11, 12), pil.BICUBIC))
+
+
+def test_the_constants_are_pillows():
+    assert all(getattr(pil, each.name) == each for each in FILTERS)
+
+
+def test_it_loads_on_first_use_and_without_pillow():
+    script = """
+import sys
+sys.modules["PIL"] = None
+import numpy, cupool
+assert "cupool.pil" not in sys.modules
+assert cupool.pil.resize(numpy.ones((4, 4), "uint8"), (2, 2)).all()
+"""
+    assert subprocess.run([sys.executable, "-c", script], cwd=cupool.__path__[0] + "/..").returncode == 0
+
+
+def test_new_sizes_do_not_grow_the_cache_for_ever(monkeypatch):
+    monkeypatch.setattr(internals, "_steps", internals.Cache(100_000))
+    for width in range(1, 60):
+        pil.resize(np.zeros((3, width), np.uint8), (200, 2))
+    assert 0 < internals._steps.nbytes <= 100_000
+
+
+GOOD = np.zeros((4, 6, 3), np.uint8)
+
+
+@pytest.mark.parametrize(
+    ("changes", "error", "message"),
+    [
+        ({"image": GOOD.astype(np.float32)}, TypeError, "image has dtype float32, but must have uint8"),
+        ({"image": GOOD[0, 0]}, ValueError, r"image has shape \(3,\)"),
+        ({"image": GOOD.transpose(2, 0, 1)}, ValueError, "last axis must be 1 to 4 channels"),
+        ({"image": GOOD[:0]}, ValueError, "height and width must be at least 1"),
+        ({"image": Image.new("P", (4, 4))}, ValueError, "mode 'P', not one of L, LA, RGB, RGBA"),
+        ({"image": "photo.jpg"}, TypeError, "image is a str"),
+        ({"size": 3}, TypeError, r"size 3 must be \(width, height\)"),
+        ({"size": (3, 0)}, ValueError, "must be at least 1"),
+        ({"size": (3, 2.0)}, TypeError, "must be made of integers"),
+        ({"resample": 8}, ValueError, "resample 8 is not one of"),
+        ({"resample": "bicubic"}, TypeError, "resample 'bicubic' is not one of"),
+        ({"resample": pil.MKS2021, "version": "12.3"}, ValueError, "came with Pillow 13"),
+        ({"version": 13}, ValueError, "version 13 is not one of '13', '12.3', '11.3'"),
+        ({"box": (0, 0, 6)}, ValueError, r"must be \(left, upper, right, lower\)"),
+        ({"box": (0, 0, 7, 4)}, ValueError, "right <= 6"),
+        ({"box": (-1, 0, 6, 4)}, ValueError, "0 <= left"),
+        ({"box": (0, 3, 6, 2)}, ValueError, "upper <= lower"),
+        ({"box": (0, 0, np.nan, 1e300)}, ValueError, "left <= right"),
+    ],
+)
+def test_bad_arguments(changes, error, message):
+    with pytest.raises(error, match=f"^pil.resize: .*{message}"):
+        pil.resize(**{"image": GOOD, "size": (3, 2), **changes})
