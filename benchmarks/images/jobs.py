@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import cupool
+from cupool import pil
 
 from ..problem import Array
 from ..workloads import Shape
@@ -22,7 +23,7 @@ _PHOTO_SIZES = [(h + n, w + n) for n, (h, w) in enumerate(_USUAL_SIZES * 4 + [(2
 class Resize(NamedTuple):
     shape: Shape  # (N, H, W, C)
     size: tuple[int, int]  # (width, height)
-    resample: cupool.pil.Resampling
+    resample: pil.Resampling
 
     @property
     def name(self) -> str:
@@ -35,7 +36,7 @@ class Resize(NamedTuple):
         return [self.shape]
 
     def run(self, arrays: list[Array]) -> Any:
-        return cupool.pil.resize(arrays[0], self.size, self.resample)
+        return pil.resize(arrays[0], self.size, self.resample)
 
 
 class Preprocess(NamedTuple):
@@ -62,7 +63,6 @@ Job = Resize | Preprocess
 
 def jobs(batch: int) -> list[Job]:
     """A CPU resizes one image at a time, and a GPU a batch."""
-    pil = cupool.pil
     shapes = [
         ((375, 500, 3), (224, 224)),
         ((906, 438, 3), (320, 196)),

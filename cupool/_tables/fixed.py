@@ -45,7 +45,7 @@ class FixedTaps(NamedTuple):
     """
 
     first: NDArray[np.int32]
-    count: NDArray[np.int32]
+    count: NDArray[np.int32]  # type: ignore[assignment]  # as in Taps, though it hides tuple.count
     offset: Ints
     longest: Ints
     slope: Floats

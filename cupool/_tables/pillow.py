@@ -41,7 +41,8 @@ def _box(distance: Floats) -> Floats:
 
 
 def _bilinear(distance: Floats) -> Floats:
-    return np.maximum(1 - np.abs(distance), 0)
+    weights: Floats = np.maximum(1 - np.abs(distance), 0)
+    return weights
 
 
 def _bicubic(distance: Floats) -> Floats:

@@ -74,7 +74,7 @@ def choose_tiles(
     waiting = rows_first * 4 * width * (height | 1)
     shared_size = staged_start + _whole_words(np.maximum(chunk * staged_pitch, waiting))
 
-    def pass_cost(passes: Passes, lines_for_each: Ints) -> Floats:
+    def pass_cost(passes: Passes, lines_for_each: Ints | int) -> Floats:
         shared = (_FOR_AN_OUTPUT + _FOR_A_GROUP * passes.groups) / lines_for_each
         return shared + channels * (_FOR_A_SUM + _FOR_FOUR_TAPS * passes.groups)
 

@@ -129,9 +129,10 @@ class _Launches:
 
     def _cut_into_tiles(self) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
         batch, stacks = self._batch, self._stacks
+        slopes = self._in_order(batch.rows.slope, batch.columns.slope)
         along, across = (
-            Passes(*(stacks[name][field][:, None].astype(np.int64) for field in ("outputs", "longest")), slope[:, None])
-            for name, slope in zip(_PASSES, self._in_order(batch.rows.slope, batch.columns.slope), strict=True)
+            Passes(axes["outputs"].astype(np.int64), axes["longest"].astype(np.int64), slope[:, None])
+            for axes, slope in zip([stacks[name][:, None] for name in _PASSES], slopes, strict=True)
         )
         fewest = self._device.fewest_blocks / self._images.sum()
         keeps_floats, rows_first = batch.affine is not None, self._rows_first[:, None]
