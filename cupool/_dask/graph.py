@@ -27,7 +27,7 @@ _FAN_IN = 8
 Key = tuple[Any, ...]
 
 
-def lazy_result(request: Request, x: Array, out: Any) -> Array:
+def lazy_result(request: Request, x: Any, out: Any) -> Any:
     op = request.op
     if out is not None:
         raise TypeError(f"{op}: out cannot be used with a Dask array; store the lazy result instead")
@@ -39,11 +39,12 @@ def lazy_result(request: Request, x: Array, out: Any) -> Array:
         graph.add_chunk(at, [chunks[i] for chunks, i in zip(axes, at, strict=True)])
     meta = np.empty_like(x._meta, dtype=element_type(task.out_dtype))
     layers = HighLevelGraph.from_collections(graph.name, graph.steps, dependencies=[x])
-    return Array(layers, graph.name, tuple(tuple(chunk.size for chunk in chunks) for chunks in axes), meta=meta)
+    sizes = tuple(tuple(chunk.size for chunk in chunks) for chunks in axes)
+    return Array(layers, graph.name, sizes, meta=meta)  # type: ignore[no-untyped-call]
 
 
 class _Graph:
-    def __init__(self, task: Task, x: Array) -> None:
+    def __init__(self, task: Task, x: Any) -> None:
         self._x = x
         self._work = Work(task.request.op, task.request.family.kind == "max", choice.backend is numpy)
         self._dtype = task.out_dtype
@@ -52,7 +53,7 @@ class _Graph:
         self._share_dtype = task.dtype if self._work.is_max else sum_type(wider)
         self._token = tokenize(x, self._work, task.recipes, task.out_dtype)
         self.name = f"{task.request.op}-{self._token}"
-        self.steps: dict[Key, Any] = {}
+        self.steps: dict[Any, Any] = {}
 
     def add_chunk(self, at: tuple[int, ...], chunks: Sequence[Chunk]) -> None:
         if math.prod(len(chunk.parts) for chunk in chunks) == 1:

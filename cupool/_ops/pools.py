@@ -98,7 +98,7 @@ def max_pool(
 
 def _arguments(
     op: str, shape: Shape, window: Any, axes: Any, stride: Any, padding: Any, dilation: Any
-) -> tuple[Shape, tuple[Shape, ...]]:
+) -> tuple[Shape, tuple[Any, ...]]:
     """A request's sizes, and its options: the axes, then each field of their windows."""
     axes = named_axes(op, axes, shape, "window", window)
     sizes = integer_for_each(op, "window", window, len(axes), lowest=1)

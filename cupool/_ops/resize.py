@@ -106,7 +106,7 @@ def _dtype_name(op: str, dtype: Any) -> str:
     if name in COPIED:
         return name
     try:
-        return np.dtype(dtype).name
+        return str(np.dtype(dtype).name)
     except (TypeError, ValueError):
         raise TypeError(f"{op}: dtype {dtype!r} is not one of {', '.join(AVERAGED)}") from None
 

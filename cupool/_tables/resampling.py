@@ -80,7 +80,7 @@ def rounded_taps(in_size: int, out_size: int, grid: Grid, rounding: Rounding, ou
     """Copy the input to which each output's centre rounds."""
     centre = grid.start + output_indices(out_size, outputs) * grid.step
     below, rest = centre // grid.unit, centre % grid.unit
-    is_up = {"down": False, "up": rest > 0, "half down": 2 * rest > grid.unit, "half up": 2 * rest >= grid.unit}
+    is_up = {"down": rest < 0, "up": rest > 0, "half down": 2 * rest > grid.unit, "half up": 2 * rest >= grid.unit}
     return Taps.selecting((below + is_up[rounding]).clip(0, in_size - 1).astype(np.int64), in_size)
 
 
@@ -113,7 +113,8 @@ def filtered_taps(
         first = first.clip(0, in_size - 1)
         row_starts = np.arange(0, weights.size, weights.shape[1]) - first
         slots = row_starts[:, None] + inputs.clip(0, in_size - 1)
-        weights = np.bincount(slots.ravel(), weights.ravel(), weights.size).reshape(weights.shape)
+        merged = np.bincount(slots.ravel(), weights.ravel(), weights.size)
+        weights = np.asarray(merged, np.float64).reshape(weights.shape)
     return Taps.general(first, _normalised(weights), in_size)
 
 

@@ -23,6 +23,7 @@ from .._task import AXIS_LIMIT, Recipe
 from ._attributes import check_dtype, choice, finite
 
 _HALF = Fraction(1, 2)
+_HUGE = Fraction(2**1000)  # and still a float
 # Where a grid's integers are at most this, their sums stay inside int64.
 _LARGEST_EXACT = 2**60
 
@@ -116,9 +117,11 @@ def resize(
         if not kept or (axis.m == axis.n and axis.scale == axis.end - axis.start == 1 and axis.start == 0):
             continue
         grid, stretch = _grid(first + kept.start * step, step if len(kept) > 1 else Fraction(0), width, axis)
-        options = grid, LINEAR if mode == "linear" else cubic(slope), stretch, clamps
-        build, options = (rounded_taps, (grid, rounding)) if mode == "nearest" else (filtered_taps, options)
-        recipes[number] = Recipe(build, axis.n, len(kept), options)
+        if mode == "nearest":
+            recipes[number] = Recipe(rounded_taps, axis.n, len(kept), (grid, rounding))
+        else:
+            filter = LINEAR if mode == "linear" else cubic(slope)
+            recipes[number] = Recipe(filtered_taps, axis.n, len(kept), (grid, filter, stretch, clamps))
 
     request = linear_request(op, x.shape, recipes, x.dtype, x.dtype)
     if 0 not in shape and tuple(map(len, inside)) == shape:
@@ -157,7 +160,7 @@ def _axes(
         if min(floats) <= 0:
             raise ValueError(f"{op}: scales {scales!r} must be positive")
         # The last product is rounded, so that 0.7 of 10 is 7.
-        lengths = [float(min(n * abs(end - start), 2**1000)) for n, (start, end) in zip(in_sizes, regions, strict=True)]
+        lengths = [float(min(n * abs(end - start), _HUGE)) for n, (start, end) in zip(in_sizes, regions, strict=True)]
         out_sizes = [math.floor(min(n * scale, ELEMENT_LIMIT)) for n, scale in zip(lengths, floats, strict=True)]
         ratios = list(map(Fraction, floats))
     else:
@@ -168,7 +171,9 @@ def _axes(
         if policy != "stretch":
             ratios = [(min if policy == "not_larger" else max)(ratios)] * len(ratios)
             out_sizes = [math.floor(n * ratios[0] + _HALF) for n in in_sizes]
-    return [_Axis(*each, *region) for *each, region in zip(in_sizes, out_sizes, ratios, regions, strict=True)]
+    return [
+        _Axis(n, m, ratio, *region) for n, m, ratio, region in zip(in_sizes, out_sizes, ratios, regions, strict=True)
+    ]
 
 
 def _inside(axis: _Axis, first: Fraction, step: Fraction) -> range:
