@@ -81,6 +81,7 @@ class _Row:
 
 
 _WINDOW = {"kernel_size": 3, "stride": 2, "padding": 1}
+_VOLUME = {"axes": (2, 3, 4), "antialias": False}  # as SciPy's zoom
 _FLOATS = ("float32", "float16")
 _PIXELS = ("float32", "uint8")
 
@@ -104,6 +105,7 @@ _ROWS = [
         for channels in (3, 1)
         for size in [(196, 320), (220, 460), (96, 120), (196, 1200), (1200, 120)]
     ),
+    _Row(Workload("volume", "resize", (1, 1, 256, 256, 256), {**_VOLUME, "size": (192, 192, 192)})),
     _Row(resize((32, 3, 1080, 1920), (720, 1280), antialias=True), _PIXELS, devices=["cuda"]),
 ]
 

@@ -44,6 +44,12 @@ REPRESENTATIVE = [
 ]
 # The workloads that docs/cuda.rst lists as short of their targets, and the figures that they must keep.
 SHORT_OF_TARGET = {
+    # Three axes take two passes, and the float32 between them goes through global memory.
+    **{
+        f"volume 1x1x256x256x256 to 192x192x192 {dtype} contiguous {direction}": least
+        for dtype, least in [("float32", 0.53), ("float16", 0.36)]
+        for direction in ("forward", "backward")
+    },
     "antialias bicubic 1x3x906x438 to 96x120 float32 channels_last forward": 0.42,
 }
 

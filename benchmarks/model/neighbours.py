@@ -23,7 +23,8 @@ def _near(workload: Workload) -> Iterator[Workload]:
     if "size" in arguments:
         arguments["size"] = _odd_width(arguments["size"])
     yield replace(workload, shape=_odd_width(workload.shape), arguments=arguments)
-    for shape in [*((batch, count, *sizes) for count in _CHANNELS), (1, channels, *sizes)]:
+    counts = _CHANNELS[:1] if workload.family == "volume" else _CHANNELS  # more would not fit in memory
+    for shape in [*((batch, count, *sizes) for count in counts), (1, channels, *sizes)]:
         yield replace(workload, shape=shape)
 
 

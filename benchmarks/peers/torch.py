@@ -20,6 +20,8 @@ def functional(workload: Workload) -> Function:
     """The workload's forward, as a torch user writes it."""
     if workload.op == "global_avg_pool":
         return partial(torch.mean, dim=tuple(range(2, len(workload.shape))), keepdim=True)
+    if workload.op == "resize":
+        return partial(F.interpolate, size=workload.arguments["size"], mode="trilinear")
     return partial(getattr(F, workload.op), **workload.arguments)
 
 
