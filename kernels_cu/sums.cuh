@@ -25,7 +25,7 @@ __device__ inline Pack<Value, N> blocked_sum(Index begin, Index end, Index step,
 }
 
 // Loads that a thread of a long sum has on their way at once.
-constexpr int kLoadsInFlight = 4;
+[[maybe_unused]] constexpr int kLoadsInFlight = 4;
 
 // The sum of unpack(fetch(k), k) over the same k, of which there are about 256 at most: 16 runs of 16.
 // A few terms are fetched before the first is unpacked; one past the end is unpacked from zeros.
