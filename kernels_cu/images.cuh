@@ -11,7 +11,7 @@ constexpr int kHalfUnit = 1 << (kFractionBits - 1);
 
 // What becomes of the second pass's sums.
 using Store = int;
-constexpr Store kBytes = 0, kLevels = 1, kAffine = 2;
+[[maybe_unused]] constexpr Store kBytes = 0, kLevels = 1, kAffine = 2;
 
 struct ImageAxis {
   const int* first;
