@@ -10,18 +10,22 @@ import shlex
 import sys
 from collections.abc import Sequence
 from datetime import datetime, timezone
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from . import report
 from .devices import Device, Unavailable
 from .devices.gpu import require_real_gpu
 from .machine import describe_machine, versions
 from .model.neighbours import neighbours
+from .neighbours import cpu_neighbours
 from .peers import TORCH
 from .results import Run
 from .workloads import MODES, Workload, select
 
 _PROGRAM = "python -m benchmarks"
+_NEIGHBOUR_SECONDS = 0.2  # they are many, and short
 _MOST_THREADS = 1024  # torch starts them all at once, and ends the process if it cannot
 
 
@@ -30,6 +34,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
     parser = _parser()
     options = parser.parse_intermixed_args(argv)
+    options.seconds = options.seconds or (_NEIGHBOUR_SECONDS if options.neighbours else 1.0)
     chosen = _chosen_workloads(parser, options)
     if options.list:
         for name, workloads in chosen.items():
@@ -45,7 +50,17 @@ def main(argv: Sequence[str] | None = None) -> int:
     except Unavailable as error:
         print(f"{_PROGRAM}: error: {error}", file=sys.stderr)
         return 1
-    runs = [_run(device, chosen[device.name], options.seconds) for device in devices]
+    figures: dict[str, Any]
+    if options.overheads:
+        from .overheads import measure_overheads
+
+        overheads = list(measure_overheads(devices[0], options.seconds))
+        figures = {"overheads": [each._asdict() for each in overheads]}
+        texts, failed = [report.overheads_as_text(overheads)], False
+    else:
+        runs = [_run(device, chosen[device.name], options) for device in devices]
+        figures = {"runs": [report.as_json(run) for run in runs]}
+        texts, failed = [report.as_text(run) for run in runs], any(run.failures for run in runs)
 
     if options.json:
         document = {
@@ -54,13 +69,13 @@ def main(argv: Sequence[str] | None = None) -> int:
             "machine": describe_machine(),
             "versions": versions(),
             "seconds_per_case": options.seconds,
-            "runs": [report.as_json(run) for run in runs],
+            **figures,
         }
         options.json.write_text(json.dumps(document, indent=1) + "\n")
     print(report.listing(describe_machine()), report.listing(versions()), sep="\n")
-    for run in runs:
-        print(f"\n{report.as_text(run)}")
-    return 1 if any(run.failures for run in runs) else 0
+    for text in texts:
+        print(f"\n{text}")
+    return 1 if failed else 0
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -74,14 +89,15 @@ def _parser() -> argparse.ArgumentParser:
     add("--cpu", action="store_true", help="time NumPy arrays (the default)")
     add("--cuda", action="store_true", help="time CuPy arrays on the current GPU; with --cpu, both")
     add("--model", action="store_true", help="time nothing: model the CUDA kernels' efficiency on the simulated GPU")
-    add("--neighbours", action="store_true", help="with --model: odd widths, 3, 20 and 96 channels and a batch of 1")
+    add("--neighbours", action="store_true", help="nearby sizes, channels, windows and modes in the workloads' place")
+    add("--overheads", action="store_true", help="time tiny calls, a new size at every call and ten times the input")
     add("--no-baseline", dest="baseline", action="store_false", help="with --model: leave out CuPy's own routines")
     add("--backward", action="store_true", help="time the backward too; the filter 'backward' keeps only that")
     add("--mode", choices=MODES, help="the interpolation mode of the resize workloads")
     add("--size", nargs=2, type=_count, metavar=("H", "W"), help="the output size of the resize workloads")
     add("--threads", type=_count, default=1, metavar="N", help="CPU threads of cupool and of every peer (default: 1)")
     add("--backend", choices=("native", "numpy"), help="cupool's CPU back end (default: native where it is built)")
-    add("--seconds", type=_duration, default=1.0, metavar="S", help="time spent timing each case (default: 1)")
+    add("--seconds", type=_duration, metavar="S", help="time for each case (default: 1, or 0.2 for a neighbour)")
     add("--json", type=_output_file, metavar="FILE", help="also write every figure to this file")
     add("--list", action="store_true", help="print the names of the chosen workloads, and run nothing")
     return parser
@@ -117,24 +133,30 @@ def _chosen_workloads(parser: argparse.ArgumentParser, options: argparse.Namespa
         if options.cpu or options.cuda or options.backend:
             parser.error("--model runs on the simulated GPU, so it goes with none of --cpu, --cuda and --backend")
         devices = ["cuda"]
-    elif options.neighbours or not options.baseline:
-        parser.error("--neighbours and --no-baseline need --model")
+    elif not options.baseline:
+        parser.error("--no-baseline needs --model")
+    elif options.neighbours and (options.cuda or options.mode or options.size):
+        parser.error("without --model, --neighbours goes with none of --cuda, --mode and --size")
+    choices = options.words, options.neighbours, options.backward, options.mode, options.size, options.list
+    if options.overheads and (devices != ["cpu"] or any(choices)):
+        parser.error("--overheads has cases of its own, on the CPU, so it goes with no flag that chooses workloads")
     if options.backend and "cpu" not in devices:
         parser.error("--backend chooses among the CPU's back ends, so with --cuda it needs --cpu too")
     if options.threads > _MOST_THREADS:
         parser.error(f"argument --threads: {options.threads} is more than {_MOST_THREADS}")
     size = tuple(options.size) if options.size else None
-    chosen = {
-        device: workloads
-        for device in devices
-        if (workloads := select(device, options.words, backward=options.backward, mode=options.mode, size=size))
-    }
+    if options.neighbours and not options.model:
+        chosen = {"cpu": cpu_neighbours(options.words, backward=options.backward)}
+    else:
+        select_for = partial(select, words=options.words, backward=options.backward, mode=options.mode, size=size)
+        chosen = {device: select_for(device) for device in devices}
+    chosen = {device: workloads for device, workloads in chosen.items() if workloads}
     if not chosen:
         parser.error(
             f"no workload's name contains {' and '.join(map(repr, options.words))}. "
             "--list prints the names; --backward and --cuda add to them"
         )
-    return {"cuda": neighbours(chosen["cuda"])} if options.neighbours else chosen
+    return {"cuda": neighbours(chosen["cuda"])} if options.neighbours and options.model else chosen
 
 
 def _open_device(name: str, options: argparse.Namespace) -> Device:
@@ -151,15 +173,17 @@ def _open_device(name: str, options: argparse.Namespace) -> Device:
     return Cpu(options.threads, options.backend)
 
 
-def _run(device: Device, workloads: Sequence[Workload], seconds: float) -> Run:
+def _run(device: Device, workloads: Sequence[Workload], options: argparse.Namespace) -> Run:
     from .runner import describe_error, measure
 
     with device.active():
         run = Run(device.name, device.describe(), [peer.name for peer in device.peers], device.skipped_peers)
+        if device.threads == 1 and not (options.neighbours or options.mode or options.size):
+            run.targets_for = run.setup.get("instruction_set")
         for number, workload in enumerate(workloads, 1):
             print(f"[{number}/{len(workloads)}] {device.name}: {workload.name}", end="", file=sys.stderr, flush=True)
             try:
-                run.results.append(measure(workload, device, seconds))
+                run.results.append(measure(workload, device, options.seconds))
                 outcome = f"{run.results[-1].seconds * 1e3:.3g} ms"
             except Exception as error:  # one case must not lose the figures of the others
                 run.failures[workload.name] = describe_error(error)

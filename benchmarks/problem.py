@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Literal
 
 import numpy as np
@@ -44,10 +44,14 @@ class Problem:
         self._upload = upload
         self._op = getattr(cupool, workload.op)
         self.x = self._noise(workload.shape)
-        self.plan = cupool.plan(self._op, self.x, **workload.arguments)
-        self.output_shape: Shape = tuple(self.plan.output_shape)
+        size = workload.arguments.get("size")  # where it is given, nothing is planned before the first call
+        self.output_shape: Shape = (*workload.shape[:2], *size) if size else tuple(self.plan.output_shape)
         self.source = self._noise(self.output_shape) if workload.backward else self.x
         self.result_shape = workload.shape if workload.backward else self.output_shape
+
+    @cached_property
+    def plan(self) -> Any:
+        return cupool.plan(self._op, self.x, **self.workload.arguments)
 
     def cupool_call(self) -> Call:
         if self.workload.backward:

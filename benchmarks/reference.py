@@ -50,7 +50,7 @@ class Reference:
         self._expected = _compute(workload, source, x)
         self._indices = functional(workload)(torch.from_numpy(source))[1].numpy() if workload.returns_indices else None
         needed_share = 1.0
-        if workload.op == "interpolate":
+        if _resizes_planes(workload):
             rows, columns = (np.abs(_axis_weights(workload, axis)) for axis in (0, 1))
             summed = 1 if workload.backward else 0
             weight_sums: Array = np.outer(rows.sum(summed), columns.sum(summed))
@@ -58,7 +58,7 @@ class Reference:
                 needed_share = (rows.max(axis=1) > _NEGLIGIBLE_WEIGHT).mean()
         elif is_max:  # the forward is exact
             weight_sums = _compute(workload, np.ones_like(source), x) if workload.backward else np.zeros(1)
-        else:  # an average has no negative weights
+        else:  # an average or a linear filter has no negative weights
             weight_sums = _compute(workload, np.ones_like(source[:1, :1]))
         self._scale = np.abs(source).max() * weight_sums
 
@@ -101,6 +101,10 @@ class Reference:
         return np.stack([self._download(array[image]) for image in self._images]).astype(np.float64, order="C")
 
 
+def _resizes_planes(workload: Workload) -> bool:
+    return workload.op == "interpolate" and len(workload.shape) == 4
+
+
 def _compute(workload: Workload, source: Array, at: Array | None = None) -> Array:
     """`at` is the forward's input, for a backward that depends on it."""
     if not workload.backward:
@@ -110,7 +114,7 @@ def _compute(workload: Workload, source: Array, at: Array | None = None) -> Arra
 
 
 def _forward(workload: Workload, x: torch.Tensor) -> torch.Tensor:
-    if workload.op != "interpolate":
+    if not _resizes_planes(workload):
         return values_of(functional(workload)(x))
     # One axis at a time, as torch's antialiasing of both is wrong for an output of width 1.
     height, width = workload.arguments["size"]

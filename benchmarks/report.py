@@ -4,15 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import asdict
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .results import CUPOOL, NEAR_FLOOR, Result, Run, family_means, means_over_torch
+from .targets import LOWEST_SPEEDUP
+
+if TYPE_CHECKING:
+    from .overheads import Overhead
+
+
+_VERDICTS = {True: "yes", False: "NO", None: "-"}
 
 
 def as_text(run: Run) -> str:
     sections = [f"{run.device}: {listing(run.setup)}"]
     if run.results:
-        sections += [_case_table(run), _family_table(run), _overall_lines(run)]
+        sections += [_case_table(run), _family_table(run), _slow_cases(run), _overall_lines(run)]
     sections.append("\n".join(_notes(run)))
     return "\n\n".join(filter(None, sections))
 
@@ -24,9 +31,17 @@ def as_json(run: Run) -> dict[str, Any]:
         "skipped_peers": run.skipped_peers,
         "cases": [_case_json(result) for result in run.results],
         "failures": run.failures,
-        "over_best_peer": [mean._asdict() for mean in family_means(run.results)],
+        "over_best_peer": [mean._asdict() for mean in family_means(run.results, run.targets_for)],
         "over_torch": {name: mean._asdict() for name, mean in means_over_torch(run.results).items()},
     }
+
+
+def overheads_as_text(overheads: Sequence[Overhead]) -> str:
+    rows = [["call", "against", "us", "its us", "ratio", "at most", "holds"]]
+    for each in overheads:
+        figures = map(figure, [each.seconds * 1e6, each.compared_seconds * 1e6, each.ratio, each.limit])
+        rows.append([each.name, each.compared_with, *figures, _VERDICTS[each.ratio <= each.limit]])
+    return _table(rows, text_columns=2)
 
 
 def listing(facts: dict[str, Any]) -> str:
@@ -56,7 +71,7 @@ def _case_table(run: Run) -> str:
         figures = [result.seconds * 1e3, result.gigabytes_per_second, result.times_floor]
         figures_and_speedups = [*figures, *map(result.speedups.get, run.peers)]
         sizes = [f"{size / 1e3:.0f}" for size in (result.extra_bytes, result.workspace_bytes)]
-        rows.append([result.workload.name, *map(_figure, figures_and_speedups), *sizes])
+        rows.append([result.workload.name, *map(figure, figures_and_speedups), *sizes])
         if launches:
             rows[-1] += [result.timings[CUPOOL].method, _launch(result, CUPOOL), _launch(result, "torch")]
     legend = (
@@ -68,24 +83,39 @@ def _case_table(run: Run) -> str:
 
 def _launch(result: Result, name: str) -> str:
     timing = result.timings.get(name)
-    return _figure(timing.launch_seconds * 1e6 if timing and timing.launch_seconds is not None else None)
+    return figure(timing.launch_seconds * 1e6 if timing and timing.launch_seconds is not None else None)
 
 
 def _family_table(run: Run) -> str:
     rows = [["family", "dtype", "direction", "layout", "cases", "mean", "lowest", f"within {NEAR_FLOOR} x floor"]]
-    for mean in family_means(run.results):
-        figures = [str(mean.cases), _figure(mean.speedup), _figure(mean.lowest_speedup), str(mean.cases_near_floor)]
+    rows[0] += ["target", "holds"] if run.targets_for else []
+    for mean in family_means(run.results, run.targets_for):
+        figures = [str(mean.cases), figure(mean.speedup), figure(mean.lowest_speedup), str(mean.cases_near_floor)]
         rows.append([mean.family, mean.dtype, mean.direction, mean.layout, *figures])
+        rows[-1] += [figure(mean.target), _VERDICTS[mean.holds]] if run.targets_for else []
     return f"Speed over the best peer, geometric mean:\n{_table(rows, text_columns=4)}" if rows[1:] else ""
+
+
+def _slow_cases(run: Run) -> str:
+    return "\n".join(
+        f"Slower than {peer} on {result.workload.name}: {figure(speedup)}"
+        for result in run.results
+        for peer, speedup in result.speedups.items()
+        if speedup < LOWEST_SPEEDUP and speedup == min(result.speedups.values())
+    )
 
 
 def _overall_lines(run: Run) -> str:
     means = means_over_torch(run.results)
     names = list(means) if "backward" in means and "forward" in means else list(means)[:1]
-    return "\n".join(
-        f"Speed over torch, geometric mean, {name}: {_figure(means[name].speedup)} (cases: {means[name].cases})"
+    lines = [
+        f"Speed over torch, geometric mean, {name}: {figure(means[name].speedup)} (cases: {means[name].cases})"
         for name in names
-    )
+    ]
+    if over_torch := [(each.speedups["torch"], each.workload.name) for each in run.results if "torch" in each.speedups]:
+        speedup, name = min(over_torch)
+        lines.append(f"Lowest speed over torch: {figure(speedup)} ({name})")
+    return "\n".join(lines)
 
 
 def _notes(run: Run) -> list[str]:
@@ -101,7 +131,7 @@ def _notes(run: Run) -> list[str]:
     return notes + [f"FAILED {name}: {reason}" for name, reason in run.failures.items()]
 
 
-def _figure(value: float | None) -> str:
+def figure(value: float | None) -> str:
     """Three digits or more, with no exponent for a large value."""
     if value is None:
         return "-"

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from statistics import geometric_mean
 from typing import Any, NamedTuple
 
+from .targets import LOWEST_SPEEDUP, target_for
 from .workloads import Workload
 
 CUPOOL, FLOOR = "cupool", "floor"
@@ -59,6 +60,7 @@ class Run:
     skipped_peers: dict[str, str]  # peer -> reason
     results: list[Result] = field(default_factory=list)
     failures: dict[str, str] = field(default_factory=dict)  # workload -> reason
+    targets_for: str | None = None  # an instruction set, if the run is one that the families' targets are set for
 
 
 class FamilyMean(NamedTuple):
@@ -70,6 +72,8 @@ class FamilyMean(NamedTuple):
     speedup: float
     lowest_speedup: float
     cases_near_floor: int
+    target: float | None
+    holds: bool | None
 
 
 class OverallMean(NamedTuple):
@@ -77,8 +81,8 @@ class OverallMean(NamedTuple):
     speedup: float
 
 
-def family_means(results: Sequence[Result]) -> list[FamilyMean]:
-    """Speed over each case's best peer."""
+def family_means(results: Sequence[Result], targets_for: str | None = None) -> list[FamilyMean]:
+    """Speed over each case's best peer. Towards a target, a case near the floor counts as at least that."""
     groups = defaultdict(list)
     for result in results:
         if result.speedups:
@@ -87,8 +91,14 @@ def family_means(results: Sequence[Result]) -> list[FamilyMean]:
     means = []
     for key, members in groups.items():
         speedups = [min(member.speedups.values()) for member in members]
-        near_floor = sum(member.times_floor <= NEAR_FLOOR for member in members)
-        means.append(FamilyMean(*key, len(members), geometric_mean(speedups), min(speedups), near_floor))
+        near_floor = [member.times_floor <= NEAR_FLOOR for member in members]
+        target = target_for(members[0].workload, targets_for) if targets_for else None
+        holds = None
+        if target is not None:
+            shares = [max(each / target, near) for each, near in zip(speedups, near_floor, strict=True)]
+            holds = geometric_mean(shares) >= 1 and min(speedups) >= LOWEST_SPEEDUP
+        figures = len(members), geometric_mean(speedups), min(speedups), sum(near_floor)
+        means.append(FamilyMean(*key, *figures, target, holds))
     return means
 
 

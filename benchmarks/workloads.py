@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Any
@@ -123,10 +123,14 @@ def select(
     for row in _ROWS:
         if device in row.devices:
             by_name.update({workload.name: workload for workload in _variants(row, device, mode, size)})
+    return matching(by_name.values(), words, backward)
+
+
+def matching(workloads: Iterable[Workload], words: Sequence[str], backward: bool) -> list[Workload]:
     return [
         workload
-        for name, workload in by_name.items()
-        if (backward or not workload.backward) and all(word in name for word in words)
+        for workload in workloads
+        if (backward or not workload.backward) and all(word in workload.name for word in words)
     ]
 
 

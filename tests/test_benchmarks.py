@@ -7,14 +7,16 @@ import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 import torch
 
 import cupool
-from benchmarks import command, peers, report, runner
+from benchmarks import command, overheads, peers, publish, report, runner
 from benchmarks.devices import cpu, cuda
+from benchmarks.neighbours import cpu_neighbours
 from benchmarks.problem import Call
 from benchmarks.results import Result, Run, Timing, family_means, means_over_torch
 from benchmarks.timing import interleave
@@ -250,7 +252,22 @@ class TestFigures:
         ]
         assert (results[1].gigabytes_per_second, results[1].times_floor) == (4.0, 4.0)
         forward, backward = family_means(results)
-        assert forward == ("bilinear down", "float32", "forward", "contiguous", 2, pytest.approx(3.0), 1.0, 1)
+        assert forward == (
+            "bilinear down",
+            "float32",
+            "forward",
+            "contiguous",
+            2,
+            pytest.approx(3.0),
+            1.0,
+            1,
+            None,
+            None,
+        )
+        # The case near the floor counts as the target, so the other's 9 decides.
+        assert family_means(results, "avx2")[0][-2:] == (pytest.approx(2.24), True)
+        assert family_means([result(DOWN, 1.0, torch=4.0)], "avx2")[0].holds is False
+        assert family_means([result(DOWN, 1.8, torch=1.8)], "avx2")[0].holds is False
         assert backward.speedup == pytest.approx(1.0)
         overall = {name: mean.speedup for name, mean in means_over_torch(results).items()}
         assert overall == pytest.approx({"forward": 8.0, "backward": 1.0, "all": 4.0})
@@ -296,6 +313,37 @@ class TestCommand:
         assert run["over_torch"]["all"]["cases"] == len(run["over_best_peer"]) == 2
         assert "Speed over torch, geometric mean" in printed.out
 
+    def test_a_run_becomes_a_table_and_a_chart(self, tmp_path):
+        path = tmp_path / "figures.json"
+        assert command.main([*SMALL_CASES, "--json", str(path)]) == 0
+        publish.main([str(path), "--into", str(tmp_path)])
+        table, chart = (tmp_path / "cpu-table.rst").read_text(), ElementTree.parse(tmp_path / "cpu-speed.svg")
+        assert "python -m benchmarks global" in table and cupool.__version__ in table
+        for mean in json.loads(path.read_text())["runs"][0]["over_best_peer"]:
+            assert report.figure(mean["speedup"]) in table
+            assert report.figure(mean["speedup"]) in chart.getroot().itertext()
+
+    @pytest.mark.parametrize("word", ["20x4001 ", "to 1001 ", "to 17x31x33 "])
+    def test_neighbours_of_other_ranks_are_checked_with_their_peers(self, word, host):
+        workloads = cpu_neighbours([word, "channels_last"], backward=True)
+        assert workloads
+        for workload in workloads:
+            assert "torch" in runner.prepare(workload, host).peer_calls
+
+    def test_neighbours_have_names_of_their_own(self):
+        names = [workload.name for workload in cpu_neighbours(backward=True)]
+        assert len(names) == len(set(names))
+
+    def test_overheads_are_reported_against_their_limits(self, monkeypatch, capsys):
+        monkeypatch.setattr(overheads, "_PHOTOS", 2)
+        monkeypatch.setattr(
+            overheads, "_growth", lambda device, seconds: [overheads.Overhead("more", 13, "less", 1, 12)]
+        )
+        assert command.main(["--overheads", "--seconds", str(BRIEFLY)]) == 0
+        printed = capsys.readouterr().out
+        assert (printed.count("repeated avg_pool2d"), printed.count("a new size")) == (3, 4)
+        assert printed.split()[-3:] == ["13.0", "12.0", "NO"]
+
     def test_the_default_back_end_is_named_with_its_instruction_set(self):
         setup = cpu.Cpu().describe()
         expected = ("native", native.instruction_set()) if native.is_built() else ("numpy", None)
@@ -320,6 +368,8 @@ class TestCommand:
             (["--seconds", "nan"], "not a positive number"),
             (["--json", "no/such/directory/figures.json"], "not a file that can be written"),
             (["--cuda", "--backend", "numpy"], "needs --cpu"),
+            (["--cuda", "--neighbours"], "goes with none of --cuda"),
+            (["--overheads", "uint8"], "has cases of its own"),
         ],
     )
     def test_bad_flags(self, flags, message, capsys):

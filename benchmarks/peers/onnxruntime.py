@@ -32,10 +32,11 @@ def _graphs(problem: Problem) -> Iterator[list[Any]]:
         yield [_integers("axes", axes), helper.make_node("ReduceMean", ["x", "axes"], ["y"])]
         if not workload.channels_last:
             yield _pool(problem, "GlobalAveragePool")
-    elif workload.op in ("avg_pool2d", "max_pool2d"):
+    elif "kernel_size" in arguments:
         window, stride, padding = arguments["kernel_size"], arguments["stride"], arguments["padding"]
-        geometry = {"kernel_shape": [window] * 2, "strides": [stride] * 2, "pads": [padding] * 4}
-        if workload.op == "max_pool2d":
+        rank = len(workload.shape) - 2
+        geometry = {"kernel_shape": [window] * rank, "strides": [stride] * rank, "pads": [padding] * 2 * rank}
+        if "max" in workload.op:
             yield _pool(problem, "MaxPool", **geometry)
         else:
             yield _pool(problem, "AveragePool", count_include_pad=1, **geometry)
@@ -70,13 +71,13 @@ def _resize_attributes(arguments: dict[str, Any]) -> dict[str, Any] | None:
         return {"mode": "nearest", "coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
     if mode == "nearest-exact":
         return {"mode": "nearest", "coordinate_transformation_mode": "half_pixel", "nearest_mode": "round_prefer_ceil"}
-    if mode not in ("bilinear", "bicubic"):
+    if mode not in ("linear", "bilinear", "trilinear", "bicubic"):
         return None
     attributes: dict[str, Any] = {
-        "mode": mode.removeprefix("bi"),
-        "coordinate_transformation_mode": "align_corners" if arguments["align_corners"] else "half_pixel",
+        "mode": "cubic" if mode == "bicubic" else "linear",
+        "coordinate_transformation_mode": "align_corners" if arguments.get("align_corners") else "half_pixel",
     }
-    if arguments["antialias"]:
+    if arguments.get("antialias"):
         attributes.update(antialias=1, exclude_outside=1, cubic_coeff_a=-0.5)
     return attributes
 

@@ -27,7 +27,7 @@ def forms(problem: Problem, threads: int) -> Iterator[Call]:
         return
     if workload.op == "global_avg_pool":
         yield _mean(problem)
-    elif workload.channels_last and workload.shape[1] > _MOST_CHANNELS:
+    elif len(workload.shape) != 4 or (workload.channels_last and workload.shape[1] > _MOST_CHANNELS):
         return
     elif whole_windows(problem):
         yield _resize(problem, cv2.INTER_AREA)

@@ -22,7 +22,7 @@ def whole_windows(problem: Problem) -> Shape | None:
 def convolution_filter(problem: Problem) -> str | None:
     """The mode of a resize that an always antialiasing library computes too."""
     workload, arguments = problem.workload, problem.workload.arguments
-    if workload.op != "interpolate" or workload.backward or arguments.get("align_corners"):
+    if workload.op != "interpolate" or len(workload.shape) != 4 or workload.backward or arguments.get("align_corners"):
         return None
     mode: str = arguments["mode"]
     shrinks = any(m < n for n, m in zip(workload.shape[2:], arguments["size"], strict=True))
