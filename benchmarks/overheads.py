@@ -19,7 +19,8 @@ from .runner import prepare
 from .timing import host_timer, interleave
 from .workloads import Workload, resize
 
-_PHOTOS = 40
+_PHOTO_SIZES = [(375, 500), (900, 1200), (1944, 2592)]
+_PHOTOS = 15
 _GROWTH = 10
 # Linear time, and a fifth for noise.
 _GROWTH_LIMIT = 12
@@ -43,8 +44,7 @@ def measure_overheads(device: Device, seconds: float) -> Iterator[Overhead]:
     with device.active():
         yield from _tiny_calls(seconds)
         for mode in ("bilinear", "bicubic"):
-            yield _new_sizes(device, mode, (375, 500))
-            yield _new_sizes(device, mode, (900, 1200))
+            yield from (_new_sizes(device, mode, sizes) for sizes in _PHOTO_SIZES)
         yield from _growth(device, seconds)
 
 

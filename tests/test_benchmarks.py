@@ -336,12 +336,13 @@ class TestCommand:
 
     def test_overheads_are_reported_against_their_limits(self, monkeypatch, capsys):
         monkeypatch.setattr(overheads, "_PHOTOS", 2)
+        monkeypatch.setattr(overheads, "_PHOTO_SIZES", [(240, 250)])
         monkeypatch.setattr(
             overheads, "_growth", lambda device, seconds: [overheads.Overhead("more", 13, "less", 1, 12)]
         )
         assert command.main(["--overheads", "--seconds", str(BRIEFLY)]) == 0
         printed = capsys.readouterr().out
-        assert (printed.count("repeated avg_pool2d"), printed.count("a new size")) == (3, 4)
+        assert (printed.count("repeated avg_pool2d"), printed.count("a new size")) == (3, 2)
         assert printed.split()[-3:] == ["13.0", "12.0", "NO"]
 
     def test_the_default_back_end_is_named_with_its_instruction_set(self):

@@ -36,6 +36,8 @@ COMMON_METHODS = {
     "rows, channels",
     "tile, rows",
     "channels, rows",
+    "rows, pixels",
+    "pixels, rows",
     "windows",
     "small planes",
     "long runs",
@@ -239,6 +241,18 @@ def photo_case(rng, elements):
     return case_of_tables(rng, [], rows, columns, channels, ["uint8"] * 2)
 
 
+def two_rows_case(rng, elements):
+    """Each output has one or two rows, and most of them to itself."""
+    channels, dtype = choose(rng, [1, 1, 2, 3, 3, 4, 5, 20]), choose(rng, ["float32", "uint8"])
+    tables = []
+    is_halving = rng.random() < 0.3
+    for largest in (12, min(elements // 60 // channels, 3000)):
+        out_size = log_uniform(rng, largest // 3) + 1
+        in_size = 2 * out_size + (0 if is_halving else choose(rng, [out_size, int(rng.integers(9 * out_size))]))
+        tables.append(clamped_taps(in_size, out_size, Grid.of_pixel_centres(in_size, out_size), LINEAR))
+    return case_of_tables(rng, random_batch(rng, 6), *tables, channels, [dtype] * 2)
+
+
 def case_of_tables(rng, batch, rows, columns, channels, dtypes):
     shapes = (*batch, rows.in_size, columns.in_size, channels), (*batch, rows.out_size, columns.out_size, channels)
     return make_case(rng, "apply_tables", (rows, columns), *shapes, dtypes)
@@ -286,6 +300,30 @@ def test_apply_tables_to_uint8(instruction_set):
     assert reached >= ({"rows, tile", "tile, rows"} if instruction_set == "portable" else INTEGER_METHODS)
 
 
+def test_apply_tables_of_two_rows(instruction_set):
+    reached = methods_checked(instruction_set, two_rows_case, 500, 60_000)
+    picking = {"pick, blend", "pick bytes, blend", "halves"}
+    assert reached >= {"pixels, blend"} | (set() if instruction_set == "portable" else picking)
+
+
+@pytest.mark.parametrize("channels", [1, 3, 20])
+@pytest.mark.parametrize(("sizes", "dtype"), [((2, 1), "float32"), ((9, 10), "float16"), ((1, 3), "uint8")])
+def test_unaligned_lines_of_a_target_too_large_for_the_cache(instruction_set, channels, sizes, dtype):
+    rows, columns = (
+        clamped_taps(n * sizes[0], n * sizes[1], Grid.of_pixel_centres(*sizes), LINEAR)
+        for n in (3, 1101 // channels | 1)
+    )
+    plane = case_of_tables(np.random.default_rng(0), [], rows, columns, channels, [dtype] * 2).source.copy()
+    target_plane = (rows.out_size, columns.out_size, channels)
+    planes = 25 * 2**20 // (math.prod(target_plane) * plane.itemsize)
+    source, target = np.broadcast_to(plane, (planes, *plane.shape)), np.empty((planes, *target_plane), dtype)
+    geometry = geometry_of(source, target, dtype, dtype)
+    case = Case("apply_tables", (rows, columns), source, target, target.view(np.uint8), geometry)
+    case.run(instruction_set)
+    case._replace(source=plane).check_sums(target[0].astype(np.float64), "the first plane")
+    assert (target.view(np.uint8) == target[0].view(np.uint8)).all()
+
+
 def test_reduce(instruction_set):
     assert methods_checked(instruction_set, reduce_case, 300, 200_000) == {"sum lines", "sum channels"}
 
@@ -321,7 +359,14 @@ def test_a_target_too_large_for_the_cache(instruction_set, channels, start):
 
 @pytest.mark.parametrize(
     ("random_case", "count"),
-    [(tables_case, 60), (photo_case, 12), (reduce_case, 12), (broadcast_case, 6), (gather_case, 12)],
+    [
+        (tables_case, 60),
+        (photo_case, 12),
+        (two_rows_case, 40),
+        (reduce_case, 12),
+        (broadcast_case, 6),
+        (gather_case, 12),
+    ],
 )
 def test_same_bits_for_any_thread_count(instruction_set, random_case, count):
     for seed in range(count):

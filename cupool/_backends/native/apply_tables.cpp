@@ -15,14 +15,25 @@ constexpr double kConvertedTap = 2.2;  // the same from a narrower type
 constexpr double kByteTap = 1.3;       // the same from uint8 in integers
 constexpr double kFloatStore = 2;
 constexpr double kConvertedStore = 4;
-constexpr double kPickStep = 2.8;
-constexpr double kBytePickStep = 3;
+constexpr double kPickStep = 3;
+constexpr double kBytePickStep = 3.2;
+constexpr double kAddedPairs = 2.5;  // for each part of a spread block but the first
+constexpr double kBlend = 3;
+constexpr double kHalving = 5;
 constexpr double kTileTap = 1.6;
 constexpr double kTransposition = 4;
 constexpr double kPartialVector = 12;  // on top, for a load or store of less than a vector
+// Cycles for a pixel of one line, in a vector of four lanes.
+constexpr double kQuadTap = 1;
+constexpr double kQuadStore = 1;
+// The same in whole vectors, and for each pixel whatever its vectors.
+constexpr double kPixelTap = 1.5;
+constexpr double kPixelStore = 3;
+constexpr double kPixelStart = 2.5;
 // Cycles whatever the length.
 constexpr double kLineStart = 25;
 constexpr double kTapStart = 4;
+constexpr double kPickedLineStart = 10;
 constexpr double kWindowTapStart = 1;
 constexpr double kLongRunStart = 60;
 // Cycles to copy one strided element.
@@ -74,7 +85,7 @@ class CostModel {
     if (!is_dense || source_plane < lanes_ || largest > kLargestSmallPlane || longest > kLongestRun) return INFINITY;
     const double row_pass =
         line_sums(problem_.row_summary.taps, rows.target_size, source_length_ * lanes_, work_, work_);
-    return with_spare_lanes(1) *
+    return in_batches(1, lanes_) *
            (row_pass / lanes_ + tiles(source_plane, target_plane, geometry_.source_type, geometry_.target_type));
   }
 
@@ -86,34 +97,47 @@ class CostModel {
     return first_row_pass(false) + problem_.rows.out_size * (sums + totals);
   }
 
+  double halves() const {
+    const bool has_kernel = geometry_.source_type == kUint8 && geometry_.target_type == kUint8 &&
+                            channels_ <= kMostHalvedChannels && kernels_.halve_lines[channels_ - 1];
+    if (!has_kernel || !problem_.row_summary.is_halving || !problem_.column_summary.is_halving) return INFINITY;
+    if (!is_source_dense_ || !has_dense_target_rows(geometry_) || target_length_ < 3 * lanes_) return INFINITY;
+    return problem_.rows.out_size * (vectors(target_length_) * kHalving + kLineStart);
+  }
+
   // Fills in the rest of `choice`.
   double two_passes(TwoPasses& choice) const {
     const Summary &rows = problem_.row_summary, &columns = problem_.column_summary;
     const Index longest_run = choice.method == ColumnMethod::kTile ? kLongestTileRun : kLongestRun;
     if (columns.longest > longest_run || std::max<Index>(columns.longest, 1) * channels_ > kLongestLine)
       return INFINITY;
-    if (!choice.is_rows_first && (std::max(rows.longest, rows.overlap) > kLongestRun || rows.is_identity))
+    if (!choice.is_rows_first() && (std::max(rows.longest, rows.overlap) > kLongestRun || rows.is_identity))
       return INFINITY;
-    if (!is_available(choice.method)) return INFINITY;
+    if (!is_available(choice.method) || (choice.order == Order::kBlended && !can_blend(choice.method))) return INFINITY;
 
-    const Type source = geometry_.source_type, target = choice.is_rows_first ? geometry_.target_type : work_;
-    choice.reads_in_place = (!choice.is_rows_first || rows.is_identity) && can_read_in_place(choice.method, target);
+    const Type source = geometry_.source_type, target = choice.is_rows_first() ? geometry_.target_type : work_;
+    choice.reads_in_place = (!choice.is_rows_first() || rows.is_identity) && can_read_in_place(choice.method, target);
     const Type read = choice.reads_in_place ? source : work_;
     const bool is_bytes = choice.method == ColumnMethod::kPickBytes;
-    if (is_bytes && (choice.is_rows_first || !choice.reads_in_place || column_factor() == 0)) return INFINITY;
+    if (is_bytes && (choice.is_rows_first() || !choice.reads_in_place || column_factor() == 0)) return INFINITY;
 
+    const double outputs = problem_.rows.out_size;
     const double scatter = has_dense_target_rows(geometry_) ? 0 : target_elements() * kStridedCopy;
-    if (choice.is_rows_first) {
+    if (choice.is_rows_first()) {
       choice.integer_factor = choice.reads_in_place ? 0 : row_factor();
       const double first = choice.reads_in_place ? 0 : first_row_pass(choice.integer_factor != 0);
-      return first + column_pass(choice.method, problem_.rows.out_size, read, target) + scatter;
+      return first + column_pass(choice, outputs, read, target) + scatter;
     }
     choice.integer_factor = is_bytes ? column_factor() : 0;
+    if (choice.order == Order::kBlended) {
+      const double blending = vectors(target_length_) * (kBlend + store(source) - 2 * kFloatStore);
+      return column_pass(choice, 2 * outputs, read, target) + outputs * blending + scatter;
+    }
     const double staging = choice.reads_in_place ? 0
                                                  : line_sums(rows.needed, rows.needed, source_length_, source, work_) +
                                                        packing(rows.needed);
-    return staging + column_pass(choice.method, rows.needed, read, target) +
-           line_sums(rows.taps, problem_.rows.out_size, target_length_, work_, geometry_.target_type) + scatter;
+    return staging + column_pass(choice, rows.needed, read, target) +
+           line_sums(rows.taps, outputs, target_length_, work_, geometry_.target_type) + scatter;
   }
 
   // What the whole call takes, given a method's cycles for a plane.
@@ -143,7 +167,7 @@ class CostModel {
     return sums + packing(taps) - (is_integer ? taps * vectors(source_length_) * (kConvertedTap - kByteTap) : 0);
   }
 
-  double with_spare_lanes(double lines) const { return std::ceil(lines * planes_ / lanes_) * lanes_ / planes_; }
+  double in_batches(double lines, Index batch) const { return std::ceil(lines * planes_ / batch) * batch / planes_; }
 
   // For one line.
   double tiles(Index source_length, Index target_length, Type source, Type target) const {
@@ -153,18 +177,58 @@ class CostModel {
            vectors(target_length) * (padded_taps * kTileTap + kTransposition + store(target) + partial(target_length));
   }
 
-  double column_pass(ColumnMethod method, double lines, Type source, Type target) const {
+  // For one line.
+  double pixels(Type target) const {
+    const double taps = problem_.column_summary.taps, outputs = problem_.columns.out_size;
+    const double sums = channels_ < lanes_ || lanes_ == 4
+                            ? divide_up(channels_, 4) * (taps * kQuadTap + outputs * kQuadStore)
+                            : vectors(channels_) * (taps * kPixelTap + outputs * kPixelStore);
+    return sums + outputs * kPixelStart + (target == work_ ? 0 : line_sums(1, 1, target_length_, work_, target));
+  }
+
+  // The best spread, and its cycles for a block.
+  struct Picks {
+    Index spread = 0;
+    double cycles = INFINITY;
+  };
+
+  const Picks& picks(ColumnMethod method) const {
+    const bool is_bytes = method == ColumnMethod::kPickBytes;
+    Picks& best = picks_[is_bytes];
+    if (best.spread) return best;
+    const double step = is_bytes ? kBytePickStep : kPickStep;
+    for (const Index spread : {1, 2, 4}) {
+      const double adding = (spread - 1) * kAddedPairs;
+      if (spread * step + adding >= best.cycles) break;
+      const double cycles = steps_for_each_block(kernels_, method, problem_.columns, channels_, spread) * step + adding;
+      if (cycles < best.cycles) best = {spread, cycles};
+      if (!is_bytes && channels_ > 2) break;  // a window seldom holds two taps of an output
+    }
+    return best;
+  }
+
+  double column_pass(TwoPasses& choice, double lines, Type source, Type target) const {
     const Index taps = problem_.column_summary.taps, outputs = problem_.columns.out_size;
-    const double blocks = vectors(target_length_), storing = store(target) + partial(target_length_);
+    const ColumnMethod method = choice.method;
     if (method == ColumnMethod::kChannels) return lines * line_sums(taps, outputs, channels_, source, target);
+    if (method == ColumnMethod::kPixels) return in_batches(lines, kPickedLines) * pixels(target);
     if (method == ColumnMethod::kTile)
-      return with_spare_lanes(lines) * tiles(source_length_, target_length_, source, target);
-    const double step = method == ColumnMethod::kPick ? kPickStep : kBytePickStep;
-    return lines * blocks * (steps_for_each_block(kernels_, method, problem_.columns, channels_) * step + storing);
+      return in_batches(lines, lanes_) * tiles(source_length_, target_length_, source, target);
+    choice.spread = picks(method).spread;
+    const double block = picks(method).cycles + store(target) + partial(target_length_);
+    return lines * (vectors(target_length_) * block + kPickedLineStart);
+  }
+
+  bool can_blend(ColumnMethod method) const {
+    const Summary& rows = problem_.row_summary;
+    return method != ColumnMethod::kTile && method != ColumnMethod::kChannels && rows.shortest > 0 &&
+           rows.longest <= 2 && geometry_.source_type == geometry_.target_type && target_length_ >= lanes_ &&
+           can_read_in_place(method, work_);
   }
 
   bool is_available(ColumnMethod method) const {
     if (method == ColumnMethod::kChannels) return true;
+    if (method == ColumnMethod::kPixels) return work_ == kFloat32 && channels_ >= 3;
     // With more channels than this, lanes are hardly wasted along them.
     if (channels_ > 4 * lanes_ || expanded_taps() > most_expanded_taps()) return false;
     if (method == ColumnMethod::kPick) return kernels_.typed[work_].pick_columns != nullptr;
@@ -179,7 +243,7 @@ class CostModel {
   bool can_read_in_place(ColumnMethod method, Type target) const {
     const Type source = geometry_.source_type;
     if (!is_source_dense_ || source_length_ < shortest_line(kernels_, method, source)) return false;
-    if (method == ColumnMethod::kPick) return source == work_;
+    if (method == ColumnMethod::kPick || method == ColumnMethod::kPixels) return source == work_;
     return method != ColumnMethod::kChannels || source == work_ || target == work_;
   }
 
@@ -207,7 +271,9 @@ class CostModel {
   const Type work_;
   const Index lanes_, channels_, planes_, source_length_, target_length_;
   const bool is_source_dense_;
-  mutable double row_factor_ = -1, column_factor_ = -1;  // found when first needed
+  // Found when first needed.
+  mutable double row_factor_ = -1, column_factor_ = -1;
+  mutable Picks picks_[2];
 };
 
 }  // namespace
@@ -219,10 +285,10 @@ std::unique_ptr<Step> prepare_apply_tables(const Kernels& kernels, const Geometr
 
   TwoPasses best = {};
   double two_passes = INFINITY;
-  for (const bool is_rows_first : {true, false}) {
-    for (const ColumnMethod method :
-         {ColumnMethod::kPick, ColumnMethod::kPickBytes, ColumnMethod::kTile, ColumnMethod::kChannels}) {
-      TwoPasses choice = {is_rows_first, method, false, 0};
+  for (const Order order : {Order::kRowsFirst, Order::kColumnsFirst, Order::kBlended}) {
+    for (const ColumnMethod method : {ColumnMethod::kPick, ColumnMethod::kPickBytes, ColumnMethod::kTile,
+                                      ColumnMethod::kChannels, ColumnMethod::kPixels}) {
+      TwoPasses choice = {order, method, 1, false, 0};
       const double cycles = model.two_passes(choice);
       if (cycles < two_passes) {
         two_passes = cycles;
@@ -232,7 +298,9 @@ std::unique_ptr<Step> prepare_apply_tables(const Kernels& kernels, const Geometr
   }
 
   const double windows = model.windows(), small_planes = model.small_planes(), long_runs = model.long_runs();
-  const double least = std::min({windows, small_planes, two_passes, long_runs}), cycles = model.total(least);
+  const double halves = model.halves();
+  const double least = std::min({halves, windows, small_planes, two_passes, long_runs}), cycles = model.total(least);
+  if (halves == least) return prepare_halves(problem, cycles);
   if (windows == least) return prepare_windows(problem, cycles);
   if (small_planes == least) return prepare_small_planes(problem, cycles);
   if (two_passes == least) return prepare_two_passes(problem, best, cycles);

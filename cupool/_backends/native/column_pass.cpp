@@ -2,6 +2,8 @@
 
 #include <cstring>
 
+#include "views.h"
+
 namespace cupool {
 namespace {
 
@@ -41,32 +43,44 @@ void find_lanes(const Taps& taps, const Strip& strip, Index channels, Index star
 // lane takes what it can from it.
 class PickPlanner {
  public:
-  PickPlanner(const Kernels& kernels, ColumnMethod method, const Taps& taps, const Strip& strip, Index channels)
+  PickPlanner(const Kernels& kernels, ColumnMethod method, const Taps& taps, const Strip& strip, Index channels,
+              Index spread)
       : picking_(picking_of(kernels, method)),
         lane_count_(kernels.floats.lanes),
         taps_at_once_(method == ColumnMethod::kPickBytes ? 2 : 1),
         taps_(taps),
         strip_(strip),
-        channels_(channels) {}
+        channels_(channels),
+        spread_(spread) {
+    for (Index part = 0; part < spread; part++) {
+      for (Index i = 0; i < lane_count_; i++) output_of_[part][i] = uint8_t(i / 4 * 4 + (4 * part + i % 4) / spread);
+    }
+  }
 
-  // Calls `take(lane, slot, place in the window, weight)` for each tap, and `finish(starts)` after each step.
-  template <class Take, class Finish>
-  Index plan(Index start, const Take& take, const Finish& finish) const {
-    Lane lanes[kMostLanes];
-    find_lanes(taps_, strip_, channels_, start, lane_count_, lanes);
+  // Calls `take(lane, slot, place in the window, weight)` for each tap, `end_step(starts)` and `end_part(steps)`.
+  template <class Take, class EndStep, class EndPart>
+  void plan(Index start, const Take& take, const EndStep& end_step, const EndPart& end_part) const {
+    Lane outputs[kMostLanes];
+    find_lanes(taps_, strip_, channels_, start, lane_count_, outputs);
+    for (Index part = 0; part < spread_; part++) end_part(plan_part(outputs, output_of_[part], take, end_step));
+  }
+
+ private:
+  template <class Take, class EndStep>
+  Index plan_part(Lane* outputs, const uint8_t* output_of, const Take& take, const EndStep& end_step) const {
     const Index last_start = std::max<Index>(strip_.inputs * channels_ - picking_.window, 0);
     Index left = 0, steps = 0;
-    for (Index i = 0; i < lane_count_; i++) left += lanes[i].left;
+    for (Index i = 0; i < lane_count_; i += spread_) left += outputs[output_of[i]].left;
     for (; left > 0 || steps == 0; steps++) {
       int32_t starts[kMostLanes];
       for (Index group = 0, first = 0; first < lane_count_; group++, first += picking_.group_lanes) {
         Index window = last_start;
-        for (Index i = first; i < first + picking_.group_lanes; i++) {
-          if (lanes[i].left) window = std::min(window, lanes[i].position);
+        for (Index i = first; i < first + picking_.group_lanes; i += spread_) {
+          if (outputs[output_of[i]].left) window = std::min(window, outputs[output_of[i]].position);
         }
         starts[group] = int32_t(window);
         for (Index i = first; i < first + picking_.group_lanes; i++) {
-          Lane& lane = lanes[i];
+          Lane& lane = outputs[output_of[i]];
           for (Index slot = 0; slot < taps_at_once_ && lane.left && lane.position < window + picking_.window; slot++) {
             take(i, slot, lane.position - window, *lane.weight);
             lane = {lane.position + channels_, lane.left - 1, lane.weight + taps_.step};
@@ -74,47 +88,62 @@ class PickPlanner {
           }
         }
       }
-      finish(starts);
+      end_step(starts);
     }
     return steps;
   }
 
- private:
   const Picking picking_;
   const Index lane_count_, taps_at_once_;
   const Taps& taps_;
   const Strip strip_;
-  const Index channels_;
+  const Index channels_, spread_;
+  uint8_t output_of_[4][kMostLanes];  // for each part and lane
 };
+
+// Makes `count` up to a multiple of `at_once` by doing the last line, or with `kLines` 2 the last pair, again.
+template <Index kLines>
+Index fill_spare_lines(LineBatch& batch, Index count, Index at_once) {
+  for (; count & (at_once - 1); count++) {
+    batch.sources[count] = batch.sources[count - kLines];
+    batch.upcoming[count] = batch.upcoming[count - kLines];
+    if (kLines == 2) batch.blend[count] = batch.blend[count - kLines];
+    batch.targets[count / kLines] = batch.targets[count / kLines - 1];
+  }
+  return count;
+}
 
 }  // namespace
 
 Index shortest_line(const Kernels& kernels, ColumnMethod method, Type type) {
-  if (method == ColumnMethod::kChannels) return 1;
+  if (method == ColumnMethod::kChannels || method == ColumnMethod::kPixels) return 1;
   return method == ColumnMethod::kTile ? work_kernels(kernels, type).lanes : picking_of(kernels, method).window;
 }
 
-double steps_for_each_block(const Kernels& kernels, ColumnMethod method, const Taps& taps, Index channels) {
-  constexpr Index kSamples = 7;
-  const PickPlanner planner(kernels, method, taps, {0, taps.out_size, 0, taps.in_size}, channels);
+double steps_for_each_block(const Kernels& kernels, ColumnMethod method, const Taps& taps, Index channels,
+                            Index spread) {
+  constexpr Index kSamples = 5;
+  const PickPlanner planner(kernels, method, taps, {0, taps.out_size, 0, taps.in_size}, channels, spread);
   const Index blocks = divide_up(taps.out_size * channels, kernels.floats.lanes), samples = std::min(blocks, kSamples);
   const auto ignore = [](auto...) {};
   Index steps = 0;
   for (Index i = 0; i < samples; i++) {
-    steps += planner.plan(blocks * (2 * i + 1) / (2 * samples) * kernels.floats.lanes, ignore, ignore);
+    const Index start = blocks * (2 * i + 1) / (2 * samples) * kernels.floats.lanes;
+    planner.plan(start, ignore, ignore, [&](Index count) { steps += count; });
   }
   return double(steps) / samples;
 }
 
 ColumnPass::ColumnPass(const Kernels& kernels, ColumnMethod method, const Taps& taps, double factor,
-                       const std::vector<Strip>& strips, Index channels, Type source, Type target)
+                       const std::vector<Strip>& strips, Index channels, Type source, Type target, Index spread)
     : kernels_(kernels),
       method_(method),
       channels_(channels),
       lanes_(work_kernels(kernels, source).lanes),
+      spread_(spread),
       source_(source),
       target_(target) {
-  if (method == ColumnMethod::kChannels) {
+  if (method == ColumnMethod::kChannels || method == ColumnMethod::kPixels) {
     table_ = Table(taps, source, {factor});
     return;
   }
@@ -136,7 +165,7 @@ ColumnPass::ColumnPass(const Kernels& kernels, ColumnMethod method, const Taps& 
 
 void ColumnPass::add_picks(const Taps& taps, double factor, const Strip& strip) {
   const Picking picking = picking_of(kernels_, method_);
-  const PickPlanner planner(kernels_, method_, taps, strip, channels_);
+  const PickPlanner planner(kernels_, method_, taps, strip, channels_, spread_);
   int32_t step[2 * kMostLanes];
   int32_t *controls = step, *weights = step + lanes_;
   const auto clear = [&] {
@@ -156,14 +185,14 @@ void ColumnPass::add_picks(const Taps& taps, double factor, const Strip& strip) 
       put(weights + lane, slot, float(weight * factor));
     }
   };
-  const auto finish = [&, groups = lanes_ / picking.group_lanes](const int32_t* starts) {
+  const auto end_step = [&, groups = lanes_ / picking.group_lanes](const int32_t* starts) {
     starts_.insert(starts_.end(), starts, starts + groups);
     picks_.insert(picks_.end(), step, step + 2 * lanes_);
     clear();
   };
   clear();
   for (Index start = 0; start < strip.outputs * channels_; start += lanes_) {
-    counts_.push_back(int32_t(planner.plan(start, take, finish)));
+    planner.plan(start, take, end_step, [&](Index steps) { counts_.push_back(int32_t(steps)); });
   }
 }
 
@@ -189,49 +218,82 @@ void ColumnPass::add_tiles(const Taps& taps, double factor, const Strip& strip, 
   }
 }
 
+Lines ColumnPass::lines_of(const Strip& strip, const LineBatch& batch, Index count, Index upcoming_bytes) const {
+  return {batch.sources,  batch.targets,  count,      strip.inputs * channels_, strip.outputs * channels_,
+          batch.upcoming, upcoming_bytes, batch.blend};
+}
+
+PickTable ColumnPass::pick_table(Index strip_number) const {
+  const Place& place = places_[strip_number];
+  return {spread_, counts_.data() + place.counts, starts_.data() + place.starts, picks_.data() + place.lanes};
+}
+
+PixelTable ColumnPass::pixel_table(const Strip& strip) const {
+  return {table_.from(strip.first_output), strip.outputs, strip.first_input, channels_};
+}
+
 void ColumnPass::run(Index strip_number, const Strip& strip, LineBatch& batch, Index count, Index upcoming_bytes,
                      char* tile) const {
-  const TypedKernels &from = kernels_.typed[source_], &to = kernels_.typed[target_];
-  if (method_ == ColumnMethod::kChannels) {
-    const auto sum_lines = source_ == work_type(source_) ? to.sum_lines_to : from.sum_lines_from;
-    for (Index i = 0; i < count; i++) {
-      LineSums job = {batch.sources[i],
-                      channels_ * kBytesOf[source_],
-                      batch.targets[i],
-                      channels_ * kBytesOf[target_],
-                      table_.from(strip.first_output),
-                      strip.outputs,
-                      channels_,
-                      strip.first_input};
-      if (upcoming_bytes == strip.inputs * job.source_stride) {
-        job.ahead = batch.upcoming[i] - address_of(job.source);
-        job.fresh = divide_up(strip.inputs, strip.outputs);
-      }
-      sum_lines(job);
-    }
-    return;
+  if (method_ == ColumnMethod::kChannels) return run_channels(strip, batch, count, upcoming_bytes);
+  if (method_ == ColumnMethod::kPick || method_ == ColumnMethod::kPickBytes) {
+    const auto pick =
+        method_ == ColumnMethod::kPick ? kernels_.typed[target_].pick_columns : kernels_.bytes.pick_columns;
+    return pick(lines_of(strip, batch, count, upcoming_bytes), pick_table(strip_number));
   }
 
-  Lines lines = {batch.sources,  batch.targets, count, strip.inputs * channels_, strip.outputs * channels_,
-                 batch.upcoming, upcoming_bytes};
-  if (method_ != ColumnMethod::kTile) {
-    const Place& place = places_[strip_number];
-    const auto pick_columns = method_ == ColumnMethod::kPick ? to.pick_columns : kernels_.bytes.pick_columns;
-    return pick_columns(lines,
-                        {counts_.data() + place.counts, starts_.data() + place.starts, picks_.data() + place.lanes});
-  }
-
-  for (Index spare = count; spare & (lanes_ - 1); spare++) {  // spare lanes do the last line again
-    batch.sources[spare] = batch.sources[count - 1];
-    batch.targets[spare] = batch.targets[count - 1];
-    batch.upcoming[spare] = batch.upcoming[count - 1];
-  }
-  for (Index done = 0; done < count; done += lanes_) {
+  const Index at_once = lines_at_once(), filled = fill_spare_lines<1>(batch, count, at_once);
+  Lines lines = lines_of(strip, batch, at_once, upcoming_bytes);
+  for (Index done = 0; done < filled; done += at_once) {
     lines.sources = batch.sources + done;
     lines.targets = batch.targets + done;
     lines.upcoming = batch.upcoming + done;
-    from.load_tile(lines, tile);
-    sum_tile(strip_number, lines, tile);
+    if (method_ == ColumnMethod::kPixels) {
+      run_pixels(strip, lines, tile);
+    } else {
+      kernels_.typed[source_].load_tile(lines, tile);
+      sum_tile(strip_number, lines, tile);
+    }
+  }
+}
+
+void ColumnPass::run_and_blend(Index strip_number, const Strip& strip, LineBatch& batch, Index count,
+                               Index upcoming_bytes) const {
+  const Lines lines = lines_of(strip, batch, fill_spare_lines<2>(batch, count, kPickedLines), upcoming_bytes);
+  if (method_ == ColumnMethod::kPixels) return kernels_.sum_and_blend_pixels(lines, pixel_table(strip));
+  const auto pick = method_ == ColumnMethod::kPick ? kernels_.pick_and_blend : kernels_.bytes.pick_and_blend;
+  pick(lines, pick_table(strip_number));
+}
+
+void ColumnPass::run_channels(const Strip& strip, const LineBatch& batch, Index count, Index upcoming_bytes) const {
+  const auto sum_lines =
+      source_ == work_type(source_) ? kernels_.typed[target_].sum_lines_to : kernels_.typed[source_].sum_lines_from;
+  for (Index i = 0; i < count; i++) {
+    LineSums job = {batch.sources[i],
+                    channels_ * kBytesOf[source_],
+                    batch.targets[i],
+                    channels_ * kBytesOf[target_],
+                    table_.from(strip.first_output),
+                    strip.outputs,
+                    channels_,
+                    strip.first_input};
+    if (upcoming_bytes == strip.inputs * job.source_stride) {
+      job.ahead = batch.upcoming[i] - address_of(job.source);
+      job.fresh = divide_up(strip.inputs, strip.outputs);
+    }
+    sum_lines(job);
+  }
+}
+
+// Other targets than float are converted afterwards, when whole vectors can be.
+void ColumnPass::run_pixels(const Strip& strip, Lines lines, char* buffer) const {
+  if (target_ == kFloat32) return kernels_.sum_pixels(lines, pixel_table(strip));
+  char *const *targets = lines.targets, *sums[kPickedLines];
+  for (Index i = 0; i < kPickedLines; i++)
+    sums[i] = buffer + i * BufferLayout::padded(lines.target_length * sizeof(float));
+  lines.targets = sums;
+  kernels_.sum_pixels(lines, pixel_table(strip));
+  for (Index i = 0; i < kPickedLines; i++) {
+    scale_line(kernels_.typed[target_].sum_lines_to, target_, sums[i], targets[i], lines.target_length, 1);
   }
 }
 
@@ -247,8 +309,11 @@ Index ColumnPass::lines_at_once() const {
   return method_ == ColumnMethod::kChannels ? 1 : method_ == ColumnMethod::kTile ? lanes_ : kPickedLines;
 }
 
-Index ColumnPass::tile_size(Index longest_line) const {
-  return method_ == ColumnMethod::kTile ? std::max(longest_line, lanes_) * lanes_ * work_bytes(source_) : 0;
+Index ColumnPass::tile_size(Index longest_source, Index longest_target) const {
+  if (method_ == ColumnMethod::kPixels && target_ != kFloat32) {
+    return kPickedLines * BufferLayout::padded(longest_target * sizeof(float));
+  }
+  return method_ == ColumnMethod::kTile ? std::max(longest_source, lanes_) * lanes_ * work_bytes(source_) : 0;
 }
 
 Index ColumnPass::table_size() const {

@@ -5,13 +5,13 @@
 
 namespace cupool {
 
-enum class ColumnMethod { kPick, kPickBytes, kTile, kChannels };
+enum class ColumnMethod { kPick, kPickBytes, kTile, kChannels, kPixels };
 
 // The shortest line that a method can read without running over its end.
 Index shortest_line(const Kernels&, ColumnMethod, Type type);
 
 // The steps that picking takes for one vector of outputs, on average over a sample.
-double steps_for_each_block(const Kernels&, ColumnMethod, const Taps&, Index channels);
+double steps_for_each_block(const Kernels&, ColumnMethod, const Taps&, Index channels, Index spread);
 
 // Room for the lists of a `Lines`.
 struct LineBatch {
@@ -19,24 +19,28 @@ struct LineBatch {
   const char* sources[kMostLines];
   char* targets[kMostLines];
   uintptr_t upcoming[kMostLines];
+  float blend[kMostLines];
 };
 
 inline uintptr_t address_of(const char* pointer) { return reinterpret_cast<uintptr_t>(pointer); }
 
 class ColumnPass {
  public:
-  // Picking reads only float or, as bytes, uint8. Along channels, one of the two types is the work type.
+  // Picking reads only float or, as bytes, uint8, and pixels only float. Along channels, one of the two types is the
+  // work type. `spread` is that of a PickTable.
   ColumnPass(const Kernels&, ColumnMethod, const Taps&, double factor, const std::vector<Strip>&, Index channels,
-             Type source, Type target);
+             Type source, Type target, Index spread = 1);
 
   // Lines start at the strip's first input and output.
   void run(Index strip_number, const Strip&, LineBatch&, Index count, Index upcoming_bytes, char* tile) const;
+  // Picks or sums pixels, and blends each two of `count` lines into one of the source's type.
+  void run_and_blend(Index strip_number, const Strip&, LineBatch&, Index count, Index upcoming_bytes) const;
   // The second half of the tile method.
   void sum_tile(Index strip_number, const Lines&, const char* tile) const;
 
   // Lines are best given in multiples of this.
   Index lines_at_once() const;
-  Index tile_size(Index longest_line) const;
+  Index tile_size(Index longest_source, Index longest_target) const;
   Index table_size() const;
 
  private:
@@ -45,13 +49,19 @@ class ColumnPass {
     size_t counts, starts, lanes;
   };
 
+  Lines lines_of(const Strip&, const LineBatch&, Index count, Index upcoming_bytes) const;
+  PickTable pick_table(Index strip_number) const;
+  PixelTable pixel_table(const Strip&) const;
+  void run_channels(const Strip&, const LineBatch&, Index count, Index upcoming_bytes) const;
+  void run_pixels(const Strip&, Lines, char* buffer) const;
+
   void add_picks(const Taps&, double factor, const Strip&);
   template <class Work>
   void add_tiles(const Taps&, double factor, const Strip&, std::vector<Work>& weights);
 
   const Kernels& kernels_;
   ColumnMethod method_;
-  Index channels_, lanes_;
+  Index channels_, lanes_, spread_;
   Type source_, target_;
   Table table_;
   std::vector<Place> places_;

@@ -4,6 +4,7 @@
 // Small pixels that lie close together in dense rows are shuffled into place a vector at a time.
 #include <cstring>
 
+#include "column_pass.h"
 #include "threads.h"
 #include "views.h"
 
@@ -18,6 +19,8 @@ constexpr double kCyclesForEachPixel = 1, kCyclesForEachByte = 0.1;
 constexpr Index kPixelsForEachStep = 2;
 // Bounds the table, and the time to make it.
 constexpr Index kMostSteps = 6;
+// A row that takes less shuffling than this is shuffled again sooner than copied.
+constexpr Index kFewestBytesToRepeat = 384;
 
 struct Pixels {
   const char* source;
@@ -115,7 +118,7 @@ class Gather final : public Step {
  public:
   Gather(const Kernels& kernels, const Geometry& geometry, const int64_t* rows, const int64_t* columns)
       : geometry_(geometry),
-        shuffle_line_(kernels.shuffle_line),
+        shuffle_lines_(kernels.shuffle_lines),
         rows_(rows, rows + geometry.rows.target_size),
         columns_(columns, columns + geometry.columns.target_size) {
     const Axis& channels = geometry.channels;
@@ -129,7 +132,7 @@ class Gather final : public Step {
     const bool is_dense = is_target_dense_ && has_dense_source_rows(geometry);
     copies_whole_rows_ = is_dense;
     for (size_t i = 0; i < columns_.size(); i++) copies_whole_rows_ &= columns_[i] == columns_[0] + Index(i);
-    if (shuffle_line_ && is_dense && !copies_whole_rows_ && strip_ == geometry.columns.target_size) {
+    if (shuffle_lines_ && is_dense && !copies_whole_rows_ && strip_ == geometry.columns.target_size) {
       shuffles_ = Shuffles(columns_, geometry.columns.source_size * all_channels, all_channels,
                            kernels.floats.lanes * sizeof(float));
     }
@@ -143,6 +146,7 @@ class Gather final : public Step {
     const double cycles =
         double(all_rows) * columns * pixels_in_column_ * (kCyclesForEachPixel + pixel_bytes_ * kCyclesForEachByte);
     parallel_for(divide_up(columns, strip_) * all_rows, cycles, [&](Index begin, Index end) {
+      if (!shuffles_.empty()) return shuffle_rows(source, target, begin, end);
       Planes planes(geometry_.batch, begin % all_rows / rows);
       Index row = begin % rows, left_in_strip = all_rows - begin % all_rows, column = begin / all_rows * strip_;
       for (Index item = begin; item < end; item++) {
@@ -161,6 +165,37 @@ class Gather final : public Step {
   }
 
  private:
+  // Shuffles go with a single strip.
+  void shuffle_rows(const char* source, char* target, Index begin, Index end) const {
+    const Axis rows = geometry_.rows;
+    const ShuffleTable table = shuffles_.table();
+    const bool copies_repeats = table.length * table.steps >= kFewestBytesToRepeat;
+    const Index at_once = copies_repeats ? kPickedLines : LineBatch::kMostLines;
+    Planes planes(geometry_.batch, begin / rows.target_size);
+    LineBatch batch;
+    Index repeats[LineBatch::kMostLines];
+    for (Index row = begin % rows.target_size; begin < end;) {
+      Index count = 0;
+      for (; count < at_once && begin < end; count++) {
+        batch.sources[count] = source + planes.source + rows_[row] * rows.source_stride;
+        batch.targets[count] = target + planes.target + row * rows.target_stride;
+        const Index first = row++, stop = copies_repeats ? std::min(rows.target_size, first + end - begin) : row;
+        while (row < stop && rows_[row] == rows_[first]) row++;
+        repeats[count] = row - first;
+        begin += row - first;
+        if (row < rows.target_size) continue;
+        row = 0;
+        planes.advance();
+      }
+      shuffle_lines_({batch.sources, batch.targets, count, 0, 0, nullptr, 0}, table);
+      for (Index i = 0; i < count && copies_repeats; i++) {
+        for (Index k = 1; k < repeats[i]; k++) {
+          std::memcpy(batch.targets[i] + k * rows.target_stride, batch.targets[i], table.length);
+        }
+      }
+    }
+  }
+
   void copy_row(const char* source, char* target, Index row, Index column, bool is_repeat) const {
     const Axis &rows = geometry_.rows, &columns = geometry_.columns, &channels = geometry_.channels;
     const Index count = std::min(strip_, columns.target_size - column);
@@ -171,8 +206,6 @@ class Gather final : public Step {
       std::memcpy(target, target - rows.target_stride, dense_bytes);
     } else if (copies_whole_rows_) {
       std::memcpy(target, source + columns_[column] * columns.source_stride, dense_bytes);
-    } else if (!shuffles_.empty()) {
-      shuffle_line_(source, target, shuffles_.table());
     } else if (pixels_in_column_ > count) {
       for (Index i = 0; i < count; i++) {
         copy_piece(source + columns_[column + i] * columns.source_stride, source_spacing(geometry_),
@@ -187,7 +220,7 @@ class Gather final : public Step {
   }
 
   const Geometry geometry_;
-  void (*const shuffle_line_)(const char*, char*, const ShuffleTable&);
+  void (*const shuffle_lines_)(const Lines&, const ShuffleTable&);
   const std::vector<int32_t> rows_, columns_;
   Shuffles shuffles_;
   Index pixel_bytes_, pixels_in_column_, strip_;

@@ -16,13 +16,25 @@ struct Problem {
 // The most elements in a line between two passes, which bounds each thread's buffer.
 constexpr Index kLongestLine = 8192;
 
+enum class Order {
+  kRowsFirst,
+  // Neither a run of rows nor their overlap is longer than kLongestRun.
+  kColumnsFirst,
+  // Columns first, but the sums of a run's one or two rows stay in registers. The source is read in place, the types
+  // are equal, the method is to pick or to sum pixels, and a target row fills a vector.
+  kBlended,
+};
+
 // Two passes, with a few lines between them. A run of columns fits a line, and has at most kLongestRun taps or, in
 // tiles, kLongestTileRun.
 struct TwoPasses {
-  bool is_rows_first;  // if not, neither a run of rows nor their overlap is longer than kLongestRun
+  Order order;
   ColumnMethod method;
+  Index spread;           // of a PickTable
   bool reads_in_place;    // the column pass reads the source itself, which rows first means that rows stay as they are
   double integer_factor;  // of the first pass, or 0 if it is in floats
+
+  bool is_rows_first() const { return order == Order::kRowsFirst; }
 };
 std::unique_ptr<Step> prepare_two_passes(const Problem&, TwoPasses, double cycles);
 
@@ -34,6 +46,9 @@ std::unique_ptr<Step> prepare_windows(const Problem&, double cycles);
 // before, between and after the passes. Runs have at most kLongestRun taps.
 constexpr Index kLargestSmallPlane = 1024;
 std::unique_ptr<Step> prepare_small_planes(const Problem&, double cycles);
+
+// Both tables halve, rows are dense and of uint8 on both sides, and there are at most kMostHalvedChannels.
+std::unique_ptr<Step> prepare_halves(const Problem&, double cycles);
 
 // Any tables and any strides.
 std::unique_ptr<Step> prepare_long_runs(const Problem&, double cycles);

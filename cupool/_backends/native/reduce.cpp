@@ -23,8 +23,6 @@ constexpr Index kFoldedLine = 128;
 constexpr Index kPackedElements = 8192;
 // A pattern of this many bytes is repeated at the full speed of memcpy, and from the first-level cache.
 constexpr Index kPatternBytes = 8192;
-// Streaming pays only for whole cache lines, and the ends of a line are seldom such.
-constexpr Index kShortestStreamed = 1024;
 // Both primitives run at about the speed of memory.
 constexpr double kCyclesForEachByte = 0.15;
 
@@ -53,7 +51,7 @@ class GroupedStep : public Step {
       across_ = outer_.back();
       outer_.pop_back();
     }
-    const Index lines = kItemElements / length_ / work_.lanes * work_.lanes;
+    const Index at_once = kLinesAtOnce * work_.lanes, lines = kItemElements / length_ / at_once * at_once;
     group_ = has_channels_ ? even_piece(across_.source_size, kLargestGroup)
                            : std::min(std::clamp<Index>(lines, 1, kLargestGroup), across_.source_size);
     groups_ = divide_up(across_.source_size, group_);

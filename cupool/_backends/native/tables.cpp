@@ -4,16 +4,19 @@
 
 namespace cupool {
 
-Summary::Summary(const Taps& table) : is_identity(table.in_size == table.out_size) {
+Summary::Summary(const Taps& table)
+    : shortest(table.in_size), is_identity(table.in_size == table.out_size), is_halving(true) {
   Index reached = 0;
   for (Index i = 0; i < table.out_size; i++) {
     const Index first = table.first[i], count = table.count[i];
     longest = std::max(longest, count);
+    shortest = std::min(shortest, count);
     taps += count;
     needed += std::clamp<Index>(first + count - reached, 0, count);
     if (count) overlap = std::max(overlap, reached - first);
     if (count) reached = std::max(reached, first + count);
     is_identity = is_identity && first == i && count == 1 && table.weight(i, 0) == 1;
+    is_halving = is_halving && first == 2 * i && count == 2 && table.weight(i, 0) == 0.5 && table.weight(i, 1) == 0.5;
   }
 }
 
@@ -75,11 +78,14 @@ std::vector<Strip> cut_into_strips(const Taps& taps, StripLimits limits) {
   for (Index next = 0; next < taps.out_size;) {
     const Index first_output = next;
     Index low = taps.in_size, high = 0;
-    for (; next < std::min(first_output + most_outputs, taps.out_size); next++) {
+    const auto can_end = [&] {
+      return next - first_output >= limits.fewest_outputs && taps.out_size - next >= limits.fewest_outputs;
+    };
+    for (; next < taps.out_size && !(next - first_output >= most_outputs && can_end()); next++) {
       if (taps.count[next] == 0) continue;
       const Index new_low = std::min<Index>(low, taps.first[next]);
       const Index new_high = std::max<Index>(high, taps.first[next] + taps.count[next]);
-      if (high > 0 && new_high - new_low > limits.most_inputs + limits.most_inputs / 4) break;
+      if (high > 0 && new_high - new_low > limits.most_inputs + limits.most_inputs / 4 && can_end()) break;
       low = new_low;
       high = new_high;
     }

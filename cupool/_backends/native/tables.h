@@ -8,11 +8,12 @@ namespace cupool {
 struct Summary {
   explicit Summary(const Taps& taps);
 
-  Index longest = 0;
+  Index longest = 0, shortest;
   Index taps = 0;     // of all outputs
   Index needed = 0;   // about how many inputs have a tap
   Index overlap = 0;  // the farthest that a run starts before the end of an earlier one
   bool is_identity;
+  bool is_halving;  // output i is the mean of inputs 2i and 2i + 1
 };
 
 // Weights are multiplied by `factor`, and as integers rounded. That of a first pass in integers is a power of two,
@@ -57,6 +58,7 @@ struct StripLimits {
   Index most_outputs;
   Index most_inputs;  // exceeded by up to a quarter for the overlap with neighbours, or by a single output
   Index fewest_inputs = 1;
+  Index fewest_outputs = 1;  // overrules the other limits, where the axis has that many
 };
 
 std::vector<Strip> cut_into_strips(const Taps& taps, StripLimits limits);

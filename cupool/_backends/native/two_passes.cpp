@@ -14,22 +14,39 @@ constexpr Index kBatchElements = 2048;
 // Long lines read memory best. They are cut so that all those held at once have about this many elements, which leaves
 // room in the second-level cache.
 constexpr Index kHeldElements = 49152;
+// Bytes that no tap reads. Where more lie between two runs, prefetching whole lines would fetch mostly those.
+constexpr Index kWidestPrefetchedGap = 96;
+
+bool are_columns_sparse(const Problem& problem) {
+  const Index unread = problem.columns.in_size - problem.column_summary.needed;
+  const Index pixel_bytes = problem.geometry.channels.source_size * problem.geometry.source_bytes;
+  return unread * pixel_bytes > kWidestPrefetchedGap * problem.columns.out_size;
+}
+
+// Whether target lines are made in the buffer and streamed from there, which suits any type and alignment.
+bool streams_lines(const Geometry& geometry) {
+  const Index row_bytes = geometry.columns.target_size * geometry.channels.target_size * geometry.target_bytes;
+  return kCanStream && has_dense_target_rows(geometry) && row_bytes >= kShortestStreamed &&
+         is_too_large_to_cache(geometry);
+}
 
 StripLimits strip_limits(const Problem& problem, TwoPasses choice) {
   const Kernels& kernels = problem.kernels;
   const Index channels = problem.geometry.channels.source_size;
   const Summary& columns = problem.column_summary;
   const Index lines_held = choice.method == ColumnMethod::kTile ? 2 * kernels.floats.lanes : kPickedLines;
-  const Index line = kHeldElements / (lines_held + (choice.is_rows_first ? 0 : problem.row_summary.longest));
+  const Index line =
+      kHeldElements / (lines_held + (choice.order == Order::kColumnsFirst ? problem.row_summary.longest : 0));
   // What neighbouring strips both read should be a small part of either.
   const Index for_overlap = 8 * columns.overlap;
   const Index most =
       std::min(std::max({line / channels, for_overlap, columns.longest, Index(1)}), kLongestLine / channels);
   Index shortest = shortest_line(kernels, choice.method, problem.geometry.source_type);
-  if (choice.is_rows_first && choice.integer_factor) shortest = std::max(shortest, kernels.bytes.shortest_line);
-  // Rows first, no buffer holds a dense target's lines.
-  const bool is_buffered = !choice.is_rows_first || !has_dense_target_rows(problem.geometry);
-  return {is_buffered ? most : 8 * most, most, divide_up(shortest, channels)};
+  if (choice.is_rows_first() && choice.integer_factor) shortest = std::max(shortest, kernels.bytes.shortest_line);
+  // Only a ring makes the length of target lines matter much, since they are written once and in order.
+  const Index most_outputs = choice.order == Order::kColumnsFirst ? most : 4 * most;
+  if (choice.order != Order::kBlended) return {most_outputs, most, divide_up(shortest, channels)};
+  return {most_outputs, 4 * most, divide_up(shortest, channels), divide_up(kernels.floats.lanes, channels)};
 }
 
 class TwoPassStep : public Step {
@@ -63,22 +80,25 @@ class TwoPassStep : public Step {
         cycles_(cycles),
         channels_(geometry_.channels.source_size),
         strips_(cut_into_strips(problem.columns, strip_limits(problem, choice))),
-        columns_(problem.kernels, choice.method, problem.columns, factor(!choice.is_rows_first), strips_, channels_,
+        columns_(problem.kernels, choice.method, problem.columns, factor(!choice.is_rows_first()), strips_, channels_,
                  choice.reads_in_place ? geometry_.source_type : work_type(geometry_.source_type),
-                 choice.is_rows_first ? geometry_.target_type : work_type(geometry_.target_type)),
+                 choice.order == Order::kColumnsFirst ? work_type(geometry_.target_type) : geometry_.target_type,
+                 choice.spread),
         is_source_dense_(has_dense_source_rows(geometry_)),
-        is_target_dense_(has_dense_target_rows(geometry_)) {
+        is_prefetched_(is_source_dense_ && !are_columns_sparse(problem)),
+        streams_lines_(streams_lines(geometry_)),
+        is_target_direct_(has_dense_target_rows(geometry_) && !streams_lines_) {
     for (const Strip& strip : strips_) {
       longest_source_ = std::max(longest_source_, strip.inputs * channels_);
       longest_target_ = std::max(longest_target_, strip.outputs * channels_);
     }
     const Index at_once = columns_.lines_at_once(), longest = std::max(longest_source_, longest_target_);
     batch_ = std::clamp(kBatchElements / longest / at_once * at_once, at_once, LineBatch::kMostLines);
-    tile_at_ = layout_.reserve(columns_.tile_size(longest_source_));
+    tile_at_ = layout_.reserve(columns_.tile_size(longest_source_, longest_target_));
     source_line_stride_ = BufferLayout::padded(longest_source_ * work_bytes(geometry_.source_type));
     if (!choice.reads_in_place) source_lines_at_ = layout_.reserve(batch_ * source_line_stride_);
     target_line_stride_ = BufferLayout::padded(longest_target_ * geometry_.target_bytes);
-    if (!is_target_dense_) target_lines_at_ = layout_.reserve(batch_ * target_line_stride_);
+    if (!is_target_direct_) target_lines_at_ = layout_.reserve(batch_ * target_line_stride_);
   }
 
   // Computes rows [begin, end) of a strip, numbered through all planes.
@@ -98,11 +118,12 @@ class TwoPassStep : public Step {
   }
 
   Index upcoming_bytes(const Place& place) const {
-    return is_source_dense_ ? place.strip.inputs * channels_ * geometry_.source_bytes : 0;
+    return is_prefetched_ ? place.strip.inputs * channels_ * geometry_.source_bytes : 0;
   }
 
-  void scatter(const Place& place, const char* line, char* row) const {
+  void deliver(const Place& place, const char* line, char* row) const {
     const Index bytes = geometry_.target_bytes;
+    if (streams_lines_) return stream_bytes(row, line, place.strip.outputs * channels_ * bytes);
     copy_piece(line, dense_spacing(channels_, bytes), row, target_spacing(geometry_), place.strip.outputs, channels_,
                bytes);
   }
@@ -113,7 +134,8 @@ class TwoPassStep : public Step {
   const Index channels_;
   const std::vector<Strip> strips_;
   const ColumnPass columns_;
-  const bool is_source_dense_, is_target_dense_;
+  const bool is_source_dense_, is_prefetched_, streams_lines_;
+  const bool is_target_direct_;  // if not, its lines are made in the buffer and then delivered
   Index longest_source_ = 0, longest_target_ = 0, batch_;
   BufferLayout layout_;
   Index tile_at_, source_lines_at_ = 0, target_lines_at_ = 0, source_line_stride_, target_line_stride_;
@@ -128,8 +150,9 @@ class RowsFirst final : public TwoPassStep {
         next_batch_(bytes_to_pass(batch_, geometry_.rows.target_size)) {}
 
   const char* method() const override {
-    static const char* const kNames[2][4] = {{"rows, pick", "", "rows, tile", "rows, channels"},
-                                             {"byte rows, pick", "", "byte rows, tile", "byte rows, channels"}};
+    static const char* const kNames[2][5] = {
+        {"rows, pick", "", "rows, tile", "rows, channels", "rows, pixels"},
+        {"byte rows, pick", "", "byte rows, tile", "byte rows, channels", "byte rows, pixels"}};
     return kNames[choice_.integer_factor != 0][int(choice_.method)];
   }
 
@@ -141,11 +164,11 @@ class RowsFirst final : public TwoPassStep {
     Planes planes(geometry_.batch, begin / axis.target_size);
     Index row = begin % axis.target_size;
     LineBatch batch;
-    char* scattered[LineBatch::kMostLines];
-    char** targets = is_target_dense_ ? batch.targets : scattered;
+    char* delivered[LineBatch::kMostLines];
+    char** targets = is_target_direct_ ? batch.targets : delivered;
     for (Index i = 0; i < batch_; i++) {
       if (!choice_.reads_in_place) batch.sources[i] = place.buffer + source_lines_at_ + i * source_line_stride_;
-      if (!is_target_dense_) batch.targets[i] = place.buffer + target_lines_at_ + i * target_line_stride_;
+      if (!is_target_direct_) batch.targets[i] = place.buffer + target_lines_at_ + i * target_line_stride_;
     }
 
     for (; begin < end; begin += batch_) {
@@ -169,7 +192,7 @@ class RowsFirst final : public TwoPassStep {
         }
       }
       columns_.run(place.number, place.strip, batch, count, upcoming_bytes(place), place.buffer + tile_at_);
-      for (Index i = 0; i < count && !is_target_dense_; i++) scatter(place, batch.targets[i], scattered[i]);
+      for (Index i = 0; i < count && !is_target_direct_; i++) deliver(place, batch.targets[i], delivered[i]);
     }
   }
 
@@ -195,7 +218,8 @@ class ColumnsFirst final : public TwoPassStep {
   }
 
   const char* method() const override {
-    static const char* const kNames[] = {"pick, rows", "pick bytes, rows", "tile, rows", "channels, rows"};
+    static const char* const kNames[] = {"pick, rows", "pick bytes, rows", "tile, rows", "channels, rows",
+                                         "pixels, rows"};
     return kNames[int(choice_.method)];
   }
 
@@ -261,16 +285,17 @@ class ColumnsFirst final : public TwoPassStep {
     job.length = place.strip.outputs * channels_;
     job.origin = -plane_start;
     job.mask = ring_lines_ - 1;
-    if (is_target_dense_) {
-      job.storing = storing_.at(plane);
+    job.storing = storing_.at(plane);
+    if (is_target_direct_ || (job.storing == Storing::kStreamed && geometry_.target_type == kFloat32)) {
       return sum_rows_(job);
     }
+    job.storing = Storing::kCached;
     job.target = place.buffer + target_lines_at_;
     job.outputs = 1;
     for (Index i = row; i < row + count; i++) {
       job.taps = rows_.from(i);
       sum_rows_(job);
-      scatter(place, job.target, plane + i * stride);
+      deliver(place, job.target, plane + i * stride);
     }
   }
 
@@ -304,9 +329,11 @@ class ColumnsFirst final : public TwoPassStep {
           next_needed = 0;
           reading.advance();
         }
-        const Index offset = reading.source + needed_[next_needed++] * geometry_.rows.source_stride;
+        const Index later = next_needed + batch_, stride = geometry_.rows.source_stride;
+        const Index offset = reading.source + needed_[next_needed++] * stride;
         batch.sources[i] = source_line(place, place.source + offset, i);
-        batch.upcoming[i] = address_of(place.source) + offset + next_batch;
+        batch.upcoming[i] = address_of(place.source) +
+                            (later < needed ? reading.source + needed_[later] * stride : offset + next_batch);
         batch.targets[i] = place.buffer + ring_at_ + (made++ & (ring_lines_ - 1)) * ring_stride_;
       }
       columns_.run(place.number, place.strip, batch, count, upcoming_bytes(place), place.buffer + tile_at_);
@@ -322,10 +349,77 @@ class ColumnsFirst final : public TwoPassStep {
   Index ring_lines_ = 1, ring_stride_, ring_at_, packed_at_ = 0;
 };
 
+class Blended final : public TwoPassStep {
+ public:
+  Blended(const Problem& problem, TwoPasses choice, double cycles)
+      : TwoPassStep(problem, choice, cycles), next_batch_(bytes_to_pass(batch_ / 2, geometry_.rows.target_size)) {
+    const Taps& rows = problem.rows;
+    pairs_.reserve(rows.out_size);
+    for (Index i = 0; i < rows.out_size; i++) {
+      // A single row is taken twice, since a second with no weight might hold an inf or a NaN.
+      const Index last = rows.count[i] - 1;
+      const double scale = factor(false) / (2 - last);
+      pairs_.push_back({{int32_t(rows.first[i]), int32_t(rows.first[i] + last)},
+                        {float(rows.weight(i, 0) * scale), float(rows.weight(i, last) * scale)}});
+    }
+  }
+
+  const char* method() const override {
+    static const char* const kNames[] = {"pick, blend", "pick bytes, blend", "", "", "pixels, blend"};
+    return kNames[int(choice_.method)];
+  }
+
+  Index table_size() const override { return bytes_of(strips_) + columns_.table_size() + bytes_of(pairs_); }
+
+ private:
+  struct Pair {
+    int32_t rows[2];
+    float weights[2];
+  };
+
+  void run_strip(const Place& place, Index begin, Index end) const override {
+    const Axis axis = geometry_.rows;
+    const Index at_once = batch_ / 2;
+    Planes planes(geometry_.batch, begin / axis.target_size);
+    Index row = begin % axis.target_size;
+    LineBatch batch;
+    char* delivered[LineBatch::kMostLines];
+    char** targets = is_target_direct_ ? batch.targets : delivered;
+    for (Index i = 0; i < at_once && !is_target_direct_; i++) {
+      batch.targets[i] = place.buffer + target_lines_at_ + i * target_line_stride_;
+    }
+
+    for (; begin < end; begin += at_once) {
+      const Index count = std::min(at_once, end - begin);
+      for (Index i = 0; i < count; i++) {
+        const char* corner = place.source + planes.source;
+        const bool is_near_end = row + at_once >= axis.target_size;
+        const Pair &pair = pairs_[row], &later = is_near_end ? pair : pairs_[row + at_once];
+        for (Index k = 0; k < 2; k++) {
+          batch.sources[2 * i + k] = corner + pair.rows[k] * axis.source_stride;
+          batch.upcoming[2 * i + k] =
+              address_of(corner) + later.rows[k] * axis.source_stride + (is_near_end ? next_batch_ : 0);
+          batch.blend[2 * i + k] = pair.weights[k];
+        }
+        targets[i] = place.target + planes.target + row * axis.target_stride;
+        if (++row < axis.target_size) continue;
+        row = 0;
+        planes.advance();
+      }
+      columns_.run_and_blend(place.number, place.strip, batch, 2 * count, upcoming_bytes(place));
+      for (Index i = 0; i < count && !is_target_direct_; i++) deliver(place, batch.targets[i], delivered[i]);
+    }
+  }
+
+  const Index next_batch_;
+  std::vector<Pair> pairs_;
+};
+
 }  // namespace
 
 std::unique_ptr<Step> prepare_two_passes(const Problem& problem, TwoPasses choice, double cycles) {
-  if (choice.is_rows_first) return std::make_unique<RowsFirst>(problem, choice, cycles);
+  if (choice.is_rows_first()) return std::make_unique<RowsFirst>(problem, choice, cycles);
+  if (choice.order == Order::kBlended) return std::make_unique<Blended>(problem, choice, cycles);
   return std::make_unique<ColumnsFirst>(problem, choice, cycles);
 }
 

@@ -1,5 +1,6 @@
 #include "views.h"
 
+#include <cstdio>
 #include <cstring>
 
 #if defined(__x86_64__)
@@ -29,8 +30,20 @@ void copy_spaced(const char* source, Index from, char* target, Index to, Index c
 }
 
 // Streaming saves reading what is about to be overwritten, but leaves nothing in the cache for the next op. So it is
-// for targets that would not stay there anyway.
-constexpr Index kSmallestStreamedTarget = 24 << 20;
+// for targets that would not stay there anyway: those beyond the last-level cache, or beyond a fair share of a huge
+// one.
+Index largest_cached_target() {
+  constexpr Index kLargestShare = 24 << 20;
+  long kibibytes = 0;
+  // sysconf adds up all of a processor's caches, of which a core may reach only one.
+  if (FILE* file = std::fopen("/sys/devices/system/cpu/cpu0/cache/index3/size", "re")) {
+    if (std::fscanf(file, "%ld", &kibibytes) != 1) kibibytes = 0;
+    std::fclose(file);
+  }
+  return kibibytes > 0 ? std::min<Index>(kibibytes * 1024, kLargestShare) : kLargestShare;
+}
+
+const Index kLargestCachedTarget = largest_cached_target();
 
 }  // namespace
 
@@ -70,22 +83,29 @@ void copy_piece(const char* source, Spacing from, char* target, Spacing to, Inde
   }
 }
 
+bool is_too_large_to_cache(const Geometry& geometry) {
+  const Index rows = plane_count(geometry.batch) * geometry.rows.target_size;
+  return rows * geometry.columns.target_size * geometry.channels.target_size * geometry.target_bytes >
+         kLargestCachedTarget;
+}
+
 TargetStoring::TargetStoring(const Geometry& geometry, bool are_lines_aligned) {
-  const Index bytes = plane_count(geometry.batch) * geometry.rows.target_size * geometry.columns.target_size *
-                      geometry.channels.target_size * geometry.target_bytes;
   const auto is_aligned = [](const Axis& axis) { return axis.target_stride % 16 == 0; };
   const bool can_stream = are_lines_aligned && has_dense_target_rows(geometry) && is_aligned(geometry.rows) &&
                           std::all_of(geometry.batch.begin(), geometry.batch.end(), is_aligned);
-  storing_ = can_stream && bytes >= kSmallestStreamedTarget ? Storing::kStreamed : Storing::kPrefetched;
+  storing_ = can_stream && is_too_large_to_cache(geometry) ? Storing::kStreamed : Storing::kPrefetched;
 }
 
 void stream_bytes(char* target, const char* source, Index bytes) {
   Index done = 0;
 #if defined(__x86_64__)
-  done = std::min<Index>(-reinterpret_cast<uintptr_t>(target) % 16, bytes);
+  // A cache line that needs one ordinary store gets no other kind, since the two would evict each other.
+  const uintptr_t address = reinterpret_cast<uintptr_t>(target), unit = (address | bytes) % 16 ? 64 : 16;
+  done = std::min<Index>(-address & (unit - 1), bytes);
+  const Index stop = done + ((bytes - done) & -Index(unit));
   if (done) std::memcpy(target, source, done);
 #pragma GCC unroll 4
-  for (; done + 16 <= bytes; done += 16) {
+  for (; done < stop; done += 16) {
     const __m128i piece = _mm_loadu_si128(reinterpret_cast<const __m128i*>(source + done));
     _mm_stream_si128(reinterpret_cast<__m128i*>(target + done), piece);
   }

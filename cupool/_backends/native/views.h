@@ -48,6 +48,11 @@ inline bool has_dense_target_rows(const Geometry& g) {
 
 void copy_piece(const char* source, Spacing from, char* target, Spacing to, Index columns, Index channels, Index bytes);
 
+// Whether a geometry's target is better written past the cache.
+bool is_too_large_to_cache(const Geometry&);
+// Streaming pays only for whole cache lines, and the ends of a line are seldom such.
+constexpr Index kShortestStreamed = 1024;
+
 // How to write a geometry's target, which depends on its size and on where it lies.
 class TargetStoring {
  public:
@@ -61,6 +66,11 @@ class TargetStoring {
   Storing storing_;
 };
 
+#if defined(__x86_64__)
+constexpr bool kCanStream = true;
+#else
+constexpr bool kCanStream = false;
+#endif
 // Writes past the cache, where the processor can. Both addresses may have any alignment.
 void stream_bytes(char* target, const char* source, Index bytes);
 // A thread that has streamed calls this before any other may read what it wrote.

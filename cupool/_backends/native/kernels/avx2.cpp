@@ -14,6 +14,7 @@ namespace cupool {
 namespace {
 
 CUPOOL_INLINE Floats multiply_add(Floats a, Floats b, Floats sum) { return _mm256_fmadd_ps(a, b, sum); }
+CUPOOL_INLINE Quad multiply_add(Quad a, Quad b, Quad sum) { return _mm_fmadd_ps(a, b, sum); }
 CUPOOL_INLINE bool any_nan(Floats values) { return _mm256_movemask_ps(Floats(values != values)) != 0; }
 
 CUPOOL_INLINE Ints load_uint8(const char* source) {
@@ -97,6 +98,11 @@ constexpr Picking kPicking = {4, 4, 0x04040404, 0x03020100};
 
 CUPOOL_INLINE Floats pick(const char* line, const Index* starts, Ints control) {
   return Floats(pick_bytes(line, starts, control));
+}
+
+// In each four lanes: the sums of a's two pairs, then of b's.
+CUPOOL_INLINE Floats add_pairs(Floats a, Floats b) {
+  return _mm256_shuffle_ps(a, b, 0x88) + _mm256_shuffle_ps(a, b, 0xDD);
 }
 
 CUPOOL_INLINE Ints multiply_pairs(Ints a, Ints b) { return Ints(_mm256_madd_epi16(__m256i(a), __m256i(b))); }

@@ -17,6 +17,7 @@ namespace cupool {
 namespace {
 
 CUPOOL_INLINE Floats multiply_add(Floats a, Floats b, Floats sum) { return _mm512_fmadd_ps(a, b, sum); }
+CUPOOL_INLINE Quad multiply_add(Quad a, Quad b, Quad sum) { return _mm_fmadd_ps(a, b, sum); }
 CUPOOL_INLINE bool any_nan(Floats values) { return _mm512_cmp_ps_mask(values, values, _CMP_UNORD_Q) != 0; }
 
 CUPOOL_INLINE Ints load_uint8(const char* source) { return Ints(_mm512_cvtepu8_epi32(read<__m128i>(source))); }
@@ -96,6 +97,11 @@ CUPOOL_INLINE Ints pick_bytes(const char* line, const Index* starts, Ints contro
   windows = _mm512_inserti32x4(windows, read<__m128i>(line + starts[2]), 2);
   windows = _mm512_inserti32x4(windows, read<__m128i>(line + starts[3]), 3);
   return Ints(_mm512_shuffle_epi8(windows, __m512i(control)));
+}
+
+// In each four lanes: the sums of a's two pairs, then of b's.
+CUPOOL_INLINE Floats add_pairs(Floats a, Floats b) {
+  return _mm512_shuffle_ps(a, b, 0x88) + _mm512_shuffle_ps(a, b, 0xDD);
 }
 
 CUPOOL_INLINE Ints multiply_pairs(Ints a, Ints b) { return Ints(_mm512_madd_epi16(__m512i(a), __m512i(b))); }

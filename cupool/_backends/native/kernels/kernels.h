@@ -26,7 +26,7 @@ constexpr Index kLongestTileRun = kInnerRun * kInnerRun;
 constexpr Index kLongestByteRun = 256;
 // sum_channels adds this many lines as a tree before they join a run.
 constexpr Index kLinesAtOnce = 4;
-// pick_columns shares each step's controls and weights among this many lines.
+// Picking, shuffling and sum_pixels share each entry of their tables among this many lines.
 constexpr Index kPickedLines = 4;
 
 // Tap k of an output is input `first + k`, with weight number `offset + k * step`.
@@ -72,13 +72,24 @@ struct Lines {
   // For each line, the address of bytes that will soon be needed. Prefetching them keeps memory busy meanwhile.
   const uintptr_t* upcoming;
   Index upcoming_bytes;
+  // For a kernel that *blends*, each source's weight: target i is the weighted sum of the results of 2i and 2i + 1.
+  const float* blend = nullptr;
+};
+
+// Runs over pixels of three or more channels, in lines that start at input `origin`.
+struct PixelTable {
+  Runs taps;
+  Index outputs, origin, channels;
 };
 
 // Both tables below cut a target line into blocks of one vector. The last block overlaps its neighbour if need be.
 
 // A step loads a window for each group of lanes, picks one element of it for each lane, and adds its product.
+// With a `spread` of 2 or 4, each output has so many neighbouring lanes, which are added up in the end. A block then
+// has as many parts: of each four outputs, part 0 makes the first 4 / spread, part 1 the next, and so on.
 struct PickTable {
-  const int32_t* steps;   // [block]: at least 1
+  Index spread;
+  const int32_t* steps;   // [block][part]: at least 1
   const int32_t* starts;  // [step][group]: the window's first element
   const int32_t* lanes;   // [step][control, weight][lane]
 };
@@ -140,10 +151,15 @@ struct ByteKernels {
   void (*sum_lines)(const LineSums&);  // each run's weights are padded to an even count
   // A lane's control and weight are two 16-bit halves, one for each tap.
   void (*pick_columns)(const Lines&, const PickTable&);
+  void (*pick_and_blend)(const Lines&, const PickTable&);  // to uint8
   Picking picking;
 };
 
 struct IndexedKernels;
+
+// Makes a dense line of uint8 of two that are twice as long: each pixel is the mean of four.
+using HalveLines = void (*)(const char* upper, const char* lower, char* target, Index length);
+constexpr Index kMostHalvedChannels = 4;
 
 struct Kernels {
   const char* name;
@@ -153,8 +169,15 @@ struct Kernels {
   Picking picking;
   ByteKernels bytes;
   ImageKernels images;
-  void (*shuffle_line)(const char* source, char* target, const ShuffleTable&);  // null where lanes cannot be picked
   const IndexedKernels* indexed;
+
+  // From float to float. Like all that blend, they take multiples of kPickedLines.
+  void (*sum_pixels)(const Lines&, const PixelTable&);
+  void (*sum_and_blend_pixels)(const Lines&, const PixelTable&);
+  // The rest are null where lanes cannot be picked.
+  void (*pick_and_blend)(const Lines&, const PickTable&);
+  void (*shuffle_lines)(const Lines&, const ShuffleTable&);
+  HalveLines halve_lines[kMostHalvedChannels];  // for one channel, two, and so on
 };
 
 extern const Kernels kPortableKernels;

@@ -152,6 +152,18 @@ void sum_windows(const LineSums& job, Runs rows, Index row_stride) {
     const Run run = job.taps.runs[i];
     const Work* weight = static_cast<const Work*>(job.taps.weights) + run.offset;
     const Index stop = Index(run.first) + run.count;
+    const Index fresh = job.fresh > 0 ? (stop - columns_read) * row_count : 0;
+    char* target = job.target + i * job.target_stride;
+    columns_read = stop;
+    if (run.count == 2 && row_count == 2 && job.length >= Element::kLanes) {  // as in sum_lines
+      const auto tap = [&](Index column, Index k) CUPOOL_INLINE_LAMBDA {
+        return Tap<Work>{row_taps[k].line + (run.first + column) * job.source_stride,
+                         row_taps[k].weight * weight[column * job.taps.step]};
+      };
+      const Tap<Work> four[] = {tap(0, 0), tap(0, 1), tap(1, 0), tap(1, 1)};
+      finish_line<Element, Element>({four, 4, 4 - fresh, job.ahead, job.storing}, target, 0, job.length);
+      continue;
+    }
     Index count = 0;
     for (Index column = run.first; column < stop; column++, weight += job.taps.step) {
       if (is_zero(*weight)) continue;
@@ -159,10 +171,7 @@ void sum_windows(const LineSums& job, Runs rows, Index row_stride) {
         taps[count++] = {row_taps[k].line + column * job.source_stride, row_taps[k].weight * *weight};
       }
     }
-    const Index fresh = job.fresh > 0 ? (stop - columns_read) * row_count : 0;
-    columns_read = stop;
-    sum_line<Element, Element, 1>({taps, count, count - fresh, job.ahead, job.storing},
-                                  job.target + i * job.target_stride, job.length);
+    sum_line<Element, Element, 1>({taps, count, count - fresh, job.ahead, job.storing}, target, job.length);
   }
 }
 

@@ -10,6 +10,9 @@ namespace {
 constexpr Index kStreamAhead = 2048;
 // Memory delivers more to several streams than to one, so long sums read this many parts side by side.
 constexpr Index kStreams = kLinesAtOnce;
+// Such streams keep memory busy by themselves, unless converting their elements holds the loads back.
+template <class Source>
+constexpr bool kIsPrefetched = Source::kSize < sizeof(float);
 
 template <class Vector>
 CUPOOL_INLINE double lane_total(Vector values) {
@@ -18,30 +21,73 @@ CUPOOL_INLINE double lane_total(Vector values) {
   return total;
 }
 
-// A vector whose lanes add up to the sum of `length` elements: from one vector to kLongestRun * 4 of them.
-template <class Source>
-CUPOOL_INLINE typename Source::Vector sum_in_lanes(const char* line, Index length) {
+// For each of `kLines` lines that lie `apart`, a vector whose lanes add up to the sum of `length` elements: from one
+// vector to kLongestRun * 2 of them.
+template <class Source, Index kLines>
+CUPOOL_INLINE void sum_in_lanes(const char* line, Index apart, Index length, typename Source::Vector* totals) {
   using Vector = typename Source::Vector;
   using Mask = decltype(Vector{} != Vector{});
   constexpr Index kLanes = Source::kLanes, kBytes = kLanes * Source::kSize;
-  Vector sums[4] = {};
+  Vector sums[kLines][2] = {};
   const char* next = line;
-  for (Index blocks = length / (4 * kLanes); blocks > 0; blocks--, next += 4 * kBytes) {
-    prefetch<4 * kBytes>(next, kStreamAhead);
+  for (Index blocks = length / (2 * kLanes); blocks > 0; blocks--, next += 2 * kBytes) {
     CUPOOL_UNROLL
-    for (Index i = 0; i < 4; i++) sums[i] += Source::load(next + i * kBytes);
+    for (Index i = 0; i < kLines; i++) {
+      if (kIsPrefetched<Source>) prefetch<2 * kBytes>(next + i * apart, kStreamAhead / kStreams);
+      sums[i][0] += Source::load(next + i * apart);
+      sums[i][1] += Source::load(next + i * apart + kBytes);
+    }
   }
-  prefetch<3 * kBytes>(next, kStreamAhead);
-  CUPOOL_UNROLL
-  for (Index i = 0; i < 3; i++) {
-    if ((length & (4 * kLanes - 1)) >= (i + 1) * kLanes) sums[i] += Source::load(next + i * kBytes);
+  if (length & kLanes) {
+    CUPOOL_UNROLL
+    for (Index i = 0; i < kLines; i++) sums[i][0] += Source::load(next + i * apart);
   }
-  Vector lane = {};
+  if (const Index left = length & (kLanes - 1)) {
+    Vector lane = {};
+    CUPOOL_UNROLL
+    for (Index i = 0; i < kLanes; i++) lane[i] = i;
+    const Mask is_left = lane >= typename Source::Work(kLanes - left);
+    const char* last = line + (length - kLanes) * Source::kSize;
+    CUPOOL_UNROLL
+    for (Index i = 0; i < kLines; i++) sums[i][1] += Vector(is_left & Mask(Source::load(last + i * apart)));
+  }
   CUPOOL_UNROLL
-  for (Index i = 0; i < kLanes; i++) lane[i] = i;
-  const Mask is_left = lane >= typename Source::Work(kLanes - (length & (kLanes - 1)));
-  sums[3] += Vector(is_left & Mask(Source::load(line + (length - kLanes) * Source::kSize)));
-  return (sums[0] + sums[1]) + (sums[2] + sums[3]);
+  for (Index i = 0; i < kLines; i++) totals[i] = sums[i][0] + sums[i][1];
+}
+
+// One transposition adds up the lanes of a vector's worth of lines.
+template <class Vector, Index kLanes>
+CUPOOL_INLINE Vector total_of_each(Vector (&square)[kLanes]) {
+  transpose(square);
+  CUPOOL_UNROLL
+  for (Index i = kLanes - 1; i > 0; i--) square[(i - 1) / 2] += square[i];
+  return square[0];
+}
+
+// Lines of one vector to kLongestRun * 2 of them. Each stream has a share of the lines.
+template <class Source>
+CUPOOL_INLINE void sum_short_lines(const char* source, Index stride, Index lines, Index length,
+                                   typename Source::Work* sums) {
+  using Vector = typename Source::Vector;
+  constexpr Index kLanes = Source::kLanes;
+  const Index share = lines / (kStreams * kLanes) * kLanes;
+  for (Index first = 0; first < share; first += kLanes) {
+    Vector squares[kStreams][kLanes];
+    for (Index i = 0; i < kLanes; i++) {
+      Vector totals[kStreams];
+      sum_in_lanes<Source, kStreams>(source + (first + i) * stride, share * stride, length, totals);
+      CUPOOL_UNROLL
+      for (Index k = 0; k < kStreams; k++) squares[k][i] = totals[k];
+    }
+    for (Index k = 0; k < kStreams; k++) write(sums + k * share + first, total_of_each(squares[k]));
+  }
+  for (Index first = kStreams * share; first < lines; first += kLanes) {
+    Vector square[kLanes] = {};
+    for (Index i = 0; i < lesser(kLanes, lines - first); i++) {
+      sum_in_lanes<Source, 1>(source + (first + i) * stride, 0, length, square + i);
+    }
+    write(sums + first, total_of_each(square));
+  }
 }
 
 template <class Source>
@@ -57,7 +103,7 @@ CUPOOL_INLINE double sum_long_line(const char* line, Index length) {
       CUPOOL_UNROLL
       for (Index i = 0; i < kStreams; i++) {
         const char* next = line + i * stream_bytes + turn * kWidth * kBytes;
-        prefetch<kWidth * kBytes>(next, kStreamAhead / kStreams);
+        if (kIsPrefetched<Source>) prefetch<kWidth * kBytes>(next, kStreamAhead / kStreams);
         CUPOOL_UNROLL
         for (Index j = 0; j < kWidth; j++) sums[i][j] += Source::load(next + j * kBytes);
       }
@@ -66,14 +112,16 @@ CUPOOL_INLINE double sum_long_line(const char* line, Index length) {
                         ((sums[2][0] + sums[2][1]) + (sums[3][0] + sums[3][1])));
   }
   const Index rest = length - turns * kStreams * kWidth * kLanes;
-  return total + lane_total(sum_in_lanes<Source>(line + kStreams * stream_bytes, rest));
+  Vector last;
+  sum_in_lanes<Source, 1>(line + kStreams * stream_bytes, 0, rest, &last);
+  return total + lane_total(last);
 }
 
 template <class Source>
 void sum_each_line(const char* source, Index stride, Index lines, Index length, void* sums_address) {
   using Vector = typename Source::Vector;
   using Work = typename Source::Work;
-  constexpr Index kLanes = Source::kLanes, kPiece = kLongestRun * 4 * kLanes;
+  constexpr Index kLanes = Source::kLanes, kPiece = kLongestRun * 2 * kLanes;
   Work* sums = static_cast<Work*>(sums_address);
 
   if (length < kLanes) {
@@ -87,17 +135,7 @@ void sum_each_line(const char* source, Index stride, Index lines, Index length, 
       sums[i] = sum;
     }
   } else if (length <= kPiece) {
-    // One transposition adds up the lanes of a vector's worth of lines.
-    for (Index first = 0; first < lines; first += kLanes) {
-      Vector square[kLanes];
-      const Index count = lesser(kLanes, lines - first);
-      for (Index i = 0; i < count; i++) square[i] = sum_in_lanes<Source>(source + (first + i) * stride, length);
-      for (Index i = count; i < kLanes; i++) square[i] = Vector{};
-      transpose(square);
-      CUPOOL_UNROLL
-      for (Index i = kLanes - 1; i > 0; i--) square[(i - 1) / 2] += square[i];
-      write(sums + first, square[0]);
-    }
+    sum_short_lines<Source>(source, stride, lines, length, sums);
   } else {
     for (Index i = 0; i < lines; i++) sums[i] = Work(sum_long_line<Source>(source + i * stride, length));
   }
@@ -107,7 +145,7 @@ void sum_each_line(const char* source, Index stride, Index lines, Index length, 
 template <class Source>
 void sum_channels(const char* source, Index stride, Index lines, Index length, void* sums_address) {
   using Vector = typename Source::Vector;
-  constexpr Index kLanes = Source::kLanes, kBytes = kLanes * Source::kSize;
+  constexpr Index kLanes = Source::kLanes, kBytes = kLanes * Source::kSize, kAtOnce = 4;
   Vector* sums = static_cast<Vector*>(sums_address);
   if (length < kLanes) {
     *sums = Vector{};
@@ -133,13 +171,16 @@ void sum_channels(const char* source, Index stride, Index lines, Index length, v
       return (Source::load(top) + Source::load(top + apart)) +
              (Source::load(top + 2 * apart) + Source::load(top + 3 * apart));
     };
-    for (Index j = 0; j < vectors; j++) {
-      if (j * kBytes % kCacheLine == 0) {
-        CUPOOL_UNROLL
-        for (Index k = 0; k < kStreams; k++) prefetch<1>(source + i * stride + k * apart + j * kBytes, ahead);
+    Index j = 0;
+    for (; j + kAtOnce <= vectors; j += kAtOnce) {
+      CUPOOL_UNROLL
+      for (Index k = 0; k < kStreams && (kIsPrefetched<Source> || !do_lines_touch); k++) {
+        prefetch<kAtOnce * kBytes>(source + i * stride + k * apart + j * kBytes, ahead);
       }
-      sums[j] += tree_sum(j * kBytes);
+      CUPOOL_UNROLL
+      for (Index k = 0; k < kAtOnce; k++) sums[j + k] += tree_sum((j + k) * kBytes);
     }
+    for (; j < vectors; j++) sums[j] += tree_sum(j * kBytes);
     if (length % kLanes) last += tree_sum(last_offset);
   }
   for (Index done = kStreams * in_stream; done < lines; done++) {

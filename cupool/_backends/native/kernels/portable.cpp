@@ -55,6 +55,9 @@ CUPOOL_INLINE Ints round_between(Floats values, float low, float high) {
   return vcvtnq_s32_f32(vminq_f32(vmaxq_f32(values, vdupq_n_f32(low)), vdupq_n_f32(high)));
 }
 
+// The sums of a's two pairs of lanes, then of b's.
+CUPOOL_INLINE Floats add_pairs(Floats a, Floats b) { return vpaddq_f32(a, b); }
+
 CUPOOL_INLINE Ints pick_bytes(const char* line, const Index* starts, Ints control) {
   return Ints(vqtbl1q_u8(read<uint8x16_t>(line + starts[0]), uint8x16_t(control)));
 }

@@ -1,11 +1,16 @@
 // Instantiates every kernel for the instruction set whose file includes this one.
 #pragma once
 
-#include "column_sums.h"
 #include "image_sums.h"
 #include "indexed_table.h"
 #include "line_sums.h"
+#include "pixel_sums.h"
 #include "plain_sums.h"
+#include "tiles.h"
+#ifdef CUPOOL_CAN_PICK
+#include "byte_means.h"
+#include "picks.h"
+#endif
 #ifdef CUPOOL_CAN_PAIR_BYTES
 #include "byte_sums.h"
 #endif
@@ -49,12 +54,20 @@ constexpr Kernels kernel_table(const char* name) {
   kernels.images = kImageKernels;
   kernels.floats = work_kernels<Float32>();
   kernels.doubles = work_kernels<Float64>();
+  kernels.sum_pixels = sum_pixels<false>;
+  kernels.sum_and_blend_pixels = sum_pixels<true>;
 #ifdef CUPOOL_CAN_PICK
   kernels.picking = kPicking;
-  kernels.shuffle_line = shuffle_line;
+  kernels.pick_and_blend = pick_and_blend<FloatPicker, Float32>;
+  kernels.shuffle_lines = shuffle_lines;
+  kernels.halve_lines[0] = halve_lines_of<1>;
+  kernels.halve_lines[1] = halve_lines_of<2>;
+  kernels.halve_lines[2] = halve_lines_of<3>;
+  kernels.halve_lines[3] = halve_lines_of<4>;
 #endif
 #ifdef CUPOOL_CAN_PAIR_BYTES
-  kernels.bytes = {kVectorBytes, sum_byte_lines, pick_columns<BytePicker, Float32>, kBytePicking};
+  kernels.bytes = {kVectorBytes, sum_byte_lines, pick_columns<BytePicker, Float32>, pick_and_blend<BytePicker, Uint8>,
+                   kBytePicking};
 #endif
   return kernels;
 }

@@ -16,6 +16,7 @@ namespace {
 constexpr Index kVectorBytes = CUPOOL_VECTOR_BYTES;
 
 typedef float Floats __attribute__((vector_size(kVectorBytes)));
+typedef float Quad __attribute__((vector_size(16)));
 typedef double Doubles __attribute__((vector_size(kVectorBytes)));
 typedef int32_t Ints __attribute__((vector_size(kVectorBytes)));
 typedef uint32_t Bits __attribute__((vector_size(kVectorBytes)));
