@@ -325,6 +325,7 @@ class TestCommand:
 
     @pytest.mark.parametrize("word", ["20x4001 ", "to 1001 ", "to 17x31x33 "])
     def test_neighbours_of_other_ranks_are_checked_with_their_peers(self, word, host):
+        host.peers = [peers.TORCH]
         workloads = cpu_neighbours([word, "channels_last"], backward=True)
         assert workloads
         for workload in workloads:

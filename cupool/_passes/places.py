@@ -6,8 +6,15 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from .._backends.interface import Step
+from .._cache import Cache
 from .._layout import Order, Shape, Strides, TripleAxis, dense_strides
-from .._task import Task
+from .._tables.taps import Taps
+from .._task import Recipe, Task
+
+# Building a table takes longer than resizing a small photo, and photos repeat a height or a width far more often than
+# both. There is room for some hundreds of them.
+_tables = Cache(capacity=8 * 2**20)
+_LARGEST_CACHED_TABLE = 2**18
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,8 +37,17 @@ class Pass(NamedTuple):
 
 def tables_of(task: Task) -> dict[int, Any]:
     """The table of each axis that has one, in memory order."""
-    built = {recipe: recipe.table() for recipe in set(task.recipes) if recipe}
+    built = {recipe: _table(recipe) for recipe in set(task.recipes) if recipe}
     return {axis: built[recipe] for axis in task.order if (recipe := task.recipes[axis])}
+
+
+def _table(recipe: Recipe) -> Any:
+    table = _tables.find(recipe)
+    if table is None:
+        table = recipe.table()
+        if isinstance(table, Taps) and table.nbytes <= _LARGEST_CACHED_TABLE:
+            _tables.get(recipe, lambda: table)
+    return table
 
 
 def triple_axes(source: Place, target: Place, third: Place | None) -> list[TripleAxis]:
