@@ -26,7 +26,7 @@ def sum_type(dtype: str) -> str:
 
 def position_type(count: int) -> str:
     """The smallest type for positions in windows of `count` taps. Being unsigned tells it from `FLAT_INDEX`."""
-    return next(f"uint{bits}" for bits in (8, 16, 32, 64) if count <= 2**bits)
+    return "uint8" if count <= 2**8 else "uint16" if count <= 2**16 else "uint32" if count <= 2**32 else "uint64"
 
 
 def decode(stored: NDArray[Any], dtype: str) -> NDArray[Any]:

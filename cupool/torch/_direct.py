@@ -7,12 +7,11 @@ from typing import Any
 import torch
 
 from .._arrays import Operand
+from .._backends import native
 from .._layout import dense_strides
 from .._program import Program, program_for
 from .._task import Task
 from ._tensor import Tensor, host_array, on_torchs_threads
-
-_CPU = torch.device("cpu")
 
 
 def signature(tensor: torch.Tensor) -> tuple[Any, ...]:
@@ -22,7 +21,7 @@ def signature(tensor: torch.Tensor) -> tuple[Any, ...]:
 
 
 class Direct:
-    __slots__ = ("_dtype", "_index_dtype", "_shape", "_step", "_strides", "nbytes")
+    __slots__ = ("_dtype", "_export", "_index_dtype", "_shape", "_step", "_strides", "nbytes")
 
     @classmethod
     def make(cls, task: Task, source: Tensor, third: Operand | None) -> Direct | None:
@@ -39,14 +38,16 @@ class Direct:
         self._dtype = getattr(torch, task.target_dtype)
         self._index_dtype = getattr(torch, task.request.index_dtype or "") if task.writes_indices else None
         self._step: Any = program.only_step
+        self._export: Any = torch._C._to_dlpack if task.backend is native else host_array
         self.nbytes = program.nbytes
 
     def run(self, source: torch.Tensor, third: torch.Tensor | None = None) -> Any:
-        target = torch.empty_strided(self._shape, self._strides, dtype=self._dtype, device=_CPU)
+        export = self._export
+        target = source.new_empty_strided(self._shape, self._strides, dtype=self._dtype)
         if self._index_dtype is not None:
-            third = torch.empty_strided(self._shape, self._strides, dtype=self._index_dtype, device=_CPU)
+            third = source.new_empty_strided(self._shape, self._strides, dtype=self._index_dtype)
         if third is None:
-            on_torchs_threads(self._step, host_array(source), host_array(target), None)
+            on_torchs_threads(self._step, export(source), export(target), None)
             return target
-        on_torchs_threads(self._step, host_array(source), host_array(target), host_array(third), None)
+        on_torchs_threads(self._step, export(source), export(target), export(third), None)
         return target if self._index_dtype is None else (target, third)

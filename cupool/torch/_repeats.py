@@ -23,9 +23,14 @@ class _Repeat:
     def __init__(self, task: Task, source: Tensor) -> None:
         op, family, self._size, self._options, _ = task.request
         self._operator = OPERATORS[family.name, "with_indices" if task.writes_indices else "forward"]
-        self._kernel = partial(Operator.compute, op=op)
+        self._compute = partial(Operator.compute, op=op)
         self._direct = Direct.make(task, source, None) if source.device is None else None
         self.nbytes = self._direct.nbytes if self._direct else 0
+
+    def _kernel(self, operator: Operator, arguments: Arguments) -> Any:
+        if self._direct is not None and operator is self._operator:
+            return self._direct.run(arguments.source)
+        return self._compute(operator, arguments)
 
     def run(self, x: torch.Tensor) -> Any:
         if self._direct is not None and not has_derivative(x):
