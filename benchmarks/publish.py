@@ -75,7 +75,7 @@ def _chart(document: dict[str, Any], run: dict[str, Any], means: Means) -> str:
     title = f"cupool's speed over the best peer: {document['machine']['processor']}, {_setup(run)}"
     parts = ['<rect width="100%" height="100%" fill="white"/>', _text(_WIDTH / 2, 20, title, "middle")]
     for number, (layout, colour) in enumerate(_LAYOUTS.items()):
-        left = _LABELS + 110 * number
+        left = _LABELS + 110.0 * number
         parts += [_bar(left, left + _BAR, 31, colour), _text(left + 16, 41, layout)]
     for tick in (2.0**power for power in range(lowest, highest + 1)):
         parts.append(f'<path d="M{x_of(tick)} {_TOP}V{bottom}" stroke="{"#333" if tick == 1 else "#ddd"}"/>')
