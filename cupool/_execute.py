@@ -97,8 +97,10 @@ def _execute(
     scratch = None
     if workspace is not None:
         others = inputs | dict(zip(("out", "the indices of out"), results, strict=False))
-        scratch = _checked_workspace(op, workspace, program.workspace_size, source.device, others)
-    elif program.workspace_size:
+        needed = min(program.workspace_size, (ready or program).workspace_size)
+        scratch = _checked_workspace(op, workspace, needed, source.device, others)
+    # Arrays of other strides than a plan's own can take a route that needs more than the plan could know of.
+    if program.workspace_size > (math.prod(scratch.shape) if scratch else 0):
         scratch = source.empty((program.workspace_size,), (0,), "uint8")
     source.launch(program, [array.array for array in arrays], _from_aligned_address(scratch) if scratch else None)
 

@@ -59,7 +59,9 @@ __global__ void __launch_bounds__(kBlockSize, N < 16 ? kResidentBlocks : kReside
 #pragma unroll
     for (int half = N / 2; half > 0; half /= 2) {
 #pragma unroll
-      for (int i = 0; i < half; ++i) values.at[i] += values.at[i + half];
+      for (int i = 0; i < N / 2; ++i) {  // a fixed count, or the pack goes to local memory
+        if (i < half) values.at[i] += values.at[i + half];
+      }
     }
     return Pack<Value, 1>{values.at[0]};
   };

@@ -58,7 +58,8 @@ def test_the_first_use_of_a_tensor_may_be_under_torch_compile():
     code = (
         "import torch; graphs = []\n"
         "pool = lambda x: cupool.max_pool2d(x, 2)\n"
-        "pool = torch.compile(pool, backend=lambda graph, _: graphs.append(graph) or graph, dynamic=True, fullgraph=True)\n"
+        "backend = lambda graph, _: graphs.append(graph) or graph\n"
+        "pool = torch.compile(pool, backend=backend, dynamic=True, fullgraph=True)\n"
         "print([pool(torch.ones(2, 3, n, 8)).shape[2] for n in (6, 10, 14)], len(graphs))"
     )
     result = run(code)

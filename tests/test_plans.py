@@ -178,3 +178,13 @@ def test_the_cache_keeps_the_recent_within_its_bytes():
         cache.get(key, np.zeros, size, np.uint8)
         assert cache.nbytes <= 350_000
     assert cache.get("b", np.zeros, size, np.uint8) is not second
+
+
+@pytest.mark.parametrize("layout", layouts.WRITABLE)
+def test_a_plans_workspace_is_accepted_with_an_out_of_any_strides(backend, layout):
+    random, options = np.random.default_rng(0), {"size": (5, 4), "mode": "bicubic", "antialias": True}
+    x = layouts.channels_last(random_values(random, (2, 3, 30, 20), "float32"))
+    plan = cupool.plan(cupool.interpolate, backend.put(x), **options)
+    out = backend.put(layout(layouts.poisoned(plan.output_shape, "float32"), random))
+    plan(backend.put(x), out=out, workspace=backend.xp.empty(plan.workspace_size, np.uint8))
+    Reference(cupool.interpolate, x.shape, **options).assert_forward(x, backend.get(out))
