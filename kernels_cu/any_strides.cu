@@ -38,9 +38,10 @@ struct AnyStridesParameters {
 };
 
 // A group of Lanes threads owns a pack of one output pixel and reads its taps straight from global memory.
-// Lanes is 1, or a warp where a long run of columns is worth sharing.
+// Lanes is 1, or a warp where a long run of columns is worth sharing. One resident block is all that it asks for:
+// told nothing, the compiler spills to fit more.
 template <class Source, class Target, class Index, int Rank, int N, int Lanes, bool IsLong>
-__global__ void __launch_bounds__(kBlockSize, 1)  // told nothing, the compiler spills to fit more blocks
+__global__ void __launch_bounds__(kBlockSize, 1)
     any_strides(const Source* __restrict__ source, Target* __restrict__ target, const AnyStridesParameters<Rank> p) {
   using Value = Sum<Source>;
   const Axis &rows = p.geometry.rows, &columns = p.geometry.columns, &channels = p.geometry.channels;

@@ -61,6 +61,7 @@ def test_long_sums_do_not_drift(run, shape, window):
     assert_close(run(cupool.avg_pool2d, np.full(shape, 0.1), window)[0], np.float32(0.1))
 
 
+@pytest.mark.slow
 def test_linear_coordinates_are_exact_on_a_long_axis(run):
     y = run(cupool.interpolate, np.arange(2**22 + 4)[None, None] % 2, scale_factor=2, mode="linear", rank="full")[0]
     np.testing.assert_array_equal(y[0, 0], np.r_[0, np.tile([0.25, 0.75, 0.75, 0.25], 2**21 + 2)[:-2], 1])

@@ -51,7 +51,7 @@ def apply_tables(device: Device, geometry: Geometry, rows: Taps, columns: Taps) 
     fused = _cheapest(device, whole)
     may_split = rows.longest * columns.longest > _FEW_TAPS and min(rows.longest, columns.longest) > 1
     # A plan's workspace is sized for dense arrays, so a view that rules the tiles out must not ask for more.
-    may_split = may_split and _has_dense_channels(geometry)
+    may_split = may_split and _is_dense_enough(geometry)
     # Two passes move both arrays and their scratch: seldom less than one and a half times the arrays' bytes.
     if may_split and (not fused or fused.launch.cost > 1.5 * sum(fused.stacked.array_sizes()) + _PRICE_OF_A_LAUNCH):
         halves = _halves(whole)
@@ -97,10 +97,13 @@ def _candidates(stacked: Stacked) -> Iterator[Launch]:
         yield launch._replace(cost=launch.cost * _PRICE_OF_NARROW_ACCESSES)
 
 
-def _has_dense_channels(geometry: Geometry) -> bool:
-    """Whether the innermost axis has a stride of 1 in both arrays."""
-    inner = geometry.channels if geometry.channels.target_size > 1 else geometry.columns
-    return all(size == 1 or stride == 1 for size, stride in zip(inner[:2], inner[2:], strict=True))
+def _is_dense_enough(geometry: Geometry) -> bool:
+    """Whether both arrays have dense pixels and, unless those are wide, dense lines."""
+    columns, channels = geometry.columns, geometry.channels
+    width = channels.target_size
+    is_wide = width * STORAGE[geometry.source_dtype].itemsize > _WIDE_PIXEL
+    has_dense_lines = all(size == 1 or stride == width for size, stride in zip(columns[:2], columns[2:], strict=True))
+    return (width == 1 or channels.source_stride == channels.target_stride == 1) and (is_wide or has_dense_lines)
 
 
 def _halves(whole: _Pass) -> tuple[_Pass, _Pass]:
