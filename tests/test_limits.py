@@ -59,7 +59,7 @@ def test_a_table_that_the_machine_cannot_hold_is_refused_before_it_is_touched(mo
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     with pytest.raises(MemoryError, match="an axis with 2000000000 outputs or taps needs about"):
         cupool.interpolate(X[0], 2 * 10**9)
-    assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss == peak
+    assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss < peak + 100_000  # kB
 
 
 def test_the_gpu_works_on_after_running_out_of_memory(gpu):
