@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from ._backends.interface import WORKSPACE_ALIGNMENT, Array
 from ._cache import Cache
 from ._dtypes import STORAGE
-from ._layout import Strides
+from ._layout import Strides, dense_strides
 from ._passes import Place, passes
 from ._task import Task
 
@@ -59,3 +59,9 @@ class Program:
 
 def program_for(task: Task, strides: tuple[Strides, ...]) -> Program:
     return _programs.get((task, strides), Program, task, strides)
+
+
+def dense_program(task: Task, source_strides: Strides, third_strides: Strides | None = None) -> Program:
+    """For a task whose results are new arrays. `third_strides` are those of a third array that it reads."""
+    results = [dense_strides(task.target_shape, task.order)] * (1 + task.writes_indices)
+    return program_for(task, (source_strides, *results, *([] if third_strides is None else [third_strides])))

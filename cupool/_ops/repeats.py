@@ -14,8 +14,7 @@ from .._arrays.ndarrays import element_type, storage_of
 from .._backends import choice
 from .._cache import Cache
 from .._execute import execute
-from .._layout import dense_strides
-from .._program import Program, program_for
+from .._program import Program, dense_program
 from .._task import Task
 
 #: Its entries hold on to programs, so it is bounded by their bytes too.
@@ -37,11 +36,6 @@ def is_spelled_exactly(value: Any) -> bool:
     if type(value) in (tuple, list, dict):
         return all(map(is_spelled_exactly, value.values() if type(value) is dict else value))
     return type(value) in _PLAIN
-
-
-def dense_program(task: Task, source_strides: tuple[int, ...]) -> Program:
-    """For a forward into new arrays."""
-    return program_for(task, (source_strides, *[dense_strides(task.out_shape, task.order)] * (1 + task.writes_indices)))
 
 
 class _Repeat:

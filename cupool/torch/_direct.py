@@ -8,8 +8,7 @@ import torch
 
 from .._arrays import Operand
 from .._backends import native
-from .._layout import dense_strides
-from .._program import Program, program_for
+from .._program import Program, dense_program
 from .._task import Task
 from ._tensor import Tensor, host_array, on_torchs_threads
 
@@ -28,9 +27,7 @@ class Direct:
         """None where the task needs a workspace, or a tensor's memory is not the tensor's own."""
         if not all(isinstance(each, Tensor) and not each.is_copy for each in (source, third or source)):
             return None
-        strides = dense_strides(task.target_shape, task.order)
-        others = [strides] if task.writes_indices else [third.strides] if third else []
-        program = program_for(task, (source.strides, strides, *others))
+        program = dense_program(task, source.strides, third.strides if third else None)
         return cls(task, program) if program.only_step else None
 
     def __init__(self, task: Task, program: Program) -> None:
