@@ -96,6 +96,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--mode", choices=MODES, help="the interpolation mode of the resize workloads")
     add("--size", nargs=2, type=_count, metavar=("H", "W"), help="the output size of the resize workloads")
     add("--threads", type=_count, default=1, metavar="N", help="CPU threads of cupool and of every peer (default: 1)")
+    add("--jobs", type=_count, default=1, metavar="N", help="processes that prepare cases; one times at once")
     add("--backend", choices=("native", "numpy"), help="cupool's CPU back end (default: native where it is built)")
     add("--seconds", type=_duration, metavar="S", help="time for each case (default: 1, or 0.2 for a neighbour)")
     add("--json", type=_output_file, metavar="FILE", help="also write every figure to this file")
@@ -174,19 +175,21 @@ def _open_device(name: str, options: argparse.Namespace) -> Device:
 
 
 def _run(device: Device, workloads: Sequence[Workload], options: argparse.Namespace) -> Run:
-    from .runner import describe_error, measure
+    from .runner import attempt
+    from .turns import attempt_in_turns
 
     with device.active():
         run = Run(device.name, device.describe(), [peer.name for peer in device.peers], device.skipped_peers)
         if device.threads == 1 and not (options.neighbours or options.mode or options.size):
             run.targets_for = run.setup.get("instruction_set")
-        for number, workload in enumerate(workloads, 1):
-            print(f"[{number}/{len(workloads)}] {device.name}: {workload.name}", end="", file=sys.stderr, flush=True)
-            try:
-                run.results.append(measure(workload, device, options.seconds))
-                outcome = f"{run.results[-1].seconds * 1e3:.3g} ms"
-            except Exception as error:  # one case must not lose the figures of the others
-                run.failures[workload.name] = describe_error(error)
-                outcome = f"FAILED: {describe_error(error)}"
-            print(f": {outcome}", file=sys.stderr)
+        if options.jobs > 1:
+            open_device = partial(_open_device, device.name, options)
+            outcomes = attempt_in_turns(workloads, open_device, options.seconds, options.jobs)
+        else:
+            outcomes = [attempt(workload, device, options.seconds) for workload in workloads]
+    for workload, outcome in zip(workloads, outcomes, strict=True):
+        if isinstance(outcome, str):
+            run.failures[workload.name] = outcome
+        else:
+            run.results.append(outcome)
     return run

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+import sys
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -49,7 +51,10 @@ def prepare(workload: Workload, device: Device) -> Case:
     return case
 
 
-def measure(workload: Workload, device: Device, seconds: float) -> Result:
+def measure(
+    workload: Workload, device: Device, seconds: float, alone: AbstractContextManager[None] | None = None
+) -> Result:
+    """All timing is done inside `alone`."""
     case = prepare(workload, device)
     reference = case.reference
     extra_bytes = max(0, device.peak_bytes(case.call) - reference.written_bytes)
@@ -57,15 +62,31 @@ def measure(workload: Workload, device: Device, seconds: float) -> Result:
     floor_calls = list(device.floor_forms(reference.read_bytes, reference.written_bytes))
     contenders = {CUPOOL: [case.call], FLOOR: floor_calls, **case.peer_calls}
     entries = [(name, call) for name, calls in contenders.items() for call in calls]
-    times = interleave([device.timer(call, reference.moved_bytes) for _, call in entries], seconds)
+    timers = [device.timer(call, reference.moved_bytes) for _, call in entries]
 
     timings: dict[str, Timing] = {}
-    for (name, call), time in zip(entries, times, strict=True):
-        if name not in timings or time < timings[name].seconds:
-            timings[name] = Timing(time, device.method(call, reference.moved_bytes), device.launch_seconds(call))
+    with alone or nullcontext():
+        for (name, call), time in zip(entries, interleave(timers, seconds), strict=True):
+            if name not in timings or time < timings[name].seconds:
+                launch = device.launch_seconds(call) if name in (CUPOOL, "torch") else None
+                timings[name] = Timing(time, device.method(call, reference.moved_bytes), launch)
     return Result(
         workload, timings, case.left_out, reference.moved_bytes, extra_bytes, case.problem.plan.workspace_size
     )
+
+
+def attempt(
+    workload: Workload, device: Device, seconds: float, alone: AbstractContextManager[None] | None = None
+) -> Result | str:
+    """The result, or why there is none: one case must not lose the figures of the others. Shows the progress."""
+    outcome: Result | str
+    try:
+        outcome = measure(workload, device, seconds, alone)
+    except Exception as error:
+        outcome = describe_error(error)
+    shown = f"FAILED: {outcome}" if isinstance(outcome, str) else f"{outcome.seconds * 1e3:.3g} ms"
+    print(f"{device.name}: {workload.name}: {shown}", file=sys.stderr, flush=True)
+    return outcome
 
 
 def describe_error(error: Exception) -> str:

@@ -21,8 +21,8 @@ _GRAPH_BELOW_BYTES = 50_000_000
 # One replay has a launch cost of its own, which this many calls share.
 _CALLS_IN_GRAPH = 20
 # Few enough that the driver's queue never fills and makes the host wait.
-_CALLS_IN_QUEUE = 20
-_LAUNCH_ROUNDS = 5
+_CALLS_IN_QUEUE = 10
+_LAUNCH_ROUNDS = 3
 
 
 class Cuda:
