@@ -4,8 +4,24 @@
 // repeat some of that work, but no scratch is needed.
 #include "images.cuh"
 
+// Integer weights give exact sums. Those of float weights are kept in double, since a run may have any length.
+template <Store kStore>
+struct Arithmetic {
+  using Sum = int;
+  __device__ static Sum weight(int bits) { return bits; }
+  __device__ static Sum between_passes(Sum sum) { return clipped_byte(sum + kHalfUnit); }
+};
+
+template <>
+struct Arithmetic<kAffine> {
+  using Sum = double;
+  __device__ static Sum weight(int bits) { return __int_as_float(bits); }
+  __device__ static Sum between_passes(Sum sum) { return sum; }
+};
+
 template <class Target, Store kStore, int Channels>
 __global__ void __launch_bounds__(kBlockSize) image_pixels(const ImageParameters parameters) {
+  using Sum = typename Arithmetic<kStore>::Sum;
   int block = blockIdx.x;
   const ImageStack& stack = parameters.find(block);
   const ImageAxis &inner = stack.first_pass, &outer = stack.second_pass;
@@ -15,25 +31,24 @@ __global__ void __launch_bounds__(kBlockSize) image_pixels(const ImageParameters
 
   const uint64 corner = stack.source + image * stack.image_stride + inner.first[i] * inner.source_stride;
   const int inner_count = inner.count[i], outer_count = outer.count[j];
-  int64 totals[Channels] = {};
+  Sum totals[Channels] = {};
   for (int64 line = threadIdx.x % 32; line < outer_count; line += 32) {
-    int sums[Channels] = {};
+    Sum sums[Channels] = {};
     GlobalAddress pixel{corner + (outer.first[j] + line) * outer.source_stride};
     for (int64 k = 0; k < inner_count; ++k, pixel = pixel + inner.source_stride) {
-      const int weight = inner.weights[k * inner.outputs + i];
+      const Sum weight = Arithmetic<kStore>::weight(inner.weights[k * inner.outputs + i]);
       uint32 values[Channels];
 #pragma unroll
       for (int c = 0; c < Channels; ++c) values[c] = (pixel + c * stack.channel_stride).load<uint8>();
 #pragma unroll
       for (int c = 0; c < Channels; ++c) {
         const bool is_scaled = Channels % 2 == 0 && c + 1 < Channels && stack.has_alpha;
-        sums[c] += weight * int(is_scaled ? multiplied_by_alpha(values[c], values[Channels - 1]) : values[c]);
+        sums[c] += weight * Sum(is_scaled ? multiplied_by_alpha(values[c], values[Channels - 1]) : values[c]);
       }
     }
-    const int64 weight = outer.weights[line * outer.outputs + j];
+    const Sum weight = Arithmetic<kStore>::weight(outer.weights[line * outer.outputs + j]);
 #pragma unroll
-    for (int c = 0; c < Channels; ++c)
-      totals[c] += weight * (kStore == kAffine ? sums[c] : int(clipped_byte(sums[c] + kHalfUnit)));
+    for (int c = 0; c < Channels; ++c) totals[c] += weight * Arithmetic<kStore>::between_passes(sums[c]);
   }
 #pragma unroll
   for (int c = 0; c < Channels; ++c) {

@@ -4,6 +4,8 @@
 // of words apart, meet no bank conflict at any ratio. Four taps cost three dot products: one with the weights' low
 // bytes and two with the rest. The first pass writes its results transposed, which makes the second the same routine.
 // The source comes a chunk of lines at a time, so a large ratio does not shrink the tile to nothing.
+//
+// Float weights become integers of 30 fraction bits for the first pass, where four taps then cost four dot products.
 #include "image_staging.cuh"
 
 constexpr int kWarps = kBlockSize / 32;
@@ -26,7 +28,16 @@ struct TapGroup {
   uint32 place;  // bytes to the quad of the run's first tap, times 256, plus bits to that tap within its word
 };
 
-template <int Channels, bool kAsFloats>
+// The weights of a group as float weights give them: their high halves, which have the signs, and their low halves.
+struct WideTapGroup {
+  uint32 high_front, high_back, low_front, low_back;
+};
+constexpr int kWideFractionBits = 30;
+
+// What a run is made of. Those of the last two start with 16 bytes that have the run's place.
+enum class Groups { kNarrow, kWide, kFloats };
+
+template <int Channels, Groups kGroups>
 __device__ inline void stage_weights(const ImageAxis& axis, const Part& part, SharedAddress groups) {
 #pragma unroll 1
   for (int item = threadIdx.x; item < part.outputs * part.groups; item += kBlockSize) {
@@ -36,13 +47,20 @@ __device__ inline void stage_weights(const ImageAxis& axis, const Part& part, Sh
 #pragma unroll
     for (int k = 0; k < 4; ++k, weight += axis.outputs) w[k] = 4 * group + k < axis.longest ? __ldg(weight) : 0;
     const int first = __ldg(axis.first + part.start + i) - part.first;
-    if constexpr (kAsFloats) {
-      const SharedAddress run = groups.stepped(i, 16 * (part.groups + 1));
-      run.store(float4{float(w[0]), float(w[1]), float(w[2]), float(w[3])}, group + 1);
+    const uint32 place = (first >> 2) * 4 * Channels * 256 + (first & 3) * 8;
+    const SharedAddress run = groups.stepped(i, 16 * (part.groups + 1));
+    if constexpr (kGroups == Groups::kFloats) {
+      run.store(int4{w[0], w[1], w[2], w[3]}, group + 1);
       if (group == 0) run.store(first * 4 * Channels);
+    } else if constexpr (kGroups == Groups::kWide) {
+#pragma unroll
+      for (int& each : w) each = __float2int_rn(__int_as_float(each) * (1 << kWideFractionBits));
+      run.store(WideTapGroup{__byte_perm(w[0], w[1], 0x7632), __byte_perm(w[2], w[3], 0x7632),
+                             __byte_perm(w[0], w[1], 0x5410), __byte_perm(w[2], w[3], 0x5410)},
+                group + 1);
+      if (group == 0) run.store(place);
     } else {
       const uint32 low = __byte_perm(__byte_perm(w[0], w[1], 0x40), __byte_perm(w[2], w[3], 0x40), 0x5410);
-      const uint32 place = (first >> 2) * 4 * Channels * 256 + (first & 3) * 8;
       groups.store(TapGroup{__byte_perm(w[0], w[1], 0x6521), __byte_perm(w[2], w[3], 0x6521), low, place},
                    i * part.groups + group);
     }
@@ -51,7 +69,7 @@ __device__ inline void stage_weights(const ImageAxis& axis, const Part& part, Sh
 
 // One output of each of `Lines` lines, which are `spacing` bytes apart.
 template <int Channels, int Lines>
-__device__ inline void sum_bytes(SharedAddress run, int groups, SharedAddress line, int spacing, int initial,
+__device__ inline void sum_bytes(SharedAddress run, int groups, SharedAddress line, int spacing,
                                  int (&sums)[Lines][Channels]) {
   TapGroup taps = run.load<TapGroup>();
   const auto advance = [&](int group) {  // three words are a wavefront less than four
@@ -66,7 +84,7 @@ __device__ inline void sum_bytes(SharedAddress run, int groups, SharedAddress li
     quads[n] = n ? quads[n - 1] + spacing : line + (taps.place >> 8);
 #pragma unroll
     for (int c = 0; c < Channels; ++c)
-      before[n][c] = quads[n].template load<uint32>(c), sums[n][c] = initial, high[n][c] = 0;
+      before[n][c] = quads[n].template load<uint32>(c), sums[n][c] = kHalfUnit, high[n][c] = 0;
   }
   const auto add_group = [&](int ahead) {
 #pragma unroll
@@ -101,6 +119,62 @@ __device__ inline void sum_bytes(SharedAddress run, int groups, SharedAddress li
   }
 }
 
+// The same with wide groups. The sum with the low halves has room for 257 taps.
+template <int Channels, int Lines>
+__device__ inline void sum_bytes(SharedAddress run, int groups, SharedAddress line, int spacing,
+                                 float (&sums)[Lines][Channels]) {
+  const uint32 place = run.load<uint32>();
+  SharedAddress quads[Lines];
+  uint32 before[Lines][Channels], low[Lines][Channels] = {};
+  int high[Lines][Channels] = {};
+#pragma unroll
+  for (int n = 0; n < Lines; ++n) {
+    quads[n] = n ? quads[n - 1] + spacing : line + (place >> 8);
+#pragma unroll
+    for (int c = 0; c < Channels; ++c) before[n][c] = quads[n].template load<uint32>(c);
+  }
+  const auto add_group = [&](int ahead) {
+    const WideTapGroup taps = run.load<WideTapGroup>(ahead);
+#pragma unroll
+    for (int n = 0; n < Lines; ++n) {
+#pragma unroll
+      for (int c = 0; c < Channels; ++c) {
+        const uint32 after = quads[n].template load<uint32>(ahead * Channels + c);
+        const uint32 bytes = __funnelshift_r(before[n][c], after, place);
+        before[n][c] = after;
+        asm("dp2a.lo.u32.u32 %0, %1, %2, %0;" : "+r"(low[n][c]) : "r"(taps.low_front), "r"(bytes));
+        asm("dp2a.hi.u32.u32 %0, %1, %2, %0;" : "+r"(low[n][c]) : "r"(taps.low_back), "r"(bytes));
+        asm("dp2a.lo.s32.u32 %0, %1, %2, %0;" : "+r"(high[n][c]) : "r"(taps.high_front), "r"(bytes));
+        asm("dp2a.hi.s32.u32 %0, %1, %2, %0;" : "+r"(high[n][c]) : "r"(taps.high_back), "r"(bytes));
+      }
+    }
+  };
+  add_group(1);
+#pragma unroll 1
+  for (int left = groups - 1; left > 0; left -= 2) {
+    add_group(2);
+    if (left == 1) break;
+    add_group(3);
+    run = run + 32;
+#pragma unroll
+    for (SharedAddress& quad : quads) quad = quad + 8 * Channels;
+  }
+#pragma unroll
+  for (int n = 0; n < Lines; ++n) {
+#pragma unroll
+    for (int c = 0; c < Channels; ++c) sums[n][c] = fmaf(high[n][c], 1 << 16, low[n][c]);
+  }
+}
+
+template <Store kStore>
+struct FirstSum {
+  using Type = int;
+};
+template <>
+struct FirstSum<kAffine> {
+  using Type = float;
+};
+
 template <class Target, Store kStore, int Channels>
 struct Tile {
   const ImageParameters& parameters;
@@ -120,16 +194,16 @@ struct Tile {
     const SharedAddress line = staged.stepped(skipped + lane, staged_pitch), results = between + offset;
 #pragma unroll 1
     for (int i = warp; i < along.outputs; i += kWarps) {
-      int sums[Lines][Channels];
-      sum_bytes(first_runs.stepped(i, 16 * along.groups), along.groups, line, 32 * staged_pitch,
-                kStore == kAffine ? 0 : kHalfUnit, sums);
+      typename FirstSum<kStore>::Type sums[Lines][Channels];
+      sum_bytes(first_runs.stepped(i, 16 * (along.groups + (kStore == kAffine))), along.groups, line, 32 * staged_pitch,
+                sums);
       const SharedAddress place = results.stepped(i, between_pitch);
 #pragma unroll
       for (int n = 0; n < Lines; ++n) {
 #pragma unroll
         for (int c = 0; c < Channels; ++c) {
           if constexpr (kStore == kAffine) {
-            (place + n * kSpacing).store(float(sums[n][c]), c);
+            (place + n * kSpacing).store(sums[n][c], c);
           } else {
             place.store(uint8(clipped_byte(sums[n][c])), n * kSpacing + 4 * c);
           }
@@ -162,7 +236,7 @@ struct Tile {
 #pragma unroll 1
     for (int j = warp; j < across.outputs; j += kWarps, address += kWarps * across_stride) {
       int sums[Lines][Channels];
-      sum_bytes(second_runs.stepped(j, 16 * across.groups), across.groups, line, 32 * between_pitch, kHalfUnit, sums);
+      sum_bytes(second_runs.stepped(j, 16 * across.groups), across.groups, line, 32 * between_pitch, sums);
 #pragma unroll
       for (int n = 0; n < Lines; ++n) {
         if (n > 0 && lane + 32 * n >= along.outputs) break;
@@ -224,7 +298,7 @@ struct Tile {
       const uint64 address = target + i * along_stride + j * across_stride;
 #pragma unroll
       for (int c = 0; c < Channels; ++c)
-        parameters.store_sum<Target>(address + c * parameters.channel_stride, c, totals[c]);
+        parameters.store_sum<Target>(address + c * parameters.channel_stride, c, totals[c] / (1 << kWideFractionBits));
     }
   }
 };
@@ -250,8 +324,8 @@ __global__ void __launch_bounds__(kBlockSize, 4) image_tiles(const __grid_consta
                                             stack.staged_pitch,
                                             has_alpha};
 
-  stage_weights<Channels, false>(first_pass, along, tile.first_runs);
-  stage_weights<Channels, kStore == kAffine>(second_pass, across, tile.second_runs);
+  stage_weights<Channels, kStore == kAffine ? Groups::kWide : Groups::kNarrow>(first_pass, along, tile.first_runs);
+  stage_weights<Channels, kStore == kAffine ? Groups::kFloats : Groups::kNarrow>(second_pass, across, tile.second_runs);
   // Taps of weight zero, and lanes past the last line, read what nothing else writes.
   for (int byte = stack.between_start + 16 * threadIdx.x, stop = stack.shared_size; byte < stop;
        byte += 16 * kBlockSize) {

@@ -16,7 +16,7 @@ using Store = int;
 struct ImageAxis {
   const int* first;
   const int* count;
-  const int* weights;  // tap k of output i is at `k * outputs + i`
+  const int* weights;  // tap k of output i is at `k * outputs + i`. For kAffine, the bits of floats
   int64 source_stride, target_stride;
   int outputs, longest;
   int tile, tiles;  // outputs of a tile, and tiles along the axis
@@ -60,12 +60,10 @@ struct ImageParameters {
                                                   : __ldg(static_cast<const Bits*>(levels) + 256 * channel + byte));
   }
 
-  // `sum` has the factor of the fraction bits twice.
   template <class Target>
   __device__ void store_sum(uint64 address, int channel, float sum) const {
-    constexpr float kBothFractions = 1.0f / (1 << kFractionBits) / (1 << kFractionBits);
     Target value;
-    round_into(value, fmaf(sum * kBothFractions, scales[channel], offsets[channel]));
+    round_into(value, fmaf(sum, scales[channel], offsets[channel]));
     GlobalAddress{address}.store(value);
   }
 };

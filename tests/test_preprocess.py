@@ -111,21 +111,34 @@ def ramp(random, height, width, channels):
     return np.linspace(0, 255, height * width * channels).astype(np.uint8).reshape(height, width, channels)
 
 
-COARSE_WEIGHTS = pytest.mark.xfail(strict=True, reason="on noise, 22-bit weights miss the tolerance in very long runs")
-
-
 @pytest.mark.parametrize(
     ("check", "filter", "make"),
-    [
-        (check_with_pillow, "linear", photo),
-        (check_with_float64, "linear", ramp),
-        pytest.param(check_with_float64, "area", photo, marks=COARSE_WEIGHTS),
-    ],
+    [(check_with_pillow, "linear", photo), (check_with_float64, "linear", ramp), (check_with_float64, "area", photo)],
 )
 def test_extreme_ratios_beside_ordinary_ones(backend, check, filter, make):
     random = np.random.default_rng(0)
     images = [make(random, *size, 3) for size in [(2, 30_000), (20, 20), (30_000, 2), (1, 1), (2, 3)]]
     check(backend, images, {"size": (2, 3)}, {**PLAIN, "flip": [True] * 5}, filter, "float32")
+
+
+def stripes(random, height, width, channels):
+    """Black and white in turns of a few pixels, which no rounding of the weights can average out."""
+    periods = random.integers(1, 4, channels)
+    return (np.indices((height, width)).sum(axis=0)[..., None] // periods % 2 * 255).astype(np.uint8)
+
+
+def white(random, height, width, channels):
+    return np.full((height, width, channels), 255, np.uint8)
+
+
+@pytest.mark.parametrize("make", [photo, stripes, white])
+@pytest.mark.parametrize(("filter", "support"), [("area", 0.5), ("linear", 1), ("lanczos5", 5)])
+def test_runs_of_any_length_meet_the_tolerance(backend, filter, support, make):
+    random = np.random.default_rng(0)
+    sides = [int(taps * 12 / (2 * support)) for taps in (33, 101, 253, 259, 701)]
+    for size in [(12, 1), (1, 12)]:
+        images = [make(random, *((side, 2) if size[0] > 1 else (2, side)), 3) for side in sides]
+        check_with_float64(backend, images, {"size": size}, {**PLAIN, "flip": [False] * 5}, filter, "float32")
 
 
 def test_a_users_filter(backend):
@@ -247,6 +260,9 @@ GOOD = np.zeros((8, 12, 3), np.uint8)
         ({"filter": "area", "pillow": True}, ValueError, "with pillow=True, filter 'area'"),
         ({"filter": cupool.Filter(lambda distance: distance + 0.01, 2)}, ValueError, "magnitudes"),
         ({"filter": cupool.Filter(np.zeros_like, 2)}, ValueError, "magnitudes"),
+        ({"filter": cupool.Filter(lambda distance: distance * np.inf, 2)}, ValueError, "weights must be finite"),
+        ({"filter": cupool.Filter(lambda distance: distance[1:], 2)}, ValueError, "gave weights of shape"),
+        ({"filter": cupool.Filter(lambda distance: distance + 0j, 2)}, TypeError, "must give real numbers"),
         ({"mean": (0.5, 0.5)}, ValueError, "mean .* has 2 entries, but the images have 3 channels"),
         ({"mean": np.nan}, ValueError, "mean nan must be finite"),
         ({"std": (1, 0, 1)}, ValueError, "std .* must not be 0"),

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._tables.fixed import FixedTaps
+from .._tables.ragged import RaggedTaps
 
 MOST_CHANNELS = 4
 
@@ -25,14 +25,15 @@ class Stack(NamedTuple):
 class ImageBatch(NamedTuple):
     """Stack n has table n of `rows` and of `columns`.
 
-    Without `affine`, each pass gives ``clip((sum + ONE // 2) >> FRACTION_BITS)`` in uint8, and every back end gives
-    the same bits. Alpha multiplies as ``(value * alpha + 127) // 255``, and unless it is 0 it divides as
-    ``min(value * 255 // alpha, 255)``. Only with `levels` or `affine` may a stack be flipped.
+    With `affine` the weights are floats. Without it they are integers, each pass gives
+    ``clip((sum + ONE // 2) >> FRACTION_BITS)`` in uint8, and every back end gives the same bits. Alpha multiplies as
+    ``(value * alpha + 127) // 255``, and unless it is 0 it divides as ``min(value * 255 // alpha, 255)``. Only with
+    `levels` or `affine` may a stack be flipped.
     """
 
     stacks: Sequence[Stack]
-    rows: FixedTaps
-    columns: FixedTaps
+    rows: RaggedTaps
+    columns: RaggedTaps
     channels: int
     target_dtype: str = "uint8"
     #: (channel, 256): what the target gets for each byte.

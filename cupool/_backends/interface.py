@@ -64,7 +64,7 @@ class Backend(Protocol):
         """Output (i, j) has the bits of input ``(rows[i], columns[j])``. Any type of 1, 2, 4 or 8 bytes."""
 
     def resample_images(self, batch: ImageBatch) -> Step:
-        """A ragged batch of uint8 images through tables of integers, with a store step for each channel.
+        """A ragged batch of uint8 images through their tables, with a store step for each channel.
 
         The step has ``run(sources, target, scratch)``, with a source for each stack. These arrays are (N, H, W, C),
         and bring their own sizes and strides.

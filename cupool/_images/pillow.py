@@ -14,8 +14,8 @@ from .._backends.interface import Array, Backend, Step
 from .._cache import Cache
 from .._layout import UNIT_AXIS, Axis, Geometry, Shape, memory_order, merged
 from .._ops.arguments import integer, is_sequence, real
-from .._tables.fixed import FixedTaps
 from .._tables.pillow import GOES_VERTICALLY_FIRST, Resampling, pillow_stretches, pillow_taps
+from .._tables.ragged import RaggedTaps
 from .sources import check_sizes, run_step
 
 OP = "pil.resize"
@@ -118,7 +118,7 @@ def _prepare(call: _Call) -> _Prepared:
     return _Prepared(step, False, step.table_size + rows.nbytes + columns.nbytes)
 
 
-def _gather(call: _Call, rows: FixedTaps, columns: FixedTaps) -> Step:
+def _gather(call: _Call, rows: RaggedTaps, columns: RaggedTaps) -> Step:
     images, down, across, channels = map(Axis, call.shape, call.new_shape, *call.strides)
     is_planar = channels.target_size == 1 or channels.target_stride > across.target_stride
     batch = tuple(merged([images, channels] if is_planar else [images]))

@@ -17,8 +17,8 @@ from .._execute import check_device, check_match, check_writable
 from .._layout import Shape
 from .._ops.arguments import Factors, Sizes, flag, integer, integers, is_sequence, real
 from .._tables import filters
-from .._tables.fixed import AREA, FixedTaps, Stretch, Weighing, filtered_taps, nearest_taps, rounded_together
 from .._tables.pillow import GOES_VERTICALLY_FIRST, Resampling, pillow_taps
+from .._tables.ragged import AREA, RaggedTaps, Stretch, Weighing, filtered_taps, nearest_taps, normalised
 from .._tables.taps import Floats
 from .._task import AXIS_LIMIT
 from .pillow import checked_resample, premultiplies
@@ -28,23 +28,23 @@ _OP = "preprocess"
 _DTYPES = ("float32", "float16", "bfloat16")
 _PLANAR, _CHANNELS_LAST = (0, 1, 2, 3), (0, 2, 3, 1)
 _RGB = 3
-_LARGEST_GAIN = 1.99  # a FixedTaps allows 2, after rounding
+_LARGEST_GAIN = 1.99  # a RaggedTaps allows 2, after rounding
 
-_Builder = Callable[[Sequence[Stretch], int], FixedTaps]
+_Builder = Callable[[Sequence[Stretch], int], RaggedTaps]
 
 
-def _builder(filter: filters.Filter, normalise: Callable[[Floats], Floats] = rounded_together) -> _Builder:
+def _builder(filter: filters.Filter, normalise: Callable[[Floats], Floats] = normalised) -> _Builder:
     return partial(filtered_taps, weighing=Weighing.widened(filter.function, filter.support, normalise))
 
 
 def _normalised_if_tame(filter: filters.Filter, weights: Floats) -> Floats:
-    """A user's filter could overflow the integer sums."""
+    """A user's filter could overflow the integer sums of the CUDA kernels."""
     if not (np.abs(weights).sum(axis=1) < _LARGEST_GAIN * np.abs(weights.sum(axis=1))).all():
         raise ValueError(
             f"{_OP}: filter {filter!r} must give each output weights whose magnitudes add up to less than "
             f"{_LARGEST_GAIN} times their sum"
         )
-    return rounded_together(weights)
+    return normalised(weights)
 
 
 _BUILDERS: dict[str, _Builder] = {
@@ -257,7 +257,7 @@ def _checked_dtype(dtype: Any) -> str:
 def _checked_filter(filter: Any, pillow: bool) -> tuple[Resampling | None, _Builder]:
     if not pillow:
         if isinstance(filter, filters.Filter):
-            return None, _builder(filters.guarded(filter), partial(_normalised_if_tame, filter))
+            return None, _builder(filters.guarded(_OP, filter), partial(_normalised_if_tame, filter))
         if isinstance(filter, str) and filter in _BUILDERS:
             return None, _BUILDERS[filter]
         raise ValueError(f"{_OP}: filter {filter!r} is not one of {', '.join(_BUILDERS)}; Pillow's need pillow=True")

@@ -143,7 +143,7 @@ def _recipes(
         )
     ]
     if isinstance(filter, Filter):
-        filter = guarded(filter)
+        filter = guarded(op, filter)
     if edges is None:
         return placed(axes, [_recipe(n, m, 0, n, filter, antialias, aligned) if m != n else None for n, m in sizes])
 

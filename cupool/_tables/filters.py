@@ -50,24 +50,24 @@ class Filter:
             raise ValueError(f"Filter: support {self.support!r} must be positive and below 2**31")
 
 
-def guarded(filter: Filter) -> Filter:
+def guarded(op: str, filter: Filter) -> Filter:
     """A user's filter with its weights checked. Tables leave out the ends of a support, so this one's is longer."""
-    return Filter(partial(_checked_weights, filter), math.floor(filter.support) + 1)
+    return Filter(partial(_checked_weights, op, filter), math.floor(filter.support) + 1)
 
 
-def _checked_weights(filter: Filter, distance: Floats) -> Floats:
+def _checked_weights(op: str, filter: Filter, distance: Floats) -> Floats:
     is_inside = np.abs(distance) <= filter.support
     asked = distance[is_inside]
     given = np.asarray(filter.function(asked.copy()))
     if given.dtype.kind not in "biuf":
-        raise TypeError(f"resize: filter {filter!r} gave weights of dtype {given.dtype}, but must give real numbers")
+        raise TypeError(f"{op}: filter {filter!r} gave weights of dtype {given.dtype}, but must give real numbers")
     if given.shape != asked.shape:
         raise ValueError(
-            f"resize: filter {filter!r} gave weights of shape {given.shape} for distances of shape {asked.shape}"
+            f"{op}: filter {filter!r} gave weights of shape {given.shape} for distances of shape {asked.shape}"
         )
     if not np.isfinite(given).all():
         at = np.isfinite(given).argmin()
-        raise ValueError(f"resize: filter {filter!r} gave {given[at]} at distance {asked[at]}; weights must be finite")
+        raise ValueError(f"{op}: filter {filter!r} gave {given[at]} at distance {asked[at]}; weights must be finite")
     weights = np.zeros(distance.shape)
     weights[is_inside] = given
     return weights

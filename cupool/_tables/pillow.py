@@ -11,7 +11,7 @@ from enum import IntEnum
 import numpy as np
 
 from .._limits import check_table_fits
-from .fixed import ONE, FixedTaps, Stretch, Weighing, filtered_taps, selecting_taps
+from .ragged import ONE, RaggedTaps, Stretch, Weighing, filtered_taps, selecting_taps
 from .taps import Floats
 
 
@@ -92,7 +92,7 @@ def _weighing(function: Callable[[Floats], Floats], support: float) -> Weighing:
         distance *= 1 / np.maximum(step, 1)  # a division would move taps across the edge of the box filter
         return function(distance)
 
-    return Weighing.widened(function, support, _rounded_apart)._replace(weigh=weigh)
+    return Weighing.widened(function, support, _rounded_apart)._replace(weigh=weigh, one=ONE)
 
 
 _WEIGHINGS = {
@@ -122,7 +122,7 @@ def pillow_stretches(
     ]
 
 
-def pillow_taps(stretches: Sequence[Stretch], outputs: int, resample: Resampling) -> FixedTaps:
+def pillow_taps(stretches: Sequence[Stretch], outputs: int, resample: Resampling) -> RaggedTaps:
     if resample != Resampling.NEAREST:
         return filtered_taps(stretches, outputs, _WEIGHINGS[resample])
     check_table_fits(len(stretches) * outputs + max(stretch.skipped for stretch in stretches))
@@ -131,4 +131,4 @@ def pillow_taps(stretches: Sequence[Stretch], outputs: int, resample: Resampling
         steps = np.full(stretch.skipped + outputs, stretch.step)
         steps[0] = stretch.start + stretch.step / 2
         row[:] = steps.cumsum()[stretch.skipped :]  # a running sum, with all of its rounding
-    return selecting_taps(stretches, index)
+    return selecting_taps(stretches, index, ONE)

@@ -21,6 +21,8 @@ _SHAPES = np.array(
 ).T
 # Enough work for a block where the second pass enlarges.
 _MOST_OUTPUTS_ACROSS = 128
+# With float weights, a longer run would overflow the first pass's integers, or round too often in the second.
+_LONGEST_RUN_OF_FLOATS = 256
 
 # Instructions of a thread, roughly as counted on the simulated GPU.
 _FOR_A_BLOCK = 256 * 330
@@ -68,7 +70,7 @@ def choose_tiles(
     staged_pitch = 4 * ((span // 4 + along.groups + 1) * channels | 1)
     words_down = lanes_down if keeps_floats else np.maximum(lanes_down // 4, depth // 4 + across.groups + 1)
     between_pitch = 4 * (words_down * channels | 1)
-    second_runs_start = WORD_SIZE * width * along.groups
+    second_runs_start = WORD_SIZE * width * (along.groups + keeps_floats)
     between_start = second_runs_start + WORD_SIZE * height * (across.groups + keeps_floats)
     staged_start = between_start + _whole_words(lanes_across * between_pitch)
     waiting = rows_first * 4 * width * (height | 1)
@@ -96,7 +98,9 @@ def choose_tiles(
         "between_pitch": between_pitch,
         "staged_pitch": staged_pitch,
     }
-    return shared_size[best] <= room, {"chunk": chunk[best[1]], **{name: each[best] for name, each in fields.items()}}
+    is_short = np.maximum(along.longest, across.longest)[:, 0] <= _LONGEST_RUN_OF_FLOATS
+    fits = (shared_size[best] <= room) & (is_short | (not keeps_floats))
+    return fits, {"chunk": chunk[best[1]], **{name: each[best] for name, each in fields.items()}}
 
 
 def _ceil(count: Ints, size: Ints | int) -> Ints:

@@ -12,7 +12,7 @@ import cupy
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._tables.fixed import FixedTaps
+from ..._tables.ragged import RaggedTaps
 from ..images import MOST_CHANNELS, ImageBatch
 from ..interface import Array, Step
 from .device import Device, Kernel
@@ -114,7 +114,7 @@ class _Launches:
         self.size += array.nbytes + -array.nbytes % WORD_SIZE
         return start
 
-    def _axes(self, taps: FixedTaps) -> NDArray[Any]:
+    def _axes(self, taps: RaggedTaps) -> NDArray[Any]:
         count, outputs = taps.first.shape
         axes = np.zeros(count, _AXIS.dtype)
         runs = np.arange(count) * taps.first.strides[0]

@@ -42,7 +42,7 @@ struct Span {
   }
 };
 
-// A FixedTaps.
+// A RaggedTaps.
 struct Tables {
   Span<int32_t> first, count, weights;
   Span<int64_t> offset, longest;
@@ -56,7 +56,7 @@ struct Tables {
                  "the tables do not fit the batch");
   }
 
-  bool choose(Index stack, Index inputs, Index outputs, FixedTable& table) const {
+  bool choose(Index stack, Index inputs, Index outputs, ImageTable& table) const {
     const int64_t start = offset.data[stack], taps = longest.data[stack];
     if (!holds(start >= 0 && taps > 0 && taps <= (weights.size - start) / outputs, "a table leaves its weights")) {
       return false;

@@ -23,7 +23,7 @@ constexpr Index kBandRows = 2 * kMostTileLines;
 constexpr Index kLargestKeptBuffer = 8 << 20;
 constexpr double kCyclesForEachTap = 0.3;
 
-bool is_copy(const FixedTable& table) {
+bool is_copy(const ImageTable& table) {
   for (Index i = 0; i < table.outputs; i++) {
     if (table.count[i] != 1 || table.first[i] != table.first[0] + i || table.weights[i] != 1 << kFractionBits) {
       return false;
@@ -278,7 +278,7 @@ class Resampler {
   const ImageKernels& kernels_;
   const ImageBatch& batch_;
   const ImageStack& stack_;
-  const FixedTable &rows_, &columns_;
+  const ImageTable &rows_, &columns_;
   const Index lanes_, vector_bytes_, channels_;
   const Index origin_;        // the first column that is read
   const Index span_, width_;  // elements of a row that are read, and that are written

@@ -7,8 +7,8 @@ typedef struct _object PyObject;
 
 namespace cupool {
 
-// One image's part of a FixedTaps. Weight k of output i is `weights[k * outputs + i]`.
-struct FixedTable {
+// One image's part of a RaggedTaps. Weight k of output i is `weights[k * outputs + i]`.
+struct ImageTable {
   const int32_t *first, *count, *weights;
   Index outputs, longest;
 
@@ -23,7 +23,7 @@ struct ImageArray {
 
 struct ImageStack {
   ImageArray source;
-  FixedTable rows, columns;
+  ImageTable rows, columns;
   bool rows_first, has_alpha, is_flipped;
   Index first_image;  // its place in the target
 };

@@ -1,4 +1,4 @@
-"""A ragged batch of 8-bit images through tables of integers."""
+"""A ragged batch of 8-bit images through their tables."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ..._dtypes import STORAGE, encode
-from ..._tables.fixed import FRACTION_BITS, ONE, FixedTaps
+from ..._tables.ragged import FRACTION_BITS, ONE, RaggedTaps
 from ..images import ImageBatch
 from ..interface import Step
 from .pieces import PIECE, Block
@@ -38,7 +38,7 @@ def _resampled(batch: ImageBatch, number: int, values: Block) -> Block:
     values = values[(slice(None), *(_span(taps, number, values.shape[axis]) for axis, taps in passes))]
     if batch.affine is not None:
         for axis, taps in passes:
-            values = _sums(values, axis, taps, number, np.float64) / ONE
+            values = _sums(values, axis, taps, number, np.float64)
         with np.errstate(over="ignore"):
             return encode(values.astype(np.float32) * batch.affine[0] + batch.affine[1], batch.target_dtype)
 
@@ -53,13 +53,13 @@ def _resampled(batch: ImageBatch, number: int, values: Block) -> Block:
     return values if batch.levels is None else batch.levels[np.arange(batch.channels), values]
 
 
-def _span(taps: FixedTaps, number: int, size: int) -> slice:
+def _span(taps: RaggedTaps, number: int, size: int) -> slice:
     """The inputs that a table reads, and at least one."""
     start = min(int(taps.first[number, 0]), size - 1)
     return slice(start, max(taps.first[number, -1] + taps.count[number, -1], start + 1))
 
 
-def _sums(values: Block, axis: int, taps: FixedTaps, number: int, sum_type: type[np.generic]) -> Block:
+def _sums(values: Block, axis: int, taps: RaggedTaps, number: int, sum_type: type[np.generic]) -> Block:
     """Apply a table to its span."""
     first = taps.first[number] - taps.first[number, 0]
     weights = taps.weights[taps.offset[number] :][: taps.longest[number] * len(first)].astype(sum_type)

@@ -1,4 +1,4 @@
-// The inner loops for 8-bit images with integer weights. Part of kernels.h, whose rules hold here too.
+// The inner loops for 8-bit images. Part of kernels.h, whose rules hold here too.
 #pragma once
 
 #include <stddef.h>
@@ -6,7 +6,7 @@
 
 namespace cupool {
 
-constexpr int kFractionBits = 22;  // FRACTION_BITS in _tables/fixed.py
+constexpr int kFractionBits = 22;  // FRACTION_BITS in _tables/ragged.py
 constexpr int kMostChannels = 4;
 
 // One output row: the weighted sum of `count` rows, of which row j starts at `source + (j & mask) * stride`.
@@ -41,7 +41,7 @@ struct TileStore {
 // prefetched.
 struct ImageKernels {
   void (*sum_rows_to_bytes)(const RowSum&);
-  void (*sum_rows_to_floats)(const RowSum&);  // which still have the factor of the fraction bits
+  void (*sum_rows_to_floats)(const RowSum&);  // whose weights are the bits of floats
 
   // Writes a run's weights in the form that the sums below take: `count + 1` numbers at most.
   void (*encode_weights)(const int32_t* weights, ptrdiff_t stride, ptrdiff_t count, bool as_floats, int32_t* encoded);

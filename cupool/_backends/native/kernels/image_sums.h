@@ -90,7 +90,6 @@ CUPOOL_INLINE uint32_t pair_weights(int32_t* weights, Index count) {
 }
 
 CUPOOL_INLINE Ints row_block_bytes(const Ints* values) { return pack_clipped(values); }
-CUPOOL_INLINE void order_row_block(Floats* values) { order_zipped(values); }
 
 #else
 
@@ -120,39 +119,66 @@ CUPOOL_INLINE void sum_row_block(const RowSum& job, Index start, uint32_t initia
 
 CUPOOL_INLINE uint32_t pair_weights(int32_t*, Index) { return 0; }
 CUPOOL_INLINE Ints row_block_bytes(const Ints* values) { return clip_into_lanes(values); }
-CUPOOL_INLINE void order_row_block(Floats* values) {
-  static_assert(kTileLines == 4);
-  transpose(values);
-}
 
 #endif
 
-template <bool kToBytes>
-void sum_image_rows(const RowSum& given) {
+void sum_rows_to_bytes(const RowSum& given) {
   const RowSum job = given;  // a copy, which stores cannot alias
-  const uint32_t initial = pair_weights(job.weights, job.count) + (kToBytes ? kHalfUnit : 0);
+  const uint32_t initial = pair_weights(job.weights, job.count) + kHalfUnit;
   for (Index done = 0; done < job.length; done += kVectorBytes) {
     const Index start = lesser(done, job.length - kVectorBytes);
     for (Index k = 0; k < job.fresh; k++) prefetch<1>(job.source, (job.first + job.count + k) * job.stride + start);
     Ints sums[4];
     sum_row_block(job, start, initial, sums);
-    if constexpr (kToBytes) {
-      CUPOOL_UNROLL
-      for (Ints& sum : sums) sum >>= kFractionBits;
-      write(job.target + start, row_block_bytes(sums));
-    } else {
-      Floats values[4] = {to_floats(sums[0]), to_floats(sums[1]), to_floats(sums[2]), to_floats(sums[3])};
-      order_row_block(values);
-      store_vectors<Float32, 4>(job.target + start * sizeof(float), values);
+    CUPOOL_UNROLL
+    for (Ints& sum : sums) sum >>= kFractionBits;
+    write(job.target + start, row_block_bytes(sums));
+  }
+}
+
+// `add(sums, count)` adds the next `count` taps. A long run goes in blocks, whose sums are added in double.
+template <int kVectors, class Add>
+CUPOOL_INLINE void sum_in_blocks(Floats* totals, Index count, const Add& add) {
+  if (__builtin_expect(count <= kLongestRun, true)) return add(totals, count);
+  double wide[kVectors][kTileLines] = {};
+  for (; count > 0; count -= kLongestRun) {
+    Floats sums[kVectors] = {};
+    add(sums, lesser(count, kLongestRun));
+    for (int i = 0; i < kVectors; i++) {
+      for (Index lane = 0; lane < kTileLines; lane++) wide[i][lane] += sums[i][lane];
     }
+  }
+  CUPOOL_UNROLL
+  for (int i = 0; i < kVectors; i++) {
+    float narrow[kTileLines];
+    for (Index lane = 0; lane < kTileLines; lane++) narrow[lane] = wide[i][lane];
+    totals[i] = read<Floats>(narrow);
+  }
+}
+
+void sum_rows_to_floats(const RowSum& given) {
+  const RowSum job = given;
+  for (Index done = 0; done < job.length; done += kVectorBytes) {
+    const Index start = lesser(done, job.length - kVectorBytes);
+    for (Index k = 0; k < job.fresh; k++) prefetch<1>(job.source, (job.first + job.count + k) * job.stride + start);
+    Index k = 0;
+    Floats totals[4] = {};
+    sum_in_blocks<4>(totals, job.count, [&](Floats* sums, Index count) CUPOOL_INLINE_LAMBDA {
+      for (const Index stop = k + count; k < stop; k++) {
+        const char* row = job.source + ((job.first + k) & job.mask) * job.stride + start;
+        const Floats weight = splat(read<float>(job.weights + k));
+        CUPOOL_UNROLL
+        for (int i = 0; i < 4; i++) sums[i] = multiply_add(Uint8::load(row + i * kTileLines), weight, sums[i]);
+      }
+    });
+    store_vectors<Float32, 4>(job.target + start * sizeof(float), totals);
   }
 }
 
 // The integer form has the sum's starting value first.
 void encode_pixel_weights(const int32_t* weights, Index stride, Index count, bool as_floats, int32_t* encoded) {
-  constexpr float kBothFractions = 1.0f / (1 << kFractionBits) / (1 << kFractionBits);
   if (as_floats) {
-    for (Index k = 0; k < count; k++) write(encoded + k, weights[k * stride] * kBothFractions);
+    for (Index k = 0; k < count; k++) encoded[k] = weights[k * stride];
     return;
   }
   uint32_t initial = kHalfUnit;
@@ -227,24 +253,7 @@ void sum_float_pixels(const void* tile, const PixelRuns& given, const float* aff
       }
     };
     Floats totals[kChannels] = {};
-    if (__builtin_expect(runs.count[i] <= kLongestRun, true)) {
-      add(totals, runs.count[i]);
-    } else {
-      double wide[kChannels][kTileLines] = {};
-      for (Index left = runs.count[i]; left > 0; left -= kLongestRun) {
-        Floats sums[kChannels] = {};
-        add(sums, lesser(left, kLongestRun));
-        for (int c = 0; c < kChannels; c++) {
-          for (Index lane = 0; lane < kTileLines; lane++) wide[c][lane] += sums[c][lane];
-        }
-      }
-      CUPOOL_UNROLL
-      for (int c = 0; c < kChannels; c++) {
-        float narrow[kTileLines];
-        for (Index lane = 0; lane < kTileLines; lane++) narrow[lane] = wide[c][lane];
-        totals[c] = read<Floats>(narrow);
-      }
-    }
+    sum_in_blocks<kChannels>(totals, runs.count[i], add);
     CUPOOL_UNROLL
     for (int c = 0; c < kChannels; c++) {
       write(static_cast<Floats*>(target) + i * step + c, multiply_add(totals[c], scales[c], offsets[c]));
@@ -324,8 +333,8 @@ void divide_by_alpha(char* line, Index length, Index channels) {
 }
 
 constexpr ImageKernels kImageKernels = {
-    sum_image_rows<true>,
-    sum_image_rows<false>,
+    sum_rows_to_bytes,
+    sum_rows_to_floats,
     encode_pixel_weights,
     load_image_tile<true>,
     load_image_tile<false>,

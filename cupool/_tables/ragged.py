@@ -1,4 +1,4 @@
-"""Tables with integer weights for one axis of many images, built together.
+"""Tables for one axis of many images, built together.
 
 In a data loader every photo has a new size. So the cost here is a few dozen NumPy calls for a batch, not for a photo.
 """
@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +17,8 @@ from .taps import Floats, Ints
 
 #: Pillow's precision. It leaves an int32 eight bits for a pixel, one for overshoot and the sign.
 FRACTION_BITS = 22
-ONE = 1 << FRACTION_BITS
+ONE = np.int32(1 << FRACTION_BITS)
+FLOAT_ONE = np.float32(1)
 # Weights to work on at once, so that the temporaries stay in cache.
 _PIECE = 2**14
 
@@ -34,14 +35,14 @@ class Stretch(NamedTuple):
     is_copy: bool  # then `start` is whole and `step` is 1
 
 
-class FixedTaps(NamedTuple):
+class RaggedTaps(NamedTuple):
     """A table for each of several images. All have the same number of outputs, m::
 
-        output[i] = sum(weights[offset[n] + k * m + i] * input[first[n, i] + k] for k in range(count[n, i])) / ONE
+        output[i] = sum(weights[offset[n] + k * m + i] * input[first[n, i] + k] for k in range(count[n, i]))
 
-    An output has `longest[n]` weights, zero from its count on, whose magnitudes add up to less than ``2 * ONE``. Runs
-    lie inside the input. Neither ``first`` nor ``first + count`` decreases, and over j outputs ``first`` grows by at
-    most ``j * slope[n] + 1.01``.
+    The weights are float32, or int32 in units of ``1 / ONE``. An output has `longest[n]` of them, zero from its count
+    on, whose magnitudes add up to less than 2. Runs lie inside the input. Neither ``first`` nor ``first + count``
+    decreases, and over j outputs ``first`` grows by at most ``j * slope[n] + 1.01``.
     """
 
     first: NDArray[np.int32]
@@ -49,7 +50,7 @@ class FixedTaps(NamedTuple):
     offset: Ints
     longest: Ints
     slope: Floats
-    weights: NDArray[np.int32]
+    weights: NDArray[Any]
 
     @property
     def nbytes(self) -> int:
@@ -63,8 +64,10 @@ class Weighing(NamedTuple):
     reach: Callable[[Floats], Floats]
     #: Weights from the distances in input pixels, which it may overwrite, and the step.
     weigh: Callable[[Floats, Floats], Floats]
-    #: Makes (images, taps, outputs) weights, which it may overwrite, shares of ONE whose fractions can be dropped.
+    #: Makes (images, taps, outputs) weights, which it may overwrite, shares of `one`. An integer drops the fraction.
     normalise: Callable[[Floats], Floats]
+    #: A weight of 1, in the table's type.
+    one: np.int32 | np.float32 = FLOAT_ONE
 
     @classmethod
     def widened(
@@ -79,18 +82,8 @@ class Weighing(NamedTuple):
         return cls(lambda step: support * np.maximum(step, 1), weigh, normalise)
 
 
-def rounded_together(weights: Floats) -> Floats:
-    """Round the running sum: the weights then add up to exactly ONE, and their errors do not pile up in a long run."""
-    taps = weights.shape[1]
-    if taps > weights.size // taps:
-        np.cumsum(weights, axis=1, out=weights)
-    else:  # several times as fast on short runs
-        for k in range(1, taps):
-            weights[:, k] += weights[:, k - 1]
-    weights *= ONE / weights[:, -1:]
-    totals = np.rint(weights)
-    weights[:, 0] = totals[:, 0]
-    np.subtract(totals[:, 1:], totals[:, :-1], out=weights[:, 1:])
+def normalised(weights: Floats) -> Floats:
+    weights /= weights.sum(axis=1, keepdims=True)
     return weights
 
 
@@ -98,10 +91,10 @@ def _coverage(distance: Floats, step: Floats) -> Floats:
     return np.clip((step + 1) / 2 - np.abs(distance), 0, np.minimum(step, 1))
 
 
-AREA = Weighing(lambda step: (step + 1) / 2, _coverage, rounded_together)
+AREA = Weighing(lambda step: (step + 1) / 2, _coverage, normalised)
 
 
-def filtered_taps(stretches: Sequence[Stretch], outputs: int, weighing: Weighing) -> FixedTaps:
+def filtered_taps(stretches: Sequence[Stretch], outputs: int, weighing: Weighing) -> RaggedTaps:
     """Taps beyond an edge are dropped and the rest renormalised. The coordinates round as Pillow's do."""
     numbers = {stretch: number for number, stretch in enumerate(dict.fromkeys(stretches))}
     check_table_fits(len(stretches) * outputs)
@@ -118,7 +111,7 @@ def filtered_taps(stretches: Sequence[Stretch], outputs: int, weighing: Weighing
     groups = defaultdict(list)
     for number, taps in enumerate(longest.tolist()):
         groups[taps].append(number)
-    offset, weights, used = np.empty_like(longest), np.empty(longest.sum() * outputs, np.int32), 0
+    offset, weights, used = np.empty_like(longest), np.empty(longest.sum() * outputs, weighing.one.dtype), 0
     for taps, group in groups.items():
         k = np.arange(float(taps))[:, None]
         at_once = max(_PIECE // (taps * outputs), 1)
@@ -133,27 +126,27 @@ def filtered_taps(stretches: Sequence[Stretch], outputs: int, weighing: Weighing
             offset[members] = range(used, used + raw.size, taps * outputs)
             used += raw.size
     for number in copies:
-        weights[offset[number] : offset[number] + outputs] = ONE
+        weights[offset[number] : offset[number] + outputs] = weighing.one
 
     each = [(first + origin).astype(np.int32), count.astype(np.int32), offset, longest, step.ravel()]
     if len(numbers) < len(stretches):
         repeated = [numbers[stretch] for stretch in stretches]
         each = [array[repeated] for array in each]
-    return FixedTaps._make([*each, weights])
+    return RaggedTaps._make([*each, weights])
 
 
-def selecting_taps(stretches: Sequence[Stretch], index: Ints) -> FixedTaps:
+def selecting_taps(stretches: Sequence[Stretch], index: Ints, one: np.int32 | np.float32) -> RaggedTaps:
     """Output i of image n is its input ``index[n, i]``, or zero where that is past the end."""
     origin, in_size = np.array([stretch[:2] for stretch in stretches]).T[..., None]
     count = (index < in_size).astype(np.int32)
     first = (np.minimum(index, in_size) + origin).astype(np.int32)
     offset = np.arange(len(index)) * index.shape[1]
     slope = np.array([stretch.step for stretch in stretches], np.float64)
-    return FixedTaps(first, count, offset, np.ones_like(offset), slope, count.ravel() * np.int32(ONE))
+    return RaggedTaps(first, count, offset, np.ones_like(offset), slope, count.ravel().astype(one.dtype) * one)
 
 
-def nearest_taps(stretches: Sequence[Stretch], outputs: int) -> FixedTaps:
+def nearest_taps(stretches: Sequence[Stretch], outputs: int) -> RaggedTaps:
     """Copy the input under each output's centre. For stretches over whole axes."""
     check_table_fits(len(stretches) * outputs)
     in_size, out_size, skipped = np.array([stretch[1:4] for stretch in stretches]).T[..., None]
-    return selecting_taps(stretches, (2 * (skipped + np.arange(outputs)) + 1) * in_size // (2 * out_size))
+    return selecting_taps(stretches, (2 * (skipped + np.arange(outputs)) + 1) * in_size // (2 * out_size), FLOAT_ONE)
