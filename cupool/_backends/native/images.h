@@ -3,8 +3,6 @@
 
 #include "step.h"
 
-typedef struct _object PyObject;
-
 namespace cupool {
 
 // One image's part of a RaggedTaps. Weight k of output i is `weights[k * outputs + i]`.
@@ -38,8 +36,6 @@ struct ImageBatch {
   Index target_bytes() const { return target_type == kUint8 ? 1 : target_type == kFloat32 ? 4 : 2; }
 };
 
-// Fills in all but the target's type, or returns false with a Python exception set. `sources` is a tuple.
-bool read_image_batch(PyObject* description, PyObject* sources, PyObject* target, ImageBatch&);
 void resample_images(const Kernels&, const ImageBatch&);
 
 }  // namespace cupool
