@@ -58,7 +58,7 @@ struct Between {
   }
 };
 
-template <class Source, class Target, int N>
+template <class Source, class Target, int N, bool HasLayers>
 class ColumnsFirst {
   using Value = Sum<Source>;
   static constexpr bool kIsStaged = N * sizeof(Target) != 16;
@@ -68,6 +68,7 @@ class ColumnsFirst {
       : p_(p),
         tiling_(p.tiling),
         tile_(p.tiling, blockIdx.x),
+        layers_(p.tiling, tile_),
         between_{SharedAddress::start(), p.slab_size},
         length_(kept(tile_.columns * tiling_.channels.value)),
         source_(GlobalAddress::of(source) + tile_.source_offset),
@@ -79,36 +80,42 @@ class ColumnsFirst {
     for (int first_line = tile_.first_line; first_line < tile_.line_stop; first_line += p_.chunk_lines) {
       const int lines = kept(min(p_.chunk_lines, tile_.line_stop - first_line));
       const InputLines inputs = input_lines<Value>(tiling_, first_line, first_line + lines - 1);
-      apply_columns(inputs);
-      __syncthreads();
-
-      const GlobalAddress outputs = target_.stepped(first_line, tiling_.target_pitch);
-      if constexpr (kIsStaged) {
-        const SharedAddress staged{kept(between_.start.bits + p_.staging_start + uint32(outputs.bits) % 16)};
-        apply_rows(first_line, lines, inputs.start, [&](int line, int pack, int count, const Pack<Value, N>& sums) {
-          const SharedAddress place = staged.stepped(line, p_.staging_pitch).stepped(pack, N * sizeof(Target));
-#pragma unroll
-          for (int i = 0; i < N; ++i) {
-            Target value;
-            round_into(value, sums.at[i]);
-            if (i == 0 || i < count) place.store(value, i);
-          }
-        });
+      for (int layer = layers_.start; layer < layers_.stop; ++layer) {
+        apply_columns(layer, inputs);
         __syncthreads();
-        copy_out(staged, outputs, p_.is_one_span ? 1 : lines, (p_.is_one_span ? lines : 1) * length_ * sizeof(Target));
-      } else {
-        const int whole = kept(outputs.is_multiple_of(16) ? N : length_ + 1);  // the least count that makes a word
-        apply_rows(first_line, lines, inputs.start, [&](int line, int pack, int count, const Pack<Value, N>& sums) {
-          outputs.stepped(line, tiling_.target_pitch)
-              .stepped(pack, 16)
-              .store(rounded<Target>(sums), count >= whole, count);
-        });
-        __syncthreads();
+        finish_chunk(layers_.output(target_, layer).stepped(first_line, tiling_.target_pitch), first_line, lines,
+                     inputs.start);
       }
     }
   }
 
  private:
+  // The rows' pass and the stores. The sums in shared memory are free again once it returns.
+  __device__ void finish_chunk(GlobalAddress outputs, int first_line, int lines, int first_input) const {
+    if constexpr (kIsStaged) {
+      const SharedAddress staged{kept(between_.start.bits + p_.staging_start + uint32(outputs.bits) % 16)};
+      apply_rows(first_line, lines, first_input, [&](int line, int pack, int count, const Pack<Value, N>& sums) {
+        const SharedAddress place = staged.stepped(line, p_.staging_pitch).stepped(pack, N * sizeof(Target));
+#pragma unroll
+        for (int i = 0; i < N; ++i) {
+          Target value;
+          round_into(value, sums.at[i]);
+          if (i == 0 || i < count) place.store(value, i);
+        }
+      });
+      __syncthreads();
+      copy_out(staged, outputs, p_.is_one_span ? 1 : lines, (p_.is_one_span ? lines : 1) * length_ * sizeof(Target));
+    } else {
+      const int whole = kept(outputs.is_multiple_of(16) ? N : length_ + 1);  // the least count that makes a word
+      apply_rows(first_line, lines, first_input, [&](int line, int pack, int count, const Pack<Value, N>& sums) {
+        outputs.stepped(line, tiling_.target_pitch)
+            .stepped(pack, 16)
+            .store(rounded<Target>(sums), count >= whole, count);
+      });
+      __syncthreads();
+    }
+  }
+
   // The rows' pass reads whole packs.
   __device__ void fill_up_last_packs() const {
 #pragma unroll 1
@@ -120,7 +127,7 @@ class ColumnsFirst {
     }
   }
 
-  __device__ void apply_columns(InputLines inputs) const {
+  __device__ void apply_columns(int layer, InputLines inputs) const {
     const int last_line = kept(inputs.stop - inputs.start - 1), groups = kept(LineGroup::count(last_line + 1));
     const int items = kept(groups * p_.line_items.value), pitch = kept(p_.packs.value * between_.kPieceSize);
     const int pixel_size = kept(tiling_.channels.value * int(sizeof(Source)));
@@ -133,15 +140,21 @@ class ColumnsFirst {
       int column = element;
       const GlobalAddress channel = top.stepped(tiling_.channels.take(column), sizeof(Source));
       const LineGroup own(group, groups, last_line);
-      const auto sums = tiling_.columns.apply<Value, kLinesPerThread>(tile_.first_column + column, [&](int x) {
-        const GlobalAddress first = channel.stepped(x, pixel_size);
-        Pack<Source, kLinesPerThread> values;
+      const auto sums =
+          layers_.template apply<Value, kLinesPerThread>(layer, channel, [&](GlobalAddress left, auto start) {
+            return tiling_.columns.apply<Value, kLinesPerThread, !HasLayers>(
+                tile_.first_column + column,
+                [&](int x) {
+                  const GlobalAddress first = left.stepped(x, pixel_size);
+                  Pack<Source, kLinesPerThread> values;
 #pragma unroll
-        for (int i = 0; i < kLinesPerThread; ++i) {
-          values.at[i] = first.stepped(own.at[i], tiling_.source_pitch).template load<Source>();
-        }
-        return widen(values);
-      });
+                  for (int i = 0; i < kLinesPerThread; ++i) {
+                    values.at[i] = first.stepped(own.at[i], tiling_.source_pitch).template load<Source>();
+                  }
+                  return widen(values);
+                },
+                start);
+          });
       // There is room for whole groups, so a repeated line has a place of its own.
       SharedAddress place = between_.element(element).stepped(group, pitch);
 #pragma unroll
@@ -196,14 +209,15 @@ class ColumnsFirst {
   const ColumnsFirstParameters& p_;
   const Tiling& tiling_;
   const Tile tile_;
+  const Layers<HasLayers> layers_;
   const Between<Value, N> between_;
   const int length_;                     // elements in a line of the tile
   const GlobalAddress source_, target_;  // in the stack's first line: its start, and the tile's
 };
 
-template <class Source, class Target, int N>
+template <class Source, class Target, int N, bool HasLayers>
 __global__ void __launch_bounds__(kBlockSize, kResidentBlocksFor<Source>)
     columns_first(const Source* source, Target* target, const ColumnsFirstParameters parameters) {
   const ColumnsFirstParameters p = kept(parameters);
-  ColumnsFirst<Source, Target, N>(source, target, p).run();
+  ColumnsFirst<Source, Target, N, HasLayers>(source, target, p).run();
 }

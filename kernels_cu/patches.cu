@@ -48,7 +48,7 @@ __global__ void __launch_bounds__(kBlockSize, kResidentBlocks)
   };
   if (inputs.is_multiple_of(sizeof(Fetched))) {
     walk_down([&](GlobalAddress line) {
-      return tiling.columns.apply<Value, N, false>(
+      return tiling.columns.apply_fetched<Value, N, false>(
           column, [&](int x) { return line.stepped(x, p.source_pixel_pitch).template load<Fetched>(); },
           [](Fetched word, int) { return widen_word<Source, N>(word); });
     });

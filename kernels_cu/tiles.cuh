@@ -3,6 +3,8 @@
 // Planes that follow each other in both arrays make a stack, whose rows are numbered through as lines, so that small
 // planes fill a block. A block owns a band of a stack's output lines, and a tile of its output columns. It walks down
 // the band, which spreads the cost of the columns' table and of the band's first inputs over many lines.
+// With a third table, the planes are the layers of a volume. The block then owns its band in a few output layers, and
+// runs its first pass on each of a layer's taps.
 // Offsets between lines have 64 bits, and those within a line 32.
 #pragma once
 
@@ -34,6 +36,7 @@ struct Stacks {
 
 struct Tiling {
   Stacks stacks;
+  TripleTable layers;  // the inner axis of the stacks then counts groups of `band_layers`, and has no strides
   TripleTable rows;
   TripleTable columns;
   ShortDivisor plane_lines;  // output rows
@@ -45,6 +48,9 @@ struct Tiling {
   int lines;  // of a stack's outputs
   int band_lines;
   int tile_columns;
+  int source_layer_pitch;
+  int target_layer_pitch;
+  int band_layers;
 };
 
 // A block's share of the work.
@@ -53,6 +59,7 @@ struct Tile {
   int64 target_offset = 0;
   int first_line, line_stop;
   int first_column, columns;
+  int inner = 0;  // its stack's place on that axis
 
   __device__ Tile(const Tiling& tiling, int block) {
     first_column = tiling.tiles.take(block) * tiling.tile_columns;
@@ -61,9 +68,39 @@ struct Tile {
     line_stop = min(first_line + tiling.band_lines, tiling.lines);
     if (block == 0) return;
     const Stacks& stacks = tiling.stacks;
-    const int inner = stacks.inner_count.take(block);
+    inner = stacks.inner_count.take(block);
     source_offset = block * stacks.source_stride[0] + inner * stacks.source_stride[1];
     target_offset = block * stacks.target_stride[0] + inner * stacks.target_stride[1];
+  }
+};
+
+// A block's output layers. Without a table there is one, and it costs nothing.
+template <bool HasTable>
+struct Layers {
+  const Tiling& tiling;
+  int start = 0, stop = 1;
+
+  __device__ Layers(const Tiling& tiling, const Tile& tile) : tiling(tiling) {
+    if constexpr (HasTable) {
+      start = tile.inner * tiling.band_layers;
+      stop = min(start + tiling.band_layers, tiling.layers.outputs);
+    }
+  }
+
+  __device__ GlobalAddress output(GlobalAddress in_layer_zero, int layer) const {
+    return HasTable ? in_layer_zero.stepped(layer, tiling.target_layer_pitch) : in_layer_zero;
+  }
+
+  // A first pass over all of an output layer's taps. sum_in(the same place in an input layer, start) does one of them.
+  template <class Value, int N, class SumIn>
+  __device__ Pack<Value, N> apply(int layer, GlobalAddress in_layer_zero, SumIn sum_in) const {
+    if constexpr (HasTable) {
+      return tiling.layers.apply_around<Value, N>(layer, [&](int z, const auto& start) {
+        return sum_in(in_layer_zero.stepped(z, tiling.source_layer_pitch), start);
+      });
+    } else {
+      return sum_in(in_layer_zero, FromZero{});
+    }
   }
 };
 

@@ -20,6 +20,10 @@ def resize(shape, size, mode="bilinear", antialias=False):
     return Case(cupool.interpolate, shape, {"size": size, "mode": mode, "antialias": antialias})
 
 
+def volume(shape, size, **options):
+    return Case(cupool.interpolate, shape, {"size": size, "mode": "trilinear", **options})
+
+
 def mean(*shape):
     return Case(cupool.global_avg_pool, shape, {})
 
@@ -40,6 +44,9 @@ PATHS = {
     "wide pixels": (resize((1, 24, 61, 150), (13, 37), "bicubic", True), channels_last),
     "cropped stacks": (resize((3, 2, 40, 150), (23, 90), antialias=True), layouts.cropped),
     "two passes": (resize((1, 1, 500, 450), (3, 2), antialias=True), contiguous),
+    "layers": (volume((2, 1, 23, 40, 128), (17, 31, 96)), contiguous),
+    "odd layers": (volume((1, 3, 12, 33, 47), (6, 20, 31), antialias=True), channels_last),
+    "skipped layers": (volume((1, 2, 20, 41, 102), (3, 50, 60)), contiguous),
     "short runs": (mean(5, 130, 7, 7), contiguous),
     "a block for each run": (mean(2, 3, 9001), contiguous),
     "parts of runs": (mean(1, 2, 300_001), contiguous),
@@ -93,7 +100,7 @@ def test_the_bits_do_not_depend_on_where_the_arrays_start(gpu, path, dtype):
 
 
 @pytest.mark.parametrize(
-    "path", ["odd lines", "skipped lines", "narrow planes", "patches", "wide pixels", "short runs"]
+    "path", ["odd lines", "skipped lines", "narrow planes", "patches", "wide pixels", "skipped layers", "short runs"]
 )
 def test_a_nan_reaches_only_what_depends_on_it(gpu, path):
     (case, layout), random = PATHS[path], seeded(path)
@@ -102,6 +109,24 @@ def test_a_nan_reaches_only_what_depends_on_it(gpu, path):
         clean = random_values(random, shape, "float32")
         return layout(np.where(random.random(shape) < 0.002, np.float32(np.nan), clean))
 
+    check(gpu, case, values(case.shape), values)
+
+
+@pytest.mark.parametrize("path", ["layers", "odd layers"])
+def test_a_volume_needs_no_array_between_its_passes(gpu, path):
+    case, layout = PATHS[path]
+    x = gpu.put(layout(np.zeros(case.shape, "float32")))
+    assert cupool.plan(case.op, x, **case.options).workspace_size == 0
+
+
+@pytest.mark.parametrize("dtype", ["float32", "uint8"])
+def test_layers_in_reverse(gpu, dtype):
+    (case, _), random = PATHS["odd layers"], seeded(dtype)
+
+    def values(shape):
+        return random_values(random, shape, dtype)[:, :, ::-1]
+
+    case = case._replace(shape=(1, 1, 12, 50, 91))
     check(gpu, case, values(case.shape), values)
 
 

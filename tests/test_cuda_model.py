@@ -39,17 +39,12 @@ REPRESENTATIVE = [
     "adaptive 8x256x60x60 to 6x6 float16 channels_last forward",
     "bilinear down 1x3x2345x2456 to 1234x1345 float16 contiguous backward",
     "bilinear up 8x256x32x32 to 64x64 float16 channels_last backward",
+    "volume 1x1x256x256x256 to 192x192x192 float16 contiguous backward",
     "antialias bicubic 1x3x906x438 to 196x320 float32 channels_last forward",
     "antialias bilinear 32x3x1080x1920 to 720x1280 uint8 channels_last forward",
 ]
 # The workloads that docs/cuda.rst lists as short of their targets, and the figures that they must keep.
 SHORT_OF_TARGET = {
-    # Three axes take two passes, and the float32 between them goes through global memory.
-    **{
-        f"volume 1x1x256x256x256 to 192x192x192 {dtype} contiguous {direction}": least
-        for dtype, least in [("float32", 0.53), ("float16", 0.36)]
-        for direction in ("forward", "backward")
-    },
     "antialias bicubic 1x3x906x438 to 96x120 float32 channels_last forward": 0.42,
 }
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol, runtime_checkable
 
 from .._layout import Geometry, IndexedGeometry, TripleAxis
 from .._tables.taps import Ints, Taps
@@ -104,3 +104,11 @@ class Backend(Protocol):
 
     def map_elements(self, elementwise: Elementwise) -> Step:
         """The powers and roots of lp pooling."""
+
+
+@runtime_checkable
+class TakesVolumes(Protocol):
+    """A back end that can spare three tables the array between two passes."""
+
+    def apply_to_volumes(self, geometry: Geometry, layers: Taps, rows: Taps, columns: Taps) -> Step | None:
+        """`apply_tables`, with `layers` along the last batch axis. None where two passes are faster."""

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from .._backends.interface import TakesVolumes
 from .._dtypes import sum_type
 from .._layout import UNIT_AXIS, Axis, Geometry, Order, merged
 from .._tables.dilated import DilatedTaps, inverse
@@ -78,6 +79,12 @@ def _resamplings(task: Task, tables: dict[int, Taps], source: Place, target: Pla
     """Two axes a pass. The pass that shrinks most goes first, which leaves least to write between them."""
     is_gather = source.dtype == target.dtype and all(taps.is_selection for taps in tables.values())
     axes = list(tables)
+    if len(axes) == 3 and not is_gather and isinstance(task.backend, TakesVolumes):
+        along = _axes(source, target)
+        geometry = _geometry(task.order, axes, [along[axis] for axis in axes], source, target)
+        if step := task.backend.apply_to_volumes(geometry, *tables.values()):
+            yield Pass(step, (source, target))
+            return
     groups = [axes[max(stop - 2, 0) : stop] for stop in range(len(axes), 0, -2)] or [[]]
     groups.sort(key=lambda group: math.prod(tables[axis].out_size / tables[axis].in_size for axis in group))
     between = source.dtype if is_gather else sum_type(source.dtype)
@@ -140,4 +147,4 @@ def _geometry(order: Order, group: list[int], changing: list[Axis], source: Plac
     *unmerged, channels = merged([along[axis] for axis in order[inside:]]) or [UNIT_AXIS]
     rows, columns = [UNIT_AXIS, UNIT_AXIS, *changing][-2:]
     source_dtype = "uint8" if source.dtype == "bool" != target.dtype else source.dtype  # its bytes are 0 and 1
-    return Geometry((*outer, *unmerged), rows, columns, channels, source_dtype, target.dtype)
+    return Geometry((*outer, *unmerged, *changing[:-2]), rows, columns, channels, source_dtype, target.dtype)

@@ -12,7 +12,7 @@ from ..._tables.taps import Ints, Taps
 from ..._tables.windows import Windows
 from ..images import ImageBatch
 from ..interface import Elementwise, Step
-from .apply_tables import apply_tables
+from .apply_tables import apply_tables, apply_to_volumes
 from .by_index import put, take
 from .device import Device
 from .fill import broadcast, gather
@@ -30,6 +30,9 @@ class CudaBackend:
 
     def apply_tables(self, geometry: Geometry, rows: Taps, columns: Taps) -> Step:
         return apply_tables(self._device, geometry, rows, columns)
+
+    def apply_to_volumes(self, geometry: Geometry, layers: Taps, rows: Taps, columns: Taps) -> Step | None:
+        return apply_to_volumes(self._device, geometry, layers, rows, columns)
 
     def gather(self, geometry: Geometry, rows: Ints, columns: Ints) -> Step:
         return gather(self._device, geometry, rows, columns)

@@ -18,7 +18,7 @@ from .device import Device
 from .patches import patches
 from .rows_first import rows_first
 from .tiles import Launch, Stacked
-from .triples import Triples
+from .triples import TAPS_IN_BLOCK, Triples
 
 # Pixels of more bytes than this fill most of the sectors that they touch.
 _WIDE_PIXEL = 16
@@ -30,6 +30,10 @@ _FEWEST_LINES = 3
 _PRICE_OF_NARROW_ACCESSES = 1.1
 # Bytes that a large card moves in the two microseconds that one more launch takes.
 _PRICE_OF_A_LAUNCH = 6_000_000
+# A volume's blocks wait at barriers in each layer, so one of fewer elements would leave most of their threads idle.
+_SMALLEST_LAYER = 4096
+# One launch for a volume repeats its first pass for each tap across the layers: about twice, for a linear filter.
+_MOST_REPEATS = 2.2
 
 
 class _Pass(NamedTuple):
@@ -63,6 +67,22 @@ def apply_tables(device: Device, geometry: Geometry, rows: Taps, columns: Taps) 
             ]
             return _through_scratch(steps[0], steps[1], halves[0].geometry)
     return fused.step() if fused else any_strides(device, *whole)
+
+
+def apply_to_volumes(device: Device, geometry: Geometry, layers: Taps, rows: Taps, columns: Taps) -> Step | None:
+    """One launch, where that beats a pass over the planes and another across them."""
+    stacked = Stacked(device, geometry, Triples(rows), Triples(columns), in_depth := Triples(layers))
+    plane = stacked.channels * max(rows.in_size * columns.in_size, rows.out_size * columns.out_size)
+    if (
+        not (stacked.fits and stacked.has_dense_lines)
+        or stacked.channels * stacked.source_size > _WIDE_PIXEL
+        or plane < _SMALLEST_LAYER
+        or in_depth.longest * max(stacked.rows.longest, stacked.columns.longest) > TAPS_IN_BLOCK
+        or in_depth.mean_taps > _MOST_REPEATS * max(in_depth.slope, 1)
+    ):
+        return None
+    launch = min(_candidates(stacked), key=lambda launch: launch.cost, default=None)
+    return stacked.step(launch) if launch else None
 
 
 def in_tiles(device: Device, geometry: Geometry, rows: Taps, columns: Taps) -> Step | None:

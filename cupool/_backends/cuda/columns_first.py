@@ -42,7 +42,7 @@ def columns_first(stacked: Stacked) -> Launch | None:
     """None where the input lines of one output do not fit in shared memory."""
     rows, columns, channels = stacked.rows, stacked.columns, stacked.channels
     in_word = WORD_SIZE // stacked.target_size
-    axes = (*stacked.outer, stacked.line)
+    axes = (*stacked.outer, stacked.layer, stacked.line)
     is_staged = any(axis.target_stride % in_word for axis in axes if axis.target_size > 1)
     pack = _staged_length(columns.outputs * channels, stacked.target_size) if is_staged else in_word
     staged_size = stacked.target_size if is_staged else 0
@@ -90,7 +90,7 @@ def columns_first(stacked: Stacked) -> Launch | None:
         "is_one_span": is_one_span,
     }
     shared_size = staging_start + (chunk_lines * staging_pitch + in_word) * staged_size
-    kernel = Kernel("columns_first.cu", "columns_first", (*stacked.types, pack), _PARAMETERS)
+    kernel = Kernel("columns_first.cu", "columns_first", (*stacked.types, pack, bool(stacked.layers)), _PARAMETERS)
     return Launch(kernel, tile_columns, band_lines, values, cost, shared_size)
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from .device import Kernel
@@ -46,7 +48,8 @@ def rows_first(stacked: Stacked) -> Launch | None:
     index, cost = chosen
     tile_columns, band_lines = int(width[index[0], 0]), int(lines[index])
 
-    multiple = next((length for length in (pack, pack // 2) if stacked.line.source_stride % length == 0), 1)
+    stride = math.gcd(stacked.layer.source_stride, stacked.line.source_stride)
+    multiple = next((length for length in (pack, pack // 2) if stride % length == 0), 1)
     starts = np.arange(0, columns.outputs, tile_columns)
     stops = columns.stop[np.minimum(starts + tile_columns, columns.outputs) - 1]
     line_packs = ceil_div(int((stops * channels - (columns.first[starts] * channels & -multiple)).max()), pack)
@@ -63,7 +66,7 @@ def rows_first(stacked: Stacked) -> Launch | None:
         "chunk_lines": chunk_lines,
         "shared_pitch": pitch,
     }
-    kernel = Kernel("rows_first.cu", "rows_first", (*stacked.types, is_wide), _PARAMETERS)
+    kernel = Kernel("rows_first.cu", "rows_first", (*stacked.types, is_wide, bool(stacked.layers)), _PARAMETERS)
     return Launch(kernel, tile_columns, band_lines, values, cost, chunk_lines * pitch)
 
 

@@ -38,6 +38,9 @@ _MORE_BLOCKS = 1.5
 _PRICE_OF_BALANCE = 1.025
 # A small problem is not cut into blocks that move less than this, about two words for each thread.
 _LEAST_BLOCK_BYTES = 8192
+# The share of a block's input layers that it may read a second time, unless that takes more output layers than this.
+_SHARED_LAYERS = 0.06
+_MOST_BAND_LAYERS = 12
 
 _TILE_COUNTS = np.concatenate([np.arange(1, 16), np.round(16 * 1.2 ** np.arange(100))]).astype(np.int64)
 _NEAR_SHARES = np.array([1, 0.93, 0.86, 0.78])
@@ -48,10 +51,10 @@ _STACKS = Struct("Stacks", inner_count=SHORT_DIVISOR, source_stride=("int64", 2)
 TILING = Struct(
     "Tiling",
     stacks=_STACKS,
-    rows=TRIPLE_TABLE,
-    columns=TRIPLE_TABLE,
+    **dict.fromkeys(("layers", "rows", "columns"), TRIPLE_TABLE),
     **dict.fromkeys(("plane_lines", "channels", "tiles", "bands"), SHORT_DIVISOR),
     **dict.fromkeys(("source_pitch", "target_pitch", "lines", "band_lines", "tile_columns"), "int32"),
+    **dict.fromkeys(("source_layer_pitch", "target_layer_pitch", "band_layers"), "int32"),
 )
 
 
@@ -76,15 +79,23 @@ class Launch(NamedTuple):
 
 
 class Stacked:
-    """A pass seen as stacks of lines."""
+    """A pass seen as stacks of lines. `layers` is a table for the last batch axis."""
 
-    def __init__(self, device: Device, geometry: Geometry, rows: Triples, columns: Triples) -> None:
-        self.device, self.geometry, self.rows, self.columns = device, geometry, rows, columns
+    def __init__(
+        self, device: Device, geometry: Geometry, rows: Triples, columns: Triples, layers: Triples | None = None
+    ) -> None:
+        self.device, self.geometry, self.rows, self.columns, self.layers = device, geometry, rows, columns, layers
         self.types = geometry.source_dtype, geometry.target_dtype
         self.source_size, self.target_size = (STORAGE[dtype].itemsize for dtype in self.types)
         self.value_size = STORAGE[sum_type(geometry.source_dtype)].itemsize
         self.channels = geometry.channels.target_size
-        self.outer, self.line = _stacked(geometry)
+        if layers:
+            self.layer, self.band_layers = geometry.batch[-1], _band_layers(layers)
+            groups = ceil_div(layers.outputs, self.band_layers)
+            self.outer, self.line = (*geometry.batch[:-1], Axis(groups, groups, 0, 0)), geometry.rows
+        else:
+            self.layer, self.band_layers = Axis(1, 1, 0, 0), 1
+            self.outer, self.line = _stacked(geometry)
         self.stacks = math.prod(axis.target_size for axis in self.outer)
         self.lines = self.line.target_size
 
@@ -95,8 +106,8 @@ class Stacked:
         reaches = (
             line.source_size,
             self.lines * self.stacks,
-            self.source_size * max(abs(line.source_stride), abs(columns.source_stride)),
-            self.target_size * max(abs(line.target_stride), abs(columns.target_stride)),
+            self.source_size * max(abs(axis.source_stride) for axis in (self.layer, line, columns)),
+            self.target_size * max(abs(axis.target_stride) for axis in (self.layer, line, columns)),
             max(self.source_size * columns.source_size, self.target_size * columns.target_size) * self.channels,
         )
         if self.target_size > self.value_size:  # a word of outputs would be less than a word of sums
@@ -119,10 +130,10 @@ class Stacked:
 
     def array_sizes(self) -> tuple[int, int]:
         """Bytes of the source and of the target."""
-        columns, per_pixel = self.columns, self.stacks * self.channels
+        axes = self.geometry.axes
         return (
-            per_pixel * self.line.source_size * columns.inputs * self.source_size,
-            per_pixel * self.lines * columns.outputs * self.target_size,
+            self.source_size * math.prod(axis.source_size for axis in axes),
+            self.target_size * math.prod(axis.target_size for axis in axes),
         )
 
     def tile_widths(self, multiple: int = 1) -> Grid:
@@ -187,7 +198,8 @@ class Stacked:
 
     def step(self, launch: Launch) -> Step:
         value_type = sum_type(self.geometry.source_dtype)
-        tables = self.device.upload(*self.rows.packed(value_type), *self.columns.packed(value_type))
+        triples = [self.rows, self.columns, *([self.layers] if self.layers else [])]
+        tables = self.device.upload(*(array for table in triples for array in table.packed(value_type)))
         tiles, bands = ceil_div(self.columns.outputs, launch.tile_columns), ceil_div(self.lines, launch.band_lines)
         outer, inner = (UNIT_AXIS, UNIT_AXIS, *self.outer)[-2:]
         tiling = (
@@ -196,14 +208,18 @@ class Stacked:
                 [axis.source_stride * self.source_size for axis in (outer, inner)],
                 [axis.target_stride * self.target_size for axis in (outer, inner)],
             ),
+            self.layers.described(tables.addresses[4:]) if self.layers else 0,
             self.rows.described(tables.addresses[:2]),
-            self.columns.described(tables.addresses[2:]),
+            self.columns.described(tables.addresses[2:4]),
             *map(divisor, (self.rows.outputs, self.channels, tiles, bands)),
             self.line.source_stride * self.source_size,
             self.line.target_stride * self.target_size,
             self.lines,
             launch.band_lines,
             launch.tile_columns,
+            self.layer.source_stride * self.source_size,
+            self.layer.target_stride * self.target_size,
+            self.band_layers,
         )
         blocks = launch.slices * tiles * bands * self.stacks
         values = {"tiling": tiling, **launch.values}
@@ -213,6 +229,13 @@ class Stacked:
 def warps(items: Grid) -> Grid:
     """A warp that has one item issues as much as a full one."""
     return np.ceil(items / WARP_SIZE)
+
+
+def _band_layers(layers: Triples) -> int:
+    """Enough that a block shares few of its input layers with the next."""
+    shared = max(layers.longest - layers.slope, 0) / max(layers.slope, 1)
+    most = min(max(math.ceil(shared / _SHARED_LAYERS), 1), _MOST_BAND_LAYERS)
+    return ceil_div(layers.outputs, ceil_div(layers.outputs, most))
 
 
 def _stacked(geometry: Geometry) -> tuple[tuple[Axis, ...], Axis]:
