@@ -61,6 +61,7 @@ def _span(taps: RaggedTaps, number: int, size: int) -> slice:
 
 def _sums(values: Block, axis: int, taps: RaggedTaps, number: int, sum_type: type[np.generic]) -> Block:
     """Apply a table to its span."""
+    values = np.ascontiguousarray(values)  # or `take` would copy all of a view for each tap
     first = taps.first[number] - taps.first[number, 0]
     weights = taps.weights[taps.offset[number] :][: taps.longest[number] * len(first)].astype(sum_type)
     each_tap = weights.reshape((-1, len(first)) + (1,) * (values.ndim - 1 - axis))
