@@ -1,4 +1,5 @@
 import os
+import sys
 
 import pytest
 
@@ -9,6 +10,7 @@ os.environ.setdefault("JAX_PLATFORMS", "cpu")
 
 import cupool  # noqa: E402
 from cupool._backends import native  # noqa: E402
+from cupool._cache import Cache  # noqa: E402
 
 from backends import Cpu, Cuda  # noqa: E402
 
@@ -36,3 +38,18 @@ def record():
     if not simulated_gpu.is_active():
         pytest.skip("needs the simulated GPU")
     return simulated_gpu.record
+
+
+@pytest.fixture
+def cold_cache():
+    """Nothing that was prepared before the test serves in it, and nothing that it prepares serves later."""
+
+    def clear():
+        for name, module in list(sys.modules.items()):
+            for value in vars(module).values() if name.startswith("cupool.") else ():
+                if isinstance(value, Cache):
+                    value.clear()
+
+    clear()
+    yield
+    clear()

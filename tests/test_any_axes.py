@@ -81,16 +81,6 @@ def test_resize_is_jax_in_float64(backend, filter, shape, size, antialias):
     np.testing.assert_allclose(backend.get(y), expected, rtol=0, atol=1e-7, strict=True)
 
 
-def test_inputs_that_others_get_wrong(backend):
-    def resized(values, *args, **kwargs):
-        return backend.get(cupool.resize(backend.put(np.array(values, np.float32)), *args, **kwargs))
-
-    assert resized(range(14), 23, filter="nearest")[11] == 7
-    assert resized([0, 1, 2], 5, align_corners=True).tolist() == [0, 0.5, 1, 1.5, 2]
-    assert resized([1, np.inf, 3], 5, align_corners=True).tolist() == [1, np.inf, np.inf, np.inf, 3]
-    np.testing.assert_allclose(resized(np.eye(19)[9], 10, filter="area"), [0] * 4 + [5 / 19] * 2 + [0] * 4, rtol=2e-6)
-
-
 _SOME_PAIRS = [("uint8", "float32"), ("int16", "float64"), ("float64", "uint8"), ("float32", "bfloat16")]
 _PAIRS = [
     pytest.param(*pair, marks=() if pair in _SOME_PAIRS else pytest.mark.slow)

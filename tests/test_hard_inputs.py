@@ -1,4 +1,4 @@
-"""Inputs that pooling and resizing are known to get wrong, each with its right value."""
+"""Values that pooling and resizing are known to get wrong. test_hard_arrays.py has the sizes and places in memory."""
 
 import numpy as np
 import pytest
@@ -13,9 +13,9 @@ pytestmark = pytest.mark.parametrize("layout", layouts.DENSE)
 
 @pytest.fixture
 def run(backend, layout):
-    """Returns the result and the gradient for an all-ones grad_y. Input without them gets a batch and 3 channels."""
+    """Returns the result and the gradient for a constant grad_y. Input without them gets a batch and 3 channels."""
 
-    def run(op, values, *args, rank=None, dtype="float32", **kwargs):
+    def run(op, values, *args, rank=None, dtype="float32", grad_y=1, **kwargs):
         values = np.asarray(values).astype(dtype)
         x = values if rank == "full" else np.broadcast_to(values, (1, 3, *values.shape))
         x = backend.put(layout(x))
@@ -23,7 +23,7 @@ def run(backend, layout):
             results = [op(x, *args, **kwargs)] * 2
         else:
             y, pullback = cupool.vjp(op, x, *args, **kwargs)
-            results = [y, pullback(backend.put(layout(np.ones(y.shape, dtype))))]
+            results = [y, pullback(backend.put(layout(np.full(y.shape, grad_y, dtype))))]
         return [backend.get(result).astype(np.float64) for result in results]
 
     return run
@@ -39,7 +39,7 @@ def test_ceil_mode_divides_by_what_lies_inside(run):
 
 
 def test_the_backward_keeps_the_padding(run):
-    assert_close(run(cupool.avg_pool2d, np.ones((4, 4)), 2, 1, 1)[1], 1)
+    assert_close(run(cupool.avg_pool2d, np.ones((1, 2, 4, 4)), 2, 1, 1, rank="full")[1], 1)
 
 
 def test_a_volume_smaller_than_its_window_until_padded(run):
@@ -52,6 +52,16 @@ def test_sums_are_not_kept_in_the_storage_type(run):
     for dtype in ("float16", BFLOAT16):
         assert_close(run(cupool.adaptive_avg_pool2d, [[1]], 64, dtype=dtype)[1], 4096)
         assert_close(run(cupool.interpolate, [[1]], 64, mode="bicubic", dtype=dtype)[1], 4096)
+        assert_close(run(cupool.interpolate, [[1]], 64, dtype=dtype)[1], 4096)
+        assert_close(run(cupool.adaptive_max_pool2d, [[1]], 64, dtype=dtype)[1], 4096)
+
+
+@pytest.mark.parametrize(("dtype", "value"), [("uint8", 255), ("uint16", 65535), ("int16", -32768)])
+def test_sums_of_integers_do_not_wrap_around(run, dtype, value):
+    x = np.full((260, 260), value)  # its sum passes 32 bits, or for uint8 24
+    assert_close(run(cupool.global_avg_pool, x, dtype=dtype)[0], value)
+    assert_close(run(cupool.avg_pool2d, x, 258, 1, dtype=dtype)[0], value)
+    assert_close(run(cupool.interpolate, x, 2, mode="bicubic", antialias=True, dtype=dtype)[0], value)
 
 
 @pytest.mark.parametrize(
@@ -61,10 +71,55 @@ def test_long_sums_do_not_drift(run, shape, window):
     assert_close(run(cupool.avg_pool2d, np.full(shape, 0.1), window)[0], np.float32(0.1))
 
 
+def test_long_sums_of_any_kind_do_not_drift(run):
+    row, tenth = np.full((1, 100_000), 0.1), np.float32(0.1)
+    assert_close(run(cupool.global_avg_pool, row)[0], tenth)
+    assert_close(run(cupool.resize, row, 3, axes=-1, filter="area")[0], tenth)
+    assert_close(run(cupool.resize, row.T, 3, axes=-2, filter="cubic")[0], tenth)
+    assert_close(run(cupool.lp_pool2d, row, 2, row.shape)[0], tenth * 100_000**0.5)
+    assert_close(run(cupool.resize, [[1]], 100_000, axes=-1, grad_y=0.1)[1], tenth * 100_000.0)
+
+
+@pytest.mark.parametrize(("n", "m"), [(14, 23), (2, 41), (26, 11), (98, 49), (49, 7)])
+def test_nearest_is_exact_where_a_centre_lies_on_an_edge(run, n, m):
+    y = run(cupool.resize, np.arange(n), m, axes=-1, filter="nearest")[0]
+    assert_close(y, (2 * np.arange(m) + 1) * n // (2 * m))
+
+
+@pytest.mark.parametrize("filter", ["linear", "cubic", "lanczos3"])
+def test_corners_align_under_antialiasing(run, filter):
+    y = run(cupool.resize, [0, 1, 2], 5, axes=-1, filter=filter, align_corners=True)[0]
+    assert_close(y[..., ::2], [0, 1, 2])
+    assert filter != "linear" or (y[..., 1::2] == [0.5, 1.5]).all()
+    y = run(cupool.resize, np.arange(31), 11, axes=-1, filter=filter, align_corners=True)[0]
+    assert_close(y[..., 3:8], [9, 12, 15, 18, 21], atol=1e-5)  # where the filter is whole, a ramp shows the centres
+
+
+def test_area_skips_no_pixel(run):
+    y, grad_x = run(cupool.resize, np.eye(19)[9], 10, axes=-1, filter="area")
+    assert_close(y, [0] * 4 + [5 / 19] * 2 + [0] * 4)
+    assert_close(grad_x, 10 / 19)
+    for n, m in [(10, 19), (101, 100), (255, 2)]:
+        assert_close(run(cupool.resize, np.ones(n), m, axes=-1, filter="area")[1], m / n)
+
+
 @pytest.mark.slow
 def test_linear_coordinates_are_exact_on_a_long_axis(run):
     y = run(cupool.interpolate, np.arange(2**22 + 4)[None, None] % 2, scale_factor=2, mode="linear", rank="full")[0]
     np.testing.assert_array_equal(y[0, 0], np.r_[0, np.tile([0.25, 0.75, 0.75, 0.25], 2**21 + 2)[:-2], 1])
+
+
+@pytest.mark.slow
+def test_elements_are_told_apart_where_float32_cannot_count_them(backend, layout):
+    n = 2**24 + 7
+    x = backend.put(layout(np.arange(2 * n, dtype=np.int32).reshape(1, 2, n)))
+    i = np.arange(1001)
+    for y, expected in [
+        (cupool.interpolate(x, 1001), i * n // 1001),
+        (cupool.resize(x, 1001, axes=-1, filter="nearest"), (2 * i + 1) * n // 2002),
+        (cupool.adaptive_max_pool1d(x, 1001, True)[1], -(-(i + 1) * n // 1001) - 1),
+    ]:
+        np.testing.assert_array_equal(backend.get(y)[0, 0], expected)
 
 
 def test_the_backward_of_nearest_is_its_transpose(run):
@@ -84,6 +139,8 @@ def test_integers_are_not_clipped_between_passes(run):
 def test_a_weight_of_zero_does_not_meet_an_inf(run):
     y = run(cupool.interpolate, [1, np.inf, 3], 5, mode="linear", align_corners=True)[0]
     assert_close(y, [1, np.inf, np.inf, np.inf, 3])
+    y = run(cupool.resize, [1, np.inf, 3], 5, axes=-1, align_corners=True)[0]
+    assert_close(y, [1, np.inf, np.inf, np.inf, 3])
 
 
 @pytest.mark.parametrize("mode", ["bicubic", "lanczos"])
@@ -101,24 +158,15 @@ def test_an_axis_whose_size_stays_is_copied(run):
     np.testing.assert_array_equal(run(cupool.interpolate, x, scale_factor=1.1, mode="bicubic")[0][0, 0], x)
 
 
-def test_a_large_ratio(run):
-    assert_close(run(cupool.interpolate, np.ones((941, 941)), 10, mode="bicubic", antialias=True)[0], 1)
+@pytest.mark.parametrize(("mode", "dtype"), [("bilinear", "float32"), ("bicubic", "float32"), ("lanczos", "uint8")])
+def test_a_large_ratio(run, mode, dtype):
+    assert_close(run(cupool.interpolate, np.ones((941, 941)), 10, mode=mode, antialias=True, dtype=dtype)[0], 1)
 
 
-def test_many_channels_along_a_long_row(run):
-    y, grad_x = run(cupool.adaptive_avg_pool2d, np.ones((1, 256, 1, 5000)), (1, 256), rank="full")
+def test_a_ratio_whose_taps_fit_no_fast_memory(run):
+    y, grad_x = run(cupool.interpolate, np.ones((2, 60_000)), 2, mode="bilinear", antialias=True)
     assert_close(y, 1)
-    assert_close(grad_x.sum(axis=-1), 256)
-
-
-@pytest.mark.parametrize("shape", [(70_000, 1, 2, 4), (1, 70_000, 2, 4), (1, 2, 70_000, 4)])
-def test_more_than_a_grid_has_in_y_or_z(run, shape):
-    x = random_values(np.random.default_rng(0), shape, "float32")
-    y, grad_x = run(cupool.avg_pool2d, x, 2, rank="full")
-    assert_close(y, x.reshape(*shape[:2], -1, 2, 2, 2).mean(axis=(3, 5), dtype=np.float64), atol=4e-6)
-    assert_close(grad_x, 0.25)
-    assert_close(run(cupool.global_avg_pool, x, rank="full")[0], x.mean((2, 3), np.float64, keepdims=True), atol=4e-6)
-    np.testing.assert_array_equal(run(cupool.interpolate, x, scale_factor=0.5, rank="full")[0], x[..., ::2, ::2])
+    assert_close(grad_x.sum(axis=-1), 2)
 
 
 def test_channels_last_gives_channels_last_and_the_same_values(backend, layout):

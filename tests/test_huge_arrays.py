@@ -2,46 +2,39 @@
 
 import os
 from contextlib import nullcontext
-from functools import partial
 
 import numpy as np
 import pytest
 
 import cupool
 
+import calls
 import layouts
 import simulated_gpu
-from reference import random_values
 
-CALLS = {
-    "average": partial(cupool.avg_pool2d, kernel_size=3, stride=2, padding=1),
-    "global": cupool.global_avg_pool,
-    "nearest": partial(cupool.interpolate, size=(16, 17)),
-    "antialias": partial(cupool.interpolate, size=(17, 9), mode="bicubic", antialias=True),
-    "max": partial(cupool.max_pool2d, kernel_size=3, stride=2, padding=1),
-    "global max": cupool.global_max_pool,
-}
-pytestmark = pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
-
-
-def assert_alike(actual, expected):
-    np.testing.assert_allclose(actual, expected, rtol=2e-3, atol=2e-3)  # two roundings to float16
+pytestmark = pytest.mark.parametrize("name", calls.ALL)
 
 
 @pytest.mark.parametrize("axis", range(4))
-def test_a_small_view_whose_strides_span_that_much(backend, call, axis):
-    x = random_values(np.random.default_rng(0), (3, 3, 5, 6), "float16")
-    memory = backend.xp.zeros((x.shape[axis], 2**31 // (x.shape[axis] - 1) + x.size), np.float16)
-    parts = np.moveaxis(x, axis, 0)
-    for row, part in zip(memory, parts, strict=True):
-        row[: part.size] = backend.put(part.ravel().copy())
-    view = backend.xp.moveaxis(memory[:, : parts[0].size].reshape(parts.shape), 0, axis)
-    assert view.strides[axis] * (x.shape[axis] - 1) > 2**31 * x.itemsize
+def test_a_small_view_whose_strides_span_that_much(backend, name, axis):
+    def put(values):
+        if values.dtype == np.int64 or values.shape[axis] == 1:  # indices that far apart would take 16 GB
+            return backend.put(values)
+        parts = np.moveaxis(values, axis, 0)
+        stride = 2**31 // (len(parts) - 1) + 1
+        memory = backend.xp.zeros(stride * (len(parts) - 1) + parts[0].size, values.dtype)
+        for number, part in enumerate(parts):
+            memory[number * stride :][: part.size] = backend.put(part.ravel().copy())
+        view = backend.xp.lib.stride_tricks.as_strided(
+            memory, parts.shape, (stride * values.itemsize, *parts[0].copy().strides)
+        )
+        return backend.xp.moveaxis(view, 0, axis)
 
-    y, pullback = cupool.vjp(call, backend.put(x))
-    far, far_pullback = cupool.vjp(call, view)
-    assert_alike(backend.get(far), backend.get(y))
-    assert_alike(backend.get(far_pullback(y)), backend.get(pullback(y)))
+    def get(array):
+        parts = backend.xp.moveaxis(array, axis, 0)
+        return np.stack([backend.get(part) for part in parts], axis)
+
+    calls.assert_as_for_copies(name, calls.input_for(name, (3, 3, 5, 6), "float16"), put, get)
 
 
 def zeros_ending_in(backend, last, count, layout):
@@ -52,26 +45,39 @@ def zeros_ending_in(backend, last, count, layout):
     return stored.transpose(np.argsort(order).tolist())
 
 
+def assert_alike(actual, expected):
+    np.testing.assert_allclose(actual, expected, rtol=2e-3, atol=2e-3)  # two roundings to float16
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("layout", layouts.DENSE)
-def test_more_elements_than_that(backend, call, layout):
+def test_more_elements_than_that(backend, name, layout):
+    """The larger of the input and the result has that many."""
     is_simulated = backend.name == "cuda" and simulated_gpu.is_active()
     if not is_simulated and not os.environ.get("CUPOOL_TEST_HUGE"):
-        pytest.skip("takes 10 GB of memory: set CUPOOL_TEST_HUGE")
-    last = layout(random_values(np.random.default_rng(0), (1, 8, 16, 16), "float16"))
-    count = 2**31 // last.size + 5
-    small = backend.put(last)
-    options = {"return_indices": True} if call is CALLS["max"] else {}
-    expected, pullback = cupool.vjp(call, small, **options)
-    y, indices = map(backend.get, expected) if options else (backend.get(expected), None)
-    expected_gradient = backend.get(pullback(backend.put(y)))
+        pytest.skip("takes 12 GB of memory: set CUPOOL_TEST_HUGE")
 
-    x = zeros_ending_in(backend, last, count, layout)
+    def huge(sample):
+        return None if sample is None else zeros_ending_in(backend, sample, count, layout)
+
+    call = calls.ALL[name]
+    last = layout(calls.input_for(name, (1, 3, 256, 512) if name in calls.OF_IMAGES else (1, 8, 16, 16), "float16"))
+    small = backend.put(last)
+    indices = backend.get(call(small, return_indices=True)[1]) if name == "max" else None
+    if name == "unpool":
+        indices = np.random.default_rng(0).integers(4 * last[0, 0].size, size=last.shape)
+    options = {"indices": backend.put(indices)} if name == "unpool" else {}
+    y = backend.get(call(small, **options))
+    count = 2**31 // max(last.size, y.size) + 5
+    has_backward = name in calls.WITH_GRADIENTS and name != "global max"  # whose plan has no indices to give
+    grad_x = has_backward and backend.get(cupool.vjp(call, small, **options)[1](backend.put(y)))
+
+    x, indices = huge(last), huge(indices)
+    if name in calls.WITH_GRADIENTS:
+        call = cupool.plan(call, x, **dict.fromkeys(options, indices))
     with (
-        simulated_gpu.only_blocks(lambda blocks: range(max(blocks - 40, 0), blocks)) if is_simulated else nullcontext()
+        simulated_gpu.only_blocks(lambda blocks: range(max(blocks - 300, 0), blocks)) if is_simulated else nullcontext()
     ):
         assert_alike(backend.get(call(x)[-1:]), y)
-        if call is not CALLS["global max"]:  # its plan has no indices to give
-            indices = None if indices is None else zeros_ending_in(backend, indices, count, layout)
-            grad_x = cupool.plan(call, x).backward(zeros_ending_in(backend, y, count, layout), indices=indices)
-            assert_alike(backend.get(grad_x[-1:]), expected_gradient)
+        if has_backward:
+            assert_alike(backend.get(call.backward(huge(y), indices=indices, x=x)[-1:]), grad_x)

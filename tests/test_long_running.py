@@ -14,10 +14,10 @@ from reference import Reference, random_values
 X = random_values(np.random.default_rng(0), (2, 3, 61, 67), "float32")
 
 
-def test_eight_threads_on_a_cold_cache(backend):
+def test_eight_threads_share_a_plan_and_a_cold_cache(backend, cold_cache):
     x, barrier = backend.put(X), threading.Barrier(8)
     chosen = cupool._backends.choice.backend
-    sizes = [(size, 83 - size) for size in range(23, 35)]  # no other test uses these
+    sizes = [(size, 83 - size) for size in range(23, 35)]
     plan = cupool.plan(cupool.avg_pool3d, x, 2)
 
     def work(_):
