@@ -5,9 +5,7 @@ import pytest
 from PIL import Image
 
 import cupool
-from cupool import _program
 from cupool._backends import numpy as numpy_backend
-from cupool._cache import Cache
 from cupool._cli import check, main
 from cupool._cli.pictures import read_picture
 from cupool._cli.processors import Processor
@@ -46,10 +44,9 @@ def test_check_passes_on_every_back_end(capsys):
     assert all("ok, 176 comparisons" in line for line in lines if not line.startswith("not available"))
 
 
-def test_check_fails_on_a_back_end_that_is_slightly_off(monkeypatch, capsys):
+def test_check_fails_on_a_back_end_that_is_slightly_off(cold_cache, monkeypatch, capsys):
     reduce = numpy_backend.reduce
     monkeypatch.setattr(numpy_backend, "reduce", lambda geometry, scale: reduce(geometry, scale * 1.0001))
-    monkeypatch.setattr(_program, "_programs", Cache(2**26))
     monkeypatch.setattr(check, "processors", lambda: ([Processor("numpy", "spoilt")], []))
     assert main(["check"]) == 1
     printed = capsys.readouterr().out

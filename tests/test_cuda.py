@@ -8,11 +8,9 @@ import pytest
 from test_agreement import check_random, seeded
 
 import cupool
-from cupool import _program
 from cupool._backends import backend_for
 from cupool._backends.cuda import structs
 from cupool._backends.cuda.device import Device, Kernel
-from cupool._cache import Cache
 
 import cases
 import layouts
@@ -27,11 +25,6 @@ CALLS = {
 }
 
 two_devices = pytest.mark.skipif(cupy.cuda.runtime.getDeviceCount() < 2, reason="needs two devices")
-
-
-@pytest.fixture
-def cold_cache(monkeypatch):
-    monkeypatch.setattr(_program, "_programs", Cache(2**26))
 
 
 @two_devices

@@ -7,10 +7,8 @@ from test_agreement import naming, seeded
 from test_maxima import assert_same, check, check_random, expected_maxima, troubled_values
 
 import cupool
-from cupool import _program
 from cupool._backends import backend_for
 from cupool._backends.cuda import structs
-from cupool._cache import Cache
 
 import cases
 import layouts
@@ -23,11 +21,6 @@ FORMS = {
     "pixels": (layouts.channels_last, [8, 40, 136], [5, 6, 19]),
     "staged": (layouts.channels_last, [1, 3, 5], [5, 7, 37]),
 }
-
-
-@pytest.fixture
-def cold_cache(monkeypatch):
-    monkeypatch.setattr(_program, "_programs", Cache(2**26))
 
 
 @pytest.fixture(params=[1, 132])

@@ -5,10 +5,8 @@ import pytest
 from test_agreement import check, seeded
 
 import cupool
-from cupool import _program
 from cupool._backends import backend_for
 from cupool._backends.cuda.device import Device
-from cupool._cache import Cache
 
 import layouts
 from cases import Case
@@ -57,9 +55,8 @@ PATHS = {
 
 
 @pytest.fixture(params=["large", "small"])
-def device_size(request, monkeypatch):
+def device_size(request, cold_cache, monkeypatch):
     """A small device has long bands of many chunks, and a large one many short bands."""
-    monkeypatch.setattr(_program, "_programs", Cache(2**26))
     if request.param == "small":
         for name, value in {"multiprocessors": 1, "fewest_blocks": 2, "tile_size": 14 * 1024}.items():
             monkeypatch.setattr(backend_for(0)._device, name, value)
