@@ -54,9 +54,19 @@ class Cache:
             return value
         made = make(*arguments)  # unlocked: a compilation must not hold up other threads' calls
         with self._lock:
-            value = self._entries.setdefault(key, made)
-            if value is made:
-                self.nbytes += made.nbytes + _ENTRY_OVERHEAD
-            while self.nbytes > self._capacity and len(self._entries) > 1:
-                self.nbytes -= self._entries.popitem(last=False)[1].nbytes + _ENTRY_OVERHEAD
+            value = self._entries.get(key)
+            return self._enter(key, made) if value is None else value
+
+    def put(self, key: object, value: _Value) -> _Value:
+        """In place of any other under `key`."""
+        with self._lock:
+            if (replaced := self._entries.pop(key, None)) is not None:
+                self.nbytes -= replaced.nbytes + _ENTRY_OVERHEAD
+            return self._enter(key, value)
+
+    def _enter(self, key: object, value: _Value) -> _Value:
+        self._entries[key] = value
+        self.nbytes += value.nbytes + _ENTRY_OVERHEAD
+        while self.nbytes > self._capacity and len(self._entries) > 1:
+            self.nbytes -= self._entries.popitem(last=False)[1].nbytes + _ENTRY_OVERHEAD
         return value

@@ -42,8 +42,8 @@ class Program:
         self.nbytes = sum(step.table_size for step, _ in todo)
         # A caller's workspace may start at any address.
         self.workspace_size = self._used and self._used + WORKSPACE_ALIGNMENT - 1
-        #: Where one step with no workspace is all that there is, its function.
-        self.only_step = todo[0].step.run if len(todo) == 1 and not self._used else None
+        #: Where one step with no workspace is all that there is, that step.
+        self.only_step = todo[0].step if len(todo) == 1 and not self._used else None
 
     def _reserve(self, size: int) -> slice:
         start = self._used + -self._used % WORKSPACE_ALIGNMENT

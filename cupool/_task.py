@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any, Literal, NamedTuple
@@ -21,7 +21,7 @@ class Recipe(NamedTuple):
     build: Callable[..., Any]
     in_size: int
     out_size: int
-    options: tuple[Hashable, ...] = ()
+    options: tuple[Any, ...] = ()
 
     def table(self) -> Any:
         return self.build(self.in_size, self.out_size, *self.options)

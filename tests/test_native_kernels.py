@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
+from filter_tables import antialiased_taps, clamped_taps
 
 from cupool._backends import native
 from cupool._backends import numpy as plain
@@ -19,7 +20,7 @@ from cupool._dtypes import AVERAGED, FLOATS, STORAGE, decode, encode
 from cupool._layout import Axis, Geometry
 from cupool._tables.filters import CUBIC, LANCZOS3, LINEAR
 from cupool._tables.pooling import Window, adaptive_taps, window_taps
-from cupool._tables.resampling import Grid, antialiased_taps, clamped_taps
+from cupool._tables.resampling import Grid
 from cupool._tables.taps import Taps
 
 if not native.is_built() and not os.environ.get("CI"):

@@ -4,10 +4,11 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
+from filter_tables import antialiased_taps, clamped_taps
 
 from cupool._tables import filters
 from cupool._tables.pooling import Window, adaptive_taps, window_taps
-from cupool._tables.resampling import Grid, antialiased_taps, clamped_taps, nearest_taps, size_ratio
+from cupool._tables.resampling import Grid, nearest_taps, size_ratio
 
 BUILDERS = {
     "window": lambda n, m, **range_: window_taps(

@@ -7,7 +7,9 @@ from functools import partial
 import cupy
 import numpy as np
 
-from cupool._images.preprocess import _BUILDERS, _Sizing
+from cupool._backends import numpy
+from cupool._images.preprocess import _Sizing
+from cupool._images.tables import taps_for
 
 import simulated_gpu
 from ..model.counting import count
@@ -29,7 +31,7 @@ def _under_crop(job: Preprocess, shape: Shape) -> int:
     """The bytes of the sectors that hold a pixel which the crop depends on."""
     height, width, channels = shape
     stretches = _Sizing(None, SHORTER_SIDE, CROP).stretches([(0, 0, height, width)])[:2]
-    tables = (_BUILDERS[job.filter](each, CROP) for each in stretches)
+    tables = (taps_for(numpy, each, CROP, job.filter) for each in stretches)
     (top, bottom), (left, right) = ((taps.first[0, 0], taps.first[0, -1] + taps.count[0, -1]) for taps in tables)
     starts = np.arange(top, bottom) * width * channels
     sectors = (starts + right * channels - 1) // SECTOR_BYTES - (starts + left * channels) // SECTOR_BYTES + 1

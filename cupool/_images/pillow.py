@@ -14,9 +14,10 @@ from .._backends.interface import Array, Backend, Step
 from .._cache import Cache
 from .._layout import UNIT_AXIS, Axis, Geometry, Shape, memory_order, merged
 from .._ops.arguments import integer, is_sequence, real
-from .._tables.pillow import GOES_VERTICALLY_FIRST, Resampling, pillow_stretches, pillow_taps
+from .._tables.pillow import GOES_VERTICALLY_FIRST, Resampling, pillow_stretches
 from .._tables.ragged import RaggedTaps
 from .sources import check_sizes, run_step
+from .tables import taps_for
 
 OP = "pil.resize"
 
@@ -107,7 +108,7 @@ def _prepare(call: _Call) -> _Prepared:
     stretches = pillow_stretches((height, width), new_sizes, [(upper, lower), (left, right)])
     is_unchanged = (height, width) == new_sizes and call.box == (0, 0, width, height)
     resample = Resampling.NEAREST if is_unchanged else call.resample
-    rows, columns = (pillow_taps([stretch], stretch.out_size, resample) for stretch in stretches)
+    rows, columns = (taps_for(call.backend, [stretch], stretch.out_size, resample) for stretch in stretches)
 
     if resample == Resampling.NEAREST and rows.count.all() and columns.count.all():
         step = _gather(call, rows, columns)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
+from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, SupportsIndex
 
 import numpy as np
@@ -11,50 +11,24 @@ from numpy.typing import NDArray
 
 from .._arrays import Operand, as_operand
 from .._arrays.ndarrays import Ndarray
+from .._backends import backend_for
 from .._backends.images import ImageBatch, Stack
 from .._dtypes import encode
 from .._execute import check_device, check_match, check_writable
 from .._layout import Shape
 from .._ops.arguments import Factors, Sizes, flag, integer, integers, is_sequence, real
-from .._tables import filters
-from .._tables.pillow import GOES_VERTICALLY_FIRST, Resampling, pillow_taps
-from .._tables.ragged import AREA, RaggedTaps, Stretch, Weighing, filtered_taps, nearest_taps, normalised
-from .._tables.taps import Floats
+from .._tables.filters import Filter
+from .._tables.pillow import GOES_VERTICALLY_FIRST, Resampling
+from .._tables.ragged import Stretch
 from .._task import AXIS_LIMIT
 from .pillow import checked_resample, premultiplies
-from .sources import check_sizes, checked_image, resample
+from .sources import check_sizes, checked_image, run_step
+from .tables import NAMES, ImageFilter, taps_for, users_weighing
 
 _OP = "preprocess"
 _DTYPES = ("float32", "float16", "bfloat16")
 _PLANAR, _CHANNELS_LAST = (0, 1, 2, 3), (0, 2, 3, 1)
 _RGB = 3
-_LARGEST_GAIN = 1.99  # a RaggedTaps allows 2, after rounding
-
-_Builder = Callable[[Sequence[Stretch], int], RaggedTaps]
-
-
-def _builder(filter: filters.Filter, normalise: Callable[[Floats], Floats] = normalised) -> _Builder:
-    return partial(filtered_taps, weighing=Weighing.widened(filter.function, filter.support, normalise))
-
-
-def _normalised_if_tame(filter: filters.Filter, weights: Floats) -> Floats:
-    """A user's filter could overflow the integer sums of the CUDA kernels."""
-    if not (np.abs(weights).sum(axis=1) < _LARGEST_GAIN * np.abs(weights.sum(axis=1))).all():
-        raise ValueError(
-            f"{_OP}: filter {filter!r} must give each output weights whose magnitudes add up to less than "
-            f"{_LARGEST_GAIN} times their sum"
-        )
-    return normalised(weights)
-
-
-_BUILDERS: dict[str, _Builder] = {
-    "nearest": nearest_taps,
-    "linear": _builder(filters.LINEAR),
-    "cubic": _builder(filters.CUBIC),
-    "lanczos3": _builder(filters.LANCZOS3),
-    "lanczos5": _builder(filters.LANCZOS5),
-    "area": partial(filtered_taps, weighing=AREA),
-}
 _PILLOWS_NAMES = {
     "nearest": Resampling.NEAREST,
     "linear": Resampling.BILINEAR,
@@ -71,7 +45,7 @@ def preprocess(
     crop: Sizes | None = None,
     boxes: Any = None,
     flip: Any = None,
-    filter: str | int | filters.Filter = "linear",
+    filter: str | int | Filter = "linear",
     mean: Factors = 0.0,
     std: Factors = 1.0,
     dtype: Any = "float32",
@@ -126,7 +100,7 @@ def preprocess(
     sizing = _Sizing(size, shorter_side, crop)
     dtype, pillow = _checked_dtype(dtype), flag(_OP, "pillow", pillow)
     order = _CHANNELS_LAST if flag(_OP, "channels_last", channels_last) else _PLANAR
-    resampling, build = _checked_filter(filter, pillow)
+    chosen = _checked_filter(filter, pillow)
     flips = [flag(_OP, f"flip[{n}]", each) for n, each in enumerate(_one_each("flip", flip, len(photos), False))]
     cuts = [_checked_box(n, box, photos[n].shape) for n, box in enumerate(_one_each("boxes", boxes, len(photos), None))]
     rows, columns, kept = sizing.stretches(cuts)
@@ -145,10 +119,12 @@ def preprocess(
     with leader.on_stream():
         target = result or leader.empty(shape, order, dtype)
         if photos:
-            stacks = [_stack(*each, channels, resampling) for each in zip(rows, columns, flips, strict=True)]
+            stacks = [_stack(*each, channels, chosen) for each in zip(rows, columns, flips, strict=True)]
             store = (_levels(means, stds, dtype), None) if pillow else (None, _affine(means, stds))
-            batch = ImageBatch(stacks, build(rows, kept[0]), build(columns, kept[1]), channels, dtype, *store)
-            resample(leader, batch, [photo.array[None] for photo in photos], target.array.transpose(_CHANNELS_LAST))
+            backend = backend_for(leader.device)
+            tables = taps_for(backend, rows, kept[0], chosen), taps_for(backend, columns, kept[1], chosen)
+            step = backend.resample_images(ImageBatch(stacks, *tables, channels, dtype, *store))
+            run_step(leader, step, [photo.array[None] for photo in photos], target.array.transpose(_CHANNELS_LAST))
         if result:
             result.note_write()
         return out if result else leader.export(target)
@@ -194,11 +170,11 @@ def _centred(origin: int, size: int, new_size: int, kept: int) -> Stretch:
     return Stretch(origin, size, new_size, skipped, 0.0, size / new_size, size == new_size)
 
 
-def _stack(rows: Stretch, columns: Stretch, is_flipped: bool, channels: int, resampling: Resampling | None) -> Stack:
-    if resampling is None:
+def _stack(rows: Stretch, columns: Stretch, is_flipped: bool, channels: int, filter: ImageFilter) -> Stack:
+    if not isinstance(filter, Resampling):
         return Stack(1, is_flipped=is_flipped)
     rows_first = GOES_VERTICALLY_FIRST["13"](rows.in_size, columns.in_size, rows.out_size, columns.out_size)
-    return Stack(1, rows_first, premultiplies(channels, resampling, rows.is_copy and columns.is_copy), is_flipped)
+    return Stack(1, rows_first, premultiplies(channels, filter, rows.is_copy and columns.is_copy), is_flipped)
 
 
 @lru_cache(maxsize=16)
@@ -254,18 +230,17 @@ def _checked_dtype(dtype: Any) -> str:
     return name
 
 
-def _checked_filter(filter: Any, pillow: bool) -> tuple[Resampling | None, _Builder]:
+def _checked_filter(filter: Any, pillow: bool) -> ImageFilter:
     if not pillow:
-        if isinstance(filter, filters.Filter):
-            return None, _builder(filters.guarded(_OP, filter), partial(_normalised_if_tame, filter))
-        if isinstance(filter, str) and filter in _BUILDERS:
-            return None, _BUILDERS[filter]
-        raise ValueError(f"{_OP}: filter {filter!r} is not one of {', '.join(_BUILDERS)}; Pillow's need pillow=True")
+        if isinstance(filter, Filter):
+            return users_weighing(_OP, filter)
+        if isinstance(filter, str) and filter in NAMES:
+            return filter
+        raise ValueError(f"{_OP}: filter {filter!r} is not one of {', '.join(NAMES)}; Pillow's need pillow=True")
     if isinstance(filter, str) and filter not in _PILLOWS_NAMES:
         names = ", ".join(_PILLOWS_NAMES)
         raise ValueError(f"{_OP}: with pillow=True, filter {filter!r} must be one of {names} or of cupool.pil's")
-    resampling = _PILLOWS_NAMES[filter] if isinstance(filter, str) else checked_resample(_OP, "filter", filter)
-    return resampling, partial(pillow_taps, resample=resampling)
+    return _PILLOWS_NAMES[filter] if isinstance(filter, str) else checked_resample(_OP, "filter", filter)
 
 
 def _one_each(name: str, value: Any, count: int, default: Any) -> Sequence[Any]:

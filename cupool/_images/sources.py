@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from .._arrays import Operand, as_operand, is_of
-from .._backends import backend_for
-from .._backends.images import MOST_CHANNELS, ImageBatch
+from .._backends.images import MOST_CHANNELS
 from .._backends.interface import Array, Step
 from .._task import AXIS_LIMIT
 
@@ -40,13 +39,8 @@ def check_sizes(op: str, name: str, shape: Sequence[int], height: int, width: in
         raise ValueError(f"{op}: {name} has shape {shape}, but its height and width must be at least 1 and below 2**31")
 
 
-def resample(leader: Operand, batch: ImageBatch, sources: list[Array], target: Array) -> None:
-    """The arrays are (N, H, W, C). The leader's stream is current."""
-    run_step(leader, backend_for(leader.device).resample_images(batch), sources, target)
-
-
 def run_step(leader: Operand, step: Step, source: Any, target: Array) -> None:
-    """With the threads and the allocator of the leader's library."""
+    """With the threads and the allocator of the leader's library, whose stream is current."""
     scratch = leader.empty((step.scratch_size,), (0,), "uint8").array if step.scratch_size else None
     program: Any = SimpleNamespace(run=lambda arrays, workspace: step.run(*arrays, workspace))
     leader.launch(program, [source, target], scratch)

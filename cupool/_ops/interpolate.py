@@ -9,7 +9,7 @@ from .._dtypes import AVERAGED, COPIED
 from .._layout import Shape
 from .._tables.filters import CUBIC, LANCZOS3, LINEAR, SHARP_CUBIC, Filter
 from .._tables.pooling import adaptive_taps
-from .._tables.resampling import Grid, antialiased_taps, clamped_taps, nearest_taps, size_ratio
+from .._tables.resampling import Resizing, nearest_taps, resized_taps
 from .._task import AXIS_LIMIT, Family, Recipe, Request
 from .arguments import Factors, Sizes, flag, integers, positive_floats, scaled
 from .submit import checked_input, public_op, submit
@@ -151,12 +151,11 @@ def _recipe(
         return Recipe(adaptive_taps, in_size, out_size)
     if mode in ("nearest", "nearest-exact"):
         return Recipe(nearest_taps, in_size, out_size, (factor, mode == "nearest-exact"))
-    ratio = size_ratio(in_size, out_size, factor, align_corners)
-    if antialias:
-        # Here torch takes only the ratio from align_corners, and still measures from the edge.
-        return Recipe(antialiased_taps, in_size, out_size, (Grid.of_pixel_centres(*ratio), _MODES[mode].antialiased))
-    grid = Grid.of_corners(*ratio) if align_corners else Grid.of_pixel_centres(*ratio)
-    return Recipe(clamped_taps, in_size, out_size, (grid, _MODES[mode].plain))
+    filter = _MODES[mode].antialiased if antialias else _MODES[mode].plain
+    assert filter is not None
+    # Under antialias torch takes only the ratio from align_corners, and still measures from the edge.
+    resizing = Resizing(filter, antialias, not antialias, factor, align_corners, align_corners and not antialias)
+    return Recipe(resized_taps, in_size, out_size, (resizing,))
 
 
 INTERPOLATE = Family("interpolate", "linear", _recipes)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import marshal
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,10 +11,13 @@ import numpy as np
 from .._arrays import as_operand
 from .._arrays.ndarrays import element_type, storage_of
 from .._backends import choice
+from .._backends.interface import Step
 from .._cache import Cache
 from .._execute import execute
+from .._layout import memory_order
 from .._program import Program, dense_program
 from .._task import Task
+from .new_sizes import Pattern
 
 #: Its entries hold on to programs, so it is bounded by their bytes too.
 repeats = Cache(capacity=16 * 2**20)
@@ -38,30 +40,32 @@ def is_spelled_exactly(value: Any) -> bool:
     return type(value) in _PLAIN
 
 
-class _Repeat:
-    """A call, for arrays like its first one."""
+class _OneStep:
+    """A call that only allocates its result and runs a step, for arrays like its first one."""
 
-    __slots__ = ("_allocate", "_axes", "_program", "_step", "_task")
+    __slots__ = ("_allocate", "_axes", "_dtype", "_shape", "_step", "nbytes")
 
-    def __init__(self, task: Task, program: Program, allocate: Callable[..., Any], dtype: Any) -> None:
-        self._task = task
-        self._program = program
-        self._step = None if task.writes_indices else program.only_step
-        stored_shape, self._axes = storage_of(task.out_shape, task.order)
-        self._allocate = partial(allocate, stored_shape, dtype)
-
-    @property
-    def nbytes(self) -> int:
-        return self._program.nbytes
+    def __init__(self, task: Task, step: Step, allocate: Callable[..., Any], dtype: Any) -> None:
+        self._shape, self._axes = storage_of(task.out_shape, task.order)
+        self._allocate, self._dtype = allocate, dtype
+        self._step, self.nbytes, _ = step
 
     def run(self, x: Any) -> Any:
-        if self._step is None:
-            return execute(self._task, as_operand(self._task.request.op, "input", x), ready=self._program)
-        y = self._allocate()
+        y = self._allocate(self._shape, self._dtype)
         if self._axes is not None:
             y = y.transpose(self._axes)
         self._step(x, y, None)
         return y
+
+
+class _WholeProgram:
+    """Any other call, for arrays like its first one."""
+
+    def __init__(self, task: Task, program: Program) -> None:
+        self._task, self._program, self.nbytes = task, program, program.nbytes
+
+    def run(self, x: Any) -> Any:
+        return execute(self._task, as_operand(self._task.request.op, "input", x), ready=self._program)
 
 
 def call_on_ndarray(
@@ -75,13 +79,23 @@ def call_on_ndarray(
     x = args[0]
     spelled = spelling(args, kwargs)
     key = function, x.shape, x.strides, x.dtype, device, choice.backend, spelled
-    repeat: _Repeat | None = repeats.find(key)
+    repeat: _OneStep | _WholeProgram | None = repeats.find(key)
     if repeat is not None:
         return repeat.run(x)
+
+    any_size = function, memory_order(x.shape, x.strides), *key[3:]
+    pattern: Pattern | None = repeats.find(any_size)
+    if pattern and (step := pattern.step(x.shape, tuple([stride // x.itemsize for stride in x.strides]))):
+        return repeats.put(key, _OneStep(pattern.task, step, library.empty, x.dtype)).run(x)
+
     if spelled is None or not x.dtype.isnative or not is_spelled_exactly((args[1:], kwargs)):
         return function(*args, **kwargs)
     source = as_operand(function.__name__, "input", x)
     task, _ = function(source.signature, *args[1:], **kwargs)
     program = dense_program(task, source.strides)
+    if pattern := Pattern.make(task, args, kwargs):
+        repeats.put(any_size, pattern)
+    if program.only_step is None or task.writes_indices:
+        return repeats.put(key, _WholeProgram(task, program)).run(x)
     dtype = x.dtype if task.out_dtype == task.dtype else element_type(task.out_dtype)
-    return repeats.get(key, _Repeat, task, program, library.empty, dtype).run(x)
+    return repeats.put(key, _OneStep(task, program.only_step, library.empty, dtype)).run(x)

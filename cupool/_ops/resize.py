@@ -9,16 +9,15 @@ import numpy as np
 
 from .._dtypes import AVERAGED, COPIED
 from .._layout import Shape
-from .._tables.filters import CUBIC, LANCZOS3, LANCZOS5, LINEAR, Filter, guarded
+from .._tables.filters import NAMED, Filter, guarded
 from .._tables.pooling import adaptive_taps
-from .._tables.resampling import Grid, coverage_taps, filtered_taps, rounded_taps, size_ratio
+from .._tables.resampling import Grid, Resizing, coverage_taps, filtered_taps, resized_taps, rounded_taps
 from .._task import Family, Recipe, Request
 from .arguments import Sizes, flag, is_sequence, real
 from .axes import check_axes, integer_for_each, named_axes, one_for_each, placed, trailing_sizes
 from .submit import checked_input, public_op, submit
 
-_FILTERS = {"linear": LINEAR, "cubic": CUBIC, "lanczos3": LANCZOS3, "lanczos5": LANCZOS5}
-_NAMES = ("nearest", *_FILTERS, "area")
+_NAMES = ("nearest", *NAMED, "area")
 
 
 @public_op
@@ -145,29 +144,35 @@ def _recipes(
     if isinstance(filter, Filter):
         filter = guarded(op, filter)
     if edges is None:
-        return placed(axes, [_recipe(n, m, 0, n, filter, antialias, aligned) if m != n else None for n, m in sizes])
+        return placed(axes, [_recipe(n, m, None, filter, antialias, aligned) if m != n else None for n, m in sizes])
 
     box = tuple(zip(edges[::2], edges[1::2], strict=True))
     recipes = []
     for (n, m), (start, stop) in zip(sizes, one_for_each(op, "box", box, len(axes)), strict=True):
         if not 0 <= start < stop <= n:
             raise ValueError(f"{op}: box {box} must have 0 <= start < stop <= {n}, the axis's size, in {(start, stop)}")
-        recipes.append(_recipe(n, m, start, stop, filter, antialias, aligned))
+        recipes.append(_recipe(n, m, (start, stop), filter, antialias, aligned))
     return placed(axes, recipes)
 
 
-def _recipe(n: int, m: int, start: float, stop: float, filter: str | Filter, antialias: bool, aligned: bool) -> Recipe:
+def _recipe(
+    n: int, m: int, box: tuple[float, float] | None, filter: str | Filter, antialias: bool, aligned: bool
+) -> Recipe:
+    start, stop = box or (0, n)
     if start == int(start) and stop == int(stop):
         start, stop = int(start), int(stop)  # integers make the grid exact
     if filter == "area" and stop - start == n and n % m == 0:
         return Recipe(adaptive_taps, n, m)
     if filter == "area":
         return Recipe(coverage_taps, n, m, (start, stop))
-    grid = Grid.of_corners(*size_ratio(n, m, None, True)) if aligned else Grid.of_box(start, stop, m)
+    grid = Grid.of_box(start, stop, m)
     if filter == "nearest":
         return Recipe(rounded_taps, n, m, (grid, "half up"))
-    width = max(grid.step, grid.unit) if antialias else grid.unit
-    return Recipe(filtered_taps, n, m, (grid, _FILTERS[filter] if isinstance(filter, str) else filter, width, False))
+    filter = NAMED[filter] if isinstance(filter, str) else filter
+    if box:
+        return Recipe(filtered_taps, n, m, (grid, filter, grid.filter_width(antialias), False))
+    resizing = Resizing(filter, antialias, has_corners_ratio=aligned, starts_at_corner=aligned)
+    return Recipe(resized_taps, n, m, (resizing,))
 
 
 RESIZE = Family("resize", "linear", _recipes, has_axes=True, converts=True)

@@ -80,8 +80,7 @@ def _resamplings(task: Task, tables: dict[int, Taps], source: Place, target: Pla
     is_gather = source.dtype == target.dtype and all(taps.is_selection for taps in tables.values())
     axes = list(tables)
     if len(axes) == 3 and not is_gather and isinstance(task.backend, TakesVolumes):
-        along = _axes(source, target)
-        geometry = _geometry(task.order, axes, [along[axis] for axis in axes], source, target)
+        geometry = geometry_of(task.order, axes, source, target)
         if step := task.backend.apply_to_volumes(geometry, *tables.values()):
             yield Pass(step, (source, target))
             return
@@ -90,8 +89,7 @@ def _resamplings(task: Task, tables: dict[int, Taps], source: Place, target: Pla
     between = source.dtype if is_gather else sum_type(source.dtype)
     for group in groups:
         result = target if group is groups[-1] else _intermediate(task.order, source, target, group, between)
-        along = _axes(source, result)
-        geometry = _geometry(task.order, group, [along[axis] for axis in group], source, result)
+        geometry = geometry_of(task.order, group, source, result)
         rows, columns = [_KEEP_ONE, _KEEP_ONE, *(tables[axis] for axis in group)][-2:]
         if is_gather:
             yield Pass(task.backend.gather(geometry, rows.first, columns.first), (source, result))
@@ -106,7 +104,7 @@ def _reductions(task: Task, axes: list[int], scale: float, source: Place, target
         group, columns = _innermost_run(axes, source, target)
         axes = axes[: -len(group)]
         result = _intermediate(task.order, source, target, group, sum_type(source.dtype)) if axes else target
-        geometry = _geometry(task.order, group, [columns], source, result)
+        geometry = geometry_of(task.order, group, source, result, columns)
         yield Pass(task.backend.reduce(geometry, 1.0 if axes else scale), (source, result))
         source = result
 
@@ -119,7 +117,7 @@ def _broadcast(task: Task, axes: list[int], scale: float, source: Place, target:
         tuple(0 if axis in axes else stride for axis, stride in enumerate(source.strides)),
         source.dtype,
     )
-    geometry = _geometry(task.order, group, [columns], repeated, target)
+    geometry = geometry_of(task.order, group, repeated, target, columns)
     return Pass(task.backend.broadcast(geometry, scale), (source, target))
 
 
@@ -139,12 +137,16 @@ def _axes(source: Place, target: Place) -> list[Axis]:
     return list(map(Axis, source.shape, target.shape, source.strides, target.strides))
 
 
-def _geometry(order: Order, group: list[int], changing: list[Axis], source: Place, target: Place) -> Geometry:
-    """Of the axes outside `group`, those inside it in memory are the channels and the others the batch."""
+def geometry_of(order: Order, group: list[int], source: Place, target: Place, joint: Axis | None = None) -> Geometry:
+    """The last axes of `group` are the rows and columns, unless `joint` stands for them all as the columns.
+
+    Of the other axes, those inside them in memory are the channels, and the rest the batch.
+    """
     along = _axes(source, target)
     inside = order.index(group[-1]) + 1 if group else 0
     outer = merged([along[axis] for axis in order[:inside] if axis not in group])
     *unmerged, channels = merged([along[axis] for axis in order[inside:]]) or [UNIT_AXIS]
+    changing = [joint] if joint else [along[axis] for axis in group]
     rows, columns = [UNIT_AXIS, UNIT_AXIS, *changing][-2:]
     source_dtype = "uint8" if source.dtype == "bool" != target.dtype else source.dtype  # its bytes are 0 and 1
     return Geometry((*outer, *unmerged, *changing[:-2]), rows, columns, channels, source_dtype, target.dtype)

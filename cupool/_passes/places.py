@@ -5,19 +5,22 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from .._backends import numpy
 from .._backends.interface import Step
+from .._backends.native import filter_tables
 from .._cache import Cache
 from .._layout import Order, Shape, Strides, TripleAxis, dense_strides
+from .._tables.resampling import filtered_taps, resized_taps
 from .._tables.taps import Taps
 from .._task import Recipe, Task
 
-# Building a table takes longer than resizing a small photo, and photos repeat a height or a width far more often than
-# both. There is room for some hundreds of them.
+# Building a table in Python takes longer than resizing a small photo, and photos repeat a height or a width far more
+# often than both. There is room for some hundreds of them.
 _tables = Cache(capacity=8 * 2**20)
 _LARGEST_CACHED_TABLE = 2**18
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Place:
     """One of a call's arrays, or else a dense temporary in the workspace."""
 
@@ -37,8 +40,17 @@ class Pass(NamedTuple):
 
 def tables_of(task: Task) -> dict[int, Any]:
     """The table of each axis that has one, in memory order."""
-    built = {recipe: _table(recipe) for recipe in set(task.recipes) if recipe}
+    built = {recipe: _built_in_table(recipe, task) or _table(recipe) for recipe in set(task.recipes) if recipe}
     return {axis: built[recipe] for axis in task.order if (recipe := task.recipes[axis])}
+
+
+def _built_in_table(recipe: Recipe, task: Task) -> Taps | None:
+    """From the extension. The NumPy back end keeps to Python's tables, so that it stays a check on the others."""
+    build, in_size, out_size, options = recipe
+    if task.backend is numpy or build not in (resized_taps, filtered_taps):
+        return None
+    sampling = options[0].sampling(in_size, out_size) if build is resized_taps else options
+    return filter_tables.filtered_taps(in_size, out_size, *sampling)
 
 
 def _table(recipe: Recipe) -> Any:
@@ -46,7 +58,7 @@ def _table(recipe: Recipe) -> Any:
     if table is None:
         table = recipe.table()
         if isinstance(table, Taps) and table.nbytes <= _LARGEST_CACHED_TABLE:
-            _tables.get(recipe, lambda: table)
+            _tables.put(recipe, table)
     return table
 
 

@@ -99,3 +99,6 @@ CUBIC = cubic(-0.5)
 SHARP_CUBIC = cubic(-0.75)
 LANCZOS3 = Filter(partial(_lanczos, radius=3), 3)
 LANCZOS5 = Filter(partial(_lanczos, radius=5), 5)
+
+#: Those that `resize` and `preprocess` offer.
+NAMED = {"linear": LINEAR, "cubic": CUBIC, "lanczos3": LANCZOS3, "lanczos5": LANCZOS5}

@@ -44,15 +44,20 @@ class Grid(NamedTuple):
         """The axes share their first centre, and so many `inputs` are as long as so many `outputs`."""
         return cls(0, inputs, outputs)
 
+    def filter_width(self, antialias: bool) -> float:
+        return self.step if antialias and self.step > self.unit else self.unit
 
-@lru_cache(maxsize=256)
+
 def size_ratio(in_size: int, out_size: int, scale_factor: float | None, align_corners: bool) -> tuple[float, float]:
     """(inputs, outputs) of equal length, as integers wherever that is possible."""
     if align_corners:
         return (in_size - 1, out_size - 1) if out_size > 1 else (0, 1)
-    if scale_factor is None:
-        return in_size, out_size
-    # A factor such as 1/3 or 0.2 stands for its fraction, whose grid meets input centres exactly.
+    return (in_size, out_size) if scale_factor is None else _factors_ratio(scale_factor)
+
+
+@lru_cache(maxsize=256)
+def _factors_ratio(scale_factor: float) -> tuple[float, float]:
+    """A factor such as 1/3 or 0.2 stands for its fraction, whose grid meets input centres exactly."""
     fraction = Fraction(scale_factor).limit_denominator(_LARGEST_DENOMINATOR)
     if float(fraction) == scale_factor:
         return fraction.denominator, fraction.numerator
@@ -118,14 +123,26 @@ def filtered_taps(
     return Taps.general(first, _normalised(weights), in_size)
 
 
-def clamped_taps(in_size: int, out_size: int, grid: Grid, filter: Filter, outputs: range | None = None) -> Taps:
-    """Interpolate. A tap beyond an edge reads the element at that edge."""
-    return filtered_taps(in_size, out_size, grid, filter, grid.unit, True, outputs)
+class Resizing(NamedTuple):
+    """How a whole axis is filtered, whatever its sizes."""
+
+    filter: Filter
+    antialias: bool  # widen the filter to the outputs' spacing
+    clamps: bool = False
+    scale_factor: float | None = None
+    has_corners_ratio: bool = False  # the first and last centres span as much of the outputs as of the inputs
+    starts_at_corner: bool = False  # the axes share their first centre, not their leading edge
+
+    def sampling(self, in_size: int, out_size: int) -> tuple[Grid, Filter, float, bool]:
+        """The other arguments of `filtered_taps`."""
+        filter, antialias, clamps, scale_factor, has_corners_ratio, starts_at_corner = self
+        ratio = size_ratio(in_size, out_size, scale_factor, has_corners_ratio)
+        grid = Grid.of_corners(*ratio) if starts_at_corner else Grid.of_pixel_centres(*ratio)
+        return grid, filter, grid.filter_width(antialias), clamps
 
 
-def antialiased_taps(in_size: int, out_size: int, grid: Grid, filter: Filter, outputs: range | None = None) -> Taps:
-    """Widen the filter to the outputs' spacing. Taps beyond an edge are dropped and the rest renormalised."""
-    return filtered_taps(in_size, out_size, grid, filter, max(grid.step, grid.unit), False, outputs)
+def resized_taps(in_size: int, out_size: int, resizing: Resizing, outputs: range | None = None) -> Taps:
+    return filtered_taps(in_size, out_size, *resizing.sampling(in_size, out_size), outputs)
 
 
 def _normalised(weights: Floats) -> Floats:

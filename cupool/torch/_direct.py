@@ -8,7 +8,9 @@ import torch
 
 from .._arrays import Operand
 from .._backends import native
-from .._program import Program, dense_program
+from .._backends.interface import Step
+from .._layout import dense_strides
+from .._program import dense_program
 from .._task import Task
 from ._tensor import Tensor, host_array, on_torchs_threads
 
@@ -28,15 +30,14 @@ class Direct:
         if not all(isinstance(each, Tensor) and not each.is_copy for each in (source, third or source)):
             return None
         program = dense_program(task, source.strides, third.strides if third else None)
-        return cls(task, program) if program.only_step else None
+        return cls(task, program.only_step) if program.only_step else None
 
-    def __init__(self, task: Task, program: Program) -> None:
-        self._shape, self._strides = task.target_shape, program.strides[1]
+    def __init__(self, task: Task, step: Step) -> None:
+        self._shape, self._strides = task.target_shape, dense_strides(task.target_shape, task.order)
         self._dtype = getattr(torch, task.target_dtype)
         self._index_dtype = getattr(torch, task.request.index_dtype or "") if task.writes_indices else None
-        self._step: Any = program.only_step
+        self._step, self.nbytes, _ = step
         self._export: Any = torch._C._to_dlpack if task.backend is native else host_array
-        self.nbytes = program.nbytes
 
     def run(self, source: torch.Tensor, third: torch.Tensor | None = None) -> Any:
         export = self._export

@@ -114,7 +114,7 @@ class Operator:
         if other and (self.family.kind, self.role) == ("unpool", "forward"):
             check_indices(task, other)
         if key and (direct := Direct.make(task, source, other)):
-            return repeats.get(key, lambda: direct).run(tensor, third)
+            return repeats.put(key, direct).run(tensor, third)
         return execute(task, source, other)
 
     def _task(self, op: str, source: Tensor, arguments: Arguments) -> Task:

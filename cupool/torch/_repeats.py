@@ -9,6 +9,8 @@ from typing import Any
 import torch
 
 from .._backends import choice
+from .._layout import memory_order
+from .._ops.new_sizes import Pattern
 from .._ops.repeats import is_spelled_exactly, repeats, spelling
 from .._task import Task
 from ._autograd import differentiably, is_eager, is_plain
@@ -20,12 +22,12 @@ from ._tensor import Tensor, has_derivative
 class _Repeat:
     """A call, for tensors like its first one."""
 
-    def __init__(self, task: Task, source: Tensor) -> None:
+    def __init__(self, task: Task, direct: Direct | None) -> None:
         op, family, self._size, self._options, _ = task.request
         self._operator = OPERATORS[family.name, "with_indices" if task.writes_indices else "forward"]
         self._compute = partial(Operator.compute, op=op)
-        self._direct = Direct.make(task, source, None) if source.device is None else None
-        self.nbytes = self._direct.nbytes if self._direct else 0
+        self._direct = direct
+        self.nbytes = direct.nbytes if direct else 0
 
     def _kernel(self, operator: Operator, arguments: Arguments) -> Any:
         if self._direct is not None and operator is self._operator:
@@ -55,8 +57,18 @@ def call_on_tensor(function: Callable[..., Any], args: tuple[Any, ...], kwargs: 
     repeat: _Repeat | None = repeats.find(key)
     if repeat is not None:
         return repeat.run(x)
+
+    keys, shape, dtype, strides = key[1]
+    any_size = function, memory_order(shape, strides), keys, dtype, *key[2:]
+    pattern: Pattern | None = repeats.find(any_size)
+    if pattern and (step := pattern.step(tuple(shape), strides)):
+        return repeats.put(key, _Repeat(pattern.task, Direct(pattern.task, step))).run(x)
+
     if spelled is None or not is_plain(x) or not is_spelled_exactly((args[1:], kwargs)):
         return function(*args, **kwargs)
     source = Tensor(function.__name__, "input", x)
     task, _ = function(source.signature, *args[1:], **kwargs)
-    return repeats.get(key, _Repeat, task, source).run(x)
+    direct = Direct.make(task, source, None) if source.device is None else None
+    if direct and (pattern := Pattern.make(task, args, kwargs)):
+        repeats.put(any_size, pattern)
+    return repeats.put(key, _Repeat(task, direct)).run(x)

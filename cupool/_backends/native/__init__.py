@@ -18,7 +18,7 @@ from ..images import ImageBatch
 from ..interface import Array, Elementwise, Step
 
 if TYPE_CHECKING:
-    from ._extension import SizedGeometry, TapArrays, WindowArrays
+    from ._extension import SizedGeometry, TapArrays, TapBytes, WindowArrays
 
 try:
     from . import _extension
@@ -33,6 +33,11 @@ _MOST_THREADS = 2**16
 
 def apply_tables(geometry: Geometry, rows: Taps, columns: Taps) -> Step:
     return Step(*_extension.apply_tables(_instruction_set, _sized(geometry), _arrays(rows), _arrays(columns))[:3])
+
+
+def apply_table_bytes(geometry: Geometry, rows: TapBytes, columns: TapBytes) -> Step:
+    """`apply_tables`, with tables that have come straight from the extension."""
+    return Step(*_extension.apply_tables(_instruction_set, _sized(geometry), rows, columns)[:3])
 
 
 def gather(geometry: Geometry, rows: Ints, columns: Ints) -> Step:

@@ -2,6 +2,8 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from ..._layout import Geometry, IndexedGeometry
+from ..._tables.ragged import Stretch
+from ..._tables.resampling import Grid
 from ..._tables.taps import Floats, Ints
 from ..interface import Elementwise
 
@@ -9,12 +11,16 @@ from ..interface import Elementwise
 SizedGeometry: TypeAlias = tuple[Geometry, int, int]
 # Contiguous first, count, offset and weights, and the step.
 TapArrays: TypeAlias = tuple[Ints, Ints, Ints, Floats, int]
+# The same as bytes, and then the length of the longest run.
+TapBytes: TypeAlias = tuple[bytes, bytes, bytes, bytes, int, int]
 # For each spatial axis: contiguous first and count, and the dilation.
 WindowArrays: TypeAlias = tuple[tuple[Ints, Ints, int], ...]
 # A step's fields, and the name of its method.
 Prepared: TypeAlias = tuple[Callable[..., None], int, int, str]
 
-def apply_tables(instruction_set: str, geometry: SizedGeometry, rows: TapArrays, columns: TapArrays, /) -> Prepared: ...
+def apply_tables(
+    instruction_set: str, geometry: SizedGeometry, rows: TapArrays | TapBytes, columns: TapArrays | TapBytes, /
+) -> Prepared: ...
 def gather(instruction_set: str, geometry: SizedGeometry, rows: Ints, columns: Ints, /) -> Prepared: ...
 def reduce(instruction_set: str, geometry: SizedGeometry, scale: float, /) -> Prepared: ...
 def broadcast(instruction_set: str, geometry: SizedGeometry, scale: float, /) -> Prepared: ...
@@ -26,6 +32,10 @@ def map_elements(instruction_set: str, elementwise: Elementwise, /) -> Prepared:
 def resample_images(
     instruction_set: str, description: tuple[object, ...], sources: tuple[object, ...], target: object, dtype: str, /
 ) -> None: ...
+def filtered_taps(
+    filter: str, in_size: int, out_size: int, grid: Grid, width: float, clamps: bool, /
+) -> TapBytes | None: ...
+def ragged_taps(filter: str, stretches: tuple[Stretch, ...], outputs: int, /) -> tuple[bytes, ...] | None: ...
 def instruction_sets() -> list[str]: ...
 def set_num_threads(count: int, limits_borrowing: bool, /) -> None: ...
 def borrow_threads(count: int, /) -> None: ...

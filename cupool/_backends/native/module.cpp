@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "step_function.h"
+#include "table_functions.h"
 #include "threads.h"
 
 namespace cupool {
@@ -176,6 +177,8 @@ PyMethodDef functions[] = {
     {"put", with_indices<prepare_put, true, Needs::kIndices>, METH_VARARGS, nullptr},
     {"map_elements", map_elements, METH_VARARGS, nullptr},
     {"resample_images", run_images, METH_VARARGS, nullptr},
+    {"filtered_taps", build_filtered_taps, METH_VARARGS, nullptr},
+    {"ragged_taps", build_ragged_taps, METH_VARARGS, nullptr},
     {"instruction_sets", instruction_sets, METH_NOARGS, nullptr},
     {"set_num_threads", set_num_threads, METH_VARARGS, nullptr},
     {"borrow_threads", borrow, METH_O, nullptr},

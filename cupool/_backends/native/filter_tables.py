@@ -1,0 +1,66 @@
+"""The extension's copies of the built-in filters' tables, which cost a small part of what NumPy's calls do.
+
+Each function gives None where the table is for `_tables` to build: that of a user's filter, a very large one, and any
+where the extension is not built.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..._tables import filters
+from ..._tables.ragged import RaggedTaps, Stretch
+from ..._tables.resampling import Grid
+from ..._tables.taps import Taps
+from . import is_built
+
+if TYPE_CHECKING:
+    from ._extension import TapBytes
+
+_NAMES = {}
+if is_built():
+    from . import _extension
+
+    _NAMES = {
+        filters.LINEAR: "linear",
+        filters.CUBIC: "cubic",
+        filters.SHARP_CUBIC: "sharp cubic",
+        filters.LANCZOS3: "lanczos3",
+        filters.LANCZOS5: "lanczos5",
+    }
+
+
+def filtered_bytes(
+    in_size: int, out_size: int, grid: Grid, filter: filters.Filter, width: float, clamps: bool
+) -> TapBytes | None:
+    name = _NAMES.get(filter)
+    return _extension.filtered_taps(name, in_size, out_size, grid, width, clamps) if name else None
+
+
+def filtered_taps(in_size: int, *arguments: Any) -> Taps | None:
+    """As `resampling.filtered_taps`."""
+    built = filtered_bytes(in_size, *arguments)
+    if built is None:
+        return None
+    first, count, offset = (np.frombuffer(each, np.int64) for each in built[:3])
+    return Taps(in_size, first, count, offset, np.frombuffer(built[3]), step=1)
+
+
+def ragged_taps(stretches: Sequence[Stretch], outputs: int, name: str, weight_type: np.dtype[Any]) -> RaggedTaps | None:
+    """As `ragged.filtered_taps`, for the filter that `preprocess` or Pillow has under this name."""
+    built = _extension.ragged_taps(name, tuple(stretches), outputs) if is_built() else None
+    if built is None:
+        return None
+    first, count, offset, longest, slope, weights = built
+    shape = len(stretches), outputs
+    return RaggedTaps(
+        np.ndarray(shape, np.int32, first),
+        np.ndarray(shape, np.int32, count),
+        np.frombuffer(offset, np.int64),
+        np.frombuffer(longest, np.int64),
+        np.frombuffer(slope),
+        np.frombuffer(weights, weight_type),
+    )

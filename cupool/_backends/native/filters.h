@@ -1,0 +1,25 @@
+// The built-in filters, as _tables/filters.py, ragged.py and pillow.py state them. Tests hold the two equal.
+#pragma once
+
+#include "kernels/kernels.h"
+
+namespace cupool {
+
+struct Filter {
+  enum class Kind {
+    kPlain,
+    kArea,     // `weigh` is not used
+    kPillows,  // its distances and weights round as in Pillow
+  };
+
+  const char* name;
+  Kind kind;
+  double support;
+  // Turns distances into weights, in place.
+  void (*weigh)(double* values, Index count);
+};
+
+// Or null.
+const Filter* filter_named(const char* name);
+
+}  // namespace cupool

@@ -1,0 +1,91 @@
+"""The extension's tables of the built-in filters against Python's, which state the conventions."""
+
+import numpy as np
+import pytest
+from photos import log_uniform, random_box
+
+from cupool._backends import native, numpy
+from cupool._backends.native import filter_tables
+from cupool._images.tables import NAMES, taps_for
+from cupool._tables import filters
+from cupool._tables.pillow import Resampling, pillow_stretches
+from cupool._tables.ragged import Stretch
+from cupool._tables.resampling import Grid, Resizing, filtered_taps
+
+pytestmark = pytest.mark.skipif(not native.is_built(), reason="the C++ extension is not built")
+
+FILTERS = {**filters.NAMED, "sharp cubic": filters.SHARP_CUBIC}
+
+
+def random_sampling(rng, filter, n, m):
+    antialias, clamps = (rng.random(2) < 0.5).tolist()
+    if rng.random() < 0.3:
+        grid = Grid.of_box(*sorted(rng.integers(0, 10 * n, 2) / 10 + [0, 0.05]), m)
+        return grid, filter, grid.filter_width(antialias), clamps
+    factor = [None, None, m / n, (m + rng.random()) / n][rng.integers(4)]
+    aligned = bool(rng.random() < 0.3)
+    return Resizing(filter, antialias, clamps, factor, aligned, aligned and not antialias).sampling(n, m)
+
+
+@pytest.mark.parametrize("name", FILTERS)
+def test_a_table_has_the_same_runs_zeros_and_weights(name):
+    rng = np.random.default_rng(0)
+    for _ in range(400):
+        n, m = log_uniform(rng, 400), log_uniform(rng, 400)
+        arguments = n, m, *random_sampling(rng, FILTERS[name], n, m)
+        built, expected = filter_tables.filtered_taps(*arguments), filtered_taps(*arguments)
+        for field in ("in_size", "first", "count", "offset", "step"):
+            np.testing.assert_array_equal(getattr(built, field), getattr(expected, field), str(arguments))
+        np.testing.assert_allclose(built.weights, expected.weights, rtol=1e-12, atol=0, err_msg=str(arguments))
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        (2**31 - 1, 5, Grid.of_pixel_centres(2**31 - 1, 2**30), filters.LINEAR, 2**31, True),
+        (2**25, 2, Grid.of_pixel_centres(2**25, 2), filters.LINEAR, 2**26, False),
+        (5, 3, Grid(-100, 1, 1), filters.LINEAR, 1, False),
+        (5, 3, Grid(np.nan, 1, 1), filters.LINEAR, 1, True),
+        (5, 3, Grid.of_pixel_centres(5, 3), filters.Filter(np.ones_like, 1), 6, False),
+    ],
+    ids=["beyond doubles", "huge", "without weights", "not a number", "a user's"],
+)
+def test_other_tables_are_left_to_python(arguments):
+    assert filter_tables.filtered_taps(*arguments) is None
+
+
+def assert_same_tables(stretches, outputs, filter, monkeypatch):
+    expected = taps_for(numpy, stretches, outputs, filter)
+    with monkeypatch.context() as patch:
+        for builder in ("filtered_taps", "pillow_taps"):
+            patch.delattr(f"cupool._images.tables.{builder}")
+        built = taps_for(native, stretches, outputs, filter)
+    for field in ("first", "count", "longest", "slope"):
+        np.testing.assert_array_equal(getattr(built, field), getattr(expected, field), str(stretches), strict=True)
+    for n, size in enumerate(expected.longest * outputs):
+        ours, theirs = (taps.weights[taps.offset[n] :][:size] for taps in (built, expected))
+        rtol, atol = (2e-7, 1e-15) if isinstance(filter, str) else (0, 0)
+        np.testing.assert_allclose(ours, theirs, rtol, atol, err_msg=str(stretches), strict=True)
+
+
+@pytest.mark.parametrize("filter", [*NAMES[1:], *list(Resampling)[1:]], ids=lambda each: getattr(each, "name", each))
+def test_a_batchs_tables_are_the_same(filter, monkeypatch):
+    rng = np.random.default_rng(0)
+    for _ in range(40):
+        outputs, stretches = log_uniform(rng, 100), []
+        for _ in range(4):
+            m = outputs + int(rng.integers(20))
+            n = m if rng.random() < 0.2 else log_uniform(rng, 600)
+            stretch = Stretch(int(rng.integers(9)), n, m, int(rng.integers(m - outputs + 1)), 0.0, n / m, n == m)
+            stretches += [stretch] * int(rng.integers(1, 3))
+        assert_same_tables(stretches, outputs, filter, monkeypatch)
+
+
+@pytest.mark.parametrize("filter", list(Resampling)[1:], ids=lambda each: each.name)
+def test_the_tables_of_pillows_boxes_are_the_same(filter, monkeypatch):
+    rng = np.random.default_rng(1)
+    for _ in range(100):
+        height, width, *new_sizes = (log_uniform(rng, 300) for _ in range(4))
+        left, upper, right, lower = random_box(rng, width, height) or (0, 0, width, height)
+        for stretch in pillow_stretches((height, width), new_sizes, [(upper, lower), (left, right)]):
+            assert_same_tables([stretch], stretch.out_size, filter, monkeypatch)
