@@ -1,12 +1,15 @@
 """Arrays that are not plain NumPy or CuPy ones: other DLPack arrays, and data that needs a clean copy."""
 
+import dask.array as da
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import torch
 
 import cupool
 
+import calls
 import layouts
 from reference import Reference, random_values
 
@@ -47,10 +50,28 @@ def unaligned(values):
     return array
 
 
-@pytest.mark.parametrize(
-    "convert", [lambda x: x.astype(">f8"), unaligned, np.ndarray.tolist, lambda x: x.view(np.recarray)]
-)
-def test_odd_data_gives_the_result_of_a_clean_copy(convert):
+def big_endian(values):
+    return values.astype(values.dtype.newbyteorder(">"))
+
+
+def field_of_records(values):
+    records = np.zeros(values.shape, [("flag", np.uint8), ("value", values.dtype)])
+    records["value"] = values
+    return records["value"]
+
+
+def subclassed(values):
+    return values.view(np.recarray)
+
+
+@pytest.mark.parametrize("name", calls.ALL)
+@pytest.mark.parametrize("convert", [np.asfortranarray, big_endian, unaligned, field_of_records, subclassed])
+def test_odd_arrays_give_the_result_of_a_clean_copy(name, convert):
+    calls.assert_as_for_copies(name, calls.input_for(name, X.shape), convert, lambda x: np.asarray(x, x.dtype.name))
+
+
+@pytest.mark.parametrize("convert", [big_endian, subclassed, np.ndarray.tolist, list])
+def test_odd_data_gives_a_plain_array(convert):
     x = X.astype(np.float64)
     y = cupool.avg_pool2d(convert(x), 2)
     assert type(y) is np.ndarray
@@ -78,6 +99,10 @@ def test_jax_gets_indices_and_gives_them_back():
     ("value", "error", "message"),
     [
         (np.ma.masked_less(X, 0), TypeError, "input is a masked array"),
+        ([[np.ma.masked_less(X[0, 0], 0)]], TypeError, "a member of input is a masked array"),
+        ([da.from_array(X[0, 0])], TypeError, "a member of input is a Dask array"),
+        ([torch.ones(2, 2, requires_grad=True)], TypeError, "would lose its gradient; stack it"),
+        (X.astype(np.complex64), TypeError, "input has dtype complex64"),
         ("photo.png", TypeError, "input is a str"),
         (None, TypeError, "input is a NoneType"),
         ([[[1.0], [1.0, 2.0]]], ValueError, "input is a sequence that makes no array"),

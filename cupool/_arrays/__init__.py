@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -46,11 +47,26 @@ def as_operand(op: str, name: str, value: Any) -> Operand:
     if hasattr(value, "__dlpack__") and hasattr(value, "__dlpack_device__"):
         return _aligned(op, name, Foreign(op, name, value))
     if isinstance(value, list | tuple | np.generic):
+        _check_members(op, name, [value])
         try:
             return CleanCopy(value)
         except ValueError as error:
             raise ValueError(f"{op}: {name} is a sequence that makes no array: {error}") from None
     raise TypeError(f"{op}: {name} is a {type(value).__name__}, not a NumPy, CuPy, torch or other DLPack array")
+
+
+def _check_members(op: str, name: str, members: Sequence[Any]) -> None:
+    """NumPy would take the arrays in a nested list without their masks or gradients, and load lazy ones whole."""
+    if set(map(type, members)) <= {float, int, bool}:
+        return
+    for member in members:
+        if isinstance(member, list | tuple):
+            _check_members(op, name, member)
+        elif hasattr(member, "shape") and not isinstance(member, np.generic):
+            operand = as_operand(op, f"a member of {name}", member)
+            if operand.device is not None or operand.tracks_gradient:
+                loss = "its device" if operand.device is not None else "its gradient"
+                raise TypeError(f"{op}: {name} is a sequence with an array that would lose {loss}; stack it first")
 
 
 def _aligned(op: str, name: str, operand: Ndarray) -> Ndarray:
