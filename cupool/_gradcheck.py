@@ -13,6 +13,7 @@ from ._arrays import Operand, as_operand
 from ._dtypes import FLOATS, STORAGE, decode, encode
 from ._extras import require
 from ._layout import memory_order
+from ._ops.arguments import real
 from ._plan import is_op, vjp
 from ._tables.taps import Floats, Ints
 
@@ -99,14 +100,20 @@ def gradcheck(
     point = _checked_point(source)
     if tolerance is None:
         tolerance = _TOLERANCE[source.dtype]
-    elif not tolerance >= 0:
+    elif not real("gradcheck", "tolerance", tolerance, tolerance) >= 0:
         raise ValueError(f"gradcheck: tolerance {tolerance!r} must be at least 0")
+    random = _generator(seed)
+    if "out" in kwargs:
+        raise TypeError("gradcheck: out cannot be used, since op is also run in float64")
+    if pullback is not None and not callable(pullback):
+        raise TypeError(f"gradcheck: pullback is a {type(pullback).__name__}, but must be a function of grad_y")
+    if pullback is None and not is_op(op):
+        raise TypeError(f"gradcheck: op {op!r} is not one of cupool's ops, so it needs a pullback")
     if pullback is None:
         y, pullback = vjp(op, x, *args, **kwargs)
     else:
         y = op(x, *args, **kwargs)
 
-    random = np.random.default_rng(seed)
     result = _result(y)
     family = op(source.signature, *args, **kwargs)[0].request.family if is_op(op) else None
     if family and family.converts:
@@ -169,6 +176,13 @@ def _suspects(claimed: Floats, slopes: Callable[[list[Ints], Floats], Floats], r
             region = parts[np.abs(errors).argmax()]
         found.append(region)
     return np.unique(np.concatenate(found))
+
+
+def _generator(seed: Any) -> np.random.Generator:
+    try:
+        return np.random.default_rng(seed)
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"gradcheck: seed {seed!r} must be an integer of at least 0") from None
 
 
 def _result(y: Any) -> Operand:

@@ -78,7 +78,10 @@ def test_what_cannot_be_checked_is_refused():
         cupool.gradcheck(cupool.avg_pool2d, values(SMALL, "uint8"), 2)
     with pytest.raises(ValueError, match="has an inf or a NaN"):
         cupool.gradcheck(cupool.avg_pool2d, x * np.inf, 2)
-    with pytest.raises(TypeError, match="not one of cupool's ops"):
+    with pytest.raises(TypeError, match="not one of cupool's ops, so it needs a pullback"):
         cupool.gradcheck(np.sin, x)
+    for name, value in [("tolerance", "tight"), ("tolerance", -1), ("seed", -1), ("pullback", 3), ("out", x)]:
+        with pytest.raises((TypeError, ValueError), match=f"^gradcheck: {name} "):
+            cupool.gradcheck(cupool.avg_pool2d, x, 2, **{name: value})
     with pytest.raises(ValueError, match="pullback gave shape"):
         cupool.gradcheck(cupool.avg_pool2d, x, 2, pullback=lambda grad_y: grad_y)
