@@ -6,12 +6,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from ._arrays import Signature, as_operand
+from ._arrays import Operand, Signature, as_operand
 from ._dtypes import FLAT_INDEX, FLOATS, position_type
 from ._execute import check_indices, check_match, checked_third, execute
-from ._layout import dense_strides, same_strides
+from ._layout import same_strides
 from ._ops.submit import OPS
-from ._program import Program, program_for
+from ._program import Program, dense_program
 from ._task import Task
 
 
@@ -33,16 +33,15 @@ class Plan:
         self._input = input
         self._indices = indices
         given = checked_third(task, indices, input.device)
-        output = dense_strides(task.out_shape, task.order)
-        index_strides = given.strides if given else output
-        self._forward = program_for(task, (input.strides, output, index_strides)[: 2 + bool(task.third)])
+        self._forward = dense_program(task, input.strides, given.strides if given else None)
 
         kind = task.request.family.kind
         self._backward_task = task.derived("backward", FLAT_INDEX if kind in ("max", "unpool") else None)
         self._backward = None
         if task.dtype in FLOATS and task.out_dtype in FLOATS:
-            strides = output, dense_strides(input.shape, task.order), input.strides if kind == "lp" else index_strides
-            self._backward = program_for(self._backward_task, strides[: 2 + bool(self._backward_task.third)])
+            output = self._forward.strides[1]
+            third = given.strides if given else {"lp": input.strides, "max": output}.get(kind)
+            self._backward = dense_program(self._backward_task, output, third)
         self.output_shape = task.out_shape
         self.workspace_size = max(program.workspace_size for program in (self._forward, self._backward) if program)
 
@@ -61,9 +60,7 @@ class Plan:
         stream : object with ``__cuda_stream__`` or ``ptr``, or int, optional
             The CUDA stream to run on; by default the current one of the array's library.
         """
-        op, expected = self._task.request.op, self._input
-        source = as_operand(op, "x", x)
-        check_match(op, "x", source, expected.shape, expected.dtype, expected.device)
+        op, expected, source = self._task.request.op, self._input, self._matching(x)
         if not same_strides(source.shape, source.strides, expected.strides):
             raise ValueError(f"{op}: x has strides {source.strides}, but the plan was made for {expected.strides}")
         indices = checked_third(self._task, self._indices, expected.device)
@@ -81,12 +78,21 @@ class Plan:
     ) -> Any:
         """The gradient of the input, in its memory order, for the gradient `grad_y` of the output.
 
-        `grad_y` may have any strides. `out`, `workspace` and `stream` are as in a call. A max also needs the
-        `indices` of the forward (``return_indices=True``), and an lp pool its input `x`; other ops use neither.
+        `grad_y` may have any strides. `out`, `workspace` and `stream` are as in a call. An lp pool also needs its
+        input `x`. A max needs the `indices` of the forward (``return_indices=True``) or else `x`, from which it finds
+        them again, in new memory. Other ops use neither.
         """
-        task = self._backward_task
-        third = x if task.request.family.kind == "lp" else self._indices if indices is None else indices
+        task, kind = self._backward_task, self._task.request.family.kind
+        if kind == "max" and indices is None and x is not None:
+            _check_differentiable(task)
+            _, indices = execute(self._task.derived("forward", FLAT_INDEX), self._matching(x), stream=stream)
+        third = x if kind == "lp" else self._indices if indices is None else indices
         return _pull_back(task, self._input.device, grad_y, third, out, workspace, stream, self._backward)
+
+    def _matching(self, x: Any) -> Operand:
+        source = as_operand(self._task.request.op, "x", x)
+        check_match(self._task.request.op, "x", source, self._input.shape, self._input.dtype, self._input.device)
+        return source
 
     def __repr__(self) -> str:
         return (

@@ -69,7 +69,7 @@ def test_more_elements_than_that(backend, name, layout):
     options = {"indices": backend.put(indices)} if name == "unpool" else {}
     y = backend.get(call(small, **options))
     count = 2**31 // max(last.size, y.size) + 5
-    has_backward = name in calls.WITH_GRADIENTS and name != "global max"  # whose plan has no indices to give
+    has_backward = name in calls.WITH_GRADIENTS
     grad_x = has_backward and backend.get(cupool.vjp(call, small, **options)[1](backend.put(y)))
 
     x, indices = huge(last), huge(indices)

@@ -83,6 +83,24 @@ def test_a_plan_runs_in_the_memory_that_it_is_given(backend, call, layout):
         assert plan.workspace_size < x.nbytes / 20  # read in place
 
 
+@pytest.mark.parametrize(
+    "call",
+    [
+        cupool.global_max_pool,
+        partial(cupool.max_pool, window=2, axes=(1, 3)),
+        partial(cupool.max_pool3d, kernel_size=2),
+    ],
+    ids=["global", "any axes", "3d"],
+)
+def test_the_backward_of_a_max_finds_its_indices_from_the_input(backend, call):
+    x = backend.put(X)
+    y, pullback = cupool.vjp(call, x)
+    plan = cupool.plan(call, x)
+    np.testing.assert_array_equal(backend.get(plan.backward(y, x=x)), backend.get(pullback(y)))
+    with pytest.raises(ValueError, match="x has shape"):
+        plan.backward(y, x=y)
+
+
 def test_a_plan_refuses_an_array_that_does_not_match(backend):
     plan = cupool.plan(cupool.avg_pool3d, backend.put(X), 2)
     for x, error, message in [
