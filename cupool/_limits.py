@@ -12,6 +12,11 @@ ELEMENT_LIMIT = 2**39
 _BYTES_FOR_EACH_ENTRY = 96
 
 
+def check_result_fits(op: str, shape: tuple[int, ...]) -> None:
+    if math.prod(shape) >= ELEMENT_LIMIT:
+        raise ValueError(f"{op}: the output size makes a result of shape {shape}, with 2**39 or more elements")
+
+
 def check_table_fits(entries: int) -> None:
     """The system would grant a huge table's arrays one by one, and then kill the process that fills them."""
     if entries * _BYTES_FOR_EACH_ENTRY > _physical_memory():

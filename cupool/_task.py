@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
@@ -10,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 from ._backends.interface import Backend
 from ._layout import Order, Shape
-from ._limits import ELEMENT_LIMIT
+from ._limits import check_result_fits
 
 AXIS_LIMIT = 2**31
 
@@ -119,6 +118,13 @@ def _derived(task: Task, role: Role, index_dtype: str | None) -> Task:
 @lru_cache(maxsize=4096)
 def task_for(request: Request, in_shape: Shape, order: Order, dtype: str, backend: Backend, role: Role) -> Task:
     """Equal arguments give one and the same task, so that later caches can go by its identity."""
+    task = task_of_any_size(request, in_shape, order, dtype, backend, role)
+    check_result_fits(request.op, task.out_shape)
+    return task
+
+
+def task_of_any_size(request: Request, in_shape: Shape, order: Order, dtype: str, backend: Backend, role: Role) -> Task:
+    """For a result that need not fit in memory."""
     op, family, out_sizes, options, _ = request
     batch, in_sizes = in_shape[: -len(out_sizes)], in_shape[-len(out_sizes) :]
     if min(in_sizes) == 0 and not family.has_axes:
@@ -128,6 +134,4 @@ def task_for(request: Request, in_shape: Shape, order: Order, dtype: str, backen
     recipes = (None,) * len(batch) + tuple(family.recipes(op, in_sizes, out_sizes, *options))
     if (min(out_sizes) < 1 or max(out_sizes) >= AXIS_LIMIT) and not family.has_axes:
         raise ValueError(f"{op}: the output size {out_sizes} must be at least 1 and below 2**31")
-    if math.prod(batch + out_sizes) >= ELEMENT_LIMIT:
-        raise ValueError(f"{op}: the output size {out_sizes} makes a result of 2**39 or more elements")
     return Task(request, role, recipes, in_shape, batch + out_sizes, order, dtype, backend)

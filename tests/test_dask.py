@@ -96,6 +96,21 @@ def test_an_output_chunk_reads_only_the_chunks_that_it_reaches(op, options, expe
     assert read == expected
 
 
+def test_a_result_may_be_larger_than_any_memory():
+    half = cupool.resize(da.zeros((20_000,) * 3, chunks=4000), (10_000,) * 3)
+    assert half.size == 10**12 and half.chunksize == (2000,) * 3
+
+
+def test_enlarging_makes_chunks_of_a_useful_size_or_is_refused():
+    x = random_values(seeded(), (4, 6), "float32")
+    large = cupool.resize(da.from_array(x, 3), (30_000, 30_000))
+    assert 2**21 < np.prod(large.chunksize) <= 2**22
+    corner = cupool.resize(x, (8, 8), box=[(0, 8 * 4 / 30_000), (3, 3 + 8 * 6 / 30_000)])
+    np.testing.assert_allclose(large[:8, 15_000:15_008].compute(), corner, atol=4e-6)
+    with pytest.raises(ValueError, match=r"resize: .* chunks, which is over 1024 times as many as x has"):
+        cupool.resize(da.from_array(x), (10**6, 10**6))
+
+
 def test_results_are_named_by_their_arguments():
     x = da.arange(2.0)
     left, right = (cupool.resize(x, 1, filter=cupool.Filter(lambda d, s=s: d * s > 0, 1)) for s in (-1, 1))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from bisect import bisect_right
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
@@ -17,6 +18,8 @@ from .._task import Recipe
 # however thin those are. A longer span is computed in parts, so that memory follows the chunks and not the ratio.
 _CHUNKS_AT_ONCE = 2
 _ELEMENTS_AT_ONCE = 32
+# Elements up to which an enlarged chunk grows: enough to dwarf a task's overhead, and little for a worker to hold.
+_GROWN_CHUNK = 2**22
 
 
 class Piece(NamedTuple):
@@ -39,13 +42,28 @@ class Chunk(NamedTuple):
     parts: list[Part]
 
 
-def output_chunks(recipe: Recipe | None, sizes: Sequence[int]) -> list[Chunk]:
-    """`sizes` are those of the input's chunks. The output's are even, as a Zarr store wants them."""
+def chunk_lengths(recipes: Sequence[Recipe | None], chunks: Sequence[Sequence[int]]) -> list[int]:
+    """Of the output's chunks along each axis: the input's longest, scaled by the ratio as far as memory allows."""
+    longest = [max(*sizes, 1) for sizes in chunks]
+    wanted = [
+        max(length * recipe.out_size // recipe.in_size, 1) if recipe else length
+        for length, recipe in zip(longest, recipes, strict=True)
+    ]
+    lengths = list(map(min, wanted, longest))
+    while growing := [axis for axis, length in enumerate(lengths) if length < wanted[axis]]:
+        if 2 * math.prod(lengths) > _GROWN_CHUNK:
+            break
+        axis = min(growing, key=lengths.__getitem__)
+        lengths[axis] = min(2 * lengths[axis], wanted[axis])
+    return lengths
+
+
+def output_chunks(recipe: Recipe | None, sizes: Sequence[int], step: int) -> list[Chunk]:
+    """`sizes` are those of the input's chunks. The output's are all `step` long, as a Zarr store wants them."""
     if recipe is None:
         return [Chunk(size, [Part((Piece(chunk, 0, size),), None)]) for chunk, size in enumerate(sizes)]
-    edges, longest = [0, *accumulate(sizes)], max(sizes)
-    step = min(max(longest * recipe.out_size // recipe.in_size, 1), longest)
-    at_once = max(_CHUNKS_AT_ONCE * longest, _ELEMENTS_AT_ONCE)
+    edges = [0, *accumulate(sizes)]
+    at_once = max(_CHUNKS_AT_ONCE * max(sizes), _ELEMENTS_AT_ONCE)
     bounds = pairwise([*range(0, recipe.out_size, step), recipe.out_size])
     return [Chunk(stop - start, _parts(recipe, range(start, stop), edges, at_once)) for start, stop in bounds]
 

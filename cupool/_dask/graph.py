@@ -17,12 +17,15 @@ from .._arrays import as_operand
 from .._arrays.ndarrays import element_type
 from .._backends import choice, numpy
 from .._dtypes import sum_type
-from .._task import Request, Task, task_for
-from .axes import Chunk, Part, Piece, output_chunks
+from .._task import Request, Task, task_of_any_size
+from .axes import Chunk, Part, Piece, chunk_lengths, output_chunks
 from .chunks import Work, combine, compute_part, cut
 
 # Results that one step combines, each as large as an output chunk.
 _FAN_IN = 8
+# A graph with many chunks, and far more than its input has, would take minutes and gigabytes just to build.
+_FEW_CHUNKS = 2**14
+_MOST_GROWTH = 2**10
 
 Key = tuple[Any, ...]
 
@@ -32,8 +35,15 @@ def lazy_result(request: Request, x: Any, out: Any) -> Any:
     if out is not None:
         raise TypeError(f"{op}: out cannot be used with a Dask array; store the lazy result instead")
     as_operand(op, "a chunk of x", x._meta)
-    task = task_for(request, x.shape, tuple(range(x.ndim)), x.dtype.name, numpy, "forward")  # for its recipes
-    axes = list(map(output_chunks, task.recipes, x.chunks))
+    task = task_of_any_size(request, x.shape, tuple(range(x.ndim)), x.dtype.name, numpy, "forward")  # for its recipes
+    lengths = chunk_lengths(task.recipes, x.chunks)
+    count = math.prod(-(-size // length) for size, length in zip(task.out_shape, lengths, strict=True))
+    if count > max(_FEW_CHUNKS, _MOST_GROWTH * x.npartitions):
+        raise ValueError(
+            f"{op}: the output size makes a result of shape {task.out_shape} in {count} chunks, "
+            f"which is over {_MOST_GROWTH} times as many as x has"
+        )
+    axes = list(map(output_chunks, task.recipes, x.chunks, lengths))
     graph = _Graph(task, x)
     for at in np.ndindex(*map(len, axes)):
         graph.add_chunk(at, [chunks[i] for chunks, i in zip(axes, at, strict=True)])
