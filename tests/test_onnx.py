@@ -132,6 +132,14 @@ def test_a_window_that_hangs_over_the_end_counts_whole(backend):
     assert backend.get(y).tolist() == [[[1, 0.5]]]
 
 
+@pytest.mark.parametrize("storage_order", [0, 1])
+def test_a_window_of_padding_alone_has_no_index(backend, storage_order):
+    x = backend.put(np.ones((1, 2, 2, 3), np.float32))
+    attributes = {"kernel_shape": [1, 1], "pads": [0, 1, 0, 0], "storage_order": storage_order}
+    indices = backend.get(cupool.onnx.run("MaxPool", x, outputs=2, **attributes)[1])
+    assert indices[0, 1].tolist() == [[[-1, 6, 7, 8], [-1, 9, 10, 11]], [[-1, 6, 8, 10], [-1, 7, 9, 11]]][storage_order]
+
+
 CROP = {"coordinate_transformation_mode": "tf_crop_and_resize"}
 
 

@@ -6,13 +6,9 @@ import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-import numpy as np
-
-from .._arrays import Operand, as_operand
-from .._arrays.ndarrays import Ndarray
-from .._backends import backend_for
+from .._arrays import Operand
+from .._backends.interface import Array
 from .._dtypes import AVERAGED, COMPARED, FLAT_INDEX, FLOATS
-from .._execute import execute
 from .._layout import Shape, memory_order
 from .._ops.arguments import flag, integer
 from .._ops.average import ADAPTIVE_AVG_POOL
@@ -23,7 +19,7 @@ from .._ops.pools import check_fits
 from .._ops.submit import compute
 from .._ops.windows import global_sizes
 from .._tables.pooling import Window, average_taps, same_padding, sliding_windows
-from .._task import AXIS_LIMIT, Recipe, Request, task_for
+from .._task import AXIS_LIMIT, Recipe, Request
 from ._attributes import check_dtype, choice
 
 _AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
@@ -39,59 +35,23 @@ def global_max_pool(op: str, x: Operand) -> Any:
     return compute(Request(op, ADAPTIVE_MAX_POOL, global_sizes(op, x), ()), x)
 
 
-def average_pool(
-    op: str,
-    x: Operand,
-    *,
-    kernel_shape: Any = None,
-    strides: Any = 1,
-    dilations: Any = 1,
-    pads: Any = None,
-    auto_pad: Any = "NOTSET",
-    ceil_mode: Any = 0,
-    count_include_pad: Any = 0,
-) -> Any:
+def average_pool(op: str, x: Operand, *, count_include_pad: Any = 0, **sliding: Any) -> Any:
     check_dtype(op, x, AVERAGED)
-    windows = _windows(op, x.shape, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
     # Unlike torch, ONNX's node cases count as padding whatever hangs over the end under ceil_mode.
-    windows = [(n, m, window._replace(after=window.after + window.stride)) for n, m, window in windows]
-    recipes = _recipes(windows, average_taps, flag(op, "count_include_pad", count_include_pad))
+    axes = [(n, m, each._replace(after=each.after + each.stride)) for n, m, each in windows(op, x.shape, **sliding)]
+    recipes = _recipes(axes, average_taps, flag(op, "count_include_pad", count_include_pad))
     return compute(linear_request(op, x.shape, recipes, x.dtype, x.dtype), x)
 
 
-def lp_pool(
-    op: str,
-    x: Operand,
-    *,
-    kernel_shape: Any = None,
-    strides: Any = 1,
-    dilations: Any = 1,
-    pads: Any = None,
-    auto_pad: Any = "NOTSET",
-    ceil_mode: Any = 0,
-    p: Any = 2,
-) -> Any:
+def lp_pool(op: str, x: Operand, *, p: Any = 2, **sliding: Any) -> Any:
     check_dtype(op, x, FLOATS)
-    windows = _windows(op, x.shape, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
-    return compute(norm_request(op, x.shape, _recipes(windows, average_taps, None), integer(op, "p", p, 1, p)), x)
+    recipes = _recipes(windows(op, x.shape, **sliding), average_taps, None)
+    return compute(norm_request(op, x.shape, recipes, integer(op, "p", p, 1, p)), x)
 
 
-def max_pool(
-    op: str,
-    x: Operand,
-    with_indices: bool = False,
-    *,
-    kernel_shape: Any = None,
-    strides: Any = 1,
-    dilations: Any = 1,
-    pads: Any = None,
-    auto_pad: Any = "NOTSET",
-    ceil_mode: Any = 0,
-    storage_order: Any = 0,
-) -> Any:
+def max_pool(op: str, x: Operand, with_indices: bool = False, *, storage_order: Any = 0, **sliding: Any) -> Any:
     check_dtype(op, x, COMPARED)
-    windows = _windows(op, x.shape, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
-    recipes = _recipes(windows, sliding_windows)
+    recipes = _recipes(windows(op, x.shape, **sliding), sliding_windows)
     is_column_major = flag(op, "storage_order", storage_order)
     if not with_indices:
         return compute(max_request(op, x.shape, recipes), x)
@@ -104,27 +64,29 @@ def max_pool(
         order = memory_order(x.shape, x.strides)
         values, indices = (x.empty(request.out_sizes, order, dtype) for dtype in (x.dtype, FLAT_INDEX))
         compute(request, x, (values.value, indices.value))
-        return x.export(values), x.export(_column_major(request, x, indices))
+        _renumber_by_columns(indices.array, x.shape[2:])
+        return x.export(values), x.export(indices)
 
 
-def _column_major(request: Request, x: Operand, indices: Operand) -> Operand:
-    """Renumber the winners, by taking them from an array like `x` that holds each element's new number.
-
-    Pooling the transposed array instead would settle ties differently.
-    """
-    batch, channels, *sizes = x.shape
-    numbers = np.arange(math.prod(x.shape), dtype=np.int64).reshape(batch, channels, *sizes[::-1])
-    order = memory_order(x.shape, x.strides)
-    lookup, result = x.empty(x.shape, order, "float64"), x.empty(indices.shape, order, FLAT_INDEX)
-    lookup.fill(numbers.transpose(0, 1, *range(len(x.shape) - 1, 1, -1)))  # `take` moves the bits of floats
-    task = task_for(request, x.shape, order, "float64", backend_for(x.device), "select")
-    bits = Ndarray(result.array.view(np.float64), x.device)
-    execute(task, lookup, as_operand(request.op, "indices", indices.value), bits.value)
-    return result
+def _renumber_by_columns(indices: Array, sizes: Shape) -> None:
+    """Pooling the transposed array instead would settle ties differently. -1, a plane's last element, stays -1."""
+    rest = indices % math.prod(sizes)
+    indices -= rest
+    for axis in reversed(range(len(sizes))):
+        indices += rest % sizes[axis] * math.prod(sizes[:axis])
+        rest //= sizes[axis]
 
 
-def _windows(
-    op: str, shape: Shape, kernel_shape: Any, strides: Any, dilations: Any, pads: Any, auto_pad: Any, ceil_mode: Any
+def windows(
+    op: str,
+    shape: Shape,
+    *,
+    kernel_shape: Any = None,
+    strides: Any = 1,
+    dilations: Any = 1,
+    pads: Any = None,
+    auto_pad: Any = "NOTSET",
+    ceil_mode: Any = 0,
 ) -> list[tuple[int, int, Window]]:
     """The input's size, the output's size and the window of each spatial axis."""
     in_sizes, rank = shape[2:], len(shape) - 2
@@ -138,8 +100,8 @@ def _windows(
     # With auto_pad, the specification's two formulas for the output's size give the same number.
     ceil_mode = flag(op, "ceil_mode", ceil_mode) and auto_pad == "NOTSET"
     before, after = _padding(op, pads, auto_pad, list(map(same_padding, in_sizes, sizes, strides, dilations)))
-    windows = map(Window, sizes, strides, before, after, dilations)
-    axes = [(n, window.out_size(n, ceil_mode), window) for n, window in zip(in_sizes, windows, strict=True)]
+    each_axis = map(Window, sizes, strides, before, after, dilations)
+    axes = [(n, window.out_size(n, ceil_mode), window) for n, window in zip(in_sizes, each_axis, strict=True)]
     for in_size, out_size, window in axes:
         check_fits(op, "kernel_shape", window, in_size, out_size)
     return axes

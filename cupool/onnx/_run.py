@@ -19,7 +19,15 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
     "GlobalAveragePool": _pools.global_average_pool,
     "GlobalMaxPool": _pools.global_max_pool,
 }
-_ATTRIBUTES = {name: inspect.getfullargspec(function).kwonlyargs for name, function in _OPERATORS.items()}
+
+
+def _attributes(function: Callable[..., Any]) -> list[str]:
+    """A sliding pool hands on those that place its windows."""
+    signature = inspect.getfullargspec(function)
+    return (_attributes(_pools.windows) if signature.varkw else []) + signature.kwonlyargs
+
+
+_ATTRIBUTES = {name: _attributes(function) for name, function in _OPERATORS.items()}
 
 
 def run(op_type: str, *inputs: Any, outputs: int = 1, **attributes: Any) -> tuple[Any, ...]:
