@@ -153,6 +153,21 @@ def test_a_region_scales_the_size_and_may_leave_the_array():
 
 
 @pytest.mark.parametrize(
+    ("dtype", "value", "expected"),
+    [
+        ("int64", 1e30, 2**63 - 1),
+        ("uint64", -np.inf, 0),
+        ("uint8", 2.5, 2),
+        ("int32", np.nan, 0),
+        ("float16", 1e9, np.inf),
+    ],
+)
+def test_the_extrapolation_value_is_rounded_and_clipped(dtype, value, expected):
+    (y,) = cupool.onnx.run("Resize", np.ones(2, dtype), [0, 2], None, [2], extrapolation_value=value, **CROP)
+    assert y.tolist() == [1, expected]
+
+
+@pytest.mark.parametrize(
     ("op_type", "inputs", "attributes", "message"),
     [
         ("Conv", [], {}, "op_type 'Conv' is not one of Resize"),
@@ -167,6 +182,8 @@ def test_a_region_scales_the_size_and_may_leave_the_array():
         ("Resize", [None, [1, 1, np.nan]], {}, "scales [1, 1, nan] must be finite"),
         ("Resize", [None, [1, 1, 1e300]], {}, "which is too large"),
         ("Resize", [None, [1, 1, 2]], {"mode": b"area"}, "mode b'area' is not one of nearest"),
+        ("Resize", [None, [1, 1, 2]], {"cubic_coeff_a": 1e308}, "cubic_coeff_a 1e+308 must be from"),
+        ("Resize", [[0, 1e300], [1e-300]], CROP | {"axes": [2], "mode": "linear", "antialias": 1}, "above 2**-31"),
         ("Resize", [None, [1, 1, 2]], CROP, "roi None must have 3 starts"),
     ],
 )

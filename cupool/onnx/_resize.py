@@ -8,6 +8,7 @@ from fractions import Fraction
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .._arrays import Operand, as_operand
 from .._dtypes import AVERAGED, COPIED, STORAGE, decode, encode
@@ -26,6 +27,8 @@ _HALF = Fraction(1, 2)
 _HUGE = Fraction(2**1000)  # and still a float
 # Where a grid's integers are at most this, their sums stay inside int64.
 _LARGEST_EXACT = 2**60
+# A cubic's weights grow with its slope while their sum stays 1, which beyond this is lost in their rounding.
+_STEEPEST = 10**9
 
 
 class _Axis(NamedTuple):
@@ -96,6 +99,8 @@ def resize(
     policy = choice(op, "keep_aspect_ratio_policy", keep_aspect_ratio_policy, _POLICIES)
     antialias, clamps = flag(op, "antialias", antialias), not flag(op, "exclude_outside", exclude_outside)
     slope = finite(op, "cubic_coeff_a", cubic_coeff_a, cubic_coeff_a)
+    if abs(slope) > _STEEPEST:
+        raise ValueError(f"{op}: cubic_coeff_a {cubic_coeff_a!r} must be from {-_STEEPEST} to {_STEEPEST}")
     outside = real(op, "extrapolation_value", extrapolation_value, extrapolation_value)
     crops = transformation == "tf_crop_and_resize"
     axes = named_axes(op, range(len(x.shape)) if axes is None else axes, x.shape, "", None)
@@ -116,6 +121,8 @@ def resize(
         width = max(1 / axis.scale, Fraction(1)) if antialias else Fraction(1)
         if not kept or (axis.m == axis.n and axis.scale == axis.end - axis.start == 1 and axis.start == 0):
             continue
+        if width >= AXIS_LIMIT and mode != "nearest":
+            raise ValueError(f"{op}: scales {scales!r} must be above 2**-31 with antialias")
         grid, stretch = _grid(first + kept.start * step, step if len(kept) > 1 else Fraction(0), width, axis)
         if mode == "nearest":
             recipes[number] = Recipe(rounded_taps, axis.n, len(kept), (grid, rounding))
@@ -195,11 +202,19 @@ def _grid(first: Fraction, step: Fraction, width: Fraction, axis: _Axis) -> tupl
 
 def _full(op: str, x: Operand, shape: Shape, value: float) -> Operand:
     """A new array like `x`, filled by resizing one element."""
-    with x.on_stream(), np.errstate(all="ignore"):
+    with x.on_stream():
         ones, order = (1,) * len(shape), memory_order(x.shape, x.strides)
         result, element = x.empty(shape, order, x.dtype), x.empty(ones, order, x.dtype)
         if 0 not in shape:
-            element.fill(np.asarray(encode(np.full(ones, value), x.dtype), STORAGE[x.dtype]))
+            element.fill(_stored(value, x.dtype).reshape(ones))
             recipes = [Recipe(rounded_taps, 1, size, (Grid(0, 0, 1), "down")) for size in shape]
             compute(linear_request(op, ones, recipes, x.dtype, x.dtype), element, result.value)
     return result
+
+
+def _stored(value: float, dtype: str) -> NDArray[Any]:
+    if STORAGE[dtype].kind in "iu" and dtype != "bfloat16":  # in Python's integers: no float is the largest int64
+        limits = np.iinfo(dtype)
+        return np.array(0 if math.isnan(value) else round(min(max(value, limits.min), limits.max)), dtype)
+    with np.errstate(over="ignore"):
+        return encode(np.array([value]), dtype)
