@@ -124,6 +124,7 @@ def test_what_cannot_be_lazy_is_refused_and_loads_nothing():
         lambda: cupool.avg_pool2d(x, 2),
         lambda: cupool.interpolate(x, (2, 2)),
         lambda: cupool.vjp(cupool.global_avg_pool, x),
+        lambda: cupool.preprocess(x, size=2),
         lambda: cupool.onnx.run("GlobalMaxPool", x),
     ):
         with pytest.raises(TypeError, match=r"is a Dask array.*resize, avg_pool, max_pool"):

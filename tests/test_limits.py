@@ -31,6 +31,10 @@ for call in [
     lambda: cupool.adaptive_max_pool2d(x, 10**6),
     lambda: cupool.max_unpool2d(x, np.zeros(x.shape, np.int64), 10**6),
     lambda: cupool.plan(cupool.interpolate, x, scale_factor=10**6),
+    lambda: cupool.resize(x, 10**6, axes=(2, 3)),
+    lambda: cupool.pil.resize(x[0, 0].astype("uint8"), (10**6, 10**6)),
+    lambda: cupool.preprocess(x.astype("uint8"), size=10**6),
+    lambda: cupool.onnx.run("Resize", x, None, [1, 1, 1e6, 1e6]),
     lambda: cupool.avg_pool2d(x, 2**31),
     lambda: cupool.max_pool2d(x, 2, dilation=2**31),
     lambda: cupool.interpolate(x, 10**5, mode="bilinear"),
@@ -51,7 +55,7 @@ for call in [
 @pytest.mark.parametrize("name", ["numpy", "native"])
 def test_absurd_requests_under_a_cap_of_2_gb(name):
     result = run(f"chosen = cupool.cpu_backend({name!r}); chosen.__enter__()" + ABSURD)
-    assert result.stdout.split() == ["ValueError"] * 6 + ["MemoryError"] * 2 + ["16.0", "1.0", "16.0"], result.stderr
+    assert result.stdout.split() == ["ValueError"] * 10 + ["MemoryError"] * 2 + ["16.0", "1.0", "16.0"], result.stderr
 
 
 def test_a_table_that_the_machine_cannot_hold_is_refused_before_it_is_touched(monkeypatch):

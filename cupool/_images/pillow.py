@@ -13,6 +13,7 @@ from .._backends.images import ImageBatch, Stack
 from .._backends.interface import Array, Backend, Step
 from .._cache import Cache
 from .._layout import UNIT_AXIS, Axis, Geometry, Shape, memory_order, merged
+from .._limits import check_result_fits
 from .._ops.arguments import integer, is_sequence, real
 from .._tables.pillow import GOES_VERTICALLY_FIRST, Resampling, pillow_stretches
 from .._tables.ragged import RaggedTaps
@@ -62,6 +63,7 @@ def resize(image: Operand, size: Any, resample: Any, box: Any, version: Any) -> 
 
     new_shape = count, new_height, new_width, channels
     result_shape = new_shape if rank == 4 else new_shape[1 : rank + 1]
+    check_result_fits(OP, result_shape)
     with image.on_stream():
         result = image.empty(result_shape, memory_order(image.shape, image.strides), "uint8")
         if count:

@@ -16,6 +16,7 @@ from .._backends.images import ImageBatch, Stack
 from .._dtypes import encode
 from .._execute import check_device, check_match, check_writable
 from .._layout import Shape
+from .._limits import check_result_fits
 from .._ops.arguments import Factors, Sizes, flag, integer, integers, is_sequence, real
 from .._tables.filters import Filter
 from .._tables.pillow import GOES_VERTICALLY_FIRST, Resampling
@@ -111,6 +112,7 @@ def preprocess(
     if not np.array(stds, np.float32).all():
         raise ValueError(f"{_OP}: std {std!r} must not be 0")
     shape = (len(photos), channels, *kept)
+    check_result_fits(_OP, shape)
     leader = leader or result or Ndarray(np.empty(0, np.uint8), None)
     if result:
         check_match(_OP, "out", result, shape, dtype, leader.device)
@@ -196,7 +198,7 @@ def _checked_images(images: Any) -> tuple[Operand | None, list[Operand], Operand
     if isinstance(images, list | tuple):
         photos = [checked_image(_OP, f"images[{n}]", image) for n, image in enumerate(images)]
         stacked, leader = None, photos[0] if photos else None
-    elif hasattr(images, "__dlpack__"):
+    elif hasattr(images, "shape") or hasattr(images, "__dlpack__"):
         stacked = leader = checked_image(_OP, "images", images)
         if len(stacked.shape) != 4:
             raise ValueError(f"{_OP}: images has shape {stacked.shape}, but must be (N, H, W, C) or a list of images")
