@@ -55,7 +55,7 @@ def test_more_elements_than_that(backend, name, layout):
     """The larger of the input and the result has that many."""
     is_simulated = backend.name == "cuda" and simulated_gpu.is_active()
     if not is_simulated and not os.environ.get("CUPOOL_TEST_HUGE"):
-        pytest.skip("takes 12 GB of memory: set CUPOOL_TEST_HUGE")
+        pytest.skip("takes up to 20 GB of memory: set CUPOOL_TEST_HUGE")
 
     def huge(sample):
         return None if sample is None else zeros_ending_in(backend, sample, count, layout)
