@@ -221,6 +221,8 @@ def test_what_cupool_would_not_give_alike_goes_to_torch(function, x, options):
 def test_an_error_is_torchs_own():
     with patch(), pytest.raises(RuntimeError, match="pad should be"):
         F.avg_pool2d(sample(1, 1, 4, 4), 2, 1, 2)
+    with patch(), pytest.raises(RuntimeError):
+        F.interpolate(sample(1, 1, 4, 4), scale_factor=np.inf)
 
 
 FAMILIES = [family for family in (*cases.FAMILIES, *cases.MAXIMA, cases.lp) if "global" not in family.__name__]

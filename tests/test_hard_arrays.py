@@ -63,9 +63,10 @@ def test_an_array_one_element_into_its_buffer_after_an_aligned_one(backend, name
 
 def overlapping(values, random):
     """Read-only, with each row starting one element after the row before."""
-    return np.lib.stride_tricks.sliding_window_view(
-        values.reshape(*values.shape[:2], -1)[..., : sum(values.shape[2:]) - 1], values.shape[3], -1
-    )
+    base = np.array(values, order="C")
+    view = np.ndarray(base.shape, base.dtype, base, strides=(*base.strides[:2], base.itemsize, base.itemsize))
+    view.flags.writeable = False
+    return view
 
 
 @every_call

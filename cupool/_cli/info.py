@@ -10,7 +10,18 @@ from .._backends import native
 from .._extras import require_cupy
 from .processors import print_missing, processors
 
-_PACKAGES = ("numpy", "cupy", "cupy-cuda12x", "cupy-cuda13x", "cuda-toolkit", "torch", "scipy", "pillow", "ml_dtypes")
+_PACKAGES = (
+    "numpy",
+    "cupy",
+    "cupy-cuda12x",
+    "cupy-cuda13x",
+    "cuda-toolkit",
+    "torch",
+    "scipy",
+    "pillow",
+    "ml_dtypes",
+    "dask",
+)
 
 
 def run() -> int:

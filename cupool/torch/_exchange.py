@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 from .._arrays import as_operand
-from .._arrays.ndarrays import CleanCopy
-from .._extras import require, require_cupy
+from .._arrays.ndarrays import CleanCopy, element_type
+from .._extras import require_cupy
 from ._tensor import Tensor
 
 
@@ -27,9 +27,7 @@ def to_array(tensor: torch.Tensor) -> Any:
     else:
         with torch.cuda.device(operand.device):
             array = require_cupy().from_dlpack(operand.bits)
-    if operand.dtype == "bfloat16":
-        return array.view(require("ml_dtypes", "A bfloat16 array", "torch").bfloat16)
-    return array
+    return array.view(element_type("bfloat16")) if operand.dtype == "bfloat16" else array
 
 
 def from_array(array: Any) -> torch.Tensor:

@@ -1,7 +1,7 @@
 """Catch a thread's calls of torch's pooling and resizing, however they are spelled, at no cost to any other call.
 
 A `TorchFunctionMode` would see them all, but it adds microseconds to every torch call and turns the fused attention
-paths off. Eager calls are therefore caught in the dispatcher: at a key that is on only inside `intercepting`, and that
+paths off. Eager calls are therefore caught in the dispatcher: at a key that is on only from `start` to `stop`, and that
 every other operator falls through. The mode serves while torch.compile or torch.export traces, where it costs nothing.
 """
 

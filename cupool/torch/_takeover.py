@@ -56,7 +56,7 @@ def take(name: str, input: Any, *args: Any, **kwargs: Any) -> Any:
         if _would_differ(name, input, *args, **kwargs):
             return None
         result = FUNCTIONS[name](input, *args, **kwargs)
-    except (TypeError, ValueError, ImportError):  # the last where a CUDA tensor finds no CuPy
+    except (TypeError, ValueError, OverflowError, ImportError):  # the last where a CUDA tensor finds no CuPy
         return None
     if name == "interpolate" and "area" in (kwargs.get("mode"), *args[2:3]):
         name = f"adaptive_avg_pool{input.ndim - 2}d"  # as which torch computes it

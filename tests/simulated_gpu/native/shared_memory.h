@@ -36,7 +36,7 @@ class SharedMemory {
   }
 
  private:
-  // As in global memory, each array has a range of addresses to itself; assembler.py hands them out.
+  // As in global memory, each array has a range of addresses to itself; program.py hands them out.
   static constexpr u32 kArrayBits = 20;
   static constexpr u32 kArrayStart = 1 << 18;
   static constexpr u32 kMaxArrays = (1 << (32 - kArrayBits)) - 1;
