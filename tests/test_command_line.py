@@ -1,11 +1,14 @@
 """cupool demo, check and info."""
 
+import re
+
 import numpy as np
 import pytest
 from PIL import Image
 
 import cupool
 from cupool._backends import numpy as numpy_backend
+from cupool._backends.interface import Step
 from cupool._cli import check, main
 from cupool._cli.pictures import read_picture
 from cupool._cli.processors import Processor
@@ -41,7 +44,7 @@ def test_check_passes_on_every_back_end(capsys):
     assert main(["check"]) == 0
     lines = capsys.readouterr().out.splitlines()
     assert lines[0].startswith("cuda:0") and any(line.startswith("numpy") for line in lines)
-    assert all("ok, 176 comparisons" in line for line in lines if not line.startswith("not available"))
+    assert all("ok, 188 comparisons" in line for line in lines if not line.startswith("not available"))
 
 
 def test_check_fails_on_a_back_end_that_is_slightly_off(cold_cache, monkeypatch, capsys):
@@ -51,6 +54,26 @@ def test_check_fails_on_a_back_end_that_is_slightly_off(cold_cache, monkeypatch,
     assert main(["check"]) == 1
     printed = capsys.readouterr().out
     assert "FAILED" in printed and "global_avg_pool {} of float32" in printed and "interpolate" not in printed
+
+
+@pytest.mark.parametrize(
+    ("primitive", "name"),
+    [
+        ("window_max", "global_max_pool"),
+        ("route_gradient", "max_pool2d"),
+        ("take", "max_unpool2d"),
+        ("put", "max_unpool2d"),
+        ("map_elements", "lp_pool2d"),
+        ("resample_images", "pil.resize"),
+        ("resample_images", "preprocess"),
+    ],
+)
+def test_check_finds_a_primitive_that_writes_zeros(cold_cache, monkeypatch, capsys, primitive, name):
+    monkeypatch.setattr(numpy_backend, primitive, lambda *_: Step(lambda source, target, *_: target.fill(0)))
+    monkeypatch.setattr(check, "processors", lambda: ([Processor("numpy", "spoilt")], []))
+    monkeypatch.setattr(check, "comparisons_of_sums", lambda _: [])
+    assert main(["check"]) == 1
+    assert re.search(f"^  {name} of .*, not ", capsys.readouterr().out, re.MULTILINE)
 
 
 def test_info(capsys):
