@@ -76,7 +76,7 @@ def resize(image: Operand, size: Any, resample: Any, box: Any, version: Any) -> 
 
 
 def checked_resample(op: str, name: str, value: Any) -> Resampling:
-    is_integer = hasattr(value, "__index__") and not isinstance(value, bool)
+    is_integer = hasattr(value, "__index__") and not (isinstance(value, bool | type) or is_sequence(value))
     if is_integer and 0 <= operator.index(value) < len(Resampling):
         return Resampling(operator.index(value))
     choices = ", ".join(each.name for each in Resampling)

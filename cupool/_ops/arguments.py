@@ -18,7 +18,7 @@ Factors = SupportsFloat | Sequence[SupportsFloat]
 
 
 def is_sequence(value: Any) -> bool:
-    if isinstance(value, (int, float)):  # torch.compile cannot ask a symbolic number for an attribute
+    if isinstance(value, (int, float, type)):  # torch.compile cannot ask a symbolic number for an attribute
         return False
     return isinstance(value, (tuple, list, range)) or getattr(value, "ndim", 0) > 0
 
@@ -61,7 +61,7 @@ def real(op: str, name: str, entry: Any, whole: Any) -> float:
         return float(entry)
     if isinstance(entry, int) and not isinstance(entry, bool):
         return float(max(min(entry, 2**1000), -(2**1000)))
-    if isinstance(entry, (bool, str, bytes, complex)) or not hasattr(entry, "__float__") or is_sequence(entry):
+    if isinstance(entry, (bool, str, bytes, complex, type)) or not hasattr(entry, "__float__") or is_sequence(entry):
         raise TypeError(f"{op}: {name} {whole!r} must be made of real numbers, not {type(entry).__name__}")
     return float(entry)
 

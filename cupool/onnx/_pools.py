@@ -10,7 +10,7 @@ from .._arrays import Operand
 from .._backends.interface import Array
 from .._dtypes import AVERAGED, COMPARED, FLAT_INDEX, FLOATS
 from .._layout import Shape, memory_order
-from .._ops.arguments import flag, integer
+from .._ops.arguments import flag, integer, is_sequence
 from .._ops.average import ADAPTIVE_AVG_POOL
 from .._ops.axes import integer_for_each
 from .._ops.given import linear_request, max_request, norm_request
@@ -110,7 +110,7 @@ def windows(
 def _padding(op: str, pads: Any, auto_pad: str, same: list[Shape]) -> tuple[Shape, Shape]:
     """Before each axis, and after each."""
     rank = len(same)
-    if pads is not None and hasattr(pads, "__len__") and len(pads) != 2 * rank:
+    if is_sequence(pads) and len(pads) != 2 * rank:
         raise ValueError(f"{op}: pads {pads!r} must have {2 * rank} entries: the axes' starts, then their ends")
     given = integer_for_each(op, "pads", 0 if pads is None else pads, 2 * rank, lowest=0)
     if auto_pad != "NOTSET" and any(given):
