@@ -36,7 +36,7 @@ def other_comparisons(processor: Processor) -> Iterator[Comparison]:
 
 def _windows(x: NDArray[Any], size: int) -> NDArray[Any]:
     """At a stride of 2, each as a last axis."""
-    windows = sliding_window_view(x, (size, size), (2, 3))[:, :, ::2, ::2]  # type: ignore[call-overload]
+    windows = sliding_window_view(x, (size, size), (2, 3))[:, :, ::2, ::2]
     flat: NDArray[Any] = windows.reshape(*windows.shape[:4], -1)
     return flat
 

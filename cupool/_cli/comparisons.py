@@ -19,7 +19,8 @@ Comparison = tuple[str, Callable[[], str | None]]
 
 def sample(shape: Shape, dtype: str, is_last: bool) -> NDArray[Any]:
     low, high = (-1, 2) if dtype in FLOATS else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    values = encode(np.random.default_rng(0).uniform(low, high, math.prod(shape)), dtype).view(element_type(dtype))
+    stored = encode(np.random.default_rng(0).uniform(low, high, math.prod(shape)), dtype)
+    values: NDArray[Any] = stored.view(element_type(dtype))
     return np.moveaxis(values.reshape(shape[0], *shape[2:], shape[1]), -1, 1) if is_last else values.reshape(shape)
 
 
