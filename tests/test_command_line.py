@@ -10,7 +10,7 @@ import cupool
 from cupool._backends import numpy as numpy_backend
 from cupool._backends.interface import Step
 from cupool._cli import check, main
-from cupool._cli.pictures import read_picture
+from cupool._cli.pictures import read_picture, write_side_by_side
 from cupool._cli.processors import Processor
 
 
@@ -33,11 +33,23 @@ def test_pictures_of_any_kind_are_read_upright(tmp_path, mode, colour):
     assert main(["demo", str(tmp_path / "in.png"), "-o", str(tmp_path / "out.png")]) == 0
 
 
+def test_a_rotated_grey_tiff_is_read_upright(tmp_path):
+    grey, exif = np.arange(15, dtype=np.uint8).reshape(3, 5), Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(grey).save(tmp_path / "in.tif", exif=exif)
+    np.testing.assert_array_equal(read_picture(tmp_path / "in.tif")[..., 0], np.rot90(grey, -1))
+
+
 def test_the_demo_says_what_is_wrong_with_a_file(tmp_path, capsys):
     (tmp_path / "text.png").write_text("no picture")
-    for name, message in [("absent.png", "does not exist"), ("text.png", "cannot be read as a picture")]:
+    (tmp_path / "header.pgm").write_text("P5 wide high")
+    unreadable = "cannot be read as a picture"
+    for name, message in [("absent.png", "does not exist"), ("text.png", unreadable), ("header.pgm", unreadable)]:
         assert main(["demo", str(tmp_path / name)]) == 1
         assert f"{name} {message}" in capsys.readouterr().err
+    for name in ("absent/out.png", "out.unknown", "out.psd"):
+        with pytest.raises(OSError, match=f"--output .*{name} cannot be written"):
+            write_side_by_side({"": np.zeros((1, 1, 3), np.uint8)}, tmp_path / name)
 
 
 def test_check_passes_on_every_back_end(capsys):

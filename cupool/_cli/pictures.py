@@ -33,11 +33,14 @@ def read_picture(path: Path) -> Pixels:
     """Upright, 8 bits deep, and on white where it is transparent."""
     pillow = _pillow("Image")
     try:
-        with pillow.open(path) as file:
-            picture = _pillow("ImageOps").exif_transpose(file)
+        # Given a path, Pillow maps an uncompressed grey TIFF into memory, and then scrambles a rotated one.
+        with path.open("rb") as file:
+            picture = _pillow("ImageOps").exif_transpose(pillow.open(file))
     except FileNotFoundError:
         raise OSError(f"IMAGE {path} does not exist") from None
-    except (OSError, SyntaxError, pillow.DecompressionBombError) as error:
+    except pillow.UnidentifiedImageError:
+        raise OSError(f"IMAGE {path} cannot be read as a picture: its format is unknown") from None
+    except (OSError, SyntaxError, ValueError, pillow.DecompressionBombError) as error:
         raise OSError(f"IMAGE {path} cannot be read as a picture: {error}") from None
     if picture.mode[0] in "IF":  # deep greys, which Pillow's own conversion would clip at 255
         grey = np.nan_to_num(np.asarray(picture, np.float64)).clip(0)
@@ -59,5 +62,7 @@ def write_side_by_side(panels: dict[str, Pixels], path: Path) -> None:
         sheet.paste(pillow.fromarray(np.ascontiguousarray(pixels)), (left, _CAPTION_HEIGHT))
     try:
         sheet.save(path)
+    except KeyError as error:
+        raise OSError(f"--output {path} cannot be written: Pillow only reads the format {error}") from None
     except (OSError, ValueError) as error:
         raise OSError(f"--output {path} cannot be written: {error}") from None
