@@ -2,10 +2,13 @@
 
 import numpy as np
 import pytest
+from test_agreement import naming, seeded
 
 import cupool
 
 import layouts
+from axes_reference import AxesReference
+from cases import Case
 from reference import BFLOAT16, Reference, random_values
 
 pytestmark = pytest.mark.parametrize("layout", layouts.DENSE)
@@ -40,6 +43,22 @@ def test_ceil_mode_divides_by_what_lies_inside(run):
 
 def test_the_backward_keeps_the_padding(run):
     assert_close(run(cupool.avg_pool2d, np.ones((1, 2, 4, 4)), 2, 1, 1, rank="full")[1], 1)
+
+
+@pytest.mark.parametrize("channels", [1, 3, 4, 5, 8])
+def test_outputs_that_no_input_reaches_are_zero_in_every_channel(backend, layout, channels):
+    random = seeded("unreached", channels)
+    for _ in range(4 if backend.name == "cuda" else 150):
+        shape = (2, channels, *random.integers(1, 12, 2).tolist())
+        window, stride, padding = (random.integers(1, *each).tolist() for each in [(3, 2), (4, 2), (6, (2, 2))])
+        options = {"window": window, "stride": stride, "padding": padding, "dilation": (1, 1), "axes": (2, 3)}
+        case = Case(cupool.avg_pool, shape, options | {"count_include_pad": False})
+        reference, x = AxesReference(case), layout(random_values(random, shape, "float32"))
+        y, grad_x = (backend.put(layout(layouts.poisoned(each, "float32"))) for each in (reference.output_shape, shape))
+        plan = cupool.plan(case.op, backend.put(x), **case.options)
+        with naming(case):
+            reference.assert_forward(x, backend.get(plan(backend.put(x), out=y)))
+            reference.assert_backward(backend.get(y), backend.get(plan.backward(y, out=grad_x)))
 
 
 def test_a_volume_smaller_than_its_window_until_padded(run):

@@ -77,7 +77,8 @@ void sum_pixel_lines(const Lines& lines, Index first_line, const PixelTable& tab
         const Index part = lesser(done, pixel_bytes - kBytes);
         sum(source + part, target + part, weight, count);
       }
-    } else if (__builtin_expect(source + (count - 1) * pixel_bytes <= last_source && target <= last_target, true)) {
+    } else if (__builtin_expect(
+                   (source + (count - 1) * pixel_bytes <= last_source || count == 0) && target <= last_target, true)) {
       sum(source, target, weight, count);  // the next pixel overwrites a spare lane
     } else {
       const PixelSummer<Vector, 3 * sizeof(float), kBlends> sum_three = {
