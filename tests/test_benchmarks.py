@@ -305,8 +305,8 @@ class TestCommand:
         assert document["versions"]["cupool"] == cupool.__version__
         assert document["machine"]["cores"] >= 1
         assert [case["layout"] for case in run["cases"]] == LAYOUTS
-        for number, case in enumerate(run["cases"], 1):
-            assert f"[{number}/2] cpu: {case['name']}" in printed.err
+        for case in run["cases"]:
+            assert f"cpu: {case['name']}: " in printed.err
             assert case["name"] in printed.out
             assert case["moved_bytes"] == 32 * 20 * 513 * 4
             assert {"cupool", "floor", "torch"} <= case["timings"].keys()
