@@ -52,10 +52,10 @@ class Tables {
     require(start >= 0 && taps > 0 && taps <= (weights_.size - start) / outputs_, "a table leaves its weights");
     const ImageTable table = {first_.data + stack * outputs_, count_.data + stack * outputs_, weights_.data + start,
                               outputs_, taps};
-    bool is_sound = table.first[0] >= 0 && table.stop(outputs_ - 1) <= inputs;
+    bool is_sound = table.first[0] >= 0 && stop_of(table, outputs_ - 1) <= inputs;
     for (Index i = 0; i < outputs_; i++) is_sound &= (table.count[i] >= 0) & (table.count[i] <= taps);
     for (Index i = 1; i < outputs_; i++) {
-      is_sound &= (table.first[i] >= table.first[i - 1]) & (table.stop(i) >= table.stop(i - 1));
+      is_sound &= (table.first[i] >= table.first[i - 1]) & (stop_of(table, i) >= stop_of(table, i - 1));
     }
     require(is_sound, "a run leaves its axis, or lies before the one before it");
     return table;

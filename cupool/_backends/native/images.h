@@ -5,13 +5,7 @@
 
 namespace cupool {
 
-// One image's part of a RaggedTaps. Weight k of output i is `weights[k * outputs + i]`.
-struct ImageTable {
-  const int32_t *first, *count, *weights;
-  Index outputs, longest;
-
-  Index stop(Index output) const { return Index(first[output]) + count[output]; }
-};
+inline Index stop_of(const ImageTable& table, Index output) { return Index(table.first[output]) + table.count[output]; }
 
 // An (N, H, W, C) array.
 struct ImageArray {

@@ -1,4 +1,7 @@
 // The inner loops for 8-bit images. Part of kernels.h, whose rules hold here too.
+//
+// Down the rows a lane owns a byte of the row. Along them it owns a row of a transposed tile, so that any table and any
+// number of channels cost the same, and a planar or mirrored target costs nothing more.
 #pragma once
 
 #include <stddef.h>
@@ -9,22 +12,29 @@ namespace cupool {
 constexpr int kFractionBits = 22;  // FRACTION_BITS in _tables/ragged.py
 constexpr int kMostChannels = 4;
 
-// One output row: the weighted sum of `count` rows, of which row j starts at `source + (j & mask) * stride`.
-struct RowSum {
-  const char* source;
-  ptrdiff_t stride, mask, first, count;
-  int32_t* weights;  // which the kernel may overwrite
-  ptrdiff_t fresh;   // how many rows after these to prefetch
-  ptrdiff_t length;  // bytes, at least a vector of them
-  char* target;
+// One image's part of a RaggedTaps. Weight k of output i is `weights[k * outputs + i]`: an integer, or a float's bits.
+struct ImageTable {
+  const int32_t *first, *count, *weights;
+  ptrdiff_t outputs, longest;
 };
 
-// The runs of some neighbouring outputs along a row. Output i has its weights from `weights + i * pitch` on.
+// One output row: the weighted sum of `count` rows.
+struct RowSum {
+  const char* const* rows;
+  int32_t* weights;  // which the kernel may overwrite
+  ptrdiff_t count;
+  ptrdiff_t length;  // bytes, at least a vector of them
+  char* target;
+  ptrdiff_t fresh, stride;  // how many rows after the last of these to prefetch, and the bytes between them
+};
+
+// Some neighbouring outputs along a row, and the tile that has their inputs.
 struct PixelRuns {
+  const void* tile;
+  ptrdiff_t origin;  // the element of the row that the tile starts with
   const int32_t *first, *count;
-  const int32_t* weights;  // from encode_weights
-  ptrdiff_t pitch, outputs;
-  ptrdiff_t origin;  // the input that the tile starts with
+  const int32_t* weights;  // `longest + 1` numbers for each output
+  ptrdiff_t longest, outputs;
 };
 
 // Where a tile of floats goes: element j of a line is `sums[j * spacing]`.
@@ -38,27 +48,38 @@ struct TileStore {
 
 // A tile has a 32-bit lane for each of as many rows as a vector holds: tile[j] is the vector of their elements j.
 // Lines that go into a tile are at least a vector long. `ahead` is the bytes from what is touched to what is
-// prefetched.
-struct ImageKernels {
-  void (*sum_rows_to_bytes)(const RowSum&);
-  void (*sum_rows_to_floats)(const RowSum&);  // whose weights are the bits of floats
+// prefetched. The arrays of `sum_pixels` go by the number of channels, less one.
 
-  // Writes a run's weights in the form that the sums below take: `count + 1` numbers at most.
-  void (*encode_weights)(const int32_t* weights, ptrdiff_t stride, ptrdiff_t count, bool as_floats, int32_t* encoded);
-  void (*load_byte_tile)(const char* const* lines, ptrdiff_t offset, ptrdiff_t length, ptrdiff_t ahead, void* tile);
-  void (*load_float_tile)(const char* const* lines, ptrdiff_t offset, ptrdiff_t length, ptrdiff_t ahead, void* tile);
-  // By the number of channels, less one.
-  void (*sum_byte_pixels[kMostChannels])(const void* tile, const PixelRuns&, void* sums);
-  // Applies `affine`, the channels' scales and then their offsets. `step` is in vectors, from one output to the next.
-  void (*sum_float_pixels[kMostChannels])(const void* tile, const PixelRuns&, const float* affine, void* sums,
-                                          ptrdiff_t step);
+// With integer weights, and bytes after each pass.
+struct ByteImageKernels {
+  void (*sum_rows)(const RowSum&);
+  // Writes the weights as sum_pixels takes them.
+  void (*encode_weights)(const ImageTable&, int32_t* encoded);
+  void (*load_tile)(const char* const* lines, ptrdiff_t offset, ptrdiff_t length, ptrdiff_t ahead, void* tile);
+  // Reads every run as far as the longest.
+  void (*sum_pixels[kMostChannels])(const PixelRuns&, void* sums);
   // Reads and writes whole vectors of bytes, so it may pass `length`.
-  void (*store_byte_tile)(const void* sums, ptrdiff_t length, char* const* lines, ptrdiff_t offset);
-  void (*store_float_tile[3])(const TileStore&);  // by Type
+  void (*store_tile)(const void* sums, ptrdiff_t length, char* const* lines, ptrdiff_t offset);
 
   // In place and in whole vectors, on pixels of 2 or 4 bytes.
   void (*multiply_by_alpha)(char* line, ptrdiff_t length, ptrdiff_t channels);
   void (*divide_by_alpha)(char* line, ptrdiff_t length, ptrdiff_t channels);
+};
+
+// With float weights, and floats after each pass.
+struct FloatImageKernels {
+  // Writes a block of floats for each vector of bytes, in an order that only load_tile knows.
+  void (*sum_rows)(const RowSum&);
+  // Elements [begin, end) of sums of `length` bytes. Writes up to a vector of bytes' worth of others on either side.
+  void (*load_tile)(const char* const* lines, ptrdiff_t length, ptrdiff_t begin, ptrdiff_t end, void* tile);
+  // Applies `affine`, the channels' scales and then their offsets. `step` is in vectors, from one output to the next.
+  void (*sum_pixels[kMostChannels])(const PixelRuns&, const float* affine, void* sums, ptrdiff_t step);
+  void (*store_tile[3])(const TileStore&);  // by Type
+};
+
+struct ImageKernels {
+  ByteImageKernels bytes;
+  FloatImageKernels floats;
 };
 
 }  // namespace cupool

@@ -1,7 +1,7 @@
 // Instantiates every kernel for the instruction set whose file includes this one.
 #pragma once
 
-#include "image_sums.h"
+#include "image_table.h"
 #include "indexed_table.h"
 #include "line_sums.h"
 #include "pixel_sums.h"
