@@ -67,57 +67,69 @@ class StretchTable {
     return longest;
   }
 
-  // Of the runs that were found last.
+  // Of the runs that were found last. An estimate serves unless it leaves the rounding of a weight in doubt.
   void weigh(const Stretch& stretch, const int32_t* first, const int32_t* count, Index longest, int32_t* weights) {
     raw_.resize(longest * outputs_);
-    std::fill(total_.begin(), total_.end(), 0);
-    for (Index k = 0; k < longest; k++) {
-      double *values = &raw_[k * outputs_], *total = total_.data();
-      if (stretch.is_copy) {
-        std::fill_n(values, outputs_, 1);
-      } else {
-        weigh_tap(stretch.step, first, count, k, values);
-      }
-      for (Index i = 0; i < outputs_; i++) total[i] += values[i];
+    const auto weigh_taps = [&](auto function) {
+      std::fill(total_.begin(), total_.end(), 0);
+      for (Index k = 0; k < longest; k++) weigh_tap(function, stretch, first, count, int32_t(k));
+    };
+    if (filter_.estimate) {
+      weigh_taps(filter_.estimate);
+      if (store_integers(longest, weights)) return;
     }
-    for (Index k = 0; k < longest; k++) store_tap(&raw_[k * outputs_], weights + k * outputs_);
+    weigh_taps(filter_.weigh);
+    filter_.kind == Filter::Kind::kPillows ? void(store_integers(longest, weights)) : store_floats(longest, weights);
   }
 
  private:
-  void weigh_tap(double step, const int32_t* first, const int32_t* count, double k, double* values) const {
+  void weigh_tap(void (*function)(double*, Index), const Stretch& stretch, const int32_t* first, const int32_t* count,
+                 int32_t k) {
     const Index outputs = outputs_;
-    const double *centre = centre_.data(), width = std::max(step, 1.0), reciprocal = 1 / width;
-    // A tap past its run's end gets the distance 0, which is the cheapest to weigh.
-    for (Index i = 0; i < outputs; i++) values[i] = (first[i] + k - centre[i] + 0.5) * (k < count[i] ? 1.0 : 0.0);
-    if (filter_.kind == Filter::Kind::kArea) {
+    const double *centre = centre_.data(), step = stretch.step;
+    const double reciprocal = filter_.kind == Filter::Kind::kArea ? 1 : 1 / std::max(step, 1.0);
+    double *values = &raw_[k * outputs], *total = total_.data();
+    for (Index i = 0; i < outputs; i++) values[i] = (first[i] + double(k) - centre[i] + 0.5) * reciprocal;
+    if (stretch.is_copy) {
+      std::fill_n(values, outputs, 1);
+    } else if (filter_.kind == Filter::Kind::kArea) {
       for (Index i = 0; i < outputs; i++) {
         values[i] = std::clamp((step + 1) / 2 - std::abs(values[i]), 0.0, std::min(step, 1.0));
       }
     } else {
-      if (filter_.kind == Filter::Kind::kPillows) {
-        for (Index i = 0; i < outputs; i++) values[i] *= reciprocal;
-      } else {
-        for (Index i = 0; i < outputs; i++) values[i] /= width;
-      }
-      filter_.weigh(values, outputs);
-    }
-    for (Index i = 0; i < outputs; i++) values[i] *= k < count[i] ? 1.0 : 0.0;
-  }
-
-  void store_tap(const double* values, int32_t* weights) const {
-    const Index outputs = outputs_;
-    const double* total = total_.data();
-    if (filter_.kind == Filter::Kind::kPillows) {
-      for (Index i = 0; i < outputs; i++) {
-        const double weight = values[i] / (total[i] + (total[i] == 0 ? 1.0 : 0.0)) * (1 << kFractionBits);
-        weights[i] = int32_t(weight + std::copysign(0.5, weight));
-      }
-      return;
+      function(values, outputs);
     }
     for (Index i = 0; i < outputs; i++) {
-      const float weight = float(values[i] / total[i]);
-      std::memcpy(weights + i, &weight, sizeof weight);
+      values[i] *= int32_t(uint32_t(k - count[i]) >> 31);  // `k < count[i]`, which would not become a vector
+      total[i] += values[i];
     }
+  }
+
+  void store_floats(Index longest, int32_t* weights) {
+    for (double& total : total_) total = 1 / total;
+    const double *values = raw_.data(), *scale = total_.data();
+    for (Index k = 0, outputs = outputs_; k < longest; k++, values += outputs, weights += outputs) {
+      for (Index i = 0; i < outputs; i++) {
+        const float weight = float(values[i] * scale[i]);
+        std::memcpy(weights + i, &weight, sizeof weight);
+      }
+    }
+  }
+
+  // Rounds half away from zero, and returns whether every weight is clear of a tie.
+  bool store_integers(Index longest, int32_t* weights) {
+    constexpr double kClearance = 1e-5;
+    for (double& total : total_) total = (total == 0 ? 1 : total) / (1 << kFractionBits);
+    const double *values = raw_.data(), *divisor = total_.data();
+    int32_t doubts = 0;
+    for (Index k = 0, outputs = outputs_; k < longest; k++, values += outputs, weights += outputs) {
+      for (Index i = 0; i < outputs; i++) {
+        const double weight = values[i] / divisor[i], shifted = weight + std::copysign(0.5, weight);
+        weights[i] = int32_t(shifted);
+        doubts |= int32_t(shifted - kClearance) ^ int32_t(shifted + kClearance);
+      }
+    }
+    return doubts == 0;
   }
 
   const Filter& filter_;

@@ -44,6 +44,15 @@ double pillows_hamming(double distance) {
 
 double pillows_lanczos(double distance) { return std::abs(distance) < 3 ? sinc(distance) * sinc(distance / 3) : 0; }
 
+// Inside the support. One series gives both sines, since sin(3t) = 3 sin(t) - 4 sin(t)^3.
+double estimated_lanczos(double distance) {
+  const double t = distance * (kPi / 3), square = t * t;
+  double sinc = 1;
+#pragma GCC unroll 16
+  for (int n = 28; n > 0; n -= 2) sinc = 1 - square * (1.0 / (n * (n + 1))) * sinc;
+  return sinc * sinc * (1 - 4.0 / 3 * square * sinc * sinc);
+}
+
 template <int kPieces>
 double magic_kernel(double distance, double divisor, const double (&pieces)[kPieces][3]) {
   const double x = std::abs(distance);
@@ -77,7 +86,7 @@ constexpr Filter kFilters[] = {
     {"BILINEAR", Filter::Kind::kPillows, 1, each<pillows_bilinear>},
     {"HAMMING", Filter::Kind::kPillows, 1, each<pillows_hamming>},
     {"BICUBIC", Filter::Kind::kPillows, 2, each<pillows_bicubic>},
-    {"LANCZOS", Filter::Kind::kPillows, 3, each<pillows_lanczos>},
+    {"LANCZOS", Filter::Kind::kPillows, 3, each<pillows_lanczos>, each<estimated_lanczos>},
     {"MKS2013", Filter::Kind::kPillows, 2.5, each<pillows_mks2013>},
     {"MKS2021", Filter::Kind::kPillows, 4.5, each<pillows_mks2021>},
 };

@@ -17,6 +17,8 @@ struct Filter {
   double support;
   // Turns distances into weights, in place.
   void (*weigh)(double* values, Index count);
+  // Only for Pillow's, or null. The same inside the support to within 1e-14, in much less time.
+  void (*estimate)(double* values, Index count) = nullptr;
 };
 
 // Or null.
