@@ -1,9 +1,5 @@
 """Every op agrees with the reference, forward and backward, over shapes, options, dtypes and strides."""
 
-import os
-import zlib
-from contextlib import contextmanager
-
 import numpy as np
 import pytest
 import torch
@@ -15,23 +11,7 @@ import cases
 import layouts
 from backends import base_of
 from reference import AVERAGED, COPIED, FLOATS, Reference, random_values
-
-# More rounds explore further: CUPOOL_TEST_ROUNDS=10 pytest tests/test_agreement.py
-ROUNDS = int(os.environ.get("CUPOOL_TEST_ROUNDS", "1"))
-
-
-def seeded(*labels):
-    return np.random.default_rng(
-        zlib.crc32(" ".join(getattr(label, "__name__", str(label)) for label in labels).encode())
-    )
-
-
-@contextmanager
-def naming(*things):
-    try:
-        yield
-    except AssertionError as error:
-        raise AssertionError(", ".join(getattr(thing, "__name__", str(thing)) for thing in things)) from error
+from seeding import ROUNDS, naming, seeded
 
 
 def check(backend, case, x, grad_y_of):

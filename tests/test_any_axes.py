@@ -8,7 +8,6 @@ import jax
 import numpy as np
 import pytest
 import torch
-from test_agreement import ROUNDS, naming, seeded
 
 import cupool
 
@@ -16,6 +15,7 @@ import layouts
 from axes_reference import AxesReference, averaging, maxima, maximising, resize_matrix, resizing
 from cases import pick
 from reference import AVERAGED, FLOATS, assert_within_tolerance, random_values
+from seeding import ROUNDS, naming, seeded
 
 GAUSSIAN = cupool.Filter(lambda distance: np.exp(-2 * distance**2), 1.5)
 DEPTHS = [pytest.param(1, id="few"), pytest.param(12, id="many", marks=pytest.mark.slow)]

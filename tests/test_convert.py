@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from test_agreement import ROUNDS, naming, seeded
 from torch import nn
 from torch.nn.functional import avg_pool2d, interpolate
 from torch.utils.checkpoint import checkpoint
@@ -21,6 +20,7 @@ from cupool.torch import convert, patch, report
 import cases
 import layouts
 from reference import random_values
+from seeding import ROUNDS, naming, seeded
 
 
 def sample(*shape, **options):

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import cupy
 import numpy as np
 import pytest
-from test_agreement import check_random, seeded
+from test_agreement import check_random
 
 import cupool
 from cupool._backends import backend_for
@@ -15,6 +15,7 @@ from cupool._backends.cuda.device import Device, Kernel
 import cases
 import layouts
 from reference import Reference, random_values
+from seeding import seeded
 
 X = random_values(np.random.default_rng(0), (2, 16, 32, 64), "float32")
 CALLS = {

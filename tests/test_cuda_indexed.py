@@ -3,7 +3,6 @@
 import cupy
 import numpy as np
 import pytest
-from test_agreement import naming, seeded
 from test_maxima import assert_same, check, check_random, expected_maxima, troubled_values
 
 import cupool
@@ -13,6 +12,7 @@ from cupool._backends.cuda import structs
 import cases
 import layouts
 from reference import random_values
+from seeding import naming, seeded
 
 WINDOWS = [(3, 2), (2, 2), (3, 1), (2, 1), (3, 3), (5, 1)]
 # The layout, channels and widths that give each form of the kernels for sliding windows its work.

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from test_agreement import check, seeded
+from test_agreement import check
 
 import cupool
 from cupool._backends import backend_for
@@ -12,6 +12,7 @@ import layouts
 from cases import Case
 from layouts import channels_last, contiguous
 from reference import Reference, random_values
+from seeding import seeded
 
 
 def resize(shape, size, mode="bilinear", antialias=False):

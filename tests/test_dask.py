@@ -7,13 +7,13 @@ import dask
 import dask.array as da
 import numpy as np
 import pytest
-from test_agreement import naming, seeded
 
 import cupool
 
 from axes_reference import AxesReference, averaging, maximising, resizing
 from cases import pick
 from reference import random_values
+from seeding import naming, seeded
 
 
 @pytest.fixture(autouse=True)

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from test_agreement import naming, seeded
 
 import cupool
 
@@ -10,6 +9,7 @@ import layouts
 from axes_reference import AxesReference
 from cases import Case
 from reference import BFLOAT16, Reference, random_values
+from seeding import naming, seeded
 
 pytestmark = pytest.mark.parametrize("layout", layouts.DENSE)
 

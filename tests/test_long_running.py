@@ -5,10 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from test_optional_packages import run
 
 import cupool
 
+from processes import run
 from reference import Reference, random_values
 
 X = random_values(np.random.default_rng(0), (2, 3, 61, 67), "float32")

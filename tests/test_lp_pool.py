@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from test_agreement import ROUNDS, naming, seeded
 
 import cupool
 
 import cases
 import layouts
 from reference import FLOATS, assert_within_tolerance
+from seeding import ROUNDS, naming, seeded
 
 
 @pytest.mark.parametrize(

@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from test_agreement import ROUNDS, naming, seeded
 
 import cupool
 
 import cases
 import layouts
 from reference import COPIED, FLOATS, assert_within_tolerance, random_values
+from seeding import ROUNDS, naming, seeded
 
 COMPARED = [dtype.name for dtype in COPIED if dtype.kind != "b"]
 

@@ -2,11 +2,12 @@
 
 import numpy as np
 import pytest
-from photos import log_uniform, photo, random_box
 from test_native_kernels import choose, instruction_set, random_view, restore_thread_count  # noqa: F401
 
 import cupool
 from cupool._backends import native
+
+from photos import log_uniform, photo, random_box
 
 
 @pytest.fixture(autouse=True)

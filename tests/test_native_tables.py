@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from photos import log_uniform, random_box
 
 from cupool._backends import native, numpy
 from cupool._backends.native import filter_tables
@@ -11,6 +10,8 @@ from cupool._tables import filters
 from cupool._tables.pillow import Resampling, pillow_stretches
 from cupool._tables.ragged import Stretch
 from cupool._tables.resampling import Grid, Resizing, filtered_taps
+
+from photos import log_uniform, random_box
 
 pytestmark = pytest.mark.skipif(not native.is_built(), reason="the C++ extension is not built")
 

@@ -11,12 +11,12 @@ import torch
 from onnx import TensorProto, helper
 from onnx.backend.test.case import node as node_cases
 from onnx.reference import ReferenceEvaluator
-from test_agreement import naming, seeded
 
 import cupool
 
 import layouts
 from cases import pick
+from seeding import naming, seeded
 
 
 def node_cases_of(op_type):

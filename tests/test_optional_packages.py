@@ -1,19 +1,8 @@
 """NumPy is all that cupool needs, and whatever else is missing is named with its remedy."""
 
-import subprocess
-import sys
-from pathlib import Path
-
 import pytest
 
-import cupool
-
-
-def run(code, without=()):
-    """In a new interpreter that cannot import the modules `without`."""
-    prelude = f"import sys; sys.modules.update(dict.fromkeys({without!r})); import cupool, numpy as np\n"
-    command = [sys.executable, "-W", "always", "-c", prelude + code]
-    return subprocess.run(command, capture_output=True, text=True, cwd=Path(cupool.__file__).parents[1])
+from processes import run
 
 
 def test_importing_and_computing_load_nothing_optional():

@@ -7,7 +7,6 @@ import numpy as np
 import PIL
 import pytest
 import torch
-from photos import MODES, log_uniform, photo, pillows_resize, random_box, to_pillow
 from PIL import Image
 
 import cupool
@@ -15,6 +14,7 @@ from cupool import pil
 from cupool._images import pillow as internals
 
 import layouts
+from photos import MODES, log_uniform, photo, pillows_resize, random_box, to_pillow
 
 INSTALLED = tuple(map(int, PIL.__version__.split(".")[:2]))
 VERSION = "13" if INSTALLED >= (13,) else "12.3" if INSTALLED >= (12, 3) else "11.3"

@@ -8,11 +8,11 @@ import ml_dtypes
 import numpy as np
 import pytest
 import torch
-from photos import log_uniform, photo, pillows_resize, to_pillow
 
 import cupool
 
 import layouts
+from photos import log_uniform, photo, pillows_resize, to_pillow
 
 DTYPES = {"float32": np.float32, "float16": np.float16, "bfloat16": ml_dtypes.bfloat16}
 PILLOWS = {"nearest": 0, "linear": 2, "cubic": 3, "lanczos3": 1, cupool.pil.BOX: 4, cupool.pil.HAMMING: 5}
