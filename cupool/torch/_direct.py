@@ -34,14 +34,17 @@ class Direct:
 
     def __init__(self, task: Task, step: Step) -> None:
         self._shape, self._strides = task.target_shape, dense_strides(task.target_shape, task.order)
-        self._dtype = getattr(torch, task.target_dtype)
+        self._dtype = None if task.target_dtype == task.source_dtype else getattr(torch, task.target_dtype)
         self._index_dtype = getattr(torch, task.request.index_dtype or "") if task.writes_indices else None
         self._step, self.nbytes, _ = step
-        self._export: Any = torch._C._to_dlpack if task.backend is native else host_array
+        self._export: Any = torch.Tensor.data_ptr if task.backend is native else host_array
 
     def run(self, source: torch.Tensor, third: torch.Tensor | None = None) -> Any:
         export = self._export
-        target = source.new_empty_strided(self._shape, self._strides, dtype=self._dtype)
+        if self._dtype is None:  # torch is slow to read a keyword
+            target = source.new_empty_strided(self._shape, self._strides)
+        else:
+            target = source.new_empty_strided(self._shape, self._strides, dtype=self._dtype)
         if self._index_dtype is not None:
             third = source.new_empty_strided(self._shape, self._strides, dtype=self._index_dtype)
         if third is None:

@@ -26,20 +26,11 @@ PyObject* run_without_gil(const Step& step, const Py_buffer& source, const Py_bu
   return is_out_of_memory ? PyErr_NoMemory() : Py_NewRef(Py_None);
 }
 
-// The start of DLPack's DLManagedTensor.
-struct ExportedTensor {
-  char* data;
-  int32_t device_type, device_id, rank, element_type;
-  int64_t *shape, *strides;
-  uint64_t byte_offset;
-};
-
-// From an array, or from a DLPack capsule, which spares a small call on tensors the making of arrays.
+// From an array, or from an address, which spares a small call on tensors the making of arrays.
 bool get_memory(PyObject* object, Py_buffer& view, int flags) {
-  if (!PyCapsule_CheckExact(object)) return PyObject_GetBuffer(object, &view, flags) == 0;
-  const auto* tensor = static_cast<const ExportedTensor*>(PyCapsule_GetPointer(object, "dltensor"));
-  if (tensor) view.buf = tensor->data + tensor->byte_offset;
-  return tensor != nullptr;
+  if (!PyLong_CheckExact(object)) return PyObject_GetBuffer(object, &view, flags) == 0;
+  view.buf = PyLong_AsVoidPtr(object);
+  return !PyErr_Occurred();
 }
 
 PyObject* run(PyObject* capsule, PyObject* const* arguments, Py_ssize_t count) {
