@@ -102,7 +102,7 @@ def _execute(
     # Arrays of other strides than a plan's own can take a route that needs more than the plan could know of.
     if program.workspace_size > (math.prod(scratch.shape) if scratch else 0):
         scratch = source.empty((program.workspace_size,), (0,), "uint8")
-    source.launch(program, [array.array for array in arrays], _from_aligned_address(scratch) if scratch else None)
+    source.launch(program.run, [array.array for array in arrays], _from_aligned_address(scratch) if scratch else None)
 
     if out is None:
         return tuple(map(source.export, results)) if task.writes_indices else source.export(results[0])

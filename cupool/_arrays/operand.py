@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -11,7 +12,6 @@ from numpy.typing import NDArray
 
 from .._backends.interface import Array
 from .._layout import Order, Shape, Strides
-from .._program import Program
 from .._task import Task
 from .streams import on_stream
 
@@ -59,9 +59,9 @@ class Operand(Signature, ABC):
         """Make a CUDA array's device current, and the given stream or else the one on which its library works."""
         return nullcontext() if self.device is None else on_stream(self.device, handle)
 
-    def launch(self, program: Program, arrays: list[Array], workspace: Array) -> None:
-        """Run a program of which this is the source."""
-        program.run(arrays, workspace)
+    def launch(self, run: Callable[..., None], *arguments: Any) -> None:
+        """Run a program or a step of which this is the source."""
+        run(*arguments)
 
     def why_unwritable(self) -> str | None:
         return None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -42,5 +41,4 @@ def check_sizes(op: str, name: str, shape: Sequence[int], height: int, width: in
 def run_step(leader: Operand, step: Step, source: Any, target: Array) -> None:
     """With the threads and the allocator of the leader's library, whose stream is current."""
     scratch = leader.empty((step.scratch_size,), (0,), "uint8").array if step.scratch_size else None
-    program: Any = SimpleNamespace(run=lambda arrays, workspace: step.run(*arrays, workspace))
-    leader.launch(program, [source, target], scratch)
+    leader.launch(step.run, source, target, scratch)

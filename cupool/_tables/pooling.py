@@ -35,13 +35,10 @@ class Window(NamedTuple):
 def window_taps(
     in_size: int, out_size: int, window: Window, count_padding: bool, divisor: int | None, outputs: range | None = None
 ) -> Taps:
-    """Average each window, or divide its sum by `divisor`."""
-    start = output_indices(out_size, outputs) * window.stride - window.before
-    end = np.minimum(start + window.size, in_size + window.after)  # what hangs over the padding never counts
-    first = np.maximum(start, 0)
-    count = np.minimum(end, in_size) - first
-    counted = end - start if count_padding else count
-    return Taps.uniform(first, count, 1 / (counted if divisor is None else np.full_like(count, divisor)), in_size)
+    """Average each undilated window, or divide its sum by `divisor`."""
+    mean = average_taps(in_size, out_size, window, count_padding, outputs)
+    assert isinstance(mean, Taps)
+    return mean if divisor is None else replace(mean, weights=np.full(mean.out_size, 1 / divisor))
 
 
 def window_sum_taps(in_size: int, out_size: int, window: Window, outputs: range | None = None) -> Taps:

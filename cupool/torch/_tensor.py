@@ -17,7 +17,6 @@ from .._backends.interface import Array
 from .._backends.native import borrow_threads
 from .._extras import require_cupy
 from .._layout import Order, Shape, dense_strides
-from .._program import Program
 from .._task import Task
 
 _AUTOGRAD = torch._C.DispatchKey.AutogradFunctionality  # left out below an operator's autograd kernel
@@ -63,8 +62,8 @@ class Tensor(Operand):
     def on_stream(self, handle: int | None = None) -> AbstractContextManager[None]:
         return nullcontext() if self.device is None else _on_shared_stream(self.device, handle)
 
-    def launch(self, program: Program, arrays: list[Array], workspace: Array) -> None:
-        on_torchs_threads(program.run, arrays, workspace)
+    def launch(self, run: Callable[..., None], *arguments: Any) -> None:
+        on_torchs_threads(run, *arguments)
 
     def why_unwritable(self) -> str | None:
         if self.is_copy:
