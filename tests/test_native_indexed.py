@@ -229,7 +229,13 @@ def test_window_max(instruction_set):
 @each_instruction_set
 def test_route_gradient(instruction_set):
     reached = methods_checked(instruction_set, check_route_gradient, FLOATS, 120, 20_000)
-    assert reached >= {"flat indices", "listed positions", "decoded positions"}
+    assert reached >= {
+        "flat indices",
+        "listed positions",
+        "decoded positions",
+        "runs of flat indices",
+        "runs of positions",
+    }
 
 
 @each_instruction_set

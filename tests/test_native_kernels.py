@@ -44,7 +44,8 @@ COMMON_METHODS = {
     "long runs",
 }
 PICKING_METHODS = {"rows, pick", "pick, rows"}
-INTEGER_METHODS = {"byte rows, pick", "byte rows, tile", "byte rows, channels", "pick bytes, rows"}
+SHIFTING_METHODS = {"rows, shift", "shift, rows"}
+INTEGER_METHODS = {"byte rows, pick", "byte rows, shift", "byte rows, tile", "byte rows, channels", "pick bytes, rows"}
 
 mprotect = ctypes.CDLL(None).mprotect
 mprotect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
@@ -254,6 +255,15 @@ def two_rows_case(rng, elements):
     return case_of_tables(rng, random_batch(rng, 6), *tables, channels, [dtype] * 2)
 
 
+def halving_case(rng, elements):
+    """Planes of any width, with or without a row and a column to spare."""
+    channels, window = choose(rng, [1, 1, 2, 3, 4]), Window(2, 2, 0, 0)
+    sizes = [2 * log_uniform(rng, largest) + choose(rng, [0, 0, 1]) for largest in (10, 60)]
+    tables = [window_taps(size, size // 2, window, count_padding=True, divisor=None) for size in sizes]
+    batch = random_batch(rng, elements // math.prod(sizes) // channels)
+    return case_of_tables(rng, batch, *tables, channels, ["float32"] * 2)
+
+
 def case_of_tables(rng, batch, rows, columns, channels, dtypes):
     shapes = (*batch, rows.in_size, columns.in_size, channels), (*batch, rows.out_size, columns.out_size, channels)
     return make_case(rng, "apply_tables", (rows, columns), *shapes, dtypes)
@@ -293,7 +303,7 @@ def methods_checked(instruction_set, random_case, count, elements):
 
 def test_apply_tables(instruction_set):
     reached = methods_checked(instruction_set, tables_case, 1000, 40_000)
-    assert reached >= COMMON_METHODS | (set() if instruction_set == "portable" else PICKING_METHODS)
+    assert reached >= COMMON_METHODS | (set() if instruction_set == "portable" else PICKING_METHODS | SHIFTING_METHODS)
 
 
 def test_apply_tables_to_uint8(instruction_set):
@@ -303,8 +313,12 @@ def test_apply_tables_to_uint8(instruction_set):
 
 def test_apply_tables_of_two_rows(instruction_set):
     reached = methods_checked(instruction_set, two_rows_case, 500, 60_000)
-    picking = {"pick, blend", "pick bytes, blend", "halves"}
-    assert reached >= {"pixels, blend"} | (set() if instruction_set == "portable" else picking)
+    picking = {"pick, blend", "pick bytes, blend", "shift, blend", "halves"}
+    assert reached >= picking or instruction_set == "portable"
+
+
+def test_apply_tables_that_halve_floats(instruction_set):
+    assert "halves" in methods_checked(instruction_set, halving_case, 200, 5000) or instruction_set == "portable"
 
 
 @pytest.mark.parametrize("channels", [1, 3, 20])
@@ -364,6 +378,7 @@ def test_a_target_too_large_for_the_cache(instruction_set, channels, start):
         (tables_case, 60),
         (photo_case, 12),
         (two_rows_case, 40),
+        (halving_case, 20),
         (reduce_case, 12),
         (broadcast_case, 6),
         (gather_case, 12),

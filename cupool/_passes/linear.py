@@ -11,9 +11,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from .._backends.interface import TakesVolumes
+from .._backends.interface import Step, TakesVolumes
 from .._dtypes import sum_type
-from .._layout import UNIT_AXIS, Axis, Geometry, Order, merged
+from .._layout import UNIT_AXIS, Axis, Geometry, Order, joined, merged
 from .._tables.dilated import DilatedTaps, inverse
 from .._tables.taps import Taps
 from .._task import Role, Task
@@ -21,6 +21,7 @@ from .elementwise import elementwise_pass
 from .places import Pass, Place, tables_of
 
 _KEEP_ONE = Taps.selecting(np.zeros(1, np.int64), 1)
+_MOST_JOINED_ROWS = 2**20  # bounds their table
 
 
 def passes(task: Task, source: Place, target: Place, role: Role | None = None) -> list[Pass]:
@@ -84,6 +85,9 @@ def _resamplings(task: Task, tables: dict[int, Taps], source: Place, target: Pla
         if step := task.backend.apply_to_volumes(geometry, *tables.values()):
             yield Pass(step, (source, target))
             return
+    if len(axes) == 3 and is_gather and (step := _gather_of_volumes(task, tables, source, target)):
+        yield Pass(step, (source, target))
+        return
     groups = [axes[max(stop - 2, 0) : stop] for stop in range(len(axes), 0, -2)] or [[]]
     groups.sort(key=lambda group: math.prod(tables[axis].out_size / tables[axis].in_size for axis in group))
     between = source.dtype if is_gather else sum_type(source.dtype)
@@ -96,6 +100,18 @@ def _resamplings(task: Task, tables: dict[int, Taps], source: Place, target: Pla
         else:
             yield Pass(task.backend.apply_tables(geometry, rows, columns), (source, result))
         source = result
+
+
+def _gather_of_volumes(task: Task, tables: dict[int, Taps], source: Place, target: Place) -> Step | None:
+    """One pass for three axes, where the outer two can be walked as one."""
+    geometry = geometry_of(task.order, list(tables), source, target)
+    *batch, depth = geometry.batch
+    both = joined(depth, geometry.rows)
+    if both is None or max(both.source_size, both.target_size) > _MOST_JOINED_ROWS:
+        return None
+    layers, rows, columns = tables.values()
+    numbers = (layers.first[:, None] * rows.in_size + rows.first).ravel()
+    return task.backend.gather(geometry._replace(batch=tuple(batch), rows=both), numbers, columns.first)
 
 
 def _reductions(task: Task, axes: list[int], scale: float, source: Place, target: Place) -> Iterator[Pass]:

@@ -12,30 +12,34 @@ namespace {
 // Cycles for one vector.
 constexpr double kFloatTap = 1.2;      // a load and a multiply-add
 constexpr double kConvertedTap = 2.2;  // the same from a narrower type
-constexpr double kByteTap = 1.3;       // the same from uint8 in integers
-constexpr double kFloatStore = 2;
-constexpr double kConvertedStore = 4;
-constexpr double kPickStep = 3;
+constexpr double kByteTap = 1.4;       // the same from uint8 in integers
+constexpr double kFloatStore = 1.1;
+constexpr double kConvertedStore = 4.2;
+constexpr double kUnstreamedStore = 4.6;  // on top, for a pass that cannot write straight past the cache
+constexpr double kPickStep = 2.8;
+constexpr double kShiftStep = 1.7;
 constexpr double kBytePickStep = 3.2;
-constexpr double kAddedPairs = 2.5;  // for each part of a spread block but the first
-constexpr double kBlend = 3;
-constexpr double kHalving = 5;
+constexpr double kAddedPairs = 5.5;  // for each part of a spread block but the first
+constexpr double kBlend = 1.8;
+constexpr double kHalving = 5.3;
+constexpr double kBlockStore = 1.1;
 constexpr double kTileTap = 1.6;
-constexpr double kTransposition = 4;
-constexpr double kPartialVector = 12;  // on top, for a load or store of less than a vector
+constexpr double kTransposition = 4.1;
+constexpr double kPartialVector = 13;  // on top, for a load or store of less than a vector
 // Cycles for a pixel of one line, in a vector of four lanes.
-constexpr double kQuadTap = 1;
-constexpr double kQuadStore = 1;
+constexpr double kQuadTap = 1.5;
+constexpr double kQuadStore = 0.95;
 // The same in whole vectors, and for each pixel whatever its vectors.
-constexpr double kPixelTap = 1.5;
-constexpr double kPixelStore = 3;
-constexpr double kPixelStart = 2.5;
+constexpr double kPixelTap = 1.6;
+constexpr double kPixelStore = 4.4;
+constexpr double kPixelStart = 5.9;
 // Cycles whatever the length.
-constexpr double kLineStart = 25;
-constexpr double kTapStart = 4;
+constexpr double kLineStart = 24;
+constexpr double kTapStart = 5.5;
 constexpr double kPickedLineStart = 10;
 constexpr double kWindowTapStart = 1;
-constexpr double kLongRunStart = 60;
+constexpr double kBlendStart = 15;
+constexpr double kLongRunStart = 55;
 // Cycles to copy one strided element.
 constexpr double kStridedCopy = 1.5;
 constexpr double kMemoryCyclesForEachByte = 0.15;
@@ -71,7 +75,7 @@ class CostModel {
     const double outputs = double(problem_.rows.out_size) * problem_.columns.out_size;
     const double cycles =
         line_sums(taps, outputs, channels_, geometry_.source_type, geometry_.target_type) + taps * kWindowTapStart;
-    return cycles - std::min(cycles, memory()) * kHiddenByOnePass;
+    return in_one_pass(cycles);
   }
 
   double small_planes() const {
@@ -98,11 +102,12 @@ class CostModel {
   }
 
   double halves() const {
-    const bool has_kernel = geometry_.source_type == kUint8 && geometry_.target_type == kUint8 &&
-                            channels_ <= kMostHalvedChannels && kernels_.halve_lines[channels_ - 1];
-    if (!has_kernel || !problem_.row_summary.is_halving || !problem_.column_summary.is_halving) return INFINITY;
-    if (!is_source_dense_ || !has_dense_target_rows(geometry_) || target_length_ < 3 * lanes_) return INFINITY;
-    return problem_.rows.out_size * (vectors(target_length_) * kHalving + kLineStart);
+    if (!problem_.row_summary.is_halving || !problem_.column_summary.is_halving) return INFINITY;
+    if (!halving_kernel(kernels_, geometry_)) return INFINITY;
+    if (geometry_.source_type == kUint8 && target_length_ < 3 * lanes_) return INFINITY;
+    const double blocks =
+        geometry_.source_type == kUint8 || channels_ == 1 ? vectors(target_length_) : 0.6 * problem_.columns.out_size;
+    return problem_.rows.out_size * (blocks * kHalving + kPickedLineStart);
   }
 
   // Fills in the rest of `choice`.
@@ -122,7 +127,10 @@ class CostModel {
     if (is_bytes && (choice.is_rows_first() || !choice.reads_in_place || column_factor() == 0)) return INFINITY;
 
     const double outputs = problem_.rows.out_size;
-    const double scatter = has_dense_target_rows(geometry_) ? 0 : target_elements() * kStridedCopy;
+    const bool is_delivered = choice.order != Order::kColumnsFirst && is_too_large_to_cache(geometry_);
+    const double scatter = !has_dense_target_rows(geometry_)
+                               ? target_elements() * kStridedCopy
+                               : is_delivered * outputs * vectors(target_length_) * kUnstreamedStore;
     if (choice.is_rows_first()) {
       choice.integer_factor = choice.reads_in_place ? 0 : row_factor();
       const double first = choice.reads_in_place ? 0 : first_row_pass(choice.integer_factor != 0);
@@ -130,8 +138,8 @@ class CostModel {
     }
     choice.integer_factor = is_bytes ? column_factor() : 0;
     if (choice.order == Order::kBlended) {
-      const double blending = vectors(target_length_) * (kBlend + store(source) - 2 * kFloatStore);
-      return column_pass(choice, 2 * outputs, read, target) + outputs * blending + scatter;
+      const double blending = vectors(target_length_) * (kBlend + store(source) - kFloatStore - kBlockStore);
+      return in_one_pass(column_pass(choice, 2 * outputs, read, target) + outputs * (blending + kBlendStart)) + scatter;
     }
     const double staging = choice.reads_in_place ? 0
                                                  : line_sums(rows.needed, rows.needed, source_length_, source, work_) +
@@ -147,6 +155,10 @@ class CostModel {
   double memory() const {
     const double source_bytes = double(problem_.row_summary.needed) * source_length_ * geometry_.source_bytes;
     return (source_bytes + target_elements() * geometry_.target_bytes) * kMemoryCyclesForEachByte;
+  }
+
+  double in_one_pass(double cycles) const {
+    return is_worth_prefetching(geometry_) ? cycles - std::min(cycles, memory()) * kHiddenByOnePass : cycles;
   }
 
   double vectors(Index length) const { return divide_up(length, lanes_); }
@@ -194,10 +206,11 @@ class CostModel {
 
   const Picks& picks(ColumnMethod method) const {
     const bool is_bytes = method == ColumnMethod::kPickBytes;
-    Picks& best = picks_[is_bytes];
+    Picks& best = picks_[int(method)];
     if (best.spread) return best;
-    const double step = is_bytes ? kBytePickStep : kPickStep;
-    for (const Index spread : {1, 2, 4}) {
+    const double step = is_bytes ? kBytePickStep : method == ColumnMethod::kShift ? kShiftStep : kPickStep;
+    for (const Index spread : {1, 2, 4, 8}) {
+      if (spread == kWidestSpread && (method != ColumnMethod::kShift || problem_.column_summary.longest <= 4)) break;
       const double adding = (spread - 1) * kAddedPairs;
       if (spread * step + adding >= best.cycles) break;
       const double cycles = steps_for_each_block(kernels_, method, problem_.columns, channels_, spread) * step + adding;
@@ -215,14 +228,14 @@ class CostModel {
     if (method == ColumnMethod::kTile)
       return in_batches(lines, lanes_) * tiles(source_length_, target_length_, source, target);
     choice.spread = picks(method).spread;
-    const double block = picks(method).cycles + store(target) + partial(target_length_);
+    const double block = picks(method).cycles + kBlockStore + store(target) - kFloatStore + partial(target_length_);
     return lines * (vectors(target_length_) * block + kPickedLineStart);
   }
 
   bool can_blend(ColumnMethod method) const {
     const Summary& rows = problem_.row_summary;
-    return method != ColumnMethod::kTile && method != ColumnMethod::kChannels && rows.shortest > 0 &&
-           rows.longest <= 2 && geometry_.source_type == geometry_.target_type && target_length_ >= lanes_ &&
+    return takes_steps(method) && rows.shortest > 0 && rows.longest <= 2 &&
+           geometry_.source_type == geometry_.target_type && target_length_ >= lanes_ &&
            can_read_in_place(method, work_);
   }
 
@@ -232,6 +245,7 @@ class CostModel {
     // With more channels than this, lanes are hardly wasted along them.
     if (channels_ > 4 * lanes_ || expanded_taps() > most_expanded_taps()) return false;
     if (method == ColumnMethod::kPick) return kernels_.typed[work_].pick_columns != nullptr;
+    if (method == ColumnMethod::kShift) return kernels_.typed[work_].shift_columns != nullptr;
     return method == ColumnMethod::kTile || is_integer_possible();
   }
 
@@ -243,7 +257,8 @@ class CostModel {
   bool can_read_in_place(ColumnMethod method, Type target) const {
     const Type source = geometry_.source_type;
     if (!is_source_dense_ || source_length_ < shortest_line(kernels_, method, source)) return false;
-    if (method == ColumnMethod::kPick || method == ColumnMethod::kPixels) return source == work_;
+    if (method == ColumnMethod::kPick || method == ColumnMethod::kShift || method == ColumnMethod::kPixels)
+      return source == work_;
     return method != ColumnMethod::kChannels || source == work_ || target == work_;
   }
 
@@ -273,7 +288,7 @@ class CostModel {
   const bool is_source_dense_;
   // Found when first needed.
   mutable double row_factor_ = -1, column_factor_ = -1;
-  mutable Picks picks_[2];
+  mutable Picks picks_[3];
 };
 
 }  // namespace
@@ -286,8 +301,8 @@ std::unique_ptr<Step> prepare_apply_tables(const Kernels& kernels, const Geometr
   TwoPasses best = {};
   double two_passes = INFINITY;
   for (const Order order : {Order::kRowsFirst, Order::kColumnsFirst, Order::kBlended}) {
-    for (const ColumnMethod method : {ColumnMethod::kPick, ColumnMethod::kPickBytes, ColumnMethod::kTile,
-                                      ColumnMethod::kChannels, ColumnMethod::kPixels}) {
+    for (const ColumnMethod method : {ColumnMethod::kPick, ColumnMethod::kPickBytes, ColumnMethod::kShift,
+                                      ColumnMethod::kTile, ColumnMethod::kChannels, ColumnMethod::kPixels}) {
       TwoPasses choice = {order, method, 1, false, 0};
       const double cycles = model.two_passes(choice);
       if (cycles < two_passes) {

@@ -10,7 +10,8 @@ namespace {
 constexpr Index kMostLanes = 16;
 constexpr Index kBytesOf[kTypeCount] = {2, 2, 4, 8, 1, 2, 2};
 
-const Picking& picking_of(const Kernels& kernels, ColumnMethod method) {
+Picking picking_of(const Kernels& kernels, ColumnMethod method) {
+  if (method == ColumnMethod::kShift) return {kernels.floats.lanes, 1, 0, 0};
   return method == ColumnMethod::kPickBytes ? kernels.bytes.picking : kernels.picking;
 }
 
@@ -40,7 +41,7 @@ void find_lanes(const Taps& taps, const Strip& strip, Index channels, Index star
 }
 
 // Covers a block's taps with steps. Each group's window starts at the earliest tap that the group has left, and every
-// lane takes what it can from it.
+// lane takes what it can from it. In shifting, each lane has a window of one element, just after its neighbour's.
 class PickPlanner {
  public:
   PickPlanner(const Kernels& kernels, ColumnMethod method, const Taps& taps, const Strip& strip, Index channels,
@@ -48,12 +49,16 @@ class PickPlanner {
       : picking_(picking_of(kernels, method)),
         lane_count_(kernels.floats.lanes),
         taps_at_once_(method == ColumnMethod::kPickBytes ? 2 : 1),
+        shift_(method == ColumnMethod::kShift),
         taps_(taps),
         strip_(strip),
         channels_(channels),
         spread_(spread) {
     for (Index part = 0; part < spread; part++) {
-      for (Index i = 0; i < lane_count_; i++) output_of_[part][i] = uint8_t(i / 4 * 4 + (4 * part + i % 4) / spread);
+      for (Index i = 0; i < lane_count_; i++) {
+        output_of_[part][i] =
+            uint8_t(shift_ ? (part * lane_count_ + i) / spread : i / 4 * 4 + (4 * part + i % 4) / spread);
+      }
     }
   }
 
@@ -76,12 +81,13 @@ class PickPlanner {
       for (Index group = 0, first = 0; first < lane_count_; group++, first += picking_.group_lanes) {
         Index window = last_start;
         for (Index i = first; i < first + picking_.group_lanes; i += spread_) {
-          if (outputs[output_of[i]].left) window = std::min(window, outputs[output_of[i]].position);
+          if (outputs[output_of[i]].left) window = std::min(window, outputs[output_of[i]].position - i * shift_);
         }
         starts[group] = int32_t(window);
         for (Index i = first; i < first + picking_.group_lanes; i++) {
           Lane& lane = outputs[output_of[i]];
-          for (Index slot = 0; slot < taps_at_once_ && lane.left && lane.position < window + picking_.window; slot++) {
+          const Index stop = window + i * shift_ + picking_.window;
+          for (Index slot = 0; slot < taps_at_once_ && lane.left && lane.position < stop; slot++) {
             take(i, slot, lane.position - window, *lane.weight);
             lane = {lane.position + channels_, lane.left - 1, lane.weight + taps_.step};
             left--;
@@ -94,11 +100,11 @@ class PickPlanner {
   }
 
   const Picking picking_;
-  const Index lane_count_, taps_at_once_;
+  const Index lane_count_, taps_at_once_, shift_;
   const Taps& taps_;
   const Strip strip_;
   const Index channels_, spread_;
-  uint8_t output_of_[4][kMostLanes];  // for each part and lane
+  uint8_t output_of_[kWidestSpread][kMostLanes];  // for each part and lane
 };
 
 // Makes `count` up to a multiple of `at_once` by doing the last line, or with `kLines` 2 the last pair, again.
@@ -152,6 +158,7 @@ ColumnPass::ColumnPass(const Kernels& kernels, ColumnMethod method, const Taps& 
     places_.push_back({counts_.size(), starts_.size(), picks_.size() + float_weights_.size() + double_weights_.size()});
     if (method != ColumnMethod::kTile) {
       add_picks(taps, factor, strip);
+      if (target == kFloat32) even_out_steps(places_.back());
     } else if (source == kFloat64) {
       add_tiles(taps, factor, strip, double_weights_);
     } else {
@@ -187,13 +194,38 @@ void ColumnPass::add_picks(const Taps& taps, double factor, const Strip& strip) 
   };
   const auto end_step = [&, groups = lanes_ / picking.group_lanes](const int32_t* starts) {
     starts_.insert(starts_.end(), starts, starts + groups);
-    picks_.insert(picks_.end(), step, step + 2 * lanes_);
+    picks_.insert(picks_.end(), method_ == ColumnMethod::kShift ? weights : controls, weights + lanes_);
     clear();
   };
   clear();
   for (Index start = 0; start < strip.outputs * channels_; start += lanes_) {
     planner.plan(start, take, end_step, [&](Index steps) { counts_.push_back(int32_t(steps)); });
   }
+}
+
+// Gives the last strip's parts steps that add nothing, where a few of those make them all alike.
+void ColumnPass::even_out_steps(Place& place) {
+  constexpr double kMostIdleSteps = 0.25;  // as a share of all; about what counting them costs
+  const Index parts = counts_.size() - place.counts, groups = lanes_ / picking_of(kernels_, method_).group_lanes;
+  const Index most = *std::max_element(counts_.begin() + place.counts, counts_.end());
+  const Index steps = (starts_.size() - place.starts) / groups, width = (picks_.size() - place.lanes) / steps;
+  if (most * spread_ > kMostEvenSteps || steps < parts * most * (1 - kMostIdleSteps)) return;
+  place.even_steps = most;
+  starts_.resize(place.starts + parts * most * groups);
+  picks_.resize(place.lanes + parts * most * width);
+  int32_t *starts = &starts_[place.starts], *picks = &picks_[place.lanes];
+  for (Index to = parts * most, from = steps; from < to--;) {
+    int32_t* step = picks + to * width;
+    if (to % most < counts_[place.counts + to / most]) {
+      from--;
+      std::memmove(starts + to * groups, starts + from * groups, groups * sizeof *starts);
+      std::memmove(step, picks + from * width, width * sizeof *picks);
+    } else {
+      std::fill_n(starts + to * groups, groups, 0);
+      std::fill_n(std::fill_n(step, width - lanes_, int32_t(kPickZero)), lanes_, 0);
+    }
+  }
+  std::fill(counts_.begin() + place.counts, counts_.end(), most);
 }
 
 template <class Work>
@@ -225,7 +257,8 @@ Lines ColumnPass::lines_of(const Strip& strip, const LineBatch& batch, Index cou
 
 PickTable ColumnPass::pick_table(Index strip_number) const {
   const Place& place = places_[strip_number];
-  return {spread_, counts_.data() + place.counts, starts_.data() + place.starts, picks_.data() + place.lanes};
+  return {spread_, place.even_steps, counts_.data() + place.counts, starts_.data() + place.starts,
+          picks_.data() + place.lanes};
 }
 
 PixelTable ColumnPass::pixel_table(const Strip& strip) const {
@@ -235,9 +268,10 @@ PixelTable ColumnPass::pixel_table(const Strip& strip) const {
 void ColumnPass::run(Index strip_number, const Strip& strip, LineBatch& batch, Index count, Index upcoming_bytes,
                      char* tile) const {
   if (method_ == ColumnMethod::kChannels) return run_channels(strip, batch, count, upcoming_bytes);
-  if (method_ == ColumnMethod::kPick || method_ == ColumnMethod::kPickBytes) {
-    const auto pick =
-        method_ == ColumnMethod::kPick ? kernels_.typed[target_].pick_columns : kernels_.bytes.pick_columns;
+  if (takes_steps(method_)) {
+    const auto pick = method_ == ColumnMethod::kPick    ? kernels_.typed[target_].pick_columns
+                      : method_ == ColumnMethod::kShift ? kernels_.typed[target_].shift_columns
+                                                        : kernels_.bytes.pick_columns;
     return pick(lines_of(strip, batch, count, upcoming_bytes), pick_table(strip_number));
   }
 
@@ -259,8 +293,9 @@ void ColumnPass::run(Index strip_number, const Strip& strip, LineBatch& batch, I
 void ColumnPass::run_and_blend(Index strip_number, const Strip& strip, LineBatch& batch, Index count,
                                Index upcoming_bytes) const {
   const Lines lines = lines_of(strip, batch, fill_spare_lines<2>(batch, count, kPickedLines), upcoming_bytes);
-  if (method_ == ColumnMethod::kPixels) return kernels_.sum_and_blend_pixels(lines, pixel_table(strip));
-  const auto pick = method_ == ColumnMethod::kPick ? kernels_.pick_and_blend : kernels_.bytes.pick_and_blend;
+  const auto pick = method_ == ColumnMethod::kPick    ? kernels_.pick_and_blend
+                    : method_ == ColumnMethod::kShift ? kernels_.shift_and_blend
+                                                      : kernels_.bytes.pick_and_blend;
   pick(lines, pick_table(strip_number));
 }
 

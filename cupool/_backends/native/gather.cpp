@@ -15,12 +15,13 @@ namespace {
 constexpr Index kStripBytes = 32768;
 constexpr double kCyclesForEachPixel = 1, kCyclesForEachByte = 0.1;
 
+// Below this, one copy of the next power of two is faster than two that overlap.
+constexpr Index kWidestOverrun = 16;
+
 // A step of shuffling takes as long as copying this many pixels.
 constexpr Index kPixelsForEachStep = 2;
 // Bounds the table, and the time to make it.
 constexpr Index kMostSteps = 6;
-// A row that takes less shuffling than this is shuffled again sooner than copied.
-constexpr Index kFewestBytesToRepeat = 384;
 
 struct Pixels {
   const char* source;
@@ -82,7 +83,7 @@ class Shuffles {
   }
 
   bool empty() const { return controls_.empty(); }
-  ShuffleTable table() const { return {length_, steps_, starts_.data(), controls_.data()}; }
+  ShuffleTable table() const { return {length_, steps_, 0, starts_.data(), controls_.data()}; }
   Index size() const { return bytes_of(starts_) + bytes_of(controls_); }
 
  private:
@@ -130,6 +131,14 @@ class Gather final : public Step {
     strip_ = even_piece(columns_.size(), divide_up(kStripBytes, all_channels));
     is_target_dense_ = has_dense_target_rows(geometry);
     const bool is_dense = is_target_dense_ && has_dense_source_rows(geometry);
+    if (is_dense && pixel_bytes_ < kWidestOverrun && strip_ == geometry.columns.target_size) {
+      Index wider = 1;
+      while (wider < pixel_bytes_) wider *= 2;
+      copy_with_overrun_ = copier_for(wider);
+      while (wider > pixel_bytes_ && overrun_columns_ + 1 < strip_ &&
+             columns_[overrun_columns_] + 1 < geometry.columns.source_size)
+        overrun_columns_++;
+    }
     copies_whole_rows_ = is_dense;
     for (size_t i = 0; i < columns_.size(); i++) copies_whole_rows_ &= columns_[i] == columns_[0] + Index(i);
     if (shuffle_lines_ && is_dense && !copies_whole_rows_ && strip_ == geometry.columns.target_size) {
@@ -165,35 +174,36 @@ class Gather final : public Step {
   }
 
  private:
-  // Shuffles go with a single strip.
+  // Shuffles go with a single strip. Two like rows are shuffled as one.
   void shuffle_rows(const char* source, char* target, Index begin, Index end) const {
     const Axis rows = geometry_.rows;
-    const ShuffleTable table = shuffles_.table();
-    const bool copies_repeats = table.length * table.steps >= kFewestBytesToRepeat;
-    const Index at_once = copies_repeats ? kPickedLines : LineBatch::kMostLines;
-    Planes planes(geometry_.batch, begin / rows.target_size);
-    LineBatch batch;
-    Index repeats[LineBatch::kMostLines];
-    for (Index row = begin % rows.target_size; begin < end;) {
-      Index count = 0;
-      for (; count < at_once && begin < end; count++) {
-        batch.sources[count] = source + planes.source + rows_[row] * rows.source_stride;
-        batch.targets[count] = target + planes.target + row * rows.target_stride;
-        const Index first = row++, stop = copies_repeats ? std::min(rows.target_size, first + end - begin) : row;
-        while (row < stop && rows_[row] == rows_[first]) row++;
-        repeats[count] = row - first;
-        begin += row - first;
-        if (row < rows.target_size) continue;
-        row = 0;
-        planes.advance();
-      }
+    const int32_t* const numbers = rows_.data();
+    LineBatch singles, twins;
+    Index single_count = 0, twin_count = 0;
+    const auto flush = [&](LineBatch& batch, Index& count, Index twin) {
+      ShuffleTable table = shuffles_.table();
+      table.twin = twin;
       shuffle_lines_({batch.sources, batch.targets, count, 0, 0, nullptr, 0}, table);
-      for (Index i = 0; i < count && copies_repeats; i++) {
-        for (Index k = 1; k < repeats[i]; k++) {
-          std::memcpy(batch.targets[i] + k * rows.target_stride, batch.targets[i], table.length);
-        }
+      count = 0;
+    };
+    Planes planes(geometry_.batch, begin / rows.target_size);
+    for (Index row = begin % rows.target_size; begin < end; row = 0, planes.advance()) {
+      const Index stop = std::min(rows.target_size, row + end - begin);
+      const char* const corner = source + planes.source;
+      char* line = target + planes.target + row * rows.target_stride;
+      const auto add = [&](LineBatch& batch, Index& count, Index size) {
+        batch.sources[count] = corner + numbers[row] * rows.source_stride;
+        batch.targets[count] = line;
+        if (++count == LineBatch::kMostLines) flush(batch, count, (size - 1) * rows.target_stride);
+        row += size;
+        line += size * rows.target_stride;
+      };
+      for (begin += stop - row; row < stop;) {
+        row + 1 < stop&& numbers[row + 1] == numbers[row] ? add(twins, twin_count, 2) : add(singles, single_count, 1);
       }
     }
+    flush(singles, single_count, 0);
+    flush(twins, twin_count, rows.target_stride);
   }
 
   void copy_row(const char* source, char* target, Index row, Index column, bool is_repeat) const {
@@ -212,9 +222,12 @@ class Gather final : public Step {
                    target + i * columns.target_stride, target_spacing(geometry_), 1, pixels_in_column_, pixel_bytes_);
       }
     } else {
+      const Index done = overrun_columns_;
+      if (done > 0) copy_with_overrun_({source, pixel_bytes_, columns_.data(), target, pixel_bytes_, done, 0});
       for (Index i = 0; i < pixels_in_column_; i++) {
-        copy_pixels_({source + i * channels.source_stride, columns.source_stride, columns_.data() + column,
-                      target + i * channels.target_stride, columns.target_stride, count, pixel_bytes_});
+        copy_pixels_({source + i * channels.source_stride, columns.source_stride, columns_.data() + column + done,
+                      target + i * channels.target_stride + done * pixel_bytes_, columns.target_stride, count - done,
+                      pixel_bytes_});
       }
     }
   }
@@ -224,7 +237,8 @@ class Gather final : public Step {
   const std::vector<int32_t> rows_, columns_;
   Shuffles shuffles_;
   Index pixel_bytes_, pixels_in_column_, strip_;
-  CopyPixels copy_pixels_;
+  CopyPixels copy_pixels_, copy_with_overrun_ = nullptr;
+  Index overrun_columns_ = 0;  // the first ones, whose pixels can be copied along with some of the next
   bool is_target_dense_, copies_whole_rows_;
 };
 

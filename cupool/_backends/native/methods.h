@@ -21,7 +21,7 @@ enum class Order {
   // Neither a run of rows nor their overlap is longer than kLongestRun.
   kColumnsFirst,
   // Columns first, but the sums of a run's one or two rows stay in registers. The source is read in place, the types
-  // are equal, the method is to pick or to sum pixels, and a target row fills a vector.
+  // are equal, the method takes steps, and a target row fills a vector.
   kBlended,
 };
 
@@ -47,7 +47,8 @@ std::unique_ptr<Step> prepare_windows(const Problem&, double cycles);
 constexpr Index kLargestSmallPlane = 1024;
 std::unique_ptr<Step> prepare_small_planes(const Problem&, double cycles);
 
-// Both tables halve, rows are dense and of uint8 on both sides, and there are at most kMostHalvedChannels.
+// Both tables halve, and the geometry has a kernel for that.
+HalveLines halving_kernel(const Kernels&, const Geometry&);
 std::unique_ptr<Step> prepare_halves(const Problem&, double cycles);
 
 // Any tables and any strides.

@@ -52,11 +52,13 @@ class GroupedStep : public Step {
       outer_.pop_back();
     }
     const Index at_once = kLinesAtOnce * work_.lanes, lines = kItemElements / length_ / at_once * at_once;
+    const Index fewest_lines = length_ * geometry.source_bytes < kShortestCutLine ? 4 * kLinesAtOnce : 1;
     group_ = has_channels_ ? even_piece(across_.source_size, kLargestGroup)
-                           : std::min(std::clamp<Index>(lines, 1, kLargestGroup), across_.source_size);
+                           : std::min(std::clamp<Index>(lines, fewest_lines, kLargestGroup), across_.source_size);
     groups_ = divide_up(across_.source_size, group_);
     all_groups_ = plane_count(outer_) * groups_;
-    const Index parts = std::clamp<Index>(length_ * group_ / kItemElements, 1, divide_up(kEnoughItems, all_groups_));
+    const Index parts = std::clamp<Index>(length_ * (has_channels_ ? group_ : 1) / kItemElements, 1,
+                                          divide_up(kEnoughItems, all_groups_));
     part_ = divide_up(length_, parts);
     parts_ = divide_up(length_, part_);
   }

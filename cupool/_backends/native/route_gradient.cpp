@@ -1,7 +1,9 @@
 // The backward of a max. An item of work owns a *band* of the target: consecutive places, of some channels, in one
 // plane or a few small ones. It clears sums for them, adds the gradients of all windows that reach into the band, in
 // row-major order, and writes the sums out unless they are the target itself. So no two threads add to one element.
+#include <cmath>
 #include <cstring>
+#include <numeric>
 
 #include "places.h"
 #include "scatter.h"
@@ -18,12 +20,12 @@ constexpr Index kReachForEachOverlap = 8;
 constexpr Index kFewestChannels = 64;
 // Gradients that are converted or decoded at once.
 constexpr Index kPieceElements = 2048;
-// As for the other steps' targets: what the cache cannot keep anyway goes past it.
-constexpr Index kSmallestStreamedTarget = 24 << 20;
 // Positions are looked up while their table fits the first cache.
 constexpr double kMostListedTaps = 4096;
 // Planes of up to this many elements take turns, in a group of at least so many: their rows are too short to run along.
 constexpr Index kLargestSmallPlane = 400, kFewestSmallPlanes = 8;
+// A run has a table of its gradients' places. Rows are joined while that fits the first cache.
+constexpr Index kLongestRow = 1 << 20, kLongestJoinedRows = 4096;
 constexpr double kCyclesForEachGradient = 3, kCyclesForEachSum = 0.4;
 
 struct Range {
@@ -45,6 +47,10 @@ std::vector<Range> outputs_reaching(const Windows& table, Index in_size, Index s
     for (; piece >= 0 && (piece + 1) * size > table.list[i].first; piece--) ranges[piece].end = i + 1;
   }
   return ranges;
+}
+
+bool has_empty_window(const Windows& table) {
+  return std::any_of(table.list.begin(), table.list.end(), [](Window window) { return window.count == 0; });
 }
 
 // The most windows that share an input.
@@ -80,6 +86,7 @@ class RouteGradient final : public TripleStep {
         value_bytes_(kernels.compared[compared_type(geometry.type)].bytes) {
     cut_into_bands();
     choose_sums();
+    prepare_runs(kernels);
     const Index elements = group_ * band_ * units_[axis_] * chunk_;
     const Index piece = kPieceElements + std::max(chunk_, group_);
     sums_ = layout_.reserve(elements * sum_bytes_);
@@ -93,7 +100,7 @@ class RouteGradient final : public TripleStep {
     const double sums = all_planes * product(geometry.spatial, &TripleAxis::target_size);
     cycles_ = sums * kCyclesForEachSum +
               all_planes * product(geometry.spatial, &TripleAxis::source_size) * kCyclesForEachGradient;
-    is_streamed_ = sums * geometry.bytes >= kSmallestStreamedTarget && !staging_.converts();
+    is_streamed_ = is_too_large_to_cache(sums * geometry.bytes) && !staging_.converts();
     has_dense_bands_ =
         chunk_ == geometry.channels.target_size && (chunk_ == 1 || geometry.channels.target_stride == geometry.bytes);
     for (size_t i = axis_; i < tables_.size(); i++) {
@@ -104,11 +111,12 @@ class RouteGradient final : public TripleStep {
   }
 
   const char* method() const override {
+    if (route_run_) return geometry_.is_flat ? "runs of flat indices" : "runs of positions";
     return is_decoded_ ? "decoded positions" : geometry_.is_flat ? "flat indices" : "listed positions";
   }
 
   Index table_size() const override {
-    Index bytes = bytes_of(tables_) + bytes_of(offsets_);
+    Index bytes = bytes_of(tables_) + bytes_of(offsets_) + bytes_of(bases_);
     for (const auto& ranges : reaching_) bytes += bytes_of(ranges);
     return bytes;
   }
@@ -186,10 +194,10 @@ class RouteGradient final : public TripleStep {
       terms *= most_overlapping(tables_[i], geometry_.spatial[i].target_size);
       taps *= tables_[i].radix;
     }
-    const std::vector<Window>& columns = tables_.back().list;
-    const bool has_empty = std::any_of(columns.begin(), columns.end(), [](Window window) { return window.count == 0; });
-    is_decoded_ = !geometry_.is_flat && (geometry_.index_bytes > 2 || taps > kMostListedTaps || has_empty);
+    is_decoded_ =
+        !geometry_.is_flat && (geometry_.index_bytes > 2 || taps > kMostListedTaps || has_empty_window(tables_.back()));
     const Index index_bytes = is_decoded_ ? sizeof(uint64_t) : geometry_.index_bytes;
+    run_.are_windows_apart = terms == 1;
     sum_bytes_ = terms > kLongestRun ? sizeof(double) : value_bytes_;
     scatter_ = scatter_for(value_bytes_, sum_bytes_, index_bytes);
     if (index_bytes == sizeof(uint64_t)) return;
@@ -201,6 +209,63 @@ class RouteGradient final : public TripleStep {
       for (size_t i = tables_.size(); i-- > 0; rest /= tables_[i].radix) {
         offsets_[position] += rest % tables_[i].radix * tables_[i].dilation * units_[i];
       }
+    }
+  }
+
+  // The outputs along `run_axis_` and the axes inside it make one run, where a kernel for that suits them.
+  void prepare_runs(const IndexedKernels& kernels) {
+    const TripleAxis& channels = geometry_.channels;
+    const Index lanes = kernels.compared[kAsFloat].lanes, rank = tables_.size();
+    const bool has_digits = geometry_.index_bytes == 1 && rank <= kMostDigits;
+    if (sum_bytes_ != sizeof(float) || !(geometry_.is_flat || has_digits) || chunk_ < channels.target_size) return;
+    if (has_planes_across_ || std::any_of(tables_.begin(), tables_.end(), has_empty_window)) return;
+    const Index last_band = (geometry_.spatial[axis_].target_size - 1) % band_ + 1;
+    if (last_band * units_[axis_] * chunk_ < lanes) return;
+
+    // No index may reach so far that its place comes round again, in another channel.
+    const Index places = units_[0] * geometry_.spatial[0].target_size;
+    const Index flat_limit = Index(2) << std::ilogb(places);
+    double reach = geometry_.is_flat ? flat_limit : 0;
+    for (Index i = 0; i < rank && !geometry_.is_flat; i++) reach += 255.0 * tables_[i].dilation * units_[i];
+    if ((reach + places) * chunk_ > UINT32_MAX) return;
+
+    Index length = 1;
+    const auto joins = [&](const TripleAxis& axis, Index most) {
+      const bool is_dense =
+          axis.source_stride == length * geometry_.bytes && axis.third_stride == length * geometry_.index_bytes;
+      if ((axis.source_size > 1 && !is_dense) || length * axis.source_size > most) return false;
+      length *= axis.source_size;
+      return true;
+    };
+    if (!joins(channels, kLongestRow) || !joins(geometry_.spatial.back(), kLongestRow)) return;
+    for (run_axis_ = rank - 1; run_axis_ > axis_ && joins(geometry_.spatial[run_axis_ - 1], kLongestJoinedRows);)
+      run_axis_--;
+    run_slice_ = length / geometry_.spatial[run_axis_].source_size;
+    const auto is_short = [&](Range range) {
+      return range.end > range.begin && (range.end - range.begin) * run_slice_ < lanes;
+    };
+    if (length < lanes ||
+        (run_axis_ == axis_ && std::any_of(reaching_[axis_].begin(), reaching_[axis_].end(), is_short)))
+      return;
+
+    bases_.resize(length);
+    std::iota(bases_.begin(), bases_.begin() + chunk_, 0);
+    for (Index i = rank - 1, inner = chunk_; i >= Index(run_axis_); inner *= tables_[i--].list.size()) {
+      for (Index output = tables_[i].list.size(); output-- > 0;) {
+        const Index corner = geometry_.is_flat ? 0 : tables_[i].list[output].first * units_[i] * chunk_;
+        for (Index k = 0; k < inner; k++) bases_[output * inner + k] = uint32_t(bases_[k] + corner);
+      }
+    }
+    route_run_ = kernels.route_run[geometry_.is_flat ? 0 : rank];
+    run_.units[0] = chunk_;
+    run_.beyond = uint32_t(-flat_limit);
+    for (Index digit = 0, divisor = 1, counted = 0; digit < rank && !geometry_.is_flat; digit++) {
+      const Windows& table = tables_[rank - 1 - digit];
+      const Index unit = table.dilation * units_[rank - 1 - digit] * chunk_;
+      run_.units[digit] = uint32_t(unit - counted);
+      run_.reciprocals[digit] = divide_up(1 << 16, divisor);
+      divisor *= table.radix;
+      counted = unit * table.radix;
     }
   }
 
@@ -229,6 +294,7 @@ class RouteGradient final : public TripleStep {
   void add_rows(const Visit& visit, size_t i, const char* gradients, const char* indices, uint64_t corner) const {
     const TripleAxis& axis = geometry_.spatial[i];
     const Range range = i <= axis_ ? reaching_[i][visit.band.pieces[i]] : Range{0, axis.source_size};
+    if (route_run_ && i == run_axis_) return add_run(visit, range, gradients, indices, corner);
     if (i + 1 == tables_.size()) return add_columns(visit, range, gradients, indices, corner);
     for (Index output = range.begin; output < range.end; output++) {
       const Window window = tables_[i].list[output];
@@ -236,6 +302,26 @@ class RouteGradient final : public TripleStep {
       visit.outputs[i] = output;
       add_rows(visit, i + 1, gradients + output * axis.source_stride, indices + output * axis.third_stride,
                corner + window.first * units_[i]);
+    }
+  }
+
+  void add_run(const Visit& visit, Range range, const char* gradients, const char* indices, uint64_t corner) const {
+    GradientRun run = run_;
+    run.sums = visit.sums;
+    run.origin = uint32_t((visit.band.first_place - (geometry_.is_flat ? 0 : corner)) * chunk_);
+    run.last = uint32_t(visit.band.places * chunk_ - 1);
+    const Index end = range.end * run_slice_;
+    for (Index first = range.begin * run_slice_; first < end; first += run.length) {
+      run.length = staging_.converts() && end - first > kPieceElements ? kPieceElements / 2 : end - first;
+      run.gradients = gradients + first * geometry_.bytes;
+      run.indices = indices + first * geometry_.index_bytes;
+      run.bases = &bases_[first];
+      if (staging_.converts()) {
+        staging_.load(run.gradients, {1, run.length, 1, 0, dense_spacing(1, geometry_.bytes)}, visit.buffer + staged_,
+                      nullptr);
+        run.gradients = visit.buffer + staged_;
+      }
+      route_run_(run);
     }
   }
 
@@ -328,6 +414,11 @@ class RouteGradient final : public TripleStep {
   std::vector<Index> sizes_;  // of the batch, the groups, the pieces of the spatial axes, and the chunks
   std::vector<uint64_t> offsets_;
   Scatter scatter_;
+  void (*route_run_)(const GradientRun&) = nullptr;
+  GradientRun run_ = {};
+  size_t run_axis_ = 0;
+  Index run_slice_ = 0;  // the gradients of one output along `run_axis_`
+  std::vector<uint32_t> bases_;
   Index sum_bytes_;
   bool is_decoded_, is_streamed_, has_dense_bands_;
   double cycles_;

@@ -7,6 +7,8 @@ namespace {
 
 // Strided rows are copied together this many at a time.
 constexpr Index kPackedRows = 8;
+// A long run is read this many rows at a time: prefetchers lose track of more.
+constexpr Index kMostStreams = 16;
 // Reading this much takes about as long as memory takes to answer.
 constexpr Index kBytesInFlight = 2048;
 // Where the next output's rows have more bytes than this, they would push this one's out of the cache. The prefetching
@@ -35,6 +37,7 @@ RowPass::RowPass(const Kernels& kernels, const Geometry& geometry, const Taps& t
     const Index outputs_ahead = divide_up(kBytesInFlight, fresh_ * line_bytes);
     ahead_ = std::max<Index>(std::lround(outputs_ahead * ratio), 1) * row_stride_;
   }
+  if (!is_worth_prefetching(geometry)) fresh_ = 0;
 
   if (!is_dense_) {
     packed_stride_ = BufferLayout::padded(longest_line * bytes_);
@@ -56,11 +59,15 @@ void RowPass::run(Piece piece, Index first_row, Index rows, char* lines, Index l
 
 void RowPass::sum_in_runs(Piece piece, Index row, char* line, char* buffer) const {
   const Run whole = table_.runs[row];
-  const Index length = piece.columns * piece.channels, at_once = is_dense_ ? kLongestRun : kPackedRows;
+  const Index length = piece.columns * piece.channels, at_once = is_dense_ ? kMostStreams : kPackedRows;
   double* totals = reinterpret_cast<double*>(buffer + totals_at_);
   Run part = {};
   LineSums job = {piece.corner, row_stride_, line, 0, table_.from(row), 1, length};
   job.taps.runs = &part;
+  if (is_dense_ && fresh_ > 0) {
+    job.ahead = kAheadAlongLine;
+    job.fresh = at_once;
+  }
 
   const auto sum_from = [&](Index k) {
     part = {int32_t(whole.first + k), int32_t(std::min(at_once, whole.count - k)), whole.offset + k * job.taps.step};

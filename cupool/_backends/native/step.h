@@ -65,8 +65,8 @@ inline Index round_up(Index count, Index piece) { return divide_up(count, piece)
 // The size of the fewest equal pieces of at most `largest`.
 inline Index even_piece(Index count, Index largest) { return divide_up(count, divide_up(count, largest)); }
 
-template <class Element>
-Index bytes_of(const std::vector<Element>& elements) {
+template <class Element, class Allocator>
+Index bytes_of(const std::vector<Element, Allocator>& elements) {
   return elements.capacity() * sizeof(Element);
 }
 

@@ -85,7 +85,7 @@ class TwoPassStep : public Step {
                  choice.order == Order::kColumnsFirst ? work_type(geometry_.target_type) : geometry_.target_type,
                  choice.spread),
         is_source_dense_(has_dense_source_rows(geometry_)),
-        is_prefetched_(is_source_dense_ && !are_columns_sparse(problem)),
+        is_prefetched_(is_source_dense_ && is_worth_prefetching(geometry_) && !are_columns_sparse(problem)),
         streams_lines_(streams_lines(geometry_)),
         is_target_direct_(has_dense_target_rows(geometry_) && !streams_lines_) {
     for (const Strip& strip : strips_) {
@@ -150,9 +150,9 @@ class RowsFirst final : public TwoPassStep {
         next_batch_(bytes_to_pass(batch_, geometry_.rows.target_size)) {}
 
   const char* method() const override {
-    static const char* const kNames[2][5] = {
-        {"rows, pick", "", "rows, tile", "rows, channels", "rows, pixels"},
-        {"byte rows, pick", "", "byte rows, tile", "byte rows, channels", "byte rows, pixels"}};
+    static const char* const kNames[2][6] = {
+        {"rows, pick", "", "rows, shift", "rows, tile", "rows, channels", "rows, pixels"},
+        {"byte rows, pick", "", "byte rows, shift", "byte rows, tile", "byte rows, channels", "byte rows, pixels"}};
     return kNames[choice_.integer_factor != 0][int(choice_.method)];
   }
 
@@ -163,7 +163,7 @@ class RowsFirst final : public TwoPassStep {
     const Axis axis = geometry_.rows;
     Planes planes(geometry_.batch, begin / axis.target_size);
     Index row = begin % axis.target_size;
-    LineBatch batch;
+    LineBatch batch = {};
     char* delivered[LineBatch::kMostLines];
     char** targets = is_target_direct_ ? batch.targets : delivered;
     for (Index i = 0; i < batch_; i++) {
@@ -182,11 +182,14 @@ class RowsFirst final : public TwoPassStep {
           char* lines = place.buffer + source_lines_at_ + filled * source_line_stride_;
           rows_.run({corner, place.strip.inputs, channels_}, row, rows, lines, source_line_stride_, place.buffer);
         }
-        for (const Index stop = row + rows; row < stop; row++, filled++) {
-          targets[filled] = place.target + planes.target + row * axis.target_stride;
-          batch.upcoming[filled] = address_of(corner) + rows_.last_input(row) * axis.source_stride + next_batch_;
+        for (Index i = 0; i < rows && is_prefetched_; i++) {
+          batch.upcoming[filled + i] =
+              address_of(corner) + rows_.last_input(row + i) * axis.source_stride + next_batch_;
         }
-        if (row == axis.target_size) {
+        char* first_target = place.target + planes.target + row * axis.target_stride;
+        for (Index i = 0; i < rows; i++) targets[filled + i] = first_target + i * axis.target_stride;
+        filled += rows;
+        if ((row += rows) == axis.target_size) {
           row = 0;
           planes.advance();
         }
@@ -218,8 +221,8 @@ class ColumnsFirst final : public TwoPassStep {
   }
 
   const char* method() const override {
-    static const char* const kNames[] = {"pick, rows", "pick bytes, rows", "tile, rows", "channels, rows",
-                                         "pixels, rows"};
+    static const char* const kNames[] = {"pick, rows", "pick bytes, rows", "shift, rows",
+                                         "tile, rows", "channels, rows",   "pixels, rows"};
     return kNames[int(choice_.method)];
   }
 
@@ -264,9 +267,8 @@ class ColumnsFirst final : public TwoPassStep {
     return reach;
   }
 
-  // The row's part of a strip, as the column pass reads it.
-  const char* source_line(const Place& place, const char* row, Index slot) const {
-    if (choice_.reads_in_place) return row;
+  // Copies the row's part of a strip to a line of the work type.
+  const char* stage(const Place& place, const char* row, Index slot) const {
     const Index bytes = geometry_.source_bytes, inputs = place.strip.inputs;
     if (!is_source_dense_) {
       char* packed = place.buffer + packed_at_;
@@ -306,7 +308,7 @@ class ColumnsFirst final : public TwoPassStep {
     Index next_needed = held_[row].first, made = next_needed;
     const Index last = ((end - 1) / rows - begin / rows) * needed + held_[(end - 1) % rows].stop;
     const Index next_batch = bytes_to_pass(batch_, needed);
-    LineBatch batch;
+    LineBatch batch = {};
 
     while (begin < end) {
       const Index most = std::min(rows - row, end - begin);
@@ -323,19 +325,28 @@ class ColumnsFirst final : public TwoPassStep {
         continue;
       }
 
-      const Index count = std::min(batch_, last - made);
-      for (Index i = 0; i < count; i++) {
+      const Index count = std::min(batch_, last - made), stride = geometry_.rows.source_stride;
+      for (Index filled = 0; filled < count;) {
         if (next_needed == needed) {
           next_needed = 0;
           reading.advance();
         }
-        const Index later = next_needed + batch_, stride = geometry_.rows.source_stride;
-        const Index offset = reading.source + needed_[next_needed++] * stride;
-        batch.sources[i] = source_line(place, place.source + offset, i);
-        batch.upcoming[i] = address_of(place.source) +
-                            (later < needed ? reading.source + needed_[later] * stride : offset + next_batch);
-        batch.targets[i] = place.buffer + ring_at_ + (made++ & (ring_lines_ - 1)) * ring_stride_;
+        const Index lines = std::min(count - filled, needed - next_needed);
+        const int32_t* numbers = &needed_[next_needed];
+        const char* corner = place.source + reading.source;
+        for (Index i = 0; i < lines; i++) batch.sources[filled + i] = corner + numbers[i] * stride;
+        for (Index i = 0; i < lines && is_prefetched_; i++) {
+          const bool is_near_end = next_needed + i + batch_ >= needed;
+          batch.upcoming[filled + i] =
+              address_of(corner) + (is_near_end ? numbers[i] * stride + next_batch : numbers[i + batch_] * stride);
+        }
+        next_needed += lines;
+        filled += lines;
       }
+      for (Index i = 0; i < count && !choice_.reads_in_place; i++) batch.sources[i] = stage(place, batch.sources[i], i);
+      char* const ring = place.buffer + ring_at_;
+      for (Index i = 0, mask = ring_lines_ - 1, spacing = ring_stride_; i < count; i++)
+        batch.targets[i] = ring + (made++ & mask) * spacing;
       columns_.run(place.number, place.strip, batch, count, upcoming_bytes(place), place.buffer + tile_at_);
     }
   }
@@ -365,7 +376,7 @@ class Blended final : public TwoPassStep {
   }
 
   const char* method() const override {
-    static const char* const kNames[] = {"pick, blend", "pick bytes, blend", "", "", "pixels, blend"};
+    static const char* const kNames[] = {"pick, blend", "pick bytes, blend", "shift, blend"};
     return kNames[int(choice_.method)];
   }
 

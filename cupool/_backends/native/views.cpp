@@ -33,7 +33,7 @@ void copy_spaced(const char* source, Index from, char* target, Index to, Index c
 // for targets that would not stay there anyway: those beyond the last-level cache, or beyond a fair share of a huge
 // one.
 Index largest_cached_target() {
-  constexpr Index kLargestShare = 24 << 20;
+  constexpr Index kLargestShare = 16 << 20;
   long kibibytes = 0;
   // sysconf adds up all of a processor's caches, of which a core may reach only one.
   if (FILE* file = std::fopen("/sys/devices/system/cpu/cpu0/cache/index3/size", "re")) {
@@ -83,17 +83,27 @@ void copy_piece(const char* source, Spacing from, char* target, Spacing to, Inde
   }
 }
 
+bool is_worth_prefetching(const Geometry& g) {
+  const Index source = g.rows.source_size * g.columns.source_size * g.source_bytes;
+  const Index target = g.rows.target_size * g.columns.target_size * g.target_bytes;
+  return double(source + target) * g.channels.source_size * plane_count(g.batch) > 0.75 * kLargestCachedTarget;
+}
+
 bool is_too_large_to_cache(const Geometry& geometry) {
   const Index rows = plane_count(geometry.batch) * geometry.rows.target_size;
-  return rows * geometry.columns.target_size * geometry.channels.target_size * geometry.target_bytes >
-         kLargestCachedTarget;
+  return is_too_large_to_cache(rows * geometry.columns.target_size * geometry.channels.target_size *
+                               geometry.target_bytes);
 }
+
+bool is_too_large_to_cache(double target_bytes) { return target_bytes > kLargestCachedTarget; }
 
 TargetStoring::TargetStoring(const Geometry& geometry, bool are_lines_aligned) {
   const auto is_aligned = [](const Axis& axis) { return axis.target_stride % 16 == 0; };
   const bool can_stream = are_lines_aligned && has_dense_target_rows(geometry) && is_aligned(geometry.rows) &&
                           std::all_of(geometry.batch.begin(), geometry.batch.end(), is_aligned);
-  storing_ = can_stream && is_too_large_to_cache(geometry) ? Storing::kStreamed : Storing::kPrefetched;
+  storing_ = can_stream && is_too_large_to_cache(geometry) ? Storing::kStreamed
+             : is_worth_prefetching(geometry)              ? Storing::kPrefetched
+                                                           : Storing::kCached;
 }
 
 void stream_bytes(char* target, const char* source, Index bytes) {

@@ -48,8 +48,11 @@ inline bool has_dense_target_rows(const Geometry& g) {
 
 void copy_piece(const char* source, Spacing from, char* target, Spacing to, Index columns, Index channels, Index bytes);
 
+// Whether a geometry's arrays are unlikely to be in the cache. Prefetching those that are only costs time.
+bool is_worth_prefetching(const Geometry&);
 // Whether a geometry's target is better written past the cache.
 bool is_too_large_to_cache(const Geometry&);
+bool is_too_large_to_cache(double target_bytes);
 // Streaming pays only for whole cache lines, and the ends of a line are seldom such.
 constexpr Index kShortestStreamed = 1024;
 

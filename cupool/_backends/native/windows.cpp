@@ -26,6 +26,9 @@ class Windows final : public Step {
         to_(problem.kernels.typed[geometry_.target_type]),
         item_channels_(round_up(even_piece(geometry_.channels.target_size, kMostChannels), 64)),
         item_columns_(even_piece(geometry_.columns.target_size, kItemElements / item_channels_)),
+        sums_lines_(problem.row_summary.is_identity &&
+                    (geometry_.source_type != geometry_.target_type || geometry_.source_type == kFloat32)),
+        is_prefetched_(is_worth_prefetching(geometry_)),
         storing_(geometry_, geometry_.channels.target_size * geometry_.target_bytes % 16 == 0) {}
 
   const char* method() const override { return "windows"; }
@@ -66,13 +69,13 @@ class Windows final : public Step {
         std::min(item_channels_, geometry_.channels.target_size - channel)};
     job.ahead = kAhead;
     job.storing = storing_.at(target);
-    if (geometry_.source_type == geometry_.target_type) {
-      job.fresh = new_rows(row);
+    if (!sums_lines_) {
+      job.fresh = is_prefetched_ ? new_rows(row) : 0;
       return from_.sum_windows(job, rows_.from(row), rows.source_stride);
     }
     job.source += row * rows.source_stride;
-    job.fresh = divide_up(columns.source_size, columns.target_size);
-    (geometry_.target_type == kFloat32 ? from_.sum_lines_from : to_.sum_lines_to)(job);
+    job.fresh = is_prefetched_ ? divide_up(columns.source_size, columns.target_size) : 0;
+    (geometry_.source_type == work_type(geometry_.source_type) ? to_.sum_lines_to : from_.sum_lines_from)(job);
   }
 
   // How many of a run's rows the run before it did not read.
@@ -86,6 +89,8 @@ class Windows final : public Step {
   const Table rows_, columns_;
   const TypedKernels &from_, &to_;
   const Index item_channels_, item_columns_;
+  const bool sums_lines_;  // where the rows stay as they are, and the types have a kernel for that
+  const bool is_prefetched_;
   const TargetStoring storing_;
 };
 

@@ -6,6 +6,7 @@
 
 #define CUPOOL_VECTOR_BYTES 32
 #define CUPOOL_CAN_PICK
+#define CUPOOL_CAN_MASK_LOADS
 #define CUPOOL_CAN_STREAM
 #define CUPOOL_CAN_PAIR_BYTES
 #include "vector_types.h"
@@ -23,6 +24,11 @@ CUPOOL_INLINE Ints load_uint8(const char* source) {
 CUPOOL_INLINE Ints load_uint16(const char* source) { return Ints(_mm256_cvtepu16_epi32(read<__m128i>(source))); }
 CUPOOL_INLINE Ints load_int16(const char* source) { return Ints(_mm256_cvtepi16_epi32(read<__m128i>(source))); }
 CUPOOL_INLINE Floats load_float16(const char* source) { return _mm256_cvtph_ps(read<__m128i>(source)); }
+
+// A lane whose weight is zero gets zero, and touches no memory.
+CUPOOL_INLINE Floats load_weighted(const float* source, Floats weights) {
+  return _mm256_maskload_ps(source, __m256i(weights != 0));
+}
 
 CUPOOL_INLINE Ints round_between(Floats values, float low, float high) {
   return Ints(_mm256_cvtps_epi32(_mm256_min_ps(_mm256_max_ps(values, _mm256_set1_ps(low)), _mm256_set1_ps(high))));

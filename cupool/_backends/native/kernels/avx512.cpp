@@ -9,6 +9,7 @@
 
 #define CUPOOL_VECTOR_BYTES 64
 #define CUPOOL_CAN_PICK
+#define CUPOOL_CAN_MASK_LOADS
 #define CUPOOL_CAN_STREAM
 #define CUPOOL_CAN_PAIR_BYTES
 #include "vector_types.h"
@@ -24,6 +25,11 @@ CUPOOL_INLINE Ints load_uint8(const char* source) { return Ints(_mm512_cvtepu8_e
 CUPOOL_INLINE Ints load_uint16(const char* source) { return Ints(_mm512_cvtepu16_epi32(read<__m256i>(source))); }
 CUPOOL_INLINE Ints load_int16(const char* source) { return Ints(_mm512_cvtepi16_epi32(read<__m256i>(source))); }
 CUPOOL_INLINE Floats load_float16(const char* source) { return _mm512_cvtph_ps(read<__m256i>(source)); }
+
+// A lane whose weight is zero gets zero, and touches no memory.
+CUPOOL_INLINE Floats load_weighted(const float* source, Floats weights) {
+  return _mm512_maskz_loadu_ps(_mm512_cmpneq_ps_mask(weights, Floats{}), source);
+}
 
 CUPOOL_INLINE Ints round_between(Floats values, float low, float high) {
   return Ints(_mm512_cvtps_epi32(_mm512_min_ps(_mm512_max_ps(values, _mm512_set1_ps(low)), _mm512_set1_ps(high))));

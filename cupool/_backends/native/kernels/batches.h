@@ -12,7 +12,7 @@ class Upcoming {
  public:
   CUPOOL_INLINE Upcoming(const Lines& lines, Index first_line, Index turns)
       : addresses_(lines.upcoming + first_line),
-        each_turn_(uint32_t(lines.upcoming_bytes + turns - 1) / uint32_t(turns)) {}
+        each_turn_(lines.upcoming_bytes ? uint32_t(lines.upcoming_bytes + turns - 1) / uint32_t(turns) : 0) {}
 
   CUPOOL_INLINE void fetch_next() {
     for (due_ += each_turn_; __builtin_expect(fetched_ < due_, false); fetched_ += kCacheLine) {

@@ -2,21 +2,19 @@
 // The sums are exact, so nothing is rounded between the passes.
 #pragma once
 
-#include "elements.h"
+#include "picks.h"
 
 namespace cupool {
 namespace {
 
 constexpr Picking kBytePicking = {4, 16, 1, 0x8000};
 
-struct BytePicker {
+struct BytePicker : WindowPicker<kBytePicking.group_lanes, 1> {
   using Sum = Ints;
-  static constexpr Index kGroups = Float32::kLanes / kBytePicking.group_lanes;
-  static constexpr Index kSize = 1;
-  static CUPOOL_INLINE Ints add(const char* line, const Index* starts, Ints control, Ints weights, Ints sum) {
+  using WindowPicker::WindowPicker;
+  CUPOOL_INLINE Ints add(const char* line, Ints sum) const {
     return sum + multiply_pairs(pick_bytes(line, starts, control), weights);
   }
-  static CUPOOL_INLINE Floats finish(Ints sum) { return to_floats(sum); }
 };
 
 // Sums `kVectors` vectors of bytes from each line of a run.

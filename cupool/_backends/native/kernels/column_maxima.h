@@ -9,29 +9,19 @@
 namespace cupool {
 namespace {
 
-#if defined(__clang__)
-#define CUPOOL_SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
-#else
-#define CUPOOL_SHUFFLE(a, b, ...) __builtin_shuffle(a, b, Ints{__VA_ARGS__})
-#endif
-
 // The even or odd elements of two vectors. With 32 bytes they stay in their halves, which leaves the middle quarters
 // swapped. `swap_middle` is its own inverse, and is needed once for a window instead of once for each tap.
+template <int k, int kWords>
+struct Alternating {
+  static constexpr int source(int word) {
+    if (kVectorBytes == 32 && word >= 2 && word < 6) word ^= 6;
+    return word / kWords * 2 * kWords + k * kWords + word % kWords;
+  }
+};
+
 template <int k, class Vector>
 CUPOOL_INLINE Vector alternate(Vector first, Vector second) {
-  const Floats a = Floats(first), b = Floats(second);
-  // The place of word i of the result: elements of 8 bytes move as two words.
-  constexpr int kWords = sizeof first[0] / sizeof(float);
-#define CUPOOL_WORD(i) ((i) / kWords * 2 * kWords + k * kWords + (i) % kWords)
-#define CUPOOL_PAIR(i) CUPOOL_WORD(i), CUPOOL_WORD(i + 1)
-#if CUPOOL_VECTOR_BYTES == 16
-  return Vector(CUPOOL_SHUFFLE(a, b, CUPOOL_PAIR(0), CUPOOL_PAIR(2)));
-#elif CUPOOL_VECTOR_BYTES == 32
-  return Vector(CUPOOL_SHUFFLE(a, b, CUPOOL_PAIR(0), CUPOOL_PAIR(4), CUPOOL_PAIR(2), CUPOOL_PAIR(6)));
-#else
-  return Vector(CUPOOL_SHUFFLE(a, b, CUPOOL_PAIR(0), CUPOOL_PAIR(2), CUPOOL_PAIR(4), CUPOOL_PAIR(6), CUPOOL_PAIR(8),
-                               CUPOOL_PAIR(10), CUPOOL_PAIR(12), CUPOOL_PAIR(14)));
-#endif
+  return Vector(rearrange<Alternating<k, sizeof first[0] / sizeof(float)>>(Floats(first), Floats(second)));
 }
 
 template <class As, int... kLane>
@@ -129,36 +119,44 @@ __attribute__((noinline)) void redo_lanes(const Maxima& job, const LaneTable& ta
   max_of_lanes<As, kStep, 0, 0, true, true, true>(job, table, taps_of(job.rows, row), column, values, numbers);
 }
 
-template <class As, int kStep, int kTaps, int kLines, bool kIsNumbered>
-__attribute__((noinline)) void max_of_row(const Maxima& given, const LaneTable& given_table, Index row) {
-  const Maxima job = given;  // which no store can change
-  const LaneTable table = given_table;
-  TapRange rows = taps_of(job.rows, row);
-  if (kLines) rows = {rows.offset + job.layers->offset, kLines, rows.number + job.layers->number};
-  char* values = job.values + row * job.rows.value_stride;
-  char* numbers = kIsNumbered ? job.numbers + row * job.rows.number_stride : nullptr;
-  const Index last = greater(job.columns.outputs - As::kLanes, 0);
-  for (Index column = 0;; column = lesser(column + As::kLanes, last)) {
-    const bool is_whole = kStep > 0 && column >= table.whole_begin && column + As::kLanes <= table.whole_end;
-    if (is_whole ? max_of_lanes<As, kStep, kTaps, kLines, kIsNumbered, false, false>(job, table, rows, column, values,
-                                                                                     numbers)
-                 : max_of_lanes<As, kStep, kTaps, kLines, kIsNumbered, true, false>(job, table, rows, column, values,
-                                                                                    numbers)) {
-      redo_lanes<As, kStep>(given, given_table, row, column, values, numbers);
-    }
-    if (column == last) break;
-  }
+// Small square windows are unrolled in both directions.
+template <int kTaps>
+CUPOOL_INLINE bool is_square(const Maxima& job, TapRange rows) {
+  return kTaps > 0 && job.layer_count == 1 && rows.count == kTaps;
 }
 
-// Small square windows are unrolled in both directions.
+// Goes on from `row` while the windows are square, or while they are not, and returns the row at which that ends.
+template <class As, int kStep, int kTaps, int kLines, bool kIsNumbered>
+__attribute__((noinline)) Index max_of_like_rows(const Maxima& given, const LaneTable& given_table, Index row) {
+  const Maxima job = given;  // which no store can change
+  const LaneTable table = given_table;
+  const Index last = greater(job.columns.outputs - As::kLanes, 0);
+  for (; row < job.rows.outputs; row++) {
+    TapRange rows = taps_of(job.rows, row);
+    if (is_square<kTaps>(job, rows) != (kLines > 0)) break;
+    if (kLines) rows = {rows.offset + job.layers->offset, kLines, rows.number + job.layers->number};
+    char* values = job.values + row * job.rows.value_stride;
+    char* numbers = kIsNumbered ? job.numbers + row * job.rows.number_stride : nullptr;
+    for (Index column = 0;; column = lesser(column + As::kLanes, last)) {
+      const bool is_whole = kStep > 0 && column >= table.whole_begin && column + As::kLanes <= table.whole_end;
+      if (is_whole ? max_of_lanes<As, kStep, kTaps, kLines, kIsNumbered, false, false>(job, table, rows, column, values,
+                                                                                       numbers)
+                   : max_of_lanes<As, kStep, kTaps, kLines, kIsNumbered, true, false>(job, table, rows, column, values,
+                                                                                      numbers)) {
+        redo_lanes<As, kStep>(given, given_table, row, column, values, numbers);
+      }
+      if (column == last) break;
+    }
+  }
+  return row;
+}
+
 template <class As, int kStep, int kTaps, bool kIsNumbered>
 void max_of_rows(const Maxima& job, const LaneTable& table) {
-  for (Index row = 0; row < job.rows.outputs; row++) {
-    if (kTaps > 0 && job.layer_count == 1 && taps_of(job.rows, row).count == kTaps) {
-      max_of_row<As, kStep, kTaps, kTaps, kIsNumbered>(job, table, row);
-    } else {
-      max_of_row<As, kStep, kTaps, 0, kIsNumbered>(job, table, row);
-    }
+  for (Index row = 0; row < job.rows.outputs;) {
+    row = is_square<kTaps>(job, taps_of(job.rows, row))
+              ? max_of_like_rows<As, kStep, kTaps, kTaps, kIsNumbered>(job, table, row)
+              : max_of_like_rows<As, kStep, kTaps, 0, kIsNumbered>(job, table, row);
   }
 }
 

@@ -37,6 +37,9 @@ struct Float32 : SummedAsFloat<4> {
   static CUPOOL_INLINE void store(char* target, Floats values) { write(target, values); }
 };
 
+template <class Element>
+constexpr bool kIsFloat32 = Element::kSize == sizeof(float);
+
 struct Uint8 : SummedAsFloat<1> {
   static CUPOOL_INLINE Floats load(const char* source) { return to_floats(load_uint8(source)); }
   static CUPOOL_INLINE void store(char* target, Floats values) { store_uint8(target, values); }

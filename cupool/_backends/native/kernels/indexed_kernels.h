@@ -87,6 +87,22 @@ struct ComparedKernels {
   void (*offer_each)(const char* values, const char* numbers, Index count, Index first_number, Index tap_unit, Winner*);
 };
 
+// At least a vector of dense gradients and indices, for at least a vector of sums. Places count elements, modulo 2**32.
+// A gradient's place is its base less the origin, plus what its index adds. Beyond the last sum it is dropped.
+constexpr Index kMostDigits = 3;
+struct GradientRun {
+  const char *gradients, *indices;
+  const uint32_t* bases;
+  Index length;
+  char* sums;
+  uint32_t origin, last;
+  bool are_windows_apart;  // so each sum is still zero when its gradient comes
+  // A flat index adds itself times the first unit, and has none of the bits `beyond`. A position adds, for each digit
+  // from the last, its quotient by the radices of the later digits times a unit. A quotient is a product with a
+  // reciprocal that has 16 fractional bits.
+  uint32_t units[kMostDigits], reciprocals[kMostDigits], beyond;
+};
+
 // Source and target do not overlap.
 using Convert = void (*)(const char* source, char* target, Index length);
 
@@ -112,6 +128,7 @@ struct IndexedKernels {
   // Element j of line i becomes element i of line j. Elements have 4 bytes, and both counts fill a vector.
   void (*transpose_lines)(const char* source, Index source_stride, char* target, Index target_stride, Index lines,
                           Index length);
+  void (*route_run[kMostDigits + 1])(const GradientRun&);  // for flat indices, then by the digits of a 1-byte position
   MapLine map_floats, map_doubles;
 };
 

@@ -6,6 +6,7 @@
 #include "conversions.h"
 #include "line_maxima.h"
 #include "powers.h"
+#include "routes.h"
 
 namespace cupool {
 namespace {
@@ -35,6 +36,10 @@ constexpr IndexedKernels indexed_kernel_table() {
   kernels.resize_numbers[1][1] = convert_scalars<uint64_t, uint16_t>;
   kernels.resize_numbers[1][2] = convert_scalars<uint64_t, uint32_t>;
   kernels.transpose_lines = transpose_lines;
+  kernels.route_run[0] = route_run<0>;
+  kernels.route_run[1] = route_run<1>;
+  kernels.route_run[2] = route_run<2>;
+  kernels.route_run[3] = route_run<3>;
   kernels.map_floats = map_line<AsFloat>;
   kernels.map_doubles = map_line<AsDouble>;
   return kernels;

@@ -26,6 +26,8 @@ constexpr Index kLongestTileRun = kInnerRun * kInnerRun;
 constexpr Index kLongestByteRun = 256;
 // sum_channels adds this many lines as a tree before they join a run.
 constexpr Index kLinesAtOnce = 4;
+// Bytes. sum_each_line does shorter lines best when it gets several for each of kLinesAtOnce streams.
+constexpr Index kShortestCutLine = 65536;
 // Picking, shuffling and sum_pixels share each entry of their tables among this many lines.
 constexpr Index kPickedLines = 4;
 
@@ -89,6 +91,7 @@ struct PixelTable {
 // has as many parts: of each four outputs, part 0 makes the first 4 / spread, part 1 the next, and so on.
 struct PickTable {
   Index spread;
+  Index even_steps;       // of every part, if all have as many and that is at most kMostEvenSteps; else 0
   const int32_t* steps;   // [block][part]: at least 1
   const int32_t* starts;  // [step][group]: the window's first element
   const int32_t* lanes;   // [step][control, weight][lane]
@@ -101,6 +104,13 @@ struct TileTable {
   const void* weights;    // [block][tap][lane]
   Index spacing;          // elements from one tap to the next
 };
+
+constexpr Index kMostEvenSteps = 4;
+
+// A table for *shifting* differs in this. A step loads one vector, in which each lane takes the element that it finds,
+// or nothing if its weight is zero. So it has one start, which may lie outside the line, and no controls. The spread
+// may also be 8, and part 0 makes the first outputs of the block, part 1 the next, and so on.
+constexpr Index kWidestSpread = 8;
 
 // The shape of a step. A control of `position * unit + bias` picks that element, and kPickZero a zero.
 struct Picking {
@@ -115,6 +125,7 @@ constexpr uint32_t kPickZero = 0x80808080;
 // and each kShuffleWindow bytes of it from a window of that size. The blocks are as above.
 struct ShuffleTable {
   Index length, steps;
+  Index twin;               // if not 0, each target line is also written this many bytes further on
   const int32_t* starts;    // [block][step][window]
   const uint8_t* controls;  // [block][step][byte]: a place in the window, or a byte of kPickZero
 };
@@ -127,7 +138,8 @@ struct TypedKernels {
   // The sums over the one run of `rows` and each run of the job, with this type on both sides.
   void (*sum_windows)(const LineSums&, Runs rows, Index row_stride);
 
-  void (*pick_columns)(const Lines&, const PickTable&);  // null where lanes cannot be picked
+  void (*pick_columns)(const Lines&, const PickTable&);   // null where lanes cannot be picked
+  void (*shift_columns)(const Lines&, const PickTable&);  // null where loads cannot be masked
   // These two take one line for each lane: tile[j] is the vector of their elements j.
   void (*load_tile)(const Lines&, void* tile);
   void (*sum_tile)(const Lines&, const TileTable&, const void* tile);
@@ -157,8 +169,15 @@ struct ByteKernels {
 
 struct IndexedKernels;
 
-// Makes a dense line of uint8 of two that are twice as long: each pixel is the mean of four.
-using HalveLines = void (*)(const char* upper, const char* lower, char* target, Index length);
+// Each dense target line is made of two source lines that are twice as long: each pixel is the mean of four.
+struct Halving {
+  const char* source;
+  Index source_stride;
+  char* target;
+  Index target_stride;
+  Index lines, length;  // of the target
+};
+using HalveLines = void (*)(const Halving&);
 constexpr Index kMostHalvedChannels = 4;
 
 struct Kernels {
@@ -171,13 +190,13 @@ struct Kernels {
   ImageKernels images;
   const IndexedKernels* indexed;
 
-  // From float to float. Like all that blend, they take multiples of kPickedLines.
+  // From float to float. Like the kernels that blend, it takes multiples of kPickedLines.
   void (*sum_pixels)(const Lines&, const PixelTable&);
-  void (*sum_and_blend_pixels)(const Lines&, const PixelTable&);
   // The rest are null where lanes cannot be picked.
   void (*pick_and_blend)(const Lines&, const PickTable&);
+  void (*shift_and_blend)(const Lines&, const PickTable&);  // null like shift_columns
   void (*shuffle_lines)(const Lines&, const ShuffleTable&);
-  HalveLines halve_lines[kMostHalvedChannels];  // for one channel, two, and so on
+  HalveLines halve_bytes[kMostHalvedChannels], halve_floats[kMostHalvedChannels];  // for one channel, two, and so on
 };
 
 extern const Kernels kPortableKernels;

@@ -30,7 +30,10 @@ struct TapList {
 template <class Source, class Target, int kVectors>
 CUPOOL_INLINE void sum_block(TapList<typename Source::Work> list, char* target, Index start) {
   constexpr Index kSourceBytes = Source::kLanes * Source::kSize;
-  typename Source::Vector sums[kVectors] = {};
+  // Adding to -0 leaves the first product as it is, like the kernels that start with it.
+  typename Source::Vector sums[kVectors];
+  CUPOOL_UNROLL
+  for (int i = 0; i < kVectors; i++) sums[i] = splat(typename Source::Work(list.count ? -0.0 : 0.0));
   const auto add = [&](Index k) CUPOOL_INLINE_LAMBDA {
     const char* block = list.taps[k].line + start * Source::kSize;
     if (k >= list.first_fresh) prefetch<kVectors * kSourceBytes>(block, list.ahead);

@@ -11,11 +11,10 @@ namespace cupool {
 namespace {
 
 // Sums `kBytes` of one output pixel of each line. `source` and `target` are offsets into the lines.
-template <class Vector, Index kBytes, bool kBlends>
+template <class Vector, Index kBytes>
 struct PixelSummer {
   const char* sources[kPickedLines];
   char* const* targets;
-  const float* blend;
   Index pixel_bytes, step;
 
   CUPOOL_INLINE void operator()(Index source, Index target, const float* weight, Index count) const {
@@ -41,9 +40,8 @@ struct PixelSummer {
         if (__builtin_expect(!is_zero(*weight), true)) add();
       }
     }
-    if (kBlends) blend_pairs(sums, blend);
     CUPOOL_UNROLL
-    for (Index i = 0; i < kPickedLines / (1 + kBlends); i++) {
+    for (Index i = 0; i < kPickedLines; i++) {
       const Vector sum = sums[i];
       __builtin_memcpy(targets[i] + target, &sum, kBytes);
     }
@@ -51,18 +49,15 @@ struct PixelSummer {
 };
 
 // With `kIsOneVector`, a pixel has three or four channels.
-template <class Vector, bool kIsOneVector, bool kBlends>
+template <class Vector, bool kIsOneVector>
 void sum_pixel_lines(const Lines& lines, Index first_line, const PixelTable& table) {
   constexpr Index kBytes = sizeof(Vector);
   const Index pixel_bytes = table.channels * sizeof(float);
   const Index last_source = lines.source_length * sizeof(float) - kBytes;
   const Index last_target = lines.target_length * sizeof(float) - kBytes;
   const char* const* sources = lines.sources + first_line;
-  const PixelSummer<Vector, kBytes, kBlends> sum = {{sources[0], sources[1], sources[2], sources[3]},
-                                                    lines.targets + first_line / (1 + kBlends),
-                                                    kBlends ? lines.blend + first_line : nullptr,
-                                                    pixel_bytes,
-                                                    table.taps.step};
+  const PixelSummer<Vector, kBytes> sum = {
+      {sources[0], sources[1], sources[2], sources[3]}, lines.targets + first_line, pixel_bytes, table.taps.step};
   const float* weights = static_cast<const float*>(table.taps.weights);
   const Index origin = table.origin;
   Upcoming<kPickedLines> upcoming(lines, first_line, table.outputs);
@@ -81,18 +76,17 @@ void sum_pixel_lines(const Lines& lines, Index first_line, const PixelTable& tab
                    (source + (count - 1) * pixel_bytes <= last_source || count == 0) && target <= last_target, true)) {
       sum(source, target, weight, count);  // the next pixel overwrites a spare lane
     } else {
-      const PixelSummer<Vector, 3 * sizeof(float), kBlends> sum_three = {
-          {sources[0], sources[1], sources[2], sources[3]}, sum.targets, sum.blend, pixel_bytes, sum.step};
+      const PixelSummer<Vector, 3 * sizeof(float)> sum_three = {
+          {sources[0], sources[1], sources[2], sources[3]}, sum.targets, pixel_bytes, sum.step};
       sum_three(source, target, weight, count);
     }
   }
 }
 
-template <bool kBlends>
 void sum_pixels(const Lines& lines, const PixelTable& table) {
-  const auto sum = table.channels <= 4                ? sum_pixel_lines<Quad, true, kBlends>
-                   : table.channels < Float32::kLanes ? sum_pixel_lines<Quad, false, kBlends>
-                                                      : sum_pixel_lines<Floats, false, kBlends>;
+  const auto sum = table.channels <= 4                ? sum_pixel_lines<Quad, true>
+                   : table.channels < Float32::kLanes ? sum_pixel_lines<Quad, false>
+                                                      : sum_pixel_lines<Floats, false>;
   for (Index done = 0; done < lines.count; done += kPickedLines) sum(lines, done, table);
 }
 

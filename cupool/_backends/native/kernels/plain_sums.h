@@ -14,11 +14,20 @@ constexpr Index kStreams = kLinesAtOnce;
 template <class Source>
 constexpr bool kIsPrefetched = Source::kSize < sizeof(float);
 
+// As a tree, whose additions do not wait for each other.
 template <class Vector>
 CUPOOL_INLINE double lane_total(Vector values) {
-  double total = 0;
-  for (size_t i = 0; i < sizeof values / sizeof values[0]; i++) total += values[i];
-  return total;
+  constexpr Index kLanes = sizeof values / sizeof values[0];
+  typedef double Wide __attribute__((vector_size(kLanes * sizeof(double))));
+  const Wide wide = __builtin_convertvector(values, Wide);
+  double sums[kLanes];
+  __builtin_memcpy(sums, &wide, sizeof sums);
+  CUPOOL_UNROLL
+  for (Index half = kLanes / 2; half > 0; half /= 2) {
+    CUPOOL_UNROLL
+    for (Index i = 0; i < half; i++) sums[i] += sums[i + half];
+  }
+  return sums[0];
 }
 
 // For each of `kLines` lines that lie `apart`, a vector whose lanes add up to the sum of `length` elements: from one
@@ -137,7 +146,19 @@ void sum_each_line(const char* source, Index stride, Index lines, Index length, 
   } else if (length <= kPiece) {
     sum_short_lines<Source>(source, stride, lines, length, sums);
   } else {
-    for (Index i = 0; i < lines; i++) sums[i] = Work(sum_long_line<Source>(source + i * stride, length));
+    // Lines of a few pages are too short to be cut into streams, so each stream has a share of the lines.
+    const Index share = length * Source::kSize < kShortestCutLine ? lines / kStreams : 0;
+    for (Index i = 0; i < share; i++) {
+      double totals[kStreams] = {};
+      for (Index done = 0, piece; done < length; done += piece) {
+        piece = length - done <= kPiece ? length - done : lesser(kPiece, length - done - kLanes);
+        Vector parts[kStreams];
+        sum_in_lanes<Source, kStreams>(source + i * stride + done * Source::kSize, share * stride, piece, parts);
+        for (Index k = 0; k < kStreams; k++) totals[k] += lane_total(parts[k]);
+      }
+      for (Index k = 0; k < kStreams; k++) sums[k * share + i] = Work(totals[k]);
+    }
+    for (Index i = kStreams * share; i < lines; i++) sums[i] = Work(sum_long_line<Source>(source + i * stride, length));
   }
 }
 

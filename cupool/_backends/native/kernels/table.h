@@ -1,6 +1,7 @@
 // Instantiates every kernel for the instruction set whose file includes this one.
 #pragma once
 
+#include "float_line_sums.h"
 #include "image_table.h"
 #include "indexed_table.h"
 #include "line_sums.h"
@@ -8,8 +9,11 @@
 #include "plain_sums.h"
 #include "tiles.h"
 #ifdef CUPOOL_CAN_PICK
-#include "byte_means.h"
+#include "means.h"
 #include "picks.h"
+#endif
+#ifdef CUPOOL_CAN_MASK_LOADS
+#include "shifts.h"
 #endif
 #ifdef CUPOOL_CAN_PAIR_BYTES
 #include "byte_sums.h"
@@ -26,6 +30,9 @@ constexpr TypedKernels typed_kernels() {
   kernels.sum_windows = sum_windows<Element>;
 #ifdef CUPOOL_CAN_PICK
   if constexpr (Work::kSize == sizeof(float)) kernels.pick_columns = pick_columns<FloatPicker, Element>;
+#endif
+#ifdef CUPOOL_CAN_MASK_LOADS
+  if constexpr (Work::kSize == sizeof(float)) kernels.shift_columns = pick_columns<Shifter, Element>;
 #endif
   kernels.load_tile = load_tile<Element>;
   kernels.sum_tile = sum_tile<Element, Work>;
@@ -47,6 +54,7 @@ constexpr Kernels kernel_table(const char* name) {
   kernels.typed[kFloat16] = typed_kernels<Float16>();
   kernels.typed[kBfloat16] = typed_kernels<Bfloat16>();
   kernels.typed[kFloat32] = typed_kernels<Float32>();
+  kernels.typed[kFloat32].sum_lines_from = kernels.typed[kFloat32].sum_lines_to = sum_float_lines;
   kernels.typed[kFloat64] = typed_kernels<Float64, Float64>();
   kernels.typed[kUint8] = typed_kernels<Uint8>();
   kernels.typed[kUint16] = typed_kernels<Uint16>();
@@ -54,16 +62,22 @@ constexpr Kernels kernel_table(const char* name) {
   kernels.images = kImageKernels;
   kernels.floats = work_kernels<Float32>();
   kernels.doubles = work_kernels<Float64>();
-  kernels.sum_pixels = sum_pixels<false>;
-  kernels.sum_and_blend_pixels = sum_pixels<true>;
+  kernels.sum_pixels = sum_pixels;
 #ifdef CUPOOL_CAN_PICK
   kernels.picking = kPicking;
   kernels.pick_and_blend = pick_and_blend<FloatPicker, Float32>;
   kernels.shuffle_lines = shuffle_lines;
-  kernels.halve_lines[0] = halve_lines_of<1>;
-  kernels.halve_lines[1] = halve_lines_of<2>;
-  kernels.halve_lines[2] = halve_lines_of<3>;
-  kernels.halve_lines[3] = halve_lines_of<4>;
+  kernels.halve_bytes[0] = halve_bytes<1>;
+  kernels.halve_bytes[1] = halve_bytes<2>;
+  kernels.halve_bytes[2] = halve_bytes<3>;
+  kernels.halve_bytes[3] = halve_bytes<4>;
+  kernels.halve_floats[0] = halve_floats<1>;
+  kernels.halve_floats[1] = halve_floats<2>;
+  kernels.halve_floats[2] = halve_floats<3>;
+  kernels.halve_floats[3] = halve_floats<4>;
+#endif
+#ifdef CUPOOL_CAN_MASK_LOADS
+  kernels.shift_and_blend = pick_and_blend<Shifter, Float32>;
 #endif
 #ifdef CUPOOL_CAN_PAIR_BYTES
   kernels.bytes = {kVectorBytes, sum_byte_lines, pick_columns<BytePicker, Float32>, pick_and_blend<BytePicker, Uint8>,

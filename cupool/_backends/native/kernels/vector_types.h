@@ -21,6 +21,12 @@ typedef double Doubles __attribute__((vector_size(kVectorBytes)));
 typedef int32_t Ints __attribute__((vector_size(kVectorBytes)));
 typedef uint32_t Bits __attribute__((vector_size(kVectorBytes)));
 
+// Passes a constant to a lambda.
+template <int kGiven>
+struct Constant {
+  static constexpr int kValue = kGiven;
+};
+
 // Arrays may have any alignment.
 template <class Value>
 CUPOOL_INLINE Value read(const void* address) {
@@ -32,6 +38,21 @@ CUPOOL_INLINE Value read(const void* address) {
 template <class Value>
 CUPOOL_INLINE void write(void* address, Value value) {
   __builtin_memcpy(address, &value, sizeof value);
+}
+
+// Lane i of the result is lane `Order::source(i)` of a and b laid end to end.
+template <class Order, int... kLane>
+CUPOOL_INLINE Floats rearrange(Floats a, Floats b) {
+  if constexpr (sizeof...(kLane) < kVectorBytes / sizeof(float)) {
+    return rearrange<Order, kLane..., sizeof...(kLane)>(a, b);
+  } else {
+#if defined(__clang__)
+    return __builtin_shufflevector(a, b, Order::source(kLane)...);
+#else
+    constexpr Ints kSources = {Order::source(kLane)...};
+    return __builtin_shuffle(a, b, kSources);
+#endif
+  }
 }
 
 CUPOOL_INLINE Index lesser(Index a, Index b) { return a < b ? a : b; }
