@@ -109,6 +109,8 @@ def test_enlarging_makes_chunks_of_a_useful_size_or_is_refused():
     np.testing.assert_allclose(large[:8, 15_000:15_008].compute(), corner, atol=4e-6)
     with pytest.raises(ValueError, match=r"resize: .* chunks, which is over 1024 times as many as x has"):
         cupool.resize(da.from_array(x), (10**6, 10**6))
+    with pytest.raises(ValueError, match=r"resize: .* outputs along an axis, which is over 1024 times"):
+        cupool.resize(da.from_array(x), 2**31 - 1, axes=0)
 
 
 def test_results_are_named_by_their_arguments():

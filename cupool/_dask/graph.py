@@ -23,8 +23,9 @@ from .chunks import Work, combine, compute_part, cut
 
 # Results that one step combines, each as large as an output chunk.
 _FAN_IN = 8
-# A graph with many chunks, and far more than its input has, would take minutes and gigabytes just to build.
+# Building a graph goes through every chunk and every row of the tables. Very many, from a small input, take minutes.
 _FEW_CHUNKS = 2**14
+_FEW_OUTPUTS = 2**22
 _MOST_GROWTH = 2**10
 
 Key = tuple[Any, ...]
@@ -37,12 +38,7 @@ def lazy_result(request: Request, x: Any, out: Any) -> Any:
     as_operand(op, "a chunk of x", x._meta)
     task = task_of_any_size(request, x.shape, tuple(range(x.ndim)), x.dtype.name, numpy, "forward")  # for its recipes
     lengths = chunk_lengths(task.recipes, x.chunks)
-    count = math.prod(-(-size // length) for size, length in zip(task.out_shape, lengths, strict=True))
-    if count > max(_FEW_CHUNKS, _MOST_GROWTH * x.npartitions):
-        raise ValueError(
-            f"{op}: the output size makes a result of shape {task.out_shape} in {count} chunks, "
-            f"which is over {_MOST_GROWTH} times as many as x has"
-        )
+    _check_proportion(task, x, lengths)
     axes = list(map(output_chunks, task.recipes, x.chunks, lengths))
     graph = _Graph(task, x)
     for at in np.ndindex(*map(len, axes)):
@@ -51,6 +47,18 @@ def lazy_result(request: Request, x: Any, out: Any) -> Any:
     layers = HighLevelGraph.from_collections(graph.name, graph.steps, dependencies=[x])
     sizes = tuple(tuple(chunk.size for chunk in chunks) for chunks in axes)
     return Array(layers, graph.name, sizes, meta=meta)  # type: ignore[no-untyped-call]
+
+
+def _check_proportion(task: Task, x: Any, lengths: Sequence[int]) -> None:
+    chunks = math.prod(-(-size // length) for size, length in zip(task.out_shape, lengths, strict=True))
+    amounts = [("chunks", chunks, x.npartitions, _FEW_CHUNKS)]
+    amounts += [("outputs along an axis", each.out_size, each.in_size, _FEW_OUTPUTS) for each in task.recipes if each]
+    for name, amount, given, few in amounts:
+        if amount > max(few, _MOST_GROWTH * given):
+            raise ValueError(
+                f"{task.request.op}: the output size makes a result of shape {task.out_shape} with {amount} {name}, "
+                f"which is over {_MOST_GROWTH} times as many as x has"
+            )
 
 
 class _Graph:
