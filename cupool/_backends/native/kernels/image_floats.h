@@ -6,23 +6,20 @@
 namespace cupool {
 namespace {
 
-// `add(sums, count)` adds the next `count` taps. A long run goes in blocks, whose sums are added in double.
+// `add(sums, count)` adds the next `count` taps. A long run goes in blocks, which join by Kahan's summation.
 template <int kVectors, class Add>
 CUPOOL_INLINE void sum_in_blocks(Floats* totals, Index count, const Add& add) {
   if (__builtin_expect(count <= kLongestRun, true)) return add(totals, count);
-  double wide[kVectors][kTileLines] = {};
+  Floats excess[kVectors] = {};
   for (; count > 0; count -= kLongestRun) {
     Floats sums[kVectors] = {};
     add(sums, lesser(count, kLongestRun));
+    CUPOOL_UNROLL
     for (int i = 0; i < kVectors; i++) {
-      for (Index lane = 0; lane < kTileLines; lane++) wide[i][lane] += sums[i][lane];
+      const Floats term = sums[i] - excess[i], total = totals[i] + term;
+      excess[i] = (total - totals[i]) - term;
+      totals[i] = total;
     }
-  }
-  CUPOOL_UNROLL
-  for (int i = 0; i < kVectors; i++) {
-    float narrow[kTileLines];
-    for (Index lane = 0; lane < kTileLines; lane++) narrow[lane] = wide[i][lane];
-    totals[i] = read<Floats>(narrow);
   }
 }
 
