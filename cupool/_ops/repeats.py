@@ -14,7 +14,6 @@ from .._backends import choice
 from .._backends.interface import Step
 from .._cache import Cache
 from .._execute import execute
-from .._layout import memory_order
 from .._program import Program, dense_program
 from .._task import Task
 from .new_sizes import Pattern
@@ -83,9 +82,9 @@ def call_on_ndarray(
     if repeat is not None:
         return repeat.run(x)
 
-    any_size = function, memory_order(x.shape, x.strides), *key[3:]
+    any_size = function, x.ndim, x.strides[-1:], *key[3:]
     pattern: Pattern | None = repeats.find(any_size)
-    if pattern and (step := pattern.step(x.shape, tuple([stride // x.itemsize for stride in x.strides]))):
+    if pattern and (step := pattern.step(x.shape, x.strides, x.itemsize)):
         return repeats.put(key, _OneStep(pattern.task, step, library.empty, x.dtype)).run(x)
 
     if spelled is None or not x.dtype.isnative or not is_spelled_exactly((args[1:], kwargs)):

@@ -81,7 +81,7 @@ def _resamplings(task: Task, tables: dict[int, Taps], source: Place, target: Pla
     is_gather = source.dtype == target.dtype and all(taps.is_selection for taps in tables.values())
     axes = list(tables)
     if len(axes) == 3 and not is_gather and isinstance(task.backend, TakesVolumes):
-        geometry = geometry_of(task.order, axes, source, target)
+        geometry = _geometry(task.order, axes, source, target)
         if step := task.backend.apply_to_volumes(geometry, *tables.values()):
             yield Pass(step, (source, target))
             return
@@ -93,7 +93,7 @@ def _resamplings(task: Task, tables: dict[int, Taps], source: Place, target: Pla
     between = source.dtype if is_gather else sum_type(source.dtype)
     for group in groups:
         result = target if group is groups[-1] else _intermediate(task.order, source, target, group, between)
-        geometry = geometry_of(task.order, group, source, result)
+        geometry = _geometry(task.order, group, source, result)
         rows, columns = [_KEEP_ONE, _KEEP_ONE, *(tables[axis] for axis in group)][-2:]
         if is_gather:
             yield Pass(task.backend.gather(geometry, rows.first, columns.first), (source, result))
@@ -104,7 +104,7 @@ def _resamplings(task: Task, tables: dict[int, Taps], source: Place, target: Pla
 
 def _gather_of_volumes(task: Task, tables: dict[int, Taps], source: Place, target: Place) -> Step | None:
     """One pass for three axes, where the outer two can be walked as one."""
-    geometry = geometry_of(task.order, list(tables), source, target)
+    geometry = _geometry(task.order, list(tables), source, target)
     *batch, depth = geometry.batch
     both = joined(depth, geometry.rows)
     if both is None or max(both.source_size, both.target_size) > _MOST_JOINED_ROWS:
@@ -120,7 +120,7 @@ def _reductions(task: Task, axes: list[int], scale: float, source: Place, target
         group, columns = _innermost_run(axes, source, target)
         axes = axes[: -len(group)]
         result = _intermediate(task.order, source, target, group, sum_type(source.dtype)) if axes else target
-        geometry = geometry_of(task.order, group, source, result, columns)
+        geometry = _geometry(task.order, group, source, result, columns)
         yield Pass(task.backend.reduce(geometry, 1.0 if axes else scale), (source, result))
         source = result
 
@@ -133,7 +133,7 @@ def _broadcast(task: Task, axes: list[int], scale: float, source: Place, target:
         tuple(0 if axis in axes else stride for axis, stride in enumerate(source.strides)),
         source.dtype,
     )
-    geometry = geometry_of(task.order, group, repeated, target, columns)
+    geometry = _geometry(task.order, group, repeated, target, columns)
     return Pass(task.backend.broadcast(geometry, scale), (source, target))
 
 
@@ -153,7 +153,7 @@ def _axes(source: Place, target: Place) -> list[Axis]:
     return list(map(Axis, source.shape, target.shape, source.strides, target.strides))
 
 
-def geometry_of(order: Order, group: list[int], source: Place, target: Place, joint: Axis | None = None) -> Geometry:
+def _geometry(order: Order, group: list[int], source: Place, target: Place, joint: Axis | None = None) -> Geometry:
     """The last axes of `group` are the rows and columns, unless `joint` stands for them all as the columns.
 
     Of the other axes, those inside them in memory are the channels, and the rest the batch.

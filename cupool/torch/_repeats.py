@@ -9,7 +9,6 @@ from typing import Any
 import torch
 
 from .._backends import choice
-from .._layout import memory_order
 from .._ops.new_sizes import Pattern
 from .._ops.repeats import is_spelled_exactly, repeats, spelling
 from .._task import Task
@@ -59,9 +58,9 @@ def call_on_tensor(function: Callable[..., Any], args: tuple[Any, ...], kwargs: 
         return repeat.run(x)
 
     keys, shape, dtype, strides = key[1]
-    any_size = function, memory_order(shape, strides), keys, dtype, *key[2:]
+    any_size = function, len(shape), strides[-1:], keys, dtype, *key[2:]
     pattern: Pattern | None = repeats.find(any_size)
-    if pattern and (step := pattern.step(tuple(shape), strides)):
+    if pattern and (step := pattern.step(shape, strides)):
         return repeats.put(key, _Repeat(pattern.task, Direct(pattern.task, step))).run(x)
 
     if spelled is None or not is_plain(x) or not is_spelled_exactly((args[1:], kwargs)):

@@ -164,7 +164,8 @@ std::optional<FilteredTaps> filtered_taps(const Filter& filter, const Sampling& 
     const double centre = start + i * step;
     int64_t &first = taps.first[i], &count = taps.count[i];
     double* weights = &taps.weights[i * longest];
-    for (Index k = 0; k < count; k++) weights[k] = ((first + k) * unit - centre) / width;
+    const double input = first;
+    for (int32_t k = 0, taps = count; k < taps; k++) weights[k] = ((input + k) * unit - centre) / width;
     filter.weigh(weights, count);
     if (clamps) first = clamp_run(first, count, in_size, weights);
     if (!normalise(weights, count)) return {};

@@ -12,6 +12,12 @@ constexpr double kPi = 3.141592653589793;
 
 double sinc(double x) { return x == 0 ? 1 : std::sin(kPi * x) / (kPi * x); }
 
+// `x < 1 ? near : far` in a form that becomes vector instructions.
+double below_one(double x, double near, double far) {
+  const double half = std::copysign(0.5, x - 1);
+  return near * (0.5 - half) + far * (0.5 + half);
+}
+
 double triangle(double distance) { return 1 - std::abs(distance); }
 
 // The slope at distance 1 is minus so many quarters.
@@ -19,7 +25,7 @@ template <int kQuarters>
 double keys_cubic(double distance) {
   const double a = kQuarters / -4.0, x = std::abs(distance);
   const double near = ((a + 2) * x - 1) * x - 1, far = a * ((x - 2) * (x - 2));
-  return (x - 1) * (x < 1 ? near : far);
+  return (x - 1) * below_one(x, near, far);
 }
 
 template <int kRadius>
@@ -34,7 +40,7 @@ double pillows_bilinear(double distance) { return std::max(1 - std::abs(distance
 double pillows_bicubic(double distance) {
   const double x = std::min(std::abs(distance), 2.0);
   const double near = (1.5 * x - 2.5) * x * x + 1, far = (((x - 5) * x + 8) * x - 4) * -0.5;
-  return x < 1 ? near : far;
+  return below_one(x, near, far);
 }
 
 double pillows_hamming(double distance) {
