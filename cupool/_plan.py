@@ -43,7 +43,8 @@ class Plan:
             third = given.strides if given else {"lp": input.strides, "max": output}.get(kind)
             self._backward = dense_program(self._backward_task, output, third)
         self.output_shape = task.out_shape
-        self.workspace_size = max(program.workspace_size for program in (self._forward, self._backward) if program)
+        programs = filter(None, (self._forward, self._backward))
+        self.workspace_size = max(program.workspace_size + program.spared_size for program in programs)
 
     def __call__(self, x: Any, *, out: Any = None, workspace: Any = None, stream: Any = None) -> Any:
         """Run the op. Given `out` and `workspace`, this allocates no array memory.

@@ -30,18 +30,20 @@ class Program:
 
         self._used = 0
         self._temporaries = []
-        for place in dict.fromkeys(place for _, used in todo for place in used if place not in places):
+        for place in dict.fromkeys(place for each in todo for place in each.places if place not in places):
             storage = STORAGE[place.dtype]
             self._temporaries.append((self._reserve(math.prod(place.shape) * storage.itemsize), storage))
             places.append(place)
-        scratch = self._reserve(max((step.scratch_size for step, _ in todo), default=0))
+        scratch = self._reserve(max((each.step.scratch_size for each in todo), default=0))
         self._stages = [
             (step.run, [places.index(place) for place in used], scratch if step.scratch_size else None)
-            for step, used in todo
+            for step, used, _ in todo
         ]
-        self.nbytes = sum(step.table_size for step, _ in todo)
+        self.nbytes = sum(each.step.table_size for each in todo)
         # A caller's workspace may start at any address.
         self.workspace_size = self._used and self._used + WORKSPACE_ALIGNMENT - 1
+        #: What a plan asks for on top of that, since it also takes arrays of other strides.
+        self.spared_size = sum(each.spared + 2 * WORKSPACE_ALIGNMENT for each in todo if each.spared)
         #: Where one step with no workspace is all that there is, that step.
         self.only_step = todo[0].step if len(todo) == 1 and not self._used else None
 

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from .._backends.interface import Step, TakesVolumes
-from .._dtypes import sum_type
+from .._dtypes import STORAGE, sum_type
 from .._layout import UNIT_AXIS, Axis, Geometry, Order, joined, merged
 from .._tables.dilated import DilatedTaps, inverse
 from .._tables.taps import Taps
@@ -80,17 +80,14 @@ def _resamplings(task: Task, tables: dict[int, Taps], source: Place, target: Pla
     """Two axes a pass. The pass that shrinks most goes first, which leaves least to write between them."""
     is_gather = source.dtype == target.dtype and all(taps.is_selection for taps in tables.values())
     axes = list(tables)
-    if len(axes) == 3 and not is_gather and isinstance(task.backend, TakesVolumes):
-        geometry = _geometry(task.order, axes, source, target)
-        if step := task.backend.apply_to_volumes(geometry, *tables.values()):
-            yield Pass(step, (source, target))
-            return
-    if len(axes) == 3 and is_gather and (step := _gather_of_volumes(task, tables, source, target)):
-        yield Pass(step, (source, target))
-        return
     groups = [axes[max(stop - 2, 0) : stop] for stop in range(len(axes), 0, -2)] or [[]]
     groups.sort(key=lambda group: math.prod(tables[axis].out_size / tables[axis].in_size for axis in group))
     between = source.dtype if is_gather else sum_type(source.dtype)
+    in_one_pass = _gather_of_volumes if is_gather else _sums_of_volumes
+    if len(axes) == 3 and (step := in_one_pass(task, tables, source, target)):
+        spared = math.prod(_intermediate(task.order, source, target, groups[0], between).shape)
+        yield Pass(step, (source, target), spared * STORAGE[between].itemsize)
+        return
     for group in groups:
         result = target if group is groups[-1] else _intermediate(task.order, source, target, group, between)
         geometry = _geometry(task.order, group, source, result)
@@ -100,6 +97,12 @@ def _resamplings(task: Task, tables: dict[int, Taps], source: Place, target: Pla
         else:
             yield Pass(task.backend.apply_tables(geometry, rows, columns), (source, result))
         source = result
+
+
+def _sums_of_volumes(task: Task, tables: dict[int, Taps], source: Place, target: Place) -> Step | None:
+    if not isinstance(task.backend, TakesVolumes):
+        return None
+    return task.backend.apply_to_volumes(_geometry(task.order, list(tables), source, target), *tables.values())
 
 
 def _gather_of_volumes(task: Task, tables: dict[int, Taps], source: Place, target: Place) -> Step | None:

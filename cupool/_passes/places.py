@@ -36,6 +36,7 @@ class Place:
 class Pass(NamedTuple):
     step: Step
     places: tuple[Place, ...]  # as the step takes them
+    spared: int = 0  # bytes of a temporary that arrays of other strides would need
 
 
 def tables_of(task: Task) -> dict[int, Any]:
