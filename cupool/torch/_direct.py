@@ -12,24 +12,27 @@ from .._backends.interface import Step
 from .._layout import dense_strides
 from .._program import dense_program
 from .._task import Task
+from ._direct_cuda import DirectOnCuda
 from ._tensor import Tensor, host_array, on_torchs_threads
 
 
 def signature(tensor: torch.Tensor) -> tuple[Any, ...]:
-    """Its dispatch keys tell a tensor's device and layout, and whether it is lazy or a wrapper."""
+    """Its dispatch keys tell a tensor's kind of device and its layout, and whether it is lazy or a wrapper."""
     keys = torch._C._dispatch_keys(tensor).raw_repr()
-    return keys, tensor.shape, tensor.dtype, tensor.stride()
+    return keys, tensor.get_device(), tensor.shape, tensor.dtype, tensor.stride()
 
 
 class Direct:
     __slots__ = ("_dtype", "_export", "_index_dtype", "_shape", "_step", "_strides", "nbytes")
 
     @classmethod
-    def make(cls, task: Task, source: Tensor, third: Operand | None) -> Direct | None:
-        """None where the task needs a workspace, or a tensor's memory is not the tensor's own."""
+    def make(cls, task: Task, source: Tensor, third: Operand | None) -> Direct | DirectOnCuda | None:
+        """None where the task needs a workspace on the CPU, or a tensor's memory is not the tensor's own."""
         if not all(isinstance(each, Tensor) and not each.is_copy for each in (source, third or source)):
             return None
         program = dense_program(task, source.strides, third.strides if third else None)
+        if source.device is not None:
+            return DirectOnCuda(task, program, source.device)
         return cls(task, program.only_step) if program.only_step else None
 
     def __init__(self, task: Task, step: Step) -> None:

@@ -96,7 +96,7 @@ class Operator:
         """The kernel for tensors with memory. Errors name `op`."""
         tensor, third, size, detail, options = arguments
         key = None
-        if tensor.is_cpu and self.family.kind != "unpool":
+        if self.family.kind != "unpool":
             key = (
                 self,
                 signature(tensor),

@@ -14,6 +14,7 @@ from .._ops.repeats import is_spelled_exactly, repeats, spelling
 from .._task import Task
 from ._autograd import differentiably, is_eager, is_plain
 from ._direct import Direct, signature
+from ._direct_cuda import DirectOnCuda
 from ._operators import OPERATORS, Arguments, Operator
 from ._tensor import Tensor, has_derivative
 
@@ -21,7 +22,7 @@ from ._tensor import Tensor, has_derivative
 class _Repeat:
     """A call, for tensors like its first one."""
 
-    def __init__(self, task: Task, direct: Direct | None) -> None:
+    def __init__(self, task: Task, direct: Direct | DirectOnCuda | None) -> None:
         op, family, self._size, self._options, _ = task.request
         self._operator = OPERATORS[family.name, "with_indices" if task.writes_indices else "forward"]
         self._compute = partial(Operator.compute, op=op)
@@ -57,7 +58,7 @@ def call_on_tensor(function: Callable[..., Any], args: tuple[Any, ...], kwargs: 
     if repeat is not None:
         return repeat.run(x)
 
-    keys, shape, dtype, strides = key[1]
+    keys, _, shape, dtype, strides = key[1]
     any_size = function, len(shape), strides[-1:], keys, dtype, *key[2:]
     pattern: Pattern | None = repeats.find(any_size)
     if pattern and (step := pattern.step(shape, strides)):
@@ -67,7 +68,7 @@ def call_on_tensor(function: Callable[..., Any], args: tuple[Any, ...], kwargs: 
         return function(*args, **kwargs)
     source = Tensor(function.__name__, "input", x)
     task, _ = function(source.signature, *args[1:], **kwargs)
-    direct = Direct.make(task, source, None) if source.device is None else None
-    if direct and (pattern := Pattern.make(task, args, kwargs)):
+    direct = Direct.make(task, source, None)
+    if type(direct) is Direct and (pattern := Pattern.make(task, args, kwargs)):
         repeats.put(any_size, pattern)
     return repeats.put(key, _Repeat(task, direct)).run(x)
