@@ -20,11 +20,12 @@ from .devices.gpu import require_real_gpu
 from .machine import describe_machine, versions
 from .model.neighbours import neighbours
 from .neighbours import cpu_neighbours
-from .peers import TORCH
+from .peers import CPU_PEERS, CUDA_PEERS, TORCH
 from .results import Run
 from .workloads import MODES, Workload, select
 
 _PROGRAM = "python -m benchmarks"
+_PEERS = sorted({peer.name for peer in (*CPU_PEERS, *CUDA_PEERS)})
 _NEIGHBOUR_SECONDS = 0.2  # they are many, and short
 _MOST_THREADS = 1024  # torch starts them all at once, and ends the process if it cannot
 
@@ -97,6 +98,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--size", nargs=2, type=_count, metavar=("H", "W"), help="the output size of the resize workloads")
     add("--threads", type=_count, default=1, metavar="N", help="CPU threads of cupool and of every peer (default: 1)")
     add("--jobs", type=_count, default=1, metavar="N", help="processes that prepare cases; one times at once")
+    add("--without", action="append", default=[], choices=_PEERS, metavar="PEER", help="leave this peer out")
     add("--backend", choices=("native", "numpy"), help="cupool's CPU back end (default: native where it is built)")
     add("--seconds", type=_duration, metavar="S", help="time for each case (default: 1, or 0.2 for a neighbour)")
     add("--json", type=_output_file, metavar="FILE", help="also write every figure to this file")
@@ -165,13 +167,18 @@ def _open_device(name: str, options: argparse.Namespace) -> Device:
         require_real_gpu()
     if reason := TORCH.why_missing():
         raise Unavailable(f"results are checked against torch, but {reason}")
+    device: Device
     if name == "cuda":
         from .devices.cuda import Cuda
 
-        return Cuda(options.threads)
-    from .devices.cpu import Cpu
+        device = Cuda(options.threads)
+    else:
+        from .devices.cpu import Cpu
 
-    return Cpu(options.threads, options.backend)
+        device = Cpu(options.threads, options.backend)
+    device.skipped_peers |= {peer.name: "--without names it" for peer in device.peers if peer.name in options.without}
+    device.peers = [peer for peer in device.peers if peer.name not in options.without]
+    return device
 
 
 def _run(device: Device, workloads: Sequence[Workload], options: argparse.Namespace) -> Run:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 import shlex
 import subprocess
 import sys
@@ -13,6 +14,8 @@ from .devices import Unavailable
 from .devices.gpu import require_real_gpu
 
 _CHECKOUT = Path(__file__).resolve().parents[1]
+# Each holds up to 5 GB of the card's memory.
+_MOST_JOBS = 4
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -27,9 +30,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"{parser.prog}: error: {error}", file=sys.stderr)
         return 1
 
+    jobs = str(min(os.cpu_count() or 1, _MOST_JOBS))
     parts = [
-        ["pytest", "-q", "-rs", "-k", "cuda or real_gpu or simulated_gpu_instructions"],
-        ["benchmarks", "--cuda", "--backward", "--json", str(directory / "benchmark.json")],
+        ["pytest", "-q", "-rs", "-n", jobs, "-k", "cuda or real_gpu or simulated_gpu_instructions"],
+        ["benchmarks", "--cuda", "--backward", "--jobs", jobs, "--json", str(directory / "benchmark.json")],
+        ["benchmarks.images", "--cuda"],
     ]
     statuses = []
     with open(directory / "report.txt", "w", encoding="utf-8") as report:

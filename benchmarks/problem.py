@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -18,6 +19,8 @@ Array = Any  # NumPy's or CuPy's
 # Noise in this range never overshoots uint8 under a cubic or Lanczos filter. Peers that clip between their two passes
 # then compute the same thing as cupool, which clips once.
 _PIXEL_RANGE = (48, 208)
+# Drawing a gigabyte takes seconds, so the noise repeats: after a prime, so that no two planes are alike.
+_PERIOD = 2**22 + 15
 
 
 @dataclass(frozen=True)
@@ -70,9 +73,13 @@ class Problem:
         return tuple(shape[axis] for axis in self.workload.memory_order)
 
     def _noise(self, shape: Shape) -> Array:
-        random, stored_shape = np.random.default_rng(0), self.stored_shape(shape)
+        random, size = np.random.default_rng(0), math.prod(shape)
         if self.workload.dtype == "uint8":
-            noise: Array = random.integers(*_PIXEL_RANGE, stored_shape, dtype=np.uint8)
+            drawn: Array = random.integers(*_PIXEL_RANGE, min(size, _PERIOD), dtype=np.uint8)
         else:
-            noise = random.random(stored_shape, dtype=np.float32).astype(self.workload.dtype, copy=False)
-        return self.from_stored(self._upload(noise))
+            drawn = random.random(min(size, _PERIOD), dtype=np.float32).astype(self.workload.dtype, copy=False)
+        period = self._upload(drawn)
+        noise = np.empty_like(period, shape=(size,))
+        for start in range(0, size, _PERIOD):
+            noise[start : start + _PERIOD] = period[: size - start]
+        return self.from_stored(noise.reshape(self.stored_shape(shape)))

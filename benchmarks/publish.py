@@ -1,4 +1,4 @@
-"""Turn the JSON of a CPU run into the docs' table and chart: ``python -m benchmarks.publish FILE``."""
+"""Turn the JSON of a run into the docs' tables and chart: ``python -m benchmarks.publish FILE``."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 from xml.sax.saxutils import escape
 
+from . import cuda_table
 from .report import figure, listing
 
 _LAYOUTS = {"contiguous": "#2b6cb0", "channels_last": "#dd8a2e"}
@@ -26,14 +27,19 @@ def main(argv: Sequence[str] | None = None) -> None:
     options = parser.parse_args(argv)
     try:
         document = json.loads(options.file.read_text())
-        run = next((run for run in document.get("runs", []) if run["device"] == "cpu"), None)
-        if run is None or not run["over_best_peer"]:
-            parser.error(f"{options.file} holds no run on the CPU")
-        means: Means = {}
-        for mean in run["over_best_peer"]:
-            means.setdefault(f"{mean['family']}, {mean['dtype']}, {mean['direction']}", {})[mean["layout"]] = mean
-        (options.into / "cpu-table.rst").write_text(_table(document, run, means))
-        (options.into / "cpu-speed.svg").write_text(_chart(document, run, means))
+        runs = [run for run in document.get("runs", []) if run["over_best_peer"]]
+        if not runs:
+            parser.error(f"{options.file} holds no timed run")
+        for run in runs:
+            if run["device"] == "cuda":
+                setup = f"{run['gpu']}, driver {run['driver']}"
+                (options.into / "cuda-table.rst").write_text(_with_method(cuda_table.rows_of(run), document, setup))
+                continue
+            means: Means = {}
+            for mean in run["over_best_peer"]:
+                means.setdefault(f"{mean['family']}, {mean['dtype']}, {mean['direction']}", {})[mean["layout"]] = mean
+            (options.into / "cpu-table.rst").write_text(_table(document, run, means))
+            (options.into / "cpu-speed.svg").write_text(_chart(document, run, means))
     except (OSError, json.JSONDecodeError) as error:
         parser.error(str(error))
 
@@ -45,18 +51,23 @@ def _table(document: dict[str, Any], run: dict[str, Any], means: Means) -> str:
         for mean in (by_layout.get(layout, {}) for layout in _LAYOUTS):
             verdict = "" if mean.get("target") is None else ", held" if mean["holds"] else ", missed"
             rows[-1] += [figure(mean.get("speedup")), figure(mean.get("target")) + verdict]
+    legend = (
+        "Speed over each case's best peer, as the geometric mean of its family. Towards the target, a case that\n"
+        "takes at most 1.25 times as long as moving its bytes counts as at least the target.\n"
+    )
+    return f"{legend}\n{_with_method(rows, document, _setup(run))}"
+
+
+def _with_method(rows: list[list[str]], document: dict[str, Any], setup: str) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     rule = ["=" * width for width in widths]
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in [rule, rows[0], rule, *rows[1:], rule]]
     return "\n".join(
         [
-            "Speed over each case's best peer, as the geometric mean of its family. Towards the target, a case that",
-            "takes at most 1.25 times as long as moving its bytes counts as at least the target.",
-            "",
             *lines,
             "",
             f":Command: ``{document['command']}``",
-            f":Machine: {listing(document['machine'])}; {_setup(run)}",
+            f":Machine: {listing(document['machine'])}; {setup}",
             f":Versions: {listing(document['versions'])}",
             "",
         ]

@@ -84,8 +84,11 @@ def attempt(
         outcome = measure(workload, device, seconds, alone)
     except Exception as error:
         outcome = describe_error(error)
-    shown = f"FAILED: {outcome}" if isinstance(outcome, str) else f"{outcome.seconds * 1e3:.3g} ms"
-    print(f"{device.name}: {workload.name}: {shown}", file=sys.stderr, flush=True)
+    if isinstance(outcome, str):
+        shown = f"FAILED: {outcome}"
+    else:
+        shown = ", ".join(f"{name} {timing.seconds * 1e3:.4g} ms" for name, timing in outcome.timings.items())
+    sys.stderr.write(f"{device.name}: {workload.name}: {shown}\n")  # in one piece, as processes share the stream
     return outcome
 
 

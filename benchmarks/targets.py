@@ -1,4 +1,4 @@
-"""The speed over the best peer that each family aims at, on one CPU thread."""
+"""What each family aims at: a speed over the best peer on one CPU thread, and a share of a copy's speed on a GPU."""
 
 from __future__ import annotations
 
@@ -6,6 +6,8 @@ from .workloads import Workload
 
 #: No case may be slower than its best peer. The rest is for noise.
 LOWEST_SPEEDUP = 0.95
+#: On a GPU, a smaller workload comes from the cache and takes little longer than its launch.
+FULL_BANDWIDTH_BYTES = 50_000_000
 
 # With AVX-512: (contiguous, channels_last).
 _TARGETS = {
@@ -40,3 +42,9 @@ def target_for(workload: Workload, instruction_set: str) -> float | None:
     if instruction_set == "avx2":
         return target * (_AVX2_UINT8_SHARE if workload.dtype == "uint8" else _AVX2_SHARE)
     return target if instruction_set == "avx512" else 1
+
+
+def share_of_copy_for(family: str, dtype: str) -> float:
+    if family != "antialias":
+        return 0.9
+    return 0.35 if dtype == "uint8" else 0.6

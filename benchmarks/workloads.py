@@ -99,14 +99,14 @@ _ROWS = [
     *(_Row(resize((1, 3, 2345, 2456), (1234, 1345), align_corners=aligned), _PIXELS) for aligned in (False, True)),
     *(_Row(resize((4, 3, 1200, 1300), (200, 300), align_corners=aligned), ["uint8"]) for aligned in (False, True)),
     _Row(resize((8, 256, 32, 32), (64, 64))),
+    _Row(Workload("volume", "resize", (1, 1, 256, 256, 256), {**_VOLUME, "size": (192, 192, 192)})),
+    _Row(resize((32, 3, 1080, 1920), (720, 1280), antialias=True), _PIXELS, devices=["cuda"]),
     *(
         _Row(resize((1, channels, 906, 438), size, mode, antialias=True), _PIXELS)
         for mode in ("bilinear", "bicubic")
         for channels in (3, 1)
         for size in [(196, 320), (220, 460), (96, 120), (196, 1200), (1200, 120)]
     ),
-    _Row(Workload("volume", "resize", (1, 1, 256, 256, 256), {**_VOLUME, "size": (192, 192, 192)})),
-    _Row(resize((32, 3, 1080, 1920), (720, 1280), antialias=True), _PIXELS, devices=["cuda"]),
 ]
 
 

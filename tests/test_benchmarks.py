@@ -14,7 +14,7 @@ import pytest
 import torch
 
 import cupool
-from benchmarks import command, overheads, peers, publish, report, runner
+from benchmarks import command, cuda_table, overheads, peers, publish, report, runner
 from benchmarks.devices import cpu, cuda
 from benchmarks.neighbours import cpu_neighbours
 from benchmarks.problem import Call
@@ -313,6 +313,23 @@ class TestCommand:
         assert run["over_torch"]["all"]["cases"] == len(run["over_best_peer"]) == 2
         assert "Speed over torch, geometric mean" in printed.out
 
+    @pytest.mark.slow
+    def test_several_processes_time_every_case_once(self, tmp_path):
+        path, left_out = tmp_path / "figures.json", ["--without", "onnxruntime"]
+        words = ["global 32x20x512", "contiguous", "--seconds", "0.01", "--jobs", "3", *left_out]
+        assert command.main([*words, "--json", str(path)]) == 0
+        (run,) = json.loads(path.read_text())["runs"]
+        assert [case["dtype"] for case in run["cases"]] == ["float32", "float16"]
+        assert all("torch" in case["timings"] and "onnxruntime" not in case["timings"] for case in run["cases"])
+
+    def test_a_run_on_a_gpu_becomes_a_table(self):
+        def case(speedup, times_floor, moved_bytes):
+            figures = {"speedups": {"torch": speedup}, "times_floor": times_floor, "moved_bytes": moved_bytes}
+            return {"family": "max", "dtype": "float32", "direction": "forward", **figures}
+
+        _, row = cuda_table.rows_of({"cases": [case(2, 1.25, 10**8), case(8, 1, 10**8), case(4, 9, 10**6)]})
+        assert row == ["max, float32, forward", "3", "4.00 (2.00)", "n/a", "0.80 to 1.00, short of 0.90"]
+
     def test_a_run_becomes_a_table_and_a_chart(self, tmp_path):
         path = tmp_path / "figures.json"
         assert command.main([*SMALL_CASES, "--json", str(path)]) == 0
@@ -428,8 +445,8 @@ class TestCuda:
         assert "cupy" in case.peer_calls, case.left_out
 
     def test_small_workloads_are_replayed_where_a_call_can_be_captured(self, card):
-        assert card.method(Call(print), 49_000_000) == "graph"
-        assert card.method(Call(print), 51_000_000) == "events"
+        assert card.method(Call(print), 199_000_000) == "graph"
+        assert card.method(Call(print), 201_000_000) == "events"
         assert card.method(Call(print, captured_by=None), 49_000_000) == "events"
 
     def test_a_case_timed_by_events_is_reported_with_its_launch_cost(self, card, monkeypatch):

@@ -10,6 +10,7 @@ from typing import Any
 import cupy
 import torch
 
+from ..allocator import keep_freed_memory
 from ..peers import CUDA_PEERS, Peer
 from ..problem import Array, Call
 from ..timing import Timer, host_timer
@@ -17,7 +18,7 @@ from . import split_peers
 from .gpu import gpu_name
 
 # Below this a kernel can end before Python has launched the next, and events would time the host.
-_GRAPH_BELOW_BYTES = 50_000_000
+_GRAPH_BELOW_BYTES = 200_000_000
 # One replay has a launch cost of its own, which this many calls share.
 _CALLS_IN_GRAPH = 20
 # Few enough that the driver's queue never fills and makes the host wait.
@@ -50,6 +51,7 @@ class Cuda:
 
     @contextmanager
     def active(self) -> Iterator[None]:
+        keep_freed_memory()  # the checks would spend most of their time on page faults
         with self._stream, ExitStack() as stack:
             if torch.cuda.is_available():
                 stack.enter_context(torch.cuda.stream(torch.cuda.get_stream_from_external(self._stream.ptr)))

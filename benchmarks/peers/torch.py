@@ -37,6 +37,8 @@ def forms(problem: Problem, threads: int) -> Iterator[Call]:
 
 
 def compiled_forms(problem: Problem, threads: int) -> Iterator[Call]:
+    if problem.workload.arguments.get("antialias") and "float" in problem.workload.dtype:
+        return  # the compiler has no code for it, and calls the eager kernel
     torch.set_num_threads(threads)
     x, source = from_dlpack(problem.x), from_dlpack(problem.source)
     function = _on_device(problem.workload, x)
