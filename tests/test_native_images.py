@@ -2,12 +2,16 @@
 
 import numpy as np
 import pytest
-from test_native_kernels import choose, instruction_set, random_view, restore_thread_count  # noqa: F401
+from filter_tables import antialiased_taps
+from test_native_kernels import case_of_tables, choose, instruction_set, random_view, restore_thread_count  # noqa: F401
 
 import cupool
 from cupool._backends import native
+from cupool._tables import filters
+from cupool._tables.resampling import Grid
 
 from photos import log_uniform, photo, random_box
+from reference import Reference
 
 
 @pytest.fixture(autouse=True)
@@ -58,3 +62,25 @@ def test_every_thread_count_gives_the_same_bits(pillow):
         native.set_num_threads(threads)
         results.add(cupool.preprocess(images, size=(203, 150), filter="lanczos3", pillow=pillow).tobytes())
     assert len(results) == 1
+
+
+def test_photos_that_shrink_in_16_bits(instruction_set):  # noqa: F811
+    methods = []
+    for seed in range(150):
+        rng = np.random.default_rng(seed)
+        filter = choose(rng, list(filters.NAMED.values()))
+        height, width = int(rng.integers(32, 50)), int(rng.integers(64, 150))
+        sizes = [(int(height * rng.uniform(1.6, 6)), height), (int(width * np.exp(rng.uniform(-0.7, 2))), width)]
+        rows, columns = (antialiased_taps(n, m, Grid.of_pixel_centres(n, m), filter) for n, m in sizes)
+        case = case_of_tables(rng, choose(rng, [[], [2]]), rows, columns, int(rng.integers(1, 5)), ["uint8"] * 2)
+        methods.append(case.check(instruction_set))
+    assert methods.count("shorts") > 30 or instruction_set == "portable"
+
+
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic", "lanczos"])
+@pytest.mark.parametrize("ratio", [1.7, 4.3, 11.1, 29.3])
+def test_black_and_white_noise_shrinks_within_the_tolerance(mode, ratio):
+    shape = 1, 1, int(32 * ratio), int(64 * ratio)
+    x = np.random.default_rng(0).integers(0, 2, shape, np.uint8) * 255
+    arguments = {"size": (32, 64), "mode": mode, "antialias": True}
+    Reference(cupool.interpolate, shape, **arguments).assert_forward(x, cupool.interpolate(x, **arguments))

@@ -296,6 +296,7 @@ class CostModel {
 std::unique_ptr<Step> prepare_apply_tables(const Kernels& kernels, const Geometry& geometry, const Taps& rows,
                                            const Taps& columns) {
   const Problem problem = {kernels, geometry, rows, columns, Summary(rows), Summary(columns)};
+  if (auto step = prepare_shorts(problem)) return step;
   const CostModel model(problem);
 
   TwoPasses best = {};

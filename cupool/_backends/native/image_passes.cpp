@@ -3,8 +3,6 @@
 namespace cupool {
 namespace {
 
-// A strip's tile and sums should stay in the first-level cache.
-constexpr Index kStripBytes = 20 << 10;
 // A larger buffer, which only extreme ratios need, is not kept after the call.
 constexpr Index kLargestKeptBuffer = 8 << 20;
 

@@ -9,6 +9,8 @@ namespace cupool {
 // Of the widest build. A line of the buffer can be read and written this far past its end.
 constexpr Index kWidestVector = 64;
 constexpr Index kMostTileLines = kWidestVector / sizeof(float);
+// A strip's tile and sums should stay in the first-level cache.
+constexpr Index kStripBytes = 20 << 10;
 
 // Rows of one length, of which row j starts at `data + (j & mask) * stride`.
 struct Rows {

@@ -51,6 +51,10 @@ std::unique_ptr<Step> prepare_small_planes(const Problem&, double cycles);
 HalveLines halving_kernel(const Kernels&, const Geometry&);
 std::unique_ptr<Step> prepare_halves(const Problem&, double cycles);
 
+// For uint8 photos whose rows shrink under a filter, and null for all else. Where it applies, no other method is much
+// faster, and weighing them would take longer than a small photo does.
+std::unique_ptr<Step> prepare_shorts(const Problem&);
+
 // Any tables and any strides.
 std::unique_ptr<Step> prepare_long_runs(const Problem&, double cycles);
 

@@ -118,6 +118,9 @@ CUPOOL_INLINE Ints shuffle_bytes(Ints a, Ints control) {
   return Ints(_mm256_shuffle_epi8(__m256i(a), __m256i(control)));
 }
 
+// Two vectors as int16, in each 16 bytes apart.
+CUPOOL_INLINE Ints pack_shorts(Ints a, Ints b) { return Ints(_mm256_packs_epi32(__m256i(a), __m256i(b))); }
+
 // Four vectors as bytes, in each 16 bytes apart. It undoes two rounds of zipping.
 CUPOOL_INLINE Ints pack_clipped(const Ints* v) {
   return Ints(_mm256_packus_epi16(_mm256_packs_epi32(__m256i(v[0]), __m256i(v[1])),

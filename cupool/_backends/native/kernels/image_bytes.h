@@ -199,7 +199,7 @@ void sum_byte_pixels(const PixelRuns& given, void* sums) {
   });
 }
 
-void store_byte_tile(const void* sums, Index length, char* const* lines, Index offset) {
+void store_byte_tile(const void* sums, int fraction_bits, Index length, char* const* lines, Index offset) {
   for (Index done = 0; done < length; done += kVectorBytes) {
     Floats square[kTileLines];
     CUPOOL_UNROLL
@@ -207,7 +207,7 @@ void store_byte_tile(const void* sums, Index length, char* const* lines, Index o
       Ints values[4];
       CUPOOL_UNROLL
       for (int j = 0; j < 4; j++)
-        values[j] = read<Ints>(static_cast<const Ints*>(sums) + done + 4 * i + j) >> kFractionBits;
+        values[j] = read<Ints>(static_cast<const Ints*>(sums) + done + 4 * i + j) >> fraction_bits;
       square[i] = Floats(clip_into_lanes(values));
     }
     transpose(square);

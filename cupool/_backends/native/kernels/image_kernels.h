@@ -59,7 +59,7 @@ struct ByteImageKernels {
   // Reads every run as far as the longest.
   void (*sum_pixels[kMostChannels])(const PixelRuns&, void* sums);
   // Reads and writes whole vectors of bytes, so it may pass `length`.
-  void (*store_tile)(const void* sums, ptrdiff_t length, char* const* lines, ptrdiff_t offset);
+  void (*store_tile)(const void* sums, int fraction_bits, ptrdiff_t length, char* const* lines, ptrdiff_t offset);
 
   // In place and in whole vectors, on pixels of 2 or 4 bytes.
   void (*multiply_by_alpha)(char* line, ptrdiff_t length, ptrdiff_t channels);
@@ -77,9 +77,29 @@ struct FloatImageKernels {
   void (*store_tile[3])(const TileStore&);  // by Type
 };
 
+// One output row in int16: the weighted sum of `count` rows, rounded by `shift` bits.
+struct ShortRowSum {
+  const char* source;
+  ptrdiff_t stride;
+  const int16_t* weights;  // an even number of them
+  ptrdiff_t count;
+  ptrdiff_t length;  // bytes, at least a vector of them
+  char* target;
+  int shift;
+};
+
+// With int16 weights and int16 after the first pass. The second is ByteImageKernels's, on lanes that hold one channel
+// of two pixels. Null where bytes cannot be paired.
+struct ShortImageKernels {
+  void (*sum_rows)(const ShortRowSum&);
+  // Reads and writes up to a vector's lanes past the last pair of pixels.
+  void (*load_tile[kMostChannels])(const char* lines, ptrdiff_t stride, ptrdiff_t pairs, void* tile);
+};
+
 struct ImageKernels {
   ByteImageKernels bytes;
   FloatImageKernels floats;
+  ShortImageKernels shorts;
 };
 
 }  // namespace cupool

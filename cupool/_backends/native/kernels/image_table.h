@@ -4,6 +4,9 @@
 #include "image_alpha.h"
 #include "image_bytes.h"
 #include "image_floats.h"
+#ifdef CUPOOL_CAN_PAIR_BYTES
+#include "image_shorts.h"
+#endif
 
 namespace cupool {
 namespace {
@@ -24,6 +27,11 @@ constexpr ImageKernels kImageKernels = {
         {sum_float_pixels<1>, sum_float_pixels<2>, sum_float_pixels<3>, sum_float_pixels<4>},
         {store_float_tile<Float16>, store_float_tile<Bfloat16>, store_float_tile<Float32>},
     },
+#ifdef CUPOOL_CAN_PAIR_BYTES
+    {sum_rows_to_shorts, {load_short_tile<1>, load_short_tile<2>, load_short_tile<3>, load_short_tile<4>}},
+#else
+    {},
+#endif
 };
 
 }  // namespace
