@@ -11,7 +11,6 @@ from cupool._tables import filters
 from cupool._tables.resampling import Grid
 
 from photos import log_uniform, photo, random_box
-from reference import Reference
 
 
 @pytest.fixture(autouse=True)
@@ -83,4 +82,6 @@ def test_black_and_white_noise_shrinks_within_the_tolerance(mode, ratio):
     shape = 1, 1, int(32 * ratio), int(64 * ratio)
     x = np.random.default_rng(0).integers(0, 2, shape, np.uint8) * 255
     arguments = {"size": (32, 64), "mode": mode, "antialias": True}
-    Reference(cupool.interpolate, shape, **arguments).assert_forward(x, cupool.interpolate(x, **arguments))
+    with cupool.cpu_backend("numpy"):
+        exact = cupool.interpolate(x.astype(np.float64), **arguments).clip(0, 255)
+    np.testing.assert_allclose(cupool.interpolate(x, **arguments), exact, rtol=0, atol=0.6)
