@@ -76,6 +76,16 @@ def test_photos_that_shrink_in_16_bits(instruction_set):  # noqa: F811
     assert methods.count("shorts") > 30 or instruction_set == "portable"
 
 
+@pytest.mark.parametrize(("channels", "inputs", "outputs"), [(3, 12_001, 2817), (4, 90, 8321), (1, 40_000, 1000)])
+def test_wide_photos_go_in_panels(instruction_set, channels, inputs, outputs):  # noqa: F811
+    sizes = (70, 33), (inputs, outputs)
+    rows, columns = (antialiased_taps(n, m, Grid.of_pixel_centres(n, m), filters.LINEAR) for n, m in sizes)
+    cases = (
+        case_of_tables(np.random.default_rng(seed), [2], rows, columns, channels, ["uint8"] * 2) for seed in range(3)
+    )
+    assert "shorts" in {case.check(instruction_set) for case in cases} or instruction_set == "portable"
+
+
 @pytest.mark.parametrize("mode", ["bilinear", "bicubic", "lanczos"])
 @pytest.mark.parametrize("ratio", [1.7, 4.3, 11.1, 29.3])
 def test_black_and_white_noise_shrinks_within_the_tolerance(mode, ratio):

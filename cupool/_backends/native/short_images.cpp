@@ -21,8 +21,8 @@ constexpr double kLargestGain = 1.95;
 constexpr int kMostColumnBits = 17;
 // With fewer, picking the columns first is faster.
 constexpr Index kFewestRowTaps = 4;
-// Elements. Bounds each thread's buffer.
-constexpr Index kLongestShortLine = 1 << 16;
+// Longer rows are cut into panels, whose lines stay in the second-level cache.
+constexpr Index kPanelElements = 1 << 14;
 constexpr double kCyclesForEachTap = 0.15;
 
 // A table with int16 weights.
@@ -95,13 +95,14 @@ class ShortPasses final : public Step {
            between * columns_.gain + UINT8_MAX * rows_.gain * columns_.error <= kAllowedError;
   }
 
+  // An item of work is a band of a panel: an output row for each lane.
   void run(const char* source, char* target, char*) const override {
-    const Index bands = divide_up(geometry_.rows.target_size, lanes_);
-    parallel_for(plane_count(geometry_.batch) * bands, cycles_, [&](Index begin, Index end) {
+    const Index bands = divide_up(geometry_.rows.target_size, lanes_), each = plane_count(geometry_.batch) * bands;
+    parallel_for(panels_.size() * each, cycles_, [&](Index begin, Index end) {
       char* buffer = layout_.thread_buffer();
-      Planes planes(geometry_.batch, begin / bands);
+      Planes planes(geometry_.batch, begin % each / bands);
       for (Index band = begin % bands; begin < end; begin++) {
-        run_band(source + planes.source, target + planes.target, band * lanes_, buffer);
+        run_band(panels_[begin / each], source + planes.source, target + planes.target, band * lanes_, buffer);
         if (++band == bands) band = 0, planes.advance();
       }
     });
@@ -109,7 +110,7 @@ class ShortPasses final : public Step {
 
   const char* method() const override { return "shorts"; }
   Index table_size() const override {
-    return rows_.size() + columns_.size() + bytes_of(column_weights_) + bytes_of(strips_);
+    return rows_.size() + columns_.size() + bytes_of(column_weights_) + bytes_of(panels_) + bytes_of(strips_);
   }
 
  private:
@@ -123,55 +124,69 @@ class ShortPasses final : public Step {
     columns_.weights = std::vector<int16_t>();
   }
 
-  // Their inputs are pairs of pixels.
+  // The pairs of pixels that the outputs from x to `stop` read.
+  Strip strip_of(Index x, Index stop) const {
+    Index low = columns_.first[x], high = 0;
+    for (Index i = x; i < stop; i++) {
+      low = std::min<Index>(low, columns_.first[i]);
+      high = std::max<Index>(high, columns_.first[i] + columns_.count[i]);
+    }
+    return {x, stop - x, low, high - low};
+  }
+
   void cut_strips() {
     const Index outputs = geometry_.columns.target_size, pairs = divide_up(geometry_.columns.source_size, 2);
     const Index vectors_for_each = divide_up(pairs * channels_, outputs) + channels_;
-    const Index most = round_up(divide_up(kStripBytes / vector_bytes_, vectors_for_each), vector_bytes_);
-    Index widest = 0;
-    for (Index x = 0; x < outputs; x += most) {
-      Index low = pairs, high = 0;
-      const Index stop = std::min(x + most, outputs);
-      for (Index i = x; i < stop; i++) {
-        low = std::min<Index>(low, columns_.first[i]);
-        high = std::max<Index>(high, columns_.first[i] + columns_.count[i]);
-      }
-      strips_.push_back({x, stop - x, low, high - low});
-      widest = std::max(widest, high - low);
+    strip_ = round_up(divide_up(kStripBytes / vector_bytes_, vectors_for_each), vector_bytes_);
+    const Index panels = divide_up(std::max(length_, outputs * channels_), kPanelElements);
+    const Index panel = round_up(divide_up(outputs, panels), strip_);
+    Index widest_strip = 0, widest_panel = 0;
+    for (Index x = 0; x < outputs; x += strip_) {
+      strips_.push_back(strip_of(x, std::min(x + strip_, outputs)));
+      widest_strip = std::max(widest_strip, strips_.back().inputs);
     }
-    line_stride_ = BufferLayout::padded(2 * (length_ + channels_));
-    result_stride_ = BufferLayout::padded(outputs * channels_);
+    for (Index x = 0; x < outputs; x += panel) {
+      panels_.push_back(strip_of(x, std::min(x + panel, outputs)));
+      widest_panel = std::max(widest_panel, panels_.back().inputs);
+    }
+    line_stride_ = BufferLayout::padded(widest_panel * channels_ * sizeof(int32_t) + 2 * vector_bytes_);
+    result_stride_ = BufferLayout::padded(std::min(panel, outputs) * channels_);
     lines_at_ = layout_.reserve(lanes_ * line_stride_);
     results_at_ = layout_.reserve(lanes_ * result_stride_);
-    tile_at_ = layout_.reserve(((widest + longest_) * channels_ + lanes_) * vector_bytes_);
-    sums_at_ = layout_.reserve((std::min(most, outputs) * channels_ + vector_bytes_) * vector_bytes_);
+    tile_at_ = layout_.reserve(((widest_strip + longest_) * channels_ + lanes_) * vector_bytes_);
+    sums_at_ = layout_.reserve((std::min(strip_, outputs) * channels_ + vector_bytes_) * vector_bytes_);
   }
 
-  // The output rows from `top` on, one for each lane. The lanes past the last row sum what the buffer holds.
-  void run_band(const char* source, char* target, Index top, char* buffer) const {
+  // The lanes past the last row sum whatever the buffer holds.
+  void run_band(const Strip& panel, const char* source, char* target, Index top, char* buffer) const {
     const Axis& axis = geometry_.rows;
-    const Index count = std::min(lanes_, axis.target_size - top);
+    const Index count = std::min(lanes_, axis.target_size - top), left = panel.first_output;
+    const Index end = std::clamp(2 * (panel.first_input + panel.inputs) * channels_, vector_bytes_, length_);
+    const Index begin = std::min(2 * panel.first_input * channels_, end - vector_bytes_);
     char *lines = buffer + lines_at_, *tile = buffer + tile_at_, *sums = buffer + sums_at_, *results[kMostTileLines];
     for (Index i = 0; i < lanes_; i++) results[i] = buffer + results_at_ + i * result_stride_;
-    for (Index i = 0; i < count; i++) kernels_.shorts.sum_rows(row_sum(source, top + i, lines + i * line_stride_));
-    for (const Strip& strip : strips_) {
-      const Index x = strip.first_output, origin = strip.first_input * channels_;
-      kernels_.shorts.load_tile[channels_ - 1](lines + origin * sizeof(int32_t), line_stride_, strip.inputs, tile);
-      kernels_.bytes.sum_pixels[channels_ - 1]({tile, origin, &columns_.first[x], &columns_.count[x],
-                                                &column_weights_[x * (longest_ + 1)], longest_, strip.outputs},
-                                               sums);
-      kernels_.bytes.store_tile(sums, between_bits_ + columns_.bits, strip.outputs * channels_, results, x * channels_);
-    }
-    for (Index i = 0; i < count; i++) {
-      copy_piece(results[i], dense_spacing(channels_, 1), target + (top + i) * axis.target_stride,
-                 target_spacing(geometry_), geometry_.columns.target_size, channels_, 1);
-    }
-  }
 
-  ShortRowSum row_sum(const char* source, Index y, char* line) const {
-    const Index first = rows_.first[y], count = rows_.count[y], stride = geometry_.rows.source_stride;
-    return {source + first * stride,   stride, &rows_.weights[y * rows_.pitch], count, length_, line,
-            rows_.bits - between_bits_};
+    for (Index y = top; y < top + count; y++) {
+      kernels_.shorts.sum_rows({source + rows_.first[y] * axis.source_stride + begin, axis.source_stride,
+                                &rows_.weights[y * rows_.pitch], rows_.count[y], end - begin,
+                                lines + (y - top) * line_stride_, rows_.bits - between_bits_});
+    }
+    for (Index x = left; x < left + panel.outputs; x += strip_) {
+      const Strip& strip = strips_[x / strip_];
+      const Index origin = strip.first_input * channels_;
+      const int32_t* weights = &column_weights_[x * (longest_ + 1)];
+      kernels_.shorts.load_tile[channels_ - 1](lines + (2 * origin - begin) * sizeof(int16_t), line_stride_,
+                                               strip.inputs, tile);
+      kernels_.bytes.sum_pixels[channels_ - 1](
+          {tile, origin, &columns_.first[x], &columns_.count[x], weights, longest_, strip.outputs}, sums);
+      kernels_.bytes.store_tile(sums, between_bits_ + columns_.bits, strip.outputs * channels_, results,
+                                (x - left) * channels_);
+    }
+    target += top * axis.target_stride + left * geometry_.columns.target_stride;
+    for (Index i = 0; i < count; i++) {
+      copy_piece(results[i], dense_spacing(channels_, 1), target + i * axis.target_stride, target_spacing(geometry_),
+                 panel.outputs, channels_, 1);
+    }
   }
 
   const ImageKernels& kernels_;
@@ -182,7 +197,9 @@ class ShortPasses final : public Step {
   const Index longest_;  // run along the columns, in pairs
   const int between_bits_;
   std::vector<int32_t> column_weights_;  // as sum_pixels takes them
-  std::vector<Strip> strips_;
+  // A panel's rows are summed at once, and then go through the tile a strip at a time. Their inputs count pairs.
+  std::vector<Strip> panels_, strips_;
+  Index strip_;  // outputs of a strip
   BufferLayout layout_;
   Index line_stride_, result_stride_, lines_at_, results_at_, tile_at_, sums_at_;
 };
@@ -192,12 +209,10 @@ bool suits_shorts(const Problem& problem) {
   const Index lanes = problem.kernels.floats.lanes, channels = geometry.channels.source_size;
   const Taps &rows = problem.rows, &columns = problem.columns;
   const Summary &down = problem.row_summary, &across = problem.column_summary;
-  const auto is_line = [&](Index pixels) {
-    return pixels * channels >= 4 * lanes && pixels * channels <= kLongestShortLine;
-  };
   const bool has_kernel = problem.kernels.images.shorts.sum_rows && geometry.source_type == kUint8 &&
                           geometry.target_type == kUint8 && channels <= kMostChannels &&
-                          has_dense_source_rows(geometry) && is_line(columns.in_size) && is_line(columns.out_size);
+                          has_dense_source_rows(geometry) &&
+                          std::min(columns.in_size, columns.out_size) * channels >= 4 * lanes;
   const bool filters_rows = rows.step && rows.in_size >= rows.out_size && down.longest >= kFewestRowTaps;
   // It sums whole rows and whole tiles, and every run of columns as far as the longest.
   const bool wastes_little = rows.out_size >= 2 * lanes && 8 * across.needed >= 7 * columns.in_size &&
