@@ -29,7 +29,7 @@ from cupool._layout import IndexedGeometry, TripleAxis
 from cupool._tables.pooling import Window, adaptive_windows, sliding_windows
 from cupool._tables.windows import Windows
 
-LANES = ["channels", "planes", "every column", "every other column", "any columns"]
+LANES = ["channels", "planes", "every column", "every other column", "every fourth column", "any columns"]
 MAX_METHODS = {*LANES, *(f"{lanes}, rows" for lanes in LANES), "scans"}
 EXPONENTS = [0, 1, 2, 3, 6, 7, 8, -1, -2, -3, 0.5, -0.5, 1.5, 2.5, 1 / 3, -2 / 3, 1e-3, 3.9, 17.3, 101, 1e20, -math.inf]
 
@@ -133,8 +133,11 @@ def random_windows(rng, largest):
         return Windows.whole(in_size)
     if kind == "adaptive":
         return adaptive_windows(in_size, log_uniform(rng, min(2 * in_size, largest)))
-    size, dilation = choose(rng, [2, 3, 3, 5, 7, log_uniform(rng, min(in_size, 300))]), choose(rng, [1, 1, 1, 1, 2, 5])
-    stride, span = choose(rng, [1, 1, 2, 2, 2, 3, size]), (size - 1) * dilation + 1
+    size, dilation = (
+        choose(rng, [2, 3, 3, 4, 5, 7, log_uniform(rng, min(in_size, 300))]),
+        choose(rng, [1, 1, 1, 1, 2, 5]),
+    )
+    stride, span = choose(rng, [1, 1, 2, 2, 2, 3, 4, 4, size]), (size - 1) * dilation + 1
     before = choose(rng, [0, size // 2, span // 2])
     window = Window(size, stride, before, max(before, span - in_size - before), dilation)
     return sliding_windows(in_size, window.out_size(in_size, choose(rng, [False, True])), window)
@@ -236,6 +239,17 @@ def test_route_gradient(instruction_set):
         "runs of flat indices",
         "runs of positions",
     }
+
+
+@each_instruction_set
+@pytest.mark.parametrize("index_dtype", ["uint8", "int64"])
+@pytest.mark.parametrize(("batch", "sizes", "channels"), [([99], [7, 6], 1), ([2], [60, 70], 3), ([], [9, 20, 30], 2)])
+def test_runs_through_many_planes_and_many_bands(instruction_set, batch, sizes, channels, index_dtype):
+    reached = set()
+    for seed, (size, stride, dtype) in enumerate([(3, 2, "float32"), (2, 2, "float32"), (3, 1, "float16")] * 2):
+        pooling = Pooling(batch, [sliding(n, size, stride) for n in sizes], channels, dtype, index_dtype)
+        reached.add(check_route_gradient(np.random.default_rng(seed), instruction_set, pooling, (1, 3)))
+    assert reached & {"runs of flat indices", "runs of positions"}
 
 
 @each_instruction_set

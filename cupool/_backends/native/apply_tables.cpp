@@ -20,15 +20,16 @@ constexpr double kPickStep = 2.8;
 constexpr double kShiftStep = 1.7;
 constexpr double kBytePickStep = 3.2;
 constexpr double kAddedPairs = 5.5;  // for each part of a spread block but the first
+constexpr double kBlockStore = 1.1;  // after any steps
 constexpr double kBlend = 1.8;
 constexpr double kHalving = 5.3;
-constexpr double kBlockStore = 1.1;
+constexpr double kHalvedPixel = 0.6;  // of floats, as a share of that
 constexpr double kTileTap = 1.6;
 constexpr double kTransposition = 4.1;
 constexpr double kPartialVector = 13;  // on top, for a load or store of less than a vector
 // Cycles for a pixel of one line, in a vector of four lanes.
 constexpr double kQuadTap = 1.5;
-constexpr double kQuadStore = 0.95;
+constexpr double kQuadStore = 1;
 // The same in whole vectors, and for each pixel whatever its vectors.
 constexpr double kPixelTap = 1.6;
 constexpr double kPixelStore = 4.4;
@@ -105,8 +106,8 @@ class CostModel {
     if (!problem_.row_summary.is_halving || !problem_.column_summary.is_halving) return INFINITY;
     if (!halving_kernel(kernels_, geometry_)) return INFINITY;
     if (geometry_.source_type == kUint8 && target_length_ < 3 * lanes_) return INFINITY;
-    const double blocks =
-        geometry_.source_type == kUint8 || channels_ == 1 ? vectors(target_length_) : 0.6 * problem_.columns.out_size;
+    const double blocks = geometry_.source_type == kUint8 || channels_ == 1 ? vectors(target_length_)
+                                                                            : kHalvedPixel * problem_.columns.out_size;
     return problem_.rows.out_size * (blocks * kHalving + kPickedLineStart);
   }
 

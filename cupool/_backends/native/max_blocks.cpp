@@ -73,18 +73,22 @@ struct Extent {
   double step;
 };
 
+Index largest_step(Stored type) { return kLargestLaneStep / (compared_type(type) == kAsFloat ? 1 : 2); }
+
 // What the lanes hold, and the size of a block.
 struct Shape {
   explicit Shape(const MaxProblem& problem)
       : batch(problem.geometry.batch),
         channels(problem.geometry.channels),
-        regularity(problem.axes.back(), channels.target_size == 1 ? kLargestLaneStep : 0) {
+        regularity(problem.axes.back(), channels.target_size == 1 ? largest_step(problem.geometry.type) : 0) {
     const Index lanes = problem.kernels.compared[compared_type(problem.geometry.type)].lanes;
     const size_t rank = problem.axes.size();
     if (channels.target_size == 1 && !batch.empty() && batch.back().target_size >= lanes) {
+      const Index outputs = problem.axes.back().target_size;
+      const bool is_small =
+          rank > 1 && product(problem.geometry.spatial, &TripleAxis::source_size) <= kLargestSmallPlane;
       has_planes_in_lanes =
-          regularity.step == 0 || problem.axes.back().target_size < lanes ||
-          (rank > 1 && product(problem.geometry.spatial, &TripleAxis::source_size) <= kLargestSmallPlane);
+          regularity.step == 0 || outputs < lanes || (is_small && (outputs < 2 * lanes || regularity.taps > 3));
     }
     if (has_planes_in_lanes) channels = pop_or_unit(batch);
     if (rank == 1) batch_rows = pop_or_unit(batch);
@@ -184,8 +188,9 @@ class MaxBlocks final : public TripleStep {
                                             {"planes", "planes, rows"},
                                             {"any columns", "any columns, rows"},
                                             {"every column", "every column, rows"},
-                                            {"every other column", "every other column, rows"}};
-    return kNames[has_columns_in_lanes_ ? 2 + shape_.regularity.step : shape_.has_planes_in_lanes]
+                                            {"every other column", "every other column, rows"},
+                                            {"every fourth column", "every fourth column, rows"}};
+    return kNames[has_columns_in_lanes_ ? 2 + std::min<Index>(shape_.regularity.step, 3) : shape_.has_planes_in_lanes]
                  [shape_.has_two_passes];
   }
 

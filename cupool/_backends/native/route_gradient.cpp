@@ -1,10 +1,9 @@
 // The backward of a max. An item of work owns a *band* of the target: consecutive places, of some channels, in one
 // plane or a few small ones. It clears sums for them, adds the gradients of all windows that reach into the band, in
 // row-major order, and writes the sums out unless they are the target itself. So no two threads add to one element.
-#include <cmath>
 #include <cstring>
-#include <numeric>
 
+#include "gradient_runs.h"
 #include "places.h"
 #include "scatter.h"
 #include "threads.h"
@@ -19,18 +18,12 @@ constexpr Index kReachForEachOverlap = 8;
 // Channels are divided only in pieces of some cache lines.
 constexpr Index kFewestChannels = 64;
 // Gradients that are converted or decoded at once.
-constexpr Index kPieceElements = 2048;
+constexpr Index kPieceElements = GradientRuns::kConvertedGradients;
 // Positions are looked up while their table fits the first cache.
 constexpr double kMostListedTaps = 4096;
 // Planes of up to this many elements take turns, in a group of at least so many: their rows are too short to run along.
 constexpr Index kLargestSmallPlane = 400, kFewestSmallPlanes = 8;
-// A run has a table of its gradients' places. Rows are joined while that fits the first cache.
-constexpr Index kLongestRow = 1 << 20, kLongestJoinedRows = 4096;
 constexpr double kCyclesForEachGradient = 3, kCyclesForEachSum = 0.4;
-
-struct Range {
-  Index begin, end;
-};
 
 // For each piece of `size` inputs, a range that holds all outputs whose windows reach into it.
 std::vector<Range> outputs_reaching(const Windows& table, Index in_size, Index size) {
@@ -111,12 +104,12 @@ class RouteGradient final : public TripleStep {
   }
 
   const char* method() const override {
-    if (route_run_) return geometry_.is_flat ? "runs of flat indices" : "runs of positions";
+    if (!runs_.empty()) return geometry_.is_flat ? "runs of flat indices" : "runs of positions";
     return is_decoded_ ? "decoded positions" : geometry_.is_flat ? "flat indices" : "listed positions";
   }
 
   Index table_size() const override {
-    Index bytes = bytes_of(tables_) + bytes_of(offsets_) + bytes_of(bases_);
+    Index bytes = bytes_of(tables_) + bytes_of(offsets_) + runs_.table_size();
     for (const auto& ranges : reaching_) bytes += bytes_of(ranges);
     return bytes;
   }
@@ -197,7 +190,7 @@ class RouteGradient final : public TripleStep {
     is_decoded_ =
         !geometry_.is_flat && (geometry_.index_bytes > 2 || taps > kMostListedTaps || has_empty_window(tables_.back()));
     const Index index_bytes = is_decoded_ ? sizeof(uint64_t) : geometry_.index_bytes;
-    run_.are_windows_apart = terms == 1;
+    are_windows_apart_ = terms == 1;
     sum_bytes_ = terms > kLongestRun ? sizeof(double) : value_bytes_;
     scatter_ = scatter_for(value_bytes_, sum_bytes_, index_bytes);
     if (index_bytes == sizeof(uint64_t)) return;
@@ -212,61 +205,26 @@ class RouteGradient final : public TripleStep {
     }
   }
 
-  // The outputs along `run_axis_` and the axes inside it make one run, where a kernel for that suits them.
   void prepare_runs(const IndexedKernels& kernels) {
-    const TripleAxis& channels = geometry_.channels;
-    const Index lanes = kernels.compared[kAsFloat].lanes, rank = tables_.size();
-    const bool has_digits = geometry_.index_bytes == 1 && rank <= kMostDigits;
-    if (sum_bytes_ != sizeof(float) || !(geometry_.is_flat || has_digits) || chunk_ < channels.target_size) return;
-    if (has_planes_across_ || std::any_of(tables_.begin(), tables_.end(), has_empty_window)) return;
-    const Index last_band = (geometry_.spatial[axis_].target_size - 1) % band_ + 1;
-    if (last_band * units_[axis_] * chunk_ < lanes) return;
+    if (sum_bytes_ != sizeof(float) || chunk_ < geometry_.channels.target_size) return;
+    if (std::any_of(tables_.begin(), tables_.end(), has_empty_window)) return;
+    GradientRuns runs(kernels, geometry_, tables_, units_, axis_, axis_ > 0 || reaching_[0].size() > 1,
+                      are_windows_apart_);
+    if (runs.empty()) return;
+    if (group_ > 1) runs.join_planes(planes_, group_, band_ * units_[0]);
 
-    // No index may reach so far that its place comes round again, in another channel.
-    const Index places = units_[0] * geometry_.spatial[0].target_size;
-    const Index flat_limit = Index(2) << std::ilogb(places);
-    double reach = geometry_.is_flat ? flat_limit : 0;
-    for (Index i = 0; i < rank && !geometry_.is_flat; i++) reach += 255.0 * tables_[i].dilation * units_[i];
-    if ((reach + places) * chunk_ > UINT32_MAX) return;
-
-    Index length = 1;
-    const auto joins = [&](const TripleAxis& axis, Index most) {
-      const bool is_dense =
-          axis.source_stride == length * geometry_.bytes && axis.third_stride == length * geometry_.index_bytes;
-      if ((axis.source_size > 1 && !is_dense) || length * axis.source_size > most) return false;
-      length *= axis.source_size;
-      return true;
-    };
-    if (!joins(channels, kLongestRow) || !joins(geometry_.spatial.back(), kLongestRow)) return;
-    for (run_axis_ = rank - 1; run_axis_ > axis_ && joins(geometry_.spatial[run_axis_ - 1], kLongestJoinedRows);)
-      run_axis_--;
-    run_slice_ = length / geometry_.spatial[run_axis_].source_size;
+    const Index lanes = kernels.compared[kAsFloat].lanes;
+    const Index fewest_planes = runs.has_joined_planes() ? (planes_.target_size - 1) % group_ + 1 : 1;
+    const Index fewest_slices = (geometry_.spatial[axis_].target_size - 1) % band_ + 1;
     const auto is_short = [&](Range range) {
-      return range.end > range.begin && (range.end - range.begin) * run_slice_ < lanes;
+      return range.end > range.begin && fewest_planes * runs.length(range) < lanes;
     };
-    if (length < lanes ||
-        (run_axis_ == axis_ && std::any_of(reaching_[axis_].begin(), reaching_[axis_].end(), is_short)))
+    if (fewest_planes * fewest_slices * units_[axis_] * chunk_ < lanes ||
+        is_short({0, geometry_.spatial[runs.axis()].source_size}))
       return;
-
-    bases_.resize(length);
-    std::iota(bases_.begin(), bases_.begin() + chunk_, 0);
-    for (Index i = rank - 1, inner = chunk_; i >= Index(run_axis_); inner *= tables_[i--].list.size()) {
-      for (Index output = tables_[i].list.size(); output-- > 0;) {
-        const Index corner = geometry_.is_flat ? 0 : tables_[i].list[output].first * units_[i] * chunk_;
-        for (Index k = 0; k < inner; k++) bases_[output * inner + k] = uint32_t(bases_[k] + corner);
-      }
-    }
-    route_run_ = kernels.route_run[geometry_.is_flat ? 0 : rank];
-    run_.units[0] = chunk_;
-    run_.beyond = uint32_t(-flat_limit);
-    for (Index digit = 0, divisor = 1, counted = 0; digit < rank && !geometry_.is_flat; digit++) {
-      const Windows& table = tables_[rank - 1 - digit];
-      const Index unit = table.dilation * units_[rank - 1 - digit] * chunk_;
-      run_.units[digit] = uint32_t(unit - counted);
-      run_.reciprocals[digit] = divide_up(1 << 16, divisor);
-      divisor *= table.radix;
-      counted = unit * table.radix;
-    }
+    if (runs.axis() == axis_ && std::any_of(reaching_[axis_].begin(), reaching_[axis_].end(), is_short)) return;
+    runs_ = std::move(runs);
+    has_planes_across_ = runs_.has_joined_planes();
   }
 
   Band band_at(const Counter& counter) const {
@@ -293,8 +251,14 @@ class RouteGradient final : public TripleStep {
   // Visits the outputs along axis i and those inside it. `corner` is the place of their windows' first tap so far.
   void add_rows(const Visit& visit, size_t i, const char* gradients, const char* indices, uint64_t corner) const {
     const TripleAxis& axis = geometry_.spatial[i];
-    const Range range = i <= axis_ ? reaching_[i][visit.band.pieces[i]] : Range{0, axis.source_size};
-    if (route_run_ && i == run_axis_) return add_run(visit, range, gradients, indices, corner);
+    Range range = i <= axis_ ? reaching_[i][visit.band.pieces[i]] : Range{0, axis.source_size};
+    if (range.begin >= range.end) return;
+    if (!runs_.empty() && i == runs_.axis()) {
+      const Band& band = visit.band;
+      if (has_planes_across_) range.end *= band.planes;
+      return runs_.add(runs_.run(range, gradients, indices, corner, visit.sums, band.first_place, band.places),
+                       visit.buffer + staged_);
+    }
     if (i + 1 == tables_.size()) return add_columns(visit, range, gradients, indices, corner);
     for (Index output = range.begin; output < range.end; output++) {
       const Window window = tables_[i].list[output];
@@ -302,26 +266,6 @@ class RouteGradient final : public TripleStep {
       visit.outputs[i] = output;
       add_rows(visit, i + 1, gradients + output * axis.source_stride, indices + output * axis.third_stride,
                corner + window.first * units_[i]);
-    }
-  }
-
-  void add_run(const Visit& visit, Range range, const char* gradients, const char* indices, uint64_t corner) const {
-    GradientRun run = run_;
-    run.sums = visit.sums;
-    run.origin = uint32_t((visit.band.first_place - (geometry_.is_flat ? 0 : corner)) * chunk_);
-    run.last = uint32_t(visit.band.places * chunk_ - 1);
-    const Index end = range.end * run_slice_;
-    for (Index first = range.begin * run_slice_; first < end; first += run.length) {
-      run.length = staging_.converts() && end - first > kPieceElements ? kPieceElements / 2 : end - first;
-      run.gradients = gradients + first * geometry_.bytes;
-      run.indices = indices + first * geometry_.index_bytes;
-      run.bases = &bases_[first];
-      if (staging_.converts()) {
-        staging_.load(run.gradients, {1, run.length, 1, 0, dense_spacing(1, geometry_.bytes)}, visit.buffer + staged_,
-                      nullptr);
-        run.gradients = visit.buffer + staged_;
-      }
-      route_run_(run);
     }
   }
 
@@ -408,19 +352,15 @@ class RouteGradient final : public TripleStep {
   const std::vector<Index> units_;
   const Index value_bytes_;
   size_t axis_ = 0;
-  bool has_planes_across_ = false;
+  bool has_planes_across_ = false;  // one visit serves all planes of a band
   Index group_ = 1, band_, chunk_;  // a band's planes, slices and channels
   std::vector<std::vector<Range>> reaching_;
   std::vector<Index> sizes_;  // of the batch, the groups, the pieces of the spatial axes, and the chunks
   std::vector<uint64_t> offsets_;
   Scatter scatter_;
-  void (*route_run_)(const GradientRun&) = nullptr;
-  GradientRun run_ = {};
-  size_t run_axis_ = 0;
-  Index run_slice_ = 0;  // the gradients of one output along `run_axis_`
-  std::vector<uint32_t> bases_;
+  GradientRuns runs_;
   Index sum_bytes_;
-  bool is_decoded_, is_streamed_, has_dense_bands_;
+  bool are_windows_apart_, is_decoded_, is_streamed_, has_dense_bands_;
   double cycles_;
   BufferLayout layout_;
   Index sums_, rounded_, spare_, staged_, decoded_, stray_;

@@ -9,6 +9,8 @@ namespace {
 constexpr Index kPackedRows = 8;
 // A long run is read this many rows at a time: prefetchers lose track of more.
 constexpr Index kMostStreams = 16;
+// The sums of so few parts of a run are added in the work type, and those of more in double.
+constexpr Index kMostParts = 6;
 // Reading this much takes about as long as memory takes to answer.
 constexpr Index kBytesInFlight = 2048;
 // Where the next output's rows have more bytes than this, they would push this one's out of the cache. The prefetching
@@ -22,6 +24,8 @@ RowPass::RowPass(const Kernels& kernels, const Geometry& geometry, const Taps& t
                  Index channels, Index longest_line, BufferLayout& layout)
     : work_(work_kernels(kernels, geometry.source_type)),
       sum_lines_(weighting.is_integer ? kernels.bytes.sum_lines : kernels.typed[geometry.source_type].sum_lines_from),
+      add_lines_(kernels.typed[work_type(geometry.source_type)].sum_lines_to),
+      type_(geometry.source_type),
       table_(taps, geometry.source_type, weighting),
       row_stride_(geometry.rows.source_stride),
       bytes_(geometry.source_bytes),
@@ -43,7 +47,10 @@ RowPass::RowPass(const Kernels& kernels, const Geometry& geometry, const Taps& t
     packed_stride_ = BufferLayout::padded(longest_line * bytes_);
     packed_at_ = layout.reserve(kPackedRows * packed_stride_);
   }
-  if (!is_dense_ || is_long_) totals_at_ = layout.reserve(longest_line * sizeof(double));
+  if (is_dense_ && !is_long_) return;
+  part_stride_ = BufferLayout::padded(longest_line * work_bytes(type_));
+  parts_at_ = layout.reserve(kMostParts * part_stride_);
+  totals_at_ = layout.reserve(longest_line * sizeof(double));
 }
 
 void RowPass::run(Piece piece, Index first_row, Index rows, char* lines, Index line_stride, char* buffer) const {
@@ -85,6 +92,13 @@ void RowPass::sum_in_runs(Piece piece, Index row, char* line, char* buffer) cons
   };
 
   if (whole.count <= at_once) return sum_from(0);
+  if (const Index parts = divide_up(whole.count, at_once); parts <= kMostParts) {
+    for (Index i = 0; i < parts; i++) {
+      job.target = buffer + parts_at_ + i * part_stride_;
+      sum_from(i * at_once);
+    }
+    return sum_alike(add_lines_, type_, buffer + parts_at_, part_stride_, parts, line, length, 1);
+  }
   std::fill_n(totals, length, 0);
   for (Index k = 0; k < whole.count; k += at_once) {
     sum_from(k);

@@ -26,12 +26,14 @@ class RowPass {
 
   const WorkKernels& work_;
   void (*sum_lines_)(const LineSums&);
+  void (*add_lines_)(const LineSums&);
+  Type type_;
   Table table_;
   Index row_stride_, bytes_;
   Spacing spacing_;
   bool is_dense_, is_long_;
   Index ahead_, fresh_;  // as in LineSums
-  Index packed_stride_ = 0, packed_at_ = 0, totals_at_ = 0;
+  Index packed_stride_ = 0, packed_at_ = 0, part_stride_ = 0, parts_at_ = 0, totals_at_ = 0;
 };
 
 }  // namespace cupool

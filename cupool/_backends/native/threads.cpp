@@ -48,10 +48,19 @@ struct Job {
   }
 };
 
+// Yielding would hand the core to any other process for a whole time slice.
+void relax() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("isb");
+#endif
+}
+
 template <class Condition>
 void spin_until(const Condition& is_met) {
   const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
-  while (!is_met() && std::chrono::steady_clock::now() < deadline) std::this_thread::yield();
+  while (!is_met() && std::chrono::steady_clock::now() < deadline) relax();
 }
 
 class Pool {

@@ -2,6 +2,8 @@
 //
 // The columns are cut into strips, and an item of work is one output row of one strip. A thread goes down its rows
 // and straight on into the next plane, so small planes fill the column pass's batches as well as large ones.
+#include <cstring>
+
 #include "methods.h"
 #include "row_pass.h"
 #include "threads.h"
@@ -11,9 +13,13 @@ namespace {
 
 // Short lines are batched up to about this many elements, which spreads the cost of a call.
 constexpr Index kBatchElements = 2048;
+// Memory idles while the first pass does not read, unless the passes take short turns.
+constexpr Index kPrefetchedBatchElements = 512;
 // Long lines read memory best. They are cut so that all those held at once have about this many elements, which leaves
 // room in the second-level cache.
 constexpr Index kHeldElements = 49152;
+// From this many bytes on, the C library clears a row without taps faster than a kernel's stores.
+constexpr Index kShortestClearedRow = 1024;
 // Bytes that no tap reads. Where more lie between two runs, prefetching whole lines would fetch mostly those.
 constexpr Index kWidestPrefetchedGap = 96;
 
@@ -93,7 +99,8 @@ class TwoPassStep : public Step {
       longest_target_ = std::max(longest_target_, strip.outputs * channels_);
     }
     const Index at_once = columns_.lines_at_once(), longest = std::max(longest_source_, longest_target_);
-    batch_ = std::clamp(kBatchElements / longest / at_once * at_once, at_once, LineBatch::kMostLines);
+    const Index batch_elements = is_prefetched_ && choice.is_rows_first() ? kPrefetchedBatchElements : kBatchElements;
+    batch_ = std::clamp(batch_elements / longest / at_once * at_once, at_once, LineBatch::kMostLines);
     tile_at_ = layout_.reserve(columns_.tile_size(longest_source_, longest_target_));
     source_line_stride_ = BufferLayout::padded(longest_source_ * work_bytes(geometry_.source_type));
     if (!choice.reads_in_place) source_lines_at_ = layout_.reserve(batch_ * source_line_stride_);
@@ -211,7 +218,11 @@ class ColumnsFirst final : public TwoPassStep {
         load_(problem.kernels.typed[geometry_.source_type].sum_lines_from),
         sum_rows_(problem.kernels.typed[geometry_.target_type].sum_lines_to),
         rows_(problem.rows, geometry_.source_type, {factor(false)}),
-        storing_(geometry_, are_lines_aligned()) {
+        storing_(geometry_, are_lines_aligned()),
+        clears_blank_rows_(problem.row_summary.shortest == 0 && strips_.size() == 1 &&
+                           has_dense_target_rows(geometry_) &&
+                           geometry_.rows.target_stride == longest_target_ * geometry_.target_bytes &&
+                           geometry_.rows.target_stride >= kShortestClearedRow) {
     number_needed_rows();
     const Index reach = find_positions_held();
     while (ring_lines_ < reach + batch_ - 1) ring_lines_ *= 2;
@@ -301,6 +312,20 @@ class ColumnsFirst final : public TwoPassStep {
     }
   }
 
+  // The same, but neighbouring rows without taps are cleared at once.
+  void emit_or_clear(const Place& place, char* plane, Index plane_start, Index row, Index count) const {
+    const Index stride = geometry_.rows.target_stride;
+    for (Index end = row + count, next = row; row < end; row = next) {
+      const bool is_blank = rows_.runs[row].count == 0;
+      while (next < end && (rows_.runs[next].count == 0) == is_blank) next++;
+      if (is_blank) {
+        std::memset(plane + row * stride, 0, (next - row) * stride);
+      } else {
+        emit(place, plane, plane_start, row, next - row);
+      }
+    }
+  }
+
   void run_strip(const Place& place, Index begin, Index end) const override {
     const Index rows = geometry_.rows.target_size, needed = needed_.size();
     Planes reading(geometry_.batch, begin / rows), writing = reading;
@@ -315,7 +340,9 @@ class ColumnsFirst final : public TwoPassStep {
       Index ready = 0;
       while (ready < most && plane_start + held_[row + ready].stop <= made) ready++;
       if (ready > 0) {
-        emit(place, place.target + writing.target, plane_start, row, ready);
+        char* plane = place.target + writing.target;
+        clears_blank_rows_ ? emit_or_clear(place, plane, plane_start, row, ready)
+                           : emit(place, plane, plane_start, row, ready);
         begin += ready;
         if ((row += ready) == rows) {
           row = 0;
@@ -355,6 +382,7 @@ class ColumnsFirst final : public TwoPassStep {
   void (*const sum_rows_)(const LineSums&);
   Table rows_;  // its runs count positions
   const TargetStoring storing_;
+  const bool clears_blank_rows_;
   std::vector<int32_t> needed_;  // the row at each position of a plane
   std::vector<Held> held_;
   Index ring_lines_ = 1, ring_stride_, ring_at_, packed_at_ = 0;

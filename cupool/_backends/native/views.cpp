@@ -129,12 +129,12 @@ void finish_streaming() {
 #endif
 }
 
-void scale_line(void (*sum_lines)(const LineSums&), Type type, const char* source, char* target, Index length,
-                double scale) {
-  const Run one_tap = {0, 1, 0};
-  const float narrow_scale = float(scale);
-  const void* weight = type == kFloat64 ? static_cast<const void*>(&scale) : &narrow_scale;
-  sum_lines({source, 0, target, 0, {&one_tap, weight, 0}, 1, length});
+void sum_alike(void (*sum_lines)(const LineSums&), Type type, const char* source, Index stride, Index count,
+               char* target, Index length, double weight) {
+  const Run run = {0, int32_t(count), 0};
+  const float narrow_weight = float(weight);
+  const void* weights = type == kFloat64 ? static_cast<const void*>(&weight) : &narrow_weight;
+  sum_lines({source, stride, target, 0, {&run, weights, 0}, 1, length});
 }
 
 char* BufferLayout::thread_buffer() const {

@@ -79,9 +79,14 @@ void stream_bytes(char* target, const char* source, Index bytes);
 // A thread that has streamed calls this before any other may read what it wrote.
 void finish_streaming();
 
-// Runs a sum_lines kernel on one line with one weight, which makes it a conversion.
-void scale_line(void (*sum_lines)(const LineSums&), Type type, const char* source, char* target, Index length,
-                double scale);
+// Runs a sum_lines kernel on `count` lines that all have one weight.
+void sum_alike(void (*sum_lines)(const LineSums&), Type type, const char* source, Index stride, Index count,
+               char* target, Index length, double weight);
+// With one line, that is a conversion.
+inline void scale_line(void (*sum_lines)(const LineSums&), Type type, const char* source, char* target, Index length,
+                       double scale) {
+  sum_alike(sum_lines, type, source, 0, 1, target, length, scale);
+}
 
 // The places of a step's temporaries in the buffer of whichever thread runs it.
 class BufferLayout {

@@ -9,13 +9,13 @@
 #define CUPOOL_CAN_MASK_LOADS
 #define CUPOOL_CAN_STREAM
 #define CUPOOL_CAN_PAIR_BYTES
-#include "vector_types.h"
+#define CUPOOL_X86(name) _mm256_##name
+using Register = __m256i;
+#include "x86_layer.h"
 
 namespace cupool {
 namespace {
 
-CUPOOL_INLINE Floats multiply_add(Floats a, Floats b, Floats sum) { return _mm256_fmadd_ps(a, b, sum); }
-CUPOOL_INLINE Quad multiply_add(Quad a, Quad b, Quad sum) { return _mm_fmadd_ps(a, b, sum); }
 CUPOOL_INLINE bool any_nan(Floats values) { return _mm256_movemask_ps(Floats(values != values)) != 0; }
 
 CUPOOL_INLINE Ints load_uint8(const char* source) {
@@ -30,25 +30,14 @@ CUPOOL_INLINE Floats load_weighted(const float* source, Floats weights) {
   return _mm256_maskload_ps(source, __m256i(weights != 0));
 }
 
-CUPOOL_INLINE Ints round_between(Floats values, float low, float high) {
-  return Ints(_mm256_cvtps_epi32(_mm256_min_ps(_mm256_max_ps(values, _mm256_set1_ps(low)), _mm256_set1_ps(high))));
-}
-
-// Packing clips, but a float beyond int32 would arrive as the lowest.
-CUPOOL_INLINE __m256i round_below_256(Floats values) {
-  return _mm256_cvtps_epi32(_mm256_min_ps(values, _mm256_set1_ps(255)));
-}
-
 CUPOOL_INLINE void store_uint8(char* target, Floats values) {
-  const __m256i whole = round_below_256(values);
+  const __m256i whole = __m256i(round_below_256(values));
   const __m128i halves = _mm_packs_epi32(_mm256_castsi256_si128(whole), _mm256_extracti128_si256(whole, 1));
   write(target, _mm_cvtsi128_si64(_mm_packus_epi16(halves, halves)));
 }
 
 CUPOOL_INLINE void store_four_uint8(char* target, const Floats* vectors) {
-  const __m256i bytes =
-      _mm256_packus_epi16(_mm256_packs_epi32(round_below_256(vectors[0]), round_below_256(vectors[1])),
-                          _mm256_packs_epi32(round_below_256(vectors[2]), round_below_256(vectors[3])));
+  const __m256i bytes = round_and_pack(vectors);
   const __m128i fronts = _mm256_castsi256_si128(bytes), backs = _mm256_extracti128_si256(bytes, 1);
   write(target, _mm_unpacklo_epi32(fronts, backs));
   write(target + 16, _mm_unpackhi_epi32(fronts, backs));
@@ -75,22 +64,13 @@ CUPOOL_INLINE Floats back_halves(Floats a, Floats b) {
 }
 
 CUPOOL_INLINE void transpose(Floats* rows) {
-  Floats quads[8];
-  CUPOOL_UNROLL
-  for (int i = 0; i < 8; i += 4) {
-    const Floats front_ab = _mm256_unpacklo_ps(rows[i], rows[i + 1]);
-    const Floats back_ab = _mm256_unpackhi_ps(rows[i], rows[i + 1]);
-    const Floats front_cd = _mm256_unpacklo_ps(rows[i + 2], rows[i + 3]);
-    const Floats back_cd = _mm256_unpackhi_ps(rows[i + 2], rows[i + 3]);
-    quads[i] = _mm256_shuffle_ps(front_ab, front_cd, 0x44);
-    quads[i + 1] = _mm256_shuffle_ps(front_ab, front_cd, 0xEE);
-    quads[i + 2] = _mm256_shuffle_ps(back_ab, back_cd, 0x44);
-    quads[i + 3] = _mm256_shuffle_ps(back_ab, back_cd, 0xEE);
-  }
+  transpose_fours(rows);
+  transpose_fours(rows + 4);
   CUPOOL_UNROLL
   for (int i = 0; i < 4; i++) {
-    rows[i] = front_halves(quads[i], quads[i + 4]);
-    rows[i + 4] = back_halves(quads[i], quads[i + 4]);
+    const Floats a = rows[i], b = rows[i + 4];
+    rows[i] = front_halves(a, b);
+    rows[i + 4] = back_halves(a, b);
   }
 }
 
@@ -104,27 +84,6 @@ constexpr Picking kPicking = {4, 4, 0x04040404, 0x03020100};
 
 CUPOOL_INLINE Floats pick(const char* line, const Index* starts, Ints control) {
   return Floats(pick_bytes(line, starts, control));
-}
-
-// In each four lanes: the sums of a's two pairs, then of b's.
-CUPOOL_INLINE Floats add_pairs(Floats a, Floats b) {
-  return _mm256_shuffle_ps(a, b, 0x88) + _mm256_shuffle_ps(a, b, 0xDD);
-}
-
-CUPOOL_INLINE Ints multiply_pairs(Ints a, Ints b) { return Ints(_mm256_madd_epi16(__m256i(a), __m256i(b))); }
-CUPOOL_INLINE Ints zip_front_bytes(Ints a, Ints b) { return Ints(_mm256_unpacklo_epi8(__m256i(a), __m256i(b))); }
-CUPOOL_INLINE Ints zip_back_bytes(Ints a, Ints b) { return Ints(_mm256_unpackhi_epi8(__m256i(a), __m256i(b))); }
-CUPOOL_INLINE Ints shuffle_bytes(Ints a, Ints control) {
-  return Ints(_mm256_shuffle_epi8(__m256i(a), __m256i(control)));
-}
-
-// Two vectors as int16, in each 16 bytes apart.
-CUPOOL_INLINE Ints pack_shorts(Ints a, Ints b) { return Ints(_mm256_packs_epi32(__m256i(a), __m256i(b))); }
-
-// Four vectors as bytes, in each 16 bytes apart. It undoes two rounds of zipping.
-CUPOOL_INLINE Ints pack_clipped(const Ints* v) {
-  return Ints(_mm256_packus_epi16(_mm256_packs_epi32(__m256i(v[0]), __m256i(v[1])),
-                                  _mm256_packs_epi32(__m256i(v[2]), __m256i(v[3]))));
 }
 
 // Zipping works in each 16 bytes apart. This puts the four vectors that come of it in the bytes' order.

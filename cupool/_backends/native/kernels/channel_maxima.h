@@ -47,6 +47,26 @@ CUPOOL_INLINE void hold_contests(const Maxima& job, const char* corner, TapRange
   });
 }
 
+// The same for one vector of a window that has `kSide` rows and columns in one layer. On so few channels, the loops
+// above would take longer than the comparing.
+template <class As, bool kIsNumbered, int kSide>
+CUPOOL_INLINE void hold_square_contest(const Maxima& job, const char* corner, TapRange rows, TapRange columns,
+                                       Contest<As, false>& contest) {
+  const Index spacing = job.columns.stride * job.columns.dilation;
+  rows = {rows.offset + columns.offset + job.layers->offset, kSide, rows.number + columns.number + job.layers->number};
+  contest.start(As::repeat(rows.number));
+  for_each_line<kSide>(job, corner, rows, [&](const char* line, Index number) CUPOOL_INLINE_LAMBDA {
+    typename As::Vector in_line = -typename As::Vector{};
+    CUPOOL_UNROLL
+    for (Index k = 0; k < kSide; k++) {
+      const auto rivals = read<typename As::Vector>(line + k * spacing);
+      contest.template compare<kIsNumbered>(rivals, As::repeat(number + k * job.columns.tap_unit));
+      in_line += rivals;
+    }
+    contest.watch(in_line);
+  });
+}
+
 template <class As>
 __attribute__((noinline)) void redo_channels(const Maxima& job, Index row, Index column, Index channel) {
   const char* corner = job.source + channel * As::kSize;
@@ -68,17 +88,25 @@ template <class As, Numbering kNumbering, int kVectors>
 void max_of_groups(const Maxima& given) {
   const Maxima job = given;  // which no store can change
   constexpr Index kGroup = kVectors * As::kLanes;
+  constexpr bool kUnrolls = kVectors == 1 && As::kSize == sizeof(float) && kNumbering != Numbering::kCarried;
   const Index last_group = greater(job.channels - kGroup, 0);
   const Index last = lesser(kGroup, greater(job.channels, As::kLanes)) - As::kLanes;
   for (Index row = 0; row < job.rows.outputs; row++) {
     const TapRange rows = taps_of(job.rows, row);
+    const Index side = job.layer_count == 1 ? rows.count : 0;
     Index values = row * job.rows.value_stride, numbers = row * job.rows.number_stride;
     for (Index column = 0; column < job.columns.outputs; column++) {
       const TapRange columns = taps_of(job.columns, column);
       for (Index group = 0;; group = lesser(group + kGroup, last_group)) {
         Contest<As, false> contests[kVectors];
-        hold_contests<As, kNumbering, kVectors>(job, job.source + group * As::kSize, rows, columns, last * As::kSize,
-                                                contests);
+        const char* corner = job.source + group * As::kSize;
+        if (kUnrolls && side == 2 && columns.count == 2) {
+          hold_square_contest<As, kNumbering != Numbering::kNone, 2>(job, corner, rows, columns, contests[0]);
+        } else if (kUnrolls && side == 3 && columns.count == 3) {
+          hold_square_contest<As, kNumbering != Numbering::kNone, 3>(job, corner, rows, columns, contests[0]);
+        } else {
+          hold_contests<As, kNumbering, kVectors>(job, corner, rows, columns, last * As::kSize, contests);
+        }
         typename As::Vector sum = contests[0].sum;
         CUPOOL_UNROLL
         for (int i = 0; i < kVectors; i++) {
@@ -94,7 +122,7 @@ void max_of_groups(const Maxima& given) {
           for (int i = 0; i < kVectors; i++)
             redo_channels<As>(given, row, column, group + lesser(i * As::kLanes, last));
         }
-        if (group == last_group) break;
+        if (kVectors == 1 || group == last_group) break;
       }
       values += job.columns.value_stride;
       numbers += job.columns.number_stride;

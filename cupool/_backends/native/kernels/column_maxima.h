@@ -1,7 +1,7 @@
 // Maxima of single channels, with neighbouring outputs of a row in lanes.
 //
-// Windows one or two inputs apart are read with whole vectors, and others lane by lane. At a row's ends that reads
-// beyond the row, where the caller has made sure of memory, and masks hide what was read.
+// Windows one, two or four inputs apart are read with whole vectors, and others lane by lane. At a row's ends that
+// reads beyond the row, where the caller has made sure of memory, and masks hide what was read.
 #pragma once
 
 #include "comparing.h"
@@ -9,8 +9,8 @@
 namespace cupool {
 namespace {
 
-// The even or odd elements of two vectors. With 32 bytes they stay in their halves, which leaves the middle quarters
-// swapped. `swap_middle` is its own inverse, and is needed once for a window instead of once for each tap.
+// The even or odd elements of two vectors. With 32 bytes they stay in their halves, which leaves the lanes out of
+// order. That is put right once for a window instead of once for each tap.
 template <int k, int kWords>
 struct Alternating {
   static constexpr int source(int word) {
@@ -33,15 +33,31 @@ CUPOOL_INLINE typename As::Vector load_each(const char* line, const Index* place
   }
 }
 
-template <int kStep, class Vector>
-CUPOOL_INLINE Vector swap_middle(Vector lanes) {
-#if CUPOOL_VECTOR_BYTES == 32
-  if constexpr (kStep == 2) {
-    const Doubles pairs = Doubles(lanes);
-    return Vector(Doubles{pairs[0], pairs[2], pairs[1], pairs[3]});
+// From the outputs' order to that in which a step leaves them, or back.
+template <int kStep, bool kIsBack>
+struct Reordering {
+  static constexpr int source(int word) {
+    if (kVectorBytes != 32 || kStep < 2) return word;
+    if (kStep == 2) return word >= 2 && word < 6 ? word ^ 6 : word;
+    return kIsBack ? word % 2 * 4 + word / 2 : word % 4 * 2 + word / 4;
   }
-#endif
-  return lanes;
+};
+
+template <int kStep, bool kIsBack, class Vector>
+CUPOOL_INLINE Vector reorder(Vector lanes) {
+  return Vector(rearrange<Reordering<kStep, kIsBack>>(Floats(lanes), Floats(lanes)));
+}
+
+// Every `kStep`th element, from element `kPhase` of the first of kStep vectors.
+template <class Vector, int kStep, int kPhase>
+CUPOOL_INLINE Vector load_every(const char* first) {
+  if constexpr (kStep == 1) {
+    return read<Vector>(first);
+  } else {
+    constexpr int kHalf = kStep / 2;
+    return alternate<kPhase / kHalf>(load_every<Vector, kHalf, kPhase % kHalf>(first),
+                                     load_every<Vector, kHalf, kPhase % kHalf>(first + kHalf * kVectorBytes));
+  }
 }
 
 template <class As>
@@ -60,8 +76,8 @@ CUPOOL_INLINE bool max_of_lanes(const Maxima& job, const LaneTable& table, TapRa
   const Numbers tap_unit = As::repeat(kTaps ? 1 : job.columns.tap_unit);
   Numbers skips = {}, counts = {};
   if constexpr (kIsMasked) {
-    skips = swap_middle<kStep>(load_numbers<As>(table.skips + column));
-    counts = swap_middle<kStep>(load_numbers<As>(table.counts + column));
+    skips = reorder<kStep, false>(load_numbers<As>(table.skips + column));
+    counts = reorder<kStep, false>(load_numbers<As>(table.counts + column));
   }
   Index places[As::kLanes];
   const char* corner = job.source;
@@ -78,20 +94,25 @@ CUPOOL_INLINE bool max_of_lanes(const Maxima& job, const LaneTable& table, TapRa
   contest.start(As::repeat((kLines ? 0 : job.layers->number) + rows.number) + skips * tap_unit);
   for_each_line<kLines>(job, corner, rows, [&](const char* line, Index number) CUPOOL_INLINE_LAMBDA {
     Numbers of_tap = As::repeat(number), used = -skips;
+    Vector in_line = -Vector{};  // each line's sum is a chain of its own, which halves the wait for the last
     const auto offer = [&](Index k) CUPOOL_INLINE_LAMBDA {
       const char* tap = line + k * spacing;
       Vector rivals;
       if constexpr (kStep == 0) {
         rivals = load_each<As>(tap, places);
-      } else if constexpr (kStep == 1) {
-        rivals = read<Vector>(tap);
-      } else if (kTaps && k % 2) {
-        rivals = alternate<1>(read<Vector>(tap - As::kSize), read<Vector>(tap - As::kSize + kVectorBytes));
       } else {
-        rivals = alternate<0>(read<Vector>(tap), read<Vector>(tap + kVectorBytes));
+        // Known taps share their loads.
+        const Index phase = kTaps ? k % kStep : 0;
+        const char* first = tap - phase * As::kSize;
+        rivals = phase == 0   ? load_every<Vector, kStep, 0>(first)
+                 : phase == 1 ? load_every<Vector, kStep, 1 % kStep>(first)
+                 : phase == 2 ? load_every<Vector, kStep, 2 % kStep>(first)
+                              : load_every<Vector, kStep, 3 % kStep>(first);
       }
       if constexpr (kIsMasked) rivals = used < counts ? rivals : As::lowest();
-      contest.template offer<kIsNumbered>(rivals, of_tap);
+      contest.template compare<kIsNumbered>(rivals, of_tap);
+      constexpr bool kIsMiddleInOthers = kStep == 1 && kTaps == 3 && !kIsMasked;
+      if (As::kHasNans && !(kIsMiddleInOthers && k == 1)) in_line += rivals;
       of_tap += tap_unit;
       used += 1;
     };
@@ -102,11 +123,12 @@ CUPOOL_INLINE bool max_of_lanes(const Maxima& job, const LaneTable& table, TapRa
     } else {
       for (Index k = 0; k < taps; k++) offer(k);
     }
+    contest.watch(in_line);
   });
 
-  write(values + column * As::kSize, swap_middle<kStep>(contest.values));
+  write(values + column * As::kSize, reorder<kStep, true>(contest.values));
   if (kIsNumbered && numbers) {
-    const Numbers whole = swap_middle<kStep>(contest.numbers) + load_numbers<As>(table.bases + column);
+    const Numbers whole = reorder<kStep, true>(contest.numbers) + load_numbers<As>(table.bases + column);
     store_numbers<As>(numbers + column * job.number_bytes, As::kSize == 4 ? whole : whole & UINT32_MAX,
                       job.number_bytes);
   }
@@ -122,7 +144,7 @@ __attribute__((noinline)) void redo_lanes(const Maxima& job, const LaneTable& ta
 // Small square windows are unrolled in both directions.
 template <int kTaps>
 CUPOOL_INLINE bool is_square(const Maxima& job, TapRange rows) {
-  return kTaps > 0 && job.layer_count == 1 && rows.count == kTaps;
+  return kTaps > 0 && kTaps <= 3 && job.layer_count == 1 && rows.count == kTaps;
 }
 
 // Goes on from `row` while the windows are square, or while they are not, and returns the row at which that ends.
@@ -155,7 +177,7 @@ template <class As, int kStep, int kTaps, bool kIsNumbered>
 void max_of_rows(const Maxima& job, const LaneTable& table) {
   for (Index row = 0; row < job.rows.outputs;) {
     row = is_square<kTaps>(job, taps_of(job.rows, row))
-              ? max_of_like_rows<As, kStep, kTaps, kTaps, kIsNumbered>(job, table, row)
+              ? max_of_like_rows<As, kStep, kTaps, (kTaps <= 3 ? kTaps : 0), kIsNumbered>(job, table, row)
               : max_of_like_rows<As, kStep, kTaps, 0, kIsNumbered>(job, table, row);
   }
 }
@@ -166,6 +188,8 @@ void max_by_step(const Maxima& job, const LaneTable& table) {
     const Index dense_taps = job.columns.dilation == 1 ? table.taps : 0;
     if (table.step == 2 && dense_taps == 2) return max_of_rows<As, 2, 2, kIsNumbered>(job, table);
     if (table.step == 2 && dense_taps == 3) return max_of_rows<As, 2, 3, kIsNumbered>(job, table);
+    if (table.step == 4 && dense_taps == 4) return max_of_rows<As, 4, 4, kIsNumbered>(job, table);
+    if (table.step == 4) return max_of_rows<As, 4, 0, kIsNumbered>(job, table);
     if (table.step == 1 && dense_taps == 3) return max_of_rows<As, 1, 3, kIsNumbered>(job, table);
   }
   if (table.step == 2) return max_of_rows<As, 2, 0, kIsNumbered>(job, table);

@@ -47,11 +47,22 @@ struct Contest {
   CUPOOL_INLINE void start(Numbers first_number) {
     values = As::lowest();
     numbers = first_number;
-    sum = Vector{};
+    sum = -Vector{};  // which the first addition can leave out
   }
 
   template <bool kIsNumbered>
   CUPOOL_INLINE void offer(Vector rivals, Numbers their_numbers) {
+    compare<kIsNumbered>(rivals, their_numbers);
+    watch(rivals);
+  }
+
+  // The two halves of an offer. It is enough to watch a sum that holds the rivals.
+  CUPOOL_INLINE void watch(Vector rivals) {
+    if constexpr (As::kHasNans && !kIsCareful) sum += rivals;
+  }
+
+  template <bool kIsNumbered>
+  CUPOOL_INLINE void compare(Vector rivals, Numbers their_numbers) {
     if constexpr (kIsCareful) {
       const auto wins = (rivals > values) | (rivals != rivals);
       numbers = wins ? their_numbers : numbers;
@@ -60,7 +71,6 @@ struct Contest {
       const Vector larger = larger_or_second(rivals, values);
       if constexpr (kIsNumbered) numbers = larger > values ? their_numbers : numbers;
       values = larger;
-      if constexpr (As::kHasNans) sum += rivals;
     }
   }
 

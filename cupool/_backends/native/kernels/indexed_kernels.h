@@ -45,7 +45,8 @@ struct MaxAxis {
   Index value_stride = 0, number_stride = 0;
 };
 
-constexpr Index kLargestLaneStep = 2;
+// Steps are powers of two, and at most half of this where the compared type has 8 bytes.
+constexpr Index kLargestLaneStep = 4;
 
 // Columns in lanes: every output has `taps` places a dilation apart, of which it skips some and then uses its count.
 // Output i's first place is input `start + i * step`, or its window's first tap where the step is 0.
@@ -93,9 +94,11 @@ constexpr Index kMostDigits = 3;
 struct GradientRun {
   const char *gradients, *indices;
   const uint32_t* bases;
+  const uint32_t* plane_starts;  // null, or what each place is moved by once it has passed that test
   Index length;
   char* sums;
   uint32_t origin, last;
+  bool reaches_out;        // a hint that some gradients will be dropped
   bool are_windows_apart;  // so each sum is still zero when its gradient comes
   // A flat index adds itself times the first unit, and has none of the bits `beyond`. A position adds, for each digit
   // from the last, its quotient by the radices of the later digits times a unit. A quotient is a product with a

@@ -1,0 +1,61 @@
+// What AVX2 and AVX-512 do by the same instructions, all of which work in each 16 bytes apart.
+//
+// The including file defines CUPOOL_X86(name) as the intrinsic of its width, and `Register` as their integer type.
+#pragma once
+
+#include "vector_types.h"
+
+namespace cupool {
+namespace {
+
+CUPOOL_INLINE Floats multiply_add(Floats a, Floats b, Floats sum) { return CUPOOL_X86(fmadd_ps)(a, b, sum); }
+CUPOOL_INLINE Quad multiply_add(Quad a, Quad b, Quad sum) { return _mm_fmadd_ps(a, b, sum); }
+
+CUPOOL_INLINE Ints round_between(Floats values, float low, float high) {
+  return Ints(CUPOOL_X86(cvtps_epi32)(CUPOOL_X86(min_ps)(CUPOOL_X86(max_ps)(values, low - Floats{}), high - Floats{})));
+}
+
+// Packing clips, but a float beyond int32 would arrive as the lowest.
+CUPOOL_INLINE Ints round_below_256(Floats values) {
+  return Ints(CUPOOL_X86(cvtps_epi32)(CUPOOL_X86(min_ps)(values, 255.0f - Floats{})));
+}
+
+// In each four lanes: the sums of a's two pairs, then of b's.
+CUPOOL_INLINE Floats add_pairs(Floats a, Floats b) {
+  return CUPOOL_X86(shuffle_ps)(a, b, 0x88) + CUPOOL_X86(shuffle_ps)(a, b, 0xDD);
+}
+
+CUPOOL_INLINE Ints multiply_pairs(Ints a, Ints b) { return Ints(CUPOOL_X86(madd_epi16)(Register(a), Register(b))); }
+CUPOOL_INLINE Ints zip_front_bytes(Ints a, Ints b) { return Ints(CUPOOL_X86(unpacklo_epi8)(Register(a), Register(b))); }
+CUPOOL_INLINE Ints zip_back_bytes(Ints a, Ints b) { return Ints(CUPOOL_X86(unpackhi_epi8)(Register(a), Register(b))); }
+CUPOOL_INLINE Ints shuffle_bytes(Ints a, Ints control) {
+  return Ints(CUPOOL_X86(shuffle_epi8)(Register(a), Register(control)));
+}
+
+// Two vectors as int16.
+CUPOOL_INLINE Ints pack_shorts(Ints a, Ints b) { return Ints(CUPOOL_X86(packs_epi32)(Register(a), Register(b))); }
+
+// Four vectors as bytes. It undoes two rounds of zipping.
+CUPOOL_INLINE Ints pack_clipped(const Ints* v) {
+  return Ints(CUPOOL_X86(packus_epi16)(Register(pack_shorts(v[0], v[1])), Register(pack_shorts(v[2], v[3]))));
+}
+
+CUPOOL_INLINE Register round_and_pack(const Floats* v) {
+  const Ints whole[] = {round_below_256(v[0]), round_below_256(v[1]), round_below_256(v[2]), round_below_256(v[3])};
+  return Register(pack_clipped(whole));
+}
+
+// Transposes each square of four lanes of four vectors.
+CUPOOL_INLINE void transpose_fours(Floats* rows) {
+  const Floats front_ab = CUPOOL_X86(unpacklo_ps)(rows[0], rows[1]),
+               back_ab = CUPOOL_X86(unpackhi_ps)(rows[0], rows[1]);
+  const Floats front_cd = CUPOOL_X86(unpacklo_ps)(rows[2], rows[3]),
+               back_cd = CUPOOL_X86(unpackhi_ps)(rows[2], rows[3]);
+  rows[0] = CUPOOL_X86(shuffle_ps)(front_ab, front_cd, 0x44);
+  rows[1] = CUPOOL_X86(shuffle_ps)(front_ab, front_cd, 0xEE);
+  rows[2] = CUPOOL_X86(shuffle_ps)(back_ab, back_cd, 0x44);
+  rows[3] = CUPOOL_X86(shuffle_ps)(back_ab, back_cd, 0xEE);
+}
+
+}  // namespace
+}  // namespace cupool
