@@ -85,14 +85,21 @@ def _axis_max(
             if len(k) > 1:
                 last_nan = len(k) - 1 - np.flip(taps != taps, axis - 1).argmax(axis - 1)
                 tap = start + np.where(is_nan, last_nan, taps.argmax(axis - 1))
-            np.copyto(winner, tap, where=(rival > best) | is_nan, casting="unsafe")
+            np.maximum(winner, ((rival > best) | is_nan) * np.asarray(tap, winner.dtype), out=winner)  # taps only rise
         np.maximum(rival, best, out=best)
     if numbers is None:
         return best, None
-    position = np.minimum(winner, last.reshape(-1, *inner))
-    index = table.first.reshape(-1, *inner) + position * table.dilation
-    number = (index if is_flat else position) * unit
-    return best, number if not any(numbers.strides) else number + np.take_along_axis(numbers, index, axis)
+    position = np.minimum(winner, last.astype(winner.dtype).reshape(-1, *inner))
+    index = position.astype(np.int64) * table.dilation + table.first.reshape(-1, *inner)
+    number = index * unit if is_flat else position * np.int64(unit)
+    if any(numbers.strides):  # as take_along_axis, which is several times slower
+        *outer, size = numbers.shape[: axis + 1]
+        stride = math.prod(numbers.shape[axis + 1 :])
+        index *= stride
+        index += np.arange(0, numbers.size, size * stride).reshape(*outer, 1, *inner)
+        index += np.arange(stride).reshape(numbers.shape[axis + 1 :])
+        number += numbers.take(index)
+    return best, number
 
 
 def _places(indices: Block, unpooled: Block, rank: int, windows: Sequence[Windows] | None) -> Ints:

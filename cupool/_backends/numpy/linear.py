@@ -96,6 +96,11 @@ def _weighted_sums(values: Block, axis: int, taps: Taps, work_type: str) -> Bloc
     """Apply one table. As many taps, of all outputs, are added at once as there is room for."""
     outer, inner = values.shape[:axis], values.shape[axis:][1:]
     lines = values.reshape(-1, taps.in_size, math.prod(inner))
+    if lines.shape[-1] < _SHORT_AXIS <= len(lines) and taps.count.sum() > taps.in_size + taps.out_size:
+        # With many taps, two transpositions cost less than picking a few elements at a time.
+        turned = np.ascontiguousarray(lines.transpose(1, 0, 2), work_type).reshape(taps.in_size, -1)
+        sums = _weighted_sums(turned, -2, taps, work_type).reshape(taps.out_size, len(lines), -1)
+        return np.ascontiguousarray(sums.transpose(1, 0, 2)).reshape(*outer, taps.out_size, *inner)
     # NumPy is slow along a short last axis, so that is joined to the outputs' and the weights are repeated.
     joined = lines.shape[-1] if lines.shape[-1] < _SHORT_AXIS else 1
     at_once = max(1, _TERMS * taps.in_size // (lines.size * taps.out_size))
