@@ -18,6 +18,7 @@ constexpr double kConvertedStore = 4.2;
 constexpr double kUnstreamedStore = 4.6;  // on top, for a pass that cannot write straight past the cache
 constexpr double kPickStep = 2.8;
 constexpr double kShiftStep = 1.7;
+constexpr double kSparseShiftStep = 2.4;  // where many inputs have no tap, and loads reach cache lines for nothing
 constexpr double kBytePickStep = 3.2;
 constexpr double kAddedPairs = 5.5;  // for each part of a spread block but the first
 constexpr double kBlockStore = 1.1;  // after any steps
@@ -209,7 +210,9 @@ class CostModel {
     const bool is_bytes = method == ColumnMethod::kPickBytes;
     Picks& best = picks_[int(method)];
     if (best.spread) return best;
-    const double step = is_bytes ? kBytePickStep : method == ColumnMethod::kShift ? kShiftStep : kPickStep;
+    const bool is_sparse = 3 * problem_.column_summary.needed < 2 * problem_.columns.in_size;
+    const double shift_step = is_sparse ? kSparseShiftStep : kShiftStep;
+    const double step = is_bytes ? kBytePickStep : method == ColumnMethod::kShift ? shift_step : kPickStep;
     for (const Index spread : {1, 2, 4, 8}) {
       if (spread == kWidestSpread && (method != ColumnMethod::kShift || problem_.column_summary.longest <= 4)) break;
       const double adding = (spread - 1) * kAddedPairs;

@@ -2,6 +2,8 @@
 //
 // An item of work is a few columns and channels of one output row. The channels of a pass along a volume's depth are
 // whole planes: cutting them keeps the inputs that neighbouring outputs share in the cache.
+#include <cstring>
+
 #include "methods.h"
 #include "threads.h"
 #include "views.h"
@@ -67,6 +69,11 @@ class Windows final : public Step {
         columns_.from(column),
         std::min(item_columns_, columns.target_size - column),
         std::min(item_channels_, geometry_.channels.target_size - channel)};
+    const Index pixel_bytes = job.length * geometry_.target_bytes;
+    if (rows_.runs[row].count == 0 && job.target_stride == pixel_bytes) {
+      std::memset(job.target, 0, job.outputs * pixel_bytes);
+      return;
+    }
     job.ahead = kAhead;
     job.storing = storing_.at(target);
     if (!sums_lines_) {
