@@ -31,6 +31,7 @@ CUPOOL_INLINE void sum_row_blocks(const RowSum& job, Index start, char* target) 
   sum_in_blocks<4 * kBlocks>(totals, job.count, [&](Floats* sums, Index count) CUPOOL_INLINE_LAMBDA {
     for (const Index stop = k + count; k < stop; k++) {
       const Floats weight = splat(read<float>(job.weights + k));
+      prefetch<kBlocks * kVectorBytes>(job.rows[k] + start, kAheadAlongRow);
       CUPOOL_UNROLL
       for (int block = 0; block < kBlocks; block++) {
         const Bits words = read<Bits>(job.rows[k] + start + block * kVectorBytes);

@@ -7,6 +7,8 @@ namespace cupool {
 namespace {
 
 constexpr Index kTileLines = Float32::kLanes;
+// A long run has more rows than the processor's own prefetching follows.
+constexpr Index kAheadAlongRow = 256;
 
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "a lane's lowest byte must be its first");
 

@@ -6,9 +6,6 @@
 namespace cupool {
 namespace {
 
-// A long run has more rows than the processor's own prefetching follows.
-constexpr Index kAheadAlongRow = 256;
-
 // Packing works in each 16 bytes apart. This takes those of two vectors in turns, from `kFirst` on.
 template <int kFirst>
 struct InTurns {
