@@ -10,6 +10,8 @@ from functools import cache
 ELEMENT_LIMIT = 2**39
 # Building a table takes up to this many bytes for each of its rows or taps, temporaries included.
 _BYTES_FOR_EACH_ENTRY = 96
+# The Python objects that describe one image of a batch take at least this many.
+_BYTES_FOR_EACH_IMAGE = 1024
 
 
 def check_result_fits(op: str, shape: tuple[int, ...]) -> None:
@@ -24,6 +26,12 @@ def check_table_fits(entries: int) -> None:
             f"an axis with {entries} outputs or taps needs about {entries * _BYTES_FOR_EACH_ENTRY / 2**30:.0f} GiB "
             "for its table, which is more than this machine has; work on the axis in pieces"
         )
+
+
+def check_batch_fits(op: str, images: int) -> None:
+    """For an op that describes each image by itself. A broadcast array has any number of them in no memory."""
+    if images * _BYTES_FOR_EACH_IMAGE > _physical_memory():
+        raise MemoryError(f"{op}: images has {images} entries, more than this machine can describe; split the batch")
 
 
 @cache

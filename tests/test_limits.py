@@ -34,6 +34,7 @@ for call in [
     lambda: cupool.max_pool2d(x, 2, dilation=2**31),
     lambda: cupool.interpolate(x, 10**5, mode="bilinear"),
     lambda: cupool.interpolate(x[0], huge, mode="linear"),
+    lambda: cupool.preprocess(np.broadcast_to(np.uint8(0), (10**10, 4, 4, 3)), size=2),
     lambda: cupool.avg_pool2d(x, huge, 1, pad, count_include_pad=False).sum(),
     lambda: cupool.max_pool2d(x, 1, huge, dilation=huge).sum(),
     lambda: cupool.vjp(cupool.max_pool3d, x, huge, 1, pad)[1](x).sum(),
@@ -50,7 +51,7 @@ for call in [
 @pytest.mark.parametrize("name", ["numpy", "native"])
 def test_absurd_requests_under_a_cap_of_2_gb(name):
     result = run(f"chosen = cupool.cpu_backend({name!r}); chosen.__enter__()" + ABSURD)
-    assert result.stdout.split() == ["ValueError"] * 10 + ["MemoryError"] * 2 + ["16.0", "1.0", "16.0"], result.stderr
+    assert result.stdout.split() == ["ValueError"] * 10 + ["MemoryError"] * 3 + ["16.0", "1.0", "16.0"], result.stderr
 
 
 def test_a_table_that_the_machine_cannot_hold_is_refused_before_it_is_touched(monkeypatch):

@@ -16,7 +16,7 @@ from .._backends.images import ImageBatch, Stack
 from .._dtypes import encode
 from .._execute import check_device, check_match, check_writable
 from .._layout import Shape
-from .._limits import check_result_fits
+from .._limits import check_batch_fits, check_result_fits
 from .._ops.arguments import Factors, Sizes, flag, integer, integers, is_sequence, real
 from .._tables.filters import Filter
 from .._tables.pillow import GOES_VERTICALLY_FIRST, Resampling
@@ -202,6 +202,7 @@ def _checked_images(images: Any) -> tuple[Operand | None, list[Operand], Operand
         stacked = leader = checked_image(_OP, "images", images)
         if len(stacked.shape) != 4:
             raise ValueError(f"{_OP}: images has shape {stacked.shape}, but must be (N, H, W, C) or a list of images")
+        check_batch_fits(_OP, stacked.shape[0])
         photos = [Ndarray(array, stacked.device) for array in stacked.array]
     else:
         raise TypeError(f"{_OP}: images is a {type(images).__name__}, but must be a list, a tuple or an array")
