@@ -30,6 +30,9 @@ struct GlobalAddress {
   __device__ GlobalAddress operator+(int64 bytes) const { return {bits + bytes}; }
   __device__ bool is_multiple_of(uint32 size) const { return uint32(bits) % size == 0; }
 
+  // Starts to bring this address's line into the second-level cache.
+  __device__ void prefetch() const { asm volatile("prefetch.global.L2 [%0];" ::"l"(bits)); }
+
   // From an array that the kernel does not write. The address is a multiple of sizeof(T).
   template <class T>
   __device__ T load() const {

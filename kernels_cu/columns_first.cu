@@ -80,6 +80,7 @@ class ColumnsFirst {
     for (int first_line = tile_.first_line; first_line < tile_.line_stop; first_line += p_.chunk_lines) {
       const int lines = kept(min(p_.chunk_lines, tile_.line_stop - first_line));
       const InputLines inputs = input_lines<Value>(tiling_, first_line, first_line + lines - 1);
+      if (!HasLayers && tiling_.prefetches.value) prefetch_inputs(inputs);
       for (int layer = layers_.start; layer < layers_.stop; ++layer) {
         apply_columns(layer, inputs);
         __syncthreads();
@@ -90,6 +91,13 @@ class ColumnsFirst {
   }
 
  private:
+  __device__ void prefetch_inputs(InputLines inputs) const {
+    const int pixel_size = tiling_.channels.value * sizeof(Source);
+    const int first = tiling_.columns.first_input<Value>(tile_.first_column);
+    const int stop = tiling_.columns.input_stop(tile_.first_column + tile_.columns - 1);
+    prefetch(tiling_, source_.stepped(first, pixel_size), inputs, (stop - first) * pixel_size);
+  }
+
   // The rows' pass and the stores. The sums in shared memory are free again once it returns.
   __device__ void finish_chunk(GlobalAddress outputs, int first_line, int lines, int first_input) const {
     if constexpr (kIsStaged) {

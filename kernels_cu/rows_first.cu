@@ -52,6 +52,9 @@ class RowsFirst {
 
     for (int first_line = tile_.first_line; first_line < tile_.line_stop; first_line += p_.chunk_lines) {
       const int lines = kept(min(p_.chunk_lines, tile_.line_stop - first_line));
+      if (!HasLayers && tiling_.prefetches.value) {
+        prefetch(tiling_, source_, input_lines<Value>(tiling_, first_line, first_line + lines - 1), 16 * in_packs_);
+      }
       for (int layer = layers_.start; layer < layers_.stop; ++layer) {
         const auto whole = [](uint4 word, uint32) { return word; };
         if (is_inside && address_bits % 16 == 0) {

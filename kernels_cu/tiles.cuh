@@ -41,9 +41,10 @@ struct Tiling {
   TripleTable columns;
   ShortDivisor plane_lines;  // output rows
   ShortDivisor channels;
-  ShortDivisor tiles;  // across a line
-  ShortDivisor bands;  // down a stack
-  int source_pitch;    // bytes from line to line
+  ShortDivisor tiles;       // across a line
+  ShortDivisor bands;       // down a stack
+  ShortDivisor prefetches;  // across the inputs of a tile; 0 where the source is in the cache already
+  int source_pitch;         // bytes from line to line
   int target_pitch;
   int lines;  // of a stack's outputs
   int band_lines;
@@ -124,6 +125,16 @@ __device__ inline InputLines input_lines(const Tiling& tiling, int first_line, i
   const Line first(tiling, first_line), last(tiling, last_line);
   return {kept(first.plane_start + tiling.rows.first_input<Value>(first.row)),
           kept(last.plane_start + tiling.rows.input_stop(last.row))};
+}
+
+// Asks for `size` bytes of each of a chunk's input lines at once. A thread's own few loads leave the memory idle.
+__device__ inline void prefetch(const Tiling& tiling, GlobalAddress in_line_zero, InputLines inputs, int size) {
+#pragma unroll 1
+  for (int item = threadIdx.x; item < (inputs.stop - inputs.start) * tiling.prefetches.value; item += kBlockSize) {
+    int line = item;
+    const int offset = 128 * tiling.prefetches.take(line);
+    if (offset < size) (in_line_zero.stepped(inputs.start + line, tiling.source_pitch) + offset).prefetch();
+  }
 }
 
 // The lines of one thread of the columns' pass. They lie `groups` apart, so that the accesses of a warp are neighbours

@@ -59,7 +59,7 @@ PATHS = {
 def device_size(request, cold_cache, monkeypatch):
     """A small device has long bands of many chunks, and a large one many short bands."""
     if request.param == "small":
-        for name, value in {"multiprocessors": 1, "fewest_blocks": 2, "tile_size": 14 * 1024}.items():
+        for name, value in {"multiprocessors": 1, "fewest_blocks": 2, "tile_size": 14 * 1024, "cache_size": 0}.items():
             monkeypatch.setattr(backend_for(0)._device, name, value)
 
 
@@ -111,10 +111,13 @@ def test_a_nan_reaches_only_what_depends_on_it(gpu, path):
 
 
 @pytest.mark.parametrize("path", ["layers", "odd layers"])
-def test_a_volume_needs_no_array_between_its_passes(gpu, path):
+def test_a_volume_needs_no_array_between_its_passes(gpu, record, path):
     case, layout = PATHS[path]
     x = gpu.put(layout(np.zeros(case.shape, "float32")))
-    assert cupool.plan(case.op, x, **case.options).workspace_size == 0
+    with record() as log:
+        y, pullback = cupool.vjp(case.op, x, **case.options)
+        pullback(y)
+    assert len(log.launches) == 2
 
 
 @pytest.mark.parametrize("dtype", ["float32", "uint8"])

@@ -15,6 +15,7 @@ from .device import Device, Kernel
 from .structs import (
     BLOCK_SIZE,
     DIVISOR,
+    LONGEST_RUN,
     POINTER,
     WARP_SIZE,
     Struct,
@@ -28,7 +29,6 @@ from .structs import (
     plane_count,
 )
 
-_LONGEST_RUN = 32  # kLongestRun in sums.cuh
 # Pixels of at least this many packs fill the sectors that they touch.
 _WIDE_PIXEL = 2
 
@@ -49,7 +49,7 @@ def any_strides(device: Device, geometry: Geometry, rows: Taps, columns: Taps) -
     channels = geometry.channels.target_size
     is_wide = channels >= _WIDE_PIXEL * pack_length(*types)
     pack = pack_length(*types) if is_wide else 1
-    lanes = WARP_SIZE if not is_wide and columns.longest > _LONGEST_RUN else 1
+    lanes = WARP_SIZE if not is_wide and columns.longest > LONGEST_RUN else 1
     groups = plane_count(geometry) * rows.out_size * columns.out_size * ceil_div(channels, pack)
     blocks = ceil_div(groups * lanes, BLOCK_SIZE)
 
@@ -64,7 +64,7 @@ def any_strides(device: Device, geometry: Geometry, rows: Taps, columns: Taps) -
     }
     rank = batch_rank(geometry)
     index = index_type(geometry, blocks * BLOCK_SIZE, len(rows.weights), len(columns.weights))
-    is_long = max(rows.longest, columns.longest) > _LONGEST_RUN
+    is_long = max(rows.longest, columns.longest) > LONGEST_RUN
     kernel = Kernel("any_strides.cu", "any_strides", (*types, index, rank, pack, lanes, is_long), _parameters(rank))
     return Step(device.launcher(kernel, blocks, values, tables), tables.nbytes)
 

@@ -9,9 +9,9 @@ from functools import cache
 from ..._tables.windows import Windows
 from ..interface import Array, Step
 from .device import Device, Kernel
-from .indexed import Arrays, bits_of, indexed_struct, offset_dtype
+from .indexed import Arrays, indexed_struct, offset_dtype
 from .map_elements import clearer
-from .structs import BLOCK_SIZE, DIVISOR, Struct, ceil_div, divisor
+from .structs import BLOCK_SIZE, DIVISOR, Struct, bits_of, ceil_div, divisor
 
 
 @cache

@@ -7,11 +7,9 @@ import math
 import numpy as np
 
 from .device import Kernel
-from .structs import BLOCK_SIZE, WARP_SIZE, WORD_SIZE, Struct, ceil_div, divisor
+from .structs import BLOCK_SIZE, LINE_SIZE, SECTOR_SIZE, WARP_SIZE, WORD_SIZE, Struct, ceil_div, divisor
 from .tiles import (
-    LINE_SIZE,
     LINES_PER_THREAD,
-    SECTOR_SIZE,
     SHORT_DIVISOR,
     TILING,
     Grid,

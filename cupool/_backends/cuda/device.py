@@ -59,6 +59,7 @@ class Device:
             self.multiprocessors: int = attributes["MultiProcessorCount"]
             #: With fewer blocks than this, a multiprocessor has nothing to do while one waits at a barrier.
             self.fewest_blocks = 2 * self.multiprocessors
+            self.cache_size: int = attributes["L2CacheSize"]
             #: Bytes of shared memory that a block should aim for.
             self.tile_size = min(
                 max(attributes["MaxSharedMemoryPerMultiprocessor"] // 6, _TILE_SIZES[0]), _TILE_SIZES[1]

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from ..._dtypes import STORAGE
 from ..._layout import Geometry, dense_strides, same_strides
 from ..._tables.taps import Ints, Taps
 from ..interface import Step
@@ -20,6 +19,7 @@ from .structs import (
     POINTER,
     Struct,
     batch_rank,
+    bits_of,
     ceil_div,
     divisor,
     geometry_struct,
@@ -46,7 +46,7 @@ def _parameters(name: str, rank: int) -> Struct:
 
 
 def gather(device: Device, geometry: Geometry, rows: Ints, columns: Ints) -> Step:
-    bits = f"uint{8 * STORAGE[geometry.source_dtype].itemsize}"
+    bits = bits_of(geometry.source_dtype)
     # Narrow elements would cost a load each. Their bits, as integers, pass through the tiled sums unchanged.
     if bits in ("uint8", "uint16") and geometry.channels.target_size % pack_length(bits):
         selections = (

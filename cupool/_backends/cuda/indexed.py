@@ -24,7 +24,6 @@ AXIS = Struct(
     unpooled_stride="int64",
     index_stride="int64",
 )
-STAGING = Struct("Staging", run_words=DIVISOR, pitch="int32", is_one_run="int32")
 _WINDOW_TABLE = Struct("WindowTable", taps=POINTER, covers=POINTER, radix=DIVISOR, dilation=DIVISOR)
 _INDEX_TYPE = Struct("IndexType", size="int32", is_flat="int32")
 
@@ -124,8 +123,3 @@ def indexed_struct(rank: int, spatial: int) -> Struct:
 
 def offset_dtype(offsets: str) -> np.dtype[Any]:
     return STORAGE["int32" if offsets == "int" else offsets]
-
-
-def bits_of(dtype: str) -> str:
-    """The type that stands for `dtype` where elements are only moved."""
-    return f"uint{8 * STORAGE[dtype].itemsize}"

@@ -7,8 +7,8 @@ import math
 import numpy as np
 
 from .device import Kernel
-from .structs import BLOCK_SIZE, WARP_SIZE, WORD_SIZE, Struct, ceil_div, divisor, pack_length
-from .tiles import LINE_SIZE, SHORT_DIVISOR, TILING, Launch, Stacked, Work, warps
+from .structs import BLOCK_SIZE, LINE_SIZE, WARP_SIZE, WORD_SIZE, Struct, ceil_div, divisor, pack_length
+from .tiles import SHORT_DIVISOR, TILING, Launch, Stacked, Work, warps
 from .triples import TAPS_IN_BLOCK
 
 # Bytes of a pixel that a block may take. Narrow slices leave room for a large patch, which repeats fewer inputs.

@@ -16,10 +16,7 @@ from .by_index import put
 from .device import Device, Kernel
 from .indexed import Arrays, indexed_struct
 from .sliding import sliding
-from .structs import BLOCK_SIZE, DIVISOR, Struct, ceil_div, divisor, pack_length
-
-# Runs of 32 floats meet the tolerance; longer sums are kept in float64.
-_LONGEST_RUN = 32
+from .structs import BLOCK_SIZE, DIVISOR, LONGEST_RUN, Struct, ceil_div, divisor, pack_length
 
 
 @cache
@@ -35,7 +32,7 @@ def route_gradient(device: Device, arrays: Arrays, windows: Sequence[Windows]) -
         return put(device, arrays, windows)
     covers = [_covers(table) if table.out_size > 1 else None for table in windows]
     terms = math.prod(int(cover[:, 1].max()) for cover in covers if cover is not None)
-    total = "float64" if terms > _LONGEST_RUN else sum_type(arrays.dtype)
+    total = "float64" if terms > LONGEST_RUN else sum_type(arrays.dtype)
     width, pack = arrays.channels.pooled_size, pack_length(arrays.dtype)
     pack = pack if width >= pack else 1
     packs = ceil_div(width, pack)

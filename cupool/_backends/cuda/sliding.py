@@ -12,7 +12,7 @@ from ..._dtypes import FLAT_INDEX, FLOATS, STORAGE
 from ..._tables.windows import Windows
 from ..interface import Array, Step
 from .device import Device, Kernel
-from .indexed import AXIS, STAGING, Arrays, IndexedAxis
+from .indexed import AXIS, Arrays, IndexedAxis
 from .sliding_tiles import Slide, Tile, Work, best_tile
 from .structs import DIVISOR, WORD_SIZE, Struct, ceil_div, divisor, fits_int
 
@@ -30,6 +30,7 @@ _WORD_SIZES = (WORD_SIZE, 8)
 # Up to this many channels, a tile of whole pixels is still several columns wide.
 _MOST_STAGED_CHANNELS = 64
 
+_STAGING = Struct("Staging", run_words=DIVISOR, pitch="int32", is_one_run="int32")
 _SLIDING_AXIS = Struct(
     "SlidingAxis",
     tiles=DIVISOR,
@@ -40,7 +41,7 @@ _SLIDING = Struct(
     **dict.fromkeys(("outer_planes", "inner_planes", "channels"), AXIS),
     rows=_SLIDING_AXIS,
     columns=_SLIDING_AXIS,
-    staging=STAGING,
+    staging=_STAGING,
     **dict.fromkeys(("slices", "slice_packs", "tile_columns", "strips"), DIVISOR),
     **dict.fromkeys(("strip_rows", "tile_planes", "planes", "flat_row"), "int32"),
 )

@@ -7,10 +7,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from .device import Device
-from .structs import BLOCK_SIZE, WARP_SIZE, WORD_SIZE, ceil_div
+from .structs import BLOCK_SIZE, LINE_SIZE, SECTOR_SIZE, WARP_SIZE, WORD_SIZE, ceil_div
 
-_SECTOR_SIZE = 32
-_LINE_SIZE = 128
 # Longer strips save nothing more, and leave fewer blocks to overlap their loads and their arithmetic.
 _STRIP_ROWS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 28)
 # A small array gives enough blocks only if they leave some threads idle.
@@ -109,7 +107,7 @@ def best_tile(device: Device, work: Work) -> Tile | None:
 
 def _tiles(work: Work) -> Iterator[Tile]:
     rows, columns = work.places
-    sector_packs = ceil_div(_SECTOR_SIZE, work.pack_size)
+    sector_packs = ceil_div(SECTOR_SIZE, work.pack_size)
     slices = [] if work.is_staged else [sector_packs << k for k in range(5) if sector_packs << k < work.packs]
     for packs in (packs for packs in (work.packs, *slices) if packs <= BLOCK_SIZE):
         most = BLOCK_SIZE // packs
@@ -139,9 +137,9 @@ def _time(work: Work, tile: Tile, multiprocessors: int) -> float:
         rows, columns = sizes[0] + (down - 1) * shared[0], sizes[1] + (across - 1) * shared[1]
         pixel, part = work.packs * pack_size, tile.packs * pack_size
         if slices > 1:
-            straddled = _SECTOR_SIZE - math.gcd(pixel, part, _SECTOR_SIZE)
-            return rows * columns * (pixel + slices * (straddled + _PRICE_OF_SHORT_SLICE * (part < _LINE_SIZE)))
-        return rows * (columns * pixel + (across - 1) * (_SECTOR_SIZE - math.gcd(pixel, _SECTOR_SIZE)))
+            straddled = SECTOR_SIZE - math.gcd(pixel, part, SECTOR_SIZE)
+            return rows * columns * (pixel + slices * (straddled + _PRICE_OF_SHORT_SLICE * (part < LINE_SIZE)))
+        return rows * (columns * pixel + (across - 1) * (SECTOR_SIZE - math.gcd(pixel, SECTOR_SIZE)))
 
     slides = work.rows, work.columns
     overlaps = [0 if work.is_backward else slide.taps - slide.stride for slide in slides]

@@ -17,6 +17,9 @@ from ..._layout import UNIT_AXIS, Axis, Geometry
 BLOCK_SIZE = 256
 WARP_SIZE = 32
 WORD_SIZE = 16  # bytes of the widest access
+SECTOR_SIZE = 32
+LINE_SIZE = 128
+LONGEST_RUN = 32  # kLongestRun: the most terms of a sum of floats
 POINTER = "uint64"
 # Half of int's range: the rest is room for the threads and packs that round a launch up.
 _INT_LIMIT = 2**30
@@ -90,6 +93,11 @@ def source_extent(geometry: Geometry) -> tuple[int, int]:
 
 def pack_length(*dtypes: str) -> int:
     return WORD_SIZE // max(STORAGE[dtype].itemsize for dtype in dtypes)
+
+
+def bits_of(dtype: str) -> str:
+    """The type that stands for `dtype` where elements are only moved."""
+    return f"uint{8 * STORAGE[dtype].itemsize}"
 
 
 def index_type(geometry: Geometry, *counts: int) -> str:

@@ -16,15 +16,13 @@ from ..._dtypes import STORAGE, sum_type
 from ..._layout import UNIT_AXIS, Axis, Geometry
 from ..interface import Step
 from .device import Device, Kernel
-from .structs import BLOCK_SIZE, WARP_SIZE, Struct, ceil_div, divisor, fits_int
+from .structs import BLOCK_SIZE, LINE_SIZE, SECTOR_SIZE, WARP_SIZE, Struct, ceil_div, divisor, fits_int
 from .triples import TRIPLE_TABLE, Triples
 
 #: Candidates, or a figure for each of them.
 Grid = NDArray[Any]
 
 LINES_PER_THREAD = 8  # kLinesPerThread
-SECTOR_SIZE = 32
-LINE_SIZE = 128
 # Bytes that an H100 moves in the time of a warp's instruction, and of its request for a line or for shared memory.
 # Cards with less bandwidth for each multiprocessor get tiles that are a little smaller than their best.
 _BYTES_PER_INSTRUCTION = 3.2
@@ -38,6 +36,8 @@ _MORE_BLOCKS = 1.5
 _PRICE_OF_BALANCE = 1.025
 # A small problem is not cut into blocks that move less than this, about two words for each thread.
 _LEAST_BLOCK_BYTES = 8192
+# Arrays of this many times the size of the second-level cache come from memory at every call.
+_UNCACHED = 1.5
 # The share of a block's input layers that it may read a second time, unless that takes more output layers than this.
 _SHARED_LAYERS = 0.06
 _MOST_BAND_LAYERS = 12
@@ -52,7 +52,7 @@ TILING = Struct(
     "Tiling",
     stacks=_STACKS,
     **dict.fromkeys(("layers", "rows", "columns"), TRIPLE_TABLE),
-    **dict.fromkeys(("plane_lines", "channels", "tiles", "bands"), SHORT_DIVISOR),
+    **dict.fromkeys(("plane_lines", "channels", "tiles", "bands", "prefetches"), SHORT_DIVISOR),
     **dict.fromkeys(("source_pitch", "target_pitch", "lines", "band_lines", "tile_columns"), "int32"),
     **dict.fromkeys(("source_layer_pitch", "target_layer_pitch", "band_layers"), "int32"),
 )
@@ -212,6 +212,7 @@ class Stacked:
             self.rows.described(tables.addresses[:2]),
             self.columns.described(tables.addresses[2:4]),
             *map(divisor, (self.rows.outputs, self.channels, tiles, bands)),
+            self._prefetches(launch.tile_columns),
             self.line.source_stride * self.source_size,
             self.line.target_stride * self.target_size,
             self.lines,
@@ -224,6 +225,13 @@ class Stacked:
         blocks = launch.slices * tiles * bands * self.stacks
         values = {"tiling": tiling, **launch.values}
         return Step(self.device.launcher(launch.kernel, blocks, values, tables, launch.shared_size), tables.nbytes)
+
+    def _prefetches(self, tile_columns: int) -> tuple[int, int, int]:
+        """None for arrays that stay in the cache, where they only cost time, or where input lines are skipped."""
+        if sum(self.array_sizes()) < _UNCACHED * self.device.cache_size or self.rows.mean_taps < self.rows.slope:
+            return 0, 0, 0
+        size = self.input_columns(np.array(tile_columns)) * self.channels * self.source_size
+        return divisor(math.ceil(size / LINE_SIZE))
 
 
 def warps(items: Grid) -> Grid:
