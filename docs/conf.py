@@ -7,7 +7,7 @@ release = cupool.__version__
 html_show_copyright = False
 
 extensions = ["sphinx.ext.autodoc", "sphinx.ext.napoleon"]
-exclude_patterns = ["figures", "cpu-table.rst"]
+exclude_patterns = ["figures", "*-table.rst"]
 default_role = "literal"
 autodoc_typehints = "none"
 autodoc_inherit_docstrings = False
