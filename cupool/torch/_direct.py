@@ -30,7 +30,8 @@ class Direct:
         """None where the task needs a workspace on the CPU, or a tensor's memory is not the tensor's own."""
         if not all(isinstance(each, Tensor) and not each.is_copy for each in (source, third or source)):
             return None
-        program = dense_program(task, source.strides, third.strides if third else None)
+        with source.on_stream():  # kernels and tables go to the current device
+            program = dense_program(task, source.strides, third.strides if third else None)
         if source.device is not None:
             return DirectOnCuda(task, program, source.device)
         return cls(task, program.only_step) if program.only_step else None
