@@ -16,9 +16,10 @@ def rows_of(run: dict[str, Any]) -> list[list[str]]:
     groups = defaultdict(list)
     for case in run["cases"]:
         groups[case["family"], case["dtype"], case["direction"]].append(case)
-    rows = [["Family", "Cases", *_PEERS, "Share of a copy"]]
+    peers = [peer for peer in _PEERS if any(peer in case["speedups"] for case in run["cases"])]
+    rows = [["Family", "Cases", *peers, "Share of a copy"]]
     for (family, dtype, direction), cases in groups.items():
-        speedups = ([case["speedups"][peer] for case in cases if peer in case["speedups"]] for peer in _PEERS)
+        speedups = ([case["speedups"][peer] for case in cases if peer in case["speedups"]] for peer in peers)
         shares = [1 / case["times_floor"] for case in cases if case["moved_bytes"] > FULL_BANDWIDTH_BYTES]
         label = f"{family}, {dtype}, {direction}"
         rows.append([label, str(len(cases)), *map(_speed, speedups), _share(shares, share_of_copy_for(family, dtype))])

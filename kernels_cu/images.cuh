@@ -7,7 +7,7 @@
 #include "geometry.cuh"
 
 constexpr int kFractionBits = 22;
-constexpr int kHalfUnit = 1 << (kFractionBits - 1);
+[[maybe_unused]] constexpr int kHalfUnit = 1 << (kFractionBits - 1);
 
 // What becomes of the second pass's sums.
 using Store = int;

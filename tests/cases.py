@@ -7,7 +7,7 @@ import torch
 import cupool
 
 # torch is the reference. A GPU machine may have an older one than the test extra, without Lanczos or infinite norms.
-_IS_RECENT_TORCH = torch.__version__ >= "2.13"
+IS_RECENT_TORCH = torch.__version__ >= "2.13"
 
 
 class Case(NamedTuple):
@@ -91,7 +91,7 @@ def filtered(random):
 
 
 def antialiased(random):
-    rank, mode = pick(random, _FILTERS + [(2, "lanczos")] * _IS_RECENT_TORCH)
+    rank, mode = pick(random, _FILTERS + [(2, "lanczos")] * IS_RECENT_TORCH)
     aligned = mode != "lanczos" and pick(random, [False, False, True])
     return _resize(random, rank, mode, align_corners=aligned, antialias=True)
 
@@ -132,7 +132,7 @@ def lp(random):
     rank, shape, options = _dilated(random)
     window = tuple(map(min, options["kernel_size"], shape[-rank:]))
     options = {
-        "norm_type": pick(random, [1, 2, 2, 3, 4, 0.5, 1.7, -1] + [float("inf"), -float("inf")] * _IS_RECENT_TORCH),
+        "norm_type": pick(random, [1, 2, 2, 3, 4, 0.5, 1.7, -1] + [float("inf"), -float("inf")] * IS_RECENT_TORCH),
         "kernel_size": window if rank > 1 else window[0],  # torch takes no tuple for one axis
         "stride": options["stride"],
         "ceil_mode": options["ceil_mode"],

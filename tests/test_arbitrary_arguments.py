@@ -46,6 +46,8 @@ def test_arbitrary_arguments_give_torchs_result_or_a_clean_error(backend, name):
                 options[each.name] = 2
         if type(options.get("norm_type")) is int and options["norm_type"] > 5:
             continue  # every power overflows
+        if options.get("norm_type") is np.inf and not cases.IS_RECENT_TORCH:
+            continue
         try:
             y = op(backend.put(x), **{key: backend.put(v) if key == "indices" else v for key, v in options.items()})
         except (TypeError, ValueError) as error:

@@ -328,7 +328,7 @@ class TestCommand:
             return {"family": "max", "dtype": "float32", "direction": "forward", **figures}
 
         _, row = cuda_table.rows_of({"cases": [case(2, 1.25, 10**8), case(8, 1, 10**8), case(4, 9, 10**6)]})
-        assert row == ["max, float32, forward", "3", "4.00 (2.00)", "n/a", "0.80 to 1.00, short of 0.90"]
+        assert row == ["max, float32, forward", "3", "4.00 (2.00)", "0.80 to 1.00, short of 0.90"]
 
     def test_a_run_becomes_a_table_and_a_chart(self, tmp_path):
         path = tmp_path / "figures.json"
@@ -448,6 +448,11 @@ class TestCuda:
         assert card.method(Call(print), 199_000_000) == "graph"
         assert card.method(Call(print), 201_000_000) == "events"
         assert card.method(Call(print, captured_by=None), 49_000_000) == "events"
+
+    def test_a_graph_is_replayed_only_as_often_as_the_repeats_ask(self, card):
+        replays = []
+        card._event_timer(lambda: replays.append(1), calls_in_run=20)(repeats=100)
+        assert len(replays) == 1 + 5  # the first is not timed
 
     def test_a_case_timed_by_events_is_reported_with_its_launch_cost(self, card, monkeypatch):
         monkeypatch.setattr(cuda, "_GRAPH_BELOW_BYTES", 0)  # the simulated GPU has no graphs

@@ -76,6 +76,7 @@ def test_a_plan_runs_in_the_memory_that_it_is_given(backend, call, layout):
         with allocated() as memory:
             both()
         assert memory.size < PYTHON_OBJECTS
+        op(on_device, **options)  # its entry in a cache may make the cache's table grow
         with allocated() as memory:
             op(on_device, **options)
         assert y.nbytes <= memory.size < y.nbytes + plan.workspace_size + PYTHON_OBJECTS

@@ -102,13 +102,14 @@ class Cuda:
         start, stop = cupy.cuda.Event(), cupy.cuda.Event()
 
         def timer(repeats: int) -> float:
+            runs = -(-repeats // calls_in_run)
             run()  # keeps the GPU busy while the first timed call is launched
             start.record(self._stream)
-            for _ in range(repeats):
+            for _ in range(runs):
                 run()
             stop.record(self._stream)
             stop.synchronize()
-            return float(cupy.cuda.get_elapsed_time(start, stop)) / 1e3 / (repeats * calls_in_run)
+            return float(cupy.cuda.get_elapsed_time(start, stop)) / 1e3 / (runs * calls_in_run)
 
         return timer
 
