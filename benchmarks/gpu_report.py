@@ -14,7 +14,7 @@ from .devices import Unavailable
 from .devices.gpu import require_real_gpu
 
 _CHECKOUT = Path(__file__).resolve().parents[1]
-# Each holds up to 5 GB of the card's memory.
+# Each holds its own case's arrays on the card, which for the largest are gigabytes.
 _MOST_JOBS = 4
 
 

@@ -1,6 +1,6 @@
 """Several processes that prepare their cases side by side, and time them one at a time.
 
-On a GPU, compiling a case and checking it take twenty times as long as timing it.
+On a GPU, compiling a case and checking it can take far longer than timing it.
 """
 
 from __future__ import annotations

@@ -10,7 +10,6 @@ from typing import Any
 import cupy
 import torch
 
-from ..allocator import keep_freed_memory
 from ..peers import CUDA_PEERS, Peer
 from ..problem import Array, Call
 from ..timing import Timer, host_timer
@@ -51,7 +50,6 @@ class Cuda:
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        keep_freed_memory()  # the checks would spend most of their time on page faults
         with self._stream, ExitStack() as stack:
             if torch.cuda.is_available():
                 stack.enter_context(torch.cuda.stream(torch.cuda.get_stream_from_external(self._stream.ptr)))

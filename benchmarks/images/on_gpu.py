@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import statistics
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -60,4 +59,4 @@ def _kernel_seconds(run: Callable[[], Any]) -> float:
         for _ in range(_PROFILED_CALLS):
             _awaited(run)
     times = [event.device_time for event in trace.events() or () if "image_" in event.name]
-    return float(statistics.fmean(times)) * len(times) / _PROFILED_CALLS / 1e6
+    return float(sum(times)) / _PROFILED_CALLS / 1e6

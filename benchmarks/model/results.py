@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from ..targets import FULL_BANDWIDTH_BYTES
 from ..workloads import Workload
 from . import h100
 
 # Smaller workloads take about as long as a launch, so they have no target.
 _TARGETS_FROM_BYTES = 4_000_000
-_LARGE_BYTES = 50_000_000
 _FEWEST_BLOCKS = 2 * h100.MULTIPROCESSORS
 _FEWEST_WARPS = 32
 
@@ -71,7 +71,7 @@ class Modelled:
         if self.workload.dtype == "uint8":
             return 0.5
         if self.workload.family == "antialias":
-            return 0.65 if self.compulsory_bytes > _LARGE_BYTES else 0.5
+            return 0.65 if self.compulsory_bytes > FULL_BANDWIDTH_BYTES else 0.5
         return 0.95 if self.workload.family == "global" else 0.85
 
     @property

@@ -74,15 +74,15 @@ def apply_to_volumes(device: Device, geometry: Geometry, layers: Taps, rows: Tap
     stacked = Stacked(device, geometry, Triples(rows), Triples(columns), in_depth := Triples(layers))
     plane = stacked.channels * max(rows.in_size * columns.in_size, rows.out_size * columns.out_size)
     if (
-        not (stacked.fits and stacked.has_dense_lines)
+        not stacked.has_dense_lines
         or stacked.channels * stacked.source_size > _WIDE_PIXEL
         or plane < _SMALLEST_LAYER
         or in_depth.longest * max(stacked.rows.longest, stacked.columns.longest) > TAPS_IN_BLOCK
         or in_depth.mean_taps > _MOST_REPEATS * max(in_depth.slope, 1)
     ):
         return None
-    launch = min(_candidates(stacked), key=lambda launch: launch.cost, default=None)
-    return stacked.step(launch) if launch else None
+    tiled = _cheapest_of(stacked)
+    return tiled.step() if tiled else None
 
 
 def in_tiles(device: Device, geometry: Geometry, rows: Taps, columns: Taps) -> Step | None:
@@ -92,7 +92,10 @@ def in_tiles(device: Device, geometry: Geometry, rows: Taps, columns: Taps) -> S
 
 
 def _cheapest(device: Device, one: _Pass) -> _Tiled | None:
-    stacked = Stacked(device, one.geometry, Triples(one.rows), Triples(one.columns))
+    return _cheapest_of(Stacked(device, one.geometry, Triples(one.rows), Triples(one.columns)))
+
+
+def _cheapest_of(stacked: Stacked) -> _Tiled | None:
     launch = min(_candidates(stacked), key=lambda launch: launch.cost, default=None) if stacked.fits else None
     return _Tiled(stacked, launch) if launch else None
 

@@ -94,7 +94,7 @@ class Stacked:
             groups = ceil_div(layers.outputs, self.band_layers)
             self.outer, self.line = (*geometry.batch[:-1], Axis(groups, groups, 0, 0)), geometry.rows
         else:
-            self.layer, self.band_layers = Axis(1, 1, 0, 0), 1
+            self.layer, self.band_layers = UNIT_AXIS, 1
             self.outer, self.line = _stacked(geometry)
         self.stacks = math.prod(axis.target_size for axis in self.outer)
         self.lines = self.line.target_size
