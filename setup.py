@@ -1,4 +1,4 @@
-"""The C++ extension. Everything else is in setup.cfg."""
+"""The packages and the C++ extension. Everything else is in setup.cfg."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from setuptools import Extension, setup
+from setuptools import Extension, find_packages, setup
 from setuptools.command.build_ext import build_ext
 
 NATIVE = Path("cupool/_backends/native")
@@ -55,8 +55,13 @@ extension = Extension(
     depends=sorted(path.as_posix() for path in NATIVE.rglob("*.h")),
     extra_link_args=["-pthread"],
     libraries=["dl"],
+    include_dirs=[NATIVE.as_posix()],
     language="c++",
     optional=True,  # without a compiler, the NumPy back end serves
 )
 
-setup(ext_modules=[extension], cmdclass={"build_ext": BuildInParallel})
+setup(
+    packages=[*find_packages(include=["cupool*"]), "cupool.kernels_cu"],
+    ext_modules=[extension],
+    cmdclass={"build_ext": BuildInParallel},
+)

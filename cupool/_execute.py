@@ -11,8 +11,8 @@ from ._arrays.ndarrays import Ndarray
 from ._arrays.overlap import overlap, overlaps_itself
 from ._arrays.streams import stream_handle
 from ._backends.interface import WORKSPACE_ALIGNMENT, Array
-from ._dtypes import FLAT_INDEX
-from ._layout import Shape, dense_strides, same_strides
+from ._base.dtypes import FLAT_INDEX
+from ._base.layout import Shape, dense_strides, same_strides
 from ._program import Program, program_for
 from ._task import Task
 

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from ._arrays import Operand, as_operand
-from ._dtypes import FLOATS, STORAGE, decode, encode
-from ._extras import require
-from ._layout import memory_order
+from ._base.dtypes import FLOATS, STORAGE, decode, encode
+from ._base.extras import require
+from ._base.layout import memory_order
 from ._ops.arguments import real
 from ._plan import is_op, vjp
 from ._tables.taps import Floats, Ints

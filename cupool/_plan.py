@@ -7,9 +7,9 @@ from functools import partial
 from typing import Any
 
 from ._arrays import Operand, Signature, as_operand
-from ._dtypes import FLAT_INDEX, FLOATS, position_type
+from ._base.dtypes import FLAT_INDEX, FLOATS, position_type
+from ._base.layout import same_strides
 from ._execute import check_indices, check_match, checked_third, execute
-from ._layout import same_strides
 from ._ops.submit import OPS
 from ._program import Program, dense_program
 from ._task import Task

@@ -6,9 +6,9 @@ import math
 from collections.abc import Sequence
 
 from ._backends.interface import WORKSPACE_ALIGNMENT, Array
-from ._cache import Cache
-from ._dtypes import STORAGE
-from ._layout import Strides, dense_strides
+from ._base.cache import Cache
+from ._base.dtypes import STORAGE
+from ._base.layout import Strides, dense_strides
 from ._passes import Place, passes
 from ._task import Task
 
@@ -63,7 +63,7 @@ def program_for(task: Task, strides: tuple[Strides, ...]) -> Program:
     return _programs.get((task, strides), Program, task, strides)
 
 
-def dense_program(task: Task, source_strides: Strides, third_strides: Strides | None = None) -> Program:
-    """For a task whose results are new arrays. `third_strides` are those of a third array that it reads."""
+def dense_program(task: Task, source_strides: Strides, aux_strides: Strides | None = None) -> Program:
+    """For a task whose results are new arrays. `aux_strides` are those of a third array that it reads."""
     results = [dense_strides(task.target_shape, task.order)] * (1 + task.writes_indices)
-    return program_for(task, (source_strides, *results, *([] if third_strides is None else [third_strides])))
+    return program_for(task, (source_strides, *results, *([] if aux_strides is None else [aux_strides])))

@@ -8,13 +8,13 @@ from functools import cached_property, lru_cache
 from typing import Any, Literal, NamedTuple
 
 from ._backends.interface import Backend
-from ._layout import Order, Shape
-from ._limits import check_result_fits
+from ._base.layout import Order, Shape
+from ._base.limits import check_result_fits
 
 AXIS_LIMIT = 2**31
 
 
-class Recipe(NamedTuple):
+class TableSpec(NamedTuple):
     """The table of one axis is ``build(in_size, out_size, *options)``."""
 
     build: Callable[..., Any]
@@ -36,7 +36,7 @@ class Family:
 
     name: str
     kind: Literal["linear", "max", "unpool", "lp", "norm"]
-    recipes: Callable[..., Sequence[Recipe | None]]
+    recipes: Callable[..., Sequence[TableSpec | None]]
     #: For a max: how many taps the largest window has, from the arguments of `recipes` without `op`.
     taps: Callable[..., int] | None = None
     #: Whether only some of the spatial axes are worked on. The others may be empty, so `recipes` checks the sizes.
@@ -65,7 +65,7 @@ class Task:
 
     request: Request
     role: Role
-    recipes: tuple[Recipe | None, ...]  # one for each axis
+    recipes: tuple[TableSpec | None, ...]  # one for each axis
     in_shape: Shape  # of the forward's input, whatever the role
     out_shape: Shape
     order: Order

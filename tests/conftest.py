@@ -10,9 +10,9 @@ os.environ.setdefault("JAX_PLATFORMS", "cpu")
 
 import cupool  # noqa: E402
 from cupool._backends import native  # noqa: E402
-from cupool._cache import Cache  # noqa: E402
+from cupool._base.cache import Cache  # noqa: E402
 
-from backends import Cpu, Cuda  # noqa: E402
+from devices import Cpu, Cuda  # noqa: E402
 
 
 @pytest.fixture(params=["numpy", "native", "cuda"])

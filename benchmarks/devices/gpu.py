@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from cupool._extras import require_cupy
+from cupool._base.extras import require_cupy
 
 from . import Unavailable
 

@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cupool._extras import require
+from cupool._base.extras import require
 
 
 def _convolutions(*widths: int) -> nn.Sequential:

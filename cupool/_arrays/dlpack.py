@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .._extras import require_cupy
+from .._base.extras import require_cupy
 from .ndarrays import Ndarray
 from .operand import Operand
 

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from .._backends.interface import Array
-from .._dtypes import STORAGE
-from .._extras import require, require_cupy
-from .._layout import Order, Shape, Strides
+from .._base.dtypes import STORAGE
+from .._base.extras import require, require_cupy
+from .._base.layout import Order, Shape, Strides
 from .operand import Operand
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._backends.interface import Array
-from .._layout import Order, Shape, Strides
+from .._base.layout import Order, Shape, Strides
 from .._task import Task
 from .streams import on_stream
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from .._extras import require_cupy
+from .._base.extras import require_cupy
 
 
 class _Handle(NamedTuple):

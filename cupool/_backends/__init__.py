@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 
-from .._extras import require_cupy
+from .._base.extras import require_cupy
 from . import native, numpy
 from .interface import Backend
 

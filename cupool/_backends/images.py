@@ -17,7 +17,7 @@ class Stack(NamedTuple):
     """One source: images of one size that are all treated alike."""
 
     images: int
-    rows_first: bool = False  # the order of the passes, where it shows
+    vertical_first: bool = False  # the order of the passes, where it shows
     has_alpha: bool = False  # the last channel multiplies the others before the passes, and divides them after
     is_flipped: bool = False  # the target gets its columns in reverse
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple, Protocol, runtime_checkable
 
-from .._layout import Geometry, IndexedGeometry, TripleAxis
+from .._base.layout import AuxAxis, Geometry, IndexedGeometry
 from .._tables.taps import Ints, Taps
 from .._tables.windows import Windows
 from .images import ImageBatch
@@ -38,7 +38,7 @@ class Elementwise(NamedTuple):
     On NumPy and CUDA the first power also converts between float32 and float64.
     """
 
-    axes: tuple[TripleAxis, ...]  # at least one, in the target's memory order; the third array holds the factors
+    axes: tuple[AuxAxis, ...]  # at least one, in the target's memory order; the third array holds the factors
     source_dtype: str
     target_dtype: str
     factor_dtype: str | None  # None where there is no factor
@@ -84,7 +84,7 @@ class Backend(Protocol):
         or the position 0. Axes that are each one whole window come merged into one, which may pass 2**31 elements.
         """
 
-    def route_gradient(self, geometry: IndexedGeometry, windows: Sequence[Windows]) -> Step:
+    def max_pool_backward(self, geometry: IndexedGeometry, windows: Sequence[Windows]) -> Step:
         """Each element of the unpooled target is the sum of the source's elements whose indices name it. Floats only.
 
         An index that names no tap of its own window adds to no element, or at worst to one of its own channel.

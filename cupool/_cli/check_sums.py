@@ -12,8 +12,8 @@ import numpy as np
 
 from .. import adaptive_avg_pool2d, avg_pool1d, avg_pool2d, avg_pool3d, global_avg_pool, interpolate, plan
 from .._arrays import as_operand
-from .._dtypes import AVERAGED, FLOATS, decode
-from .._layout import Shape
+from .._base.dtypes import AVERAGED, FLOATS, decode
+from .._base.layout import Shape
 from .._tables.taps import Floats, Taps
 from .comparisons import Comparison, difference, sample
 from .processors import Processor

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._arrays.ndarrays import element_type
-from .._dtypes import FLOATS, encode
-from .._layout import Shape
+from .._base.dtypes import FLOATS, encode
+from .._base.layout import Shape
 
 #: A name, and a function that says what is wrong, if anything is.
 Comparison = tuple[str, Callable[[], str | None]]

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import avg_pool2d, global_avg_pool, gradcheck, interpolate
-from .._extras import require
+from .._base.extras import require
 from .pictures import read_picture, write_side_by_side, zone_plate
 from .processors import Processor, print_missing, processors
 

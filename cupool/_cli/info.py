@@ -7,7 +7,7 @@ from importlib import metadata
 
 from .. import __version__
 from .._backends import native
-from .._extras import require_cupy
+from .._base.extras import require_cupy
 from .processors import print_missing, processors
 
 _PACKAGES = (

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._extras import require
+from .._base.extras import require
 
 Pixels = NDArray[np.uint8]
 

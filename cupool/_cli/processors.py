@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._backends import cpu_backend, native
-from .._extras import require_cupy
+from .._base.extras import require_cupy
 
 
 class Processor(NamedTuple):

@@ -11,9 +11,9 @@ from .._arrays import Operand
 from .._backends import backend_for
 from .._backends.images import ImageBatch, Stack
 from .._backends.interface import Array, Backend, Step
-from .._cache import Cache
-from .._layout import UNIT_AXIS, Axis, Geometry, Shape, memory_order, merged
-from .._limits import check_result_fits
+from .._base.cache import Cache
+from .._base.layout import UNIT_AXIS, Axis, Geometry, Shape, memory_order, merged
+from .._base.limits import check_result_fits
 from .._ops.arguments import integer, is_sequence, real
 from .._tables.pillow import GOES_VERTICALLY_FIRST, Resampling, pillow_stretches
 from .._tables.ragged import RaggedTaps
@@ -115,8 +115,8 @@ def _prepare(call: _Call) -> _Prepared:
     if resample == Resampling.NEAREST and rows.count.all() and columns.count.all():
         step = _gather(call, rows, columns)
         return _Prepared(step, True, step.table_size)
-    rows_first = GOES_VERTICALLY_FIRST[call.version](height, width, *new_sizes)
-    stack = Stack(count, rows_first, premultiplies(channels, resample, is_unchanged))
+    vertical_first = GOES_VERTICALLY_FIRST[call.version](height, width, *new_sizes)
+    stack = Stack(count, vertical_first, premultiplies(channels, resample, is_unchanged))
     step = call.backend.resample_images(ImageBatch([stack], rows, columns, channels))
     return _Prepared(step, False, step.table_size + rows.nbytes + columns.nbytes)
 

@@ -13,10 +13,10 @@ from .._arrays import Operand, as_operand
 from .._arrays.ndarrays import Ndarray
 from .._backends import backend_for
 from .._backends.images import ImageBatch, Stack
-from .._dtypes import encode
+from .._base.dtypes import encode
+from .._base.layout import Shape
+from .._base.limits import check_batch_fits, check_result_fits
 from .._execute import check_device, check_match, check_writable
-from .._layout import Shape
-from .._limits import check_batch_fits, check_result_fits
 from .._ops.arguments import Factors, Sizes, flag, integer, integers, is_sequence, real
 from .._tables.filters import Filter
 from .._tables.pillow import GOES_VERTICALLY_FIRST, Resampling
@@ -175,8 +175,8 @@ def _centred(origin: int, size: int, new_size: int, kept: int) -> Stretch:
 def _stack(rows: Stretch, columns: Stretch, is_flipped: bool, channels: int, filter: ImageFilter) -> Stack:
     if not isinstance(filter, Resampling):
         return Stack(1, is_flipped=is_flipped)
-    rows_first = GOES_VERTICALLY_FIRST["13"](rows.in_size, columns.in_size, rows.out_size, columns.out_size)
-    return Stack(1, rows_first, premultiplies(channels, filter, rows.is_copy and columns.is_copy), is_flipped)
+    vertical_first = GOES_VERTICALLY_FIRST["13"](rows.in_size, columns.in_size, rows.out_size, columns.out_size)
+    return Stack(1, vertical_first, premultiplies(channels, filter, rows.is_copy and columns.is_copy), is_flipped)
 
 
 @lru_cache(maxsize=16)

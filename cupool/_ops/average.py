@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any, SupportsIndex
 
-from .._dtypes import AVERAGED
-from .._layout import Shape
+from .._base.dtypes import AVERAGED
+from .._base.layout import Shape
 from .._tables.pooling import adaptive_taps, window_taps
-from .._task import AXIS_LIMIT, Family, Recipe, Request
+from .._task import AXIS_LIMIT, Family, Request, TableSpec
 from .arguments import OptionalSizes, Sizes, flag, integer
 from .submit import checked_input, public_op, submit
 from .windows import adaptive_sizes, checked_windows, global_sizes, pooled_sizes, window_arguments, window_counts
@@ -158,13 +158,13 @@ def _sliding_recipes(
     ceil_mode: bool,
     count_padding: bool,
     divisor: int | None,
-) -> list[Recipe]:
+) -> list[TableSpec]:
     if divisor == 0:
         raise ValueError(f"{op}: divisor_override 0 must not be zero")
     windows = checked_windows(op, in_sizes, out_sizes, kernel_size, stride, padding, (1,) * len(in_sizes), ceil_mode)
     divisors = [divisor and 1] * (len(windows) - 1) + [divisor]
     return [
-        Recipe(window_taps, in_size, out_size, (window, count_padding, axis_divisor))
+        TableSpec(window_taps, in_size, out_size, (window, count_padding, axis_divisor))
         for in_size, out_size, window, axis_divisor in zip(in_sizes, out_sizes, windows, divisors, strict=True)
     ]
 
@@ -176,8 +176,8 @@ def _adaptive(op: str, rank: int, input: Any, output_size: Any, out: Any) -> Any
     )
 
 
-def _adaptive_recipes(op: str, in_sizes: Shape, out_sizes: Shape) -> list[Recipe | None]:
-    return [Recipe(adaptive_taps, n, m) if m != n else None for n, m in zip(in_sizes, out_sizes, strict=True)]
+def _adaptive_recipes(op: str, in_sizes: Shape, out_sizes: Shape) -> list[TableSpec | None]:
+    return [TableSpec(adaptive_taps, n, m) if m != n else None for n, m in zip(in_sizes, out_sizes, strict=True)]
 
 
 AVG_POOL = Family("avg_pool", "linear", _sliding_recipes)

@@ -9,8 +9,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from .._layout import Shape
-from .._task import AXIS_LIMIT, Recipe
+from .._base.layout import Shape
+from .._task import AXIS_LIMIT, TableSpec
 from .arguments import integer, is_sequence
 
 
@@ -70,7 +70,7 @@ def check_axes(op: str, in_sizes: Shape, out_sizes: Shape, axes: Shape) -> None:
             )
 
 
-def placed(axes: Shape, recipes: Sequence[Recipe | None]) -> list[Recipe | None]:
+def placed(axes: Shape, recipes: Sequence[TableSpec | None]) -> list[TableSpec | None]:
     """A family's recipes, where `axes` get `recipes`."""
     by_axis = dict(zip(axes, recipes, strict=True))
     return [by_axis.get(axis) for axis in range(min(axes), 0)]

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from .._dtypes import AVERAGED, COPIED
-from .._layout import Shape
+from .._base.dtypes import AVERAGED, COPIED
+from .._base.layout import Shape
 from .._tables.filters import CUBIC, LANCZOS3, LINEAR, SHARP_CUBIC, Filter
 from .._tables.pooling import adaptive_taps
 from .._tables.resampling import Resizing, nearest_taps, resized_taps
-from .._task import AXIS_LIMIT, Family, Recipe, Request
+from .._task import AXIS_LIMIT, Family, Request, TableSpec
 from .arguments import Factors, Sizes, flag, integers, positive_floats, scaled
 from .submit import checked_input, public_op, submit
 
@@ -132,7 +132,7 @@ def _recipes(
     mode: str,
     aligned: bool,
     antialias: bool,
-) -> list[Recipe | None]:
+) -> list[TableSpec | None]:
     if factors is not None and out_sizes != tuple(map(scaled, in_sizes, factors)):
         raise ValueError(f"{op}: size {out_sizes} is not what scale_factor {factors} makes of {in_sizes}")
     if min(out_sizes) < 1 or max(out_sizes) >= AXIS_LIMIT:
@@ -146,16 +146,16 @@ def _recipes(
 
 def _recipe(
     mode: str, in_size: int, out_size: int, factor: float | None, align_corners: bool, antialias: bool
-) -> Recipe:
+) -> TableSpec:
     if mode == "area":
-        return Recipe(adaptive_taps, in_size, out_size)
+        return TableSpec(adaptive_taps, in_size, out_size)
     if mode in ("nearest", "nearest-exact"):
-        return Recipe(nearest_taps, in_size, out_size, (factor, mode == "nearest-exact"))
+        return TableSpec(nearest_taps, in_size, out_size, (factor, mode == "nearest-exact"))
     filter = _MODES[mode].antialiased if antialias else _MODES[mode].plain
     assert filter is not None
     # Under antialias torch takes only the ratio from align_corners, and still measures from the edge.
     resizing = Resizing(filter, antialias, not antialias, factor, align_corners, align_corners and not antialias)
-    return Recipe(resized_taps, in_size, out_size, (resizing,))
+    return TableSpec(resized_taps, in_size, out_size, (resizing,))
 
 
 INTERPOLATE = Family("interpolate", "linear", _recipes)

@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from typing import Any, SupportsFloat
 
-from .._dtypes import FLOATS
-from .._layout import Shape
+from .._base.dtypes import FLOATS
+from .._base.layout import Shape
 from .._tables.pooling import window_sum_taps
-from .._task import Family, Recipe, Request
+from .._task import Family, Request, TableSpec
 from .arguments import Sizes, flag, real
 from .maximum import sliding_recipes
 from .submit import checked_input, public_op, submit
@@ -80,7 +80,7 @@ def _lp(op: str, rank: int, input: Any, norm_type: Any, kernel_size: Any, stride
 
 def _recipes(
     op: str, in_sizes: Shape, out_sizes: Shape, p: float, kernel_size: Shape, stride: Shape, ceil_mode: bool
-) -> list[Recipe]:
+) -> list[TableSpec]:
     if p == 0 or math.isnan(p):
         raise ValueError(f"{op}: norm_type {p} must be a number other than 0")
     maxima = sliding_recipes(op, in_sizes, out_sizes, kernel_size, stride, 0, 1, ceil_mode)

@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from .._dtypes import COMPARED, FLAT_INDEX
-from .._layout import Shape
+from .._base.dtypes import COMPARED, FLAT_INDEX
+from .._base.layout import Shape
 from .._tables.pooling import adaptive_windows, longest_adaptive_window, sliding_windows
-from .._task import Family, Recipe, Request
+from .._task import Family, Request, TableSpec
 from .arguments import OptionalSizes, Sizes, flag
 from .submit import checked_input, public_op, submit
 from .windows import adaptive_sizes, checked_windows, global_sizes, pooled_sizes, window_arguments, window_counts
@@ -144,9 +144,9 @@ def _sliding(
     return submit(Request(op, MAX_POOL, out_sizes, options, _index_dtype(op, return_indices)), x, out)
 
 
-def sliding_recipes(op: str, in_sizes: Shape, out_sizes: Shape, *options: Any) -> list[Recipe]:
+def sliding_recipes(op: str, in_sizes: Shape, out_sizes: Shape, *options: Any) -> list[TableSpec]:
     axes = zip(in_sizes, out_sizes, checked_windows(op, in_sizes, out_sizes, *options), strict=True)
-    return [Recipe(sliding_windows, in_size, out_size, (window,)) for in_size, out_size, window in axes]
+    return [TableSpec(sliding_windows, in_size, out_size, (window,)) for in_size, out_size, window in axes]
 
 
 def _sliding_taps(in_sizes: Shape, out_sizes: Shape, kernel_size: Shape, *_: Any) -> int:
@@ -159,8 +159,10 @@ def _adaptive(op: str, rank: int, input: Any, output_size: Any, return_indices: 
     return submit(Request(op, ADAPTIVE_MAX_POOL, out_sizes, (), _index_dtype(op, return_indices)), x, out)
 
 
-def _adaptive_recipes(op: str, in_sizes: Shape, out_sizes: Shape) -> list[Recipe]:
-    return [Recipe(adaptive_windows, in_size, out_size) for in_size, out_size in zip(in_sizes, out_sizes, strict=True)]
+def _adaptive_recipes(op: str, in_sizes: Shape, out_sizes: Shape) -> list[TableSpec]:
+    return [
+        TableSpec(adaptive_windows, in_size, out_size) for in_size, out_size in zip(in_sizes, out_sizes, strict=True)
+    ]
 
 
 def _adaptive_taps(in_sizes: Shape, out_sizes: Shape) -> int:

@@ -13,7 +13,7 @@ from typing import Any
 from .._backends import native
 from .._backends.interface import Step
 from .._backends.native.filter_tables import filtered_bytes
-from .._layout import UNIT_AXIS, Geometry, Shape, Strides, dense_strides
+from .._base.layout import UNIT_AXIS, Geometry, Shape, Strides, dense_strides
 from .._tables.resampling import resized_taps
 from .._task import AXIS_LIMIT, Task
 

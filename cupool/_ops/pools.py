@@ -6,10 +6,10 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from .._dtypes import AVERAGED, COMPARED
-from .._layout import Shape
+from .._base.dtypes import AVERAGED, COMPARED
+from .._base.layout import Shape
 from .._tables.pooling import Window, average_taps, same_padding, sliding_windows
-from .._task import AXIS_LIMIT, Family, Recipe, Request
+from .._task import AXIS_LIMIT, Family, Request, TableSpec
 from .arguments import Sizes, flag, is_sequence
 from .axes import check_axes, integer_for_each, named_axes, one_for_each, placed, trailing_sizes
 from .submit import checked_input, public_op, submit
@@ -136,24 +136,24 @@ def check_fits(op: str, name: str, window: Window, in_size: int, out_size: int) 
         raise ValueError(f"{op}: padding {window.before, window.after} gives an output size of 2**31 or more")
 
 
-def _max_recipes(op: str, in_sizes: Shape, out_sizes: Shape, axes: Shape, *fields: Shape) -> list[Recipe | None]:
+def _max_recipes(op: str, in_sizes: Shape, out_sizes: Shape, axes: Shape, *fields: Shape) -> list[TableSpec | None]:
     """Checks it all again, since torch's operators can be called directly."""
     check_axes(op, in_sizes, out_sizes, axes)
     for name, field, lowest in zip(Window._fields, fields, (1, 1, 0, 0, 1), strict=True):
         if min(one_for_each(op, name, field, len(axes))) < lowest:
             raise ValueError(f"{op}: {name} {field} must be at least {lowest}")
     windows = list(map(Window, *fields))
-    recipes: list[Recipe | None] = []
+    recipes: list[TableSpec | None] = []
     for axis, window, count in zip(axes, windows, _counts(in_sizes, axes, windows), strict=True):
         check_fits(op, "window", window, in_sizes[axis], count)
         if count != out_sizes[axis]:
             raise ValueError(f"{op}: size {out_sizes} does not have the {count} windows of axis {axis}")
         is_copy = window[:4] == (1, 1, 0, 0) and (any(recipes) or axis != axes[-1])  # a max needs one table
-        recipes.append(None if is_copy else Recipe(sliding_windows, in_sizes[axis], count, (window,)))
+        recipes.append(None if is_copy else TableSpec(sliding_windows, in_sizes[axis], count, (window,)))
     return placed(axes, recipes)
 
 
-def _average_recipes(op: str, in_sizes: Shape, out_sizes: Shape, *options: Any) -> list[Recipe | None]:
+def _average_recipes(op: str, in_sizes: Shape, out_sizes: Shape, *options: Any) -> list[TableSpec | None]:
     return [
         recipe and recipe._replace(build=average_taps, options=(*recipe.options, options[-1]))
         for recipe in _max_recipes(op, in_sizes, out_sizes, *options[:-1])

@@ -12,7 +12,7 @@ from .._arrays import as_operand
 from .._arrays.ndarrays import element_type, storage_of
 from .._backends import choice
 from .._backends.interface import Step
-from .._cache import Cache
+from .._base.cache import Cache
 from .._execute import execute
 from .._program import Program, dense_program
 from .._task import Task

@@ -7,12 +7,12 @@ from typing import Any, SupportsFloat
 
 import numpy as np
 
-from .._dtypes import AVERAGED, COPIED
-from .._layout import Shape
+from .._base.dtypes import AVERAGED, COPIED
+from .._base.layout import Shape
 from .._tables.filters import NAMED, Filter, guarded
 from .._tables.pooling import adaptive_taps
 from .._tables.resampling import Grid, Resizing, coverage_taps, filtered_taps, resized_taps, rounded_taps
-from .._task import Family, Recipe, Request
+from .._task import Family, Request, TableSpec
 from .arguments import Sizes, flag, is_sequence, real
 from .axes import check_axes, integer_for_each, named_axes, one_for_each, placed, trailing_sizes
 from .submit import checked_input, public_op, submit
@@ -128,7 +128,7 @@ def _recipes(
     edges: tuple[float, ...] | None,
     source_dtype: str,
     target_dtype: str,
-) -> list[Recipe | None]:
+) -> list[TableSpec | None]:
     check_axes(op, in_sizes, out_sizes, axes)
     _check_filter(op, filter)
     _check_conversion(op, source_dtype, target_dtype)
@@ -157,22 +157,22 @@ def _recipes(
 
 def _recipe(
     n: int, m: int, box: tuple[float, float] | None, filter: str | Filter, antialias: bool, aligned: bool
-) -> Recipe:
+) -> TableSpec:
     start, stop = box or (0, n)
     if start == int(start) and stop == int(stop):
         start, stop = int(start), int(stop)  # integers make the grid exact
     if filter == "area" and stop - start == n and n % m == 0:
-        return Recipe(adaptive_taps, n, m)
+        return TableSpec(adaptive_taps, n, m)
     if filter == "area":
-        return Recipe(coverage_taps, n, m, (start, stop))
+        return TableSpec(coverage_taps, n, m, (start, stop))
     grid = Grid.of_box(start, stop, m)
     if filter == "nearest":
-        return Recipe(rounded_taps, n, m, (grid, "half up"))
+        return TableSpec(rounded_taps, n, m, (grid, "half up"))
     filter = NAMED[filter] if isinstance(filter, str) else filter
     if box:
-        return Recipe(filtered_taps, n, m, (grid, filter, grid.filter_width(antialias), False))
+        return TableSpec(filtered_taps, n, m, (grid, filter, grid.filter_width(antialias), False))
     resizing = Resizing(filter, antialias, has_corners_ratio=aligned, starts_at_corner=aligned)
-    return Recipe(resized_taps, n, m, (resizing,))
+    return TableSpec(resized_taps, n, m, (resizing,))
 
 
 RESIZE = Family("resize", "linear", _recipes, has_axes=True, converts=True)

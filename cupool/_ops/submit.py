@@ -12,8 +12,8 @@ import numpy as np
 
 from .._arrays import LAZY_OPS, Operand, Signature, as_operand, is_of
 from .._backends import backend_for
+from .._base.layout import memory_order
 from .._execute import check_indices, checked_third, execute
-from .._layout import memory_order
 from .._task import Request, Task, task_for
 from .repeats import call_on_ndarray
 
@@ -96,7 +96,7 @@ def submit(request: Request, x: Signature, out: Any, indices: Any = None) -> Any
     if isinstance(x, Operand):
         return compute(request, x, out, indices)
     if isinstance(x, _Lazy):
-        from .._dask import lazy_result
+        from .._adapters.dask import lazy_result
 
         return lazy_result(request, x.value, out)
     if out is not None:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._dtypes import COMPARED, FLAT_INDEX
-from .._layout import Shape
+from .._base.dtypes import COMPARED, FLAT_INDEX
+from .._base.layout import Shape
 from .._task import Family, Request
 from .arguments import Sizes, integers, is_sequence
 from .submit import checked_input, public_op, submit

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from .._arrays import Signature
-from .._layout import Shape
+from .._base.layout import Shape
 from .._tables.pooling import Window
 from .arguments import integer, integers, is_sequence, per_axis
 

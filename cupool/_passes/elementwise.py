@@ -6,16 +6,16 @@ from typing import Any
 
 from .._backends import native, numpy
 from .._backends.interface import Elementwise
-from .._layout import UNIT_TRIPLE_AXIS, merged
+from .._base.layout import UNIT_AUX_AXIS, merged
 from .._task import Task
-from .places import Pass, Place, triple_axes
+from .places import Pass, Place, aux_axes
 
 
 def elementwise_pass(
     task: Task, source: Place, target: Place, function: Any, factor: Place | None = None, **numbers: float
 ) -> Pass:
-    along = triple_axes(source, target, factor)
-    axes = tuple(merged([along[axis] for axis in task.order])) or (UNIT_TRIPLE_AXIS,)
+    along = aux_axes(source, target, factor)
+    axes = tuple(merged([along[axis] for axis in task.order])) or (UNIT_AUX_AXIS,)
     described = Elementwise(axes, source.dtype, target.dtype, factor.dtype if factor else None, function, **numbers)
     # The native back end has no kernel between float64 and another type. NumPy's is a plain cast.
     is_cast = (source.dtype == "float64") != (target.dtype == "float64")

@@ -4,25 +4,25 @@ from __future__ import annotations
 
 import math
 
-from .._dtypes import FLAT_INDEX, STORAGE
-from .._layout import UNIT_TRIPLE_AXIS, IndexedGeometry, TripleAxis, joined, merged
+from .._base.dtypes import FLAT_INDEX, STORAGE
+from .._base.layout import UNIT_AUX_AXIS, AuxAxis, IndexedGeometry, joined, merged
 from .._tables.windows import Windows
 from .._task import Role, Task
-from .places import Pass, Place, tables_of, triple_axes
+from .places import Pass, Place, aux_axes, tables_of
 
 
 def indexed_pass(task: Task, source: Place, target: Place, indices: Place | None, role: Role | None = None) -> Pass:
     role = role or task.role
     is_unpool = task.request.family.kind == "unpool"
     pooled_is_source = role == ("forward" if is_unpool else "backward")
-    axes = triple_axes(source, target, indices)
+    axes = aux_axes(source, target, indices)
     rank = len(task.request.out_sizes)
     pooled = [axis for axis in range(len(axes) - rank, len(axes)) if is_unpool or task.recipes[axis]]
     spatial = [axes[axis] for axis in pooled]
 
     windows = None
     if is_unpool or (role == "select" and indices and indices.dtype == FLAT_INDEX):
-        spatial = merged(spatial, pooled_is_source) or [UNIT_TRIPLE_AXIS]
+        spatial = merged(spatial, pooled_is_source) or [UNIT_AUX_AXIS]
     else:
         spatial, windows = _merge_whole(spatial, [table for _, table in sorted(tables_of(task).items())])
         taps = math.prod(table.radix for table in windows)
@@ -32,7 +32,7 @@ def indexed_pass(task: Task, source: Place, target: Place, indices: Place | None
     others = [axis for axis in task.order if axis not in pooled]
     inside = task.order[task.order.index(pooled[-1]) + 1 :]
     outer = merged([axes[axis] for axis in others if axis not in inside])
-    *unmerged, channels = merged([axes[axis] for axis in others if axis in inside]) or [UNIT_TRIPLE_AXIS]
+    *unmerged, channels = merged([axes[axis] for axis in others if axis in inside]) or [UNIT_AUX_AXIS]
     geometry = IndexedGeometry(
         (*outer, *unmerged), tuple(spatial), channels, source.dtype, indices.dtype if indices else None
     )
@@ -42,11 +42,11 @@ def indexed_pass(task: Task, source: Place, target: Place, indices: Place | None
     elif role == "forward":
         step = task.backend.window_max(geometry, windows)
     else:
-        step = (task.backend.route_gradient if role == "backward" else task.backend.take)(geometry, windows)
+        step = (task.backend.max_pool_backward if role == "backward" else task.backend.take)(geometry, windows)
     return Pass(step, (source, target, indices) if indices else (source, target))
 
 
-def _merge_whole(axes: list[TripleAxis], tables: list[Windows]) -> tuple[list[TripleAxis], list[Windows]]:
+def _merge_whole(axes: list[AuxAxis], tables: list[Windows]) -> tuple[list[AuxAxis], list[Windows]]:
     """Neighbours that are each one whole window become one long axis, which changes no index and no position."""
     for at in reversed(range(1, len(axes))):
         if tables[at - 1].is_whole and tables[at].is_whole and (joint := joined(axes[at - 1], axes[at])):

@@ -12,8 +12,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from .._backends.interface import Step, TakesVolumes
-from .._dtypes import STORAGE, sum_type
-from .._layout import UNIT_AXIS, Axis, Geometry, Order, joined, merged
+from .._base.dtypes import STORAGE, sum_type
+from .._base.layout import UNIT_AXIS, Axis, Geometry, Order, joined, merged
 from .._tables.dilated import DilatedTaps, inverse
 from .._tables.taps import Taps
 from .._task import Role, Task

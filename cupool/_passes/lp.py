@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from functools import partial
 
-from .._dtypes import position_type, sum_type
+from .._base.dtypes import position_type, sum_type
 from .._task import Task
 from . import linear
 from .elementwise import elementwise_pass

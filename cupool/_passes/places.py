@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 from .._backends import numpy
 from .._backends.interface import Step
 from .._backends.native import filter_tables
-from .._cache import Cache
-from .._layout import Order, Shape, Strides, TripleAxis, dense_strides
+from .._base.cache import Cache
+from .._base.layout import AuxAxis, Order, Shape, Strides, dense_strides
 from .._tables.resampling import filtered_taps, resized_taps
 from .._tables.taps import Taps
-from .._task import Recipe, Task
+from .._task import TableSpec, Task
 
 # Building a table in Python takes longer than resizing a small photo, and photos repeat a height or a width far more
 # often than both. There is room for some hundreds of them.
@@ -45,7 +45,7 @@ def tables_of(task: Task) -> dict[int, Any]:
     return {axis: built[recipe] for axis in task.order if (recipe := task.recipes[axis])}
 
 
-def _built_in_table(recipe: Recipe, task: Task) -> Taps | None:
+def _built_in_table(recipe: TableSpec, task: Task) -> Taps | None:
     """From the extension. The NumPy back end keeps to Python's tables, so that it stays a check on the others."""
     build, in_size, out_size, options = recipe
     if task.backend is numpy or build not in (resized_taps, filtered_taps):
@@ -54,7 +54,7 @@ def _built_in_table(recipe: Recipe, task: Task) -> Taps | None:
     return filter_tables.filtered_taps(in_size, out_size, *sampling)
 
 
-def _table(recipe: Recipe) -> Any:
+def _table(recipe: TableSpec) -> Any:
     table = _tables.find(recipe)
     if table is None:
         table = recipe.table()
@@ -63,6 +63,6 @@ def _table(recipe: Recipe) -> Any:
     return table
 
 
-def triple_axes(source: Place, target: Place, third: Place | None) -> list[TripleAxis]:
-    third_strides = third.strides if third else (0,) * len(source.shape)
-    return list(map(TripleAxis, source.shape, target.shape, source.strides, target.strides, third_strides))
+def aux_axes(source: Place, target: Place, third: Place | None) -> list[AuxAxis]:
+    aux_strides = third.strides if third else (0,) * len(source.shape)
+    return list(map(AuxAxis, source.shape, target.shape, source.strides, target.strides, aux_strides))

@@ -10,7 +10,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from .._limits import check_table_fits
+from .._base.limits import check_table_fits
 from .ragged import ONE, RaggedTaps, Stretch, Weighing, filtered_taps, selecting_taps
 from .taps import Floats
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._limits import check_table_fits
+from .._base.limits import check_table_fits
 from .taps import Floats, Ints
 
 #: Pillow's precision. It leaves an int32 eight bits for a pixel, one for overshoot and the sign.

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from .._limits import check_table_fits
+from .._base.limits import check_table_fits
 from .filters import Filter
 from .taps import Floats, Ints, Taps, output_indices
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from .._limits import check_table_fits
+from .._base.limits import check_table_fits
 
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]

@@ -8,8 +8,8 @@ from typing import Any
 
 from .._arrays import Operand
 from .._backends.interface import Array
-from .._dtypes import AVERAGED, COMPARED, FLAT_INDEX, FLOATS
-from .._layout import Shape, memory_order
+from .._base.dtypes import AVERAGED, COMPARED, FLAT_INDEX, FLOATS
+from .._base.layout import Shape, memory_order
 from .._ops.arguments import flag, integer, is_sequence
 from .._ops.average import ADAPTIVE_AVG_POOL
 from .._ops.axes import integer_for_each
@@ -19,7 +19,7 @@ from .._ops.pools import check_fits
 from .._ops.submit import compute
 from .._ops.windows import global_sizes
 from .._tables.pooling import Window, average_taps, same_padding, sliding_windows
-from .._task import AXIS_LIMIT, Recipe, Request
+from .._task import AXIS_LIMIT, Request, TableSpec
 from ._attributes import check_dtype, choice
 
 _AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
@@ -56,7 +56,7 @@ def max_pool(op: str, x: Operand, with_indices: bool = False, *, storage_order: 
     if not with_indices:
         return compute(max_request(op, x.shape, recipes), x)
     # ONNX's indices count through the batch and the channels too, as windows of one element along them make ours do.
-    recipes[:2] = [Recipe(sliding_windows, n, n, (Window(1, 1, 0, 0),)) if n > 1 else None for n in x.shape[:2]]
+    recipes[:2] = [TableSpec(sliding_windows, n, n, (Window(1, 1, 0, 0),)) if n > 1 else None for n in x.shape[:2]]
     request = max_request(op, x.shape, recipes, FLAT_INDEX)
     if not is_column_major:
         return compute(request, x)
@@ -123,5 +123,9 @@ def _padding(op: str, pads: Any, auto_pad: str, same: list[Shape]) -> tuple[Shap
 
 def _recipes(
     axes: Sequence[tuple[int, int, Window]], build: Callable[..., Any], *options: Hashable
-) -> list[Recipe | None]:
-    return [None, None, *(Recipe(build, in_size, out_size, (window, *options)) for in_size, out_size, window in axes)]
+) -> list[TableSpec | None]:
+    return [
+        None,
+        None,
+        *(TableSpec(build, in_size, out_size, (window, *options)) for in_size, out_size, window in axes),
+    ]

@@ -11,16 +11,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._arrays import Operand, as_operand
-from .._dtypes import AVERAGED, COPIED, STORAGE, decode, encode
-from .._layout import Shape, memory_order
-from .._limits import ELEMENT_LIMIT
+from .._base.dtypes import AVERAGED, COPIED, STORAGE, decode, encode
+from .._base.layout import Shape, memory_order
+from .._base.limits import ELEMENT_LIMIT
 from .._ops.arguments import flag, real
 from .._ops.axes import integer_for_each, named_axes, one_for_each
 from .._ops.given import linear_request
 from .._ops.submit import compute
 from .._tables.filters import LINEAR, cubic
 from .._tables.resampling import Grid, Rounding, filtered_taps, rounded_taps
-from .._task import AXIS_LIMIT, Recipe
+from .._task import AXIS_LIMIT, TableSpec
 from ._attributes import check_dtype, choice, finite
 
 _HALF = Fraction(1, 2)
@@ -113,7 +113,7 @@ def resize(
     shape = tuple(described[axis].m if axis in described else x.shape[axis] for axis in range(-len(x.shape), 0))
     if max(shape) >= AXIS_LIMIT or math.prod(shape) >= ELEMENT_LIMIT:
         raise ValueError(f"{op}: scales or sizes {scales or sizes} give a result of shape {shape}, which is too large")
-    recipes: list[Recipe | None] = [None] * len(shape)
+    recipes: list[TableSpec | None] = [None] * len(shape)
     inside = [range(size) for size in shape]
     for number, axis in described.items() if 0 not in shape else ():
         first, step = _TRANSFORMATIONS[transformation](axis)
@@ -125,10 +125,10 @@ def resize(
             raise ValueError(f"{op}: scales {scales!r} must be above 2**-31 with antialias")
         grid, stretch = _grid(first + kept.start * step, step if len(kept) > 1 else Fraction(0), width, axis)
         if mode == "nearest":
-            recipes[number] = Recipe(rounded_taps, axis.n, len(kept), (grid, rounding))
+            recipes[number] = TableSpec(rounded_taps, axis.n, len(kept), (grid, rounding))
         else:
             filter = LINEAR if mode == "linear" else cubic(slope)
-            recipes[number] = Recipe(filtered_taps, axis.n, len(kept), (grid, filter, stretch, clamps))
+            recipes[number] = TableSpec(filtered_taps, axis.n, len(kept), (grid, filter, stretch, clamps))
 
     request = linear_request(op, x.shape, recipes, x.dtype, x.dtype)
     if 0 not in shape and tuple(map(len, inside)) == shape:
@@ -207,7 +207,7 @@ def _full(op: str, x: Operand, shape: Shape, value: float) -> Operand:
         result, element = x.empty(shape, order, x.dtype), x.empty(ones, order, x.dtype)
         if 0 not in shape:
             element.fill(_stored(value, x.dtype).reshape(ones))
-            recipes = [Recipe(rounded_taps, 1, size, (Grid(0, 0, 1), "down")) for size in shape]
+            recipes = [TableSpec(rounded_taps, 1, size, (Grid(0, 0, 1), "down")) for size in shape]
             compute(linear_request(op, ones, recipes, x.dtype, x.dtype), element, result.value)
     return result
 

@@ -3,7 +3,7 @@
 Importing this registers the operators under ``torch.ops.cupool``, which a saved export needs before it is loaded.
 """
 
-from .._extras import require as _require
+from .._base.extras import require as _require
 
 _require("torch", "cupool.torch", "torch")
 

@@ -20,8 +20,8 @@ from torch.autograd.function import _SingleLevelFunction
 
 from .._backends import backend_for, using
 from .._backends.interface import Backend
-from .._dtypes import FLOATS, position_type
-from .._layout import Order, Shape
+from .._base.dtypes import FLOATS, position_type
+from .._base.layout import Order, Shape
 from ._lp_derivatives import lp_curvature, lp_tangent
 from ._operators import LIBRARY, OPERATORS, Arguments, Operator, order_of
 from ._tensor import has_derivative

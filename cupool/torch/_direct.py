@@ -9,7 +9,7 @@ import torch
 from .._arrays import Operand
 from .._backends import native
 from .._backends.interface import Step
-from .._layout import dense_strides
+from .._base.layout import dense_strides
 from .._program import dense_program
 from .._task import Task
 from ._direct_cuda import DirectOnCuda

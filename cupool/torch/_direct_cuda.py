@@ -8,7 +8,7 @@ import torch
 
 from .._arrays.streams import on_stream
 from .._backends.interface import WORKSPACE_ALIGNMENT, Array
-from .._extras import require_cupy
+from .._base.extras import require_cupy
 from .._program import Program
 from .._task import Task
 

@@ -9,7 +9,7 @@ import torch
 
 from .._arrays import as_operand
 from .._arrays.ndarrays import CleanCopy, element_type
-from .._extras import require_cupy
+from .._base.extras import require_cupy
 from ._tensor import Tensor
 
 

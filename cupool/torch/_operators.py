@@ -17,9 +17,9 @@ import torch
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from .._backends import backend_for, choice
-from .._dtypes import AVERAGED, COMPARED, COPIED, FLAT_INDEX, FLOATS
+from .._base.dtypes import AVERAGED, COMPARED, COPIED, FLAT_INDEX, FLOATS
+from .._base.layout import Order, dense_strides, memory_order
 from .._execute import check_indices, checked_third, execute
-from .._layout import Order, dense_strides, memory_order
 from .._ops.average import ADAPTIVE_AVG_POOL, AVG_POOL
 from .._ops.interpolate import INTERPOLATE
 from .._ops.lp import LP_POOL

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch._prims_common import suggest_memory_format
 
-from .._layout import Strides, same_strides
+from .._base.layout import Strides, same_strides
 from .._ops import average, interpolate, lp, maximum, unpool  # noqa: F401  (they enter themselves in OPS)
 from .._ops.arguments import per_axis
 from .._ops.submit import OPS

@@ -15,8 +15,8 @@ from .._arrays import Operand
 from .._arrays.streams import on_stream
 from .._backends.interface import Array
 from .._backends.native import borrow_threads
-from .._extras import require_cupy
-from .._layout import Order, Shape, dense_strides
+from .._base.extras import require_cupy
+from .._base.layout import Order, Shape, dense_strides
 from .._task import Task
 
 _AUTOGRAD = torch._C.DispatchKey.AutogradFunctionality  # left out below an operator's autograd kernel

@@ -7,21 +7,21 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..._layout import Geometry, IndexedGeometry
+from ..._base.layout import Geometry, IndexedGeometry
 from ..._tables.taps import Ints, Taps
 from ..._tables.windows import Windows
 from ..images import ImageBatch
 from ..interface import Elementwise, Step
-from .apply_tables import apply_tables, apply_to_volumes
-from .by_index import put, take
-from .device import Device
-from .fill import broadcast, gather
-from .images import resample_images
-from .indexed import Arrays
-from .map_elements import map_elements
-from .reduce import reduce
-from .route_gradient import route_gradient
-from .window_max import window_max
+from .maxpool.by_index import put, take
+from .maxpool.indexed import Arrays
+from .maxpool.max_pool_backward import max_pool_backward
+from .maxpool.window_max import window_max
+from .ragged.images import resample_images
+from .resample.apply_tables import apply_tables, apply_to_volumes
+from .resample.fill import broadcast, gather
+from .resample.map_elements import map_elements
+from .resample.reduce import reduce
+from .runtime.device import Device
 
 
 class CudaBackend:
@@ -49,8 +49,8 @@ class CudaBackend:
     def window_max(self, geometry: IndexedGeometry, windows: Sequence[Windows]) -> Step:
         return window_max(self._device, Arrays.of(geometry, pooled_is_source=False), windows)
 
-    def route_gradient(self, geometry: IndexedGeometry, windows: Sequence[Windows]) -> Step:
-        return route_gradient(self._device, Arrays.of(geometry, pooled_is_source=True), windows)
+    def max_pool_backward(self, geometry: IndexedGeometry, windows: Sequence[Windows]) -> Step:
+        return max_pool_backward(self._device, Arrays.of(geometry, pooled_is_source=True), windows)
 
     def take(self, geometry: IndexedGeometry, windows: Sequence[Windows] | None) -> Step:
         return take(self._device, Arrays.of(geometry, pooled_is_source=False), windows)

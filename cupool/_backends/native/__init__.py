@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..._dtypes import STORAGE
-from ..._layout import Geometry, IndexedGeometry
+from ..._base.dtypes import STORAGE
+from ..._base.layout import Geometry, IndexedGeometry
 from ..._tables.taps import Ints, Taps
 from ..._tables.windows import Windows
 from ..images import ImageBatch
@@ -56,8 +56,8 @@ def window_max(geometry: IndexedGeometry, windows: Sequence[Windows]) -> Step:
     return Step(*_extension.window_max(_instruction_set, geometry, _window_arrays(windows))[:3])
 
 
-def route_gradient(geometry: IndexedGeometry, windows: Sequence[Windows]) -> Step:
-    return Step(*_extension.route_gradient(_instruction_set, geometry, _window_arrays(windows))[:3])
+def max_pool_backward(geometry: IndexedGeometry, windows: Sequence[Windows]) -> Step:
+    return Step(*_extension.max_pool_backward(_instruction_set, geometry, _window_arrays(windows))[:3])
 
 
 def take(geometry: IndexedGeometry, windows: Sequence[Windows] | None) -> Step:

@@ -2,7 +2,7 @@
 
 from .elements import map_elements
 from .images import resample_images
-from .indexed import put, route_gradient, take, window_max
+from .indexed import max_pool_backward, put, take, window_max
 from .linear import apply_tables, broadcast, gather, reduce
 
 __all__ = [
@@ -10,10 +10,10 @@ __all__ = [
     "broadcast",
     "gather",
     "map_elements",
+    "max_pool_backward",
     "put",
     "reduce",
     "resample_images",
-    "route_gradient",
     "take",
     "window_max",
 ]

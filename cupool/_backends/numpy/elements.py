@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..._dtypes import decode, encode, sum_type
+from ..._base.dtypes import decode, encode, sum_type
 from ..interface import Elementwise, Step
 from .pieces import Block, piecewise
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ..._dtypes import STORAGE, encode
+from ..._base.dtypes import STORAGE, encode
 from ..._tables.ragged import FRACTION_BITS, ONE, RaggedTaps
 from ..images import ImageBatch
 from ..interface import Step
@@ -45,7 +45,7 @@ def _resampled(batch: ImageBatch, number: int, values: Block) -> Block:
     if stack.has_alpha:
         values = values.astype(np.int32)
         values[..., :-1] = (values[..., :-1] * values[..., -1:] + 127) // 255
-    for axis, taps in passes if stack.rows_first else reversed(passes):
+    for axis, taps in passes if stack.vertical_first else reversed(passes):
         values = ((_sums(values, axis, taps, number, np.int32) + ONE // 2) >> FRACTION_BITS).clip(0, 255)
     if stack.has_alpha:
         alpha = values[..., -1:]

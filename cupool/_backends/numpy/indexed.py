@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ..._dtypes import FLAT_INDEX, decode, encode
-from ..._layout import IndexedGeometry
+from ..._base.dtypes import FLAT_INDEX, decode, encode
+from ..._base.layout import IndexedGeometry
 from ..._tables.taps import Ints
 from ..._tables.windows import Windows
 from ..interface import Step
@@ -37,7 +37,7 @@ def window_max(geometry: IndexedGeometry, windows: Sequence[Windows]) -> Step:
     return _step(geometry, work, windows, pooled_is_source=False)
 
 
-def route_gradient(geometry: IndexedGeometry, windows: Sequence[Windows]) -> Step:
+def max_pool_backward(geometry: IndexedGeometry, windows: Sequence[Windows]) -> Step:
     def work(source: Block, target: Block, indices: Block) -> None:
         places = _places(indices, target, len(geometry.spatial), windows)
         sums = np.bincount(places.ravel(), decode(source, geometry.dtype).ravel(), target.size + 1)

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._dtypes import decode, encode, sum_type
-from ..._layout import Geometry
+from ..._base.dtypes import decode, encode, sum_type
+from ..._base.layout import Geometry
 from ..._tables.taps import Ints, Taps
 from ..interface import Step
 from .pieces import PIECE, Block, piecewise

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
-from ..._dtypes import STORAGE
-from ..._layout import Shape, Strides
+from ..._base.dtypes import STORAGE
+from ..._base.layout import Shape, Strides
 
 #: Elements to work on at once: temporaries stay in cache, yet Python's own time does not show.
 PIECE = 2**18

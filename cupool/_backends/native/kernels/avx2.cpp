@@ -11,7 +11,7 @@
 #define CUPOOL_CAN_PAIR_BYTES
 #define CUPOOL_X86(name) _mm256_##name
 using Register = __m256i;
-#include "x86_layer.h"
+#include "kernels/x86_layer.h"
 
 namespace cupool {
 namespace {
@@ -98,7 +98,7 @@ CUPOOL_INLINE void order_zipped(Floats* vectors) {
 }  // namespace
 }  // namespace cupool
 
-#include "table.h"
+#include "kernels/table.h"
 
 constexpr cupool::Kernels cupool::kAvx2Kernels = cupool::kernel_table("avx2");
 #endif

@@ -14,7 +14,7 @@
 #define CUPOOL_CAN_PAIR_BYTES
 #define CUPOOL_X86(name) _mm512_##name
 using Register = __m512i;
-#include "x86_layer.h"
+#include "kernels/x86_layer.h"
 
 namespace cupool {
 namespace {
@@ -94,7 +94,7 @@ CUPOOL_INLINE void order_zipped(Floats* vectors) { transpose_quarters(vectors, 1
 }  // namespace
 }  // namespace cupool
 
-#include "table.h"
+#include "kernels/table.h"
 
 constexpr cupool::Kernels cupool::kAvx512Kernels = cupool::kernel_table("avx512");
 #endif

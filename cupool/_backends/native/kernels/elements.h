@@ -1,7 +1,7 @@
 // Each element type as a struct that loads and stores one vector of its work type.
 #pragma once
 
-#include "vector_types.h"
+#include "kernels/vector_types.h"
 
 namespace cupool {
 namespace {

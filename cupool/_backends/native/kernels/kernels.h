@@ -9,7 +9,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "image_kernels.h"
+#include "kernels/ragged/image_kernels.h"
 
 namespace cupool {
 

@@ -5,7 +5,7 @@
 #endif
 
 #define CUPOOL_VECTOR_BYTES 16
-#include "vector_types.h"
+#include "kernels/vector_types.h"
 
 namespace cupool {
 namespace {
@@ -114,6 +114,6 @@ CUPOOL_INLINE void store_uint8(char* target, Floats values) {
 }  // namespace
 }  // namespace cupool
 
-#include "table.h"
+#include "kernels/table.h"
 
 constexpr cupool::Kernels cupool::kPortableKernels = cupool::kernel_table("portable");

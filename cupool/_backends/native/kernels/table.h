@@ -1,22 +1,22 @@
 // Instantiates every kernel for the instruction set whose file includes this one.
 #pragma once
 
-#include "float_line_sums.h"
-#include "image_table.h"
-#include "indexed_table.h"
-#include "line_sums.h"
-#include "pixel_sums.h"
-#include "plain_sums.h"
-#include "tiles.h"
+#include "kernels/maxpool/indexed_table.h"
+#include "kernels/ragged/image_table.h"
+#include "kernels/resample/float_line_sums.h"
+#include "kernels/resample/line_sums.h"
+#include "kernels/resample/pixel_sums.h"
+#include "kernels/resample/plain_sums.h"
+#include "kernels/resample/tiles.h"
 #ifdef CUPOOL_CAN_PICK
-#include "means.h"
-#include "picks.h"
+#include "kernels/resample/means.h"
+#include "kernels/resample/picks.h"
 #endif
 #ifdef CUPOOL_CAN_MASK_LOADS
-#include "shifts.h"
+#include "kernels/resample/shifts.h"
 #endif
 #ifdef CUPOOL_CAN_PAIR_BYTES
-#include "byte_sums.h"
+#include "kernels/resample/byte_sums.h"
 #endif
 
 namespace cupool {

@@ -4,7 +4,7 @@
 // function built for one instruction set can stand in for another's.
 #pragma once
 
-#include "kernels.h"
+#include "kernels/kernels.h"
 
 #define CUPOOL_INLINE inline __attribute__((always_inline))
 #define CUPOOL_INLINE_LAMBDA __attribute__((always_inline))

@@ -3,7 +3,7 @@
 // The including file defines CUPOOL_X86(name) as the intrinsic of its width, and `Register` as their integer type.
 #pragma once
 
-#include "vector_types.h"
+#include "kernels/vector_types.h"
 
 namespace cupool {
 namespace {

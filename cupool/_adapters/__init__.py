@@ -1,0 +1,1 @@
+"""Arrays that are traced or lazy, and so cannot go straight to a plan."""

@@ -1,0 +1,116 @@
+"""Along one axis: the output's chunks, and the pieces of the input's chunks that each of them reads."""
+
+from __future__ import annotations
+
+import math
+from bisect import bisect_right
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..._tables.dilated import DilatedTaps
+from ..._tables.taps import Ints, Taps
+from ..._task import TableSpec
+
+# An output chunk is computed at once from up to this many input chunks' worth of an axis, or from a few elements
+# however thin those are. A longer span is computed in parts, so that memory follows the chunks and not the ratio.
+_CHUNKS_AT_ONCE = 2
+_ELEMENTS_AT_ONCE = 32
+# Elements up to which an enlarged chunk grows: enough to dwarf a task's overhead, and little for a worker to hold.
+_GROWN_CHUNK = 2**22
+
+
+class Piece(NamedTuple):
+    """Elements `start` to `stop` of an input chunk."""
+
+    chunk: int
+    start: int
+    stop: int
+
+
+class Part(NamedTuple):
+    """Neighbouring pieces, and the table that gives their share of an output chunk. None copies them."""
+
+    pieces: tuple[Piece, ...]
+    recipe: TableSpec | None
+
+
+class Chunk(NamedTuple):
+    size: int
+    parts: list[Part]
+
+
+def chunk_lengths(recipes: Sequence[TableSpec | None], chunks: Sequence[Sequence[int]]) -> list[int]:
+    """Of the output's chunks along each axis: the input's longest, scaled by the ratio as far as memory allows."""
+    longest = [max(*sizes, 1) for sizes in chunks]
+    wanted = [
+        max(length * recipe.out_size // recipe.in_size, 1) if recipe else length
+        for length, recipe in zip(longest, recipes, strict=True)
+    ]
+    lengths = list(map(min, wanted, longest))
+    while growing := [axis for axis, length in enumerate(lengths) if length < wanted[axis]]:
+        if 2 * math.prod(lengths) > _GROWN_CHUNK:
+            break
+        axis = min(growing, key=lengths.__getitem__)
+        lengths[axis] = min(2 * lengths[axis], wanted[axis])
+    return lengths
+
+
+def output_chunks(recipe: TableSpec | None, sizes: Sequence[int], step: int) -> list[Chunk]:
+    """`sizes` are those of the input's chunks. The output's are all `step` long, as a Zarr store wants them."""
+    if recipe is None:
+        return [Chunk(size, [Part((Piece(chunk, 0, size),), None)]) for chunk, size in enumerate(sizes)]
+    edges = [0, *accumulate(sizes)]
+    at_once = max(_CHUNKS_AT_ONCE * max(sizes), _ELEMENTS_AT_ONCE)
+    bounds = pairwise([*range(0, recipe.out_size, step), recipe.out_size])
+    return [Chunk(stop - start, _parts(recipe, range(start, stop), edges, at_once)) for start, stop in bounds]
+
+
+def _parts(recipe: TableSpec, outputs: range, edges: list[int], at_once: int) -> list[Part]:
+    table = _rows(recipe, outputs)
+    first, last = _ends(table)
+    if len(first) == 0:  # windows of padding alone, whose result still needs an array to take its kind from
+        spans = [range(1)]
+    elif (span := range(int(first.min()), int(last.max()) + 1)) and _is_read_at_once(table, span, at_once):
+        spans = [span]
+    else:
+        spans = []
+        for piece in _pieces(span, edges):
+            start = edges[piece.chunk] + piece.start
+            first, last = _ends(table.cropped(range(start, start + piece.stop - piece.start)))
+            spans += [range(start + int(first.min()), start + int(last.max()) + 1)] if len(first) else []
+    return [
+        Part(_pieces(span, edges), TableSpec(_crop, len(span), len(outputs), (recipe, outputs, span))) for span in spans
+    ]
+
+
+def _is_read_at_once(table: Any, span: range, at_once: int) -> bool:
+    """Copies are never split, since their types may have no sums. Their spans are no longer than a chunk."""
+    return len(span) <= at_once or (isinstance(table, Taps) and table.is_selection)
+
+
+def _ends(table: Any) -> tuple[Ints, Ints]:
+    """The first and the last input of each output that has any."""
+    runs = table.windows if isinstance(table, DilatedTaps) else table
+    used = np.flatnonzero(runs.count)
+    return runs.first[used], runs.first[used] + (runs.count[used] - 1) * getattr(runs, "dilation", 1)
+
+
+def _pieces(span: range, edges: list[int]) -> tuple[Piece, ...]:
+    chunks = range(bisect_right(edges, span.start) - 1, bisect_right(edges, span.stop - 1))
+    return tuple(
+        Piece(chunk, max(span.start - edges[chunk], 0), min(span.stop, edges[chunk + 1]) - edges[chunk])
+        for chunk in chunks
+        if edges[chunk + 1] > edges[chunk]
+    )
+
+
+def _rows(recipe: TableSpec, outputs: range) -> Any:
+    return recipe.build(recipe.in_size, recipe.out_size, *recipe.options, outputs=outputs)
+
+
+def _crop(in_size: int, out_size: int, whole: TableSpec, outputs: range, inputs: range) -> Any:
+    """A worker builds its own table, so the graph holds none."""
+    return _rows(whole, outputs).cropped(inputs)

@@ -1,0 +1,101 @@
+"""The graph of a result."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from itertools import product
+from typing import Any
+
+import numpy as np
+from dask.array.core import Array
+from dask.base import tokenize
+from dask.highlevelgraph import HighLevelGraph
+
+from ..._arrays import as_operand
+from ..._arrays.ndarrays import element_type
+from ..._backends import choice, numpy
+from ..._base.dtypes import sum_type
+from ..._task import Request, Task, task_of_any_size
+from .axes import Chunk, Part, Piece, chunk_lengths, output_chunks
+from .chunks import Work, combine, compute_part, cut
+
+# Results that one step combines, each as large as an output chunk.
+_FAN_IN = 8
+# Building a graph goes through every chunk and every row of the tables. Very many, from a small input, take minutes.
+_FEW_CHUNKS = 2**14
+_FEW_OUTPUTS = 2**22
+_MOST_GROWTH = 2**10
+
+Key = tuple[Any, ...]
+
+
+def lazy_result(request: Request, x: Any, out: Any) -> Any:
+    op = request.op
+    if out is not None:
+        raise TypeError(f"{op}: out cannot be used with a Dask array; store the lazy result instead")
+    as_operand(op, "a chunk of x", x._meta)
+    task = task_of_any_size(request, x.shape, tuple(range(x.ndim)), x.dtype.name, numpy, "forward")  # for its recipes
+    lengths = chunk_lengths(task.recipes, x.chunks)
+    _check_proportion(task, x, lengths)
+    axes = list(map(output_chunks, task.recipes, x.chunks, lengths))
+    graph = _Graph(task, x)
+    for at in np.ndindex(*map(len, axes)):
+        graph.add_chunk(at, [chunks[i] for chunks, i in zip(axes, at, strict=True)])
+    meta = np.empty_like(x._meta, dtype=element_type(task.out_dtype))
+    layers = HighLevelGraph.from_collections(graph.name, graph.steps, dependencies=[x])
+    sizes = tuple(tuple(chunk.size for chunk in chunks) for chunks in axes)
+    return Array(layers, graph.name, sizes, meta=meta)  # type: ignore[no-untyped-call]
+
+
+def _check_proportion(task: Task, x: Any, lengths: Sequence[int]) -> None:
+    chunks = math.prod(-(-size // length) for size, length in zip(task.out_shape, lengths, strict=True))
+    amounts = [("chunks", chunks, x.npartitions, _FEW_CHUNKS)]
+    amounts += [("outputs along an axis", each.out_size, each.in_size, _FEW_OUTPUTS) for each in task.recipes if each]
+    for name, amount, given, few in amounts:
+        if amount > max(few, _MOST_GROWTH * given):
+            raise ValueError(
+                f"{task.request.op}: the output size makes a result of shape {task.out_shape} with {amount} {name}, "
+                f"which is over {_MOST_GROWTH} times as many as x has"
+            )
+
+
+class _Graph:
+    def __init__(self, task: Task, x: Any) -> None:
+        self._x = x
+        self._work = Work(task.request.op, task.request.family.kind == "max", choice.backend is numpy)
+        self._dtype = task.out_dtype
+        # Shares of a sum are kept as wide as sums are between passes, so that the result is rounded once.
+        wider = "float64" if task.dtype == "float64" else task.out_dtype
+        self._share_dtype = task.dtype if self._work.is_max else sum_type(wider)
+        self._token = tokenize(x, self._work, task.recipes, task.out_dtype)
+        self.name = f"{task.request.op}-{self._token}"
+        self.steps: dict[Any, Any] = {}
+
+    def add_chunk(self, at: tuple[int, ...], chunks: Sequence[Chunk]) -> None:
+        if math.prod(len(chunk.parts) for chunk in chunks) == 1:
+            self.steps[(self.name, *at)] = self._part([chunk.parts[0] for chunk in chunks], self._dtype)
+            return
+        shares = [self._part(parts, self._share_dtype) for parts in product(*(chunk.parts for chunk in chunks))]
+        keys = [self._add("share", share) for share in shares]
+        while len(keys) > _FAN_IN:
+            groups = [keys[start : start + _FAN_IN] for start in range(0, len(keys), _FAN_IN)]
+            keys = [self._add("share", (partial(combine, self._work, self._share_dtype), group)) for group in groups]
+        self.steps[(self.name, *at)] = partial(combine, self._work, self._dtype), keys
+
+    def _part(self, parts: Sequence[Part], dtype: str) -> tuple[Any, ...]:
+        pieces = [self._piece(pieces) for pieces in product(*(part.pieces for part in parts))]
+        return partial(compute_part, self._work, parts, dtype), pieces
+
+    def _piece(self, pieces: Sequence[Piece]) -> Key:
+        """Cut where the chunk is, so that only the piece travels."""
+        chunk = self._x.name, *(piece.chunk for piece in pieces)
+        if all(p.stop - p.start == sizes[p.chunk] for p, sizes in zip(pieces, self._x.chunks, strict=True)):
+            return chunk
+        return self._add("piece", (partial(cut, tuple(slice(piece.start, piece.stop) for piece in pieces)), chunk))
+
+    def _add(self, kind: str, step: tuple[Any, ...]) -> Key:
+        key = f"{kind}-{self._token}", len(self.steps)
+        self.steps[key] = step
+        return key

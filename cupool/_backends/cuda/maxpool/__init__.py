@@ -1,0 +1,1 @@
+"""Maxima, their gradients, and moving elements by their indices."""

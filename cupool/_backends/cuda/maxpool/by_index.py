@@ -1,0 +1,80 @@
+"""Launches of by_index.cu."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cache
+
+from ...._tables.windows import Windows
+from ...interface import Array, Step
+from ..resample.map_elements import clearer
+from ..runtime.device import Device, Kernel
+from ..runtime.structs import BLOCK_SIZE, DIVISOR, Struct, bits_of, ceil_div, divisor
+from .indexed import Arrays, indexed_struct, offset_dtype
+
+
+@cache
+def _parameters(rank: int, spatial: int) -> Struct:
+    return Struct(
+        f"ByIndexParameters<{rank}, {spatial}>",
+        geometry=indexed_struct(rank, spatial),
+        pooled_plane=DIVISOR,
+        unpooled_plane="int64",
+        pixels="int64",
+    )
+
+
+class _Launches:
+    """Of kernels that have a thread for each pooled element."""
+
+    def __init__(self, device: Device, arrays: Arrays, windows: Sequence[Windows] | None) -> None:
+        self._device, self._arrays = device, arrays
+        self.offsets = arrays.offset_type(math.prod(table.radix for table in windows or ()))
+        self._geometry, self._tables = arrays.packed(device, self.offsets, windows)
+        self.table_size = self._tables.nbytes if self._tables else 0
+        self.pooled_plane = math.prod(axis.pooled_size for axis in arrays.spatial)
+
+    def of(self, name: str, *arguments: str | bool) -> Callable[..., None]:
+        arrays = self._arrays
+        kernel = Kernel(
+            "maxpool/by_index.cu", name, (self.offsets, *arrays.ranks, *arguments), _parameters(*arrays.ranks)
+        )
+        values = {
+            "geometry": self._geometry,
+            "pooled_plane": divisor(self.pooled_plane),
+            "unpooled_plane": math.prod(axis.unpooled_size for axis in arrays.spatial),
+            "pixels": arrays.pooled_pixels,
+        }
+        blocks = ceil_div(arrays.pooled_pixels * arrays.channels.pooled_size, BLOCK_SIZE)
+        return self._device.launcher(kernel, blocks, values, self._tables)
+
+
+def take(device: Device, arrays: Arrays, windows: Sequence[Windows] | None) -> Step:
+    launches = _Launches(device, arrays, windows)
+    return Step(launches.of("take", bits_of(arrays.dtype)), launches.table_size)
+
+
+def put(device: Device, arrays: Arrays, windows: Sequence[Windows] | None = None) -> Step:
+    launches = _Launches(device, arrays, windows)
+    is_contested = launches.pooled_plane > 1
+    clear = clearer(device, bits_of(arrays.dtype), [(axis.unpooled_size, axis.unpooled_stride) for axis in arrays.axes])
+    place = launches.of("put", bits_of(arrays.dtype), is_contested)
+
+    def run_uncontested(source: Array, target: Array, indices: Array, scratch: None) -> None:
+        clear(target)
+        place(source, target, indices, indices)
+
+    if not is_contested:
+        return Step(run_uncontested, launches.table_size)
+
+    count, claim_type = arrays.unpooled_pixels * arrays.channels.unpooled_size, offset_dtype(launches.offsets)
+    clear_claims, claim = clearer(device, bits_of(claim_type.name), [(count, 1)]), launches.of("claim")
+
+    def run(source: Array, target: Array, indices: Array, claims: Array) -> None:
+        clear_claims(claims)
+        claim(indices, claims)
+        clear(target)
+        place(source, target, indices, claims)
+
+    return Step(run, launches.table_size, count * claim_type.itemsize)

@@ -1,0 +1,58 @@
+"""Launches of max_pool_backward.cu, and the windows that cover each input."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+
+from ...._base.dtypes import sum_type
+from ...._tables.taps import Ints
+from ...._tables.windows import Windows
+from ...interface import Step
+from ..runtime.device import Device, Kernel
+from ..runtime.structs import BLOCK_SIZE, DIVISOR, LONGEST_RUN, Struct, ceil_div, divisor, pack_length
+from .by_index import put
+from .indexed import Arrays, indexed_struct
+from .sliding import sliding
+
+
+@cache
+def _parameters(rank: int, spatial: int) -> Struct:
+    geometry = indexed_struct(rank, spatial)
+    return Struct(f"RouteParameters<{rank}, {spatial}>", geometry=geometry, packs=DIVISOR, pixels="int64")
+
+
+def max_pool_backward(device: Device, arrays: Arrays, windows: Sequence[Windows]) -> Step:
+    if step := sliding(device, arrays, windows, is_backward=True):
+        return step
+    if all(table.out_size == 1 for table in windows):  # nothing to add up
+        return put(device, arrays, windows)
+    covers = [_covers(table) if table.out_size > 1 else None for table in windows]
+    terms = math.prod(int(cover[:, 1].max()) for cover in covers if cover is not None)
+    total = "float64" if terms > LONGEST_RUN else sum_type(arrays.dtype)
+    width, pack = arrays.channels.pooled_size, pack_length(arrays.dtype)
+    pack = pack if width >= pack else 1
+    packs = ceil_div(width, pack)
+
+    offsets = arrays.offset_type(math.prod(table.radix for table in windows))
+    geometry, tables = arrays.packed(device, offsets, windows, covers)
+    assert tables
+    arguments = (arrays.dtype, total, offsets, *arrays.ranks, pack)
+    kernel = Kernel("maxpool/max_pool_backward.cu", "max_pool_backward", arguments, _parameters(*arrays.ranks))
+    values = {"geometry": geometry, "packs": divisor(packs), "pixels": arrays.unpooled_pixels}
+    blocks = ceil_div(arrays.unpooled_pixels * packs, BLOCK_SIZE)
+    return Step(device.launcher(kernel, blocks, values, tables), tables.nbytes)
+
+
+def _covers(table: Windows) -> Ints:
+    """For each input, the first and the number of a run of outputs that holds every one whose window has it."""
+    is_empty = table.count == 0
+    last = np.where(is_empty, -1, table.first + (table.count - 1) * table.dilation)
+    first = np.where(is_empty, table.in_size, table.first)
+    inputs = np.arange(table.in_size)
+    start = np.searchsorted(np.maximum.accumulate(last), inputs)
+    stop = np.searchsorted(np.minimum.accumulate(first[::-1])[::-1], inputs, "right")
+    return np.stack([start, np.maximum(stop - start, 0)], 1)

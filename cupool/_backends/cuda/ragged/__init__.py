@@ -1,0 +1,1 @@
+"""Batches of 8-bit images of mixed sizes."""

@@ -1,0 +1,1 @@
+"""Weighted sums, copies and functions of single elements."""

@@ -1,0 +1,77 @@
+"""Launches of any_strides.cu."""
+
+from __future__ import annotations
+
+from functools import cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...._base.dtypes import STORAGE, sum_type
+from ...._base.layout import Geometry
+from ...._tables.taps import Taps
+from ...interface import Step
+from ..runtime.device import Device, Kernel
+from ..runtime.structs import (
+    BLOCK_SIZE,
+    DIVISOR,
+    LONGEST_RUN,
+    POINTER,
+    WARP_SIZE,
+    Struct,
+    batch_rank,
+    ceil_div,
+    divisor,
+    geometry_struct,
+    index_type,
+    pack_length,
+    packed_geometry,
+    plane_count,
+)
+
+# Pixels of at least this many packs fill the sectors that they touch.
+_WIDE_PIXEL = 2
+
+_RUN = Struct("Run", first="int32", count="int32", offset="int64")
+_TABLE = Struct("Table", runs=POINTER, weights=POINTER, step="int64")
+_TABLE.refers_to(_RUN)
+
+
+@cache
+def _parameters(rank: int) -> Struct:
+    fields = {"geometry": geometry_struct(rank), "rows": _TABLE, "columns": _TABLE}
+    return Struct(f"AnyStridesParameters<{rank}>", **fields, groups="int64", packs_in_pixel=DIVISOR)
+
+
+def any_strides(device: Device, geometry: Geometry, rows: Taps, columns: Taps) -> Step:
+    types = geometry.source_dtype, geometry.target_dtype
+    value_type = STORAGE[sum_type(geometry.source_dtype)]
+    channels = geometry.channels.target_size
+    is_wide = channels >= _WIDE_PIXEL * pack_length(*types)
+    pack = pack_length(*types) if is_wide else 1
+    lanes = WARP_SIZE if not is_wide and columns.longest > LONGEST_RUN else 1
+    groups = plane_count(geometry) * rows.out_size * columns.out_size * ceil_div(channels, pack)
+    blocks = ceil_div(groups * lanes, BLOCK_SIZE)
+
+    arrays = [array for taps in (rows, columns) for array in (_runs(taps), taps.weights.astype(value_type))]
+    tables = device.upload(*arrays)
+    values = {
+        "geometry": packed_geometry(geometry),
+        "rows": (*tables.addresses[:2], rows.step),
+        "columns": (*tables.addresses[2:], columns.step),
+        "groups": groups,
+        "packs_in_pixel": divisor(ceil_div(channels, pack)),
+    }
+    rank = batch_rank(geometry)
+    index = index_type(geometry, blocks * BLOCK_SIZE, len(rows.weights), len(columns.weights))
+    is_long = max(rows.longest, columns.longest) > LONGEST_RUN
+    kernel = Kernel(
+        "resample/any_strides.cu", "any_strides", (*types, index, rank, pack, lanes, is_long), _parameters(rank)
+    )
+    return Step(device.launcher(kernel, blocks, values, tables), tables.nbytes)
+
+
+def _runs(taps: Taps) -> NDArray[np.void]:
+    runs = np.empty(taps.out_size, _RUN.dtype)
+    runs["first"], runs["count"], runs["offset"] = taps.first, taps.count, taps.offset
+    return runs

@@ -1,0 +1,109 @@
+"""Launches of gather.cu and broadcast.cu, which share their frame."""
+
+from __future__ import annotations
+
+import math
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from ...._base.layout import Geometry, dense_strides, same_strides
+from ...._tables.taps import Ints, Taps
+from ...interface import Step
+from ..runtime.device import Device, Kernel
+from ..runtime.structs import (
+    BLOCK_SIZE,
+    DIVISOR,
+    POINTER,
+    Struct,
+    batch_rank,
+    bits_of,
+    ceil_div,
+    divisor,
+    geometry_struct,
+    index_type,
+    pack_length,
+    packed_geometry,
+    plane_count,
+)
+from .apply_tables import in_tiles
+
+# Packs that a thread of a broadcast stores at most. Its one load is then a small share of the traffic.
+_BROADCAST_ROUNDS = 32
+# The same for a gather, whose threads wait for loads: it keeps many blocks on each multiprocessor.
+_GATHER_ROUNDS = 8
+_GATHER_BLOCKS = 8
+
+
+@cache
+def _parameters(name: str, rank: int) -> Struct:
+    own: dict[str, dict[str, Any]] = {
+        "Gather": {"rows": POINTER, "columns": POINTER, "rounds": "int32"},
+        "Broadcast": {"scale": "f8", "plane_length": DIVISOR, "slices": DIVISOR, "step": "i8", "rounds": "i8"},
+    }
+    return Struct(f"{name}Parameters<{rank}>", geometry=geometry_struct(rank), outputs="int64", **own[name])
+
+
+def gather(device: Device, geometry: Geometry, rows: Ints, columns: Ints) -> Step:
+    bits = bits_of(geometry.source_dtype)
+    # Narrow elements would cost a load each. Their bits, as integers, pass through the tiled sums unchanged.
+    if bits in ("uint8", "uint16") and geometry.channels.target_size % pack_length(bits):
+        selections = (
+            Taps.selecting(rows, geometry.rows.source_size),
+            Taps.selecting(columns, geometry.columns.source_size),
+        )
+        if step := in_tiles(device, geometry._replace(source_dtype=bits, target_dtype=bits), *selections):
+            return step
+    tables = device.upload(rows.astype(np.int32), columns.astype(np.int32))
+    outputs, rank = _output_count(geometry), batch_rank(geometry)
+    pack = pack_length(bits) if _has_dense_target(geometry) else 1
+    packs = ceil_div(outputs, pack)
+    rounds = min(max(packs // (BLOCK_SIZE * _GATHER_BLOCKS * device.multiprocessors), 1), _GATHER_ROUNDS)
+    arguments = (bits, index_type(geometry, outputs), rank, pack, geometry.channels.target_size % pack == 0)
+    kernel = Kernel("resample/gather.cu", "gather", arguments, _parameters("Gather", rank))
+    values = {
+        "geometry": packed_geometry(geometry),
+        "outputs": outputs,
+        "rows": tables.addresses[0],
+        "columns": tables.addresses[1],
+        "rounds": rounds,
+    }
+    return Step(device.launcher(kernel, ceil_div(packs, rounds * BLOCK_SIZE), values, tables), tables.nbytes)
+
+
+def broadcast(device: Device, geometry: Geometry, scale: float) -> Step:
+    outputs, rank, channels = _output_count(geometry), batch_rank(geometry), geometry.channels.target_size
+    pack = pack_length(geometry.source_dtype)
+    period = channels // math.gcd(channels, pack)  # packs until one starts at the same channel again
+    step = period * max(BLOCK_SIZE // period, 1)
+    slices, steps = ceil_div(step, BLOCK_SIZE), ceil_div(outputs, step * pack)
+    rounds = min(max(steps * slices // device.fewest_blocks, 1), _BROADCAST_ROUNDS)
+    is_dense = _has_dense_target(geometry)
+    blocks = slices * ceil_div(steps, rounds) if is_dense else ceil_div(outputs, BLOCK_SIZE)
+    index = index_type(geometry, outputs + (rounds + 1) * step * pack)
+    kernel = Kernel(
+        "resample/broadcast.cu",
+        "broadcast",
+        (geometry.source_dtype, index, rank, is_dense),
+        _parameters("Broadcast", rank),
+    )
+    values = {
+        "geometry": packed_geometry(geometry),
+        "outputs": outputs,
+        "scale": scale,
+        "plane_length": divisor(outputs // plane_count(geometry)),
+        "slices": divisor(slices),
+        "step": step,
+        "rounds": rounds,
+    }
+    return Step(device.launcher(kernel, blocks, values))
+
+
+def _output_count(geometry: Geometry) -> int:
+    return math.prod(axis.target_size for axis in geometry.axes)
+
+
+def _has_dense_target(geometry: Geometry) -> bool:
+    _, shape, _, strides = zip(*geometry.axes, strict=True)
+    return same_strides(shape, strides, dense_strides(shape, tuple(range(len(shape)))))

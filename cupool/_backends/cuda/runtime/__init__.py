@@ -1,0 +1,1 @@
+"""Compiling, uploading and launching."""

@@ -1,0 +1,46 @@
+// The tables of the built-in filters, for a small part of what NumPy's calls cost on a photo's few hundred outputs.
+//
+// _tables/ states the conventions, and also builds whatever these functions decline: very large tables, whose memory it
+// checks, and those that end in an error.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "coefficients/filters.h"
+
+namespace cupool {
+
+// The arguments of `filtered_taps` in _tables/resampling.py.
+struct Sampling {
+  Index in_size, out_size;
+  double start, step, unit;  // the grid
+  double width;
+  bool clamps;
+};
+
+// The arrays of a general Taps.
+struct FilteredTaps {
+  std::vector<int64_t> first, count, offset;
+  std::vector<double> weights;
+};
+
+std::optional<FilteredTaps> filtered_taps(const Filter&, const Sampling&);
+
+// As in _tables/ragged.py.
+struct Stretch {
+  Index origin, in_size, skipped;
+  double start, step;
+  bool is_copy;
+};
+
+struct RaggedTaps {
+  std::vector<int32_t> first, count;
+  std::vector<int64_t> offset, longest;
+  std::vector<double> slope;
+  std::vector<int32_t> weights;  // but for Pillow's filters, the bits of floats
+};
+
+std::optional<RaggedTaps> ragged_taps(const Filter&, const std::vector<Stretch>&, Index outputs);
+
+}  // namespace cupool

@@ -1,0 +1,152 @@
+// Maxima with channels in lanes. A few vectors of one output's channels stay in registers while all its taps go by.
+#pragma once
+
+#include "kernels/maxpool/comparing.h"
+
+namespace cupool {
+namespace {
+
+enum class Numbering { kNone, kOfTaps, kCarried };
+
+// With a number and a sum for each, this many vectors fit sixteen registers.
+constexpr int kMostChannelVectors = 4;
+
+// The last vector starts `last` bytes after the first, and may overlap its neighbour.
+template <class As, Numbering kNumbering, int kVectors, bool kIsCareful>
+CUPOOL_INLINE void hold_contests(const Maxima& job, const char* corner, TapRange rows, TapRange columns, Index last,
+                                 Contest<As, kIsCareful>* contests) {
+  using Numbers = typename As::Numbers;
+  const auto numbers_at = [&](const char* tap, Numbers of_tap) CUPOOL_INLINE_LAMBDA {
+    return kNumbering == Numbering::kCarried ? of_tap + read<Numbers>(tap + job.carried) : of_tap;
+  };
+  const auto place = [&](int i) CUPOOL_INLINE_LAMBDA { return i > 0 && i == kVectors - 1 ? last : i * kVectorBytes; };
+  const Index spacing = job.columns.stride * job.columns.dilation;
+  const Index drift = job.is_one_run ? kVectors * kVectorBytes - spacing : 0;
+  const Numbers tap_unit = As::repeat(job.columns.tap_unit);
+  corner += columns.offset;
+  rows.number += columns.number;
+
+  const Numbers first_number = As::repeat(job.layers->number + rows.number);
+  CUPOOL_UNROLL
+  for (int i = 0; i < kVectors; i++) {
+    contests[i].start(numbers_at(corner + job.layers->offset + rows.offset + place(i), first_number));
+  }
+  for_each_line<0>(job, corner, rows, [&](const char* tap, Index number) CUPOOL_INLINE_LAMBDA {
+    Numbers of_tap = As::repeat(number);
+    Index ahead = job.ahead + (job.is_one_run ? (tap - job.source) * (columns.count - 1) : 0);
+    for (Index left = columns.count;; tap += spacing, of_tap += tap_unit) {
+      prefetch<kVectors * kVectorBytes>(tap, ahead);
+      ahead += drift;
+      CUPOOL_UNROLL
+      for (int i = 0; i < kVectors; i++) {
+        contests[i].template offer<kNumbering != Numbering::kNone>(read<typename As::Vector>(tap + place(i)),
+                                                                   numbers_at(tap + place(i), of_tap));
+      }
+      if (--left == 0) break;
+    }
+  });
+}
+
+// The same for one vector of a window that has `kSide` rows and columns in one layer. On so few channels, the loops
+// above would take longer than the comparing.
+template <class As, bool kIsNumbered, int kSide>
+CUPOOL_INLINE void hold_square_contest(const Maxima& job, const char* corner, TapRange rows, TapRange columns,
+                                       Contest<As, false>& contest) {
+  const Index spacing = job.columns.stride * job.columns.dilation;
+  rows = {rows.offset + columns.offset + job.layers->offset, kSide, rows.number + columns.number + job.layers->number};
+  contest.start(As::repeat(rows.number));
+  for_each_line<kSide>(job, corner, rows, [&](const char* line, Index number) CUPOOL_INLINE_LAMBDA {
+    typename As::Vector in_line = -typename As::Vector{};
+    CUPOOL_UNROLL
+    for (Index k = 0; k < kSide; k++) {
+      const auto rivals = read<typename As::Vector>(line + k * spacing);
+      contest.template compare<kIsNumbered>(rivals, As::repeat(number + k * job.columns.tap_unit));
+      in_line += rivals;
+    }
+    contest.watch(in_line);
+  });
+}
+
+template <class As>
+__attribute__((noinline)) void redo_channels(const Maxima& job, Index row, Index column, Index channel) {
+  const char* corner = job.source + channel * As::kSize;
+  const TapRange rows = taps_of(job.rows, row), columns = taps_of(job.columns, column);
+  Contest<As, true> contest;
+  if (job.carried) {
+    hold_contests<As, Numbering::kCarried, 1>(job, corner, rows, columns, 0, &contest);
+  } else {
+    hold_contests<As, Numbering::kOfTaps, 1>(job, corner, rows, columns, 0, &contest);
+  }
+  write(job.values + row * job.rows.value_stride + column * job.columns.value_stride + channel * As::kSize,
+        contest.values);
+  if (!job.numbers) return;
+  char* numbers = job.numbers + row * job.rows.number_stride + column * job.columns.number_stride;
+  store_numbers<As>(numbers + channel * job.number_bytes, contest.numbers, job.number_bytes);
+}
+
+template <class As, Numbering kNumbering, int kVectors>
+void max_of_groups(const Maxima& given) {
+  const Maxima job = given;  // which no store can change
+  constexpr Index kGroup = kVectors * As::kLanes;
+  constexpr bool kUnrolls = kVectors == 1 && As::kSize == sizeof(float) && kNumbering != Numbering::kCarried;
+  const Index last_group = greater(job.channels - kGroup, 0);
+  const Index last = lesser(kGroup, greater(job.channels, As::kLanes)) - As::kLanes;
+  for (Index row = 0; row < job.rows.outputs; row++) {
+    const TapRange rows = taps_of(job.rows, row);
+    const Index side = job.layer_count == 1 ? rows.count : 0;
+    Index values = row * job.rows.value_stride, numbers = row * job.rows.number_stride;
+    for (Index column = 0; column < job.columns.outputs; column++) {
+      const TapRange columns = taps_of(job.columns, column);
+      for (Index group = 0;; group = lesser(group + kGroup, last_group)) {
+        Contest<As, false> contests[kVectors];
+        const char* corner = job.source + group * As::kSize;
+        if (kUnrolls && side == 2 && columns.count == 2) {
+          hold_square_contest<As, kNumbering != Numbering::kNone, 2>(job, corner, rows, columns, contests[0]);
+        } else if (kUnrolls && side == 3 && columns.count == 3) {
+          hold_square_contest<As, kNumbering != Numbering::kNone, 3>(job, corner, rows, columns, contests[0]);
+        } else {
+          hold_contests<As, kNumbering, kVectors>(job, corner, rows, columns, last * As::kSize, contests);
+        }
+        typename As::Vector sum = contests[0].sum;
+        CUPOOL_UNROLL
+        for (int i = 0; i < kVectors; i++) {
+          const Index channel = group + (i > 0 && i == kVectors - 1 ? last : i * As::kLanes);
+          write(job.values + values + channel * As::kSize, contests[i].values);
+          if constexpr (kNumbering != Numbering::kNone) {
+            store_numbers<As>(job.numbers + numbers + channel * job.number_bytes, contests[i].numbers,
+                              job.number_bytes);
+          }
+          if (i > 0) sum += contests[i].sum;
+        }
+        if (needs_care<As>(sum)) {
+          for (int i = 0; i < kVectors; i++)
+            redo_channels<As>(given, row, column, group + lesser(i * As::kLanes, last));
+        }
+        if (kVectors == 1 || group == last_group) break;
+      }
+      values += job.columns.value_stride;
+      numbers += job.columns.number_stride;
+    }
+  }
+}
+
+template <class As, Numbering kNumbering>
+void max_of_even_groups(const Maxima& job) {
+  const Index vectors = (job.channels + As::kLanes - 1) / As::kLanes;
+  if constexpr (As::kSize == sizeof(float)) {
+    const Index groups = (vectors + kMostChannelVectors - 1) / kMostChannelVectors;
+    if (vectors > 3 * groups) return max_of_groups<As, kNumbering, 4>(job);
+    if (vectors > 2 * groups) return max_of_groups<As, kNumbering, 3>(job);
+  }
+  return vectors > 1 ? max_of_groups<As, kNumbering, 2>(job) : max_of_groups<As, kNumbering, 1>(job);
+}
+
+template <class As>
+void max_along_channels(const Maxima& job) {
+  if (!job.numbers) return max_of_even_groups<As, Numbering::kNone>(job);
+  return job.carried ? max_of_even_groups<As, Numbering::kCarried>(job)
+                     : max_of_even_groups<As, Numbering::kOfTaps>(job);
+}
+
+}  // namespace
+}  // namespace cupool

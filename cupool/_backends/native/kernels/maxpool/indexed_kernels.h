@@ -1,0 +1,138 @@
+// The inner loops of maxima and of functions of single elements. Like kernels.h, this must hold no function body.
+//
+// Elements are compared in the first of float, double and int64 that holds all values of their type: the *compared
+// type*. A tap's *number* is the index that it gets if it wins. Numbers are unsigned, and as wide as the compared type.
+#pragma once
+
+#include "kernels/kernels.h"
+
+namespace cupool {
+
+enum class Stored {
+  kFloat16,
+  kBfloat16,
+  kFloat32,
+  kUint8,
+  kInt8,
+  kUint16,
+  kInt16,
+  kFloat64,
+  kUint32,
+  kInt32,
+  kUint64,
+  kInt64
+};
+constexpr int kStoredCount = 12;
+
+enum Compared { kAsFloat, kAsDouble, kAsInt64, kComparedCount };
+
+// Tap k is input `first + k * dilation`.
+struct Window {
+  Index first, count;
+};
+
+// One combination of taps along the axes outside the rows.
+struct Layer {
+  Index offset, number;
+};
+
+struct MaxAxis {
+  const Window* windows = nullptr;  // none is empty; null where each output has the one input of its own number
+  Index outputs = 1;
+  Index origin = 0;  // the input at which the source starts
+  Index stride = 0, dilation = 1;
+  Index first_unit = 0, tap_unit = 0;  // tap k adds `first * first_unit + k * tap_unit` to a number
+  Index value_stride = 0, number_stride = 0;
+};
+
+// Steps are powers of two, and at most half of this where the compared type has 8 bytes.
+constexpr Index kLargestLaneStep = 4;
+
+// Columns in lanes: every output has `taps` places a dilation apart, of which it skips some and then uses its count.
+// Output i's first place is input `start + i * step`, or its window's first tap where the step is 0.
+struct LaneTable {
+  Index step, start, taps;
+  Index whole_begin, whole_end;            // outputs that use all of their places
+  const uint32_t *skips, *counts, *bases;  // [output], and a vector more; a base is added to the output's number
+};
+
+// The maxima of a block of outputs. Lanes run along channels or columns, which are dense on all sides. Where there are
+// fewer of them than lanes, whole vectors are read and written all the same, in the order of the outputs.
+struct Maxima {
+  const char* source;
+  const Layer* layers;
+  Index layer_count;
+  MaxAxis rows, columns;
+  Index channels = 1;
+  char* values;
+  char* numbers = nullptr;
+  Index number_bytes = 0;   // 1, 8, or the compared type's
+  Index carried = 0;        // bytes from each input to a number that adds to its tap's, or 0
+  Index ahead = 0;          // bytes from what is read to what is prefetched
+  bool is_one_run = false;  // the source is one dense window, so the next can be prefetched in the order of memory
+};
+
+// The winner so far among the taps of one window.
+struct Winner {
+  char value[8];
+  Index number;
+};
+
+struct ComparedKernels {
+  Index lanes, bytes;
+  void (*max_along_channels)(const Maxima&);
+  void (*max_along_columns)(const Maxima&, const LaneTable&);
+  // Offers a dense line to the winner, whose number stays right only if it is wanted.
+  void (*scan_line)(const char* line, Index length, Index first_number, Index tap_unit, bool wants_number, Winner*);
+  // Offers each of the values, with its number if there are any, to a winner of its own.
+  void (*offer_each)(const char* values, const char* numbers, Index count, Index first_number, Index tap_unit, Winner*);
+};
+
+// At least a vector of dense gradients and indices, for at least a vector of sums. Places count elements, modulo 2**32.
+// A gradient's place is its base less the origin, plus what its index adds. Beyond the last sum it is dropped.
+constexpr Index kMostDigits = 3;
+struct GradientRun {
+  const char *gradients, *indices;
+  const uint32_t* bases;
+  const uint32_t* plane_starts;  // null, or what each place is moved by once it has passed that test
+  Index length;
+  char* sums;
+  uint32_t origin, last;
+  bool reaches_out;        // a hint that some gradients will be dropped
+  bool are_windows_apart;  // so each sum is still zero when its gradient comes
+  // A flat index adds itself times the first unit, and has none of the bits `beyond`. A position adds, for each digit
+  // from the last, its quotient by the radices of the later digits times a unit. A quotient is a product with a
+  // reciprocal that has 16 fractional bits.
+  uint32_t units[kMostDigits], reciprocals[kMostDigits], beyond;
+};
+
+// Source and target do not overlap.
+using Convert = void (*)(const char* source, char* target, Index length);
+
+// Null for a type that is compared as it is.
+struct Conversion {
+  Convert widen, narrow;
+};
+
+enum class Function { kPower, kPowerOrZero, kAbs, kSign };
+
+struct Mapping {
+  Function function;
+  double exponent, scale;
+};
+
+// The factors may be null. No two of the lines overlap.
+using MapLine = void (*)(const Mapping&, const char* source, const char* factors, char* target, Index length);
+
+struct IndexedKernels {
+  ComparedKernels compared[kComparedCount];
+  Conversion conversions[kStoredCount];
+  Convert resize_numbers[2][4];  // from 4 or 8 bytes to 1, 2, 4 or 8; null where they stay
+  // Element j of line i becomes element i of line j. Elements have 4 bytes, and both counts fill a vector.
+  void (*transpose_lines)(const char* source, Index source_stride, char* target, Index target_stride, Index lines,
+                          Index length);
+  void (*route_run[kMostDigits + 1])(const GradientRun&);  // for flat indices, then by the digits of a 1-byte position
+  MapLine map_floats, map_doubles;
+};
+
+}  // namespace cupool

@@ -1,0 +1,22 @@
+// What the kernels for integer weights share with those for floats.
+#pragma once
+
+#include "kernels/elements.h"
+
+namespace cupool {
+namespace {
+
+constexpr Index kTileLines = Float32::kLanes;
+// A long run has more rows than the processor's own prefetching follows.
+constexpr Index kAheadAlongRow = 256;
+
+static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "a lane's lowest byte must be its first");
+
+CUPOOL_INLINE void prefetch_fresh_rows(const RowSum& job, Index start) {
+  if (job.fresh == 0) return;
+  const char* last = job.rows[job.count - 1] + start;
+  for (Index k = 1; k <= job.fresh; k++) prefetch<1>(last, k * job.stride);
+}
+
+}  // namespace
+}  // namespace cupool

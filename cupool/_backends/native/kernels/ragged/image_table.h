@@ -1,0 +1,38 @@
+// The kernels for 8-bit images, of the instruction set whose file includes this one.
+#pragma once
+
+#include "kernels/ragged/image_alpha.h"
+#include "kernels/ragged/image_bytes.h"
+#include "kernels/ragged/image_floats.h"
+#ifdef CUPOOL_CAN_PAIR_BYTES
+#include "kernels/ragged/image_shorts.h"
+#endif
+
+namespace cupool {
+namespace {
+
+constexpr ImageKernels kImageKernels = {
+    {
+        sum_rows_to_bytes,
+        encode_pixel_weights,
+        load_byte_tile,
+        {sum_byte_pixels<1>, sum_byte_pixels<2>, sum_byte_pixels<3>, sum_byte_pixels<4>},
+        store_byte_tile,
+        multiply_by_alpha,
+        divide_by_alpha,
+    },
+    {
+        sum_rows_to_floats,
+        load_float_tile,
+        {sum_float_pixels<1>, sum_float_pixels<2>, sum_float_pixels<3>, sum_float_pixels<4>},
+        {store_float_tile<Float16>, store_float_tile<Bfloat16>, store_float_tile<Float32>},
+    },
+#ifdef CUPOOL_CAN_PAIR_BYTES
+    {sum_rows_to_shorts, {load_short_tile<1>, load_short_tile<2>, load_short_tile<3>, load_short_tile<4>}},
+#else
+    {},
+#endif
+};
+
+}  // namespace
+}  // namespace cupool

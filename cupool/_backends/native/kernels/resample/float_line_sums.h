@@ -1,0 +1,138 @@
+// The weighted sums of line_sums.h from float to float, with no test left inside a line.
+//
+// Lines that need no prefetching are summed here, and so are short ones: all of their prefetches are issued at once.
+#pragma once
+
+#include "kernels/resample/line_sums.h"
+
+namespace cupool {
+namespace {
+
+// A longer burst of prefetches would wait for its first ones.
+constexpr Index kLongestPrefetchedAtOnce = 8 * kCacheLine;
+
+template <bool kIsStreamed, int kVectors>
+CUPOOL_INLINE void store_floats(char* target, const Floats* sums) {
+#ifdef CUPOOL_CAN_STREAM
+  if constexpr (kIsStreamed) {
+    CUPOOL_UNROLL
+    for (int i = 0; i < kVectors; i++) stream(target + i * kVectorBytes, sums[i]);
+    return;
+  }
+#endif
+  store_vectors<Float32, kVectors>(target, sums);
+}
+
+// kCount is the count of taps where it is known, and else 0. `at` counts bytes.
+template <bool kIsStreamed, Index kCount, int kVectors>
+CUPOOL_INLINE void sum_float_block(const Tap<float>* taps, Index count, char* target, Index at) {
+  Floats sums[kVectors];
+  CUPOOL_UNROLL
+  for (int i = 0; i < kVectors; i++) sums[i] = read<Floats>(taps->line + at + i * kVectorBytes) * taps->weight;
+  const auto add = [&](const Tap<float>& tap) CUPOOL_INLINE_LAMBDA {
+    CUPOOL_UNROLL
+    for (int i = 0; i < kVectors; i++) {
+      sums[i] = multiply_add(read<Floats>(tap.line + at + i * kVectorBytes), splat(tap.weight), sums[i]);
+    }
+  };
+  if constexpr (kCount > 0) {
+    CUPOOL_UNROLL
+    for (Index k = 1; k < kCount; k++) add(taps[k]);
+  } else {
+    for (const Tap<float>* tap = taps + 1; tap < taps + count; tap++) add(*tap);
+  }
+  store_floats<kIsStreamed, kVectors>(target + at, sums);
+}
+
+template <bool kIsStreamed, Index kCount>
+CUPOOL_INLINE void sum_float_line(const Tap<float>* taps, Index count, char* target, Index bytes) {
+  const auto sum = [&](auto vectors, Index at) CUPOOL_INLINE_LAMBDA {
+    sum_float_block<kIsStreamed, kCount, vectors.kValue>(taps, count, target, at);
+  };
+  Index at = 0;
+  if (kCount == 0 && bytes >= 8 * kVectorBytes) {
+    for (; bytes - at > 5 * kVectorBytes; at += 8 * kVectorBytes)
+      sum(Constant<8>{}, lesser(at, bytes - 8 * kVectorBytes));
+  }
+  for (; at <= bytes - 4 * kVectorBytes; at += 4 * kVectorBytes) sum(Constant<4>{}, at);
+  if (bytes - at >= 2 * kVectorBytes) {
+    sum(Constant<2>{}, at);
+    at += 2 * kVectorBytes;
+  }
+  if (bytes - at > kVectorBytes) sum(Constant<1>{}, at);
+  if (bytes > at) sum(Constant<1>{}, bytes - kVectorBytes);
+}
+
+template <bool kIsStreamed>
+CUPOOL_INLINE void clear_line(char* target, Index bytes) {
+  Floats zeros = {};
+  for (Index at = 0; at < bytes - kVectorBytes; at += kVectorBytes) {
+    asm("" : "+r"(at));  // or the loop becomes a call of memset
+    store_floats<kIsStreamed, 1>(target + at, &zeros);
+  }
+  store_floats<kIsStreamed, 1>(target + bytes - kVectorBytes, &zeros);
+}
+
+template <bool kIsStreamed>
+__attribute__((noinline)) void sum_listed_floats(const Tap<float>* taps, Index count, char* target, Index bytes) {
+  count ? sum_float_line<kIsStreamed, 0>(taps, count, target, bytes) : clear_line<kIsStreamed>(target, bytes);
+}
+
+CUPOOL_INLINE void prefetch_line(const char* line, Index bytes, Index ahead) {
+  for (Index at = 0; at < bytes; at += 2 * kCacheLine) prefetch<2 * kCacheLine>(line, ahead + at);
+}
+
+template <bool kIsStreamed, bool kPrefetches>
+void sum_whole_float_lines(const LineSums& given) {
+  const LineSums job = given;  // a copy, which stores cannot alias
+  const Index bytes = job.length * sizeof(float);
+  char* target = job.target;
+  for (const Run *run = job.taps.runs, *end = run + job.outputs; run < end; run++, target += job.target_stride) {
+    const float* weights = static_cast<const float*>(job.taps.weights) + run->offset;
+    const Index first = run->first - job.origin, count = run->count;
+    const auto tap = [&](Index k) CUPOOL_INLINE_LAMBDA {
+      return Tap<float>{job.source + ((first + k) & job.mask) * job.source_stride, weights[k * job.taps.step]};
+    };
+    const auto is_used = [&](Index k) CUPOOL_INLINE_LAMBDA { return !is_zero(weights[k * job.taps.step]); };
+    const auto sum = [&](auto... given_taps) CUPOOL_INLINE_LAMBDA {
+      const Tap<float> taps[] = {given_taps...};
+      sum_float_line<kIsStreamed, sizeof...(given_taps)>(taps, 0, target, bytes);
+    };
+    if constexpr (kPrefetches) {
+      for (Index k = greater(count - job.fresh, 0); k < count; k++) prefetch_line(tap(k).line, bytes, job.ahead);
+      if (job.storing == Storing::kPrefetched) prefetch_line(target, bytes, kTargetAhead);
+    }
+    if (count == 2) {
+      sum(tap(0), tap(1));
+    } else if (count == 1) {
+      sum(tap(0));
+    } else if (count == 0) {
+      clear_line<kIsStreamed>(target, bytes);
+    } else if (count == 3 && is_used(1)) {
+      sum(tap(0), tap(1), tap(2));
+    } else if (count == 4 && is_used(1) && is_used(2)) {
+      sum(tap(0), tap(1), tap(2), tap(3));
+    } else {
+      Tap<float> taps[kLongestRun];
+      Index used = 0;
+      for (Index k = 0; k < count; k++) {
+        taps[used] = tap(k);
+        used += is_used(k);
+      }
+      sum_listed_floats<kIsStreamed>(taps, used, target, bytes);
+    }
+  }
+}
+
+void sum_float_lines(const LineSums& job) {
+  const bool prefetches = job.fresh > 0 || job.storing == Storing::kPrefetched;
+  const bool is_long = job.length * Index(sizeof(float)) > kLongestPrefetchedAtOnce;
+  if (job.length < Float32::kLanes || (prefetches && is_long)) return sum_lines<Float32, Float32>(job);
+  if (job.storing == Storing::kStreamed) {
+    return prefetches ? sum_lines<Float32, Float32>(job) : sum_whole_float_lines<true, false>(job);
+  }
+  prefetches ? sum_whole_float_lines<false, true>(job) : sum_whole_float_lines<false, false>(job);
+}
+
+}  // namespace
+}  // namespace cupool

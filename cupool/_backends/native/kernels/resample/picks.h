@@ -1,0 +1,210 @@
+// The pass along columns with an output in each lane, whose taps are shuffled in from a window of the line.
+//
+// The fewer inputs lie between outputs, the fewer steps a block takes. Where a window reaches only one or two outputs,
+// those are spread over all its lanes.
+#pragma once
+
+#include "kernels/resample/batches.h"
+
+namespace cupool {
+namespace {
+
+// Adding pairs works in each four lanes apart, which then hold their outputs of one part after another.
+template <int kParts>
+struct OutputsOfParts {
+  static constexpr int source(int output) {
+    constexpr int kInPart = Float32::kLanes / kParts, kInFour = 4 / kParts;
+    return output % kInPart / kInFour * 4 + output / kInPart * kInFour + output % kInFour;
+  }
+};
+
+CUPOOL_INLINE Floats as_floats(Floats sum) { return sum; }
+CUPOOL_INLINE Floats as_floats(Ints sum) { return to_floats(sum); }
+
+// Sums the next `kParts` parts of the table. A `Picker` is one step, which takes its entries off the table and can
+// `add` its products to a `Sum`. It also knows how to `join` two halves of some parts, and put a block's lanes in
+// order.
+template <class Picker, Index kLines, Index kParts, Index kSteps, bool kBlends>
+CUPOOL_INLINE void pick_parts(const char* const* sources, const float* blend, PickTable& table, Floats* results) {
+  if constexpr (kParts > 1) {
+    Floats others[kLines];
+    pick_parts<Picker, kLines, kParts / 2, kSteps, kBlends>(sources, blend, table, results);
+    pick_parts<Picker, kLines, kParts / 2, kSteps, kBlends>(sources, blend, table, others);
+    CUPOOL_UNROLL
+    for (Index i = 0; i < kLines / (1 + kBlends); i++)
+      results[i] = Picker::template join<kParts>(results[i], others[i]);
+  } else {
+    typename Picker::Sum sums[kLines] = {};
+    const auto add_step = [&]() CUPOOL_INLINE_LAMBDA {
+      const Picker step(table);
+      CUPOOL_UNROLL
+      for (Index i = 0; i < kLines; i++) sums[i] = step.add(sources[i], sums[i]);
+    };
+    add_step();  // apart, since adding to zero is cheaper and many parts have no second
+    if constexpr (kSteps > 0) {
+      CUPOOL_UNROLL
+      for (Index step = 1; step < kSteps; step++) add_step();
+    } else {
+      for (Index steps = *table.steps++; steps > 1; steps--) {
+        add_step();
+        asm("" : "+r"(table.lanes), "+r"(table.starts));  // else GCC derives both from a counter, at twice the cost
+      }
+    }
+    CUPOOL_UNROLL
+    for (Index i = 0; i < kLines; i++) results[i] = as_floats(sums[i]);
+    if constexpr (kBlends) blend_pairs(results, blend);
+  }
+}
+
+// Does lines [begin, end), `kLines` at a time. Only a single line may be shorter than a vector.
+template <class Picker, class Target, Index kLines, Index kSpread, Index kSteps, bool kBlends>
+__attribute__((noinline)) void pick_spread_lines(const Lines& lines, Index begin, Index end, const PickTable& given) {
+  constexpr Index kLanes = Target::kLanes, kTargets = kLines / (1 + kBlends);
+  const Index length = lines.target_length;
+  if (kLines > 1 && length < kLanes) __builtin_unreachable();
+  for (Index line = begin; line < end; line += kLines) {
+    PickTable table = given;
+    const char* sources[kLines];
+    char* targets[kTargets];
+    float blend[kLines];
+    CUPOOL_UNROLL
+    for (Index i = 0; i < kLines; i++) {
+      sources[i] = lines.sources[line + i];
+      if (i < kTargets) targets[i] = lines.targets[line / (1 + kBlends) + i];
+      if (kBlends) blend[i] = lines.blend[line + i];
+    }
+    const auto do_block = [&](Index start) CUPOOL_INLINE_LAMBDA {
+      Floats results[kLines];
+      pick_parts<Picker, kLines, kSpread, kSteps, kBlends>(sources, blend, table, results);
+      CUPOOL_UNROLL
+      for (Index i = 0; i < kTargets; i++) results[i] = Picker::template in_order<kSpread>(results[i]);
+      store_blocks<Target, kTargets>(targets, results, start, length);
+    };
+    // Without the prefetching, everything fits the registers.
+    if (kLines > 1 && kIsFloat32<Target> && lines.upcoming_bytes == 0) {
+      for (Index start = 0; start < length; start += kLanes) do_block(start);
+      continue;
+    }
+    Upcoming<kLines> upcoming(lines, line, (length + kLanes - 1) / kLanes);
+    for (Index start = 0; start < length; start += kLanes) {
+      upcoming.fetch_next();
+      do_block(start);
+    }
+  }
+}
+
+// The few steps that most float tables have in each block get code of their own.
+template <class Picker, class Target, Index kLines, bool kBlends, Index kSpread = 1, Index kSteps = kMostEvenSteps>
+CUPOOL_INLINE void pick_lines(const Lines& lines, Index begin, Index end, const PickTable& table) {
+  constexpr bool kIsUnrolled = kLines > 1 && kIsFloat32<Target> && kSpread * kSteps <= kMostEvenSteps;
+  if constexpr (kSpread < Picker::kSpreadLimit && kSteps == kMostEvenSteps) {
+    if (table.spread > kSpread)
+      return pick_lines<Picker, Target, kLines, kBlends, 2 * kSpread>(lines, begin, end, table);
+  }
+  if constexpr (kSteps == 0 || kIsUnrolled) {
+    if (kSteps == 0 || table.even_steps == kSteps) {
+      return pick_spread_lines<Picker, Target, kLines, kSpread, kSteps, kBlends>(lines, begin, end, table);
+    }
+  }
+  if constexpr (kSteps > 0) pick_lines<Picker, Target, kLines, kBlends, kSpread, kSteps - 1>(lines, begin, end, table);
+}
+
+template <class Picker, class Target>
+void pick_columns(const Lines& lines, const PickTable& table) {
+  const Index together = lines.target_length < Target::kLanes ? 0 : lines.count & -kPickedLines;
+  if (together > 0) pick_lines<Picker, Target, kPickedLines, false>(lines, 0, together, table);
+  if (together < lines.count) pick_lines<Picker, Target, 1, false>(lines, together, lines.count, table);
+}
+
+// The targets have at least one vector.
+template <class Picker, class Target>
+void pick_and_blend(const Lines& lines, const PickTable& table) {
+  pick_lines<Picker, Target, kPickedLines, true>(lines, 0, lines.count, table);
+}
+
+// What the steps that shuffle their windows share.
+template <Index kGroupLanes, Index kElementBytes>
+struct WindowPicker {
+  static constexpr Index kLanes = Float32::kLanes, kGroups = kLanes / kGroupLanes, kSpreadLimit = 4;
+
+  CUPOOL_INLINE explicit WindowPicker(PickTable& table)
+      : control(read<Ints>(table.lanes)), weights(read<Ints>(table.lanes + kLanes)) {
+    CUPOOL_UNROLL
+    for (Index group = 0; group < kGroups; group++) starts[group] = table.starts[group] * kElementBytes;
+    table.lanes += 2 * kLanes;
+    table.starts += kGroups;
+  }
+  template <Index kParts>
+  static CUPOOL_INLINE Floats join(Floats a, Floats b) {
+    return add_pairs(a, b);
+  }
+  template <Index kParts>
+  static CUPOOL_INLINE Floats in_order(Floats block) {
+    return block;
+  }
+
+  Ints control, weights;
+  Index starts[kGroups];
+};
+
+struct FloatPicker : WindowPicker<kPicking.group_lanes, sizeof(float)> {
+  using Sum = Floats;
+  using WindowPicker::WindowPicker;
+  CUPOOL_INLINE Floats add(const char* line, Floats sum) const {
+    return multiply_add(pick(line, starts, control), Floats(weights), sum);
+  }
+};
+
+// Picking without the sums, for a gather. kSteps is the count of steps where it is known, and else 0.
+template <Index kLines, Index kSteps, bool kHasTwins>
+void shuffle_some_lines(const Lines& lines, Index begin, Index end, const ShuffleTable& given) {
+  constexpr Index kWindows = kVectorBytes / kShuffleWindow;
+  for (Index line = begin; line < end; line += kLines) {
+    ShuffleTable table = given;
+    const char* sources[kLines];
+    char* targets[kLines];
+    CUPOOL_UNROLL
+    for (Index i = 0; i < kLines; i++) {
+      sources[i] = lines.sources[line + i];
+      targets[i] = lines.targets[line + i];
+    }
+    for (Index done = 0; done < table.length; done += kVectorBytes) {
+      Ints blocks[kLines] = {};
+      const auto step = [&]() CUPOOL_INLINE_LAMBDA {
+        Index starts[kWindows];
+        CUPOOL_UNROLL
+        for (Index i = 0; i < kWindows; i++) starts[i] = table.starts[i];
+        CUPOOL_UNROLL
+        for (Index i = 0; i < kLines; i++) blocks[i] |= pick_bytes(sources[i], starts, read<Ints>(table.controls));
+        table.starts += kWindows;
+        table.controls += kVectorBytes;
+      };
+      step();
+      for (Index steps = kSteps ? kSteps : table.steps; steps > 1; steps--) step();
+      const Index at = lesser(done, table.length - kVectorBytes);
+      CUPOOL_UNROLL
+      for (Index i = 0; i < kLines; i++) {
+        write(targets[i] + at, blocks[i]);
+        if (kHasTwins) write(targets[i] + (at + table.twin), blocks[i]);
+      }
+    }
+  }
+}
+
+template <bool kHasTwins>
+CUPOOL_INLINE void shuffle_all_lines(const Lines& lines, const ShuffleTable& table) {
+  constexpr Index kLines = kPickedLines / (1 + kHasTwins);
+  const auto shuffle = table.steps == 1   ? shuffle_some_lines<kLines, 1, kHasTwins>
+                       : table.steps == 2 ? shuffle_some_lines<kLines, 2, kHasTwins>
+                                          : shuffle_some_lines<kLines, 0, kHasTwins>;
+  const Index together = lines.count & -kLines;
+  shuffle(lines, 0, together, table);
+  shuffle_some_lines<1, 0, kHasTwins>(lines, together, lines.count, table);
+}
+
+void shuffle_lines(const Lines& lines, const ShuffleTable& table) {
+  table.twin ? shuffle_all_lines<true>(lines, table) : shuffle_all_lines<false>(lines, table);
+}
+
+}  // namespace
+}  // namespace cupool

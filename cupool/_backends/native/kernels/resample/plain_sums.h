@@ -1,0 +1,255 @@
+// Sums of any length: reductions, and the totals in double that join their runs.
+#pragma once
+
+#include "kernels/elements.h"
+
+namespace cupool {
+namespace {
+
+// Hardware prefetchers stop at the end of a page. This many bytes ahead cover the latency of memory.
+constexpr Index kStreamAhead = 2048;
+// Memory delivers more to several streams than to one, so long sums read this many parts side by side.
+constexpr Index kStreams = kLinesAtOnce;
+// Such streams keep memory busy by themselves, unless converting their elements holds the loads back.
+template <class Source>
+constexpr bool kIsPrefetched = Source::kSize < sizeof(float);
+
+// As a tree, whose additions do not wait for each other.
+template <class Vector>
+CUPOOL_INLINE double lane_total(Vector values) {
+  constexpr Index kLanes = sizeof values / sizeof values[0];
+  typedef double Wide __attribute__((vector_size(kLanes * sizeof(double))));
+  const Wide wide = __builtin_convertvector(values, Wide);
+  double sums[kLanes];
+  __builtin_memcpy(sums, &wide, sizeof sums);
+  CUPOOL_UNROLL
+  for (Index half = kLanes / 2; half > 0; half /= 2) {
+    CUPOOL_UNROLL
+    for (Index i = 0; i < half; i++) sums[i] += sums[i + half];
+  }
+  return sums[0];
+}
+
+// For each of `kLines` lines that lie `apart`, a vector whose lanes add up to the sum of `length` elements: from one
+// vector to kLongestRun * 2 of them.
+template <class Source, Index kLines>
+CUPOOL_INLINE void sum_in_lanes(const char* line, Index apart, Index length, typename Source::Vector* totals) {
+  using Vector = typename Source::Vector;
+  using Mask = decltype(Vector{} != Vector{});
+  constexpr Index kLanes = Source::kLanes, kBytes = kLanes * Source::kSize;
+  Vector sums[kLines][2] = {};
+  const char* next = line;
+  for (Index blocks = length / (2 * kLanes); blocks > 0; blocks--, next += 2 * kBytes) {
+    CUPOOL_UNROLL
+    for (Index i = 0; i < kLines; i++) {
+      if (kIsPrefetched<Source>) prefetch<2 * kBytes>(next + i * apart, kStreamAhead / kStreams);
+      sums[i][0] += Source::load(next + i * apart);
+      sums[i][1] += Source::load(next + i * apart + kBytes);
+    }
+  }
+  if (length & kLanes) {
+    CUPOOL_UNROLL
+    for (Index i = 0; i < kLines; i++) sums[i][0] += Source::load(next + i * apart);
+  }
+  if (const Index left = length & (kLanes - 1)) {
+    Vector lane = {};
+    CUPOOL_UNROLL
+    for (Index i = 0; i < kLanes; i++) lane[i] = i;
+    const Mask is_left = lane >= typename Source::Work(kLanes - left);
+    const char* last = line + (length - kLanes) * Source::kSize;
+    CUPOOL_UNROLL
+    for (Index i = 0; i < kLines; i++) sums[i][1] += Vector(is_left & Mask(Source::load(last + i * apart)));
+  }
+  CUPOOL_UNROLL
+  for (Index i = 0; i < kLines; i++) totals[i] = sums[i][0] + sums[i][1];
+}
+
+// One transposition adds up the lanes of a vector's worth of lines.
+template <class Vector, Index kLanes>
+CUPOOL_INLINE Vector total_of_each(Vector (&square)[kLanes]) {
+  transpose(square);
+  CUPOOL_UNROLL
+  for (Index i = kLanes - 1; i > 0; i--) square[(i - 1) / 2] += square[i];
+  return square[0];
+}
+
+// Lines of one vector to kLongestRun * 2 of them. Each stream has a share of the lines.
+template <class Source>
+CUPOOL_INLINE void sum_short_lines(const char* source, Index stride, Index lines, Index length,
+                                   typename Source::Work* sums) {
+  using Vector = typename Source::Vector;
+  constexpr Index kLanes = Source::kLanes;
+  const Index share = lines / (kStreams * kLanes) * kLanes;
+  for (Index first = 0; first < share; first += kLanes) {
+    Vector squares[kStreams][kLanes];
+    for (Index i = 0; i < kLanes; i++) {
+      Vector totals[kStreams];
+      sum_in_lanes<Source, kStreams>(source + (first + i) * stride, share * stride, length, totals);
+      CUPOOL_UNROLL
+      for (Index k = 0; k < kStreams; k++) squares[k][i] = totals[k];
+    }
+    for (Index k = 0; k < kStreams; k++) write(sums + k * share + first, total_of_each(squares[k]));
+  }
+  for (Index first = kStreams * share; first < lines; first += kLanes) {
+    Vector square[kLanes] = {};
+    for (Index i = 0; i < lesser(kLanes, lines - first); i++) {
+      sum_in_lanes<Source, 1>(source + (first + i) * stride, 0, length, square + i);
+    }
+    write(sums + first, total_of_each(square));
+  }
+}
+
+template <class Source>
+CUPOOL_INLINE double sum_long_line(const char* line, Index length) {
+  using Vector = typename Source::Vector;
+  constexpr Index kLanes = Source::kLanes, kBytes = kLanes * Source::kSize, kWidth = 2;
+  // The streams leave at least one vector for the end.
+  const Index turns = (length - kLanes) / (kStreams * kWidth * kLanes), stream_bytes = turns * kWidth * kBytes;
+  double total = 0;
+  for (Index turn = 0; turn < turns;) {
+    Vector sums[kStreams][kWidth] = {};
+    for (const Index stop = lesser(turn + kLongestRun, turns); turn < stop; turn++) {
+      CUPOOL_UNROLL
+      for (Index i = 0; i < kStreams; i++) {
+        const char* next = line + i * stream_bytes + turn * kWidth * kBytes;
+        if (kIsPrefetched<Source>) prefetch<kWidth * kBytes>(next, kStreamAhead / kStreams);
+        CUPOOL_UNROLL
+        for (Index j = 0; j < kWidth; j++) sums[i][j] += Source::load(next + j * kBytes);
+      }
+    }
+    total += lane_total(((sums[0][0] + sums[0][1]) + (sums[1][0] + sums[1][1])) +
+                        ((sums[2][0] + sums[2][1]) + (sums[3][0] + sums[3][1])));
+  }
+  const Index rest = length - turns * kStreams * kWidth * kLanes;
+  Vector last;
+  sum_in_lanes<Source, 1>(line + kStreams * stream_bytes, 0, rest, &last);
+  return total + lane_total(last);
+}
+
+template <class Source>
+void sum_each_line(const char* source, Index stride, Index lines, Index length, void* sums_address) {
+  using Vector = typename Source::Vector;
+  using Work = typename Source::Work;
+  constexpr Index kLanes = Source::kLanes, kPiece = kLongestRun * 2 * kLanes;
+  Work* sums = static_cast<Work*>(sums_address);
+
+  if (length < kLanes) {
+    // A whole vector can be loaded wherever it runs into the lines that follow.
+    for (Index i = 0; i < lines; i++) {
+      const char* line = source + i * stride;
+      const bool has_room = stride == length * Source::kSize && (lines - i) * length >= kLanes;
+      const Vector values = has_room ? Source::load(line) : load_few<Source>(line, length);
+      Work sum = 0;
+      for (Index j = 0; j < length; j++) sum += values[j];
+      sums[i] = sum;
+    }
+  } else if (length <= kPiece) {
+    sum_short_lines<Source>(source, stride, lines, length, sums);
+  } else {
+    // Lines of a few pages are too short to be cut into streams, so each stream has a share of the lines.
+    const Index share = length * Source::kSize < kShortestCutLine ? lines / kStreams : 0;
+    for (Index i = 0; i < share; i++) {
+      double totals[kStreams] = {};
+      for (Index done = 0, piece; done < length; done += piece) {
+        piece = length - done <= kPiece ? length - done : lesser(kPiece, length - done - kLanes);
+        Vector parts[kStreams];
+        sum_in_lanes<Source, kStreams>(source + i * stride + done * Source::kSize, share * stride, piece, parts);
+        for (Index k = 0; k < kStreams; k++) totals[k] += lane_total(parts[k]);
+      }
+      for (Index k = 0; k < kStreams; k++) sums[k * share + i] = Work(totals[k]);
+    }
+    for (Index i = kStreams * share; i < lines; i++) sums[i] = Work(sum_long_line<Source>(source + i * stride, length));
+  }
+}
+
+// The sums stay in the first-level cache while a few lines at a time stream past them.
+template <class Source>
+void sum_channels(const char* source, Index stride, Index lines, Index length, void* sums_address) {
+  using Vector = typename Source::Vector;
+  constexpr Index kLanes = Source::kLanes, kBytes = kLanes * Source::kSize, kAtOnce = 4;
+  Vector* sums = static_cast<Vector*>(sums_address);
+  if (length < kLanes) {
+    *sums = Vector{};
+    for (Index first = 0; first < lines; first += kLinesAtOnce) {
+      Vector sum = {};
+      for (Index i = first; i < lesser(first + kLinesAtOnce, lines); i++) {
+        sum += load_few<Source>(source + i * stride, length);
+      }
+      *sums += sum;
+    }
+    return;
+  }
+
+  const Index vectors = length / kLanes, last_offset = (length - kLanes) * Source::kSize;
+  const Index in_stream = lines / kStreams, apart = in_stream * stride;
+  const bool do_lines_touch = stride == length * Source::kSize;
+  const Index ahead = do_lines_touch ? kStreamAhead / kStreams : stride;
+  for (Index j = 0; j < vectors; j++) sums[j] = Vector{};
+  Vector last = {};
+  for (Index i = 0; i < in_stream; i++) {
+    const auto tree_sum = [&](Index offset) CUPOOL_INLINE_LAMBDA {
+      const char* top = source + i * stride + offset;
+      return (Source::load(top) + Source::load(top + apart)) +
+             (Source::load(top + 2 * apart) + Source::load(top + 3 * apart));
+    };
+    Index j = 0;
+    for (; j + kAtOnce <= vectors; j += kAtOnce) {
+      CUPOOL_UNROLL
+      for (Index k = 0; k < kStreams && (kIsPrefetched<Source> || !do_lines_touch); k++) {
+        prefetch<kAtOnce * kBytes>(source + i * stride + k * apart + j * kBytes, ahead);
+      }
+      CUPOOL_UNROLL
+      for (Index k = 0; k < kAtOnce; k++) sums[j + k] += tree_sum((j + k) * kBytes);
+    }
+    for (; j < vectors; j++) sums[j] += tree_sum(j * kBytes);
+    if (length % kLanes) last += tree_sum(last_offset);
+  }
+  for (Index done = kStreams * in_stream; done < lines; done++) {
+    const char* line = source + done * stride;
+    for (Index j = 0; j < vectors; j++) {
+      prefetch<1>(line + j * kBytes, ahead);
+      sums[j] += Source::load(line + j * kBytes);
+    }
+    last += Source::load(line + last_offset);
+  }
+  if (length % kLanes) write(static_cast<typename Source::Work*>(sums_address) + length - kLanes, last);
+}
+
+template <class Work>
+void add_to_totals(const void* __restrict sums, Index length, double* __restrict totals) {
+  for (Index i = 0; i < length; i++) totals[i] += static_cast<const Work*>(sums)[i];
+}
+
+template <class Work>
+void round_totals(const double* __restrict totals, Index length, void* __restrict sums) {
+  for (Index i = 0; i < length; i++) static_cast<Work*>(sums)[i] = Work(totals[i]);
+}
+
+template <class Element>
+double dot(const void* values_address, const void* weights_address, Index step, Index length) {
+  using Vector = typename Element::Vector;
+  using Work = typename Element::Work;
+  using Mask = decltype(Vector{} != Vector{});
+  constexpr Index kLanes = Element::kLanes;
+  const char* values = static_cast<const char*>(values_address);
+  const Work* weights = static_cast<const Work*>(weights_address);
+  double total = 0;
+  Index done = 0;
+  while (done + kLanes <= length) {
+    Vector sum = {};
+    for (const Index last = lesser(done + kLongestRun * kLanes, length) - kLanes; done <= last; done += kLanes) {
+      const Vector weight = step ? read<Vector>(weights + done) : splat(*weights);
+      const Mask used = (weight != 0) & Mask(Element::load(values + done * sizeof(Work)));
+      sum = multiply_add(Vector(used), weight, sum);
+    }
+    total += lane_total(sum);
+  }
+  for (; done < length; done++) {
+    const double weight = weights[done * step];
+    if (weight != 0) total += weight * read<Work>(values + done * sizeof(Work));
+  }
+  return total;
+}
+
+}  // namespace
+}  // namespace cupool

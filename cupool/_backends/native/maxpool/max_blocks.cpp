@@ -1,0 +1,436 @@
+// Maxima in blocks. An item of work is a range of rows, of columns and of channels, at one output of any further axes.
+//
+// Lanes hold channels or, where there is one, neighbouring columns. Small planes and irregular windows take planes as
+// their channels. A block is read and written in place where a kernel can do that, and else passes through the
+// thread's buffer. Large windows take two passes, columns first, which keeps the row-major order of ties.
+#include "maxpool/max_lanes.h"
+#include "runtime/threads.h"
+
+namespace cupool {
+namespace {
+
+// A block's inputs. The first fits the second cache, and the other bounds the buffer that very large windows need.
+constexpr Index kBlockElements = 16384, kLargestBlock = 1 << 19;
+// Transposed planes are read again at once, so they should fit the first cache.
+constexpr Index kTransposedElements = 4096;
+// A block reaches this many times as far as it overlaps its neighbour, while the buffer allows.
+constexpr Index kReachForEachOverlap = 6;
+// Up to here, starting a block for each plane costs more than transposing it.
+constexpr Index kLargestSmallPlane = 400;
+// What a pass spends on a vector of outputs beside its taps, counted in taps.
+constexpr double kTapsForEachOutput = 4;
+constexpr double kCyclesForEachTap = 1.5, kCyclesForEachInput = 0.3;
+// A source in place is prefetched this far ahead, to cover memory's latency. In wider pixels than that, each tap
+// is a stream of its own, and together they must fit the first cache.
+constexpr Index kAhead = 2048, kAheadInWidePixels = 256;
+
+// Neighbouring outputs along an axis, the inputs of their windows, and the inputs that a kernel touches.
+struct Piece {
+  Index first_output, outputs;
+  Index first_input, inputs;
+  Index touched_begin, touched_end;
+};
+
+// Pieces of `size`, but that the last takes in a rest of fewer than `fewest`.
+std::vector<Piece> cut(const PooledAxis& axis, Index size, Index fewest) {
+  std::vector<Piece> pieces;
+  for (Index first = 0, end; first < axis.target_size; first = end) {
+    end = first + size + fewest > axis.target_size ? axis.target_size : first + size;
+    Index low = first, high = end;
+    if (!axis.list.empty()) {
+      low = axis.source_size;
+      high = 0;
+      for (Index i = first; i < end; i++) {
+        low = std::min(low, axis.list[i].first);
+        high = std::max(high, axis.end_of(axis.list[i]));
+      }
+    }
+    pieces.push_back({first, end - first, low, high - low, low, high});
+  }
+  return pieces;
+}
+
+Index largest(const std::vector<Piece>& pieces, Index Piece::* field) {
+  Index most = 0;
+  for (const Piece& piece : pieces) most = std::max(most, piece.*field);
+  return most;
+}
+
+PooledAxis unpooled(const AuxAxis& axis) { return {axis, {{}, 1, 1}, 0, 0}; }
+
+// How many outputs of an axis a block has.
+struct Extent {
+  explicit Extent(const PooledAxis& axis)
+      : outputs(axis.target_size),
+        span(axis.span()),
+        in_size(axis.source_size),
+        step(double(std::max<Index>(in_size - (span - 1) / 2, 1)) / axis.target_size) {}
+
+  double inputs() const { return std::min<double>(span + (outputs - 1) * step, in_size); }
+  Index fewest_worthwhile() const { return Index(kReachForEachOverlap * std::max(span - step, 0.0) / step) + 1; }
+
+  Index outputs, span, in_size;
+  double step;
+};
+
+Index largest_step(Stored type) { return kLargestLaneStep / (compared_type(type) == kAsFloat ? 1 : 2); }
+
+// What the lanes hold, and the size of a block.
+struct Shape {
+  explicit Shape(const MaxProblem& problem)
+      : batch(problem.geometry.batch),
+        channels(problem.geometry.channels),
+        regularity(problem.axes.back(), channels.target_size == 1 ? largest_step(problem.geometry.type) : 0) {
+    const Index lanes = problem.kernels.compared[compared_type(problem.geometry.type)].lanes;
+    const size_t rank = problem.axes.size();
+    if (channels.target_size == 1 && !batch.empty() && batch.back().target_size >= lanes) {
+      const Index outputs = problem.axes.back().target_size;
+      const bool is_small = rank > 1 && product(problem.geometry.spatial, &AuxAxis::source_size) <= kLargestSmallPlane;
+      has_planes_in_lanes =
+          regularity.step == 0 || outputs < lanes || (is_small && (outputs < 2 * lanes || regularity.taps > 3));
+    }
+    if (has_planes_in_lanes) channels = pop_or_unit(batch);
+    if (rank == 1) batch_rows = pop_or_unit(batch);
+    for (size_t i = 0; i + 2 < rank; i++) layers *= problem.axes[i].radix;
+
+    Extent along_rows = rank > 1 ? Extent(problem.axes[rank - 2]) : Extent(unpooled(batch_rows));
+    Extent along_columns(problem.axes.back()), along_channels(unpooled(channels));
+    const auto elements = [&] {
+      return layers * along_rows.inputs() * along_columns.inputs() * along_channels.outputs;
+    };
+    const auto shrink = [&](Extent& extent, Index fewest, Index unit, Index budget) {
+      while (elements() > budget && extent.outputs >= 2 * std::max(fewest, unit)) {
+        extent.outputs = round_up(divide_up(extent.outputs, 2), unit);
+      }
+    };
+    const Index column_unit = channels.target_size == 1 ? lanes : 1;
+    if (has_planes_in_lanes) shrink(along_channels, 1, lanes, kTransposedElements);
+    shrink(along_rows, along_rows.fewest_worthwhile() / 2, 1, kBlockElements);
+    shrink(along_columns, along_columns.fewest_worthwhile() / 2, column_unit, 4 * kBlockElements);
+    shrink(along_channels, 4 * lanes, lanes, 4 * kBlockElements);
+    shrink(along_channels, 1, lanes, kLargestBlock);
+    shrink(along_columns, 1, column_unit, kLargestBlock);
+    shrink(along_rows, 1, 1, kLargestBlock);
+    fits = elements() <= kLargestBlock;
+    rows = along_rows.outputs;
+    columns = along_columns.outputs;
+    chunk = along_channels.outputs;
+
+    const double row_taps = rank > 1 ? problem.axes[rank - 2].radix : 1, column_taps = problem.axes.back().radix;
+    const double at_once = layers * row_taps * column_taps;
+    const double in_turn = layers * (along_rows.inputs() / rows * (column_taps + kTapsForEachOutput) + row_taps);
+    has_two_passes = in_turn < at_once;
+    taps_for_each_output = std::min(in_turn, at_once) + kTapsForEachOutput;
+  }
+
+  std::vector<AuxAxis> batch;
+  AuxAxis channels;
+  AuxAxis batch_rows;  // stands in for the rows where only one axis is pooled
+  Regularity regularity;
+  bool has_planes_in_lanes = false, has_two_passes, fits;
+  Index layers = 1, rows, columns, chunk;
+  double taps_for_each_output;
+};
+
+// The bytes of a source that has no gaps and no negative strides, or else 0.
+Index dense_source_bytes(const IndexedGeometry& geometry) {
+  std::vector<AuxAxis> axes = geometry.batch;
+  axes.insert(axes.end(), geometry.spatial.begin(), geometry.spatial.end());
+  axes.push_back(geometry.channels);
+  Index bytes = geometry.bytes;
+  for (auto axis = axes.rbegin(); axis != axes.rend(); bytes *= axis++->source_size) {
+    if (axis->source_size > 1 && axis->source_stride != bytes) return 0;
+  }
+  return bytes;
+}
+
+class MaxBlocks final : public TripleStep {
+ public:
+  MaxBlocks(MaxProblem& problem, const Shape& shape)
+      : TripleStep(indices_written(problem.geometry)),
+        shape_(shape),
+        kernels_(problem.kernels.compared[compared_type(problem.geometry.type)]),
+        values_staging_(problem.kernels, problem.geometry.type),
+        numbers_staging_(problem.kernels, kernels_.bytes, problem.geometry.index_bytes),
+        index_bytes_(problem.geometry.index_bytes),
+        source_bytes_(dense_source_bytes(problem.geometry)),
+        has_columns_in_lanes_(shape.channels.target_size == 1),
+        outer_(std::move(problem.axes)) {
+    columns_ = std::move(outer_.back());
+    outer_.pop_back();
+    rows_ = outer_.empty() ? unpooled(shape.batch_rows) : std::move(outer_.back());
+    if (!outer_.empty()) outer_.pop_back();
+    const Index lanes = kernels_.lanes;
+    row_pieces_ = cut(rows_, shape.rows, 1);
+    column_pieces_ = cut(columns_, shape.columns, has_columns_in_lanes_ ? lanes : 1);
+    chunks_ = cut(unpooled(shape.channels), shape.chunk, lanes);
+    if (has_columns_in_lanes_) prepare_lanes();
+
+    sizes_ = sizes_of(shape.batch);
+    for (const PooledAxis& axis : outer_) sizes_.push_back(axis.target_size);
+    // Neighbouring items are neighbours in memory.
+    sizes_.push_back(shape.has_planes_in_lanes ? chunks_.size() : 1);
+    sizes_.insert(sizes_.end(), {Index(row_pieces_.size()), Index(column_pieces_.size())});
+    sizes_.push_back(shape.has_planes_in_lanes ? 1 : chunks_.size());
+    lay_out_buffer();
+
+    const IndexedGeometry& geometry = problem.geometry;
+    const double planes = product(geometry.batch, &AuxAxis::target_size) * geometry.channels.target_size;
+    const double used_lanes = has_columns_in_lanes_ ? lanes : std::min(lanes, shape.chunk);
+    cycles_ = planes * (product(geometry.spatial, &AuxAxis::target_size) * shape.taps_for_each_output *
+                            kCyclesForEachTap / used_lanes +
+                        product(geometry.spatial, &AuxAxis::source_size) * kCyclesForEachInput);
+  }
+
+  const char* method() const override {
+    static const char* const kNames[][2] = {{"channels", "channels, rows"},
+                                            {"planes", "planes, rows"},
+                                            {"any columns", "any columns, rows"},
+                                            {"every column", "every column, rows"},
+                                            {"every other column", "every other column, rows"},
+                                            {"every fourth column", "every fourth column, rows"}};
+    return kNames[has_columns_in_lanes_ ? 2 + std::min<Index>(shape_.regularity.step, 3) : shape_.has_planes_in_lanes]
+                 [shape_.has_two_passes];
+  }
+
+  Index table_size() const override {
+    Index bytes = bytes_of(rows_.list) + bytes_of(columns_.list) + lanes_.size();
+    for (const PooledAxis& axis : outer_) bytes += bytes_of(axis.list);
+    return bytes + bytes_of(row_pieces_) + bytes_of(column_pieces_) + bytes_of(chunks_);
+  }
+
+  void run_with_third(const char* source, char* target, char* indices) const override {
+    parallel_for(product(sizes_), cycles_, [&](Index begin, Index end) {
+      char* buffer = layout_.thread_buffer();
+      Counter counter(sizes_, begin);
+      for (Index item = begin; item < end; item++, counter.advance())
+        run_block(block_at(counter, buffer), source, target, indices, buffer);
+    });
+  }
+
+ private:
+  struct Block {
+    Offsets offsets;  // of the first input and the first output
+    const Piece &rows, &columns;
+    Index channels;
+    Layer* layers;
+    Index layer_count;
+  };
+
+  void prepare_lanes() {
+    const Regularity& regularity = shape_.regularity;
+    lanes_ = ColumnLanes(columns_, regularity, kernels_.lanes);
+    const Index reach = (regularity.taps - 1) * columns_.dilation;
+    for (Piece& piece : column_pieces_) {
+      if (regularity.step == 0) {
+        for (Index i = 0; i < piece.outputs; i++) {
+          piece.touched_end = std::max(piece.touched_end, columns_.list[piece.first_output + i].first + reach + 1);
+        }
+      } else {
+        piece.touched_begin = regularity.start + piece.first_output * regularity.step;
+        piece.touched_end = piece.touched_begin + std::max(piece.outputs, kernels_.lanes) * regularity.step + reach;
+      }
+    }
+  }
+
+  void lay_out_buffer() {
+    const Index bytes = kernels_.bytes, channels = largest(chunks_, &Piece::outputs);
+    const Index in_rows = largest(row_pieces_, &Piece::inputs),
+                line = largest(column_pieces_, &Piece::outputs) * channels;
+    const Index layer = in_rows * largest(column_pieces_, &Piece::inputs) * channels;
+    const Index outputs = largest(row_pieces_, &Piece::outputs) * line;
+    Index margin = 0;
+    for (const Piece& piece : column_pieces_) {
+      margin = std::max(
+          {margin, piece.first_input - piece.touched_begin, piece.touched_end - piece.first_input - piece.inputs});
+    }
+    margin = round_up(margin * bytes, 64);
+    const Index between = shape_.has_two_passes ? shape_.layers * in_rows * line * bytes : 0;
+    layers_ = layout_.reserve(shape_.layers * sizeof(Layer));
+    staged_ = layout_.reserve(shape_.layers * layer * bytes + 2 * margin) + margin;
+    spare_ =
+        layout_.reserve(std::max(values_staging_.converts() ? layer * bytes : 0, outputs * Index(sizeof(int64_t))));
+    values_ = layout_.reserve(outputs * bytes);
+    numbers_ = layout_.reserve(index_bytes_ ? outputs * bytes : 0);
+    values_between_ = layout_.reserve(between);
+    numbers_between_ = layout_.reserve(index_bytes_ ? between : 0);
+  }
+
+  Block block_at(const Counter& counter, char* buffer) const {
+    const Index *outputs = counter.digits() + shape_.batch.size(), *pieces = outputs + outer_.size();
+    const Piece& chunk = chunks_[pieces[0] + pieces[3]];
+    Block block = {counter.along(shape_.batch),
+                   row_pieces_[pieces[1]],
+                   column_pieces_[pieces[2]],
+                   chunk.outputs,
+                   reinterpret_cast<Layer*>(buffer + layers_),
+                   1};
+    const auto move = [&](const AuxAxis& axis, Index input, Index output) {
+      block.offsets.source += input * axis.source_stride;
+      block.offsets.target += output * axis.target_stride;
+      block.offsets.third += output * axis.aux_stride;
+    };
+    move(shape_.channels, chunk.first_input, chunk.first_output);
+    move(rows_, block.rows.first_input, block.rows.first_output);
+    move(columns_, block.columns.first_input, block.columns.first_output);
+
+    block.layers[0] = {};
+    for (size_t i = 0; i < outer_.size(); i++) {
+      const PooledAxis& axis = outer_[i];
+      const Window window = axis.list[outputs[i]];
+      move(axis, window.first, outputs[i]);
+      for (Index old = block.layer_count; old-- > 0;) {
+        const Layer layer = block.layers[old];
+        for (Index k = 0; k < window.count; k++) {
+          block.layers[old * window.count + k] = {layer.offset + k * axis.dilation * axis.source_stride,
+                                                  layer.number + window.first * axis.first_unit + k * axis.tap_unit};
+        }
+      }
+      block.layer_count *= window.count;
+    }
+    return block;
+  }
+
+  // A kernel may touch more than the block's inputs, if that is still within their rows or a dense source.
+  bool can_read_in_place(const Block& block) const {
+    const Index bytes = kernels_.bytes;
+    if (values_staging_.converts() ||
+        (has_columns_in_lanes_ ? columns_.source_stride : shape_.channels.source_stride) != bytes)
+      return false;
+    const Piece& columns = block.columns;
+    const Index last_pixel = has_columns_in_lanes_ ? 1 : std::max(block.channels, kernels_.lanes);
+    if (last_pixel == block.channels && columns.touched_begin >= 0 && columns.touched_end <= columns_.source_size)
+      return true;
+    const Index row_start = block.offsets.source - columns.first_input * columns_.source_stride;
+    const Index last_row = block.layers[block.layer_count - 1].offset + (block.rows.inputs - 1) * rows_.source_stride;
+    return source_bytes_ > 0 && row_start + columns.touched_begin * columns_.source_stride >= 0 &&
+           row_start + last_row + (columns.touched_end - 1) * columns_.source_stride + last_pixel * bytes <=
+               source_bytes_;
+  }
+
+  // Whether the last pass can write its vectors straight to a box whose elements have this size.
+  bool can_write_in_place(const Box& box, Index bytes) const {
+    if (!has_columns_in_lanes_ && !shape_.has_two_passes)
+      return box.channels >= kernels_.lanes && box.spacing.channel == bytes;
+    return box.columns * box.channels >= kernels_.lanes && is_dense(box.spacing, box.columns, box.channels, bytes);
+  }
+
+  static MaxAxis max_axis(const PooledAxis& axis, const Piece& piece) {
+    return {axis.list.empty() ? nullptr : &axis.list[piece.first_output],
+            piece.outputs,
+            piece.first_input,
+            axis.source_stride,
+            axis.dilation,
+            axis.first_unit,
+            axis.tap_unit};
+  }
+
+  Box box_of(const Block& block, Index Piece::* size, Index AuxAxis::* stride) const {
+    return {block.rows.*size,
+            block.columns.*size,
+            block.channels,
+            rows_.*stride,
+            {columns_.*stride, shape_.channels.*stride}};
+  }
+
+  void run_block(const Block& block, const char* source, char* target, char* indices, char* buffer) const {
+    const Index bytes = kernels_.bytes, pixel = block.channels * bytes, line = block.columns.outputs * pixel;
+    Maxima job = {source + block.offsets.source,     block.layers,   block.layer_count, max_axis(rows_, block.rows),
+                  max_axis(columns_, block.columns), block.channels, buffer + values_};
+    if (can_read_in_place(block)) {
+      job.ahead = pixel > kAhead ? kAheadInWidePixels : kAhead;
+    } else {
+      stage(block, job, buffer);
+    }
+    job.rows.value_stride = job.rows.number_stride = line;
+    job.columns.value_stride = job.columns.number_stride = pixel;
+    job.numbers = indices ? buffer + numbers_ : nullptr;
+    job.number_bytes = bytes;
+    if (shape_.has_two_passes) pool_columns(block, job, buffer);
+
+    const Box values = box_of(block, &Piece::outputs, &AuxAxis::target_stride);
+    const Box numbers = box_of(block, &Piece::outputs, &AuxAxis::aux_stride);
+    const bool are_values_in_place = !values_staging_.converts() && can_write_in_place(values, bytes);
+    const bool are_numbers_in_place =
+        (index_bytes_ == 1 || index_bytes_ >= bytes) && can_write_in_place(numbers, index_bytes_);
+    if (are_values_in_place) {
+      job.values = target + block.offsets.target;
+      job.rows.value_stride = values.row_stride;
+      job.columns.value_stride = values.spacing.column;
+    }
+    if (are_numbers_in_place) {
+      job.numbers = indices + block.offsets.third;
+      job.number_bytes = index_bytes_;
+      job.rows.number_stride = numbers.row_stride;
+      job.columns.number_stride = numbers.spacing.column;
+    }
+    shape_.has_two_passes ? kernels_.max_along_channels(job) : run_kernel(block, job);
+    if (!are_values_in_place) values_staging_.store(job.values, target + block.offsets.target, values, buffer + spare_);
+    if (indices && !are_numbers_in_place)
+      numbers_staging_.store(job.numbers, indices + block.offsets.third, numbers, buffer + spare_);
+  }
+
+  void run_kernel(const Block& block, const Maxima& job) const {
+    has_columns_in_lanes_ ? kernels_.max_along_columns(job, lanes_.from(block.columns.first_output))
+                          : kernels_.max_along_channels(job);
+  }
+
+  // Copies the block's inputs to the buffer, and points the job at them.
+  void stage(const Block& block, Maxima& job, char* buffer) const {
+    const Box box = box_of(block, &Piece::inputs, &AuxAxis::source_stride);
+    job.columns.stride = box.channels * kernels_.bytes;
+    job.rows.stride = box.columns * job.columns.stride;
+    for (Index i = 0; i < block.layer_count; i++) {
+      const Index offset = i * box.rows * job.rows.stride;
+      values_staging_.load(job.source + block.layers[i].offset, box, buffer + staged_ + offset, buffer + spare_);
+      block.layers[i].offset = offset;
+    }
+    job.source = buffer + staged_;
+  }
+
+  // Does the job along the columns of each input row, and leaves it what remains: whole lines, as if of channels.
+  void pool_columns(const Block& block, Maxima& job, char* buffer) const {
+    const Index line = job.rows.value_stride;
+    for (Index i = 0; i < block.layer_count; i++) {
+      const Layer only = {block.layers[i].offset, 0};
+      block.layers[i].offset = i * block.rows.inputs * line;
+      Maxima first = job;
+      first.layers = &only;
+      first.layer_count = 1;
+      first.rows.windows = nullptr;
+      first.rows.outputs = block.rows.inputs;
+      first.values = buffer + values_between_ + block.layers[i].offset;
+      if (job.numbers) first.numbers = buffer + numbers_between_ + block.layers[i].offset;
+      run_kernel(block, first);
+    }
+    job.source = buffer + values_between_;
+    job.carried = job.numbers ? numbers_between_ - values_between_ : 0;
+    job.rows.stride = line;
+    job.columns = {};
+    job.channels *= block.columns.outputs;
+    job.ahead = 0;
+  }
+
+  const Shape shape_;
+  const ComparedKernels& kernels_;
+  const Staging values_staging_, numbers_staging_;
+  const Index index_bytes_, source_bytes_;
+  const bool has_columns_in_lanes_;
+  std::vector<PooledAxis> outer_;
+  PooledAxis rows_, columns_;
+  ColumnLanes lanes_;
+  std::vector<Piece> row_pieces_, column_pieces_, chunks_;
+  std::vector<Index> sizes_;  // of the batch, the outer outputs, and the pieces
+  double cycles_;
+  BufferLayout layout_;
+  Index layers_, staged_, spare_, values_, numbers_, values_between_, numbers_between_;
+};
+
+}  // namespace
+
+std::unique_ptr<Step> prepare_max_blocks(MaxProblem& problem) {
+  const Shape shape(problem);
+  return shape.fits ? std::make_unique<MaxBlocks>(problem, shape) : nullptr;
+}
+
+}  // namespace cupool

@@ -1,0 +1,32 @@
+// The ways to find maxima. window_max.cpp chooses between them.
+#pragma once
+
+#include "runtime/staging.h"
+
+namespace cupool {
+
+// A spatial axis, none of whose windows is empty. Without a list of windows, it is an axis of the batch.
+struct PooledAxis : AuxAxis, Windows {
+  Index first_unit, tap_unit;  // as in a MaxAxis
+
+  Index span() const { return (radix - 1) * dilation + 1; }
+};
+
+struct MaxProblem {
+  const IndexedKernels& kernels;
+  const IndexedGeometry& geometry;
+  std::vector<PooledAxis> axes;
+};
+
+// Blocks of outputs whose inputs fit the cache. Null, with the problem unchanged, if one window is too large for that.
+// Indices must be below 2**32.
+std::unique_ptr<Step> prepare_max_blocks(MaxProblem&);
+
+// One window at a time, of any size.
+std::unique_ptr<Step> prepare_max_scans(MaxProblem&);
+
+inline Step::Third indices_written(const IndexedGeometry& geometry) {
+  return geometry.index_bytes ? Step::Third::kWritten : Step::Third::kNone;
+}
+
+}  // namespace cupool

@@ -1,0 +1,376 @@
+// The backward of a max. An item of work owns a *band* of the target: consecutive places, of some channels, in one
+// plane or a few small ones. It clears sums for them, adds the gradients of all windows that reach into the band, in
+// row-major order, and writes the sums out unless they are the target itself. So no two threads add to one element.
+#include <cstring>
+
+#include "maxpool/gradient_runs.h"
+#include "maxpool/places.h"
+#include "maxpool/scatter.h"
+#include "runtime/threads.h"
+
+namespace cupool {
+namespace {
+
+// Sums that fit the first cache, and as many as the second holds where a smaller band would visit too many windows.
+constexpr Index kBandElements = 4096, kLargestBand = 65536;
+// A band reaches this many times as far as the windows overlap, so that few of them are visited twice.
+constexpr Index kReachForEachOverlap = 8;
+// Channels are divided only in pieces of some cache lines.
+constexpr Index kFewestChannels = 64;
+// Gradients that are converted or decoded at once.
+constexpr Index kPieceElements = GradientRuns::kConvertedGradients;
+// Positions are looked up while their table fits the first cache.
+constexpr double kMostListedTaps = 4096;
+// Planes of up to this many elements take turns, in a group of at least so many: their rows are too short to run along.
+constexpr Index kLargestSmallPlane = 400, kFewestSmallPlanes = 8;
+constexpr double kCyclesForEachGradient = 3, kCyclesForEachSum = 0.4;
+
+// For each piece of `size` inputs, a range that holds all outputs whose windows reach into it.
+std::vector<Range> outputs_reaching(const Windows& table, Index in_size, Index size) {
+  const Index outputs = table.list.size();
+  std::vector<Range> ranges(divide_up(in_size, size), {outputs, 0});
+  Index piece = 0;
+  for (Index i = 0; i < outputs; i++) {
+    if (table.list[i].count == 0) continue;
+    for (; piece * size < table.end_of(table.list[i]); piece++) ranges[piece].begin = i;
+  }
+  piece = ranges.size() - 1;
+  for (Index i = outputs - 1; i >= 0; i--) {
+    if (table.list[i].count == 0) continue;
+    for (; piece >= 0 && (piece + 1) * size > table.list[i].first; piece--) ranges[piece].end = i + 1;
+  }
+  return ranges;
+}
+
+bool has_empty_window(const Windows& table) {
+  return std::any_of(table.list.begin(), table.list.end(), [](Window window) { return window.count == 0; });
+}
+
+// The most windows that share an input.
+Index most_overlapping(const Windows& table, Index in_size) {
+  Index most = 1;
+  if (table.dilation > 1) {
+    std::vector<Index> sharing(in_size);  // at first, the change from one dilation before
+    for (const Window window : table.list) {
+      const Index beyond = window.first + window.count * table.dilation;
+      sharing[window.first]++;
+      if (beyond < in_size) sharing[beyond]--;
+    }
+    for (Index i = table.dilation; i < in_size; i++) sharing[i] += sharing[i - table.dilation];
+    return std::max(most, *std::max_element(sharing.begin(), sharing.end()));
+  }
+  for (Index i = 0, oldest = 0; i < Index(table.list.size()); i++) {
+    if (table.list[i].count == 0) continue;
+    while (table.end_of(table.list[oldest]) <= table.list[i].first) oldest++;
+    most = std::max(most, i - oldest + 1);
+  }
+  return most;
+}
+
+class MaxPoolBackward final : public TripleStep {
+ public:
+  MaxPoolBackward(const IndexedKernels& kernels, const IndexedGeometry& geometry, std::vector<Windows> tables)
+      : TripleStep(Third::kRead),
+        geometry_(geometry),
+        planes_(pop_or_unit(geometry_.batch)),
+        staging_(kernels, geometry.type),
+        tables_(std::move(tables)),
+        units_(place_units(geometry.spatial, &AuxAxis::target_size)),
+        value_bytes_(kernels.compared[compared_type(geometry.type)].bytes) {
+    cut_into_bands();
+    choose_sums();
+    prepare_runs(kernels);
+    const Index elements = group_ * band_ * units_[axis_] * chunk_;
+    const Index piece = kPieceElements + std::max(chunk_, group_);
+    sums_ = layout_.reserve(elements * sum_bytes_);
+    rounded_ = layout_.reserve(sum_bytes_ != value_bytes_ ? elements * value_bytes_ : 0);
+    spare_ = layout_.reserve(staging_.converts() ? std::max(elements, piece) * value_bytes_ : 0);
+    staged_ = layout_.reserve(piece * value_bytes_);
+    decoded_ = layout_.reserve(piece * sizeof(uint64_t));
+    stray_ = layout_.reserve(sizeof(double));
+
+    const double all_planes = product(geometry.batch, &AuxAxis::target_size) * geometry.channels.target_size;
+    const double sums = all_planes * product(geometry.spatial, &AuxAxis::target_size);
+    cycles_ = sums * kCyclesForEachSum +
+              all_planes * product(geometry.spatial, &AuxAxis::source_size) * kCyclesForEachGradient;
+    is_streamed_ = is_too_large_to_cache(sums * geometry.bytes) && !staging_.converts();
+    has_dense_bands_ =
+        chunk_ == geometry.channels.target_size && (chunk_ == 1 || geometry.channels.target_stride == geometry.bytes);
+    for (size_t i = axis_; i < tables_.size(); i++) {
+      const AuxAxis& axis = geometry.spatial[i];
+      has_dense_bands_ &= axis.target_size == 1 || axis.target_stride == units_[i] * chunk_ * geometry.bytes;
+    }
+    has_dense_bands_ &= group_ == 1 || planes_.target_stride == elements / group_ * geometry.bytes;
+  }
+
+  const char* method() const override {
+    if (!runs_.empty()) return geometry_.is_flat ? "runs of flat indices" : "runs of positions";
+    return is_decoded_ ? "decoded positions" : geometry_.is_flat ? "flat indices" : "listed positions";
+  }
+
+  Index table_size() const override {
+    Index bytes = bytes_of(tables_) + bytes_of(offsets_) + runs_.table_size();
+    for (const auto& ranges : reaching_) bytes += bytes_of(ranges);
+    return bytes;
+  }
+
+  void run_with_third(const char* source, char* target, char* indices) const override {
+    parallel_for(product(sizes_), cycles_, [&](Index begin, Index end) {
+      char* buffer = layout_.thread_buffer();
+      std::vector<Index> outputs(tables_.size());
+      Counter counter(sizes_, begin);
+      for (Index item = begin; item < end; item++, counter.advance()) {
+        const Band band = band_at(counter);
+        const bool is_in_place = has_dense_bands_ && sum_bytes_ == geometry_.bytes && !is_streamed_;
+        char* sums = is_in_place ? target + band.offsets.target : buffer + sums_;
+        const Index plane_bytes = band.places * band.channels * sum_bytes_;
+        std::memset(sums, 0, band.planes * plane_bytes);
+        Offsets at = band.offsets;
+        for (Index plane = 0; plane < (has_planes_across_ ? 1 : band.planes); plane++, at.move(planes_, 1)) {
+          add_rows({band, sums + plane * plane_bytes, buffer, outputs.data()}, 0, source + at.source,
+                   indices + at.third, 0);
+        }
+        if (!is_in_place) store(band, target, buffer);
+      }
+      if (is_streamed_) finish_streaming();
+    });
+  }
+
+ private:
+  struct Band {
+    Offsets offsets;      // the target's is the band's first element, and the others are their plane's
+    const Index* pieces;  // along the spatial axes up to `axis_`
+    Index planes, channels, slices, first_place, places;
+  };
+
+  struct Visit {
+    const Band& band;
+    char *sums, *buffer;
+    Index* outputs;
+  };
+
+  // A band is some slices along `axis_`: all of the axes inside it, and one input of each outside.
+  void cut_into_bands() {
+    const std::vector<AuxAxis>& spatial = geometry_.spatial;
+    const Index channels = geometry_.channels.target_size;
+    const auto fewest_slices = [&](size_t i) {
+      const Index span = (tables_[i].radix - 1) * tables_[i].dilation + 1;
+      const Index overlap = span - spatial[i].target_size / spatial[i].source_size;
+      return std::clamp<Index>(std::max(kReachForEachOverlap * overlap, span), 1, spatial[i].target_size);
+    };
+    while (units_[axis_] * std::min(channels, kFewestChannels) > kLargestBand) axis_++;
+    chunk_ = even_piece(channels, std::max(kLargestBand / units_[axis_], kFewestChannels));
+    const Index slice = units_[axis_] * chunk_, size = spatial[axis_].target_size;
+    band_ = std::max(kBandElements / slice, std::min(fewest_slices(axis_), kLargestBand / slice));
+    // Whole strides, so that windows that do not overlap lie in one band.
+    const Index stride = std::max<Index>(size / spatial[axis_].source_size, 1);
+    band_ = std::clamp<Index>(band_ > stride ? band_ / stride * stride : band_, 1, size);
+    if (axis_ == 0 && band_ == size) {
+      has_planes_across_ =
+          channels == 1 && slice * size <= kLargestSmallPlane && planes_.target_size >= kFewestSmallPlanes;
+      const Index unit = has_planes_across_ ? kFewestSmallPlanes : 1;
+      group_ = std::clamp(kBandElements / (slice * size) / unit * unit, unit, planes_.target_size);
+    }
+
+    sizes_ = sizes_of(geometry_.batch);
+    sizes_.push_back(divide_up(planes_.target_size, group_));
+    for (size_t i = 0; i <= axis_; i++) {
+      reaching_.push_back(outputs_reaching(tables_[i], spatial[i].target_size, i == axis_ ? band_ : 1));
+      sizes_.push_back(reaching_[i].size());
+    }
+    sizes_.push_back(divide_up(channels, chunk_));
+  }
+
+  void choose_sums() {
+    double terms = 1, taps = 1;
+    for (size_t i = 0; i < tables_.size(); i++) {
+      terms *= most_overlapping(tables_[i], geometry_.spatial[i].target_size);
+      taps *= tables_[i].radix;
+    }
+    is_decoded_ =
+        !geometry_.is_flat && (geometry_.index_bytes > 2 || taps > kMostListedTaps || has_empty_window(tables_.back()));
+    const Index index_bytes = is_decoded_ ? sizeof(uint64_t) : geometry_.index_bytes;
+    are_windows_apart_ = terms == 1;
+    sum_bytes_ = terms > kLongestRun ? sizeof(double) : value_bytes_;
+    scatter_ = scatter_for(value_bytes_, sum_bytes_, index_bytes);
+    if (index_bytes == sizeof(uint64_t)) return;
+
+    offsets_.assign(std::max<Index>(taps + 1, 256), kNowhere);
+    for (Index position = 0; position < taps; position++) {
+      offsets_[position] = 0;
+      Index rest = position;
+      for (size_t i = tables_.size(); i-- > 0; rest /= tables_[i].radix) {
+        offsets_[position] += rest % tables_[i].radix * tables_[i].dilation * units_[i];
+      }
+    }
+  }
+
+  void prepare_runs(const IndexedKernels& kernels) {
+    if (sum_bytes_ != sizeof(float) || chunk_ < geometry_.channels.target_size) return;
+    if (std::any_of(tables_.begin(), tables_.end(), has_empty_window)) return;
+    GradientRuns runs(kernels, geometry_, tables_, units_, axis_, axis_ > 0 || reaching_[0].size() > 1,
+                      are_windows_apart_);
+    if (runs.empty()) return;
+    if (group_ > 1) runs.join_planes(planes_, group_, band_ * units_[0]);
+
+    const Index lanes = kernels.compared[kAsFloat].lanes;
+    const Index fewest_planes = runs.has_joined_planes() ? (planes_.target_size - 1) % group_ + 1 : 1;
+    const Index fewest_slices = (geometry_.spatial[axis_].target_size - 1) % band_ + 1;
+    const auto is_short = [&](Range range) {
+      return range.end > range.begin && fewest_planes * runs.length(range) < lanes;
+    };
+    if (fewest_planes * fewest_slices * units_[axis_] * chunk_ < lanes ||
+        is_short({0, geometry_.spatial[runs.axis()].source_size}))
+      return;
+    if (runs.axis() == axis_ && std::any_of(reaching_[axis_].begin(), reaching_[axis_].end(), is_short)) return;
+    runs_ = std::move(runs);
+    has_planes_across_ = runs_.has_joined_planes();
+  }
+
+  Band band_at(const Counter& counter) const {
+    const Index* digits = counter.digits() + geometry_.batch.size();
+    const Index plane = digits[0] * group_, channel = digits[axis_ + 2] * chunk_;
+    const Index slices = std::min(band_, geometry_.spatial[axis_].target_size - digits[axis_ + 1] * band_);
+    Band band = {counter.along(geometry_.batch),
+                 digits + 1,
+                 std::min(group_, planes_.target_size - plane),
+                 std::min(chunk_, geometry_.channels.target_size - channel),
+                 slices,
+                 0,
+                 slices * units_[axis_]};
+    band.offsets.move(planes_, plane);
+    band.offsets.move(geometry_.channels, channel);
+    for (size_t i = 0; i <= axis_; i++) {
+      const Index input = band.pieces[i] * (i == axis_ ? band_ : 1);
+      band.offsets.target += input * geometry_.spatial[i].target_stride;
+      band.first_place += input * units_[i];
+    }
+    return band;
+  }
+
+  // Visits the outputs along axis i and those inside it. `corner` is the place of their windows' first tap so far.
+  void add_rows(const Visit& visit, size_t i, const char* gradients, const char* indices, uint64_t corner) const {
+    const AuxAxis& axis = geometry_.spatial[i];
+    Range range = i <= axis_ ? reaching_[i][visit.band.pieces[i]] : Range{0, axis.source_size};
+    if (range.begin >= range.end) return;
+    if (!runs_.empty() && i == runs_.axis()) {
+      const Band& band = visit.band;
+      if (has_planes_across_) range.end *= band.planes;
+      return runs_.add(runs_.run(range, gradients, indices, corner, visit.sums, band.first_place, band.places),
+                       visit.buffer + staged_);
+    }
+    if (i + 1 == tables_.size()) return add_columns(visit, range, gradients, indices, corner);
+    for (Index output = range.begin; output < range.end; output++) {
+      const Window window = tables_[i].list[output];
+      if (window.count == 0) continue;
+      visit.outputs[i] = output;
+      add_rows(visit, i + 1, gradients + output * axis.source_stride, indices + output * axis.aux_stride,
+               corner + window.first * units_[i]);
+    }
+  }
+
+  void add_columns(const Visit& visit, Range range, const char* gradients, const char* indices, uint64_t corner) const {
+    const Band& band = visit.band;
+    const AuxAxis &columns = geometry_.spatial.back(), &across = has_planes_across_ ? planes_ : geometry_.channels;
+    const Index count = has_planes_across_ ? band.planes : band.channels;
+    const Index piece = staging_.converts() || is_decoded_ ? divide_up(kPieceElements, count) : range.end;
+    for (Index column = range.begin; column < range.end; column += piece) {
+      GradientRow row = {gradients + column * columns.source_stride,
+                         indices + column * columns.aux_stride,
+                         {columns.source_stride, across.source_stride},
+                         {columns.aux_stride, across.aux_stride},
+                         std::min(piece, range.end - column),
+                         count,
+                         &tables_.back().list[column],
+                         offsets_.data(),
+                         offsets_.size() - 1,
+                         (offsets_.empty() ? 0 : corner) - band.first_place,
+                         uint64_t(band.places),
+                         visit.sums,
+                         {band.channels * sum_bytes_, (has_planes_across_ ? band.places : 1) * sum_bytes_},
+                         visit.buffer + stray_};
+      if (staging_.converts()) {
+        staging_.load(row.gradients, {1, row.columns, count, 0, row.gradient_spacing}, visit.buffer + staged_,
+                      visit.buffer + spare_);
+        row.gradients = visit.buffer + staged_;
+        row.gradient_spacing = dense_spacing(count, value_bytes_);
+      }
+      if (is_decoded_) decode(row, column, visit);
+      scatter_(row);
+    }
+  }
+
+  // Replaces the row's positions with flat indices.
+  void decode(GradientRow& row, Index first_column, const Visit& visit) const {
+    uint64_t* places = reinterpret_cast<uint64_t*>(visit.buffer + decoded_);
+    visit.outputs[tables_.size() - 1] = first_column;
+    decode_positions({row.indices, geometry_.index_bytes, row.index_spacing, row.columns, row.channels}, tables_,
+                     units_, visit.outputs, places);
+    row.indices = visit.buffer + decoded_;
+    row.index_spacing = dense_spacing(row.channels, sizeof(uint64_t));
+  }
+
+  void store(const Band& band, char* target, char* buffer) const {
+    const char* sums = buffer + sums_;
+    if (sum_bytes_ != value_bytes_) {
+      const double* wide = reinterpret_cast<const double*>(sums);
+      std::copy_n(wide, band.planes * band.places * band.channels, reinterpret_cast<float*>(buffer + rounded_));
+      sums = buffer + rounded_;
+    }
+    // The innermost axes that the target steps through evenly make one run.
+    const std::vector<AuxAxis>& spatial = geometry_.spatial;
+    const auto size_of = [&](size_t i) { return i == axis_ ? band.slices : spatial[i].target_size; };
+    size_t outer = spatial.size() - 1;
+    Box run = {1, size_of(outer), band.channels, 0, {spatial[outer].target_stride, geometry_.channels.target_stride}};
+    for (; outer > axis_ && spatial[outer - 1].target_stride == run.columns * run.spacing.column; outer--)
+      run.columns *= size_of(outer - 1);
+    if (outer == axis_ && planes_.target_stride == run.columns * run.spacing.column) {
+      run.columns *= band.planes;
+      return store_run(sums, target + band.offsets.target, run, buffer);
+    }
+    const Index runs = band.places / run.columns;
+    for (Index plane = 0; plane < band.planes; plane++) {
+      for (Index number = 0; number < runs; number++, sums += run.columns * run.channels * value_bytes_) {
+        Index offset = band.offsets.target + plane * planes_.target_stride, rest = number;
+        for (size_t i = outer; i-- > axis_; rest /= size_of(i)) offset += rest % size_of(i) * spatial[i].target_stride;
+        store_run(sums, target + offset, run, buffer);
+      }
+    }
+  }
+
+  void store_run(const char* sums, char* target, const Box& run, char* buffer) const {
+    if (is_streamed_ && is_dense(run.spacing, run.columns, run.channels, value_bytes_)) {
+      return stream_bytes(target, sums, run.columns * run.channels * value_bytes_);
+    }
+    staging_.store(sums, target, run, buffer + spare_);
+  }
+
+  IndexedGeometry geometry_;  // without `planes_`, the innermost axis of the batch
+  const AuxAxis planes_;
+  const Staging staging_;
+  const std::vector<Windows> tables_;
+  const std::vector<Index> units_;
+  const Index value_bytes_;
+  size_t axis_ = 0;
+  bool has_planes_across_ = false;  // one visit serves all planes of a band
+  Index group_ = 1, band_, chunk_;  // a band's planes, slices and channels
+  std::vector<std::vector<Range>> reaching_;
+  std::vector<Index> sizes_;  // of the batch, the groups, the pieces of the spatial axes, and the chunks
+  std::vector<uint64_t> offsets_;
+  Scatter scatter_;
+  GradientRuns runs_;
+  Index sum_bytes_;
+  bool are_windows_apart_, is_decoded_, is_streamed_, has_dense_bands_;
+  double cycles_;
+  BufferLayout layout_;
+  Index sums_, rounded_, spare_, staged_, decoded_, stray_;
+};
+
+}  // namespace
+
+std::unique_ptr<Step> prepare_max_pool_backward(const IndexedKernels& kernels, const IndexedGeometry& geometry,
+                                                std::vector<Windows> tables) {
+  return std::make_unique<MaxPoolBackward>(kernels, geometry, std::move(tables));
+}
+
+}  // namespace cupool

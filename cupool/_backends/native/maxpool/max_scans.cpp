@@ -1,0 +1,212 @@
+// Maxima of long windows. An item of work is some channels of one window, which it reads line by line in pieces that
+// stay in the first cache. Where there are few windows, each is cut into parts, whose winners meet at the end.
+#include <cmath>
+#include <cstring>
+
+#include "maxpool/max_methods.h"
+#include "runtime/threads.h"
+
+namespace cupool {
+namespace {
+
+// Fits the first cache, for a second look or after a conversion.
+constexpr Index kPieceElements = 4096;
+// With channels in lanes, each piece's maxima are offered to the winners one by one. This many taps dwarf that.
+constexpr Index kFewestTapsInPiece = 32;
+// Bounds a thread's buffer.
+constexpr Index kMostChannels = 512;
+// Enough items for the threads of a large machine, each of them still worth the start.
+constexpr Index kEnoughItems = 64, kFewestElementsInPart = 32768;
+constexpr double kCyclesForEachElement = 0.4, kCyclesForEachItem = 100;
+
+class MaxScans final : public TripleStep {
+ public:
+  explicit MaxScans(MaxProblem& problem)
+      : TripleStep(indices_written(problem.geometry)),
+        geometry_(problem.geometry),
+        kernels_(problem.kernels.compared[compared_type(geometry_.type)]),
+        staging_(problem.kernels, geometry_.type),
+        axes_(std::move(problem.axes)),
+        chunk_(even_piece(geometry_.channels.target_size, kMostChannels)),
+        piece_(std::min(std::max(kPieceElements / chunk_, kFewestTapsInPiece), axes_.back().radix)),
+        sizes_(sizes_of(geometry_.batch)) {
+    Index elements = chunk_;
+    for (const PooledAxis& axis : axes_) {
+      sizes_.push_back(axis.target_size);
+      elements *= axis.radix;
+    }
+    sizes_.push_back(divide_up(geometry_.channels.target_size, chunk_));
+    items_ = product(sizes_);
+    parts_ = std::max<Index>(std::min(kEnoughItems / items_, elements / kFewestElementsInPart), 1);
+    cycles_ = items_ * (kCyclesForEachItem + elements * kCyclesForEachElement);
+
+    staged_ = layout_.reserve(piece_ * chunk_ * kernels_.bytes);
+    spare_ = layout_.reserve(piece_ * chunk_ * kernels_.bytes);
+    values_ = layout_.reserve(chunk_ * kernels_.bytes);
+    numbers_ = layout_.reserve(chunk_ * kernels_.bytes);
+    winners_ = layout_.reserve(chunk_ * sizeof(Winner));
+
+    const float lowest_float = -INFINITY;
+    const double lowest_double = -INFINITY;
+    const int64_t lowest_integer = INT64_MIN;
+    const void* lowest[kComparedCount] = {&lowest_float, &lowest_double, &lowest_integer};
+    std::memcpy(lowest_.value, lowest[compared_type(geometry_.type)], kernels_.bytes);
+  }
+
+  const char* method() const override { return parts_ > 1 ? "scans in parts" : "scans"; }
+
+  Index table_size() const override {
+    Index bytes = 0;
+    for (const PooledAxis& axis : axes_) bytes += bytes_of(axis.list);
+    return bytes;
+  }
+
+  void run_with_third(const char* source, char* target, char* indices) const override {
+    std::vector<Winner> of_parts(parts_ > 1 ? items_ * parts_ * chunk_ : 0);
+    parallel_for(items_ * parts_, cycles_, [&](Index begin, Index end) {
+      char* buffer = layout_.thread_buffer();
+      Counter counter(sizes_, begin / parts_);
+      for (Index at = begin, part = begin % parts_; at < end; at++) {
+        const Item item = item_at(counter);
+        Winner* winners = parts_ > 1 ? &of_parts[at * chunk_] : reinterpret_cast<Winner*>(buffer + winners_);
+        scan(source, item, part, winners, buffer);
+        if (parts_ == 1) store(winners, item, target, indices, buffer);
+        if (++part < parts_) continue;
+        part = 0;
+        counter.advance();
+      }
+    });
+    if (parts_ == 1) return;
+
+    Counter counter(sizes_, 0);
+    for (Index at = 0; at < items_; at++, counter.advance()) {
+      const Item item = item_at(counter);
+      Winner* winners = &of_parts[at * parts_ * chunk_];
+      for (Index part = 1; part < parts_; part++) {
+        for (Index i = 0; i < item.channels; i++) {
+          const Winner& rival = winners[part * chunk_ + i];
+          kernels_.offer_each(rival.value, nullptr, 1, rival.number, 0, winners + i);
+        }
+      }
+      store(winners, item, target, indices, layout_.thread_buffer());
+    }
+  }
+
+ private:
+  struct Item {
+    Offsets offsets;  // the source's is the window's first tap
+    const Index* outputs;
+    Index channels, first_number, lines;
+  };
+
+  Item item_at(const Counter& counter) const {
+    Item item = {counter.along(geometry_.batch), counter.digits() + geometry_.batch.size(), 0, 0, 1};
+    for (size_t i = 0; i < axes_.size(); i++) {
+      const PooledAxis& axis = axes_[i];
+      const Window window = axis.list[item.outputs[i]];
+      item.offsets.source += window.first * axis.source_stride;
+      item.offsets.target += item.outputs[i] * axis.target_stride;
+      item.offsets.third += item.outputs[i] * axis.aux_stride;
+      item.first_number += window.first * axis.first_unit;
+      if (i + 1 < axes_.size()) item.lines *= window.count;
+    }
+    const Index channel = item.outputs[axes_.size()] * chunk_;
+    item.offsets.move(geometry_.channels, channel);
+    item.channels = std::min(chunk_, geometry_.channels.target_size - channel);
+    return item;
+  }
+
+  Layer line_of(const Item& item, Index line) const {
+    Layer layer = {item.offsets.source, item.first_number};
+    for (size_t i = axes_.size() - 1; i-- > 0;) {
+      const Index count = axes_[i].list[item.outputs[i]].count, tap = i > 0 ? line % count : line;
+      layer.offset += tap * axes_[i].dilation * axes_[i].source_stride;
+      layer.number += tap * axes_[i].tap_unit;
+      if (i > 0) line /= count;
+    }
+    return layer;
+  }
+
+  void scan(const char* source, const Item& item, Index part, Winner* winners, char* buffer) const {
+    const PooledAxis& columns = axes_.back();
+    const Index count = columns.list[item.outputs[axes_.size() - 1]].count;
+    const Index pieces_in_line = count > piece_ ? divide_up(count, piece_) : 1;
+    Index left = item.lines * pieces_in_line, line = 0, tap = 0;
+    if (parts_ > 1) {
+      const Index first = left * part / parts_;
+      left = left * (part + 1) / parts_ - first;
+      line = first / pieces_in_line;
+      tap = first % pieces_in_line * piece_;
+    }
+    // A window of nothing but the lowest value keeps this number.
+    Winner start = lowest_;
+    start.number = item.first_number;
+    std::fill_n(winners, item.channels, start);
+
+    const Spacing spacing = {columns.dilation * columns.source_stride, geometry_.channels.source_stride};
+    for (; left > 0; line++, tap = 0) {
+      const Layer layer = line_of(item, line);
+      for (; left > 0 && tap < count; left--, tap += piece_) {
+        scan_piece(source + layer.offset + tap * spacing.column,
+                   {1, std::min(piece_, count - tap), item.channels, 0, spacing}, layer.number + tap * columns.tap_unit,
+                   winners, buffer);
+      }
+    }
+  }
+
+  void scan_piece(const char* source, Box box, Index number, Winner* winners, char* buffer) const {
+    const Index bytes = kernels_.bytes, tap_unit = axes_.back().tap_unit;
+    const bool has_dense_lanes = box.channels == 1 ? box.spacing.column == bytes
+                                                   : box.spacing.channel == bytes && box.channels >= kernels_.lanes;
+    const bool is_staged = staging_.converts() || !has_dense_lanes;
+    if (is_staged) {
+      staging_.load(source, box, buffer + staged_, buffer + spare_);
+      source = buffer + staged_;
+      box.spacing = dense_spacing(box.channels, bytes);
+    }
+    if (box.channels == 1)
+      return kernels_.scan_line(source, box.columns, number, tap_unit, geometry_.index_bytes, winners);
+
+    const Layer only = {};
+    const Window whole = {0, box.columns};
+    Maxima job = {source, &only, 1, {}, {}, box.channels, buffer + values_};
+    job.columns.windows = &whole;
+    job.columns.stride = box.spacing.column;
+    job.columns.tap_unit = 1;
+    job.numbers = geometry_.index_bytes ? buffer + numbers_ : nullptr;
+    job.number_bytes = bytes;
+    job.ahead = is_staged ? 0 : box.columns * box.spacing.column;
+    job.is_one_run = is_dense(box.spacing, box.columns, box.channels, bytes);
+    kernels_.max_along_channels(job);
+    kernels_.offer_each(job.values, job.numbers, box.channels, number, tap_unit, winners);
+  }
+
+  void store(const Winner* winners, const Item& item, char* target, char* indices, char* buffer) const {
+    const AuxAxis& channels = geometry_.channels;
+    for (Index i = 0; i < item.channels; i++) {
+      std::memcpy(buffer + values_ + i * kernels_.bytes, winners[i].value, sizeof(Winner::value));
+      if (indices)
+        write_index(indices + item.offsets.third + i * channels.aux_stride, winners[i].number, geometry_.index_bytes);
+    }
+    staging_.store(buffer + values_, target + item.offsets.target,
+                   {1, 1, item.channels, 0, {0, channels.target_stride}}, buffer + spare_);
+  }
+
+  const IndexedGeometry geometry_;
+  const ComparedKernels& kernels_;
+  const Staging staging_;
+  const std::vector<PooledAxis> axes_;
+  const Index chunk_, piece_;  // channels of an item, and taps of a piece
+  std::vector<Index> sizes_;   // of the batch, the outputs and the chunks
+  Index items_, parts_;
+  double cycles_;
+  Winner lowest_ = {};
+  BufferLayout layout_;
+  Index staged_, spare_, values_, numbers_, winners_;
+};
+
+}  // namespace
+
+std::unique_ptr<Step> prepare_max_scans(MaxProblem& problem) { return std::make_unique<MaxScans>(problem); }
+
+}  // namespace cupool

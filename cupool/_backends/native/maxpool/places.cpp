@@ -1,0 +1,26 @@
+#include "maxpool/places.h"
+
+namespace cupool {
+
+void decode_positions(const PositionRow& row, const std::vector<Windows>& tables, const std::vector<Index>& units,
+                      const Index* outputs, uint64_t* places) {
+  const auto place_of = [&](uint64_t position, Index column) {
+    uint64_t place = 0;
+    for (size_t i = tables.size(); i-- > 0; column = 0) {
+      const Window window = tables[i].list[outputs[i] + column];
+      const uint64_t tap = i > 0 ? position % tables[i].radix : position;
+      if (tap >= uint64_t(window.count)) return kNowhere;
+      place += (window.first + tap * tables[i].dilation) * units[i];
+      if (i > 0) position /= tables[i].radix;
+    }
+    return place;
+  };
+  for (Index column = 0; column < row.columns; column++) {
+    for (Index channel = 0; channel < row.channels; channel++) {
+      *places++ = place_of(
+          read_index(row.positions + column * row.spacing.column + channel * row.spacing.channel, row.bytes), column);
+    }
+  }
+}
+
+}  // namespace cupool

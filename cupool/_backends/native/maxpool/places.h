@@ -1,0 +1,29 @@
+// Which element an index names: its *place*, the row-major number within the unpooled spatial axes.
+#pragma once
+
+#include "runtime/staging.h"
+
+namespace cupool {
+
+// Stays far outside every plane when places, or itself once, are added to it modulo 2**64.
+constexpr uint64_t kNowhere = uint64_t(1) << 62;
+
+struct PositionRow {
+  const char* positions;
+  Index bytes;
+  Spacing spacing;
+  Index columns, channels;
+};
+
+// Writes the place of each position, or kNowhere if it names no tap. The row's first window is that at `outputs`.
+void decode_positions(const PositionRow&, const std::vector<Windows>&, const std::vector<Index>& units,
+                      const Index* outputs, uint64_t* places);
+
+// What a step along each spatial axis adds to a place.
+inline std::vector<Index> place_units(const std::vector<AuxAxis>& spatial, Index AuxAxis::* unpooled_size) {
+  std::vector<Index> units(spatial.size(), 1);
+  for (size_t i = spatial.size() - 1; i > 0; i--) units[i - 1] = units[i] * (spatial[i].*unpooled_size);
+  return units;
+}
+
+}  // namespace cupool

@@ -1,0 +1,29 @@
+// Adds a row of gradients to the sums that their indices name.
+#pragma once
+
+#include "runtime/staging.h"
+
+namespace cupool {
+
+struct GradientRow {
+  const char *gradients, *indices;
+  Spacing gradient_spacing, index_spacing;
+  Index columns, channels;
+  // For positions: each column's window, and the place of each position from its first tap. There are at least 256
+  // offsets, and the last serves every later position too.
+  const Window* windows;
+  const uint64_t* offsets;
+  uint64_t last_position;
+  uint64_t base;  // adds to a place, to make it count from the first that has a sum
+  uint64_t places;
+  char* sums;
+  Spacing sum_spacing;  // of places and of channels
+  char* stray;          // the sum for all other places
+};
+
+using Scatter = void (*)(const GradientRow&);
+
+// Indices of 8 bytes are flat, and those of 1 or 2 are positions.
+Scatter scatter_for(Index value_bytes, Index sum_bytes, Index index_bytes);
+
+}  // namespace cupool

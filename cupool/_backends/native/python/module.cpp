@@ -1,0 +1,194 @@
+// The extension's functions. _extension.pyi has their types.
+#include "python/arguments.h"
+
+#include <cstring>
+
+#include "python/step_function.h"
+#include "python/table_functions.h"
+#include "runtime/threads.h"
+
+namespace cupool {
+namespace {
+
+// The instruction sets that this processor and its system can run, the widest last.
+std::vector<const Kernels*> usable_kernels() {
+  std::vector<const Kernels*> usable = {&kPortableKernels};
+#if defined(__x86_64__)
+  // Every processor with these two has F16C, which not every compiler can ask for.
+  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return usable;
+  usable.push_back(&kAvx2Kernels);
+  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
+      __builtin_cpu_supports("avx512vl")) {
+    usable.push_back(&kAvx512Kernels);
+  }
+#endif
+  return usable;
+}
+
+const Kernels& kernels_named(const char* name) {
+  static const std::vector<const Kernels*> usable = usable_kernels();
+  const auto found =
+      std::find_if(usable.begin(), usable.end(), [&](auto* set) { return !std::strcmp(set->name, name); });
+  require(found != usable.end(), "this processor has no such instruction set");
+  return **found;
+}
+
+PyObject* apply_tables(PyObject*, PyObject* arguments) {
+  return guarded([&] {
+    const char* instruction_set;
+    PyObject *sized, *row_arrays, *column_arrays;
+    check(PyArg_ParseTuple(arguments, "sOOO", &instruction_set, &sized, &row_arrays, &column_arrays));
+    const Geometry geometry = read_summed_geometry(sized);
+    const HeldTaps rows(row_arrays, geometry.rows), columns(column_arrays, geometry.columns);
+    return wrap(prepare_apply_tables(kernels_named(instruction_set), geometry, rows.taps, columns.taps));
+  });
+}
+
+PyObject* gather(PyObject*, PyObject* arguments) {
+  return guarded([&] {
+    const char* instruction_set;
+    PyObject *sized, *row_array, *column_array;
+    check(PyArg_ParseTuple(arguments, "sOOO", &instruction_set, &sized, &row_array, &column_array));
+    const Geometry geometry = read_geometry(sized);
+    const Numbers<int64_t> rows(row_array), columns(column_array);
+    check_indices(rows, geometry.rows);
+    check_indices(columns, geometry.columns);
+    return wrap(prepare_gather(kernels_named(instruction_set), geometry, rows.data(), columns.data()));
+  });
+}
+
+template <auto prepare>
+PyObject* with_scale(PyObject*, PyObject* arguments) {
+  return guarded([&] {
+    const char* instruction_set;
+    PyObject* sized;
+    double scale;
+    check(PyArg_ParseTuple(arguments, "sOd", &instruction_set, &sized, &scale));
+    return wrap(prepare(kernels_named(instruction_set), read_summed_geometry(sized), scale));
+  });
+}
+
+enum class Needs { kWindows, kIndices, kBoth };
+
+// Positions always need windows.
+template <auto prepare, bool kIsSourcePooled, Needs kNeeds>
+PyObject* with_indices(PyObject*, PyObject* arguments) {
+  return guarded([&] {
+    const char* instruction_set;
+    PyObject *described, *arrays;
+    check(PyArg_ParseTuple(arguments, "sOO!", &instruction_set, &described, &PyTuple_Type, &arrays));
+    const IndexedGeometry geometry = read_indexed_geometry(described);
+    const Index count = kNeeds == Needs::kIndices && geometry.is_flat ? 0 : geometry.spatial.size();
+    require(PyTuple_GET_SIZE(arrays) >= count && (kNeeds == Needs::kWindows || geometry.index_bytes),
+            "windows or indices are missing");
+    std::vector<Windows> tables;
+    for (Index i = 0; i < count; i++) {
+      const Index source_size = geometry.spatial[i].source_size, target_size = geometry.spatial[i].target_size;
+      tables.push_back(read_windows(PyTuple_GET_ITEM(arrays, i), kIsSourcePooled ? target_size : source_size,
+                                    kIsSourcePooled ? source_size : target_size));
+    }
+    return wrap(prepare(*kernels_named(instruction_set).indexed, geometry, std::move(tables)));
+  });
+}
+
+PyObject* map_elements(PyObject*, PyObject* arguments) {
+  return guarded([&] {
+    static const char* const kFunctions[] = {"power", "power_or_zero", "abs", "sign"};
+    const char *instruction_set, *source_name, *target_name, *factor_name, *function;
+    PyObject* axes;
+    Mapping mapping;
+    check(PyArg_ParseTuple(arguments, "s(O!sszsdd)", &instruction_set, &PyTuple_Type, &axes, &source_name, &target_name,
+                           &factor_name, &function, &mapping.exponent, &mapping.scale));
+    const auto found =
+        std::find_if(kFunctions, std::end(kFunctions), [&](auto* name) { return !std::strcmp(name, function); });
+    require(found != std::end(kFunctions), "no kernel has this function");
+    mapping.function = Function(found - kFunctions);
+    const Stored source = stored_named(source_name), target = stored_named(target_name),
+                 factor = factor_name ? stored_named(factor_name) : source;
+    require(compared_type(source) == compared_type(target) && compared_type(source) == compared_type(factor),
+            "no kernel maps between these types");
+    const Elementwise elementwise = {
+        read_aux_axes(axes, stored_bytes(source), stored_bytes(target), stored_bytes(factor)),
+        source,
+        target,
+        factor,
+        factor_name != nullptr,
+        mapping};
+    return wrap(prepare_map_elements(*kernels_named(instruction_set).indexed, elementwise));
+  });
+}
+
+// Runs at once, since such tables seldom serve twice. No destructor here needs the GIL.
+PyObject* run_images(PyObject*, PyObject* arguments) {
+  return guarded([&] {
+    const char *instruction_set, *type;
+    PyObject *description, *sources, *target;
+    check(
+        PyArg_ParseTuple(arguments, "sOO!Os", &instruction_set, &description, &PyTuple_Type, &sources, &target, &type));
+    const Kernels& kernels = kernels_named(instruction_set);
+    ImageBatch batch;
+    batch.target_type = type_named(type);
+    require(batch.target_type <= kFloat32 || batch.target_type == kUint8, "no kernel makes images of this type");
+    read_image_batch(description, sources, target, batch);
+    bool is_out_of_memory = false;
+    PyThreadState* state = PyEval_SaveThread();
+    try {
+      resample_images(kernels, batch);
+    } catch (const std::bad_alloc&) {
+      is_out_of_memory = true;
+    }
+    PyEval_RestoreThread(state);
+    return is_out_of_memory ? PyErr_NoMemory() : Py_NewRef(Py_None);
+  });
+}
+
+PyObject* instruction_sets(PyObject*, PyObject*) {
+  return guarded([] {
+    Reference names = own(PyList_New(0));
+    for (const Kernels* kernels : usable_kernels()) {
+      check(PyList_Append(names.get(), own(PyUnicode_FromString(kernels->name)).get()) == 0);
+    }
+    return names.release();
+  });
+}
+
+PyObject* set_num_threads(PyObject*, PyObject* arguments) {
+  int count, limits_borrowing;
+  if (!PyArg_ParseTuple(arguments, "ip", &count, &limits_borrowing)) return nullptr;
+  set_thread_count(count, limits_borrowing);
+  Py_RETURN_NONE;
+}
+
+PyObject* borrow(PyObject*, PyObject* argument) {
+  const long count = PyLong_AsLong(argument);
+  if (count == -1 && PyErr_Occurred()) return nullptr;
+  borrow_threads(int(count));
+  Py_RETURN_NONE;
+}
+
+PyMethodDef functions[] = {
+    {"apply_tables", apply_tables, METH_VARARGS, nullptr},
+    {"gather", gather, METH_VARARGS, nullptr},
+    {"reduce", with_scale<prepare_reduce>, METH_VARARGS, nullptr},
+    {"broadcast", with_scale<prepare_broadcast>, METH_VARARGS, nullptr},
+    {"window_max", with_indices<prepare_window_max, false, Needs::kWindows>, METH_VARARGS, nullptr},
+    {"max_pool_backward", with_indices<prepare_max_pool_backward, true, Needs::kBoth>, METH_VARARGS, nullptr},
+    {"take", with_indices<prepare_take, false, Needs::kIndices>, METH_VARARGS, nullptr},
+    {"put", with_indices<prepare_put, true, Needs::kIndices>, METH_VARARGS, nullptr},
+    {"map_elements", map_elements, METH_VARARGS, nullptr},
+    {"resample_images", run_images, METH_VARARGS, nullptr},
+    {"filtered_taps", build_filtered_taps, METH_VARARGS, nullptr},
+    {"ragged_taps", build_ragged_taps, METH_VARARGS, nullptr},
+    {"instruction_sets", instruction_sets, METH_NOARGS, nullptr},
+    {"set_num_threads", set_num_threads, METH_VARARGS, nullptr},
+    {"borrow_threads", borrow, METH_O, nullptr},
+    {},
+};
+
+PyModuleDef definition = {
+    PyModuleDef_HEAD_INIT, "_extension", nullptr, 0, functions, nullptr, nullptr, nullptr, nullptr};
+
+}  // namespace
+}  // namespace cupool
+
+PyMODINIT_FUNC PyInit__extension() { return PyModuleDef_Init(&cupool::definition); }

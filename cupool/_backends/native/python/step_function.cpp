@@ -1,0 +1,67 @@
+#include "python/step_function.h"
+
+namespace cupool {
+namespace {
+
+Step* step_in(PyObject* capsule) { return static_cast<Step*>(PyCapsule_GetPointer(capsule, nullptr)); }
+
+// While the interpreter exits, taking the GIL back ends a daemon thread by unwinding its stack. So nothing from here
+// up to Python may have a destructor or be noexcept.
+PyObject* run_without_gil(const Step& step, const Py_buffer& source, const Py_buffer& target, const Py_buffer& third,
+                          const Py_buffer& scratch) {
+  if (scratch.len < step.scratch_size()) return PyErr_Format(PyExc_ValueError, "the scratch is too small");
+  bool is_out_of_memory = false;
+  PyThreadState* state = PyEval_SaveThread();
+  try {
+    if (step.third() == Step::Third::kNone) {
+      step.run(static_cast<char*>(source.buf), static_cast<char*>(target.buf), static_cast<char*>(scratch.buf));
+    } else {
+      step.run_with_third(static_cast<char*>(source.buf), static_cast<char*>(target.buf),
+                          static_cast<char*>(third.buf));
+    }
+  } catch (const std::bad_alloc&) {
+    is_out_of_memory = true;
+  }
+  PyEval_RestoreThread(state);
+  return is_out_of_memory ? PyErr_NoMemory() : Py_NewRef(Py_None);
+}
+
+// From an array, or from an address, which spares a small call on tensors the making of arrays.
+bool get_memory(PyObject* object, Py_buffer& view, int flags) {
+  if (!PyLong_CheckExact(object)) return PyObject_GetBuffer(object, &view, flags) == 0;
+  view.buf = PyLong_AsVoidPtr(object);
+  return !PyErr_Occurred();
+}
+
+PyObject* run(PyObject* capsule, PyObject* const* arguments, Py_ssize_t count) {
+  const Step& step = *step_in(capsule);
+  const bool has_third = step.third() != Step::Third::kNone;
+  if (count != 3 + has_third) return PyErr_Format(PyExc_TypeError, "run takes %d arrays and scratch", 2 + has_third);
+  const int third_flags = PyBUF_STRIDES | (step.third() == Step::Third::kWritten ? PyBUF_WRITABLE : 0);
+  // Never asks for the format, which a bfloat16 array does not have.
+  Py_buffer source = {}, target = {}, third = {}, scratch = {};
+  const bool has_all =
+      get_memory(arguments[0], source, PyBUF_STRIDES) &&
+      get_memory(arguments[1], target, PyBUF_STRIDES | PyBUF_WRITABLE) &&
+      (!has_third || get_memory(arguments[2], third, third_flags)) &&
+      (arguments[count - 1] == Py_None || PyObject_GetBuffer(arguments[count - 1], &scratch, PyBUF_WRITABLE) == 0);
+  PyObject* result = has_all ? run_without_gil(step, source, target, third, scratch) : nullptr;
+  for (Py_buffer* view : {&source, &target, &third, &scratch}) PyBuffer_Release(view);
+  return result;
+}
+
+PyMethodDef run_definition = {"run", reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(run)), METH_FASTCALL,
+                              nullptr};
+
+}  // namespace
+
+PyObject* wrap(std::unique_ptr<Step> prepared) {
+  // The step's object and its function's, which the plan cache should count even where there is no table.
+  constexpr Index kOverhead = 1024;
+  const Reference capsule = own(PyCapsule_New(prepared.get(), nullptr, [](PyObject* self) { delete step_in(self); }));
+  const Step* step = prepared.release();
+  const Reference function = own(PyCFunction_New(&run_definition, capsule.get()));
+  return Py_BuildValue("Onns", function.get(), step->table_size() + kOverhead, step->scratch_size(), step->method());
+}
+
+}  // namespace cupool

@@ -1,0 +1,95 @@
+// One thread's work on one stack of images, which it streams through two passes, a tile's worth of rows at a time.
+#pragma once
+
+#include "ragged/images.h"
+#include "runtime/views.h"
+
+namespace cupool {
+
+// Of the widest build. A line of the buffer can be read and written this far past its end.
+constexpr Index kWidestVector = 64;
+constexpr Index kMostTileLines = kWidestVector / sizeof(float);
+// A strip's tile and sums should stay in the first-level cache.
+constexpr Index kStripBytes = 20 << 10;
+
+// Rows of one length, of which row j starts at `data + (j & mask) * stride`.
+struct Rows {
+  char* data;
+  Index stride, mask;
+
+  char* operator[](Index row) const { return data + (row & mask) * stride; }
+};
+
+// What the passes in bytes and those in floats share: the buffer, the source's rows, and the strips of a row.
+class ImagePasses {
+ public:
+  virtual ~ImagePasses() = default;
+  // Output rows [begin, end) of one of the stack's images.
+  void run(Index image, Index begin, Index end);
+
+ protected:
+  ImagePasses(const Kernels&, const ImageBatch&, const ImageStack&);
+
+  // The bytes of the buffer's pieces.
+  struct Needs {
+    Index sums;
+    Index line, result;  // for each line of a tile: what goes in, and what comes out
+    Index ring_row;      // or 0 for no ring
+  };
+
+  // A strip has a multiple of `unit` outputs, but for the last.
+  void choose_strips(Index unit);
+  void lay_out_buffer(Needs);
+  virtual void run_rows(Index begin, Index end) = 0;
+
+  char* source_row(Index row) const {
+    return source_ + row * stack_.source.strides[1] + origin_ * source_spacing_.column;
+  }
+  char* target_row(Index row) const { return target_ + row * batch_.target.strides[1]; }
+  // Makes a source row dense, and multiplies it by its alpha.
+  const char* packed(Index row, char* line) const;
+
+  // Output row y from `length` bytes of these rows.
+  RowSum row_sum(const Rows& source, Index y, Index length, char* target) const;
+  // The same from the source, which goes through the ring unless it can be read in place.
+  RowSum source_row_sum(Index y, char* target);
+
+  // The elements of a line that the outputs from x to `stop` read.
+  Index begin_of(Index x) const { return (columns_.first[x] - origin_) * channels_; }
+  Index end_of(Index stop) const { return (stop_of(columns_, stop - 1) - origin_) * channels_; }
+  // The runs of those outputs, in a tile that starts with element `begin` of its lines.
+  PixelRuns runs_of(Index x, Index stop, Index begin) const {
+    const int32_t* weights = column_weights_ + x * (columns_.longest + 1);
+    return {tile_,   origin_ * channels_ + begin, columns_.first + x, columns_.count + x, weights, columns_.longest,
+            stop - x};
+  }
+
+  const ImageKernels& kernels_;
+  const ImageBatch& batch_;
+  const ImageStack& stack_;
+  const ImageTable &rows_, &columns_;
+  const Index lanes_, vector_bytes_, channels_;
+  const Index origin_;        // the first column that is read
+  const Index span_, width_;  // elements of a row that are read, and that are written
+  const Index target_bytes_;
+  const Spacing source_spacing_, target_spacing_;
+  const bool reads_in_place_;
+  Index strip_;  // outputs of a strip
+
+  char *tile_, *sums_;
+  int32_t* column_weights_;  // `longest + 1` for each output
+  Rows lines_, results_, ring_;
+  Index ready_;  // the source rows before this one have been through the ring
+
+ private:
+  Index tile_length_;  // the most elements that a strip reads
+  std::vector<char> own_buffer_;
+  const char** row_starts_;
+  int32_t* row_weights_;
+  char *source_, *target_;
+};
+
+std::unique_ptr<ImagePasses> passes_in_bytes(const Kernels&, const ImageBatch&, const ImageStack&);
+std::unique_ptr<ImagePasses> passes_in_floats(const Kernels&, const ImageBatch&, const ImageStack&);
+
+}  // namespace cupool

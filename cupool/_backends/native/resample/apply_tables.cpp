@@ -1,0 +1,331 @@
+// Chooses how to apply two tables, by a model of the cycles that each method takes for one plane.
+//
+// The model sees the tables' structure, the types and the vector width, and never a clock or the thread count.
+#include <cmath>
+
+#include "resample/methods.h"
+#include "runtime/views.h"
+
+namespace cupool {
+namespace {
+
+// Cycles for one vector.
+constexpr double kFloatTap = 1.2;      // a load and a multiply-add
+constexpr double kConvertedTap = 2.2;  // the same from a narrower type
+constexpr double kByteTap = 1.4;       // the same from uint8 in integers
+constexpr double kFloatStore = 1.1;
+constexpr double kConvertedStore = 4.2;
+constexpr double kUnstreamedStore = 4.6;  // on top, for a pass that cannot write straight past the cache
+constexpr double kPickStep = 2.8;
+constexpr double kShiftStep = 1.7;
+constexpr double kSparseShiftStep = 2.4;  // where many inputs have no tap, and loads reach cache lines for nothing
+constexpr double kBytePickStep = 3.2;
+constexpr double kAddedPairs = 5.5;  // for each part of a spread block but the first
+constexpr double kBlockStore = 1.1;  // after any steps
+constexpr double kBlend = 1.8;
+constexpr double kHalving = 5.3;
+constexpr double kHalvedPixel = 0.6;  // of floats, as a share of that
+constexpr double kTileTap = 1.6;
+constexpr double kTransposition = 4.1;
+constexpr double kPartialVector = 13;  // on top, for a load or store of less than a vector
+// Cycles for a pixel of one line, in a vector of four lanes.
+constexpr double kQuadTap = 1.5;
+constexpr double kQuadStore = 1;
+// The same in whole vectors, and for each pixel whatever its vectors.
+constexpr double kPixelTap = 1.6;
+constexpr double kPixelStore = 4.4;
+constexpr double kPixelStart = 5.9;
+// Cycles whatever the length.
+constexpr double kLineStart = 24;
+constexpr double kTapStart = 5.5;
+constexpr double kPickedLineStart = 10;
+constexpr double kWindowTapStart = 1;
+constexpr double kBlendStart = 15;
+constexpr double kLongRunStart = 55;
+// Cycles to copy one strided element.
+constexpr double kStridedCopy = 1.5;
+constexpr double kMemoryCyclesForEachByte = 0.15;
+// One pass reads and writes all the time, so more of its work is done while it would wait for memory.
+constexpr double kHiddenByOnePass = 0.5;
+
+// Tables that are laid out by lane grow with outputs * channels * taps. Beyond this many taps that is too much memory.
+constexpr double kMostExpandedTaps = 1 << 25;
+// Long runs do well enough without such a table.
+constexpr double kMostExpandedLongTaps = 1 << 18;
+
+class CostModel {
+ public:
+  explicit CostModel(const Problem& problem)
+      : problem_(problem),
+        kernels_(problem.kernels),
+        geometry_(problem.geometry),
+        work_(work_type(geometry_.source_type)),
+        lanes_(work_kernels(kernels_, work_).lanes),
+        channels_(geometry_.channels.source_size),
+        planes_(plane_count(geometry_.batch)),
+        source_length_(geometry_.columns.source_size * channels_),
+        target_length_(geometry_.columns.target_size * channels_),
+        is_source_dense_(has_dense_source_rows(geometry_)) {}
+
+  double windows() const {
+    const Summary &rows = problem_.row_summary, &columns = problem_.column_summary;
+    const bool has_dense_channels = channels_ == 1 || (geometry_.channels.source_stride == geometry_.source_bytes &&
+                                                       geometry_.channels.target_stride == geometry_.target_bytes);
+    const bool has_kernel = geometry_.source_type == geometry_.target_type || rows.is_identity;
+    if (!has_dense_channels || !has_kernel || rows.longest * columns.longest > kLongestRun) return INFINITY;
+    const double taps = double(rows.taps) * columns.taps;
+    const double outputs = double(problem_.rows.out_size) * problem_.columns.out_size;
+    const double cycles =
+        line_sums(taps, outputs, channels_, geometry_.source_type, geometry_.target_type) + taps * kWindowTapStart;
+    return in_one_pass(cycles);
+  }
+
+  double small_planes() const {
+    const Axis& rows = geometry_.rows;
+    const Index source_plane = rows.source_size * source_length_, target_plane = rows.target_size * target_length_;
+    const bool is_dense = is_source_dense_ && has_dense_target_rows(geometry_) &&
+                          (rows.source_size == 1 || rows.source_stride == source_length_ * geometry_.source_bytes) &&
+                          (rows.target_size == 1 || rows.target_stride == target_length_ * geometry_.target_bytes);
+    const Index largest = std::max({source_plane, target_plane, rows.target_size * source_length_});
+    const Index longest = std::max(problem_.row_summary.longest, problem_.column_summary.longest);
+    if (!is_dense || source_plane < lanes_ || largest > kLargestSmallPlane || longest > kLongestRun) return INFINITY;
+    const double row_pass =
+        line_sums(problem_.row_summary.taps, rows.target_size, source_length_ * lanes_, work_, work_);
+    return in_batches(1, lanes_) *
+           (row_pass / lanes_ + tiles(source_plane, target_plane, geometry_.source_type, geometry_.target_type));
+  }
+
+  double long_runs() const {
+    const Index taps = problem_.column_summary.taps, outputs = problem_.columns.out_size;
+    const double sums = channels_ == 1 ? taps * kTapStart / lanes_ + std::min(taps, outputs * lanes_ / 2) * kTapStart
+                                       : line_sums(taps, outputs, std::max(channels_, lanes_), work_, work_);
+    const double totals = (outputs + 4) * kLongRunStart + vectors(target_length_) * 4 * kConvertedStore;
+    return first_row_pass(false) + problem_.rows.out_size * (sums + totals);
+  }
+
+  double halves() const {
+    if (!problem_.row_summary.is_halving || !problem_.column_summary.is_halving) return INFINITY;
+    if (!halving_kernel(kernels_, geometry_)) return INFINITY;
+    if (geometry_.source_type == kUint8 && target_length_ < 3 * lanes_) return INFINITY;
+    const double blocks = geometry_.source_type == kUint8 || channels_ == 1 ? vectors(target_length_)
+                                                                            : kHalvedPixel * problem_.columns.out_size;
+    return problem_.rows.out_size * (blocks * kHalving + kPickedLineStart);
+  }
+
+  // Fills in the rest of `choice`.
+  double two_passes(TwoPasses& choice) const {
+    const Summary &rows = problem_.row_summary, &columns = problem_.column_summary;
+    const Index longest_run = choice.method == ColumnMethod::kTile ? kLongestTileRun : kLongestRun;
+    if (columns.longest > longest_run || std::max<Index>(columns.longest, 1) * channels_ > kLongestLine)
+      return INFINITY;
+    if (!choice.is_vertical_first() && (std::max(rows.longest, rows.overlap) > kLongestRun || rows.is_identity))
+      return INFINITY;
+    if (!is_available(choice.method) || (choice.order == Order::kBlended && !can_blend(choice.method))) return INFINITY;
+
+    const Type source = geometry_.source_type, target = choice.is_vertical_first() ? geometry_.target_type : work_;
+    choice.reads_in_place =
+        (!choice.is_vertical_first() || rows.is_identity) && can_read_in_place(choice.method, target);
+    const Type read = choice.reads_in_place ? source : work_;
+    const bool is_bytes = choice.method == ColumnMethod::kPickBytes;
+    if (is_bytes && (choice.is_vertical_first() || !choice.reads_in_place || column_factor() == 0)) return INFINITY;
+
+    const double outputs = problem_.rows.out_size;
+    const bool is_delivered = choice.order != Order::kHorizontalFirst && is_too_large_to_cache(geometry_);
+    const double scatter = !has_dense_target_rows(geometry_)
+                               ? target_elements() * kStridedCopy
+                               : is_delivered * outputs * vectors(target_length_) * kUnstreamedStore;
+    if (choice.is_vertical_first()) {
+      choice.integer_factor = choice.reads_in_place ? 0 : row_factor();
+      const double first = choice.reads_in_place ? 0 : first_row_pass(choice.integer_factor != 0);
+      return first + column_pass(choice, outputs, read, target) + scatter;
+    }
+    choice.integer_factor = is_bytes ? column_factor() : 0;
+    if (choice.order == Order::kBlended) {
+      const double blending = vectors(target_length_) * (kBlend + store(source) - kFloatStore - kBlockStore);
+      return in_one_pass(column_pass(choice, 2 * outputs, read, target) + outputs * (blending + kBlendStart)) + scatter;
+    }
+    const double staging = choice.reads_in_place ? 0
+                                                 : line_sums(rows.needed, rows.needed, source_length_, source, work_) +
+                                                       packing(rows.needed);
+    return staging + column_pass(choice, rows.needed, read, target) +
+           line_sums(rows.taps, outputs, target_length_, work_, geometry_.target_type) + scatter;
+  }
+
+  // What the whole call takes, given a method's cycles for a plane.
+  double total(double cycles) const { return planes_ * (cycles + memory()); }
+
+ private:
+  double memory() const {
+    const double source_bytes = double(problem_.row_summary.needed) * source_length_ * geometry_.source_bytes;
+    return (source_bytes + target_elements() * geometry_.target_bytes) * kMemoryCyclesForEachByte;
+  }
+
+  double in_one_pass(double cycles) const {
+    return is_worth_prefetching(geometry_) ? cycles - std::min(cycles, memory()) * kHiddenByOnePass : cycles;
+  }
+
+  double vectors(Index length) const { return divide_up(length, lanes_); }
+  double target_elements() const { return double(problem_.rows.out_size) * target_length_; }
+  double tap(Type type) const { return type == work_ ? kFloatTap : kConvertedTap; }
+  double store(Type type) const { return type == work_ ? kFloatStore : kConvertedStore; }
+  double partial(Index length) const { return length < lanes_ ? kPartialVector : 0; }
+  double packing(double rows) const { return is_source_dense_ ? 0 : rows * source_length_ * kStridedCopy; }
+
+  double line_sums(double taps, double outputs, Index length, Type source, Type target) const {
+    return taps * (vectors(length) * tap(source) + kTapStart + partial(length)) +
+           outputs * (vectors(length) * store(target) + kLineStart + partial(length));
+  }
+
+  double first_row_pass(bool is_integer) const {
+    const double taps = problem_.row_summary.taps;
+    const double sums = line_sums(taps, problem_.rows.out_size, source_length_, geometry_.source_type, work_);
+    return sums + packing(taps) - (is_integer ? taps * vectors(source_length_) * (kConvertedTap - kByteTap) : 0);
+  }
+
+  double in_batches(double lines, Index batch) const { return std::ceil(lines * planes_ / batch) * batch / planes_; }
+
+  // For one line.
+  double tiles(Index source_length, Index target_length, Type source, Type target) const {
+    const Summary& columns = problem_.column_summary;
+    const double padded_taps = std::min<double>(columns.longest, double(columns.taps) / problem_.columns.out_size + 1);
+    return vectors(source_length) * (kTransposition + tap(source) - kFloatTap) +
+           vectors(target_length) * (padded_taps * kTileTap + kTransposition + store(target) + partial(target_length));
+  }
+
+  // For one line.
+  double pixels(Type target) const {
+    const double taps = problem_.column_summary.taps, outputs = problem_.columns.out_size;
+    const double sums = channels_ < lanes_ || lanes_ == 4
+                            ? divide_up(channels_, 4) * (taps * kQuadTap + outputs * kQuadStore)
+                            : vectors(channels_) * (taps * kPixelTap + outputs * kPixelStore);
+    return sums + outputs * kPixelStart + (target == work_ ? 0 : line_sums(1, 1, target_length_, work_, target));
+  }
+
+  // The best spread, and its cycles for a block.
+  struct Picks {
+    Index spread = 0;
+    double cycles = INFINITY;
+  };
+
+  const Picks& picks(ColumnMethod method) const {
+    const bool is_bytes = method == ColumnMethod::kPickBytes;
+    Picks& best = picks_[int(method)];
+    if (best.spread) return best;
+    const bool is_sparse = 3 * problem_.column_summary.needed < 2 * problem_.columns.in_size;
+    const double shift_step = is_sparse ? kSparseShiftStep : kShiftStep;
+    const double step = is_bytes ? kBytePickStep : method == ColumnMethod::kShift ? shift_step : kPickStep;
+    for (const Index spread : {1, 2, 4, 8}) {
+      if (spread == kWidestSpread && (method != ColumnMethod::kShift || problem_.column_summary.longest <= 4)) break;
+      const double adding = (spread - 1) * kAddedPairs;
+      if (spread * step + adding >= best.cycles) break;
+      const double cycles = steps_for_each_block(kernels_, method, problem_.columns, channels_, spread) * step + adding;
+      if (cycles < best.cycles) best = {spread, cycles};
+      if (!is_bytes && channels_ > 2) break;  // a window seldom holds two taps of an output
+    }
+    return best;
+  }
+
+  double column_pass(TwoPasses& choice, double lines, Type source, Type target) const {
+    const Index taps = problem_.column_summary.taps, outputs = problem_.columns.out_size;
+    const ColumnMethod method = choice.method;
+    if (method == ColumnMethod::kChannels) return lines * line_sums(taps, outputs, channels_, source, target);
+    if (method == ColumnMethod::kPixels) return in_batches(lines, kPickedLines) * pixels(target);
+    if (method == ColumnMethod::kTile)
+      return in_batches(lines, lanes_) * tiles(source_length_, target_length_, source, target);
+    choice.spread = picks(method).spread;
+    const double block = picks(method).cycles + kBlockStore + store(target) - kFloatStore + partial(target_length_);
+    return lines * (vectors(target_length_) * block + kPickedLineStart);
+  }
+
+  bool can_blend(ColumnMethod method) const {
+    const Summary& rows = problem_.row_summary;
+    return takes_steps(method) && rows.shortest > 0 && rows.longest <= 2 &&
+           geometry_.source_type == geometry_.target_type && target_length_ >= lanes_ &&
+           can_read_in_place(method, work_);
+  }
+
+  bool is_available(ColumnMethod method) const {
+    if (method == ColumnMethod::kChannels) return true;
+    if (method == ColumnMethod::kPixels) return work_ == kFloat32 && channels_ >= 3;
+    // With more channels than this, lanes are hardly wasted along them.
+    if (channels_ > 4 * lanes_ || expanded_taps() > most_expanded_taps()) return false;
+    if (method == ColumnMethod::kPick) return kernels_.typed[work_].pick_columns != nullptr;
+    if (method == ColumnMethod::kShift) return kernels_.typed[work_].shift_columns != nullptr;
+    return method == ColumnMethod::kTile || is_integer_possible();
+  }
+
+  double expanded_taps() const { return double(problem_.column_summary.taps) * channels_; }
+  double most_expanded_taps() const {
+    return problem_.column_summary.longest <= kLongestRun ? kMostExpandedTaps : kMostExpandedLongTaps;
+  }
+
+  bool can_read_in_place(ColumnMethod method, Type target) const {
+    const Type source = geometry_.source_type;
+    if (!is_source_dense_ || source_length_ < shortest_line(kernels_, method, source)) return false;
+    if (method == ColumnMethod::kPick || method == ColumnMethod::kShift || method == ColumnMethod::kPixels)
+      return source == work_;
+    return method != ColumnMethod::kChannels || source == work_ || target == work_;
+  }
+
+  bool is_integer_possible() const {
+    return kernels_.bytes.sum_lines && geometry_.source_type == kUint8 && geometry_.target_type == kUint8 &&
+           is_source_dense_ && problem_.row_summary.longest <= kLongestByteRun;
+  }
+
+  double row_factor() const {
+    if (!is_integer_possible() || source_length_ < kernels_.bytes.shortest_line) return 0;
+    if (row_factor_ < 0) row_factor_ = integer_factor(problem_.rows, problem_.row_summary.longest, problem_.columns);
+    return row_factor_;
+  }
+
+  double column_factor() const {
+    if (column_factor_ < 0) {
+      column_factor_ = integer_factor(problem_.columns, problem_.column_summary.longest, problem_.rows);
+    }
+    return column_factor_;
+  }
+
+  const Problem& problem_;
+  const Kernels& kernels_;
+  const Geometry& geometry_;
+  const Type work_;
+  const Index lanes_, channels_, planes_, source_length_, target_length_;
+  const bool is_source_dense_;
+  // Found when first needed.
+  mutable double row_factor_ = -1, column_factor_ = -1;
+  mutable Picks picks_[3];
+};
+
+}  // namespace
+
+std::unique_ptr<Step> prepare_apply_tables(const Kernels& kernels, const Geometry& geometry, const Taps& rows,
+                                           const Taps& columns) {
+  const Problem problem = {kernels, geometry, rows, columns, Summary(rows), Summary(columns)};
+  if (auto step = prepare_shorts(problem)) return step;
+  const CostModel model(problem);
+
+  TwoPasses best = {};
+  double two_passes = INFINITY;
+  for (const Order order : {Order::kVerticalFirst, Order::kHorizontalFirst, Order::kBlended}) {
+    for (const ColumnMethod method : {ColumnMethod::kPick, ColumnMethod::kPickBytes, ColumnMethod::kShift,
+                                      ColumnMethod::kTile, ColumnMethod::kChannels, ColumnMethod::kPixels}) {
+      TwoPasses choice = {order, method, 1, false, 0};
+      const double cycles = model.two_passes(choice);
+      if (cycles < two_passes) {
+        two_passes = cycles;
+        best = choice;
+      }
+    }
+  }
+
+  const double windows = model.windows(), small_planes = model.small_planes(), long_runs = model.long_runs();
+  const double halves = model.halves();
+  const double least = std::min({halves, windows, small_planes, two_passes, long_runs}), cycles = model.total(least);
+  if (halves == least) return prepare_halves(problem, cycles);
+  if (windows == least) return prepare_windows(problem, cycles);
+  if (small_planes == least) return prepare_small_planes(problem, cycles);
+  if (two_passes == least) return prepare_two_passes(problem, best, cycles);
+  return prepare_long_runs(problem, cycles);
+}
+
+}  // namespace cupool

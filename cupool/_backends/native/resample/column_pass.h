@@ -1,0 +1,93 @@
+// The pass along columns, on dense lines: its methods, and the tables that each needs for each strip.
+#pragma once
+
+#include <new>
+
+#include "resample/tables.h"
+
+namespace cupool {
+
+enum class ColumnMethod { kPick, kPickBytes, kShift, kTile, kChannels, kPixels };
+
+// Whether a method has a PickTable.
+inline bool takes_steps(ColumnMethod method) { return method <= ColumnMethod::kShift; }
+
+// The shortest line that a method can read without running over its end.
+Index shortest_line(const Kernels&, ColumnMethod, Type type);
+
+// The steps that picking takes for one vector of outputs, on average over a sample.
+double steps_for_each_block(const Kernels&, ColumnMethod, const Taps&, Index channels, Index spread);
+
+// Room for the lists of a `Lines`.
+struct LineBatch {
+  static constexpr Index kMostLines = 32;
+  const char* sources[kMostLines];
+  char* targets[kMostLines];
+  uintptr_t upcoming[kMostLines];
+  float blend[kMostLines];
+};
+
+inline uintptr_t address_of(const char* pointer) { return reinterpret_cast<uintptr_t>(pointer); }
+
+// Keeps the vectors of a table from straddling cache lines.
+template <class Element>
+struct OnCacheLines {
+  using value_type = Element;
+  static constexpr std::align_val_t kAlignment{64};
+
+  Element* allocate(size_t count) { return static_cast<Element*>(::operator new(count * sizeof(Element), kAlignment)); }
+  void deallocate(Element* elements, size_t) { ::operator delete(elements, kAlignment); }
+  bool operator==(OnCacheLines) const { return true; }
+  bool operator!=(OnCacheLines) const { return false; }
+};
+
+class ColumnPass {
+ public:
+  // Picking reads only float or, as bytes, uint8, and shifting and pixels only float. Along channels, one of the two
+  // types is the work type. `spread` is that of a PickTable.
+  ColumnPass(const Kernels&, ColumnMethod, const Taps&, double factor, const std::vector<Strip>&, Index channels,
+             Type source, Type target, Index spread = 1);
+
+  // Lines start at the strip's first input and output.
+  void run(Index strip_number, const Strip&, LineBatch&, Index count, Index upcoming_bytes, char* tile) const;
+  // Takes steps, and blends each two of `count` lines into one of the source's type.
+  void run_and_blend(Index strip_number, const Strip&, LineBatch&, Index count, Index upcoming_bytes) const;
+  // The second half of the tile method.
+  void sum_tile(Index strip_number, const Lines&, const char* tile) const;
+
+  // Lines are best given in multiples of this.
+  Index lines_at_once() const;
+  Index tile_size(Index longest_source, Index longest_target) const;
+  Index table_size() const;
+
+ private:
+  // Where a strip's part of each table starts.
+  struct Place {
+    size_t counts, starts, lanes;
+    Index even_steps = 0;  // as in a PickTable
+  };
+
+  Lines lines_of(const Strip&, const LineBatch&, Index count, Index upcoming_bytes) const;
+  PickTable pick_table(Index strip_number) const;
+  PixelTable pixel_table(const Strip&) const;
+  void run_channels(const Strip&, const LineBatch&, Index count, Index upcoming_bytes) const;
+  void run_pixels(const Strip&, Lines, char* buffer) const;
+
+  void add_picks(const Taps&, double factor, const Strip&);
+  void even_out_steps(Place&);
+  template <class Work>
+  void add_tiles(const Taps&, double factor, const Strip&, std::vector<Work>& weights);
+
+  const Kernels& kernels_;
+  ColumnMethod method_;
+  Index channels_, lanes_, spread_;
+  Type source_, target_;
+  Table table_;
+  std::vector<Place> places_;
+  std::vector<int32_t> counts_, starts_;
+  std::vector<int32_t, OnCacheLines<int32_t>> picks_;
+  std::vector<float> float_weights_;
+  std::vector<double> double_weights_;
+};
+
+}  // namespace cupool

@@ -1,0 +1,252 @@
+// Copies the chosen rows and columns, a *pixel* at a time: all channels where they are dense, else one element.
+//
+// An item of work is one strip of one output row. A row that repeats the one before it is copied from that.
+// Small pixels that lie close together in dense rows are shuffled into place a vector at a time.
+#include <cstring>
+
+#include "resample/column_pass.h"
+#include "runtime/threads.h"
+#include "runtime/views.h"
+
+namespace cupool {
+namespace {
+
+// The row before is still in the cache after this many bytes.
+constexpr Index kStripBytes = 32768;
+constexpr double kCyclesForEachPixel = 1, kCyclesForEachByte = 0.1;
+
+// Below this, one copy of the next power of two is faster than two that overlap.
+constexpr Index kWidestOverrun = 16;
+
+// A step of shuffling takes as long as copying this many pixels.
+constexpr Index kPixelsForEachStep = 2;
+// Bounds the table, and the time to make it.
+constexpr Index kMostSteps = 6;
+
+struct Pixels {
+  const char* source;
+  Index source_stride;
+  const int32_t* columns;
+  char* target;
+  Index target_stride;
+  Index count, bytes;
+};
+
+// A pixel of kPiece to 2 * kPiece bytes is two copies of a fixed size, which may overlap.
+template <Index kPiece, bool kIsOnePiece>
+void copy_pixels(Pixels job) {
+  const Index second = job.bytes - kPiece;
+#pragma GCC unroll 4
+  for (Index i = 0; i < job.count; i++) {
+    const char* source = job.source + job.columns[i] * job.source_stride;
+    char* target = job.target + i * job.target_stride;
+    std::memcpy(target, source, kPiece);
+    if (!kIsOnePiece) std::memcpy(target + second, source + second, kPiece);
+  }
+}
+
+void copy_large_pixels(Pixels job) {
+  for (Index i = 0; i < job.count; i++) {
+    std::memcpy(job.target + i * job.target_stride, job.source + job.columns[i] * job.source_stride, job.bytes);
+  }
+}
+
+using CopyPixels = void (*)(Pixels);
+
+template <Index kPiece = 1>
+CopyPixels copier_for(Index bytes) {
+  if (bytes == kPiece) return copy_pixels<kPiece, true>;
+  if (bytes < 2 * kPiece) return copy_pixels<kPiece, false>;
+  if constexpr (kPiece < 32) return copier_for<2 * kPiece>(bytes);
+  return copy_large_pixels;
+}
+
+// The table that shuffles a dense row of pixels.
+class Shuffles {
+ public:
+  Shuffles() = default;
+
+  // Stays empty where copying each pixel is faster.
+  Shuffles(const std::vector<int32_t>& columns, Index source_bytes, Index pixel_bytes, Index vector_bytes)
+      : length_(columns.size() * pixel_bytes) {
+    const Index most_steps = std::min(vector_bytes / pixel_bytes / kPixelsForEachStep, kMostSteps);
+    if (most_steps == 0 || length_ < vector_bytes || source_bytes < kShuffleWindow || source_bytes > INT32_MAX) return;
+    std::vector<Index> places;
+    places.reserve(length_);
+    for (const Index column : columns) {
+      for (Index i = 0; i < pixel_bytes; i++) places.push_back(column * pixel_bytes + i);
+    }
+    for (steps_ = 1; steps_ <= most_steps; steps_++) {
+      if (try_to_cover(places, source_bytes - kShuffleWindow, vector_bytes)) return;
+    }
+    *this = {};
+  }
+
+  bool empty() const { return controls_.empty(); }
+  ShuffleTable table() const { return {length_, steps_, 0, starts_.data(), controls_.data()}; }
+  Index size() const { return bytes_of(starts_) + bytes_of(controls_); }
+
+ private:
+  // Each window starts at the earliest byte that its part of the block still lacks.
+  bool try_to_cover(const std::vector<Index>& places, Index last_start, Index vector_bytes) {
+    controls_.assign(round_up(length_, vector_bytes) * steps_, uint8_t(kPickZero));
+    starts_.resize(controls_.size() / kShuffleWindow);
+    for (Index part = 0; part < round_up(length_, vector_bytes); part += kShuffleWindow) {
+      const Index in_block = part % vector_bytes, block = part - in_block;
+      const Index* wanted = places.data() + std::min(block, length_ - vector_bytes) + in_block;
+      Index covered = 0;
+      for (Index step = 0; step < steps_; step++) {
+        const Index at = block * steps_ + step * vector_bytes + in_block;
+        Index start = last_start;
+        for (Index i = 0; i < kShuffleWindow; i++) start = wanted[i] >= covered ? std::min(start, wanted[i]) : start;
+        covered = start + kShuffleWindow;
+        starts_[at / kShuffleWindow] = int32_t(start);
+        for (Index i = 0; i < kShuffleWindow; i++) {
+          if (wanted[i] >= start && wanted[i] < covered) controls_[at + i] = uint8_t(wanted[i] - start);
+        }
+      }
+      if (*std::max_element(wanted, wanted + kShuffleWindow) >= covered) return false;
+    }
+    return true;
+  }
+
+  Index length_ = 0, steps_ = 0;
+  std::vector<int32_t> starts_;
+  std::vector<uint8_t> controls_;
+};
+
+class Gather final : public Step {
+ public:
+  Gather(const Kernels& kernels, const Geometry& geometry, const int64_t* rows, const int64_t* columns)
+      : geometry_(geometry),
+        shuffle_lines_(kernels.shuffle_lines),
+        rows_(rows, rows + geometry.rows.target_size),
+        columns_(columns, columns + geometry.columns.target_size) {
+    const Axis& channels = geometry.channels;
+    const Index bytes = geometry.source_bytes, all_channels = channels.source_size * bytes;
+    const bool has_dense_channels = channels.source_stride == bytes && channels.target_stride == bytes;
+    pixel_bytes_ = has_dense_channels ? all_channels : bytes;
+    pixels_in_column_ = all_channels / pixel_bytes_;
+    copy_pixels_ = copier_for(pixel_bytes_);
+    strip_ = even_piece(columns_.size(), divide_up(kStripBytes, all_channels));
+    is_target_dense_ = has_dense_target_rows(geometry);
+    const bool is_dense = is_target_dense_ && has_dense_source_rows(geometry);
+    if (is_dense && pixel_bytes_ < kWidestOverrun && strip_ == geometry.columns.target_size) {
+      Index wider = 1;
+      while (wider < pixel_bytes_) wider *= 2;
+      copy_with_overrun_ = copier_for(wider);
+      while (wider > pixel_bytes_ && overrun_columns_ + 1 < strip_ &&
+             columns_[overrun_columns_] + 1 < geometry.columns.source_size)
+        overrun_columns_++;
+    }
+    copies_whole_rows_ = is_dense;
+    for (size_t i = 0; i < columns_.size(); i++) copies_whole_rows_ &= columns_[i] == columns_[0] + Index(i);
+    if (shuffle_lines_ && is_dense && !copies_whole_rows_ && strip_ == geometry.columns.target_size) {
+      shuffles_ = Shuffles(columns_, geometry.columns.source_size * all_channels, all_channels,
+                           kernels.floats.lanes * sizeof(float));
+    }
+  }
+
+  const char* method() const override { return shuffles_.empty() ? "copy pixels" : "shuffle"; }
+  Index table_size() const override { return bytes_of(rows_) + bytes_of(columns_) + shuffles_.size(); }
+
+  void run(const char* source, char* target, char*) const override {
+    const Index rows = rows_.size(), all_rows = plane_count(geometry_.batch) * rows, columns = columns_.size();
+    const double cycles =
+        double(all_rows) * columns * pixels_in_column_ * (kCyclesForEachPixel + pixel_bytes_ * kCyclesForEachByte);
+    parallel_for(divide_up(columns, strip_) * all_rows, cycles, [&](Index begin, Index end) {
+      if (!shuffles_.empty()) return shuffle_rows(source, target, begin, end);
+      Planes planes(geometry_.batch, begin % all_rows / rows);
+      Index row = begin % rows, left_in_strip = all_rows - begin % all_rows, column = begin / all_rows * strip_;
+      for (Index item = begin; item < end; item++) {
+        const bool is_repeat = item > begin && row > 0 && rows_[row] == rows_[row - 1];
+        copy_row(source + planes.source, target + planes.target, row, column, is_repeat);
+        if (++row == rows) {
+          row = 0;
+          planes.advance();
+        }
+        if (--left_in_strip == 0) {
+          left_in_strip = all_rows;
+          column += strip_;
+        }
+      }
+    });
+  }
+
+ private:
+  // Shuffles go with a single strip. Two like rows are shuffled as one.
+  void shuffle_rows(const char* source, char* target, Index begin, Index end) const {
+    const Axis rows = geometry_.rows;
+    const int32_t* const numbers = rows_.data();
+    LineBatch singles, twins;
+    Index single_count = 0, twin_count = 0;
+    const auto flush = [&](LineBatch& batch, Index& count, Index twin) {
+      ShuffleTable table = shuffles_.table();
+      table.twin = twin;
+      shuffle_lines_({batch.sources, batch.targets, count, 0, 0, nullptr, 0}, table);
+      count = 0;
+    };
+    Planes planes(geometry_.batch, begin / rows.target_size);
+    for (Index row = begin % rows.target_size; begin < end; row = 0, planes.advance()) {
+      const Index stop = std::min(rows.target_size, row + end - begin);
+      const char* const corner = source + planes.source;
+      char* line = target + planes.target + row * rows.target_stride;
+      const auto add = [&](LineBatch& batch, Index& count, Index size) {
+        batch.sources[count] = corner + numbers[row] * rows.source_stride;
+        batch.targets[count] = line;
+        if (++count == LineBatch::kMostLines) flush(batch, count, (size - 1) * rows.target_stride);
+        row += size;
+        line += size * rows.target_stride;
+      };
+      for (begin += stop - row; row < stop;) {
+        row + 1 < stop&& numbers[row + 1] == numbers[row] ? add(twins, twin_count, 2) : add(singles, single_count, 1);
+      }
+    }
+    flush(singles, single_count, 0);
+    flush(twins, twin_count, rows.target_stride);
+  }
+
+  void copy_row(const char* source, char* target, Index row, Index column, bool is_repeat) const {
+    const Axis &rows = geometry_.rows, &columns = geometry_.columns, &channels = geometry_.channels;
+    const Index count = std::min(strip_, columns.target_size - column);
+    const Index dense_bytes = count * pixels_in_column_ * pixel_bytes_;
+    source += rows_[row] * rows.source_stride;
+    target += row * rows.target_stride + column * columns.target_stride;
+    if (is_repeat && is_target_dense_) {
+      std::memcpy(target, target - rows.target_stride, dense_bytes);
+    } else if (copies_whole_rows_) {
+      std::memcpy(target, source + columns_[column] * columns.source_stride, dense_bytes);
+    } else if (pixels_in_column_ > count) {
+      for (Index i = 0; i < count; i++) {
+        copy_piece(source + columns_[column + i] * columns.source_stride, source_spacing(geometry_),
+                   target + i * columns.target_stride, target_spacing(geometry_), 1, pixels_in_column_, pixel_bytes_);
+      }
+    } else {
+      const Index done = overrun_columns_;
+      if (done > 0) copy_with_overrun_({source, pixel_bytes_, columns_.data(), target, pixel_bytes_, done, 0});
+      for (Index i = 0; i < pixels_in_column_; i++) {
+        copy_pixels_({source + i * channels.source_stride, columns.source_stride, columns_.data() + column + done,
+                      target + i * channels.target_stride + done * pixel_bytes_, columns.target_stride, count - done,
+                      pixel_bytes_});
+      }
+    }
+  }
+
+  const Geometry geometry_;
+  void (*const shuffle_lines_)(const Lines&, const ShuffleTable&);
+  const std::vector<int32_t> rows_, columns_;
+  Shuffles shuffles_;
+  Index pixel_bytes_, pixels_in_column_, strip_;
+  CopyPixels copy_pixels_, copy_with_overrun_ = nullptr;
+  Index overrun_columns_ = 0;  // the first ones, whose pixels can be copied along with some of the next
+  bool is_target_dense_, copies_whole_rows_;
+};
+
+}  // namespace
+
+std::unique_ptr<Step> prepare_gather(const Kernels& kernels, const Geometry& geometry, const int64_t* rows,
+                                     const int64_t* columns) {
+  return std::make_unique<Gather>(kernels, geometry, rows, columns);
+}
+
+}  // namespace cupool

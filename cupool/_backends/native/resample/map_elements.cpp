@@ -1,0 +1,95 @@
+// Functions of single elements. An item of work is a tile of the two innermost axes, which each of the three arrays
+// gives or takes in place if it is dense there and of the computed type, and else through the thread's buffer.
+#include "runtime/staging.h"
+#include "runtime/threads.h"
+
+namespace cupool {
+namespace {
+
+// Three such tiles and a spare one fit the first cache.
+constexpr Index kTileElements = 2048;
+constexpr double kCyclesForEachElement = 1;
+
+class MapElements final : public TripleStep {
+ public:
+  MapElements(const IndexedKernels& kernels, const Elementwise& elementwise)
+      : TripleStep(elementwise.has_factors ? Third::kRead : Third::kNone),
+        mapping_(elementwise.mapping),
+        bytes_(kernels.compared[compared_type(elementwise.source_type)].bytes),
+        map_line_(bytes_ == sizeof(float) ? kernels.map_floats : kernels.map_doubles),
+        source_staging_(kernels, elementwise.source_type),
+        target_staging_(kernels, elementwise.target_type),
+        factor_staging_(kernels, elementwise.factor_type),
+        outer_(elementwise.axes),
+        inner_(pop_or_unit(outer_)),
+        lines_(pop_or_unit(outer_)),
+        tile_length_(even_piece(inner_.target_size, kTileElements)),
+        tile_lines_(even_piece(lines_.target_size, kTileElements / tile_length_)),
+        sizes_(sizes_of(outer_)) {
+    sizes_.push_back(divide_up(lines_.target_size, tile_lines_));
+    sizes_.push_back(divide_up(inner_.target_size, tile_length_));
+    for (Index* place : {&sources_, &targets_, &factors_, &spare_})
+      *place = layout_.reserve(tile_lines_ * tile_length_ * bytes_);
+  }
+
+  const char* method() const override { return "tiles"; }
+
+  void run_with_third(const char* source, char* target, char* factors) const override {
+    const Index items = product(sizes_);
+    parallel_for(items, double(items) * tile_lines_ * tile_length_ * kCyclesForEachElement,
+                 [&](Index begin, Index end) {
+                   char* buffer = layout_.thread_buffer();
+                   Counter counter(sizes_, begin);
+                   for (Index item = begin; item < end; item++, counter.advance())
+                     map_tile(counter, source, target, factors, buffer);
+                 });
+  }
+
+ private:
+  void map_tile(const Counter& counter, const char* source, char* target, const char* factors, char* buffer) const {
+    const Index line = counter.digits()[outer_.size()] * tile_lines_,
+                start = counter.digits()[outer_.size() + 1] * tile_length_;
+    const Index lines = std::min(tile_lines_, lines_.target_size - line),
+                length = std::min(tile_length_, inner_.target_size - start);
+    Offsets at = counter.along(outer_);
+    at.move(lines_, line);
+    at.move(inner_, start);
+
+    const auto box_of = [&](Index AuxAxis::* stride) {
+      return Box{1, lines, length, 0, {lines_.*stride, inner_.*stride}};
+    };
+    const auto is_in_place = [&](const Staging& staging, const Box& box) {
+      return !staging.converts() && is_dense(box.spacing, lines, length, bytes_);
+    };
+    const auto load = [&](const Staging& staging, const char* array, const Box& box, Index place) -> const char* {
+      if (is_in_place(staging, box)) return array;
+      staging.load(array, box, buffer + place, buffer + spare_);
+      return buffer + place;
+    };
+    source = load(source_staging_, source + at.source, box_of(&AuxAxis::source_stride), sources_);
+    if (factors) factors = load(factor_staging_, factors + at.third, box_of(&AuxAxis::aux_stride), factors_);
+    const Box results = box_of(&AuxAxis::target_stride);
+    const bool is_staged = !is_in_place(target_staging_, results);
+    map_line_(mapping_, source, factors, is_staged ? buffer + targets_ : target + at.target, lines * length);
+    if (is_staged) target_staging_.store(buffer + targets_, target + at.target, results, buffer + spare_);
+  }
+
+  const Mapping mapping_;
+  const Index bytes_;
+  const MapLine map_line_;
+  const Staging source_staging_, target_staging_, factor_staging_;
+  std::vector<AuxAxis> outer_;
+  const AuxAxis inner_, lines_;
+  const Index tile_length_, tile_lines_;
+  std::vector<Index> sizes_;
+  BufferLayout layout_;
+  Index sources_, targets_, factors_, spare_;
+};
+
+}  // namespace
+
+std::unique_ptr<Step> prepare_map_elements(const IndexedKernels& kernels, const Elementwise& elementwise) {
+  return std::make_unique<MapElements>(kernels, elementwise);
+}
+
+}  // namespace cupool

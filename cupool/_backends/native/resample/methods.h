@@ -1,0 +1,61 @@
+// The ways to apply two tables. apply_tables.cpp chooses among them.
+#pragma once
+
+#include "resample/column_pass.h"
+#include "resample/tables.h"
+
+namespace cupool {
+
+struct Problem {
+  const Kernels& kernels;
+  const Geometry& geometry;
+  const Taps &rows, &columns;
+  Summary row_summary, column_summary;
+};
+
+// The most elements in a line between two passes, which bounds each thread's buffer.
+constexpr Index kLongestLine = 8192;
+
+enum class Order {
+  kVerticalFirst,
+  // Neither a run of rows nor their overlap is longer than kLongestRun.
+  kHorizontalFirst,
+  // Columns first, but the sums of a run's one or two rows stay in registers. The source is read in place, the types
+  // are equal, the method takes steps, and a target row fills a vector.
+  kBlended,
+};
+
+// Two passes, with a few lines between them. A run of columns fits a line, and has at most kLongestRun taps or, in
+// tiles, kLongestTileRun.
+struct TwoPasses {
+  Order order;
+  ColumnMethod method;
+  Index spread;           // of a PickTable
+  bool reads_in_place;    // the column pass reads the source itself, which rows first means that rows stay as they are
+  double integer_factor;  // of the first pass, or 0 if it is in floats
+
+  bool is_vertical_first() const { return order == Order::kVerticalFirst; }
+};
+std::unique_ptr<Step> prepare_two_passes(const Problem&, TwoPasses, double cycles);
+
+// One pass with channels in lanes, for windows of at most kLongestRun elements. Channels are dense on both sides.
+// The types are equal unless the rows stay as they are.
+std::unique_ptr<Step> prepare_windows(const Problem&, double cycles);
+
+// A plane for each lane. Planes are dense on both sides, fill a vector, and have at most kLargestSmallPlane elements
+// before, between and after the passes. Runs have at most kLongestRun taps.
+constexpr Index kLargestSmallPlane = 1024;
+std::unique_ptr<Step> prepare_small_planes(const Problem&, double cycles);
+
+// Both tables halve, and the geometry has a kernel for that.
+HalveLines halving_kernel(const Kernels&, const Geometry&);
+std::unique_ptr<Step> prepare_halves(const Problem&, double cycles);
+
+// For uint8 photos whose rows shrink under a filter, and null for all else. Where it applies, no other method is much
+// faster, and weighing them would take longer than a small photo does.
+std::unique_ptr<Step> prepare_shorts(const Problem&);
+
+// Any tables and any strides.
+std::unique_ptr<Step> prepare_long_runs(const Problem&, double cycles);
+
+}  // namespace cupool

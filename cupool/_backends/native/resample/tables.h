@@ -1,0 +1,66 @@
+// A tap table as the kernels read it, and what the choice of a method needs to know of one.
+#pragma once
+
+#include "runtime/step.h"
+
+namespace cupool {
+
+struct Summary {
+  explicit Summary(const Taps& taps);
+
+  Index longest = 0, shortest;
+  Index taps = 0;     // of all outputs
+  Index needed = 0;   // about how many inputs have a tap
+  Index overlap = 0;  // the farthest that a run starts before the end of an earlier one
+  bool is_identity;
+  bool is_halving;  // output i is the mean of inputs 2i and 2i + 1
+};
+
+// Weights are multiplied by `factor`, and as integers rounded. That of a first pass in integers is a power of two,
+// which the second pass's undoes.
+struct Weighting {
+  double factor = 1;
+  bool is_integer = false;
+};
+
+// The factor that makes int16 of the weights of a first pass over uint8, or 0 if they would miss the tolerance.
+double integer_factor(const Taps& first, Index longest, const Taps& second);
+
+inline int16_t integer_weight(double weight) { return int16_t(weight + (weight < 0 ? -0.5 : 0.5)); }
+
+class Table {
+ public:
+  Table() = default;
+  Table(const Taps& taps, Type type, Weighting weighting = {});
+
+  Runs from(Index output) const { return {runs.data() + output, weights(), step_}; }
+  Index size() const { return bytes_of(runs) + bytes_of(floats_) + bytes_of(doubles_) + bytes_of(integers_); }
+
+  std::vector<Run> runs;
+
+ private:
+  const void* weights() const;
+
+  // Only one of these is filled.
+  std::vector<float> floats_;
+  std::vector<double> doubles_;
+  std::vector<int16_t> integers_;
+  Index step_ = 0;
+};
+
+// Neighbouring outputs along an axis, and the inputs that they read.
+struct Strip {
+  Index first_output, outputs;
+  Index first_input, inputs;
+};
+
+struct StripLimits {
+  Index most_outputs;
+  Index most_inputs;  // exceeded by up to a quarter for the overlap with neighbours, or by a single output
+  Index fewest_inputs = 1;
+  Index fewest_outputs = 1;  // overrules the other limits, where the axis has that many
+};
+
+std::vector<Strip> cut_into_strips(const Taps& taps, StripLimits limits);
+
+}  // namespace cupool

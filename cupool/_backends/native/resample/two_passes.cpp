@@ -1,0 +1,466 @@
+// Rows and columns one after the other, with only a few lines between them.
+//
+// The columns are cut into strips, and an item of work is one output row of one strip. A thread goes down its rows
+// and straight on into the next plane, so small planes fill the column pass's batches as well as large ones.
+#include <cstring>
+
+#include "resample/methods.h"
+#include "resample/row_pass.h"
+#include "runtime/threads.h"
+
+namespace cupool {
+namespace {
+
+// Short lines are batched up to about this many elements, which spreads the cost of a call.
+constexpr Index kBatchElements = 2048;
+// Memory idles while the first pass does not read, unless the passes take short turns.
+constexpr Index kPrefetchedBatchElements = 512;
+// Long lines read memory best. They are cut so that all those held at once have about this many elements, which leaves
+// room in the second-level cache.
+constexpr Index kHeldElements = 49152;
+// From this many bytes on, the C library clears a row without taps faster than a kernel's stores.
+constexpr Index kShortestClearedRow = 1024;
+// Bytes that no tap reads. Where more lie between two runs, prefetching whole lines would fetch mostly those.
+constexpr Index kWidestPrefetchedGap = 96;
+
+bool are_columns_sparse(const Problem& problem) {
+  const Index unread = problem.columns.in_size - problem.column_summary.needed;
+  const Index pixel_bytes = problem.geometry.channels.source_size * problem.geometry.source_bytes;
+  return unread * pixel_bytes > kWidestPrefetchedGap * problem.columns.out_size;
+}
+
+// Whether target lines are made in the buffer and streamed from there, which suits any type and alignment.
+bool streams_lines(const Geometry& geometry) {
+  const Index row_bytes = geometry.columns.target_size * geometry.channels.target_size * geometry.target_bytes;
+  return kCanStream && has_dense_target_rows(geometry) && row_bytes >= kShortestStreamed &&
+         is_too_large_to_cache(geometry);
+}
+
+StripLimits strip_limits(const Problem& problem, TwoPasses choice) {
+  const Kernels& kernels = problem.kernels;
+  const Index channels = problem.geometry.channels.source_size;
+  const Summary& columns = problem.column_summary;
+  const Index lines_held = choice.method == ColumnMethod::kTile ? 2 * kernels.floats.lanes : kPickedLines;
+  const Index line =
+      kHeldElements / (lines_held + (choice.order == Order::kHorizontalFirst ? problem.row_summary.longest : 0));
+  // What neighbouring strips both read should be a small part of either.
+  const Index for_overlap = 8 * columns.overlap;
+  const Index most =
+      std::min(std::max({line / channels, for_overlap, columns.longest, Index(1)}), kLongestLine / channels);
+  Index shortest = shortest_line(kernels, choice.method, problem.geometry.source_type);
+  if (choice.is_vertical_first() && choice.integer_factor) shortest = std::max(shortest, kernels.bytes.shortest_line);
+  // Only a ring makes the length of target lines matter much, since they are written once and in order.
+  const Index most_outputs = choice.order == Order::kHorizontalFirst ? most : 4 * most;
+  if (choice.order != Order::kBlended) return {most_outputs, most, divide_up(shortest, channels)};
+  return {most_outputs, 4 * most, divide_up(shortest, channels), divide_up(kernels.floats.lanes, channels)};
+}
+
+class TwoPassStep : public Step {
+ public:
+  void run(const char* source, char* target, char*) const final {
+    const Index rows = plane_count(geometry_.batch) * geometry_.rows.target_size;
+    parallel_for(strips_.size() * rows, cycles_, [&](Index begin, Index end) {
+      char* buffer = layout_.thread_buffer();
+      for (Index number = begin / rows; number * rows < end; number++) {
+        const Strip& strip = strips_[number];
+        run_strip({number, strip, source + strip.first_input * geometry_.columns.source_stride,
+                   target + strip.first_output * geometry_.columns.target_stride, buffer},
+                  std::max<Index>(begin - number * rows, 0), std::min(end - number * rows, rows));
+      }
+      finish_streaming();
+    });
+  }
+
+ protected:
+  struct Place {
+    Index number;
+    const Strip& strip;
+    const char* source;  // the strip's corner in the first plane
+    char* target;
+    char* buffer;
+  };
+
+  TwoPassStep(const Problem& problem, TwoPasses choice, double cycles)
+      : geometry_(problem.geometry),
+        choice_(choice),
+        cycles_(cycles),
+        channels_(geometry_.channels.source_size),
+        strips_(cut_into_strips(problem.columns, strip_limits(problem, choice))),
+        columns_(problem.kernels, choice.method, problem.columns, factor(!choice.is_vertical_first()), strips_,
+                 channels_, choice.reads_in_place ? geometry_.source_type : work_type(geometry_.source_type),
+                 choice.order == Order::kHorizontalFirst ? work_type(geometry_.target_type) : geometry_.target_type,
+                 choice.spread),
+        is_source_dense_(has_dense_source_rows(geometry_)),
+        is_prefetched_(is_source_dense_ && is_worth_prefetching(geometry_) && !are_columns_sparse(problem)),
+        streams_lines_(streams_lines(geometry_)),
+        is_target_direct_(has_dense_target_rows(geometry_) && !streams_lines_) {
+    for (const Strip& strip : strips_) {
+      longest_source_ = std::max(longest_source_, strip.inputs * channels_);
+      longest_target_ = std::max(longest_target_, strip.outputs * channels_);
+    }
+    const Index at_once = columns_.lines_at_once(), longest = std::max(longest_source_, longest_target_);
+    const Index batch_elements =
+        is_prefetched_ && choice.is_vertical_first() ? kPrefetchedBatchElements : kBatchElements;
+    batch_ = std::clamp(batch_elements / longest / at_once * at_once, at_once, LineBatch::kMostLines);
+    tile_at_ = layout_.reserve(columns_.tile_size(longest_source_, longest_target_));
+    source_line_stride_ = BufferLayout::padded(longest_source_ * work_bytes(geometry_.source_type));
+    if (!choice.reads_in_place) source_lines_at_ = layout_.reserve(batch_ * source_line_stride_);
+    target_line_stride_ = BufferLayout::padded(longest_target_ * geometry_.target_bytes);
+    if (!is_target_direct_) target_lines_at_ = layout_.reserve(batch_ * target_line_stride_);
+  }
+
+  // Computes rows [begin, end) of a strip, numbered through all planes.
+  virtual void run_strip(const Place&, Index begin, Index end) const = 0;
+
+  double factor(bool is_first_pass) const {
+    return choice_.integer_factor == 0 ? 1 : is_first_pass ? choice_.integer_factor : 1 / choice_.integer_factor;
+  }
+
+  // About how far the source moves on while `lines` go by, of which each plane has `lines_in_plane`.
+  Index bytes_to_pass(Index lines, Index lines_in_plane) const {
+    if (lines > lines_in_plane && !geometry_.batch.empty()) {
+      return divide_up(lines, std::max<Index>(lines_in_plane, 1)) * geometry_.batch.back().source_stride;
+    }
+    const Index rows = (lines * geometry_.rows.source_size + lines_in_plane / 2) / std::max<Index>(lines_in_plane, 1);
+    return rows * geometry_.rows.source_stride;
+  }
+
+  Index upcoming_bytes(const Place& place) const {
+    return is_prefetched_ ? place.strip.inputs * channels_ * geometry_.source_bytes : 0;
+  }
+
+  void deliver(const Place& place, const char* line, char* row) const {
+    const Index bytes = geometry_.target_bytes;
+    if (streams_lines_) return stream_bytes(row, line, place.strip.outputs * channels_ * bytes);
+    copy_piece(line, dense_spacing(channels_, bytes), row, target_spacing(geometry_), place.strip.outputs, channels_,
+               bytes);
+  }
+
+  const Geometry geometry_;
+  const TwoPasses choice_;
+  const double cycles_;
+  const Index channels_;
+  const std::vector<Strip> strips_;
+  const ColumnPass columns_;
+  const bool is_source_dense_, is_prefetched_, streams_lines_;
+  const bool is_target_direct_;  // if not, its lines are made in the buffer and then delivered
+  Index longest_source_ = 0, longest_target_ = 0, batch_;
+  BufferLayout layout_;
+  Index tile_at_, source_lines_at_ = 0, target_lines_at_ = 0, source_line_stride_, target_line_stride_;
+};
+
+class VerticalFirst final : public TwoPassStep {
+ public:
+  VerticalFirst(const Problem& problem, TwoPasses choice, double cycles)
+      : TwoPassStep(problem, choice, cycles),
+        rows_(problem.kernels, geometry_, problem.rows, {factor(true), choice.integer_factor != 0}, channels_,
+              longest_source_, layout_),
+        next_batch_(bytes_to_pass(batch_, geometry_.rows.target_size)) {}
+
+  const char* method() const override {
+    static const char* const kNames[2][6] = {
+        {"rows, pick", "", "rows, shift", "rows, tile", "rows, channels", "rows, pixels"},
+        {"byte rows, pick", "", "byte rows, shift", "byte rows, tile", "byte rows, channels", "byte rows, pixels"}};
+    return kNames[choice_.integer_factor != 0][int(choice_.method)];
+  }
+
+  Index table_size() const override { return bytes_of(strips_) + columns_.table_size() + rows_.table_size(); }
+
+ private:
+  void run_strip(const Place& place, Index begin, Index end) const override {
+    const Axis axis = geometry_.rows;
+    Planes planes(geometry_.batch, begin / axis.target_size);
+    Index row = begin % axis.target_size;
+    LineBatch batch = {};
+    char* delivered[LineBatch::kMostLines];
+    char** targets = is_target_direct_ ? batch.targets : delivered;
+    for (Index i = 0; i < batch_; i++) {
+      if (!choice_.reads_in_place) batch.sources[i] = place.buffer + source_lines_at_ + i * source_line_stride_;
+      if (!is_target_direct_) batch.targets[i] = place.buffer + target_lines_at_ + i * target_line_stride_;
+    }
+
+    for (; begin < end; begin += batch_) {
+      const Index count = std::min(batch_, end - begin);
+      for (Index filled = 0; filled < count;) {
+        const Index rows = std::min(count - filled, axis.target_size - row);
+        const char* corner = place.source + planes.source;
+        if (choice_.reads_in_place) {
+          for (Index i = 0; i < rows; i++) batch.sources[filled + i] = corner + (row + i) * axis.source_stride;
+        } else {
+          char* lines = place.buffer + source_lines_at_ + filled * source_line_stride_;
+          rows_.run({corner, place.strip.inputs, channels_}, row, rows, lines, source_line_stride_, place.buffer);
+        }
+        for (Index i = 0; i < rows && is_prefetched_; i++) {
+          batch.upcoming[filled + i] =
+              address_of(corner) + rows_.last_input(row + i) * axis.source_stride + next_batch_;
+        }
+        char* first_target = place.target + planes.target + row * axis.target_stride;
+        for (Index i = 0; i < rows; i++) targets[filled + i] = first_target + i * axis.target_stride;
+        filled += rows;
+        if ((row += rows) == axis.target_size) {
+          row = 0;
+          planes.advance();
+        }
+      }
+      columns_.run(place.number, place.strip, batch, count, upcoming_bytes(place), place.buffer + tile_at_);
+      for (Index i = 0; i < count && !is_target_direct_; i++) deliver(place, batch.targets[i], delivered[i]);
+    }
+  }
+
+  const RowPass rows_;
+  const Index next_batch_;
+};
+
+// The column pass writes into a ring, and only for the rows that some output needs. A row's *position* counts those.
+class HorizontalFirst final : public TwoPassStep {
+ public:
+  HorizontalFirst(const Problem& problem, TwoPasses choice, double cycles)
+      : TwoPassStep(problem, choice, cycles),
+        load_(problem.kernels.typed[geometry_.source_type].sum_lines_from),
+        sum_rows_(problem.kernels.typed[geometry_.target_type].sum_lines_to),
+        rows_(problem.rows, geometry_.source_type, {factor(false)}),
+        storing_(geometry_, are_lines_aligned()),
+        clears_blank_rows_(problem.row_summary.shortest == 0 && strips_.size() == 1 &&
+                           has_dense_target_rows(geometry_) &&
+                           geometry_.rows.target_stride == longest_target_ * geometry_.target_bytes &&
+                           geometry_.rows.target_stride >= kShortestClearedRow) {
+    number_needed_rows();
+    const Index reach = find_positions_held();
+    while (ring_lines_ < reach + batch_ - 1) ring_lines_ *= 2;
+    ring_stride_ = BufferLayout::padded(longest_target_ * work_bytes(geometry_.source_type));
+    ring_at_ = layout_.reserve(ring_lines_ * ring_stride_);
+    if (!is_source_dense_) packed_at_ = layout_.reserve(longest_source_ * geometry_.source_bytes);
+  }
+
+  const char* method() const override {
+    static const char* const kNames[] = {"pick, rows", "pick bytes, rows", "shift, rows",
+                                         "tile, rows", "channels, rows",   "pixels, rows"};
+    return kNames[int(choice_.method)];
+  }
+
+  Index table_size() const override {
+    return bytes_of(strips_) + columns_.table_size() + rows_.size() + bytes_of(needed_) + bytes_of(held_);
+  }
+
+ private:
+  // The positions that the ring must hold when an output is due. Neither end ever moves back.
+  struct Held {
+    int32_t first, stop;
+  };
+
+  bool are_lines_aligned() const {
+    const auto is_aligned = [&](const Strip& strip) {
+      return strip.outputs * channels_ * geometry_.target_bytes % 16 == 0;
+    };
+    return std::all_of(strips_.begin(), strips_.end(), is_aligned);
+  }
+
+  void number_needed_rows() {
+    std::vector<int32_t> position(geometry_.rows.source_size);
+    for (const Run& run : rows_.runs) std::fill_n(position.begin() + (run.count ? run.first : 0), run.count, 1);
+    for (size_t row = 0; row < position.size(); row++) {
+      const bool is_needed = position[row];
+      position[row] = int32_t(needed_.size());
+      if (is_needed) needed_.push_back(int32_t(row));
+    }
+    for (Run& run : rows_.runs) run.first = run.count ? position[run.first] : 0;
+  }
+
+  // Returns the most that are held at once.
+  Index find_positions_held() {
+    const std::vector<Run>& runs = rows_.runs;
+    held_.resize(runs.size());
+    int32_t stop = 0, first = int32_t(needed_.size()), reach = 1;
+    for (size_t i = 0; i < runs.size(); i++) held_[i].stop = stop = std::max(stop, runs[i].first + runs[i].count);
+    for (size_t i = runs.size(); i-- > 0;) {
+      held_[i].first = first = runs[i].count ? std::min(first, runs[i].first) : first;
+      reach = std::max(reach, held_[i].stop - first);
+    }
+    return reach;
+  }
+
+  // Copies the row's part of a strip to a line of the work type.
+  const char* stage(const Place& place, const char* row, Index slot) const {
+    const Index bytes = geometry_.source_bytes, inputs = place.strip.inputs;
+    if (!is_source_dense_) {
+      char* packed = place.buffer + packed_at_;
+      copy_piece(row, source_spacing(geometry_), packed, dense_spacing(channels_, bytes), inputs, channels_, bytes);
+      row = packed;
+    }
+    char* line = place.buffer + source_lines_at_ + slot * source_line_stride_;
+    scale_line(load_, geometry_.source_type, row, line, inputs * channels_, 1);
+    return line;
+  }
+
+  // Sums the ring into rows [row, row + count) of the plane whose positions start at `plane_start`.
+  void emit(const Place& place, char* plane, Index plane_start, Index row, Index count) const {
+    const Index stride = geometry_.rows.target_stride;
+    LineSums job = {place.buffer + ring_at_, ring_stride_, plane + row * stride, stride, rows_.from(row), count, 0};
+    job.length = place.strip.outputs * channels_;
+    job.origin = -plane_start;
+    job.mask = ring_lines_ - 1;
+    job.storing = storing_.at(plane);
+    if (is_target_direct_ || (job.storing == Storing::kStreamed && geometry_.target_type == kFloat32)) {
+      return sum_rows_(job);
+    }
+    job.storing = Storing::kCached;
+    job.target = place.buffer + target_lines_at_;
+    job.outputs = 1;
+    for (Index i = row; i < row + count; i++) {
+      job.taps = rows_.from(i);
+      sum_rows_(job);
+      deliver(place, job.target, plane + i * stride);
+    }
+  }
+
+  // The same, but neighbouring rows without taps are cleared at once.
+  void emit_or_clear(const Place& place, char* plane, Index plane_start, Index row, Index count) const {
+    const Index stride = geometry_.rows.target_stride;
+    for (Index end = row + count, next = row; row < end; row = next) {
+      const bool is_blank = rows_.runs[row].count == 0;
+      while (next < end && (rows_.runs[next].count == 0) == is_blank) next++;
+      if (is_blank) {
+        std::memset(plane + row * stride, 0, (next - row) * stride);
+      } else {
+        emit(place, plane, plane_start, row, next - row);
+      }
+    }
+  }
+
+  void run_strip(const Place& place, Index begin, Index end) const override {
+    const Index rows = geometry_.rows.target_size, needed = needed_.size();
+    Planes reading(geometry_.batch, begin / rows), writing = reading;
+    Index row = begin % rows, plane_start = 0;
+    Index next_needed = held_[row].first, made = next_needed;
+    const Index last = ((end - 1) / rows - begin / rows) * needed + held_[(end - 1) % rows].stop;
+    const Index next_batch = bytes_to_pass(batch_, needed);
+    LineBatch batch = {};
+
+    while (begin < end) {
+      const Index most = std::min(rows - row, end - begin);
+      Index ready = 0;
+      while (ready < most && plane_start + held_[row + ready].stop <= made) ready++;
+      if (ready > 0) {
+        char* plane = place.target + writing.target;
+        clears_blank_rows_ ? emit_or_clear(place, plane, plane_start, row, ready)
+                           : emit(place, plane, plane_start, row, ready);
+        begin += ready;
+        if ((row += ready) == rows) {
+          row = 0;
+          plane_start += needed;
+          writing.advance();
+        }
+        continue;
+      }
+
+      const Index count = std::min(batch_, last - made), stride = geometry_.rows.source_stride;
+      for (Index filled = 0; filled < count;) {
+        if (next_needed == needed) {
+          next_needed = 0;
+          reading.advance();
+        }
+        const Index lines = std::min(count - filled, needed - next_needed);
+        const int32_t* numbers = &needed_[next_needed];
+        const char* corner = place.source + reading.source;
+        for (Index i = 0; i < lines; i++) batch.sources[filled + i] = corner + numbers[i] * stride;
+        for (Index i = 0; i < lines && is_prefetched_; i++) {
+          const bool is_near_end = next_needed + i + batch_ >= needed;
+          batch.upcoming[filled + i] =
+              address_of(corner) + (is_near_end ? numbers[i] * stride + next_batch : numbers[i + batch_] * stride);
+        }
+        next_needed += lines;
+        filled += lines;
+      }
+      for (Index i = 0; i < count && !choice_.reads_in_place; i++) batch.sources[i] = stage(place, batch.sources[i], i);
+      char* const ring = place.buffer + ring_at_;
+      for (Index i = 0, mask = ring_lines_ - 1, spacing = ring_stride_; i < count; i++)
+        batch.targets[i] = ring + (made++ & mask) * spacing;
+      columns_.run(place.number, place.strip, batch, count, upcoming_bytes(place), place.buffer + tile_at_);
+    }
+  }
+
+  void (*const load_)(const LineSums&);
+  void (*const sum_rows_)(const LineSums&);
+  Table rows_;  // its runs count positions
+  const TargetStoring storing_;
+  const bool clears_blank_rows_;
+  std::vector<int32_t> needed_;  // the row at each position of a plane
+  std::vector<Held> held_;
+  Index ring_lines_ = 1, ring_stride_, ring_at_, packed_at_ = 0;
+};
+
+class Blended final : public TwoPassStep {
+ public:
+  Blended(const Problem& problem, TwoPasses choice, double cycles)
+      : TwoPassStep(problem, choice, cycles), next_batch_(bytes_to_pass(batch_ / 2, geometry_.rows.target_size)) {
+    const Taps& rows = problem.rows;
+    pairs_.reserve(rows.out_size);
+    for (Index i = 0; i < rows.out_size; i++) {
+      // A single row is taken twice, since a second with no weight might hold an inf or a NaN.
+      const Index last = rows.count[i] - 1;
+      const double scale = factor(false) / (2 - last);
+      pairs_.push_back({{int32_t(rows.first[i]), int32_t(rows.first[i] + last)},
+                        {float(rows.weight(i, 0) * scale), float(rows.weight(i, last) * scale)}});
+    }
+  }
+
+  const char* method() const override {
+    static const char* const kNames[] = {"pick, blend", "pick bytes, blend", "shift, blend"};
+    return kNames[int(choice_.method)];
+  }
+
+  Index table_size() const override { return bytes_of(strips_) + columns_.table_size() + bytes_of(pairs_); }
+
+ private:
+  struct Pair {
+    int32_t rows[2];
+    float weights[2];
+  };
+
+  void run_strip(const Place& place, Index begin, Index end) const override {
+    const Axis axis = geometry_.rows;
+    const Index at_once = batch_ / 2;
+    Planes planes(geometry_.batch, begin / axis.target_size);
+    Index row = begin % axis.target_size;
+    LineBatch batch;
+    char* delivered[LineBatch::kMostLines];
+    char** targets = is_target_direct_ ? batch.targets : delivered;
+    for (Index i = 0; i < at_once && !is_target_direct_; i++) {
+      batch.targets[i] = place.buffer + target_lines_at_ + i * target_line_stride_;
+    }
+
+    for (; begin < end; begin += at_once) {
+      const Index count = std::min(at_once, end - begin);
+      for (Index i = 0; i < count; i++) {
+        const char* corner = place.source + planes.source;
+        const bool is_near_end = row + at_once >= axis.target_size;
+        const Pair &pair = pairs_[row], &later = is_near_end ? pair : pairs_[row + at_once];
+        for (Index k = 0; k < 2; k++) {
+          batch.sources[2 * i + k] = corner + pair.rows[k] * axis.source_stride;
+          batch.upcoming[2 * i + k] =
+              address_of(corner) + later.rows[k] * axis.source_stride + (is_near_end ? next_batch_ : 0);
+          batch.blend[2 * i + k] = pair.weights[k];
+        }
+        targets[i] = place.target + planes.target + row * axis.target_stride;
+        if (++row < axis.target_size) continue;
+        row = 0;
+        planes.advance();
+      }
+      columns_.run_and_blend(place.number, place.strip, batch, 2 * count, upcoming_bytes(place));
+      for (Index i = 0; i < count && !is_target_direct_; i++) deliver(place, batch.targets[i], delivered[i]);
+    }
+  }
+
+  const Index next_batch_;
+  std::vector<Pair> pairs_;
+};
+
+}  // namespace
+
+std::unique_ptr<Step> prepare_two_passes(const Problem& problem, TwoPasses choice, double cycles) {
+  if (choice.is_vertical_first()) return std::make_unique<VerticalFirst>(problem, choice, cycles);
+  if (choice.order == Order::kBlended) return std::make_unique<Blended>(problem, choice, cycles);
+  return std::make_unique<HorizontalFirst>(problem, choice, cycles);
+}
+
+}  // namespace cupool

@@ -1,0 +1,110 @@
+// Small windows over channels that fill vectors, straight from the source to the target.
+//
+// An item of work is a few columns and channels of one output row. The channels of a pass along a volume's depth are
+// whole planes: cutting them keeps the inputs that neighbouring outputs share in the cache.
+#include <cstring>
+
+#include "resample/methods.h"
+#include "runtime/threads.h"
+#include "runtime/views.h"
+
+namespace cupool {
+namespace {
+
+constexpr Index kMostChannels = 4096;
+// Enough for an item to outweigh its bookkeeping.
+constexpr Index kItemElements = 65536;
+// Bytes along a source row: about what is read while memory answers.
+constexpr Index kAhead = 2048;
+
+class Windows final : public Step {
+ public:
+  Windows(const Problem& problem, double cycles)
+      : geometry_(problem.geometry),
+        cycles_(cycles),
+        rows_(problem.rows, geometry_.source_type),
+        columns_(problem.columns, geometry_.source_type),
+        from_(problem.kernels.typed[geometry_.source_type]),
+        to_(problem.kernels.typed[geometry_.target_type]),
+        item_channels_(round_up(even_piece(geometry_.channels.target_size, kMostChannels), 64)),
+        item_columns_(even_piece(geometry_.columns.target_size, kItemElements / item_channels_)),
+        sums_lines_(problem.row_summary.is_identity &&
+                    (geometry_.source_type != geometry_.target_type || geometry_.source_type == kFloat32)),
+        is_prefetched_(is_worth_prefetching(geometry_)),
+        storing_(geometry_, geometry_.channels.target_size * geometry_.target_bytes % 16 == 0) {}
+
+  const char* method() const override { return "windows"; }
+  Index table_size() const override { return rows_.size() + columns_.size(); }
+
+  void run(const char* source, char* target, char*) const override {
+    const Index rows = geometry_.rows.target_size;
+    const Index strips = divide_up(geometry_.columns.target_size, item_columns_);
+    const Index in_row = strips * divide_up(geometry_.channels.target_size, item_channels_);
+    parallel_for(plane_count(geometry_.batch) * rows * in_row, cycles_, [&](Index begin, Index end) {
+      Planes planes(geometry_.batch, begin / in_row / rows);
+      Index row = begin / in_row % rows, column = begin % strips * item_columns_;
+      Index channel = begin % in_row / strips * item_channels_;
+      for (Index item = begin; item < end; item++) {
+        run_item(source + planes.source, target + planes.target, row, column, channel);
+        if ((column += item_columns_) < geometry_.columns.target_size) continue;
+        column = 0;
+        if ((channel += item_channels_) < geometry_.channels.target_size) continue;
+        channel = 0;
+        if (++row < rows) continue;
+        row = 0;
+        planes.advance();
+      }
+      finish_streaming();
+    });
+  }
+
+ private:
+  void run_item(const char* source, char* target, Index row, Index column, Index channel) const {
+    const Axis &rows = geometry_.rows, &columns = geometry_.columns;
+    LineSums job = {
+        source + channel * geometry_.source_bytes,
+        columns.source_stride,
+        target + row * rows.target_stride + column * columns.target_stride + channel * geometry_.target_bytes,
+        columns.target_stride,
+        columns_.from(column),
+        std::min(item_columns_, columns.target_size - column),
+        std::min(item_channels_, geometry_.channels.target_size - channel)};
+    const Index pixel_bytes = job.length * geometry_.target_bytes;
+    if (rows_.runs[row].count == 0 && job.target_stride == pixel_bytes) {
+      std::memset(job.target, 0, job.outputs * pixel_bytes);
+      return;
+    }
+    job.ahead = kAhead;
+    job.storing = storing_.at(target);
+    if (!sums_lines_) {
+      job.fresh = is_prefetched_ ? new_rows(row) : 0;
+      return from_.sum_windows(job, rows_.from(row), rows.source_stride);
+    }
+    job.source += row * rows.source_stride;
+    job.fresh = is_prefetched_ ? divide_up(columns.source_size, columns.target_size) : 0;
+    (geometry_.source_type == work_type(geometry_.source_type) ? to_.sum_lines_to : from_.sum_lines_from)(job);
+  }
+
+  // How many of a run's rows the run before it did not read.
+  Index new_rows(Index row) const {
+    const Run& run = rows_.runs[row];
+    return row == 0 ? run.count : run.first + run.count - (rows_.runs[row - 1].first + rows_.runs[row - 1].count);
+  }
+
+  const Geometry geometry_;
+  const double cycles_;
+  const Table rows_, columns_;
+  const TypedKernels &from_, &to_;
+  const Index item_channels_, item_columns_;
+  const bool sums_lines_;  // where the rows stay as they are, and the types have a kernel for that
+  const bool is_prefetched_;
+  const TargetStoring storing_;
+};
+
+}  // namespace
+
+std::unique_ptr<Step> prepare_windows(const Problem& problem, double cycles) {
+  return std::make_unique<Windows>(problem, cycles);
+}
+
+}  // namespace cupool

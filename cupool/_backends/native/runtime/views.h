@@ -1,0 +1,113 @@
+// Walking and copying strided arrays, and the buffer in which each thread keeps its lines.
+#pragma once
+
+#include "runtime/step.h"
+
+namespace cupool {
+
+Index plane_count(const std::vector<Axis>& batch);
+
+// Visits the planes of a batch in order, and starts over after the last.
+class Planes {
+ public:
+  Planes(const std::vector<Axis>& batch, Index plane) : batch_(batch) { seek(plane); }
+
+  void advance() {
+    if (--left_ == 0) return seek(next_seek_);
+    source += batch_.back().source_stride;
+    target += batch_.back().target_stride;
+  }
+
+  Index source, target;  // the plane's offsets
+
+ private:
+  void seek(Index plane);
+
+  const std::vector<Axis>& batch_;
+  Index left_, next_seek_;  // planes left along the innermost axis, and the number of the one after them
+};
+
+// The strides of a piece of a row.
+struct Spacing {
+  Index column, channel;
+};
+
+inline Spacing source_spacing(const Geometry& g) { return {g.columns.source_stride, g.channels.source_stride}; }
+inline Spacing target_spacing(const Geometry& g) { return {g.columns.target_stride, g.channels.target_stride}; }
+inline Spacing dense_spacing(Index channels, Index bytes) { return {channels * bytes, bytes}; }
+
+inline bool is_dense(Spacing spacing, Index columns, Index channels, Index bytes) {
+  return (channels == 1 || spacing.channel == bytes) && (columns == 1 || spacing.column == channels * bytes);
+}
+inline bool has_dense_source_rows(const Geometry& g) {
+  return is_dense(source_spacing(g), g.columns.source_size, g.channels.source_size, g.source_bytes);
+}
+inline bool has_dense_target_rows(const Geometry& g) {
+  return is_dense(target_spacing(g), g.columns.target_size, g.channels.target_size, g.target_bytes);
+}
+
+void copy_piece(const char* source, Spacing from, char* target, Spacing to, Index columns, Index channels, Index bytes);
+
+// Whether a geometry's arrays are unlikely to be in the cache. Prefetching those that are only costs time.
+bool is_worth_prefetching(const Geometry&);
+// Whether a geometry's target is better written past the cache.
+bool is_too_large_to_cache(const Geometry&);
+bool is_too_large_to_cache(double target_bytes);
+// Streaming pays only for whole cache lines, and the ends of a line are seldom such.
+constexpr Index kShortestStreamed = 1024;
+
+// How to write a geometry's target, which depends on its size and on where it lies.
+class TargetStoring {
+ public:
+  // `are_lines_aligned` if, within a row, all lines start and end at multiples of 16 bytes.
+  TargetStoring(const Geometry&, bool are_lines_aligned);
+  Storing at(const char* target) const {
+    return storing_ == Storing::kStreamed && reinterpret_cast<uintptr_t>(target) % 16 ? Storing::kPrefetched : storing_;
+  }
+
+ private:
+  Storing storing_;
+};
+
+#if defined(__x86_64__)
+constexpr bool kCanStream = true;
+#else
+constexpr bool kCanStream = false;
+#endif
+// Writes past the cache, where the processor can. Both addresses may have any alignment.
+void stream_bytes(char* target, const char* source, Index bytes);
+// A thread that has streamed calls this before any other may read what it wrote.
+void finish_streaming();
+
+// Runs a sum_lines kernel on `count` lines that all have one weight.
+void sum_alike(void (*sum_lines)(const LineSums&), Type type, const char* source, Index stride, Index count,
+               char* target, Index length, double weight);
+// With one line, that is a conversion.
+inline void scale_line(void (*sum_lines)(const LineSums&), Type type, const char* source, char* target, Index length,
+                       double scale) {
+  sum_alike(sum_lines, type, source, 0, 1, target, length, scale);
+}
+
+// The places of a step's temporaries in the buffer of whichever thread runs it.
+class BufferLayout {
+ public:
+  // A piece starts on a cache line, and a kernel may run this far over its end.
+  static constexpr Index kSlack = 128;
+
+  Index reserve(Index bytes) {
+    const Index start = size_;
+    size_ += padded(bytes);
+    return start;
+  }
+
+  // An odd number of cache lines, so that lines laid end to end do not fight over the same cache sets.
+  static Index padded(Index bytes) { return round_up(bytes + kSlack, 64) | 64; }
+
+  // Valid until this thread asks again.
+  char* thread_buffer() const;
+
+ private:
+  Index size_ = 0;
+};
+
+}  // namespace cupool

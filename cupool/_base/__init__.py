@@ -1,0 +1,1 @@
+"""What every layer uses: layouts, dtypes, limits, the cache and optional packages."""

@@ -1,0 +1,143 @@
+// A pack is the N neighbouring elements that one thread moves with one access, at most 16 bytes.
+#pragma once
+
+#include "common/elements.cuh"
+
+template <class T, int N>
+struct Pack {
+  T at[N];
+};
+
+template <int Bytes>
+struct WordOf;
+template <>
+struct WordOf<1> {
+  using Type = uint8;
+};
+template <>
+struct WordOf<2> {
+  using Type = uint16;
+};
+template <>
+struct WordOf<4> {
+  using Type = uint32;
+};
+template <>
+struct WordOf<8> {
+  using Type = uint2;
+};
+template <>
+struct WordOf<16> {
+  using Type = uint4;
+};
+
+template <class T, int N>
+using Word = typename WordOf<sizeof(T) * N>::Type;
+
+template <class To, class From>
+__device__ inline To same_bits(const From& from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  memcpy(&to, &from, sizeof to);
+  return to;
+}
+
+// A view can start at any element, so this is asked of each address.
+template <int N, class T>
+__device__ inline bool is_one_word(const T* first, bool is_dense, int begin, int end) {
+  return N == 1 || (is_dense && begin <= 0 && end >= N && uint32(uint64(first)) % (sizeof(T) * N) == 0);
+}
+
+// Only the elements from `begin` up to `end` exist; the others read as zero.
+template <int N, class T, class Index>
+__device__ inline Pack<T, N> load(const T* first, Index stride, int begin, int end) {
+  if (is_one_word<N>(first, stride == 1, begin, end)) {
+    return same_bits<Pack<T, N>>(__ldg(reinterpret_cast<const Word<T, N>*>(first)));
+  }
+  Pack<T, N> pack{};
+#pragma unroll
+  for (int i = 0; i < N; ++i) {
+    if (begin <= i && i < end) pack.at[i] = first[i * stride];
+  }
+  return pack;
+}
+
+// The same as a word. Nothing here waits for a whole word to arrive, so a thread can have several on their way.
+template <int N, class T, class Index>
+__device__ inline Word<T, N> load_word(const T* first, Index stride, int begin, int end) {
+  if (is_one_word<N>(first, stride == 1, begin, end)) return __ldg(reinterpret_cast<const Word<T, N>*>(first));
+  Pack<T, N> pack{};
+#pragma unroll
+  for (int i = 0; i < N; ++i) {
+    if (begin <= i && i < end) pack.at[i] = first[i * stride];
+  }
+  return same_bits<Word<T, N>>(pack);
+}
+
+template <class T, int N, class Index>
+__device__ inline void store(T* first, Index stride, int end, const Pack<T, N>& pack) {
+  if (is_one_word<N>(first, stride == 1, 0, end)) {
+    __stwb(reinterpret_cast<Word<T, N>*>(first), same_bits<Word<T, N>>(pack));
+    return;
+  }
+#pragma unroll
+  for (int i = 0; i < N; ++i) {
+    if (i < end) first[i * stride] = pack.at[i];
+  }
+}
+
+// How many of a pack's elements exist, where `remaining` are left from its first on.
+template <int N, class Index>
+__device__ inline int filled(Index remaining) {
+  return remaining < N ? int(remaining) : N;
+}
+
+template <class T, int N>
+__device__ inline Pack<Sum<T>, N> widen(const Pack<T, N>& pack) {
+  Pack<Sum<T>, N> values;
+#pragma unroll
+  for (int i = 0; i < N; ++i) values.at[i] = widen(pack.at[i]);
+  return values;
+}
+
+// The same for a pack as it was loaded, which spares narrow elements the trip through registers of their own.
+template <class T, int N>
+__device__ inline Pack<Sum<T>, N> widen_word(const Word<T, N>& word) {
+  if constexpr (sizeof(T) < 4 && N * sizeof(T) % 4 == 0) {
+    constexpr int kInRegister = 4 / sizeof(T);
+    const auto registers = same_bits<Pack<uint32, N / kInRegister>>(word);
+    Pack<float, N> values;
+#pragma unroll
+    for (int i = 0; i < N; ++i) values.at[i] = widen_part(T{}, registers.at[i / kInRegister], i % kInRegister);
+    return values;
+  } else {
+    return widen(same_bits<Pack<T, N>>(word));
+  }
+}
+
+template <class T, class Value, int N>
+__device__ inline Pack<T, N> rounded(const Pack<Value, N>& values, Value scale = 1) {
+  if constexpr (sizeof(T) < 4 && N * sizeof(T) % 4 == 0) {
+    constexpr int kInRegister = 4 / sizeof(T);
+    Pack<uint32, N / kInRegister> registers;
+#pragma unroll
+    for (int i = 0; i < N / kInRegister; ++i) {
+      Value scaled[kInRegister];
+#pragma unroll
+      for (int j = 0; j < kInRegister; ++j) scaled[j] = values.at[i * kInRegister + j] * scale;
+      registers.at[i] = rounded_register(T{}, scaled);
+    }
+    return same_bits<Pack<T, N>>(registers);
+  } else {
+    Pack<T, N> pack;
+#pragma unroll
+    for (int i = 0; i < N; ++i) round_into(pack.at[i], values.at[i] * scale);
+    return pack;
+  }
+}
+
+template <class Total, class Value, int N>
+__device__ inline void add(Pack<Total, N>& total, const Pack<Value, N>& values, Value weight = 1) {
+#pragma unroll
+  for (int i = 0; i < N; ++i) total.at[i] += weight * values.at[i];
+}

@@ -1,0 +1,86 @@
+// Functions of single elements, on arrays with any strides. A thread owns N neighbours along the last axis.
+
+#include "common/geometry.cuh"
+#include "common/pack.cuh"
+
+struct ElementAxis {
+  Divisor size;  // in packs for the last axis
+  int64 source_stride;
+  int64 target_stride;
+  int64 factor_stride;
+};
+
+// The exponents of the usual norms need no logarithm.
+enum Function { kIdentity, kOne, kSquare, kRoot, kInverseRoot, kPower, kAbs, kSign };
+
+template <int Rank>
+struct MapParameters {
+  ElementAxis axes[Rank];
+  int64 length;  // of the last axis
+  int64 packs;
+  double exponent;
+  double scale;
+  int keeps_zero;
+  int has_factor;
+};
+
+template <class Index, int N>
+struct PackPlace {
+  Index source = 0, target = 0, factor = 0;
+  int count;
+
+  template <int Rank>
+  __device__ PackPlace(const MapParameters<Rank>& p, Index number) {
+#pragma unroll
+    for (int axis = Rank - 1; axis >= 0; --axis) {
+      Index at = axis ? p.axes[axis].size.take(number) : number;
+      if (axis == Rank - 1) {
+        at *= N;
+        count = filled<N>(Index(p.length) - at);
+      }
+      source += at * Index(p.axes[axis].source_stride);
+      target += at * Index(p.axes[axis].target_stride);
+      factor += at * Index(p.axes[axis].factor_stride);
+    }
+  }
+};
+
+template <int F, class Value>
+__device__ inline Value evaluate(Value x, Value exponent) {
+  if constexpr (F == kIdentity) return x;
+  if constexpr (F == kOne) return 1;
+  if constexpr (F == kSquare) return x * x;
+  // C's pow gives a root of -0 and of -inf no sign.
+  if constexpr (F == kRoot) return sqrt(x == 0 || isinf(x) ? fabs(x) : x);
+  if constexpr (F == kInverseRoot) return 1 / evaluate<kRoot>(x, exponent);
+  if constexpr (F == kPower) return pow(x, exponent);
+  if constexpr (F == kAbs) return fabs(x);
+  if constexpr (F == kSign) return x > 0 ? 1 : x < 0 ? -1 : x == 0 ? 0 : x;
+}
+
+template <class Source, class Target, class Factor, class Index, int Rank, int N, int F>
+__global__ void __launch_bounds__(kBlockSize) map_elements(const Source* __restrict__ source, Target* target,
+                                                           const Factor* factors, const MapParameters<Rank> p) {
+  using Value = Sum<Source>;
+  if (thread_number<Index>() >= Index(p.packs)) return;
+  const PackPlace<Index, N> place(p, thread_number<Index>());
+  const ElementAxis& last = p.axes[Rank - 1];
+  Pack<Value, N> values = widen(load<N>(source + place.source, Index(last.source_stride), 0, place.count));
+  Pack<Value, N> weights;
+  if (p.has_factor) weights = widen(load<N>(factors + place.factor, Index(last.factor_stride), 0, place.count));
+#pragma unroll
+  for (int i = 0; i < N; ++i) {
+    const Value x = values.at[i], weight = p.has_factor ? weights.at[i] : 1;
+    const Value result = evaluate<F>(x, Value(p.exponent)) * Value(p.scale) * weight;
+    values.at[i] = weight == 0 || (p.keeps_zero && x == 0) ? 0 : result;
+  }
+  store(target + place.target, Index(last.target_stride), place.count, rounded<Target>(values));
+}
+
+// T is any unsigned type of the elements' size.
+template <class T, class Index, int Rank, int N>
+__global__ void __launch_bounds__(kBlockSize) clear(T* target, const MapParameters<Rank> p) {
+  if (thread_number<Index>() >= Index(p.packs)) return;
+  const PackPlace<Index, N> place(p, thread_number<Index>());
+  store(target + place.target, Index(p.axes[Rank - 1].target_stride), place.count, Pack<T, N>{});
+}

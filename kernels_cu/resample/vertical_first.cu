@@ -1,0 +1,186 @@
+// Two tap tables on dense lines, the rows' first: for a source that is the larger array.
+//
+// A block takes its band a chunk of lines at a time. In the rows' pass a thread owns 16 bytes of one line, and adds up
+// its taps straight from global memory, whatever their alignment, into shared memory. In the columns' pass it owns one
+// element of kLinesPerThread lines or, with IsWide, a word of one pixel's sums; either way they share their weights.
+
+#include "common/any_alignment.cuh"
+#include "resample/tiles.cuh"
+
+struct VerticalFirstParameters {
+  Tiling tiling;
+  ShortDivisor packs;       // in a line of a tile's inputs
+  ShortDivisor line_items;  // threads across a line of a tile's outputs
+  int64 source_extent[2];   // in bytes from the first element
+  int start_multiple;       // a tile's inputs start at one, if that aligns the packs of all lines
+  int chunk_lines;
+  int shared_pitch;  // in bytes
+};
+
+// Where the sum of an element lies in a line of shared memory, in bytes. If a thread's pack of sums is several words,
+// a word is left free after every 32 sums, so that the stores of neighbouring threads meet no bank conflict.
+template <class Value, int N>
+__device__ inline SharedAddress place_of(SharedAddress line, uint32 element) {
+  line = line.stepped(element, sizeof(Value));
+  return N * sizeof(Value) > 16 ? line.stepped(element / 32, 16) : line;
+}
+
+template <class Source, class Target, bool IsWide, bool HasLayers>
+class VerticalFirst {
+  using Value = Sum<Source>;
+  static constexpr int N = 16 / sizeof(Source);
+
+ public:
+  __device__ VerticalFirst(const Source* source, Target* target, const VerticalFirstParameters& p)
+      : p_(p),
+        tiling_(p.tiling),
+        tile_(p.tiling, blockIdx.x),
+        layers_(p.tiling, tile_),
+        extent_{uint64(source) + p.source_extent[0], uint64(source) + p.source_extent[1]} {
+    const int channels = tiling_.channels.value;
+    in_start_ = tiling_.columns.first_input<Value>(tile_.first_column) * channels & -p.start_multiple;
+    const int in_stop = tiling_.columns.input_stop(tile_.first_column + tile_.columns - 1) * channels;
+    in_packs_ = kept(uint32(in_stop - in_start_ + N - 1) / N);
+    source_ = (GlobalAddress::of(source) + tile_.source_offset).stepped(in_start_, sizeof(Source));
+    target_ = (GlobalAddress::of(target) + tile_.target_offset).stepped(tile_.first_column * channels, sizeof(Target));
+  }
+
+  __device__ void run() const {
+    // The last pack of a line may reach into the next line, but never out of the array.
+    const uint32 address_bits = uint32(source_.bits) | tiling_.source_pitch | tiling_.source_layer_pitch;
+    const bool is_inside = band_is_inside(address_bits % 8 ? 16 : 0);
+
+    for (int first_line = tile_.first_line; first_line < tile_.line_stop; first_line += p_.chunk_lines) {
+      const int lines = kept(min(p_.chunk_lines, tile_.line_stop - first_line));
+      if (!HasLayers && tiling_.prefetches.value) {
+        prefetch(tiling_, source_, input_lines<Value>(tiling_, first_line, first_line + lines - 1), 16 * in_packs_);
+      }
+      for (int layer = layers_.start; layer < layers_.stop; ++layer) {
+        const auto whole = [](uint4 word, uint32) { return word; };
+        if (is_inside && address_bits % 16 == 0) {
+          apply_rows(layer, first_line, lines, [](GlobalAddress first) { return first.load<uint4>(); }, whole);
+        } else if (is_inside && address_bits % 8 == 0) {
+          const auto halves = [](GlobalAddress first) {
+            if (first.is_multiple_of(16)) return first.load<uint4>();
+            return same_bits<uint4>(Pack<uint2, 2>{first.load<uint2>(), (first + 8).template load<uint2>()});
+          };
+          apply_rows(layer, first_line, lines, halves, whole);
+        } else {
+          const auto around = [&](GlobalAddress first) {
+            return is_inside ? load_around(first) : extent_.load_around(first);
+          };
+          const auto shifted = [](const Straddle& words, uint32 address) { return words.shifted<Source>(address); };
+          if constexpr (HasLayers) {  // no registers are left to keep six words waiting
+            const auto shifted_at_once = [&](GlobalAddress first) { return shifted(around(first), first.bits); };
+            apply_rows(layer, first_line, lines, shifted_at_once, whole);
+          } else {
+            apply_rows(layer, first_line, lines, around, shifted);
+          }
+        }
+        __syncthreads();
+        apply_columns(layers_.output(target_, layer).stepped(first_line, tiling_.target_pitch), lines);
+        __syncthreads();
+      }
+    }
+  }
+
+ private:
+  // Whether the array holds the packs of all input lines of the band, and `margin` bytes around them.
+  __device__ bool band_is_inside(int margin) const {
+    const InputLines inputs = input_lines<Value>(tiling_, tile_.first_line, tile_.line_stop - 1);
+    const uint64 first = source_.stepped(inputs.start, tiling_.source_pitch).bits;
+    const uint64 last = source_.stepped(inputs.stop - 1, tiling_.source_pitch).bits;
+    uint64 lowest = min(first, last), highest = max(first, last);
+    if constexpr (HasLayers) {
+      const int64 pitch = tiling_.source_layer_pitch, front = pitch * tiling_.layers.first_input<Value>(layers_.start);
+      const int64 back = pitch * (tiling_.layers.input_stop(layers_.stop - 1) - 1);
+      lowest += min(front, back), highest += max(front, back);
+    }
+    return extent_.holds(lowest - margin, highest + (16 * in_packs_ + margin));
+  }
+
+  // select(fetch(address), the low bits of the address) are the 16 bytes there.
+  template <class Fetch, class Select>
+  __device__ void apply_rows(int layer, int first_line, int lines, Fetch fetch, Select select) const {
+    const int items = kept(lines * p_.packs.value), pitch = tiling_.source_pitch;
+#pragma unroll 1
+    for (int item = threadIdx.x; item < items; item += kBlockSize) {
+      int in_chunk = item;
+      const int pack = p_.packs.take(in_chunk);
+      if (pack >= in_packs_) continue;
+      const Line line(tiling_, first_line + in_chunk);
+      const GlobalAddress plane = source_.stepped(pack, 16).stepped(line.plane_start, pitch);
+      const auto sums = layers_.template apply<Value, N>(layer, plane, [&](GlobalAddress top, auto start) {
+        return tiling_.rows.apply_fetched<Value, N, !HasLayers>(
+            line.row, [&](int y) { return fetch(top.stepped(y, pitch)); },
+            [&](const auto& fetched, uint32 y) {
+              return widen_word<Source, N>(select(fetched, uint32(top.bits) + y * pitch));
+            },
+            start);
+      });
+      const SharedAddress place =
+          place_of<Value, N>(SharedAddress::start().stepped(in_chunk, p_.shared_pitch), pack * N);
+      const auto words = same_bits<Pack<uint4, sizeof sums / 16>>(sums);
+#pragma unroll
+      for (int i = 0; i < sizeof sums / 16; ++i) place.store(words.at[i], i);
+    }
+  }
+
+  __device__ void apply_columns(GlobalAddress outputs, int lines) const {
+    constexpr int kLength = IsWide ? 16 / sizeof(Value) : 1;
+    const int groups = kept(IsWide ? lines : LineGroup::count(lines)), items = kept(groups * p_.line_items.value);
+    const int pitch = p_.shared_pitch;
+#pragma unroll 1
+    for (int item = threadIdx.x; item < items; item += kBlockSize) {
+      int group = item;
+      const int element = p_.line_items.take(group) * kLength;
+      int column = element;
+      const int before_input = kept(tiling_.channels.take(column) - in_start_);
+      if (column >= tile_.columns) continue;
+      column += tile_.first_column;
+      const GlobalAddress output = outputs.stepped(element, sizeof(Target));
+      const auto input = [&](int x) {
+        return place_of<Value, N>(SharedAddress::start(), x * tiling_.channels.value + before_input);
+      };
+
+      if constexpr (IsWide) {
+        const auto read = [&](int x) { return input(x).stepped(group, pitch).template load<Pack<Value, kLength>>(); };
+        const auto pack = rounded<Target>(tiling_.columns.apply<Value, kLength>(column, read));
+        const GlobalAddress place = output.stepped(group, tiling_.target_pitch);
+        place.store(pack, place.is_multiple_of(sizeof pack));
+      } else {
+        const LineGroup own(group, groups, lines - 1);
+        const auto sums = tiling_.columns.apply<Value, kLinesPerThread>(column, [&](int x) {
+          const SharedAddress first = input(x);
+          Pack<Value, kLinesPerThread> values;
+#pragma unroll
+          for (int i = 0; i < kLinesPerThread; ++i)
+            values.at[i] = first.stepped(own.at[i], pitch).template load<Value>();
+          return values;
+        });
+#pragma unroll
+        for (int i = 0; i < kLinesPerThread; ++i) {
+          Target value;
+          round_into(value, sums.at[i]);
+          output.stepped(own.at[i], tiling_.target_pitch).store(value);
+        }
+      }
+    }
+  }
+
+  const VerticalFirstParameters& p_;
+  const Tiling& tiling_;
+  const Tile tile_;
+  const Layers<HasLayers> layers_;
+  const Extent extent_;
+  int in_start_, in_packs_;        // of the tile's inputs in a line: the first element, and the count of packs
+  GlobalAddress source_, target_;  // of the tile in its stack's first line
+};
+
+// Layers of bytes need the registers of one more block.
+template <class Source, class Target, bool IsWide, bool HasLayers>
+__global__ void __launch_bounds__(kBlockSize, kResidentBlocksFor<Source> - (HasLayers && sizeof(Source) == 1))
+    vertical_first(const Source* source, Target* target, const VerticalFirstParameters parameters) {
+  const VerticalFirstParameters p = kept(parameters);
+  VerticalFirst<Source, Target, IsWide, HasLayers>(source, target, p).run();
+}

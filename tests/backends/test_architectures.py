@@ -1,0 +1,145 @@
+"""NVRTC compiles every kernel to machine code for each generation of GPU."""
+
+import re
+from collections import defaultdict
+
+import numpy as np
+import pytest
+from cupy_backends.cuda.libs import nvrtc
+
+import cupool
+from cupool import _program
+from cupool._backends.cuda.runtime import sources
+from cupool._backends.cuda.runtime.device import Device
+from cupool._base.cache import Cache
+
+import cases
+import layouts
+from reference import AVERAGED, FLOATS
+
+CALLS = [
+    (cupool.avg_pool2d, (2, 40, 9, 9), {"kernel_size": 3}),
+    (cupool.global_avg_pool, (2, 40, 9, 9), {}),
+    (cupool.interpolate, (2, 40, 9, 9), {"size": 5}),
+    (cupool.avg_pool2d, (1, 48, 16, 16), {"kernel_size": 8}),
+    (cupool.interpolate, (1, 1, 8, 8), {"size": 16, "mode": "bilinear"}),
+    (cupool.avg_pool1d, (1, 1, 400), {"kernel_size": 200}),
+    (cupool.avg_pool3d, (1, 1, 4, 64, 64), {"kernel_size": 2}),
+    (cupool.max_pool2d, (2, 16, 8, 16), {"kernel_size": 3, "stride": 2, "padding": 1}),
+    (cupool.adaptive_max_pool1d, (1, 16, 9001), {"output_size": 2, "return_indices": True}),
+    (cupool.max_unpool1d, (1, 2, 4), {"indices": np.zeros((1, 2, 4), np.int64), "kernel_size": 2}),
+]
+FLOAT_CALLS = [(cupool.lp_pool1d, (1, 1, 400), {"norm_type": 2, "kernel_size": 200})]
+# Slower to compile for every dtype: long runs, and the float32 between two passes.
+MORE_CALLS = [
+    (cupool.avg_pool1d, (1, 2, 9000), {"kernel_size": 4500}),
+    (cupool.avg_pool3d, (1, 40, 4, 4, 80), {"kernel_size": (2, 2, 40)}),
+    (cupool.global_avg_pool, (1, 3, 90_000), {}),
+]
+# With these a spill is a warning, and any warning fails a test.
+NO_LOCAL_MEMORY = ["--ptxas-options=--warn-on-spills", "--ptxas-options=--warn-on-local-memory-usage"]
+# Quick runs take the types whose conversions differ between generations, and on sm_90 those of the workloads.
+QUICK_DTYPES = {
+    "sm_75": ["bfloat16"],
+    "sm_80": ["bfloat16"],
+    "sm_90": ["float32", "float16", "uint8"],
+    "sm_120": ["float16"],
+}
+
+
+def calls_for(dtype):
+    calls = [*CALLS, *(FLOAT_CALLS if np.dtype(dtype) in FLOATS else [])]
+    return [(call, dtype, layout) for call in calls for layout in layouts.DENSE]
+
+
+def kernels_of(calls, gpu, monkeypatch):
+    kernels = {}
+    with monkeypatch.context() as patch:
+        patch.setattr(_program, "_programs", Cache(0))
+        patch.setattr(Device, "_function", lambda self, kernel: kernels.setdefault(kernel.expression, kernel))
+        for (op, shape, options), dtype, layout in calls:
+            options = {name: gpu.put(value) if name == "indices" else value for name, value in options.items()}
+            cupool.plan(op, gpu.put(layout(np.zeros(shape, dtype))), **options)
+    return list(kernels.values())
+
+
+def image_kernels(gpu, monkeypatch, stores):
+    """A store is (channels, dtype, pillow). The wide photo's ratio is too large for a tile."""
+    kernels = {}
+
+    def note(self, kernel):
+        kernels[kernel.expression] = kernel
+        return lambda *arguments, **options: None
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Device, "_function", note)
+        for channels, dtype, pillow in stores:
+            photos = [gpu.put(np.zeros((2, width, channels), np.uint8)) for width in (4, 9000)]
+            if dtype == "uint8":
+                for photo in photos:
+                    cupool.pil.resize(photo, (1, 1))
+            else:
+                cupool.preprocess(photos, size=1, dtype=dtype, pillow=pillow)
+    return list(kernels.values())
+
+
+def compile_for(architecture, kernels):
+    by_code = defaultdict(list)
+    for kernel in kernels:
+        by_code[kernel.code].append(kernel.expression)
+    for code, expressions in by_code.items():
+        program = nvrtc.createProgram(code, "kernels.cu", (), ())
+        for expression in expressions:
+            nvrtc.addNameExpression(program, expression)
+        try:
+            warnings = NO_LOCAL_MEMORY if architecture == "sm_90" else []
+            nvrtc.compileProgram(program, [f"-arch={architecture}", "-std=c++17", "-ftz=true", *warnings])
+        finally:
+            assert not nvrtc.getProgramLog(program).strip("\0")
+        cubin = nvrtc.getCUBIN(program)
+        assert all(nvrtc.getLoweredName(program, expression).encode() in cubin for expression in expressions)
+        nvrtc.destroyProgram(program)
+
+
+def test_the_calls_reach_every_kernel(gpu, monkeypatch):
+    calls = [call for dtype in AVERAGED for call in calls_for(dtype)]
+    text = "".join(path.read_text() for path in sources.directory().rglob("*.cu"))
+    names = {kernel.name for kernel in kernels_of(calls, gpu, monkeypatch)}
+    names |= {kernel.name for kernel in image_kernels(gpu, monkeypatch, [(3, "uint8", True)])}
+    assert names == set(re.findall(r"__launch_bounds__\(.*?\)\s+(\w+)", text))
+
+
+@pytest.mark.parametrize(
+    ("architecture", "dtype"),
+    [
+        pytest.param(architecture, dtype.name, marks=[] if dtype.name in quick else [pytest.mark.slow])
+        for architecture, quick in QUICK_DTYPES.items()
+        for dtype in AVERAGED
+    ],
+)
+def test_every_kernel_for_every_dtype(gpu, monkeypatch, architecture, dtype):
+    compile_for(architecture, kernels_of(calls_for(dtype), gpu, monkeypatch))
+
+
+@pytest.mark.parametrize(("architecture", "store"), [("sm_75", (1, "bfloat16", False)), ("sm_90", (3, "uint8", True))])
+def test_some_image_kernels(gpu, monkeypatch, architecture, store):
+    compile_for(architecture, image_kernels(gpu, monkeypatch, [store]))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("architecture", QUICK_DTYPES)
+@pytest.mark.parametrize("channels", [1, 2, 3, 4])
+def test_every_image_kernel(gpu, monkeypatch, architecture, channels):
+    stores = [(channels, dtype, pillow) for dtype in ("float32", "float16", "bfloat16") for pillow in (False, True)]
+    compile_for(architecture, image_kernels(gpu, monkeypatch, [(channels, "uint8", True), *stores]))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("architecture", [f"sm_{number}" for number in nvrtc.getSupportedArchs()])
+def test_more_instances_for_every_architecture(gpu, monkeypatch, architecture):
+    random = np.random.default_rng(0)
+    calls = [*CALLS, *MORE_CALLS, *(family(random) for family in (*cases.FAMILIES, *cases.MAXIMA) for _ in range(3))]
+    calls = [
+        (call, cases.pick(random, AVERAGED), layout) for call in calls for layout in (*layouts.DENSE, layouts.cropped)
+    ]
+    compile_for(architecture, kernels_of(calls, gpu, monkeypatch))

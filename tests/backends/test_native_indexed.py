@@ -1,0 +1,384 @@
+"""Each instruction set's maxima, indexed moves and powers against the NumPy back end, on random geometries.
+
+The arrays are those of test_native_kernels.py: they touch an unreadable page, and have filler in their gaps.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+
+from cupool._backends import native
+from cupool._backends import numpy as plain
+from cupool._backends.interface import Elementwise
+from cupool._base.dtypes import COMPARED, FLOATS, decode, encode, position_type
+from cupool._base.layout import AuxAxis, IndexedGeometry
+from cupool._tables.pooling import Window, adaptive_windows, sliding_windows
+from cupool._tables.windows import Windows
+
+from test_native_kernels import (
+    CHANNELS,
+    FILLER,
+    LAST_PLACE,
+    _extension,
+    choose,
+    log_uniform,
+    random_batch,
+    random_values,
+    random_view,
+    restore_thread_count,  # noqa: F401
+)
+
+LANES = ["channels", "planes", "every column", "every other column", "every fourth column", "any columns"]
+MAX_METHODS = {*LANES, *(f"{lanes}, rows" for lanes in LANES), "scans"}
+EXPONENTS = [0, 1, 2, 3, 6, 7, 8, -1, -2, -3, 0.5, -0.5, 1.5, 2.5, 1 / 3, -2 / 3, 1e-3, 3.9, 17.3, 101, 1e20, -math.inf]
+
+each_instruction_set = pytest.mark.parametrize("instruction_set", _extension.instruction_sets())
+
+
+def axes_of(source, target, third):
+    strides = [[stride // array.itemsize for stride in array.strides] for array in (source, target, third)]
+    return tuple(map(AuxAxis, source.shape, target.shape, *strides))
+
+
+def filler_like(array):
+    return np.full(array.itemsize, FILLER, np.uint8).view(array.dtype)
+
+
+def as_float64(array, dtype):
+    with np.errstate(invalid="ignore"):
+        return decode(array, dtype).astype(np.float64)
+
+
+def assert_same_bits(result, expected, dtype, label):
+    """But any NaN is as good as another."""
+    is_same = result.view(f"u{result.itemsize}") == expected.view(f"u{result.itemsize}")
+    if dtype in FLOATS:
+        is_same |= np.isnan(decode(result, dtype)) & np.isnan(decode(expected, dtype))
+    assert is_same.all(), label
+
+
+def assert_close(result, expected, scale, dtype, label):
+    result, is_finite = as_float64(result, dtype), np.isfinite(expected)
+    assert np.array_equal(result[~is_finite], expected[~is_finite], equal_nan=True), label
+    tolerance = (1e-10 if dtype == "float64" else 2e-6) * scale[is_finite]
+    if dtype in LAST_PLACE:
+        tolerance += np.maximum(LAST_PLACE[dtype] * np.abs(expected[is_finite]), 2**-24)
+    assert (np.abs(result[is_finite] - expected[is_finite]) <= tolerance).all(), label
+
+
+class Pooling(NamedTuple):
+    batch: list
+    windows: list
+    channels: int
+    dtype: str
+    index_dtype: str | None
+
+    def shape(self, size):
+        return (*self.batch, *(getattr(table, size) for table in self.windows), self.channels)
+
+    def geometry(self, source, target, indices=None):
+        *outer, channels = axes_of(source, target, target if indices is None else indices)
+        rank = len(self.batch)
+        return IndexedGeometry(tuple(outer[:rank]), tuple(outer[rank:]), channels, self.dtype, self.index_dtype)
+
+    def plainly(self, primitive, source, size, indices):
+        """The NumPy back end's target, whose spatial axes have the tables' `size`."""
+        target = np.empty(self.shape(size), source.dtype)
+        tables = [] if primitive == "put" else [self.windows]
+        with np.errstate(all="ignore"):
+            getattr(plain, primitive)(self.geometry(source, target, indices), *tables).run(
+                source, target, indices, None
+            )
+        return target
+
+    def natively(self, rng, instruction_set, primitive, values, size, given=None, threads=(1,)):
+        """The method, the target and any indices written, from views that `rng` chooses, on each count of threads."""
+        is_plain = rng.random() < 0.6
+
+        def view(shape, dtype, content=None):
+            array, memory = random_view(rng, shape, dtype, is_plain or rng.random() < 0.4)
+            if content is not None:
+                array[...] = content
+                array.flags.writeable = False
+            return array, memory
+
+        source, _ = view(values.shape, self.dtype, values)
+        arrays = [view(self.shape(size), self.dtype)]
+        if self.index_dtype:
+            arrays.append(view(self.shape("out_size"), self.index_dtype, given))
+        written = arrays if given is None else arrays[:1]
+        geometry = self.geometry(source, *(array for array, _ in arrays))
+        run, _, _, method = getattr(_extension, primitive)(
+            instruction_set, geometry, native._window_arrays(self.windows)
+        )
+
+        outcomes = set()
+        for count in threads:
+            native.set_num_threads(count)
+            run(source, *(array for array, _ in arrays), None)
+            results = [array.copy() for array, _ in written]
+            outcomes.add(tuple(result.tobytes() for result in results))
+            for array, memory in written:
+                array[...] = filler_like(array)
+                assert (memory == FILLER).all(), (method, geometry)
+        assert len(outcomes) == 1, (method, geometry)
+        return method, *results
+
+
+def random_windows(rng, largest):
+    in_size = choose(rng, [log_uniform(rng, largest), int(rng.integers(largest)) + 1])
+    kind = choose(rng, ["sliding"] * 6 + ["adaptive", "adaptive", "whole"])
+    if kind == "whole":
+        return Windows.whole(in_size)
+    if kind == "adaptive":
+        return adaptive_windows(in_size, log_uniform(rng, min(2 * in_size, largest)))
+    size, dilation = (
+        choose(rng, [2, 3, 3, 4, 5, 7, log_uniform(rng, min(in_size, 300))]),
+        choose(rng, [1, 1, 1, 1, 2, 5]),
+    )
+    stride, span = choose(rng, [1, 1, 2, 2, 2, 3, 4, 4, size]), (size - 1) * dilation + 1
+    before = choose(rng, [0, size // 2, span // 2])
+    window = Window(size, stride, before, max(before, span - in_size - before), dilation)
+    return sliding_windows(in_size, window.out_size(in_size, choose(rng, [False, True])), window)
+
+
+def random_pooling(rng, elements, dtypes):
+    channels = choose(rng, [*CHANNELS, 1, 1, 1, 1, 1, 1, 600])
+    room, windows = elements // channels, []
+    rank = choose(rng, [1, 2, 2, 2, 2, 3, 4])
+    for axes_left in range(rank, 0, -1):
+        largest = min(room, choose(rng, [16, 70, 2 * round(room ** (1 / axes_left)), room // 3 ** (axes_left - 1)]))
+        windows.insert(0, random_windows(rng, max(largest, 2)))
+        room //= max(windows[0].in_size, windows[0].out_size)
+    batch = [min(room, 37)] if room > 16 and rng.random() < 0.4 else random_batch(rng, room)
+    positions = position_type(math.prod(table.radix for table in windows))
+    index_dtype = choose(rng, ["int64", "int64", positions, positions, choose(rng, [positions, "uint32", "uint64"])])
+    return Pooling(batch, windows, channels, choose(rng, [*dtypes, *["float32"] * len(dtypes)]), index_dtype)
+
+
+def troubled_values(rng, shape, dtype):
+    """Often full of ties, of zeros with either sign, or of the lowest value."""
+    values = random_values(rng, shape, dtype, with_nans=False)
+    if dtype in FLOATS:
+        specials = choose(rng, [[-0.0, 0.0, -1], [-np.inf], [np.nan], [np.inf, -np.inf], [np.nan, np.inf, 7]])
+        specials = encode(np.array(specials), dtype)
+    else:
+        specials = np.array(choose(rng, [[np.iinfo(dtype).min], [np.iinfo(dtype).max, 1]]), dtype)
+    is_special = rng.random(shape, np.float32) < choose(rng, [0, 0.002, 0.2, 0.95, 1])
+    values[is_special] = rng.choice(specials, is_special.sum())
+    return values
+
+
+def random_indices(rng, pooling, wild):
+    """Those of a max, and a share of others: -1, any bits, or near the valid ones."""
+    shape, dtype = pooling.shape("out_size"), pooling.index_dtype
+    indices = np.empty(shape, dtype)
+    keys = choose(rng, [np.zeros, rng.random])(pooling.shape("in_size"))
+    pooling._replace(dtype="float64").plainly("window_max", keys, "out_size", indices)
+    places = math.prod(table.in_size if dtype == "int64" else table.radix for table in pooling.windows)
+    is_wild = rng.random(shape) < wild
+    others = choose(rng, [random_values(rng, shape, dtype, False), rng.integers(-2, places + 2, shape).astype(dtype)])
+    return np.where(is_wild, others, indices)
+
+
+def check_window_max(rng, instruction_set, pooling, threads=(1,)):
+    values = troubled_values(rng, pooling.shape("in_size"), pooling.dtype)
+    indices = np.empty(pooling.shape("out_size"), pooling.index_dtype)
+    maxima = pooling.plainly("window_max", values, "out_size", indices)
+    if pooling.dtype in FLOATS:  # NumPy's maximum may take either of two zeros
+        maxima = np.where(
+            decode(maxima, pooling.dtype) == 0, pooling.plainly("take", values, "out_size", indices), maxima
+        )
+    if rng.random() < 0.35:
+        pooling = pooling._replace(index_dtype=None)
+    method, result, *found = pooling.natively(rng, instruction_set, "window_max", values, "out_size", None, threads)
+    assert_same_bits(result, maxima, pooling.dtype, (method, pooling))
+    assert all(np.array_equal(each, indices) for each in found), (method, pooling)
+    return method
+
+
+def check_max_pool_backward(rng, instruction_set, pooling, threads=(1,)):
+    gradients = random_values(rng, pooling.shape("out_size"), pooling.dtype, with_nans=rng.random() < 0.3)
+    indices = random_indices(rng, pooling, wild=0)
+    method, result = pooling.natively(rng, instruction_set, "max_pool_backward", gradients, "in_size", indices, threads)
+    wide, exact = as_float64(gradients, pooling.dtype), pooling._replace(dtype="float64")
+    expected, scale = (exact.plainly("max_pool_backward", terms, "in_size", indices) for terms in (wide, np.abs(wide)))
+    assert_close(result, expected, scale, pooling.dtype, (method, pooling))
+    return method
+
+
+def check_move(rng, instruction_set, pooling, threads=(1,)):
+    primitive = choose(rng, ["take", "put"]) if pooling.dtype in FLOATS else "put"
+    pooling = pooling._replace(index_dtype="int64") if primitive == "put" else pooling
+    source_size, size = ("out_size", "in_size") if primitive == "put" else ("in_size", "out_size")
+    values = troubled_values(rng, pooling.shape(source_size), pooling.dtype)
+    indices = random_indices(rng, pooling, wild=choose(rng, [0, 0.3]))
+    method, result = pooling.natively(rng, instruction_set, primitive, values, size, indices, threads)
+    assert result.tobytes() == pooling.plainly(primitive, values, size, indices).tobytes(), (primitive, pooling)
+    return f"{primitive}, {method}"
+
+
+def methods_checked(instruction_set, check, dtypes, count, elements, **options):
+    generators = map(np.random.default_rng, range(count))
+    return {check(rng, instruction_set, random_pooling(rng, elements, dtypes), **options) for rng in generators}
+
+
+@each_instruction_set
+def test_window_max(instruction_set):
+    assert methods_checked(instruction_set, check_window_max, COMPARED, 400, 20_000) == MAX_METHODS
+
+
+@each_instruction_set
+def test_max_pool_backward(instruction_set):
+    reached = methods_checked(instruction_set, check_max_pool_backward, FLOATS, 120, 20_000)
+    assert reached >= {
+        "flat indices",
+        "listed positions",
+        "decoded positions",
+        "runs of flat indices",
+        "runs of positions",
+    }
+
+
+@each_instruction_set
+@pytest.mark.parametrize("index_dtype", ["uint8", "int64"])
+@pytest.mark.parametrize(("batch", "sizes", "channels"), [([99], [7, 6], 1), ([2], [60, 70], 3), ([], [9, 20, 30], 2)])
+def test_runs_through_many_planes_and_many_bands(instruction_set, batch, sizes, channels, index_dtype):
+    reached = set()
+    for seed, (size, stride, dtype) in enumerate([(3, 2, "float32"), (2, 2, "float32"), (3, 1, "float16")] * 2):
+        pooling = Pooling(batch, [sliding(n, size, stride) for n in sizes], channels, dtype, index_dtype)
+        reached.add(check_max_pool_backward(np.random.default_rng(seed), instruction_set, pooling, (1, 3)))
+    assert reached & {"runs of flat indices", "runs of positions"}
+
+
+@each_instruction_set
+def test_take_and_put(instruction_set):
+    reached = methods_checked(instruction_set, check_move, COMPARED, 60, 10_000)
+    assert reached == {"take, flat indices", "take, decoded positions", "put, flat indices"}
+
+
+@each_instruction_set
+def test_wild_indices_send_no_gradient_beyond_its_own_channel(instruction_set):
+    for rng in map(np.random.default_rng, range(40)):
+        pooling = random_pooling(rng, 10_000, ["float32"])
+        is_live = rng.random((*pooling.batch, *[1] * len(pooling.windows), pooling.channels)) < 0.5
+        gradients = np.broadcast_to(is_live, pooling.shape("out_size")).astype(np.float32)
+        indices = random_indices(rng, pooling, wild=0.5)
+        method, result = pooling.natively(rng, instruction_set, "max_pool_backward", gradients, "in_size", indices)
+        assert np.isfinite(result).all() and not (result * ~is_live).any(), (method, pooling)
+
+
+def sliding(in_size, size, stride):
+    window = Window(size, stride, size // 2, size // 2)
+    return sliding_windows(in_size, window.out_size(in_size, ceil_mode=False), window)
+
+
+@each_instruction_set
+@pytest.mark.parametrize(
+    ("windows", "channels", "method"),
+    [
+        ([sliding(500, 3, 2), sliding(601, 3, 2)], 1, "every other column"),
+        ([sliding(4, 3, 1), sliding(70_001, 2, 3)], 1, "any columns"),
+        ([sliding(5, 3, 2), sliding(40, 3, 2), sliding(40, 3, 2)], 50, "channels"),
+        ([sliding(40, 9, 1), sliding(44, 9, 1)], 100, "channels, rows"),
+        ([sliding(7, 3, 2), Windows.whole(40_000)], 1, "scans in parts"),
+        ([Windows.whole(300), Windows.whole(100)], 9, "scans in parts"),
+    ],
+)
+def test_one_large_plane_has_the_same_bits_for_any_thread_count(instruction_set, windows, channels, method):
+    rng = np.random.default_rng([len(instruction_set), channels, windows[0].in_size])
+    positions = position_type(math.prod(table.radix for table in windows))
+    pooling = Pooling([], windows, channels, "float32", choose(rng, [positions, "int64"]))
+    assert check_window_max(rng, instruction_set, pooling, threads=(1, 2, 7)) == method
+    choose(rng, [check_max_pool_backward, check_max_pool_backward, check_move])(
+        rng, instruction_set, pooling, (1, 2, 7)
+    )
+
+
+@each_instruction_set
+def test_an_index_beyond_32_bits(instruction_set):
+    size = 2**17
+    line = np.arange(size, dtype=np.float32)
+    source = np.broadcast_to(line[:, None], (size, size, 1))
+    corners = Windows(size, np.array([0, size - 2]), np.array([2, 2]))
+    values, indices = np.empty((2, 2, 1), np.float32), np.empty((2, 2, 1), np.int64)
+    geometry = Pooling([], [corners] * 2, 1, "float32", "int64").geometry(source, values, indices)
+    _extension.window_max(instruction_set, geometry, native._window_arrays([corners] * 2))[0](
+        source, values, indices, None
+    )
+    assert indices.ravel().tolist() == [row * size + column for row in (0, size - 2) for column in (1, size - 1)]
+
+
+@each_instruction_set
+@pytest.mark.parametrize("channels", [1, 24])
+def test_a_gradient_too_large_for_the_cache(instruction_set, channels):
+    rng = np.random.default_rng(0)
+    one = Pooling([], [sliding(61, 3, 2)] * 2, channels, "float32", "uint8")
+    gradients, indices = rng.integers(99, size=one.shape("out_size")).astype(np.float32), random_indices(rng, one, 0)
+    many = one._replace(batch=[2**23 // math.prod(one.shape("in_size"))])
+    source, third = (np.broadcast_to(array, many.shape("out_size")) for array in (gradients, indices))
+    target = np.full(many.shape("in_size"), np.nan, np.float32)
+    geometry = many.geometry(source, target, third)
+    _extension.max_pool_backward(instruction_set, geometry, native._window_arrays(one.windows))[0](
+        source, target, third, None
+    )
+    assert (target == one.plainly("max_pool_backward", gradients, "in_size", indices)).all()
+
+
+def mapped(instruction_set, source, target, factors, *description):
+    elementwise = Elementwise(axes_of(source, target, target if factors is None else factors), *description)
+    _extension.map_elements(instruction_set, elementwise)[0](source, target, *[factors][: factors is not None], None)
+    return target
+
+
+@each_instruction_set
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_powers_are_those_of_c_over_the_whole_range(instruction_set, dtype):
+    rng, limits = np.random.default_rng(0), np.finfo(dtype)
+    any_bits = rng.integers(256, size=2000 * limits.bits // 8, dtype=np.uint8).view(dtype)
+    corners = np.array([0, 1, 2, 0.5, np.inf, np.nan, limits.max, limits.tiny, limits.smallest_subnormal], dtype)
+    bases = np.concatenate([any_bits[~np.isnan(any_bits)], rng.uniform(-3, 3, 2000).astype(dtype), corners, -corners])
+    for exponent in EXPONENTS:
+        with np.errstate(all="ignore"):
+            # An array of exponents, or NumPy takes a square root for 0.5.
+            expected = np.power(bases.astype(np.float64), np.full(len(bases), exponent, np.float64)).astype(dtype)
+        result = mapped(instruction_set, bases, np.empty_like(bases), None, dtype, dtype, None, "power", exponent)
+        tolerance = {"rtol": 4e-7 if dtype == "float32" else 1e-12, "atol": 2 * limits.smallest_subnormal}
+        np.testing.assert_allclose(result, expected, **tolerance, err_msg=str(exponent))
+        assert (np.signbit(result) == np.signbit(expected))[~np.isnan(expected)].all(), exponent
+
+
+@each_instruction_set
+def test_map_elements(instruction_set):
+    for rng in map(np.random.default_rng, range(100)):
+        shape = (*random_batch(rng, 20), log_uniform(rng, choose(rng, [30, 5000])))
+        stored = choose(rng, FLOATS)
+        dtypes = [stored if stored == "float64" else choose(rng, [stored, "float32"]) for _ in range(3)]
+        (source, _), (target, memory), (factors, _) = (random_view(rng, shape, d, rng.random() < 0.5) for d in dtypes)
+        for array, dtype in ((source, dtypes[0]), (factors, dtypes[2])):
+            array[...] = encode(rng.uniform(0.1, 4, shape) * rng.choice([-1, 0, 1, 1], shape), dtype)
+        if rng.random() < 0.5:
+            factors = dtypes[2] = None
+        function = (
+            choose(rng, ["power", "power_or_zero", "abs", "sign"]),
+            choose(rng, [2, 3, -0.5, 0.3]),
+            choose(rng, [1, -1]),
+        )
+        result = mapped(instruction_set, source, target, factors, *dtypes, *function).copy()
+        target[...] = filler_like(target)
+        assert (memory == FILLER).all()
+
+        wide = [as_float64(source, dtypes[0]), np.empty(shape)] + [as_float64(factors, d) for d in dtypes[2:] if d]
+        exact = Elementwise(axes_of(*wide[:2], wide[-1]), "float64", "float64", dtypes[2] and "float64", *function)
+        with np.errstate(all="ignore"):
+            plain.map_elements(exact).run(*wide, None)
+        assert_close(result, wide[1], np.abs(wide[1]), dtypes[1], (shape, dtypes, function))
+
+
+def test_a_window_that_leaves_its_axis_is_refused():
+    beyond = Windows(4, np.array([0, 2]), np.array([2, 2]), dilation=2)
+    pooling = Pooling([], [beyond], 1, "float32", None)
+    with pytest.raises(ValueError, match="a window leaves its axis"):
+        native.window_max(pooling.geometry(np.zeros((4, 1), np.float32), np.zeros((2, 1), np.float32)), [beyond])
