@@ -12,6 +12,8 @@ from .images import ImageBatch
 
 #: A NumPy array for the CPU, a CuPy array for CUDA.
 Array = Any
+#: Where an array's first element is: an integer address or, on the CPU, also a NumPy array that starts there.
+Memory = Any
 
 #: Each piece of a workspace starts at a multiple of this many bytes.
 WORKSPACE_ALIGNMENT = 256
@@ -20,10 +22,11 @@ WORKSPACE_ALIGNMENT = 256
 class Step(NamedTuple):
     """One primitive, prepared for one geometry. Several threads may run it at once.
 
-    ``run(source, target, scratch)`` takes only the addresses of its arrays' first elements: their sizes, strides and
-    types are the geometry's. It writes every element of the target, which is not empty and does not overlap the
-    source. `scratch` has `scratch_size` uninitialised bytes, or is None where that is 0. A pass with a third array has
-    ``run(source, target, third, scratch)``.
+    ``run(source, target, scratch, context)`` takes each array as `Memory`: its sizes, strides and type are the
+    geometry's. It writes every element of the target, which is not empty and does not overlap the source. `scratch` has
+    `scratch_size` uninitialised bytes, and may be None where that is 0. On CUDA `context` is the handle of the stream
+    to launch on. On the CPU it is the number of the array library's OpenMP threads to borrow, or 0 for cupool's own.
+    A step with an auxiliary array, of indices or factors, has ``run(source, target, aux, scratch, context)``.
     """
 
     run: Callable[..., None]

@@ -89,7 +89,7 @@ class Pooling(NamedTuple):
         tables = [] if primitive == "put" else [self.windows]
         with np.errstate(all="ignore"):
             getattr(plain, primitive)(self.geometry(source, target, indices), *tables).run(
-                source, target, indices, None
+                source, target, indices, None, 0
             )
         return target
 
@@ -117,7 +117,7 @@ class Pooling(NamedTuple):
         outcomes = set()
         for count in threads:
             native.set_num_threads(count)
-            run(source, *(array for array, _ in arrays), None)
+            run(source, *(array for array, _ in arrays), None, 0)
             results = [array.copy() for array, _ in written]
             outcomes.add(tuple(result.tobytes() for result in results))
             for array, memory in written:
@@ -373,7 +373,7 @@ def test_map_elements(instruction_set):
         wide = [as_float64(source, dtypes[0]), np.empty(shape)] + [as_float64(factors, d) for d in dtypes[2:] if d]
         exact = Elementwise(axes_of(*wide[:2], wide[-1]), "float64", "float64", dtypes[2] and "float64", *function)
         with np.errstate(all="ignore"):
-            plain.map_elements(exact).run(*wide, None)
+            plain.map_elements(exact).run(*wide, None, 0)
         assert_close(result, wide[1], np.abs(wide[1]), dtypes[1], (shape, dtypes, function))
 
 

@@ -118,7 +118,9 @@ def geometry_of(source, target, source_dtype, target_dtype):
 
 def in_float64(primitive, values, target_shape, arguments):
     result = np.empty(target_shape)
-    getattr(plain, primitive)(geometry_of(values, result, "float64", "float64"), *arguments).run(values, result, None)
+    getattr(plain, primitive)(geometry_of(values, result, "float64", "float64"), *arguments).run(
+        values, result, None, 0
+    )
     return result
 
 
@@ -136,7 +138,7 @@ class Case(NamedTuple):
         prepare = getattr(_extension, self.primitive)
         run, _, scratch_size, method = prepare(instruction_set, native._sized(self.geometry), *arguments)
         self.target_memory[...] = FILLER
-        run(self.source, self.target, np.full(scratch_size, FILLER, np.uint8) if scratch_size else None)
+        run(self.source, self.target, np.full(scratch_size, FILLER, np.uint8) if scratch_size else None, 0)
         return method
 
     def check(self, instruction_set):

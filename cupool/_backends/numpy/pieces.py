@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from ..._base.dtypes import STORAGE
 from ..._base.layout import Shape, Strides
+from ..interface import Memory
 
 #: Elements to work on at once: temporaries stay in cache, yet Python's own time does not show.
 PIECE = 2**18
@@ -22,8 +23,8 @@ View = tuple[str, Shape, Strides]
 def piecewise(work: Callable[..., None], views: Sequence[View], batch_rank: int) -> Callable[..., None]:
     """A step's function that calls `work` on matching pieces of its arrays, cut along the first `batch_rank` axes."""
 
-    def run(*arrays: Block) -> None:
-        whole = [_view(array, *view) for array, view in zip(arrays[:-1], views, strict=True)]
+    def run(*arguments: Memory) -> None:
+        whole = [array_at(memory, *view) for memory, view in zip(arguments, views, strict=False)]
         with np.errstate(all="ignore"):  # an inf or a NaN is data here
             for piece in _pieces(whole, batch_rank):
                 work(*piece)
@@ -31,9 +32,17 @@ def piecewise(work: Callable[..., None], views: Sequence[View], batch_rank: int)
     return run
 
 
-def _view(array: Block, dtype: str, shape: Shape, strides: Strides) -> Block:
+def array_at(memory: Memory, dtype: str, shape: Shape, strides: Strides) -> Block:
+    """A view of memory that the caller keeps alive."""
     storage = STORAGE[dtype]
-    return as_strided(array.view(storage), shape, [stride * storage.itemsize for stride in strides])
+    interface = {
+        "version": 3,
+        "data": (memory if isinstance(memory, int) else memory.ctypes.data, False),
+        "typestr": storage.str,
+        "shape": tuple(shape),
+        "strides": tuple(stride * storage.itemsize for stride in strides),
+    }
+    return np.asarray(SimpleNamespace(__array_interface__=interface))
 
 
 def _pieces(arrays: Sequence[Block], batch_rank: int) -> Iterator[Sequence[Block]]:

@@ -1,5 +1,7 @@
 #include "python/step_function.h"
 
+#include "runtime/threads.h"
+
 namespace cupool {
 namespace {
 
@@ -8,10 +10,13 @@ Step* step_in(PyObject* capsule) { return static_cast<Step*>(PyCapsule_GetPointe
 // While the interpreter exits, taking the GIL back ends a daemon thread by unwinding its stack. So nothing from here
 // up to Python may have a destructor or be noexcept.
 PyObject* run_without_gil(const Step& step, const Py_buffer& source, const Py_buffer& target, const Py_buffer& third,
-                          const Py_buffer& scratch) {
-  if (scratch.len < step.scratch_size()) return PyErr_Format(PyExc_ValueError, "the scratch is too small");
+                          const Py_buffer& scratch, int borrowed_threads) {
+  const bool is_address = scratch.buf && !scratch.obj;
+  if (!is_address && scratch.len < step.scratch_size())
+    return PyErr_Format(PyExc_ValueError, "the scratch is too small");
   bool is_out_of_memory = false;
   PyThreadState* state = PyEval_SaveThread();
+  if (borrowed_threads) borrow_threads(borrowed_threads);
   try {
     if (step.third() == Step::Third::kNone) {
       step.run(static_cast<char*>(source.buf), static_cast<char*>(target.buf), static_cast<char*>(scratch.buf));
@@ -22,6 +27,7 @@ PyObject* run_without_gil(const Step& step, const Py_buffer& source, const Py_bu
   } catch (const std::bad_alloc&) {
     is_out_of_memory = true;
   }
+  if (borrowed_threads) borrow_threads(0);
   PyEval_RestoreThread(state);
   return is_out_of_memory ? PyErr_NoMemory() : Py_NewRef(Py_None);
 }
@@ -36,7 +42,10 @@ bool get_memory(PyObject* object, Py_buffer& view, int flags) {
 PyObject* run(PyObject* capsule, PyObject* const* arguments, Py_ssize_t count) {
   const Step& step = *step_in(capsule);
   const bool has_third = step.third() != Step::Third::kNone;
-  if (count != 3 + has_third) return PyErr_Format(PyExc_TypeError, "run takes %d arrays and scratch", 2 + has_third);
+  if (count < 3 + has_third || count > 4 + has_third)
+    return PyErr_Format(PyExc_TypeError, "run takes %d arguments", 4 + has_third);
+  const long threads = count == 4 + has_third ? PyLong_AsLong(arguments[count - 1]) : 0;
+  if (threads == -1 && PyErr_Occurred()) return nullptr;
   const int third_flags = PyBUF_STRIDES | (step.third() == Step::Third::kWritten ? PyBUF_WRITABLE : 0);
   // Never asks for the format, which a bfloat16 array does not have.
   Py_buffer source = {}, target = {}, third = {}, scratch = {};
@@ -44,8 +53,8 @@ PyObject* run(PyObject* capsule, PyObject* const* arguments, Py_ssize_t count) {
       get_memory(arguments[0], source, PyBUF_STRIDES) &&
       get_memory(arguments[1], target, PyBUF_STRIDES | PyBUF_WRITABLE) &&
       (!has_third || get_memory(arguments[2], third, third_flags)) &&
-      (arguments[count - 1] == Py_None || PyObject_GetBuffer(arguments[count - 1], &scratch, PyBUF_WRITABLE) == 0);
-  PyObject* result = has_all ? run_without_gil(step, source, target, third, scratch) : nullptr;
+      (arguments[2 + has_third] == Py_None || get_memory(arguments[2 + has_third], scratch, PyBUF_WRITABLE));
+  PyObject* result = has_all ? run_without_gil(step, source, target, third, scratch, int(threads)) : nullptr;
   for (Py_buffer* view : {&source, &target, &third, &scratch}) PyBuffer_Release(view);
   return result;
 }
