@@ -95,7 +95,7 @@ def gradcheck(
     >>> cupool.gradcheck(cupool.avg_pool2d, np.ones((1, 2, 5, 5), np.float32), 3, 2, 1).ok
     True
     """
-    optimize = require("scipy.optimize", "gradcheck", "gradcheck")
+    optimize = require("scipy.optimize", "gradcheck")
     source = as_operand("gradcheck", "x", x)
     point = _checked_point(source)
     if tolerance is None:

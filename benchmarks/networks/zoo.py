@@ -65,7 +65,7 @@ class ResNet50(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        library = require("transformers", "The pretrained ResNet-50", "pretrained")
+        library = require("transformers", "The pretrained ResNet-50")
         self.classifier = library.ResNetForImageClassification.from_pretrained("microsoft/resnet-50")
 
     def forward(self, x: Tensor) -> Any:

@@ -10,6 +10,8 @@ from collections.abc import Iterable, Sequence
 from importlib import import_module
 from typing import NamedTuple
 
+from cupool._base.extras import require
+
 from ..problem import Call, Problem
 
 
@@ -22,9 +24,9 @@ class Peer(NamedTuple):
     def why_missing(self) -> str | None:
         for package in self.packages:
             try:
-                import_module(package)
+                require(package, "It")
             except ImportError as error:
-                return f'{package} cannot be imported ({error}). Run pip install "cupool[bench]"'
+                return str(error)
         return None
 
     def forms(self, problem: Problem, threads: int) -> Iterable[Call]:

@@ -56,7 +56,7 @@ class CleanCopy(Ndarray):
 
 def element_type(dtype: str) -> Any:
     """The dtype that a NumPy or CuPy array of `dtype` has."""
-    return require("ml_dtypes", "A bfloat16 array", "torch").bfloat16 if dtype == "bfloat16" else STORAGE[dtype]
+    return require("ml_dtypes", "A bfloat16 array").bfloat16 if dtype == "bfloat16" else STORAGE[dtype]
 
 
 @lru_cache(maxsize=1024)

@@ -5,16 +5,26 @@ from __future__ import annotations
 from importlib import import_module
 from typing import Any
 
+# What pip installs for a module, where that is not the module's own name.
+_DISTRIBUTIONS = {
+    "PIL": "pillow",
+    "cv2": "opencv-python-headless",
+    "cykooz_resizer": "cykooz-resizer",
+    "cupy": 'cupy-cuda13x "cuda-toolkit[nvrtc,cudart]==13.*", or the same with 12 for CUDA 12',
+}
 
-def require(module: str, purpose: str, *extras: str) -> Any:
-    """Import `module`, or say which of cupool's extras would bring it."""
+
+def require(module: str, purpose: str) -> Any:
+    """Import `module`, or say which package would bring it."""
     try:
         return import_module(module)
     except ImportError as error:
-        commands = " or ".join(f'pip install "cupool[{extra}]"' for extra in extras)
         package = module.partition(".")[0]
-        raise ImportError(f"{purpose} needs {package}, which cannot be imported ({error}). Run {commands}") from error
+        raise ImportError(
+            f"{purpose} needs {package}, which cannot be imported ({error}). "
+            f"Run pip install {_DISTRIBUTIONS.get(package, package)}"
+        ) from error
 
 
 def require_cupy() -> Any:
-    return require("cupy", "Computing on a GPU", "cuda12", "cuda13")
+    return require("cupy", "Computing on a GPU")

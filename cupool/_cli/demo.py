@@ -21,7 +21,7 @@ _SECONDS_PER_TIMING = 0.1
 
 
 def run(image: Path | None, output: Path) -> int:
-    require("scipy.optimize", "The demo", "demo")
+    require("scipy.optimize", "The demo")
     pixels = zone_plate() if image is None else read_picture(image)
     height, width, _ = pixels.shape
     size = max(height // _SHRINK, 1), max(width // _SHRINK, 1)

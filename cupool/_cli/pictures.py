@@ -18,7 +18,7 @@ _CAPTION_WIDTH = 160
 
 
 def _pillow(module: str) -> Any:
-    return require(f"PIL.{module}", "The demo", "demo")
+    return require(f"PIL.{module}", "The demo")
 
 
 def zone_plate(size: int = 1536) -> Pixels:

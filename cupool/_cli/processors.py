@@ -48,8 +48,8 @@ def processors() -> tuple[list[Processor], list[str]]:
         runtime = require_cupy().cuda.runtime
         for device in range(runtime.getDeviceCount()):
             found.append(Processor("cuda", runtime.getDeviceProperties(device)["name"].decode(), device))
-    except ImportError:
-        missing.append('cuda: CuPy cannot be imported; pip install "cupool[cuda12]" or "cupool[cuda13]"')
+    except ImportError as error:
+        missing.append(f"cuda: {error}")
     except RuntimeError as error:
         missing.append(f"cuda: CuPy finds no GPU with a working driver ({error})")
     if native.is_built():

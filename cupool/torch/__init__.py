@@ -5,7 +5,7 @@ Importing this registers the operators under ``torch.ops.cupool``, which a saved
 
 from .._base.extras import require as _require
 
-_require("torch", "cupool.torch", "torch")
+_require("torch", "cupool.torch")
 
 from . import _dispatch, _repeats  # noqa: F401
 from ._convert import convert, patch, report

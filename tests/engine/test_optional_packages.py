@@ -15,17 +15,17 @@ def test_importing_and_computing_load_nothing_optional():
 
 
 @pytest.mark.parametrize(
-    ("module", "code", "extra"),
+    ("module", "code", "package"),
     [
-        ("scipy", "cupool.gradcheck(cupool.avg_pool2d, np.ones((1, 2, 2)), 2)", "gradcheck"),
+        ("scipy", "cupool.gradcheck(cupool.avg_pool2d, np.ones((1, 2, 2)), 2)", "scipy"),
         ("torch", "cupool.torch", "torch"),
-        ("PIL", "from cupool._cli import main; sys.exit(main(['demo']))", "demo"),
-        ("cupy", "cupool._backends.backend_for(0)", "cuda13"),
+        ("PIL", "from cupool._cli import main; sys.exit(main(['demo']))", "pillow"),
+        ("cupy", "cupool._backends.backend_for(0)", "cupy-cuda13x"),
     ],
 )
-def test_a_missing_package_names_its_extra(module, code, extra):
+def test_a_missing_package_is_named_as_pip_knows_it(module, code, package):
     result = run(code, without=[module])
-    assert result.returncode == 1 and f'pip install "cupool[{extra}]"' in result.stderr
+    assert result.returncode == 1 and f"pip install {package}" in result.stderr
 
 
 def test_bfloat16_tensors_need_no_ml_dtypes():

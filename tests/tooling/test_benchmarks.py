@@ -412,7 +412,7 @@ class TestCommand:
         monkeypatch.setitem(sys.modules, "cv2", None)
         assert command.main(SMALL_CASES) == 0
         (note,) = [line for line in capsys.readouterr().out.splitlines() if "opencv" in line]
-        assert note.startswith("Skipped opencv") and "cupool[bench]" in note
+        assert note.startswith("Skipped opencv") and "pip install opencv-python-headless" in note
 
     def test_without_torch_or_the_extension_nothing_runs(self, monkeypatch, capsys):
         monkeypatch.setattr(native, "is_built", lambda: False)
@@ -420,7 +420,7 @@ class TestCommand:
         assert "C++ extension" in capsys.readouterr().err
         monkeypatch.setitem(sys.modules, "torch", None)
         assert command.main([]) == 1
-        assert "cupool[bench]" in capsys.readouterr().err
+        assert "pip install " in capsys.readouterr().err
 
 
 class TestCuda:
