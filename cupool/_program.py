@@ -5,9 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from ._backends.interface import WORKSPACE_ALIGNMENT, Array
 from ._base.cache import Cache
 from ._base.dtypes import STORAGE
+from ._base.extras import require_cupy
 from ._base.layout import Strides, dense_strides
 from ._passes import Place, passes
 from ._task import Task
@@ -54,9 +57,18 @@ class Program:
 
     def run(self, arrays: Sequence[Array], workspace: Array) -> None:
         """`workspace` is flat uint8, starts on an aligned address, and may be None if none is needed."""
+        if not isinstance(arrays[0], np.ndarray):
+            stream = require_cupy().cuda.get_current_stream().ptr
+            base = 0 if workspace is None else workspace.data.ptr
+            return self.launch([array.data.ptr for array in arrays], base, stream)
         arrays = [*arrays, *(workspace[part].view(storage) for part, storage in self._temporaries)]
         for run, used, scratch in self._stages:
             run(*[arrays[number] for number in used], None if scratch is None else workspace[scratch])
+
+    def launch(self, addresses: Sequence[int], workspace: int, stream: int) -> None:
+        addresses = [*addresses, *(workspace + part.start for part, _ in self._temporaries)]
+        for run, used, scratch in self._stages:
+            run(*[addresses[number] for number in used], None if scratch is None else workspace + scratch.start, stream)
 
 
 def program_for(task: Task, strides: tuple[Strides, ...]) -> Program:

@@ -13,6 +13,7 @@ from .._arrays.ndarrays import element_type, storage_of
 from .._backends import choice
 from .._backends.interface import Step
 from .._base.cache import Cache
+from .._base.extras import require_cupy
 from .._execute import execute
 from .._program import Program, dense_program
 from .._task import Task
@@ -53,7 +54,10 @@ class _OneStep:
         y = self._allocate(self._shape, self._dtype)
         if self._axes is not None:
             y = y.transpose(self._axes)
-        self._step(x, y, None)
+        if type(x) is np.ndarray:
+            self._step(x, y, None)
+        else:
+            self._step(x.data.ptr, y.data.ptr, None, require_cupy().cuda.get_current_stream().ptr)
         return y
 
 

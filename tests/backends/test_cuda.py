@@ -1,5 +1,6 @@
 """What only the CUDA back end has: devices, streams, compilation and the shape of its memory accesses."""
 
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import cupy
@@ -10,6 +11,8 @@ import cupool
 from cupool._backends import backend_for
 from cupool._backends.cuda.runtime import structs
 from cupool._backends.cuda.runtime.device import Device, Kernel
+from cupool._backends.interface import Elementwise
+from cupool._base.layout import AuxAxis
 
 import cases
 import layouts
@@ -43,6 +46,23 @@ def test_work_goes_to_the_arrays_device(gpu, call):
         op(x, *args, out=cupy.empty(y.shape, y.dtype))
     with pytest.raises(ValueError, match="stream belongs to CUDA device 0"):
         cupool.plan(op, x, *args)(x, stream=cupy.cuda.Stream())
+
+
+@two_devices
+@pytest.mark.parametrize("device", [0, 1])
+def test_a_step_runs_on_a_new_thread_and_leaves_its_device_current(device):
+    with cupy.cuda.Device(device):
+        x, y = cupy.asarray(X.ravel()), cupy.empty(X.size, X.dtype)
+        axes = (AuxAxis(X.size, X.size, 1, 1, 0),)
+        step = backend_for(device).map_elements(Elementwise(axes, "float32", "float32", None, "abs"))
+
+    def run():
+        step.run(x.data.ptr, y.data.ptr, None, 0)
+        return cupy.cuda.runtime.getDevice()
+
+    with ThreadPoolExecutor(1) as thread:
+        assert thread.submit(run).result() == 0
+    np.testing.assert_array_equal(y.get(), abs(X.ravel()))
 
 
 def test_every_launch_goes_on_the_current_or_the_given_stream(gpu, record):
@@ -128,7 +148,7 @@ def test_the_kernels_for_64_bit_offsets(gpu, cold_cache, monkeypatch, family, la
     random = seeded(family, layout, 64)
     for _ in range(6):
         check_random(gpu, family, random, "float32", layout, layout)
-    assert any("int64" in expression for expression in backend_for(0)._device._compiled)
+    assert any("int64" in kernel.arguments for kernel in backend_for(0)._device.kernels.values())
 
 
 def test_a_multiplication_and_a_shift_divide_exactly():
@@ -138,6 +158,15 @@ def test_a_multiplication_and_a_shift_divide_exactly():
         last = (2**31 - 1) // value * value
         for n in (0, value - 1, value, last - 1, last, 2**31 - 1):
             assert ((n * multiplier >> 32) + n) % 2**32 >> shift == n // value
+
+
+@pytest.mark.parametrize("arrays", [("source",), ("source", "target", "aux")])
+def test_a_launch_with_the_wrong_number_of_arrays_does_not_compile(gpu, record, arrays):
+    with record() as log:
+        cupool.global_avg_pool(gpu.put(X))
+    kernel = backend_for(0)._device.kernels[log.launches[0].name]
+    with pytest.raises(cupy.cuda.compiler.CompileException, match="kTakesArguments"):
+        Device(0).launcher(kernel._replace(arrays=arrays), 1, {})
 
 
 def test_a_struct_that_differs_from_its_cpp_twin_does_not_compile():

@@ -31,11 +31,6 @@ class StandIn:
         return self.array.data.ptr
 
 
-def capsule_of(tensor):
-    with tensor.array.device:
-        return tensor.array.__dlpack__()
-
-
 @pytest.mark.parametrize(("device", "on_side_stream"), [(0, False), (0, True), (1, False)])
 @pytest.mark.parametrize(
     ("op", "options"),
@@ -52,7 +47,6 @@ def test_it_launches_on_the_tensors_device_and_torchs_stream(record, monkeypatch
         expected, source = op(x, kernel_size=2, **options), as_operand("", "", x)
         task, _ = op(source.signature, kernel_size=2, **options)
         direct = DirectOnCuda(task, dense_program(task, source.strides), device)
-    monkeypatch.setattr(torch._C, "_to_dlpack", capsule_of)
     monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", {device: stream.ptr}.get, raising=False)
     with record() as log:
         result = direct.run(StandIn(x))

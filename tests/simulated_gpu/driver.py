@@ -21,6 +21,12 @@ kernels: dict[int, Kernel] = {}
 class Driver:
     """Each method replaces the function of that name in ``cupy_backends.cuda.api.driver``."""
 
+    def ctxGetCurrent(self) -> int:
+        return current.context
+
+    def ctxSetCurrent(self, context: int) -> None:
+        current.context = context
+
     def moduleLoadData(self, image: bytes) -> int:
         if image.startswith(b"\x7fELF"):
             raise NotImplementedError("the simulated GPU runs PTX, not cubins")
@@ -90,6 +96,8 @@ class Driver:
         extra: int,
     ) -> None:
         kernel = kernels[function]
+        if not current.context:
+            raise kernel.fault("wrong device", "launched on a thread that has no context")
         stream_device = find_stream(stream, f"kernel {kernel.function.name}").device
         for owner, device in (("module", kernel.module.device), ("stream", stream_device)):
             if device != current.device:

@@ -51,7 +51,16 @@ PROPERTIES = {
 
 
 class _Current(threading.local):
-    device = 0
+    """The calling thread's context. As in CUDA, a new thread has none until the runtime binds that of device 0."""
+
+    context = 0
+
+    @property
+    def device(self) -> int:
+        return max(self.context - 1, 0)
+
+    def use(self, device: int) -> None:
+        self.context = device + 1
 
 
 current = _Current()

@@ -79,10 +79,10 @@ class Runtime:
 
     def setDevice(self, device: int) -> None:
         _check_device(device)
-        current.device = device
+        current.use(device)
 
     def _ensure_context(self) -> None:
-        pass
+        current.use(current.device)
 
     def getDeviceProperties(self, device: int) -> dict[str, Any]:
         _check_device(device)
@@ -170,6 +170,7 @@ class Runtime:
         return self.streamCreateWithPriority(flags, 0)
 
     def streamCreateWithPriority(self, flags: int, priority: int) -> int:
+        self._ensure_context()
         handle = next(_handles)
         _streams[handle] = _Stream(current.device, flags, priority)
         return handle

@@ -1,6 +1,6 @@
 """The primitives as CUDA kernels. Importing this package imports CuPy.
 
-Steps are prepared and run with their device current, and launch on its current stream.
+A step is prepared with its device current. It runs on any thread, and launches on the stream that it is given.
 """
 
 from __future__ import annotations

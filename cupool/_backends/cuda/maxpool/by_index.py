@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache
 
 from ...._tables.windows import Windows
-from ...interface import Array, Step
+from ...interface import Step
 from ..resample.map_elements import clearer
 from ..runtime.device import Device, Kernel
+from ..runtime.launch import Role, Run
 from ..runtime.structs import BLOCK_SIZE, DIVISOR, Struct, bits_of, ceil_div, divisor
 from .indexed import Arrays, indexed_struct, offset_dtype
 
@@ -35,10 +36,10 @@ class _Launches:
         self.table_size = self._tables.nbytes if self._tables else 0
         self.pooled_plane = math.prod(axis.pooled_size for axis in arrays.spatial)
 
-    def of(self, name: str, *arguments: str | bool) -> Callable[..., None]:
+    def of(self, name: str, roles: tuple[Role, ...], *arguments: str | bool) -> Run:
         arrays = self._arrays
         kernel = Kernel(
-            "maxpool/by_index.cu", name, (self.offsets, *arrays.ranks, *arguments), _parameters(*arrays.ranks)
+            "maxpool/by_index.cu", name, (self.offsets, *arrays.ranks, *arguments), _parameters(*arrays.ranks), roles
         )
         values = {
             "geometry": self._geometry,
@@ -52,29 +53,34 @@ class _Launches:
 
 def take(device: Device, arrays: Arrays, windows: Sequence[Windows] | None) -> Step:
     launches = _Launches(device, arrays, windows)
-    return Step(launches.of("take", bits_of(arrays.dtype)), launches.table_size)
+    return Step(launches.of("take", ("source", "target", "aux"), bits_of(arrays.dtype)), launches.table_size)
 
 
 def put(device: Device, arrays: Arrays, windows: Sequence[Windows] | None = None) -> Step:
     launches = _Launches(device, arrays, windows)
     is_contested = launches.pooled_plane > 1
     clear = clearer(device, bits_of(arrays.dtype), [(axis.unpooled_size, axis.unpooled_stride) for axis in arrays.axes])
-    place = launches.of("put", bits_of(arrays.dtype), is_contested)
+    place = launches.of(
+        "put", ("source", "target", "aux", "scratch" if is_contested else "aux"), bits_of(arrays.dtype), is_contested
+    )
 
-    def run_uncontested(source: Array, target: Array, indices: Array, scratch: None) -> None:
-        clear(target)
-        place(source, target, indices, indices)
+    def run_uncontested(source: int, target: int, indices: int, scratch: None, stream: int) -> None:
+        clear(source, target, None, stream)
+        place(source, target, indices, None, stream)
 
     if not is_contested:
         return Step(run_uncontested, launches.table_size)
 
     count, claim_type = arrays.unpooled_pixels * arrays.channels.unpooled_size, offset_dtype(launches.offsets)
-    clear_claims, claim = clearer(device, bits_of(claim_type.name), [(count, 1)]), launches.of("claim")
+    clear_claims, claim = (
+        clearer(device, bits_of(claim_type.name), [(count, 1)]),
+        launches.of("claim", ("aux", "scratch")),
+    )
 
-    def run(source: Array, target: Array, indices: Array, claims: Array) -> None:
-        clear_claims(claims)
-        claim(indices, claims)
-        clear(target)
-        place(source, target, indices, claims)
+    def run(source: int, target: int, indices: int, claims: int, stream: int) -> None:
+        clear_claims(source, claims, None, stream)
+        claim(source, target, indices, claims, stream)
+        clear(source, target, None, stream)
+        place(source, target, indices, claims, stream)
 
     return Step(run, launches.table_size, count * claim_type.itemsize)

@@ -13,8 +13,9 @@ from ...._base.dtypes import FLAT_INDEX, STORAGE
 from ...._base.layout import UNIT_AUX_AXIS, AuxAxis, IndexedGeometry
 from ...._tables.taps import Ints
 from ...._tables.windows import Windows
-from ..runtime.device import Device, Tables
+from ..runtime.device import Device
 from ..runtime.structs import DIVISOR, POINTER, Struct, divisor, fits_int
+from ..runtime.tables import Tables
 
 AXIS = Struct(
     "IndexedAxis",

@@ -41,7 +41,13 @@ def max_pool_backward(device: Device, arrays: Arrays, windows: Sequence[Windows]
     geometry, tables = arrays.packed(device, offsets, windows, covers)
     assert tables
     arguments = (arrays.dtype, total, offsets, *arrays.ranks, pack)
-    kernel = Kernel("maxpool/max_pool_backward.cu", "max_pool_backward", arguments, _parameters(*arrays.ranks))
+    kernel = Kernel(
+        "maxpool/max_pool_backward.cu",
+        "max_pool_backward",
+        arguments,
+        _parameters(*arrays.ranks),
+        ("source", "target", "aux"),
+    )
     values = {"geometry": geometry, "packs": divisor(packs), "pixels": arrays.unpooled_pixels}
     blocks = ceil_div(arrays.unpooled_pixels * packs, BLOCK_SIZE)
     return Step(device.launcher(kernel, blocks, values, tables), tables.nbytes)

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from ...._base.dtypes import FLAT_INDEX, FLOATS, STORAGE
 from ...._tables.windows import Windows
-from ...interface import Array, Step
+from ...interface import Step
 from ..runtime.device import Device, Kernel
+from ..runtime.launch import Misaligned, Run
 from ..runtime.structs import DIVISOR, WORD_SIZE, Struct, ceil_div, divisor, fits_int
 from .indexed import AXIS, Arrays, IndexedAxis
 from .sliding_tiles import Slide, Tile, Work, best_tile
@@ -91,27 +92,18 @@ def sliding(device: Device, arrays: Arrays, windows: Sequence[Windows], is_backw
     form = _aligned_form(planes)
     is_narrow = planes.channels.pooled_size <= _MOST_STAGED_CHANNELS and (form is None or form.name == "runs")
     by_element = _launcher(device, planes, _Form("staged" if is_narrow and planes.has_dense_rows else "pixels"))
-    by_word = _launcher(device, planes, form) if form else by_element
-    if by_element is None or by_word is None:
-        return None
+    if by_element is None or form is None:
+        return Step(by_element) if by_element else None
 
-    name, length = form or _Form("pixels")
+    name, length = form
     masks = [
         length * arrays.itemsize * (planes.slides[1].stride if name == "runs" else 1) - 1,
         length * arrays.itemsize - 1,
     ]
     source_mask, target_mask = reversed(masks) if is_backward else masks
     index_mask = min(length * planes.index_size, WORD_SIZE) - 1
-
-    def run(source: Array, target: Array, indices: Array, scratch: None) -> None:
-        is_misaligned = source.data.ptr & source_mask or target.data.ptr & target_mask or indices.data.ptr & index_mask
-        (by_element if is_misaligned else by_word)(source, target, indices)
-
-    def run_without_indices(source: Array, target: Array, scratch: None) -> None:
-        is_misaligned = source.data.ptr & source_mask or target.data.ptr & target_mask
-        (by_element if is_misaligned else by_word)(source, target, target)
-
-    return Step(run if arrays.index_dtype else run_without_indices)
+    by_word = _launcher(device, planes, form, Misaligned(by_element, source_mask, target_mask, index_mask))
+    return Step(by_word) if by_word else None
 
 
 def _planes(arrays: Arrays, windows: Sequence[Windows], is_backward: bool) -> _Planes | None:
@@ -185,7 +177,7 @@ def _registers(planes: _Planes) -> float:
     return (each + bool(arrays.index_dtype)) * rows.taps / (2 if in_pairs else 1)
 
 
-def _launcher(device: Device, planes: _Planes, form: _Form) -> Callable[..., None] | None:
+def _launcher(device: Device, planes: _Planes, form: _Form, misaligned: Misaligned | None = None) -> Run | None:
     pack, run = (1, form.length) if form.name == "runs" else (form.length, 0)
     is_staged = form.name == "staged"
     outer, inner, rows, columns, channels, slides, arrays, is_backward = planes
@@ -236,8 +228,10 @@ def _launcher(device: Device, planes: _Planes, form: _Form) -> Callable[..., Non
         *slides[1][:2],
         *own[form.name],
     )
-    kernel = Kernel(file, f"{job}_{form.name}", arguments, _SLIDING)
-    return device.launcher(kernel, math.prod(grid), values, shared_size=work.shared_size(tile))
+    kernel = Kernel(
+        file, f"{job}_{form.name}", arguments, _SLIDING, ("source", "target", "aux" if arrays.index_dtype else "target")
+    )
+    return device.launcher(kernel, math.prod(grid), values, shared_size=work.shared_size(tile), misaligned=misaligned)
 
 
 def _staging(planes: _Planes, work: Work, tile: Tile) -> tuple[Any, ...]:

@@ -8,8 +8,9 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from ...._tables.windows import Windows
-from ...interface import Array, Step
+from ...interface import Step
 from ..runtime.device import Device, Kernel
+from ..runtime.launch import Role
 from ..runtime.structs import BLOCK_SIZE, DIVISOR, WARP_SIZE, WORD_SIZE, Struct, ceil_div, divisor
 from .indexed import Arrays, indexed_struct, offset_dtype
 from .sliding import sliding
@@ -79,24 +80,22 @@ def window_max(device: Device, arrays: Arrays, windows: Sequence[Windows]) -> St
     assert tables
     values = {"geometry": geometry, "ways": list(map(divisor, _ways(loads, team.lanes * parts))), "pixels": pixels}
     arguments, parameters = (arrays.dtype, offsets, *arrays.ranks), _parameters(*arrays.ranks)
-    kernel = Kernel("maxpool/window_max.cu", "window_max", (*arguments, channel_pack, tap_pack), parameters)
+    # The target stands in for an array that the kernel is told not to touch.
+    indices: Role = "aux" if arrays.index_dtype else "target"
+    roles: tuple[Role, ...] = ("source", "target", indices, "target" if parts == 1 else "scratch")
+    kernel = Kernel("maxpool/window_max.cu", "window_max", (*arguments, channel_pack, tap_pack), parameters, roles)
     search = device.launcher(kernel, ceil_div(threads, BLOCK_SIZE), values | team.values, tables)
-
-    # The target stands in for an array that the kernel is told not to touch. The last argument is the scratch.
-    def run_whole(source: Array, target: Array, *rest: Array) -> None:
-        search(source, target, rest[0] if arrays.index_dtype else target, target)
-
     if parts == 1:
-        return Step(run_whole, tables.nbytes)
+        return Step(search, tables.nbytes)
 
     last_team = _Team.of(width, parts)
-    kernel = Kernel("maxpool/window_max.cu", "max_of_parts", arguments, parameters)
+    kernel = Kernel("maxpool/window_max.cu", "max_of_parts", arguments, parameters, ("scratch", "target", indices))
     blocks = ceil_div(pixels * math.prod(last_team), BLOCK_SIZE)
     finish = device.launcher(kernel, blocks, values | last_team._replace(parts=parts).values, tables)
 
-    def run_in_parts(source: Array, target: Array, *rest: Array) -> None:
-        search(source, target, rest[0], rest[-1])
-        finish(rest[-1], target, rest[0])
+    def run_in_parts(*addresses_and_stream: int) -> None:
+        search(*addresses_and_stream)
+        finish(*addresses_and_stream)
 
     candidate_size = 2 * max(arrays.itemsize, offset_dtype(offsets).itemsize)
     return Step(run_in_parts, tables.nbytes, pixels * parts * width * candidate_size)

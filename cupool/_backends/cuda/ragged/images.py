@@ -105,8 +105,10 @@ class _Launches:
                 "offsets": affine[1],
                 "stack_count": len(stacks),
             }
-            kernel = Kernel(f"ragged/{name}.cu", name, (batch.target_dtype, store, batch.channels), _PARAMETERS)
-            self._device.launcher(kernel, blocks, values, shared_size=shared)(None)
+            kernel = Kernel(f"ragged/{name}.cu", name, (batch.target_dtype, store, batch.channels), _PARAMETERS, ())
+            self._device.launcher(kernel, blocks, values, shared_size=shared)(
+                0, 0, None, cupy.cuda.get_current_stream().ptr
+            )
 
     def _place(self, array: NDArray[Any]) -> int:
         start = self.size

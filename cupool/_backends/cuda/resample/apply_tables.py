@@ -11,7 +11,7 @@ import numpy as np
 from ...._base.dtypes import STORAGE, sum_type
 from ...._base.layout import Axis, Geometry, dense_strides
 from ...._tables.taps import Taps
-from ...interface import Array, Step
+from ...interface import Step
 from ..runtime.device import Device
 from .any_strides import any_strides
 from .horizontal_first import horizontal_first
@@ -156,9 +156,9 @@ def _halves(whole: _Pass) -> tuple[_Pass, _Pass]:
 
 
 def _through_scratch(first: Step, second: Step, into_scratch: Geometry) -> Step:
-    def run(source: Array, target: Array, scratch: Array) -> None:
-        first.run(source, scratch, None)
-        second.run(scratch, target, None)
+    def run(source: int, target: int, scratch: int, stream: int) -> None:
+        first.run(source, scratch, None, stream)
+        second.run(scratch, target, None, stream)
 
     size = math.prod(axis.target_size for axis in into_scratch.axes) * STORAGE[into_scratch.target_dtype].itemsize
     return Step(run, first.table_size + second.table_size, size)

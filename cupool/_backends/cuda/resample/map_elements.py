@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
 from ...._base.layout import UNIT_AUX_AXIS, AuxAxis, merged
-from ...interface import Array, Elementwise, Step
+from ...interface import Elementwise, Step
 from ..runtime.device import Device, Kernel
+from ..runtime.launch import Role, Run
 from ..runtime.structs import BLOCK_SIZE, DIVISOR, Struct, ceil_div, divisor, fits_int, pack_length
 
 # In the order of the kernel's ``Function``: a number is an exponent that has its own formula.
@@ -37,6 +38,7 @@ def map_elements(device: Device, elementwise: Elementwise) -> Step:
     launch = _launcher(
         device,
         "map_elements",
+        ("source", "target", "aux" if factor_dtype else "source"),
         (source_dtype, target_dtype, factor_dtype or source_dtype),
         axes,
         _FUNCTIONS.index(formula),
@@ -45,30 +47,34 @@ def map_elements(device: Device, elementwise: Elementwise) -> Step:
         keeps_zero=function == "power_or_zero",
         has_factor=factor_dtype is not None,
     )
-
-    def run_without_factor(source: Array, target: Array, scratch: None) -> None:
-        launch(source, target, source)
-
-    return Step(launch if factor_dtype else run_without_factor)
+    return Step(launch)
 
 
-def clearer(device: Device, dtype: str, sizes_and_strides: Sequence[tuple[int, int]]) -> Callable[[Array], None]:
-    """A function that fills an array with zeros."""
+def clearer(device: Device, dtype: str, sizes_and_strides: Sequence[tuple[int, int]]) -> Run:
+    """A launch that fills its target with zeros."""
     in_memory_order = sorted(sizes_and_strides, key=lambda axis: -abs(axis[1]))
     axes = merged([AuxAxis(size, size, 0, stride, 0) for size, stride in in_memory_order]) or [UNIT_AUX_AXIS]
-    return _launcher(device, "clear", (dtype,), axes, exponent=0, scale=0, keeps_zero=False, has_factor=False)
+    return _launcher(
+        device, "clear", ("target",), (dtype,), axes, exponent=0, scale=0, keeps_zero=False, has_factor=False
+    )
 
 
 def _launcher(
-    device: Device, name: str, dtypes: tuple[str, ...], axes: Sequence[AuxAxis], *arguments: int, **values: Any
-) -> Callable[..., None]:
+    device: Device,
+    name: str,
+    roles: tuple[Role, ...],
+    dtypes: tuple[str, ...],
+    axes: Sequence[AuxAxis],
+    *arguments: int,
+    **values: Any,
+) -> Run:
     pack, length = pack_length(*dtypes), axes[-1].target_size
     sizes = [*(axis.target_size for axis in axes[:-1]), ceil_div(length, pack)]
     spans = [sum(axis.target_size * abs(axis[array]) for axis in axes) for array in (2, 3, 4)]
     packs = math.prod(sizes)
     template = (*dtypes, "int" if fits_int(packs * pack, *spans) else "int64", len(axes), pack, *arguments)
     packed = [(divisor(size), *axis[2:]) for size, axis in zip(sizes, axes, strict=True)]
-    kernel = Kernel("resample/map_elements.cu", name, template, _parameters(len(axes)))
+    kernel = Kernel("resample/map_elements.cu", name, template, _parameters(len(axes)), roles)
     return device.launcher(
         kernel, ceil_div(packs, BLOCK_SIZE), values | {"axes": packed, "length": length, "packs": packs}
     )

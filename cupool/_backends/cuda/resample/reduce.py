@@ -7,7 +7,7 @@ from functools import cache
 
 from ...._base.dtypes import STORAGE, sum_type
 from ...._base.layout import UNIT_AXIS, Axis, Geometry, dense_strides
-from ...interface import WORKSPACE_ALIGNMENT, Array, Step
+from ...interface import WORKSPACE_ALIGNMENT, Step
 from ..runtime.device import Device, Kernel
 from ..runtime.structs import (
     BLOCK_SIZE,
@@ -101,9 +101,9 @@ def reduce(device: Device, geometry: Geometry, scale: float) -> Step:
     size = planes * parts * channels.source_size * STORAGE[rest.source_dtype].itemsize
     size += -size % WORKSPACE_ALIGNMENT
 
-    def run(source: Array, target: Array, scratch: Array) -> None:
-        launch(source, scratch)
-        finish.run(scratch, target, scratch[size:] if finish.scratch_size else None)
+    def run(source: int, target: int, scratch: int, stream: int) -> None:
+        launch(source, scratch, None, stream)
+        finish.run(scratch, target, scratch + size if finish.scratch_size else None, stream)
 
     return Step(run, scratch_size=size + finish.scratch_size)
 

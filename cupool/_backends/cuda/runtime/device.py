@@ -1,20 +1,19 @@
-"""One GPU: its compiled kernels, the tables kept on it, and the one function that launches."""
+"""One GPU: its compiled kernels, the tables kept on it, and its launches."""
 
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import cupy
 import numpy as np
 from numpy.typing import NDArray
 
-from ...interface import Array
+from .launch import Context, Launch, Misaligned, Role, Run
 from .sources import source
 from .structs import BLOCK_SIZE, WORD_SIZE, Struct
+from .tables import LEGACY_STREAM, Tables
 
 # A tile takes a sixth of a multiprocessor's shared memory, so that four blocks leave a third of it as cache. Four of
 # the smallest still fit on sm_75, and the largest, with a seventh to spare, needs no opt-in.
@@ -23,8 +22,7 @@ _TILE_SIZES = (14 * 1024, 40 * 1024)
 # Freeing tables waits for the device, so it is put off until there are this many, or this many bytes of them.
 _MOST_RETIRED = 256
 _MOST_RETIRED_BYTES = 16 * 2**20
-# The handles of the stream that cannot be captured. Asking it is an error while a blocking stream is.
-_LEGACY_STREAMS = (0, 1)
+_MOST_BLOCKS = 2**31 - 1
 
 
 class Kernel(NamedTuple):
@@ -34,6 +32,8 @@ class Kernel(NamedTuple):
     name: str
     arguments: tuple[str | int | bool, ...]
     parameters: Struct
+    #: What the kernel gets for each of the pointers before its struct. One that it does not touch may get any array.
+    arrays: tuple[Role, ...] = ("source", "target")
 
     @property
     def expression(self) -> str:
@@ -41,15 +41,18 @@ class Kernel(NamedTuple):
 
     @property
     def code(self) -> str:
-        checks = [f"static_assert(kBlockSize == {BLOCK_SIZE});", *self.parameters.assertions()]
+        """The driver checks no argument, so the compiler is made to check the kernel's signature."""
+        types = [f"Array{number}" for number in range(len(self.arrays))]
+        signature = ", ".join([*(f"{name}*" for name in types), self.parameters.name])
+        checks = [
+            f"static_assert(kBlockSize == {BLOCK_SIZE});",
+            "template <typename> constexpr bool kTakesArguments = false;",
+            f"template <{', '.join(f'typename {name}' for name in types)}>",
+            f"constexpr bool kTakesArguments<void({signature})> = true;",
+            f"static_assert(kTakesArguments<decltype({self.expression})>);",
+            *self.parameters.assertions(),
+        ]
         return "\n".join([source(self.file), *checks])
-
-
-@dataclass(frozen=True, eq=False)
-class Tables:
-    memory: Any
-    addresses: list[int]
-    nbytes: int
 
 
 class Device:
@@ -65,9 +68,9 @@ class Device:
                 max(attributes["MaxSharedMemoryPerMultiprocessor"] // 6, _TILE_SIZES[0]), _TILE_SIZES[1]
             )
             self._upload_stream = cupy.cuda.Stream(non_blocking=True)
-        self._compiled: dict[str, Any] = {}
+            self.context = Context(cupy.cuda.driver.ctxGetCurrent(), number)
+        self._compiled: dict[tuple[Any, ...], Any] = {}
         self.kernels: dict[str, Kernel] = {}  # those compiled so far, by their mangled names
-        self._captured: dict[int, Tables] = {}
         self._retired: list[Any] = []  # the memory of tables that no step holds any more
 
     def upload(self, *arrays: NDArray[Any]) -> Tables:
@@ -100,36 +103,32 @@ class Device:
                     self._retired.remove(memory)
 
     def launcher(
-        self, kernel: Kernel, blocks: int, values: dict[str, Any], tables: Tables | None = None, shared_size: int = 0
-    ) -> Callable[..., None]:
-        """A function of the kernel's arrays that launches it with these parameters. It ignores a scratch of None."""
-        function = self._function(kernel)
-        parameters = kernel.parameters.pack(**values)
-        grid: Sequence[int] = (blocks,)
-
-        def launch(*arrays: Array) -> None:
-            if tables is not None:
-                self._keep_if_captured(tables)
-            if arrays[-1] is None:
-                arrays = arrays[:-1]
-            function(grid, (BLOCK_SIZE,), (*arrays, parameters), shared_mem=shared_size)
-
-        return launch
+        self,
+        kernel: Kernel,
+        blocks: int,
+        values: dict[str, Any],
+        tables: Tables | None = None,
+        shared_size: int = 0,
+        misaligned: Misaligned | None = None,
+    ) -> Run:
+        """A step's `run` that launches the kernel with these parameters. It takes an `aux` if the kernel does."""
+        if blocks > _MOST_BLOCKS:
+            raise MemoryError(f"the arrays need {blocks} blocks, which are too many for one launch; split the batch")
+        function, parameters = self._function(kernel), kernel.parameters.pack(**values).tobytes()
+        launch = Launch(self.context, function.ptr, blocks, shared_size, kernel.arrays, parameters, tables, misaligned)
+        return launch.run_with_aux if "aux" in kernel.arrays else launch.run
 
     def _function(self, kernel: Kernel) -> Any:
-        expression = kernel.expression
-        if expression not in self._compiled:
-            module = cupy.RawModule(code=kernel.code, name_expressions=[expression])
-            self._compiled[expression] = module.get_function(expression)
-            self.kernels[self._compiled[expression].name] = kernel
-        return self._compiled[expression]
-
-    def _keep_if_captured(self, tables: Tables) -> None:
-        """A graph replays its launches at any later time, and nothing tells when it is gone."""
-        if _is_capturing():
-            self._captured[tables.memory.ptr] = tables
+        key = kernel.name, kernel.arguments, len(kernel.arrays)
+        if key not in self._compiled:
+            module = cupy.RawModule(code=kernel.code, name_expressions=[kernel.expression])
+            compiled = module.get_function(kernel.expression)
+            self.kernels[compiled.name] = kernel
+            # Of two threads, the first one's stays: a function is valid only while its module lives.
+            self._compiled.setdefault(key, compiled.kernel)
+        return self._compiled[key]
 
 
 def _is_capturing() -> bool:
     stream = cupy.cuda.get_current_stream()
-    return stream.ptr not in _LEGACY_STREAMS and bool(stream.is_capturing())
+    return stream.ptr > LEGACY_STREAM and bool(stream.is_capturing())
