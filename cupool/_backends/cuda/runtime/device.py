@@ -110,12 +110,15 @@ class Device:
         tables: Tables | None = None,
         shared_size: int = 0,
         misaligned: Misaligned | None = None,
+        threads: int = BLOCK_SIZE,
     ) -> Run:
         """A step's `run` that launches the kernel with these parameters. It takes an `aux` if the kernel does."""
         if blocks > _MOST_BLOCKS:
             raise MemoryError(f"the arrays need {blocks} blocks, which are too many for one launch; split the batch")
         function, parameters = self._function(kernel), kernel.parameters.pack(**values).tobytes()
-        launch = Launch(self.context, function.ptr, blocks, shared_size, kernel.arrays, parameters, tables, misaligned)
+        launch = Launch(
+            self.context, function.ptr, blocks, threads, shared_size, kernel.arrays, parameters, tables, misaligned
+        )
         return launch.run_with_aux if "aux" in kernel.arrays else launch.run
 
     def _function(self, kernel: Kernel) -> Any:

@@ -10,7 +10,6 @@ from typing import Literal, NamedTuple, get_args
 
 from cupy.cuda import driver, runtime
 
-from .structs import BLOCK_SIZE
 from .tables import LEGACY_STREAM, Tables
 
 #: One of the arrays that a step is run with.
@@ -81,6 +80,7 @@ class Launch:
         "_parameters_address",
         "_shared_size",
         "_tables",
+        "_threads",
     )
 
     def __init__(
@@ -88,6 +88,7 @@ class Launch:
         context: Context,
         function: int,
         blocks: int,
+        threads: int,
         shared_size: int,
         roles: tuple[Role, ...],
         parameters: bytes,
@@ -95,7 +96,8 @@ class Launch:
         misaligned: Misaligned | None,
     ) -> None:
         self._context, self._handle, self._function = context, context.handle, function
-        self._blocks, self._shared_size, self._block = blocks, shared_size, _argument_block(roles)
+        self._blocks, self._threads, self._shared_size = blocks, threads, shared_size
+        self._block = _argument_block(roles)
         self._parameters = array("B", parameters)
         self._parameters_address = self._parameters.buffer_info()[0]
         self._tables, self._misaligned = tables, misaligned
@@ -111,7 +113,7 @@ class Launch:
         words[0], words[1], words[-1] = source, target, self._parameters_address
         if scratch:
             words[3] = scratch
-        _launch_kernel(self._function, self._blocks, 1, 1, BLOCK_SIZE, 1, 1, self._shared_size, stream, pointers, 0)
+        _launch_kernel(self._function, self._blocks, 1, 1, self._threads, 1, 1, self._shared_size, stream, pointers, 0)
 
     # One method for both would cost each call a tuple or a second frame.
     def run_with_aux(self, source: int, target: int, aux: int, scratch: int | None, stream: int) -> None:
@@ -126,4 +128,4 @@ class Launch:
         words[0], words[1], words[2], words[-1] = source, target, aux, self._parameters_address
         if scratch:
             words[3] = scratch
-        _launch_kernel(self._function, self._blocks, 1, 1, BLOCK_SIZE, 1, 1, self._shared_size, stream, pointers, 0)
+        _launch_kernel(self._function, self._blocks, 1, 1, self._threads, 1, 1, self._shared_size, stream, pointers, 0)
