@@ -22,6 +22,10 @@ _CANCELLED = 1e-12
 Rounding = Literal["down", "up", "half down", "half up"]
 
 
+class UnusableWeightsError(ValueError):
+    """An output's weights cannot be normalised. A front end rewords this in the terms of its own arguments."""
+
+
 class Grid(NamedTuple):
     """Output i is centred on input ``(start + i * step) / unit``. Integer fields make that exact."""
 
@@ -150,7 +154,7 @@ def _normalised(weights: Floats) -> Floats:
         sums = weights.sum(axis=1, keepdims=True)
     is_usable = (np.abs(sums) > _CANCELLED * np.abs(weights).max(axis=1, keepdims=True)) & np.isfinite(sums)
     if not is_usable.all():
-        raise ValueError(
+        raise UnusableWeightsError(
             f"resize: filter gives an output weights whose sum is {sums[~is_usable][0]:.3g}, but each output needs "
             "an input within the support, and a finite sum that is not zero"
         )

@@ -37,9 +37,7 @@ def global_max_pool(op: str, x: Operand) -> Any:
 
 def average_pool(op: str, x: Operand, *, count_include_pad: Any = 0, **sliding: Any) -> Any:
     check_dtype(op, x, AVERAGED)
-    # Unlike torch, ONNX's node cases count as padding whatever hangs over the end under ceil_mode.
-    axes = [(n, m, each._replace(after=each.after + each.stride)) for n, m, each in windows(op, x.shape, **sliding)]
-    recipes = _recipes(axes, average_taps, flag(op, "count_include_pad", count_include_pad))
+    recipes = _recipes(windows(op, x.shape, **sliding), average_taps, flag(op, "count_include_pad", count_include_pad))
     return compute(linear_request(op, x.shape, recipes, x.dtype, x.dtype), x)
 
 

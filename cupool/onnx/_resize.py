@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from fractions import Fraction
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,12 +20,11 @@ from .._ops.axes import integer_for_each, named_axes, one_for_each
 from .._ops.given import linear_request
 from .._ops.submit import compute
 from .._tables.filters import LINEAR, cubic
-from .._tables.resampling import Grid, Rounding, filtered_taps, rounded_taps
+from .._tables.resampling import Grid, Rounding, UnusableWeightsError, filtered_taps, rounded_taps
 from .._task import AXIS_LIMIT, TableSpec
 from ._attributes import check_dtype, choice, finite
 
 _HALF = Fraction(1, 2)
-_HUGE = Fraction(2**1000)  # and still a float
 # Where a grid's integers are at most this, their sums stay inside int64.
 _LARGEST_EXACT = 2**60
 # A cubic's weights grow with its slope while their sum stays 1, which beyond this is lost in their rounding.
@@ -115,7 +115,9 @@ def resize(
         raise ValueError(f"{op}: scales or sizes {scales or sizes} give a result of shape {shape}, which is too large")
     recipes: list[TableSpec | None] = [None] * len(shape)
     inside = [range(size) for size in shape]
-    for number, axis in described.items() if 0 not in shape else ():
+    # torch and onnxruntime both copy an array whose scales, such as 1.1 for 5 elements, leave its shape as it is.
+    is_copy = scales is not None and shape == x.shape and mode != "cubic" and not crops and not antialias
+    for number, axis in () if is_copy or 0 in shape else described.items():
         first, step = _TRANSFORMATIONS[transformation](axis)
         kept = inside[number] = _inside(axis, first, step) if crops else range(axis.m)
         width = max(1 / axis.scale, Fraction(1)) if antialias else Fraction(1)
@@ -131,12 +133,18 @@ def resize(
             recipes[number] = TableSpec(filtered_taps, axis.n, len(kept), (grid, filter, stretch, clamps))
 
     request = linear_request(op, x.shape, recipes, x.dtype, x.dtype)
-    if 0 not in shape and tuple(map(len, inside)) == shape:
-        return compute(request, x)
-    result = _full(op, x, shape, outside)
-    if all(inside):
-        compute(request, x, result.value[tuple(slice(kept.start, kept.stop) for kept in inside)])
-    return x.export(result)
+    try:
+        if 0 not in shape and tuple(map(len, inside)) == shape:
+            return compute(request, x)
+        result = _full(op, x, shape, outside)
+        if all(inside):
+            compute(request, x, result.value[tuple(slice(kept.start, kept.stop) for kept in inside)])
+        return x.export(result)
+    except UnusableWeightsError:
+        raise ValueError(
+            f"{op}: mode {mode!r} with cubic_coeff_a {cubic_coeff_a!r} and exclude_outside {exclude_outside!r} gives "
+            "an output weights whose sum is zero, so they cannot be normalised"
+        ) from None
 
 
 def _numbers(op: str, name: str, value: Any) -> list[Any] | None:
@@ -150,10 +158,34 @@ def _numbers(op: str, name: str, value: Any) -> list[Any] | None:
         return decode(given.to_host(), given.dtype).tolist() or None
 
 
+@lru_cache(maxsize=256)
+def _intended(number: float) -> Fraction:
+    """The short decimal or simple fraction that was rounded to this float, such as 7/10 or 1/3.
+
+    A model stores 0.7 as the float32 0.699999988, which taken literally would resize 640 elements to 447.
+    """
+    if number == int(number):
+        return Fraction(number)
+    stored = np.float32(number) if float(np.float32(number)) == number else np.float64(number)
+    low, high = ((Fraction(number) + Fraction(float(np.nextafter(stored, to)))) / 2 for to in (-math.inf, math.inf))
+    fraction, decimal = _simplest(low, high), np.format_float_positional(stored)
+    # The one with fewer digits is less likely to lie this close by chance.
+    is_decimal = abs(int(decimal.replace(".", ""))) <= abs(fraction.numerator * fraction.denominator)
+    return Fraction(decimal) if is_decimal else fraction
+
+
+def _simplest(low: Fraction, high: Fraction) -> Fraction:
+    """The fraction with the smallest denominator between two others, by their continued fractions."""
+    if math.ceil(low) <= high:
+        return Fraction(math.ceil(low))
+    whole = math.floor(low)
+    return whole + 1 / _simplest(1 / (high - whole), 1 / (low - whole))
+
+
 def _regions(op: str, roi: list[Any] | None, count: int) -> list[tuple[Fraction, Fraction]]:
     if roi is None or len(roi) != 2 * count:
         raise ValueError(f"{op}: roi {roi!r} must have {count} starts and then {count} ends for tf_crop_and_resize")
-    edges = [Fraction(finite(op, "roi", edge, roi)) for edge in roi]
+    edges = [_intended(finite(op, "roi", edge, roi)) for edge in roi]
     return list(zip(edges[:count], edges[count:], strict=True))
 
 
@@ -166,10 +198,9 @@ def _axes(
         floats = [finite(op, "scales", scale, scales) for scale in one_for_each(op, "scales", scales, len(in_sizes))]
         if min(floats) <= 0:
             raise ValueError(f"{op}: scales {scales!r} must be positive")
-        # The last product is rounded, so that 0.7 of 10 is 7.
-        lengths = [float(min(n * abs(end - start), _HUGE)) for n, (start, end) in zip(in_sizes, regions, strict=True)]
-        out_sizes = [math.floor(min(n * scale, ELEMENT_LIMIT)) for n, scale in zip(lengths, floats, strict=True)]
-        ratios = list(map(Fraction, floats))
+        ratios = list(map(_intended, floats))
+        lengths = [n * abs(end - start) for n, (start, end) in zip(in_sizes, regions, strict=True)]
+        out_sizes = [min(math.floor(n * ratio), ELEMENT_LIMIT) for n, ratio in zip(lengths, ratios, strict=True)]
     else:
         out_sizes = list(integer_for_each(op, "sizes", sizes, len(in_sizes), lowest=0))
         if any(m and not n for n, m in zip(in_sizes, out_sizes, strict=True)):

@@ -18,13 +18,17 @@ import layouts
 from cases import pick
 from seeding import naming, seeded
 
+# Since onnx 1.24 this case counts as padding what hangs over the end of the padded axis.
+AGAINST_THE_SPECIFICATION = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
+
 
 def node_cases_of(op_type):
     """Importing an operator's module generates them."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         import_module(f"onnx.backend.test.case.node.{op_type.lower()}")
-    return [case for case in node_cases._NodeTestCases if case.model.graph.node[0].op_type == op_type]
+    cases = [case for case in node_cases._NodeTestCases if case.model.graph.node[0].op_type == op_type]
+    return [case for case in cases if case.name != AGAINST_THE_SPECIFICATION]
 
 
 def check_node_case(backend, case):
@@ -114,8 +118,6 @@ def test_pools_agree_with_onnxruntime(backend, op_type):
             attributes |= {"dilations": random.integers(1, 3, rank).tolist(), "ceil_mode": pick(random, [0, 1])}
         own = {"AveragePool": "count_include_pad", "MaxPool": "storage_order", "LpPool": "p"}[op_type]
         attributes[own] = pick(random, [1, 2, 3] if own == "p" else [0, 1])
-        if attributes.get("count_include_pad"):
-            attributes["ceil_mode"] = 0  # with both, onnxruntime and the node cases differ
         outputs = ["y", "indices"][: 1 + (op_type == "MaxPool")]
         session = onnxruntime.InferenceSession(model_of(op_type, ["x"], outputs, attributes).SerializeToString())
         results = cupool.onnx.run(
@@ -126,10 +128,26 @@ def test_pools_agree_with_onnxruntime(backend, op_type):
                 np.testing.assert_allclose(backend.get(result), expected, atol=1e-5, strict=True)
 
 
-def test_a_window_that_hangs_over_the_end_counts_whole(backend):
-    attributes = {"kernel_shape": [2], "strides": [2], "ceil_mode": 1, "count_include_pad": 1}
-    (y,) = cupool.onnx.run("AveragePool", backend.put(np.ones((1, 1, 3), np.float32)), **attributes)
-    assert backend.get(y).tolist() == [[[1, 0.5]]]
+def test_what_hangs_over_the_end_is_not_counted_as_padding(backend):
+    attributes = {"kernel_shape": [2, 2], "strides": [2, 2], "ceil_mode": 1, "count_include_pad": 1}
+    (y,) = cupool.onnx.run("AveragePool", backend.put(np.ones((1, 1, 5, 5), np.float32)), **attributes)
+    assert backend.get(y).tolist() == [[[[1, 1, 1]] * 3]]
+
+
+@pytest.mark.parametrize("given_as", [np.float32, np.float64, lambda scales: np.float32(scales).tolist()])
+@pytest.mark.parametrize(
+    ("n", "scale", "m"),
+    [(640, 0.7, 448), (640, 0.9, 576), (640, 1.3, 832), (90, 0.7, 63), (333, 224 / 333, 224), (10**5, 0.12345, 12345)],
+)
+def test_a_scale_counts_as_the_number_that_was_rounded_to_it(given_as, n, scale, m):
+    assert cupool.onnx.run("Resize", np.ones(n, np.float32), None, given_as([scale]))[0].shape == (m,)
+
+
+def test_a_third_takes_every_third_element(backend):
+    x = np.arange(30, dtype=np.float32)
+    attributes = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+    (y,) = cupool.onnx.run("Resize", backend.put(x), None, np.float32([1 / 3]), **attributes)
+    np.testing.assert_array_equal(backend.get(y), x[::3])
 
 
 @pytest.mark.parametrize("storage_order", [0, 1])
@@ -148,6 +166,7 @@ def test_a_region_scales_the_size_and_may_leave_the_array():
     (y,) = cupool.onnx.run("Resize", x, [0.5, 1.5], [1.0], mode="linear", extrapolation_value=9, **CROP)
     torch.testing.assert_close(y, torch.tensor([2, 3, 4, 9, 9], dtype=torch.bfloat16))
     assert cupool.onnx.run("Resize", x, [0, 0.5], [2.0], **CROP)[0].shape == (5,)
+    assert cupool.onnx.run("Resize", x, np.float32([0.1, 0.7]), [1.0], **CROP)[0].shape == (3,)
     assert cupool.onnx.run("Resize", x, [2, 3], None, [2], **CROP)[0].tolist() == [0, 0]
     assert cupool.onnx.run("Resize", x, None, [0.1])[0].shape == (0,)
 
@@ -183,6 +202,7 @@ def test_the_extrapolation_value_is_rounded_and_clipped(dtype, value, expected):
         ("Resize", [None, [1, 1, 1e300]], {}, "which is too large"),
         ("Resize", [None, [1, 1, 2]], {"mode": b"area"}, "mode b'area' is not one of nearest"),
         ("Resize", [None, [1, 1, 2]], {"cubic_coeff_a": 1e308}, "cubic_coeff_a 1e+308 must be from"),
+        ("Resize", [None, [1, 1, 2]], {"mode": "cubic", "cubic_coeff_a": -9, "exclude_outside": 1}, "sum is zero"),
         ("Resize", [[0, 1e300], [1e-300]], CROP | {"axes": [2], "mode": "linear", "antialias": 1}, "above 2**-31"),
         ("Resize", [None, [1, 1, 2]], CROP, "roi None must have 3 starts"),
     ],
