@@ -15,6 +15,8 @@ Pixels = NDArray[np.uint8]
 _MARGIN = 8
 _CAPTION_HEIGHT = 24
 _CAPTION_WIDTH = 160
+# Rasters mark missing pixels with values beyond this, such as the lowest float32, which would flatten all the others.
+_NO_DATA = 1e30
 
 
 def _pillow(module: str) -> Any:
@@ -43,11 +45,18 @@ def read_picture(path: Path) -> Pixels:
     except (OSError, SyntaxError, ValueError, pillow.DecompressionBombError) as error:
         raise OSError(f"IMAGE {path} cannot be read as a picture: {error}") from None
     if picture.mode[0] in "IF":  # deep greys, which Pillow's own conversion would clip at 255
-        grey = np.nan_to_num(np.asarray(picture, np.float64)).clip(0)
-        white = 65535 if picture.mode.startswith("I;16") else grey.max() or 1
-        picture = pillow.fromarray(np.rint(grey * (255 / white)).astype(np.uint8))
+        picture = pillow.fromarray(_stretched(np.asarray(picture, np.float64)))
     on_white = pillow.alpha_composite(pillow.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
     return np.asarray(on_white.convert("RGB"))
+
+
+def _stretched(grey: NDArray[np.float64]) -> Pixels:
+    """A scan uses any part of its type's range, so its own range is spread from black to white. NaN is black."""
+    known = grey[np.abs(grey) < _NO_DATA]
+    low, high = (known.min(), known.max()) if known.size else (0, 0)
+    shares = (grey - low) / (high - low) if high > low else 0.5 + (grey - low)
+    pixels: Pixels = np.rint(255 * np.nan_to_num(shares).clip(0, 1)).astype(np.uint8)
+    return pixels
 
 
 def write_side_by_side(panels: dict[str, Pixels], path: Path) -> None:

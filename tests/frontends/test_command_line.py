@@ -33,6 +33,20 @@ def test_pictures_of_any_kind_are_read_upright(tmp_path, mode, colour):
     assert main(["demo", str(tmp_path / "in.png"), "-o", str(tmp_path / "out.png")]) == 0
 
 
+@pytest.mark.parametrize(
+    ("dtype", "values", "expected"),
+    [
+        ("uint16", [291, 392, 694], [0, 64, 255]),
+        ("int32", [-1000, -750, 0], [0, 64, 255]),
+        ("float32", [-8, -7, -4], [0, 64, 255]),
+        ("float32", [np.nan, -np.inf, -3.4e38, 1, 2, 5, np.inf], [0, 0, 0, 0, 64, 255, 255]),
+    ],
+)
+def test_a_deep_grey_picture_is_spread_from_black_to_white(tmp_path, dtype, values, expected):
+    Image.fromarray(np.array([values], dtype)).save(tmp_path / "in.tif")
+    assert read_picture(tmp_path / "in.tif")[0, :, 0].tolist() == expected
+
+
 def test_a_rotated_grey_tiff_is_read_upright(tmp_path):
     grey, exif = np.arange(15, dtype=np.uint8).reshape(3, 5), Image.Exif()
     exif[0x0112] = 6
