@@ -12,6 +12,7 @@ import cupool
 
 from axes_reference import AxesReference, averaging, maximising, resizing
 from cases import pick
+from processes import run
 from reference import random_values
 from seeding import naming, seeded
 
@@ -118,6 +119,46 @@ def test_results_are_named_by_their_arguments():
     left, right = (cupool.resize(x, 1, filter=cupool.Filter(lambda d, s=s: d * s > 0, 1)) for s in (-1, 1))
     assert [each.item() for each in dask.compute(left, right)] == [0, 1]
     assert cupool.resize(x, 3).name == cupool.resize(x, 3).name
+
+
+def declaring(dtype, *chunks):
+    """As ``da.from_array`` of a scaled NIfTI image does."""
+    sizes = (tuple(map(len, chunks)),)
+    return da.map_blocks(lambda block_id=None: chunks[block_id[0]], chunks=sizes, meta=np.empty(0, dtype))
+
+
+def test_chunks_of_another_dtype_than_the_declared_one_lose_no_values():
+    scaled = declaring("int16", np.array([0.1, 0.2, 0.3]), np.array([0.4]))
+    for op, options in [
+        (cupool.avg_pool, {"window": 2}),
+        (cupool.max_pool, {"window": 2}),
+        (cupool.resize, {"size": 2}),
+    ]:
+        with pytest.raises(TypeError, match="x declares dtype int16, but a chunk of it has dtype float64"):
+            op(scaled, axes=0, **options).compute()
+    np.testing.assert_allclose(cupool.avg_pool(scaled.astype("float64"), 2, axes=0).compute(), [0.15, 0.35])
+    halved = cupool.resize(scaled, 2, filter="area", dtype="float32").compute()
+    np.testing.assert_allclose(halved, np.float32([0.15, 0.35]), rtol=1e-6, strict=True)
+    mixed = declaring("float32", np.uint8([1, 2, 3]), np.float64([3.5]))
+    np.testing.assert_array_equal(cupool.max_pool(mixed, 2, axes=0).compute(), np.float32([2, 3.5]), strict=True)
+
+
+def test_a_masked_chunk_is_refused_wherever_it_lies():
+    x = declaring("float64", np.ones(1), np.ma.masked_array([9.0], [True]))
+    with pytest.raises(TypeError, match="a chunk of x is a masked array"):
+        cupool.resize(x, 1).compute()
+
+
+def test_query_planning():
+    result = run(
+        "import dask; dask.config.set({'array.query-planning': True}); import dask.array as da\n"
+        "x = np.arange(120.0).reshape(10, 12)\n"
+        "lazy = cupool.resize((da.from_array(x, chunks=4) + 1).rechunk(5)[1:], (7, 8))\n"
+        "lazy = cupool.max_pool(2 * lazy, 2, axes=1) - 1\n"
+        "expected = cupool.max_pool(2 * cupool.resize(x[1:] + 1, (7, 8)), 2, axes=1) - 1\n"
+        "print(type(lazy) is da.Array, np.allclose(lazy.compute(), expected))"
+    )
+    assert result.stdout == "True True\n", result.stderr
 
 
 def test_what_cannot_be_lazy_is_refused_and_loads_nothing():

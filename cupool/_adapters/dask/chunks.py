@@ -9,7 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._arrays import as_operand
+from ..._arrays.ndarrays import element_type
 from ..._backends import cpu_backend
+from ..._base.dtypes import FLOATS
 from ..._ops.given import linear_request, max_request
 from ..._ops.submit import compute
 from ..._tables.pooling import Window, average_taps, sliding_windows
@@ -23,6 +25,22 @@ class Work(NamedTuple):
     op: str
     is_max: bool
     uses_numpy: bool  # the caller's choice of back end, which a worker's thread does not inherit
+    declared: str  # the dtype that x says its chunks have
+    result: str
+
+    def checked(self, piece: Any) -> Any:
+        """Dask never checks a chunk's dtype. A scaled NIfTI image declares int16, and yields float64."""
+        dtype = as_operand(self.op, "a chunk of x", piece).dtype
+        if dtype == self.declared:
+            return piece
+        if np.can_cast(piece.dtype, element_type(self.declared)):
+            return piece.astype(element_type(self.declared))
+        if self.result in FLOATS and np.can_cast(piece.dtype, np.float64):
+            return piece.astype(element_type(self.result))
+        raise TypeError(
+            f"{self.op}: x declares dtype {self.declared}, but a chunk of it has dtype {dtype}, whose values a result "
+            f"of dtype {self.result} would lose; pass x.astype({dtype!r})"
+        )
 
     def run(self, x: Any, recipes: Sequence[TableSpec | None], dtype: str) -> Any:
         source = as_operand(self.op, "a chunk of x", x)
@@ -42,9 +60,11 @@ def cut(index: tuple[slice, ...], chunk: Any) -> Any:
 def compute_part(work: Work, parts: Sequence[Part], dtype: str, pieces: Sequence[Any]) -> Any:
     """`parts` has one for each axis, and `pieces` are in row-major order."""
     sizes = [[piece.stop - piece.start for piece in part.pieces] for part in parts]
+    pieces = list(map(work.checked, pieces))
     x = pieces[0]
     if len(pieces) > 1:
-        x = np.empty_like(x, shape=tuple(map(sum, sizes)))  # of the pieces' own library
+        common = np.result_type(*{piece.dtype for piece in pieces})
+        x = np.empty_like(x, common, shape=tuple(map(sum, sizes)))  # of the pieces' own library
         edges = [np.cumsum([0, *each]).tolist() for each in sizes]
         for at, piece in zip(np.ndindex(*map(len, sizes)), pieces, strict=True):
             x[tuple(slice(each[i], each[i + 1]) for each, i in zip(edges, at, strict=True))] = piece

@@ -36,6 +36,9 @@ def lazy_result(request: Request, x: Any, out: Any) -> Any:
     if out is not None:
         raise TypeError(f"{op}: out cannot be used with a Dask array; store the lazy result instead")
     as_operand(op, "a chunk of x", x._meta)
+    # Under array.query-planning, x is an expression, whose chunks have no keys until it is optimised.
+    is_expression = not isinstance(x, Array)
+    x = x.optimize() if is_expression else x
     task = task_of_any_size(request, x.shape, tuple(range(x.ndim)), x.dtype.name, numpy, "forward")  # for its recipes
     lengths = chunk_lengths(task.recipes, x.chunks)
     _check_proportion(task, x, lengths)
@@ -44,14 +47,19 @@ def lazy_result(request: Request, x: Any, out: Any) -> Any:
     for at in np.ndindex(*map(len, axes)):
         graph.add_chunk(at, [chunks[i] for chunks, i in zip(axes, at, strict=True)])
     meta = np.empty_like(x._meta, dtype=element_type(task.out_dtype))
-    layers = HighLevelGraph.from_collections(graph.name, graph.steps, dependencies=[x])
     sizes = tuple(tuple(chunk.size for chunk in chunks) for chunks in axes)
+    if is_expression:
+        from dask.array._array_expr._collection import from_graph
+
+        keys = [(graph.name, *at) for at in np.ndindex(*map(len, axes))]
+        return from_graph({**x.dask, **graph.steps}, meta, sizes, keys, op)  # type: ignore[no-untyped-call]
+    layers = HighLevelGraph.from_collections(graph.name, graph.steps, dependencies=[x])
     return Array(layers, graph.name, sizes, meta=meta)  # type: ignore[no-untyped-call]
 
 
 def _check_proportion(task: Task, x: Any, lengths: Sequence[int]) -> None:
     chunks = math.prod(-(-size // length) for size, length in zip(task.out_shape, lengths, strict=True))
-    amounts = [("chunks", chunks, x.npartitions, _FEW_CHUNKS)]
+    amounts = [("chunks", chunks, math.prod(x.numblocks), _FEW_CHUNKS)]
     amounts += [("outputs along an axis", each.out_size, each.in_size, _FEW_OUTPUTS) for each in task.recipes if each]
     for name, amount, given, few in amounts:
         if amount > max(few, _MOST_GROWTH * given):
@@ -64,7 +72,8 @@ def _check_proportion(task: Task, x: Any, lengths: Sequence[int]) -> None:
 class _Graph:
     def __init__(self, task: Task, x: Any) -> None:
         self._x = x
-        self._work = Work(task.request.op, task.request.family.kind == "max", choice.backend is numpy)
+        is_max = task.request.family.kind == "max"
+        self._work = Work(task.request.op, is_max, choice.backend is numpy, task.dtype, task.out_dtype)
         self._dtype = task.out_dtype
         # Shares of a sum are kept as wide as sums are between passes, so that the result is rounded once.
         wider = "float64" if task.dtype == "float64" else task.out_dtype
