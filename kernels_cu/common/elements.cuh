@@ -32,7 +32,34 @@ __device__ inline float widen(float16 x) {
 template <class T>
 using Sum = decltype(widen(T{}));
 
-// The nearest element, ties to even. Integers are clipped to their range.
+template <class A, class B>
+constexpr bool kIsSame = false;
+template <class A>
+constexpr bool kIsSame<A, A> = true;
+
+// Whether a sum of finite elements can overflow the type in which it is kept.
+template <class T>
+constexpr bool kMayOverflow = kIsSame<T, float32> || kIsSame<T, bfloat16> || kIsSame<T, float64>;
+
+// CuPy has subnormal floats flushed to zero. These functions keep them, at no cost, so that a sum may be scaled down
+// against overflow without losing its small terms.
+__device__ inline float multiply_add(float a, float b, float c) {
+  asm("fma.rn.f32 %0, %1, %2, %0;" : "+f"(c) : "f"(a), "f"(b));
+  return c;
+}
+__device__ inline float multiply(float a, float b) {
+  asm("mul.rn.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+__device__ inline double multiply_add(double a, float b, double c) {
+  double wide;
+  asm("cvt.f64.f32 %0, %1;" : "=d"(wide) : "f"(b));
+  return fma(a, wide, c);
+}
+__device__ inline double multiply_add(double a, double b, double c) { return fma(a, b, c); }
+__device__ inline double multiply(double a, double b) { return a * b; }
+
+// The nearest element, ties to even. Integers are clipped to their range, and a NaN becomes 0.
 __device__ inline void round_into(uint8& to, float x) {
   uint32 clipped;
   asm("cvt.rni.u8.f32 %0, %1;" : "=r"(clipped) : "f"(x));
@@ -52,6 +79,16 @@ __device__ inline void round_into(bfloat16& to, float x) {
   to.bits = x != x ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 #endif
 }
+
+// A mean of integers that was computed in double is first rounded to a multiple of 2^-30. That removes its rounding
+// errors if it lies exactly between two integers, so that it goes to the even one.
+__device__ inline float nearest_integer(double mean) {
+  constexpr double kShift = 0x1.8p22;
+  return rint(__dadd_rn(__dadd_rn(mean, kShift), -kShift));
+}
+__device__ inline void round_into(uint8& to, double x) { round_into(to, nearest_integer(x)); }
+__device__ inline void round_into(uint16& to, double x) { round_into(to, nearest_integer(x)); }
+__device__ inline void round_into(int16& to, double x) { round_into(to, nearest_integer(x)); }
 
 // Narrow elements as the parts of a 32-bit register, lowest first. The first argument only names their type.
 __device__ inline float widen_part(uint8, uint32 bits, int part) { return __byte_perm(bits, 0, 0x4440 + part); }

@@ -116,28 +116,35 @@ __device__ inline Pack<Sum<T>, N> widen_word(const Word<T, N>& word) {
 }
 
 template <class T, class Value, int N>
-__device__ inline Pack<T, N> rounded(const Pack<Value, N>& values, Value scale = 1) {
-  if constexpr (sizeof(T) < 4 && N * sizeof(T) % 4 == 0) {
+__device__ inline Pack<T, N> rounded(const Pack<Value, N>& values) {
+  if constexpr (sizeof(T) < 4 && N * sizeof(T) % 4 == 0 && sizeof(Value) == 4) {
     constexpr int kInRegister = 4 / sizeof(T);
     Pack<uint32, N / kInRegister> registers;
 #pragma unroll
     for (int i = 0; i < N / kInRegister; ++i) {
-      Value scaled[kInRegister];
+      Value parts[kInRegister];
 #pragma unroll
-      for (int j = 0; j < kInRegister; ++j) scaled[j] = values.at[i * kInRegister + j] * scale;
-      registers.at[i] = rounded_register(T{}, scaled);
+      for (int j = 0; j < kInRegister; ++j) parts[j] = values.at[i * kInRegister + j];
+      registers.at[i] = rounded_register(T{}, parts);
     }
     return same_bits<Pack<T, N>>(registers);
   } else {
     Pack<T, N> pack;
 #pragma unroll
-    for (int i = 0; i < N; ++i) round_into(pack.at[i], values.at[i] * scale);
+    for (int i = 0; i < N; ++i) round_into(pack.at[i], values.at[i]);
     return pack;
   }
 }
 
 template <class Total, class Value, int N>
-__device__ inline void add(Pack<Total, N>& total, const Pack<Value, N>& values, Value weight = 1) {
+__device__ inline void add(Pack<Total, N>& total, const Pack<Value, N>& values, Total weight = 1) {
 #pragma unroll
-  for (int i = 0; i < N; ++i) total.at[i] += weight * values.at[i];
+  for (int i = 0; i < N; ++i) total.at[i] = multiply_add(weight, values.at[i], total.at[i]);
+}
+
+template <class Value, int N>
+__device__ inline Pack<Value, N> scaled(Pack<Value, N> values, Value scale) {
+#pragma unroll
+  for (Value& value : values.at) value = multiply(value, scale);
+  return values;
 }

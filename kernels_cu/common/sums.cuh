@@ -27,14 +27,17 @@ __device__ inline Pack<Value, N> blocked_sum(Index begin, Index end, Index step,
 // Loads that a thread of a long sum has on their way at once.
 [[maybe_unused]] constexpr int kLoadsInFlight = 4;
 
-// The sum of unpack(fetch(k), k) over the same k, of which there are about 256 at most: 16 runs of 16.
-// A few terms are fetched before the first is unpacked; one past the end is unpacked from zeros.
-template <class Value, int N, class Index, class Fetch, class Unpack>
-__device__ inline Pack<Value, N> streamed_sum(Index begin, Index end, Index step, Fetch fetch, Unpack unpack) {
+// The sum of weight * unpack(fetch(k), k) over the same k, of which there are about 256 at most. Runs of 16 terms are
+// added up as Value, and the runs as Total. A few terms are fetched before the first is unpacked; one past the end is
+// unpacked from zeros.
+template <class Total, class Value, int N, class Index, class Fetch, class Unpack>
+__device__ inline Pack<Total, N> streamed_sum(Index begin, Index end, Index step, Value weight, Fetch fetch,
+                                              Unpack unpack) {
   // Only bytes come 16 to a pack. Their sum is exact in one run, and has no registers to spare.
   constexpr bool kIsBlocked = N < 16;
   constexpr int kBatchesInRun = kLongestRun / 2 / kLoadsInFlight;
-  Pack<Value, N> sum{}, earlier_runs{};
+  Pack<Value, N> sum{};
+  Pack<Total, N> total{};
   uint32 batches = 0;
 #pragma unroll 1
   for (Index k = begin; k < end; k += kLoadsInFlight * step) {
@@ -44,14 +47,14 @@ __device__ inline Pack<Value, N> streamed_sum(Index begin, Index end, Index step
       if (k + i * step < end) fetched[i] = fetch(k + i * step);
     }
 #pragma unroll
-    for (int i = 0; i < kLoadsInFlight; ++i) add(sum, unpack(fetched[i], k + i * step));
+    for (int i = 0; i < kLoadsInFlight; ++i) add(sum, unpack(fetched[i], k + i * step), weight);
     if (kIsBlocked && ++batches % kBatchesInRun == 0) {
-      add(earlier_runs, sum);
+      add(total, sum);
       sum = {};
     }
   }
-  if (kIsBlocked) add(sum, earlier_runs);
-  return sum;
+  add(total, sum);
+  return total;
 }
 
 // Adds up the lanes whose numbers differ only in the bits from `lowest` up to `limit`, both powers of two.

@@ -1,8 +1,10 @@
 // Two tap tables where no tiled kernel fits: any strides, any number of batch axes, runs of any length.
 //
-// IsLong says that some run has more taps than one block of a sum may.
+// IsLong says that some run has more taps than one block of a sum may. Value is the type of the weights and sums. It is
+// double for a mean of integers, which makes that exact.
 
 #include "common/geometry.cuh"
+#include "common/headroom.cuh"
 #include "common/sums.cuh"
 
 struct alignas(16) Run {
@@ -35,15 +37,15 @@ struct AnyStridesParameters {
   Table columns;
   int64 groups;  // of lanes, one for each pack of the target
   Divisor packs_in_pixel;
+  float gain;  // see headroom.cuh
 };
 
 // A group of Lanes threads owns a pack of one output pixel and reads its taps straight from global memory.
 // Lanes is 1, or a warp where a long run of columns is worth sharing. One resident block is all that it asks for:
 // told nothing, the compiler spills to fit more.
-template <class Source, class Target, class Index, int Rank, int N, int Lanes, bool IsLong>
+template <class Source, class Target, class Value, class Index, int Rank, int N, int Lanes, bool IsLong>
 __global__ void __launch_bounds__(kBlockSize, 1)
     any_strides(const Source* __restrict__ source, Target* __restrict__ target, const AnyStridesParameters<Rank> p) {
-  using Value = Sum<Source>;
   const Axis &rows = p.geometry.rows, &columns = p.geometry.columns, &channels = p.geometry.channels;
   Index plane = thread_number<Index>() / Lanes;
   if (plane >= Index(p.groups)) return;
@@ -65,6 +67,6 @@ __global__ void __launch_bounds__(kBlockSize, 1)
   add_across_lanes(sum, 1, Lanes);
   if (lane == 0) {
     target += start.target + row * Index(rows.target_stride) + column * Index(columns.target_stride);
-    store(target, Index(channels.target_stride), count, rounded<Target>(sum));
+    store(target, Index(channels.target_stride), count, rounded<Target>(restored<Source>(sum, p.gain)));
   }
 }

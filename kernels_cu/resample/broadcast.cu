@@ -63,7 +63,7 @@ __device__ inline void repeat_packs(const T* __restrict__ source, T* __restrict_
         inputs = source + p.geometry.of_plane(++plane).source;
       }
     }
-    pack = rounded<T>(widen(values), Sum<T>(p.scale));
+    pack = rounded<T>(scaled(widen(values), Sum<T>(p.scale)));
     GlobalAddress::of(target + place).store(pack, is_aligned && count == N, count);
   }
 }
@@ -75,8 +75,8 @@ __global__ void __launch_bounds__(kBlockSize)
   if constexpr (IsDense) {
     repeat_packs<Index>(source, target, p);
   } else {
-    const auto scaled = [&](Pack<T, 1> pack) { return rounded<T>(widen(pack), Sum<T>(p.scale)); };
+    const auto convert = [&](Pack<T, 1> pack) { return rounded<T>(scaled(widen(pack), Sum<T>(p.scale))); };
     const auto first_column = [](Index, Index) { return Index(0); };
-    fill<Index, 1, true>(source, target, p.geometry, p.outputs, thread_number<Index>(), first_column, scaled);
+    fill<Index, 1, true>(source, target, p.geometry, p.outputs, thread_number<Index>(), first_column, convert);
   }
 }

@@ -186,7 +186,7 @@ class HorizontalFirst {
       const Line line(tiling_, first_line + in_chunk);
       const SharedAddress top = line_zero.stepped(line.plane_start, pitch).stepped(pack, between_.kPieceSize);
       const auto read = [&](int y) { return between_.read(top.stepped(y, pitch)); };
-      finish(in_chunk, pack, count, tiling_.rows.apply<Value, N>(line.row, read));
+      finish(in_chunk, pack, count, restored<Source>(tiling_.rows.apply<Value, N>(line.row, read), tiling_.gain));
     }
   }
 

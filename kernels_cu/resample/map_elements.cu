@@ -50,8 +50,7 @@ __device__ inline Value evaluate(Value x, Value exponent) {
   if constexpr (F == kIdentity) return x;
   if constexpr (F == kOne) return 1;
   if constexpr (F == kSquare) return x * x;
-  // C's pow gives a root of -0 and of -inf no sign.
-  if constexpr (F == kRoot) return sqrt(x == 0 || isinf(x) ? fabs(x) : x);
+  if constexpr (F == kRoot) return sqrt(x);
   if constexpr (F == kInverseRoot) return 1 / evaluate<kRoot>(x, exponent);
   if constexpr (F == kPower) return pow(x, exponent);
   if constexpr (F == kAbs) return fabs(x);

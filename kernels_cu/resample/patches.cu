@@ -43,7 +43,8 @@ __global__ void __launch_bounds__(kBlockSize, kResidentBlocks)
       const GlobalAddress top = inputs.stepped(line.plane_start, tiling.source_pitch);
       const auto read = [&](int y) { return sum_along(top.stepped(y, tiling.source_pitch)); };
       const auto sums = tiling.rows.apply<Value, N, false>(line.row, read);
-      outputs.stepped(number, tiling.target_pitch).store(rounded<Target>(sums), stores_words);
+      outputs.stepped(number, tiling.target_pitch)
+          .store(rounded<Target>(restored<Source>(sums, tiling.gain)), stores_words);
     }
   };
   if (inputs.is_multiple_of(sizeof(Fetched))) {

@@ -4,6 +4,7 @@
 // parts' sums, and a further launch adds those: atomics would give other bits on each run.
 
 #include "common/geometry.cuh"
+#include "common/headroom.cuh"
 #include "common/sums.cuh"
 
 constexpr int kWarpSize = 32;
@@ -16,9 +17,29 @@ struct ReduceParameters {
   int64 last_width;        // channels in the last column, which is short where pixels were folded into wider ones
   int64 source_extent[2];  // in elements from the first
   Divisor strips;          // of channels
-  double scale;
+  double headroom;         // multiplies each term; see headroom.cuh
+  double gain;             // multiplies each sum
   int lanes_log2;
 };
+
+// The type in which threads add up their sums. A double holds any sum of floats, and any sum of integers exactly.
+template <class Source>
+struct TotalOf {
+  using Type = double;
+};
+template <>
+struct TotalOf<float16> {
+  using Type = float;
+};
+
+template <class Target, class Total>
+__device__ inline void store_total(Target& to, Total total, double gain) {
+  if constexpr (kMayOverflow<Target>) {
+    round_into(to, saturating_product<Sum<Target>>(total, Total(gain)));
+  } else {
+    round_into(to, total * Total(gain));
+  }
+}
 
 // One channel. A group of threads, from one to a block, reads one part of one plane in packs. They add up by shuffles,
 // then between warps. Packs of bytes need the registers of one more block.
@@ -26,6 +47,7 @@ template <class Source, class Target, class Index, int Rank, int N>
 __global__ void __launch_bounds__(kBlockSize, N < 16 ? kResidentBlocks : kResidentBlocks - 1)
     reduce_runs(const Source* __restrict__ source, Target* __restrict__ target, const ReduceParameters<Rank> p) {
   using Value = Sum<Source>;
+  using Total = typename TotalOf<Source>::Type;
   const Axis& columns = p.geometry.columns;
   const int lanes = 1 << p.lanes_log2;
   const int lane = threadIdx.x & (lanes - 1);
@@ -56,27 +78,28 @@ __global__ void __launch_bounds__(kBlockSize, N < 16 ? kResidentBlocks : kReside
 #pragma unroll
       for (int i = 0; i < N; ++i) values.at[i] = inside >> i & 1 ? values.at[i] : 0;
     }
+    if constexpr (kMayOverflow<Source>) values = scaled(values, Value(p.headroom));
 #pragma unroll
     for (int half = N / 2; half > 0; half /= 2) {
 #pragma unroll
       for (int i = 0; i < N / 2; ++i) {  // a fixed count, or the pack goes to local memory
-        if (i < half) values.at[i] += values.at[i + half];
+        if (i < half) values.at[i] = multiply_add(values.at[i + half], Value(1), values.at[i]);
       }
     }
     return Pack<Value, 1>{values.at[0]};
   };
-  Pack<Value, 1> total = streamed_sum<Value, 1, Index>(lane * N - lead, length, lanes * N, fetch, unpack);
+  Pack<Total, 1> total = streamed_sum<Total, Value, 1, Index>(lane * N - lead, length, lanes * N, 1, fetch, unpack);
 
   add_across_lanes(total, 1, min(lanes, kWarpSize));
   if (lanes > kWarpSize) {
-    __shared__ Value of_warp[kBlockSize / kWarpSize];
+    __shared__ Total of_warp[kBlockSize / kWarpSize];
     if (threadIdx.x % kWarpSize == 0) of_warp[threadIdx.x / kWarpSize] = total.at[0];
     __syncthreads();
     for (int warp = 1; lane == 0 && warp < lanes / kWarpSize; ++warp)
       total.at[0] += of_warp[threadIdx.x / kWarpSize + warp];
   }
   if (has_work && lane == 0) {
-    round_into(target[start.target + part * Index(columns.target_stride)], total.at[0] * Value(p.scale));
+    store_total(target[start.target + part * Index(columns.target_stride)], total.at[0], p.gain);
   }
 }
 
@@ -84,11 +107,12 @@ __global__ void __launch_bounds__(kBlockSize, N < 16 ? kResidentBlocks : kReside
 // strip, each with a pack, and the others take every so-manyth column. They add up by shuffles, then between warps.
 // The source's pixels may be several real ones folded into one, which the target's smaller count of channels shows.
 template <class Source, class Target, class Index, int Rank, int N>
-__global__ void __launch_bounds__(kBlockSize, kResidentBlocks)
+__global__ void __launch_bounds__(kBlockSize, N < 16 ? kResidentBlocks : kResidentBlocks - 1)
     reduce_pixels(const Source* __restrict__ source, Target* __restrict__ target, const ReduceParameters<Rank> p) {
   using Value = Sum<Source>;
+  using Total = typename TotalOf<Source>::Type;
   constexpr int kWarps = kBlockSize / kWarpSize;
-  __shared__ Value of_warp[kWarps][N][kWarpSize + 1];  // the odd length spreads a pack's elements over the banks
+  __shared__ Total of_warp[kWarps][N][kWarpSize + 1];  // the odd length spreads a pack's elements over the banks
 
   const Axis &columns = p.geometry.columns, &channels = p.geometry.channels;
   const int lanes = 1 << p.lanes_log2;
@@ -109,21 +133,22 @@ __global__ void __launch_bounds__(kBlockSize, kResidentBlocks)
   };
   const auto unpack = [](const Word<Source, N>& word, Index) { return widen_word<Source, N>(word); };
   const Index first_column = first + (threadIdx.x >> p.lanes_log2);
-  Pack<Value, N> sums = streamed_sum<Value, N, Index>(first_column, stop, kBlockSize >> p.lanes_log2, fetch, unpack);
+  Pack<Total, N> sums =
+      streamed_sum<Total, Value, N, Index>(first_column, stop, kBlockSize >> p.lanes_log2, p.headroom, fetch, unpack);
   add_across_lanes(sums, lanes, kWarpSize);
 #pragma unroll
   for (int i = 0; i < N; ++i) of_warp[threadIdx.x / kWarpSize][i][threadIdx.x % kWarpSize] = sums.at[i];
   __syncthreads();
 
   const auto sum_of_warps = [&](int i) {
-    Value total = 0;
+    Total total = 0;
 #pragma unroll
     for (int warp = 0; warp < kWarps; ++warp) total += of_warp[warp][i % N][i / N];
     return total;
   };
-  const auto finish = [&](Index channel, Value total) {
+  const auto finish = [&](Index channel, Total total) {
     const Index offset = part * Index(columns.target_stride) + channel * Index(channels.target_stride);
-    round_into(target[start.target + offset], total * Value(p.scale));
+    store_total(target[start.target + offset], total, p.gain);
   };
   const Index pixel = channels.target_size.value;
   if (pixel == width) {
@@ -135,7 +160,7 @@ __global__ void __launch_bounds__(kBlockSize, kResidentBlocks)
   // Folded pixels, all in this strip: a warp adds up the places of one channel.
   const int lane = threadIdx.x % kWarpSize;
   for (int own = threadIdx.x / kWarpSize; own < pixel; own += kWarps) {
-    Pack<Value, 1> total{};
+    Pack<Total, 1> total{};
 #pragma unroll 1
     for (int i = own + lane * int(pixel); i < width; i += kWarpSize * int(pixel)) total.at[0] += sum_of_warps(i);
     add_across_lanes(total, 1, kWarpSize);

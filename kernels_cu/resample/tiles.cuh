@@ -9,6 +9,7 @@
 #pragma once
 
 #include "common/geometry.cuh"
+#include "common/headroom.cuh"
 #include "resample/triples.cuh"
 
 // A thread of the columns' pass applies its taps to this many lines, which share the cost of finding them.
@@ -52,6 +53,7 @@ struct Tiling {
   int source_layer_pitch;
   int target_layer_pitch;
   int band_layers;
+  float gain;  // see headroom.cuh
 };
 
 // A block's share of the work.

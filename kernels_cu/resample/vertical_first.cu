@@ -145,7 +145,8 @@ class VerticalFirst {
 
       if constexpr (IsWide) {
         const auto read = [&](int x) { return input(x).stepped(group, pitch).template load<Pack<Value, kLength>>(); };
-        const auto pack = rounded<Target>(tiling_.columns.apply<Value, kLength>(column, read));
+        const auto pack =
+            rounded<Target>(restored<Source>(tiling_.columns.apply<Value, kLength>(column, read), tiling_.gain));
         const GlobalAddress place = output.stepped(group, tiling_.target_pitch);
         place.store(pack, place.is_multiple_of(sizeof pack));
       } else {
@@ -158,10 +159,11 @@ class VerticalFirst {
             values.at[i] = first.stepped(own.at[i], pitch).template load<Value>();
           return values;
         });
+        const auto results = restored<Source>(sums, tiling_.gain);
 #pragma unroll
         for (int i = 0; i < kLinesPerThread; ++i) {
           Target value;
-          round_into(value, sums.at[i]);
+          round_into(value, results.at[i]);
           output.stepped(own.at[i], tiling_.target_pitch).store(value);
         }
       }

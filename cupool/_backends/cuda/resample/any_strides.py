@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
-from ...._base.dtypes import STORAGE, sum_type
+from ...._base.dtypes import STORAGE
 from ...._base.layout import Geometry
 from ...._tables.taps import Taps
 from ...interface import Step
@@ -28,6 +28,7 @@ from ..runtime.structs import (
     packed_geometry,
     plane_count,
 )
+from .sums import table_headroom, value_type
 
 # Pixels of at least this many packs fill the sectors that they touch.
 _WIDE_PIXEL = 2
@@ -40,33 +41,35 @@ _TABLE.refers_to(_RUN)
 @cache
 def _parameters(rank: int) -> Struct:
     fields = {"geometry": geometry_struct(rank), "rows": _TABLE, "columns": _TABLE}
-    return Struct(f"AnyStridesParameters<{rank}>", **fields, groups="int64", packs_in_pixel=DIVISOR)
+    return Struct(f"AnyStridesParameters<{rank}>", **fields, groups="int64", packs_in_pixel=DIVISOR, gain="float32")
 
 
 def any_strides(device: Device, geometry: Geometry, rows: Taps, columns: Taps) -> Step:
     types = geometry.source_dtype, geometry.target_dtype
-    value_type = STORAGE[sum_type(geometry.source_dtype)]
+    value = value_type(geometry, rows, columns)
     channels = geometry.channels.target_size
     is_wide = channels >= _WIDE_PIXEL * pack_length(*types)
-    pack = pack_length(*types) if is_wide else 1
+    pack = min(pack_length(*types), 4 * pack_length(value)) if is_wide else 1
     lanes = WARP_SIZE if not is_wide and columns.longest > LONGEST_RUN else 1
     groups = plane_count(geometry) * rows.out_size * columns.out_size * ceil_div(channels, pack)
     blocks = ceil_div(groups * lanes, BLOCK_SIZE)
 
-    arrays = [array for taps in (rows, columns) for array in (_runs(taps), taps.weights.astype(value_type))]
-    tables = device.upload(*arrays)
+    down, across = (table_headroom(geometry.source_dtype, taps) for taps in (rows, columns))
+    weights = (rows.weights * down).astype(STORAGE[value]), (columns.weights * across).astype(STORAGE[value])
+    tables = device.upload(_runs(rows), weights[0], _runs(columns), weights[1])
     values = {
         "geometry": packed_geometry(geometry),
         "rows": (*tables.addresses[:2], rows.step),
         "columns": (*tables.addresses[2:], columns.step),
         "groups": groups,
+        "gain": 1 / (down * across),
         "packs_in_pixel": divisor(ceil_div(channels, pack)),
     }
     rank = batch_rank(geometry)
     index = index_type(geometry, blocks * BLOCK_SIZE, len(rows.weights), len(columns.weights))
     is_long = max(rows.longest, columns.longest) > LONGEST_RUN
     kernel = Kernel(
-        "resample/any_strides.cu", "any_strides", (*types, index, rank, pack, lanes, is_long), _parameters(rank)
+        "resample/any_strides.cu", "any_strides", (*types, value, index, rank, pack, lanes, is_long), _parameters(rank)
     )
     return Step(device.launcher(kernel, blocks, values, tables), tables.nbytes)
 

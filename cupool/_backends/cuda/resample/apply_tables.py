@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from ..runtime.device import Device
 from .any_strides import any_strides
 from .horizontal_first import horizontal_first
 from .patches import patches
+from .sums import is_integer_mean, table_headroom, value_type
 from .tiles import Launch, Stacked
 from .triples import TAPS_IN_BLOCK, Triples
 from .vertical_first import vertical_first
@@ -75,6 +77,7 @@ def apply_to_volumes(device: Device, geometry: Geometry, layers: Taps, rows: Tap
     plane = stacked.channels * max(rows.in_size * columns.in_size, rows.out_size * columns.out_size)
     if (
         not stacked.has_dense_lines
+        or is_integer_mean(geometry, layers, rows, columns)
         or stacked.channels * stacked.source_size > _WIDE_PIXEL
         or plane < _SMALLEST_LAYER
         or in_depth.longest * max(stacked.rows.longest, stacked.columns.longest) > TAPS_IN_BLOCK
@@ -92,6 +95,8 @@ def in_tiles(device: Device, geometry: Geometry, rows: Taps, columns: Taps) -> S
 
 
 def _cheapest(device: Device, one: _Pass) -> _Tiled | None:
+    if is_integer_mean(*one) or value_type(*one) != sum_type(one.geometry.source_dtype):
+        return None
     return _cheapest_of(Stacked(device, one.geometry, Triples(one.rows), Triples(one.columns)))
 
 
@@ -135,6 +140,9 @@ def _halves(whole: _Pass) -> tuple[_Pass, _Pass]:
     """For any ratio: one table at a time, through a dense array of sums. The one that shrinks more goes first."""
     geometry, rows, columns = whole
     rows_go_first = rows.out_size * columns.in_size <= columns.out_size * rows.in_size
+    # The sums between the passes are scaled down, so that they cannot overflow either.
+    scale = table_headroom(geometry.source_dtype, rows if rows_go_first else columns) ** (1 if rows_go_first else -1)
+    rows, columns = replace(rows, weights=rows.weights * scale), replace(columns, weights=columns.weights / scale)
     shape = [axis.target_size for axis in geometry.axes]
     waiting = -2 if rows_go_first else -3
     shape[waiting] = geometry.axes[waiting].source_size
@@ -148,10 +156,10 @@ def _halves(whole: _Pass) -> tuple[_Pass, _Pass]:
 
     into = [axis._replace(target_size=size, target_stride=stride) for axis, size, stride in between]
     out_of = [axis._replace(source_size=size, source_stride=stride) for axis, size, stride in between]
-    value_type = sum_type(geometry.source_dtype)
+    value = value_type(*whole)
     return (
-        half(into, geometry.source_dtype, value_type, rows_go_first),
-        half(out_of, value_type, geometry.target_dtype, not rows_go_first),
+        half(into, geometry.source_dtype, value, rows_go_first),
+        half(out_of, value, geometry.target_dtype, not rows_go_first),
     )
 
 

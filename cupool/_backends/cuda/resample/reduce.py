@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from functools import cache
 
-from ...._base.dtypes import STORAGE, sum_type
+from ...._base.dtypes import STORAGE
 from ...._base.layout import UNIT_AXIS, Axis, Geometry, dense_strides
 from ...interface import WORKSPACE_ALIGNMENT, Step
 from ..runtime.device import Device, Kernel
@@ -24,6 +24,7 @@ from ..runtime.structs import (
     plane_count,
     source_extent,
 )
+from .sums import headroom
 
 # Blocks for each multiprocessor that keep enough loads in flight.
 _BLOCKS_TO_FILL = 8
@@ -35,6 +36,8 @@ _PACKS_AT_ONCE = 4
 _PACKS_PER_PART = 16
 # The most terms of a streamed_sum.
 _MOST_PACKS = 256
+# The most elements that it adds up in float32: 16 packs of 8.
+_LONGEST_FLOAT_SUM = 128
 # Packs in one 128-byte line, and in one sector.
 _PACKS_PER_LINE = 8
 _PACKS_PER_SECTOR = 2
@@ -50,12 +53,20 @@ def _parameters(rank: int) -> Struct:
         last_width="int64",
         source_extent=("int64", 2),
         strips=DIVISOR,
-        scale="float64",
+        headroom="float64",
+        gain="float64",
         lanes_log2="int32",
     )
 
 
 def reduce(device: Device, geometry: Geometry, scale: float) -> Step:
+    dtype = geometry.source_dtype
+    down = headroom(dtype, geometry.columns.source_size if dtype == "float64" else _LONGEST_FLOAT_SUM)
+    return _reduce(device, geometry, down, scale / down)
+
+
+def _reduce(device: Device, geometry: Geometry, down: float, gain: float) -> Step:
+    """`down` multiplies each term, and `gain` each sum."""
     pack, planes = pack_length(geometry.source_dtype), plane_count(geometry)
     columns, channels = geometry.columns, geometry.channels
     fold = _fold(geometry, pack)
@@ -90,14 +101,15 @@ def reduce(device: Device, geometry: Geometry, scale: float) -> Step:
         "last_width": columns.source_size * channels.source_size - (length - 1) * width,
         "source_extent": source_extent(geometry),
         "strips": divisor(strips),
-        "scale": scale if rest is None else 1.0,
+        "headroom": down,
+        "gain": gain if rest is None else 1.0,
         "lanes_log2": lanes.bit_length() - 1,
     }
     launch = device.launcher(kernel, ceil_div(threads, BLOCK_SIZE), values)
     if rest is None:
         return Step(launch)
 
-    finish = reduce(device, rest, scale)
+    finish = _reduce(device, rest, 1.0, gain)
     size = planes * parts * channels.source_size * STORAGE[rest.source_dtype].itemsize
     size += -size % WORKSPACE_ALIGNMENT
 
@@ -154,7 +166,7 @@ def _through_parts(geometry: Geometry, parts: int) -> tuple[Geometry, Geometry]:
     columns, channels = geometry.columns, geometry.channels
     shape = (*(axis.target_size for axis in geometry.batch), parts * channels.source_size)
     batch = list(zip(geometry.batch, dense_strides(shape, tuple(range(len(shape)))), strict=False))
-    between = sum_type(geometry.source_dtype)
+    between = "float64"
     first = Geometry(
         tuple(axis._replace(target_stride=stride) for axis, stride in batch),
         UNIT_AXIS,

@@ -17,6 +17,7 @@ from ...._base.layout import UNIT_AXIS, Axis, Geometry
 from ...interface import Step
 from ..runtime.device import Device, Kernel
 from ..runtime.structs import BLOCK_SIZE, LINE_SIZE, SECTOR_SIZE, WARP_SIZE, Struct, ceil_div, divisor, fits_int
+from .sums import table_headroom
 from .triples import TRIPLE_TABLE, Triples
 
 #: Candidates, or a figure for each of them.
@@ -55,6 +56,7 @@ TILING = Struct(
     **dict.fromkeys(("plane_lines", "channels", "tiles", "bands", "prefetches"), SHORT_DIVISOR),
     **dict.fromkeys(("source_pitch", "target_pitch", "lines", "band_lines", "tile_columns"), "int32"),
     **dict.fromkeys(("source_layer_pitch", "target_layer_pitch", "band_layers"), "int32"),
+    gain="float32",
 )
 
 
@@ -199,7 +201,9 @@ class Stacked:
     def step(self, launch: Launch) -> Step:
         value_type = sum_type(self.geometry.source_dtype)
         triples = [self.rows, self.columns, *([self.layers] if self.layers else [])]
-        tables = self.device.upload(*(array for table in triples for array in table.packed(value_type)))
+        scales = [table_headroom(self.geometry.source_dtype, table.taps) for table in triples]
+        packed = [table.packed(value_type, scale) for table, scale in zip(triples, scales, strict=True)]
+        tables = self.device.upload(*(array for arrays in packed for array in arrays))
         tiles, bands = ceil_div(self.columns.outputs, launch.tile_columns), ceil_div(self.lines, launch.band_lines)
         outer, inner = (UNIT_AXIS, UNIT_AXIS, *self.outer)[-2:]
         tiling = (
@@ -221,6 +225,7 @@ class Stacked:
             self.layer.source_stride * self.source_size,
             self.layer.target_stride * self.target_size,
             self.band_layers,
+            1 / math.prod(scales),
         )
         blocks = launch.slices * tiles * bands * self.stacks
         values = {"tiling": tiling, **launch.values}

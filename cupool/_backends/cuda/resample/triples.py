@@ -24,7 +24,7 @@ class Triples:
     """A table whose runs are widened with zeros until their starts do not decrease, so a tile reads one span."""
 
     def __init__(self, taps: Taps) -> None:
-        self._taps = taps
+        self.taps = taps
         self.inputs, self.outputs = taps.in_size, taps.out_size
         starts = np.where(taps.count > 0, taps.first, taps.in_size - 1)
         self.first = np.minimum.accumulate(starts[::-1])[::-1]
@@ -41,15 +41,15 @@ class Triples:
         size = self.longest * self.outputs
         return self.longest <= _LONGEST_RUN and (size <= _MOST_WEIGHTS or self.depth <= 2)
 
-    def packed(self, value_type: str) -> tuple[NDArray[np.void], NDArray[np.int32]]:
+    def packed(self, value_type: str, scale: float) -> tuple[NDArray[np.void], NDArray[np.int32]]:
         """The triples and the stops."""
-        taps = self._taps
+        taps = self.taps
         place = np.arange(3 * self.depth) - (taps.first - self.first)[:, None]
         is_tap = (place >= 0) & (place < taps.count[:, None])
         weights = np.where(is_tap, taps.weights.take(taps.offset[:, None] + place * taps.step, mode="clip"), 0)
         triples = np.zeros((self.depth, self.outputs), _TRIPLES[value_type].dtype)
         triples["first"] = self.first + 3 * np.arange(self.depth)[:, None]
-        triples["weight"] = weights.reshape(self.outputs, self.depth, 3).swapaxes(0, 1)
+        triples["weight"] = scale * weights.reshape(self.outputs, self.depth, 3).swapaxes(0, 1)
         return triples, self.stop.astype(np.int32)
 
     def described(self, addresses: list[int]) -> tuple[int, ...]:
