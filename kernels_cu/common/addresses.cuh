@@ -9,10 +9,10 @@
 // The value, which the compiler must now keep instead of computing or loading it again.
 template <class T>
 __device__ inline T kept(const T& value) {
-  auto words = same_bits<Pack<uint32, sizeof(T) / 4>>(value);
+  auto vectors = same_bits<Pack<uint32, sizeof(T) / 4>>(value);
 #pragma unroll
-  for (uint32& word : words.at) asm("" : "+r"(word));
-  return same_bits<T>(words);
+  for (uint32& vector : vectors.at) asm("" : "+r"(vector));
+  return same_bits<T>(vectors);
 }
 
 struct GlobalAddress {
@@ -36,47 +36,47 @@ struct GlobalAddress {
   // From an array that the kernel does not write. The address is a multiple of sizeof(T).
   template <class T>
   __device__ T load() const {
-    Word<T, 1> word;
+    Vec<T, 1> vector;
     if constexpr (sizeof(T) == 16) {
       asm volatile("ld.global.nc.v4.b32 {%0, %1, %2, %3}, [%4];"
-                   : "=r"(word.x), "=r"(word.y), "=r"(word.z), "=r"(word.w)
+                   : "=r"(vector.x), "=r"(vector.y), "=r"(vector.z), "=r"(vector.w)
                    : "l"(bits));
     } else if constexpr (sizeof(T) == 8) {
-      asm volatile("ld.global.nc.v2.b32 {%0, %1}, [%2];" : "=r"(word.x), "=r"(word.y) : "l"(bits));
+      asm volatile("ld.global.nc.v2.b32 {%0, %1}, [%2];" : "=r"(vector.x), "=r"(vector.y) : "l"(bits));
     } else if constexpr (sizeof(T) == 4) {
-      asm volatile("ld.global.nc.b32 %0, [%1];" : "=r"(word) : "l"(bits));
+      asm volatile("ld.global.nc.b32 %0, [%1];" : "=r"(vector) : "l"(bits));
     } else if constexpr (sizeof(T) == 2) {
-      asm volatile("ld.global.nc.b16 %0, [%1];" : "=h"(word) : "l"(bits));
+      asm volatile("ld.global.nc.b16 %0, [%1];" : "=h"(vector) : "l"(bits));
     } else {
       uint32 wide;
       asm volatile("ld.global.nc.u8 %0, [%1];" : "=r"(wide) : "l"(bits));
       __builtin_assume(wide < 256);
-      word = wide;
+      vector = wide;
     }
-    return same_bits<T>(word);
+    return same_bits<T>(vector);
   }
 
   template <class T>
   __device__ void store(const T& value) const {
-    const auto word = same_bits<Word<T, 1>>(value);
+    const auto vector = same_bits<Vec<T, 1>>(value);
     if constexpr (sizeof(T) == 16) {
-      asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(bits), "r"(word.x), "r"(word.y), "r"(word.z),
-                   "r"(word.w));
+      asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(bits), "r"(vector.x), "r"(vector.y), "r"(vector.z),
+                   "r"(vector.w));
     } else if constexpr (sizeof(T) == 8) {
-      asm volatile("st.global.v2.b32 [%0], {%1, %2};" ::"l"(bits), "r"(word.x), "r"(word.y));
+      asm volatile("st.global.v2.b32 [%0], {%1, %2};" ::"l"(bits), "r"(vector.x), "r"(vector.y));
     } else if constexpr (sizeof(T) == 4) {
-      asm volatile("st.global.b32 [%0], %1;" ::"l"(bits), "r"(word));
+      asm volatile("st.global.b32 [%0], %1;" ::"l"(bits), "r"(vector));
     } else if constexpr (sizeof(T) == 2) {
-      asm volatile("st.global.b16 [%0], %1;" ::"l"(bits), "h"(word));
+      asm volatile("st.global.b16 [%0], %1;" ::"l"(bits), "h"(vector));
     } else {
-      asm volatile("st.global.u8 [%0], %1;" ::"l"(bits), "r"(uint32(word)));
+      asm volatile("st.global.u8 [%0], %1;" ::"l"(bits), "r"(uint32(vector)));
     }
   }
 
-  // The first `count` elements of a pack: as one word if `is_one_word`.
+  // The first `count` elements of a pack: as one vector if `is_one_vec`.
   template <class T, int N>
-  __device__ void store(const Pack<T, N>& pack, bool is_one_word, int count = N) const {
-    if (is_one_word) return store(pack);
+  __device__ void store(const Pack<T, N>& pack, bool is_one_vec, int count = N) const {
+    if (is_one_vec) return store(pack);
 #pragma unroll
     for (int i = 0; i < N; ++i) {
       if (i < count) (*this + i * sizeof(T)).store(pack.at[i]);
@@ -89,8 +89,8 @@ struct SharedAddress {
 
   // The start of the block's dynamic shared memory.
   __device__ static SharedAddress start() {
-    extern __shared__ uint4 shared_words[];
-    return {uint32(__cvta_generic_to_shared(shared_words))};
+    extern __shared__ uint4 shared_vectors[];
+    return {uint32(__cvta_generic_to_shared(shared_vectors))};
   }
 
   // `count` steps of `bytes` further on, in one instruction.
@@ -105,18 +105,18 @@ struct SharedAddress {
   // Element `index` of an array of T that starts here. One of 16 bytes is a single access.
   template <class T>
   __device__ T load(int index = 0) const {
-    const Word<T, 1> word = words<T>()[index];
-    return same_bits<T>(word);
+    const Vec<T, 1> vector = vectors<T>()[index];
+    return same_bits<T>(vector);
   }
 
   template <class T>
   __device__ void store(const T& value, int index = 0) const {
-    words<T>()[index] = same_bits<Word<T, 1>>(value);
+    vectors<T>()[index] = same_bits<Vec<T, 1>>(value);
   }
 
  private:
   template <class T>
-  __device__ Word<T, 1>* words() const {
-    return static_cast<Word<T, 1>*>(__cvta_shared_to_generic(bits));
+  __device__ Vec<T, 1>* vectors() const {
+    return static_cast<Vec<T, 1>*>(__cvta_shared_to_generic(bits));
   }
 };

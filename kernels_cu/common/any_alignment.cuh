@@ -1,4 +1,4 @@
-// Reads 16 bytes from any address as the one or two aligned words that hold them.
+// Reads 16 bytes from any address as the one or two aligned vectors that hold them.
 #pragma once
 
 #include "common/addresses.cuh"
@@ -26,9 +26,9 @@ struct Straddle {
 
 __device__ inline Straddle load_around(GlobalAddress first) {
   const GlobalAddress low{first.bits & ~uint64(15)};
-  Straddle words{low.load<uint4>()};
-  if (low.bits != first.bits) words.high = (low + 16).load<uint4>();
-  return words;
+  Straddle vectors{low.load<uint4>()};
+  if (low.bits != first.bits) vectors.high = (low + 16).load<uint4>();
+  return vectors;
 }
 
 // The bytes from an array's lowest element to its highest.

@@ -13,14 +13,14 @@ template <class T>
 constexpr int kResidentBlocksFor = sizeof(T) == 8 ? kResidentBlocks / 2 : kResidentBlocks;
 
 // A number to divide by. Where Index is int, a multiplication and a shift stand in for the division.
-struct Divisor {
+struct FastDivmod {
   int64 value;
   uint32 multiplier;
   uint32 shift;
 
   // Returns the remainder, and leaves the quotient in n.
   template <class Index>
-  __device__ Index take(Index& n) const {
+  __device__ Index divmod(Index& n) const {
     const Index whole = n;
     if constexpr (sizeof(Index) == 4) {
       n = (__umulhi(whole, multiplier) + uint32(whole)) >> shift;
@@ -33,7 +33,7 @@ struct Divisor {
 
 struct Axis {
   int64 source_size;
-  Divisor target_size;
+  FastDivmod target_size;
   int64 source_stride;
   int64 target_stride;
 };
@@ -61,7 +61,7 @@ struct Geometry {
   __device__ Offsets<Index> of_plane(Index plane) const {
     Offsets<Index> offsets;
 #pragma unroll
-    for (int axis = Rank - 1; axis > 0; --axis) offsets.move(batch[axis], batch[axis].target_size.take(plane));
+    for (int axis = Rank - 1; axis > 0; --axis) offsets.move(batch[axis], batch[axis].target_size.divmod(plane));
     offsets.move(batch[0], plane);
     return offsets;
   }

@@ -9,30 +9,30 @@ struct Pack {
 };
 
 template <int Bytes>
-struct WordOf;
+struct VecOf;
 template <>
-struct WordOf<1> {
+struct VecOf<1> {
   using Type = uint8;
 };
 template <>
-struct WordOf<2> {
+struct VecOf<2> {
   using Type = uint16;
 };
 template <>
-struct WordOf<4> {
+struct VecOf<4> {
   using Type = uint32;
 };
 template <>
-struct WordOf<8> {
+struct VecOf<8> {
   using Type = uint2;
 };
 template <>
-struct WordOf<16> {
+struct VecOf<16> {
   using Type = uint4;
 };
 
 template <class T, int N>
-using Word = typename WordOf<sizeof(T) * N>::Type;
+using Vec = typename VecOf<sizeof(T) * N>::Type;
 
 template <class To, class From>
 __device__ inline To same_bits(const From& from) {
@@ -44,15 +44,15 @@ __device__ inline To same_bits(const From& from) {
 
 // A view can start at any element, so this is asked of each address.
 template <int N, class T>
-__device__ inline bool is_one_word(const T* first, bool is_dense, int begin, int end) {
+__device__ inline bool is_one_vec(const T* first, bool is_dense, int begin, int end) {
   return N == 1 || (is_dense && begin <= 0 && end >= N && uint32(uint64(first)) % (sizeof(T) * N) == 0);
 }
 
 // Only the elements from `begin` up to `end` exist; the others read as zero.
 template <int N, class T, class Index>
 __device__ inline Pack<T, N> load(const T* first, Index stride, int begin, int end) {
-  if (is_one_word<N>(first, stride == 1, begin, end)) {
-    return same_bits<Pack<T, N>>(__ldg(reinterpret_cast<const Word<T, N>*>(first)));
+  if (is_one_vec<N>(first, stride == 1, begin, end)) {
+    return same_bits<Pack<T, N>>(__ldg(reinterpret_cast<const Vec<T, N>*>(first)));
   }
   Pack<T, N> pack{};
 #pragma unroll
@@ -62,22 +62,22 @@ __device__ inline Pack<T, N> load(const T* first, Index stride, int begin, int e
   return pack;
 }
 
-// The same as a word. Nothing here waits for a whole word to arrive, so a thread can have several on their way.
+// The same as a vector. Nothing here waits for a whole vector to arrive, so a thread can have several on their way.
 template <int N, class T, class Index>
-__device__ inline Word<T, N> load_word(const T* first, Index stride, int begin, int end) {
-  if (is_one_word<N>(first, stride == 1, begin, end)) return __ldg(reinterpret_cast<const Word<T, N>*>(first));
+__device__ inline Vec<T, N> load_vec(const T* first, Index stride, int begin, int end) {
+  if (is_one_vec<N>(first, stride == 1, begin, end)) return __ldg(reinterpret_cast<const Vec<T, N>*>(first));
   Pack<T, N> pack{};
 #pragma unroll
   for (int i = 0; i < N; ++i) {
     if (begin <= i && i < end) pack.at[i] = first[i * stride];
   }
-  return same_bits<Word<T, N>>(pack);
+  return same_bits<Vec<T, N>>(pack);
 }
 
 template <class T, int N, class Index>
 __device__ inline void store(T* first, Index stride, int end, const Pack<T, N>& pack) {
-  if (is_one_word<N>(first, stride == 1, 0, end)) {
-    __stwb(reinterpret_cast<Word<T, N>*>(first), same_bits<Word<T, N>>(pack));
+  if (is_one_vec<N>(first, stride == 1, 0, end)) {
+    __stwb(reinterpret_cast<Vec<T, N>*>(first), same_bits<Vec<T, N>>(pack));
     return;
   }
 #pragma unroll
@@ -102,16 +102,16 @@ __device__ inline Pack<Sum<T>, N> widen(const Pack<T, N>& pack) {
 
 // The same for a pack as it was loaded, which spares narrow elements the trip through registers of their own.
 template <class T, int N>
-__device__ inline Pack<Sum<T>, N> widen_word(const Word<T, N>& word) {
+__device__ inline Pack<Sum<T>, N> widen_vec(const Vec<T, N>& vector) {
   if constexpr (sizeof(T) < 4 && N * sizeof(T) % 4 == 0) {
     constexpr int kInRegister = 4 / sizeof(T);
-    const auto registers = same_bits<Pack<uint32, N / kInRegister>>(word);
+    const auto registers = same_bits<Pack<uint32, N / kInRegister>>(vector);
     Pack<float, N> values;
 #pragma unroll
     for (int i = 0; i < N; ++i) values.at[i] = widen_part(T{}, registers.at[i / kInRegister], i % kInRegister);
     return values;
   } else {
-    return widen(same_bits<Pack<T, N>>(word));
+    return widen(same_bits<Pack<T, N>>(vector));
   }
 }
 

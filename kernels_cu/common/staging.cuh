@@ -1,26 +1,26 @@
-// Runs of elements with any alignment, moved between global and shared memory in 16-byte words.
+// Runs of elements with any alignment, moved between global and shared memory in 16-byte vectors.
 //
-// A run lies as far past a 16-byte boundary in shared memory as in global memory, so whole words move unshifted. The
-// few elements before a run's first word and after its last move one by one: nothing outside a run is touched.
+// A run lies as far past a 16-byte boundary in shared memory as in global memory, so whole vectors move unshifted. The
+// few elements before a run's first vector and after its last move one by one: nothing outside a run is touched.
 #pragma once
 
 #include "common/geometry.cuh"
 #include "common/pack.cuh"
 
 struct Staging {
-  Divisor run_words;  // at least as many as a run has
-  int pitch;          // between rows in shared memory; differs from their stride by a multiple of 16 bytes
-  int is_one_run;     // whether a tile's rows follow each other without a gap
+  FastDivmod run_vectors;  // at least as many as a run has
+  int pitch;               // between rows in shared memory; differs from their stride by a multiple of 16 bytes
+  int is_one_run;          // whether a tile's rows follow each other without a gap
 };
 
-extern __shared__ uint4 stage_words[];
+extern __shared__ uint4 stage_vectors[];
 
 // T is const for an array that is read. Offsets count from the 16-byte boundary at or before the first element.
 template <class T>
 struct Stage {
   static constexpr int kWord = 16 / sizeof(T);
   static constexpr int kWordsInFlight = 4;  // loads that a thread issues before it waits for the first
-  using Bits = Word<T, 1>;
+  using Bits = Vec<T, 1>;
 
   const Staging& staging;
   int phase;  // the first element's offset
@@ -39,16 +39,16 @@ struct Stage {
   __device__ void fetch() const {
 #pragma unroll 1
     for (int first = threadIdx.x; first < items(); first += kWordsInFlight * kBlockSize) {
-      uint4 words[kWordsInFlight];
+      uint4 vectors[kWordsInFlight];
       Piece pieces[kWordsInFlight];
 #pragma unroll
       for (int i = 0; i < kWordsInFlight; ++i) {
-        pieces[i] = word(first + i * kBlockSize);
-        if (pieces[i].exists) words[i] = __ldg(array + pieces[i].global);
+        pieces[i] = vector(first + i * kBlockSize);
+        if (pieces[i].exists) vectors[i] = __ldg(array + pieces[i].global);
       }
 #pragma unroll
       for (int i = 0; i < kWordsInFlight; ++i) {
-        if (pieces[i].exists) stage_words[pieces[i].shared] = words[i];
+        if (pieces[i].exists) stage_vectors[pieces[i].shared] = vectors[i];
       }
     }
     for_each_end([&](Piece end) { element(end.shared) = __ldg(reinterpret_cast<Bits*>(array) + end.global); });
@@ -59,13 +59,13 @@ struct Stage {
     __syncthreads();
 #pragma unroll 1
     for (int item = threadIdx.x; item < items(); item += kBlockSize) {
-      const Piece piece = word(item);
-      if (piece.exists) __stwb(array + piece.global, stage_words[piece.shared]);
+      const Piece piece = vector(item);
+      if (piece.exists) __stwb(array + piece.global, stage_vectors[piece.shared]);
     }
     for_each_end([&](Piece end) { __stwb(reinterpret_cast<Bits*>(array) + end.global, element(end.shared)); });
   }
 
-  __device__ static Bits& element(int offset) { return reinterpret_cast<Bits*>(stage_words)[offset]; }
+  __device__ static Bits& element(int offset) { return reinterpret_cast<Bits*>(stage_vectors)[offset]; }
 
  private:
   struct Piece {
@@ -73,14 +73,14 @@ struct Stage {
     int global, shared;
   };
 
-  __device__ int items() const { return runs * int(staging.run_words.value); }
+  __device__ int items() const { return runs * int(staging.run_vectors.value); }
 
   // Rounds down, also a negative offset.
   __device__ static int word_of(int offset) { return offset >> (kWord == 2 ? 1 : kWord == 4 ? 2 : kWord == 8 ? 3 : 4); }
 
-  __device__ Piece word(int item) const {
+  __device__ Piece vector(int item) const {
     int run = item;
-    const int in_run = staging.run_words.take(run), start = phase + run * stride;
+    const int in_run = staging.run_vectors.divmod(run), start = phase + run * stride;
     const int at = word_of(start + kWord - 1) + in_run;
     return {item < items() && at < word_of(start + length), at, at + run * word_of(staging.pitch - stride)};
   }

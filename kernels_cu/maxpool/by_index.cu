@@ -7,7 +7,7 @@
 template <int Rank, int Spatial>
 struct ByIndexParameters {
   IndexedGeometry<Rank, Spatial> geometry;
-  Divisor pooled_plane;  // in pixels, as the next two
+  FastDivmod pooled_plane;  // in pixels, as the next two
   int64 unpooled_plane;
   int64 pixels;
 };
@@ -25,7 +25,7 @@ struct Link {
   __device__ Link(const ByIndexParameters<Rank, Spatial>& p, const void* indices) {
     const auto& geometry = p.geometry;
     Index pixel = thread_number<Index>(), output[Spatial], input[Spatial];
-    const Index channel = geometry.channels.pooled_size.take(pixel);
+    const Index channel = geometry.channels.pooled_size.divmod(pixel);
     exists = pixel < Index(p.pixels);
     if (!exists) return;
     spot = geometry.template locate<true>(pixel, channel, output);
@@ -33,7 +33,7 @@ struct Link {
     is_named = geometry.decode(index, geometry.index_type.is_flat, output, input);
 #pragma unroll
     for (int axis = 0; axis < Spatial; ++axis) spot.move_unpooled(geometry.spatial[axis], input[axis]);
-    order = p.pooled_plane.take(pixel);
+    order = p.pooled_plane.divmod(pixel);
     number = pixel * Index(p.unpooled_plane) + geometry.template flat<false>(input);
     number = number * Index(geometry.channels.pooled_size.value) + channel;
   }

@@ -122,7 +122,7 @@ struct Winners {
     for (uint32& number : numbers) number += addend * kEach;
   }
 
-  __device__ void meet_later(const Winners& later) {
+  __device__ void update_max(const Winners& later) {
 #pragma unroll
     for (int i = 0; i < kUnits; ++i) {
       if constexpr (IsNumbered) {
@@ -159,10 +159,10 @@ struct Winners {
       const auto pair = [&](int i) {
         return (kInPairs ? numbers[i] : __byte_perm(numbers[2 * i], numbers[2 * i + 1], 0x5410)) - origin * 0x10001;
       };
-      Pack<uint32, N / 4> words;
+      Pack<uint32, N / 4> vectors;
 #pragma unroll
-      for (int i = 0; i < N / 4; ++i) words.at[i] = __byte_perm(pair(2 * i), pair(2 * i + 1), 0x6420);
-      return same_bits<Pack<uint8, N>>(words);
+      for (int i = 0; i < N / 4; ++i) vectors.at[i] = __byte_perm(pair(2 * i), pair(2 * i + 1), 0x6420);
+      return same_bits<Pack<uint8, N>>(vectors);
     }
   }
 };

@@ -11,8 +11,8 @@ template <class Index>
 constexpr int kIndexedBlocks = sizeof(Index) == 4 ? 4 : 2;
 
 struct IndexedAxis {
-  Divisor pooled_size;
-  Divisor unpooled_size;
+  FastDivmod pooled_size;
+  FastDivmod unpooled_size;
   int64 pooled_stride;
   int64 unpooled_stride;
   int64 index_stride;
@@ -47,8 +47,8 @@ struct alignas(2 * sizeof(Index)) Span {
 struct WindowTable {
   const void* taps;    // a Span of inputs for each output
   const void* covers;  // a Span for each input that holds every output whose window has it, or null for all outputs
-  Divisor radix;
-  Divisor dilation;
+  FastDivmod radix;
+  FastDivmod dilation;
 
   template <class Index>
   __device__ Span<Index> window(Index output) const {
@@ -90,11 +90,11 @@ struct IndexedGeometry {
   __device__ Spot<Index> locate(Index pixel, Index channel, Index (&coordinates)[Spatial]) const {
 #pragma unroll
     for (int axis = Spatial - 1; axis >= 0; --axis) {
-      coordinates[axis] = (IsPooled ? spatial[axis].pooled_size : spatial[axis].unpooled_size).take(pixel);
+      coordinates[axis] = (IsPooled ? spatial[axis].pooled_size : spatial[axis].unpooled_size).divmod(pixel);
     }
     Spot<Index> spot;
 #pragma unroll
-    for (int axis = Rank - 1; axis > 0; --axis) spot.move(batch[axis], batch[axis].pooled_size.take(pixel));
+    for (int axis = Rank - 1; axis > 0; --axis) spot.move(batch[axis], batch[axis].pooled_size.divmod(pixel));
     spot.move(batch[0], pixel);
     spot.move(channels, channel);
 #pragma unroll
@@ -111,7 +111,7 @@ struct IndexedGeometry {
     Index number = 0;
 #pragma unroll
     for (int axis = 0; axis < Spatial; ++axis) {
-      const Divisor& size = IsPooled ? spatial[axis].pooled_size : spatial[axis].unpooled_size;
+      const FastDivmod& size = IsPooled ? spatial[axis].pooled_size : spatial[axis].unpooled_size;
       number = number * Index(size.value) + coordinates[axis];
     }
     return number;
@@ -125,11 +125,11 @@ struct IndexedGeometry {
 #pragma unroll
     for (int axis = Spatial - 1; axis >= 0; --axis) {
       if (is_flat) {
-        input[axis] = spatial[axis].unpooled_size.take(rest);
+        input[axis] = spatial[axis].unpooled_size.divmod(rest);
         continue;
       }
       const Span<Index> window = windows[axis].window(output[axis]);
-      const Index tap = windows[axis].radix.take(rest);
+      const Index tap = windows[axis].radix.divmod(rest);
       is_named &= tap < window.count;
       input[axis] = window.first + tap * Index(windows[axis].dilation.value);
     }

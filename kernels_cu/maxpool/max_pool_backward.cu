@@ -7,9 +7,9 @@
 #include "maxpool/indexed.cuh"
 
 template <int Rank, int Spatial>
-struct RouteParameters {
+struct MaxPoolBackwardParameters {
   IndexedGeometry<Rank, Spatial> geometry;
-  Divisor packs;  // of a pixel
+  FastDivmod packs;  // of a pixel
   int64 pixels;
 };
 
@@ -41,7 +41,7 @@ struct Inquiry {
       for (Index output = cover.first; output < cover.first + cover.count; ++output) {
         const Span<Index> window = table.window(output);
         Index tap = input[Axis] - window.first;
-        if (tap < 0 || table.dilation.take(tap) != 0 || tap >= window.count) continue;
+        if (tap < 0 || table.dilation.divmod(tap) != 0 || tap >= window.count) continue;
         Spot<Index> inner = spot;
         inner.move_pooled(geometry.spatial[Axis], output);
         ask<Axis + 1>(inner, position * Index(table.radix.value) + tap);
@@ -54,10 +54,10 @@ struct Inquiry {
 template <class T, class Total, class Index, int Rank, int Spatial, int N>
 __global__ void __launch_bounds__(kBlockSize, kIndexedBlocks<Index>)
     max_pool_backward(const T* __restrict__ source, T* __restrict__ target, const void* __restrict__ indices,
-                      const RouteParameters<Rank, Spatial> p) {
+                      const MaxPoolBackwardParameters<Rank, Spatial> p) {
   const IndexedAxis& channels = p.geometry.channels;
   Index pixel = thread_number<Index>();
-  const Index channel = p.packs.take(pixel) * N;
+  const Index channel = p.packs.divmod(pixel) * N;
   if (pixel >= Index(p.pixels)) return;
 
   const int count = filled<N>(Index(channels.pooled_size.value) - channel);

@@ -41,17 +41,17 @@ __device__ inline bool beats(Value later, Value best) {
 
 // The best of some of a window's taps. It starts at position 0, which is right if nothing beats the lowest value.
 template <class T, class Index>
-struct Candidate {
+struct ArgMax {
   Key<T> value = lowest_key<T>();
   Index position = 0;
 
-  __device__ void meet_later(Key<T> rival, Index rival_position) {
+  __device__ void update_max(Key<T> rival, Index rival_position) {
     const bool loses = beats(rival, value);
     value = loses ? rival : value;
     position = loses ? rival_position : position;
   }
 
-  __device__ void meet(const Candidate& rival) {
+  __device__ void meet(const ArgMax& rival) {
     if (rival.position > position ? beats(rival.value, value) : !beats(value, rival.value)) *this = rival;
   }
 

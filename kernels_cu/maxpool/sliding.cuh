@@ -1,7 +1,7 @@
 // What the kernels for short windows that slide evenly share: the windows' shape, and who works where.
 //
 // Work is counted in places: an output going forward, and a cell of Stride by Stride inputs going backward, or a run of
-// either where a word holds several. A block owns a tile of places and a slice of their channels, or several whole
+// either where a vector holds several. A block owns a tile of places and a slice of their channels, or several whole
 // planes. A thread owns a pack of channels in one column of the tile and walks down a strip of its rows, keeping in
 // registers what neighbouring windows share. Offsets between planes have 64 bits, and those within a plane 32.
 #pragma once
@@ -30,7 +30,7 @@ struct Range {
 };
 
 struct SlidingAxis {
-  Divisor tiles;
+  FastDivmod tiles;
   int tile_places;
   int first_place;
   int place_stop;
@@ -43,7 +43,7 @@ struct SlidingAxis {
 
   // Takes this axis's digit from a block's number.
   __device__ Range tile(int& block) const {
-    const int start = first_place + tiles.take(block) * tile_places;
+    const int start = first_place + tiles.divmod(block) * tile_places;
     return {start, min(start + tile_places, place_stop)};
   }
 
@@ -63,11 +63,11 @@ struct Sliding {
   SlidingAxis rows;
   SlidingAxis columns;
   Staging staging;
-  Divisor slices;
+  FastDivmod slices;
   // The digits of a thread's number, from the lowest. What is left is its plane in the tile.
-  Divisor slice_packs;
-  Divisor tile_columns;
-  Divisor strips;
+  FastDivmod slice_packs;
+  FastDivmod tile_columns;
+  FastDivmod strips;
   int strip_rows;
   int tile_planes;
   int planes;
@@ -75,7 +75,7 @@ struct Sliding {
 
   __device__ Spot<int64> of_plane(int plane) const {
     Spot<int64> spot;
-    spot.move(inner_planes, inner_planes.pooled_size.take(plane));
+    spot.move(inner_planes, inner_planes.pooled_size.divmod(plane));
     if (plane) spot.move(outer_planes, plane);
     return spot;
   }
@@ -90,11 +90,11 @@ struct Share {
 
   __device__ Share(const Sliding& s, int pack) {
     int block = blockIdx.x, thread = threadIdx.x;
-    channel = (s.slices.take(block) * int(s.slice_packs.value) + s.slice_packs.take(thread)) * pack;
+    channel = (s.slices.divmod(block) * int(s.slice_packs.value) + s.slice_packs.divmod(thread)) * pack;
     tile_columns = s.columns.tile(block);
-    column = tile_columns.start + s.tile_columns.take(thread);
+    column = tile_columns.start + s.tile_columns.divmod(thread);
     tile_rows = s.rows.tile(block);
-    rows.start = tile_rows.start + s.strips.take(thread) * s.strip_rows;
+    rows.start = tile_rows.start + s.strips.divmod(thread) * s.strip_rows;
     rows.stop = min(rows.start + s.strip_rows, tile_rows.stop);
     tile_planes = {block * s.tile_planes, min((block + 1) * s.tile_planes, s.planes)};
     plane = tile_planes.start + thread;
@@ -131,8 +131,8 @@ struct StagedTile : Stage<T> {
   }
 
   // The terms may wrap around, but not their sum.
-  __device__ Word<T, 1>& at(uint32 y, uint32 x) const {
-    return *reinterpret_cast<Word<T, 1>*>(reinterpret_cast<char*>(stage_words) + (y * pitch + (origin + x * width)));
+  __device__ Vec<T, 1>& at(uint32 y, uint32 x) const {
+    return *reinterpret_cast<Vec<T, 1>*>(reinterpret_cast<char*>(stage_vectors) + (y * pitch + (origin + x * width)));
   }
 };
 
@@ -152,23 +152,23 @@ constexpr int kSizeOf = sizeof(Number);
 template <>
 constexpr int kSizeOf<void> = 0;
 
-// A pack at an aligned address, in as many words as it takes.
+// A pack at an aligned address, in as many vectors as it takes.
 template <class T, int N>
-constexpr int kInWord = sizeof(T) * N > 16 ? 16 / sizeof(T) : N;
+constexpr int kInVector = sizeof(T) * N > 16 ? 16 / sizeof(T) : N;
 
 template <int N, class T>
 __device__ inline Pack<T, N> load_aligned(const T* first) {
-  using Fetched = Word<T, kInWord<T, N>>;
-  Pack<Fetched, N / kInWord<T, N>> words;
+  using Fetched = Vec<T, kInVector<T, N>>;
+  Pack<Fetched, N / kInVector<T, N>> vectors;
 #pragma unroll
-  for (int i = 0; i < N / kInWord<T, N>; ++i) words.at[i] = __ldg(reinterpret_cast<const Fetched*>(first) + i);
-  return same_bits<Pack<T, N>>(words);
+  for (int i = 0; i < N / kInVector<T, N>; ++i) vectors.at[i] = __ldg(reinterpret_cast<const Fetched*>(first) + i);
+  return same_bits<Pack<T, N>>(vectors);
 }
 
 template <class T, int N>
 __device__ inline void store_aligned(T* first, const Pack<T, N>& pack) {
-  using Stored = Word<T, kInWord<T, N>>;
-  const auto words = same_bits<Pack<Stored, N / kInWord<T, N>>>(pack);
+  using Stored = Vec<T, kInVector<T, N>>;
+  const auto vectors = same_bits<Pack<Stored, N / kInVector<T, N>>>(pack);
 #pragma unroll
-  for (int i = 0; i < N / kInWord<T, N>; ++i) __stwb(reinterpret_cast<Stored*>(first) + i, words.at[i]);
+  for (int i = 0; i < N / kInVector<T, N>; ++i) __stwb(reinterpret_cast<Stored*>(first) + i, vectors.at[i]);
 }

@@ -39,7 +39,7 @@ __device__ inline void walk_down(const Sliding& s, const Share& share, int colum
     for (int k = 0; k < Rows::kTaps; ++k) rows[k] = k < Rows::kOverlap ? rows[k + Rows::kStride] : row_at(k);
     Best<T, Number, N> best = rows[0];
 #pragma unroll
-    for (int k = 1; k < Rows::kTaps; ++k) best.meet_later(rows[k]);
+    for (int k = 1; k < Rows::kTaps; ++k) best.update_max(rows[k]);
 
     store_aligned(target, best.values());
     if constexpr (kSizeOf<Number> == 1) {
@@ -66,7 +66,7 @@ __device__ inline void walk_down_pixels(const Sliding& s, const Share& share, T*
 #pragma unroll
     for (int k = 1; k < Columns::kTaps; ++k) {
       const int x = s.columns.clamped(left + k);
-      best.meet_later({read(y, x), [&](int) { return x - first_x; }});
+      best.update_max({read(y, x), [&](int) { return x - first_x; }});
     }
     return best;
   };
@@ -96,10 +96,10 @@ __global__ void __launch_bounds__(kBlockSize, kSlidingBlocks<ColumnTaps>)
   tile.fetch();
   if (!share.has_work) return;
   walk_down_pixels<Slide<RowTaps, RowStride>, Slide<ColumnTaps, ColumnStride>, 1>(
-      s, share, target, indices, [&](int y, int x) { return same_bits<Pack<T, 1>>(Word<T, 1>(tile.at(y, x))); });
+      s, share, target, indices, [&](int y, int x) { return same_bits<Pack<T, 1>>(Vec<T, 1>(tile.at(y, x))); });
 }
 
-// One channel in aligned rows. A thread's place is a run of N outputs, whose inputs are one word and the few elements
+// One channel in aligned rows. A thread's place is a run of N outputs, whose inputs are one vector and the few elements
 // on each side of it that come from the first-level cache.
 template <class T, class Number, int RowTaps, int RowStride, int ColumnTaps, int ColumnStride, int N, int Before>
 __global__ void __launch_bounds__(kBlockSize, kSlidingBlocks<ColumnTaps>)
@@ -109,19 +109,19 @@ __global__ void __launch_bounds__(kBlockSize, kSlidingBlocks<ColumnTaps>)
   if (!share.has_work) return;
   const int start = share.column * kLength;
   source += share.start(s).unpooled + start;
-  // Where output i has tap k, from the word's start.
+  // Where output i has tap k, from the vector's start.
   const auto offset = [&](int i, int k) {
     const int at = i * ColumnStride - Before + k;
     return at < 0 ? max(at, -start) : at < kLength ? at : min(at, s.columns.unpooled_size - 1 - start);
   };
   const auto across = [&](int y) {
     const T* const first = rows_down(source, y, s.rows.unpooled_stride);
-    const Pack<T, kLength> word = load_aligned<kLength>(first);
+    const Pack<T, kLength> vector = load_aligned<kLength>(first);
     T inputs[kLength + ColumnTaps - ColumnStride];
 #pragma unroll
     for (int k = 0; k < kLength + ColumnTaps - ColumnStride; ++k) {
       const bool is_in_word = Before <= k && k < Before + kLength;
-      inputs[k] = is_in_word ? word.at[k - Before] : load_aligned<1>(first + offset(0, k)).at[0];
+      inputs[k] = is_in_word ? vector.at[k - Before] : load_aligned<1>(first + offset(0, k)).at[0];
     }
     Best<T, Number, N> best;
 #pragma unroll
@@ -130,7 +130,7 @@ __global__ void __launch_bounds__(kBlockSize, kSlidingBlocks<ColumnTaps>)
 #pragma unroll
       for (int i = 0; i < N; ++i) taps.at[i] = inputs[i * ColumnStride + k];
       const Best<T, Number, N> rival(taps, [&](int i) { return offset(i, k) - offset(i, 0); });
-      k ? best.meet_later(rival) : void(best = rival);
+      k ? best.update_max(rival) : void(best = rival);
     }
     return best;
   };

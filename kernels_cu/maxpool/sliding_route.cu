@@ -83,12 +83,12 @@ __global__ void __launch_bounds__(kBlockSize, kSlidingBlocks<ColumnTaps>)
     const Pooled<T, Number, Slide<RowTaps, RowStride>, Slide<ColumnTaps, ColumnStride>> pooled(s, share, source,
                                                                                                indices);
     walk_down_cells<1, kInFlight>(
-        pooled, share, [&](int y, int x, const Pack<T, 1>& pack) { tile.at(y, x) = same_bits<Word<T, 1>>(pack); });
+        pooled, share, [&](int y, int x, const Pack<T, 1>& pack) { tile.at(y, x) = same_bits<Vec<T, 1>>(pack); });
   }
   tile.deliver();
 }
 
-// One channel in aligned rows. A thread's place is the word of inputs under a run of N windows.
+// One channel in aligned rows. A thread's place is the vector of inputs under a run of N windows.
 template <class T, class Number, int RowTaps, int RowStride, int ColumnTaps, int ColumnStride, int N, int Before>
 __global__ void __launch_bounds__(kBlockSize, kSlidingBlocks<ColumnTaps>)
     route_to_runs(const T* __restrict__ source, T* __restrict__ target, const Number* __restrict__ indices,
@@ -98,7 +98,7 @@ __global__ void __launch_bounds__(kBlockSize, kSlidingBlocks<ColumnTaps>)
   if (!share.has_work) return;
   const Pooled<T, Number, Slide<RowTaps, RowStride>, Columns> pooled(s, share, source, indices);
   target += share.start(s).unpooled + share.column * N * ColumnStride;
-  walk_down<OverWord<T, Columns, N, Before>, 1>(pooled, share, [&](int y, const Pack<T, N * ColumnStride>& word) {
-    store_aligned(rows_down(target, y, s.rows.unpooled_stride), word);
+  walk_down<OverWord<T, Columns, N, Before>, 1>(pooled, share, [&](int y, const Pack<T, N * ColumnStride>& vector) {
+    store_aligned(rows_down(target, y, s.rows.unpooled_stride), vector);
   });
 }

@@ -36,8 +36,8 @@ struct Fetched {
     if constexpr (N < 4) {
       return indices.at[i] | (j < 0 ? 0 : indices.at[j] << 16);
     } else {
-      const uint32 word = same_bits<Pack<uint32, N / 4>>(indices).at[i / 4];
-      return __byte_perm(word, 0, 0x4040 + i % 4 + 0x100 * (j < 0 ? 4 : j % 4));
+      const uint32 vector = same_bits<Pack<uint32, N / 4>>(indices).at[i / 4];
+      return __byte_perm(vector, 0, 0x4040 + i % 4 + 0x100 * (j < 0 ? 4 : j % 4));
     }
   }
 };
@@ -131,7 +131,7 @@ struct Term<T, Columns, 2> {
   __device__ void add_if_at(int y, int x, float* sums) const {
     uint32 mask;
     asm("set.eq.u32.f16x2 %0, %1, %2;" : "=r"(mask) : "r"(taps), "r"((y * Columns::kTaps + x) * 0x10001));
-    const Pack<float, 2> terms = widen_word<T, 2>(values & mask);
+    const Pack<float, 2> terms = widen_vec<T, 2>(values & mask);
     sums[0] += terms.at[0];
     sums[1] += terms.at[1];
   }
@@ -170,7 +170,7 @@ struct OverCell {
   }
 };
 
-// The windows of one row over a word of one channel: a run of N, and those on each side that reach into the word.
+// The windows of one row over a vector of one channel: a run of N, and those on each side that reach into the vector.
 template <class T, class Columns, int N, int Before>
 struct OverWord {
   static constexpr int kSums = N * Columns::kStride;
@@ -180,11 +180,11 @@ struct OverWord {
   Term<T, Columns> terms[kStop - kFirst];
 
   template <class Source>
-  __device__ void read(const Source& pooled, const Window& row, int word) {
-    const auto run = pooled.template read<N>(row.number, word * N);
+  __device__ void read(const Source& pooled, const Window& row, int vector) {
+    const auto run = pooled.template read<N>(row.number, vector * N);
 #pragma unroll
     for (int i = kFirst; i < kStop; ++i) {
-      const int number = word * N + i, start = number * Columns::kStride - Before;
+      const int number = vector * N + i, start = number * Columns::kStride - Before;
       if (0 <= i && i < N) {
         const Window column{number, 0, start, i * Columns::kStride < Before ? max(-start, 0) : 0};
         terms[i - kFirst] = Term<T, Columns>::of(pooled, run, i, row, column);

@@ -11,12 +11,12 @@
 template <int Rank, int Spatial>
 struct WindowMaxParameters {
   IndexedGeometry<Rank, Spatial> geometry;
-  Divisor ways[Spatial];  // the members along each axis
+  FastDivmod ways[Spatial];  // the members along each axis
   // The digits of a thread's number, from the lowest. With several lanes, the first two are powers of two.
-  Divisor strip_packs;
-  Divisor lanes;
-  Divisor strips;  // of a pixel's channels
-  Divisor parts;
+  FastDivmod strip_packs;
+  FastDivmod lanes;
+  FastDivmod strips;  // of a pixel's channels
+  FastDivmod parts;
   int64 pixels;
 };
 
@@ -28,7 +28,7 @@ struct Search {
   int channels;
   Span<Index> windows[Spatial];
   Index first_taps[Spatial];
-  Candidate<T, Index> best[Channels];
+  ArgMax<T, Index> best[Channels];
 
   template <int Axis = 0>
   __device__ void scan(Index offset, Index position) {
@@ -44,7 +44,7 @@ struct Search {
       scan_run(source + offset, count, first_taps[Axis], ways, position);
     } else if (Channels == 1 || (step % Channels == 0 && is_whole_pack(source + offset))) {
       scan_taps(first_taps[Axis], count, ways, position,
-                [&](Index k) { return load_word<Channels>(offset + k * step); });
+                [&](Index k) { return load_vec<Channels>(offset + k * step); });
     } else {
 #pragma unroll 1
       for (Index k = first_taps[Axis]; k < count; k += ways) {
@@ -53,16 +53,16 @@ struct Search {
     }
   }
 
-  __device__ bool is_whole_pack(const T* first) const { return is_one_word<Channels>(first, true, 0, channels); }
+  __device__ bool is_whole_pack(const T* first) const { return is_one_vec<Channels>(first, true, 0, channels); }
 
   template <int N>
-  __device__ Pack<T, N> load_word(Index offset) const {
-    return same_bits<Pack<T, N>>(__ldg(reinterpret_cast<const Word<T, N>*>(source + offset)));
+  __device__ Pack<T, N> load_vec(Index offset) const {
+    return same_bits<Pack<T, N>>(__ldg(reinterpret_cast<const Vec<T, N>*>(source + offset)));
   }
 
   __device__ void meet_pixel(const Pack<T, Channels>& pack, Index position) {
 #pragma unroll
-    for (int i = 0; i < Channels; ++i) best[i].meet_later(key_of(pack.at[i]), position);
+    for (int i = 0; i < Channels; ++i) best[i].update_max(key_of(pack.at[i]), position);
   }
 
   template <class Load>
@@ -81,21 +81,21 @@ struct Search {
     const Index tail = head + (count - head) / Taps * Taps;
     const auto meet_taps = [&](Index begin, Index end) {
 #pragma unroll 1
-      for (Index k = begin + member; k < end; k += ways) best[0].meet_later(key_of(run[k]), position + k);
+      for (Index k = begin + member; k < end; k += ways) best[0].update_max(key_of(run[k]), position + k);
     };
     const auto meet_pack = [&](const Pack<T, Taps>& pack, Index k) {
 #pragma unroll
-      for (int i = 0; i < Taps; ++i) best[0].meet_later(key_of(pack.at[i]), position + k + i);
+      for (int i = 0; i < Taps; ++i) best[0].update_max(key_of(pack.at[i]), position + k + i);
     };
     meet_taps(0, head);
     const Index offset = run - source, step = ways * Taps;
     Index k = head + member * Taps;
     for (; k + step < tail; k += 2 * step) {
-      const Pack<T, Taps> first = load_word<Taps>(offset + k), second = load_word<Taps>(offset + k + step);
+      const Pack<T, Taps> first = load_vec<Taps>(offset + k), second = load_vec<Taps>(offset + k + step);
       meet_pack(first, k);
       meet_pack(second, k + step);
     }
-    if (k < tail) meet_pack(load_word<Taps>(offset + k), k);
+    if (k < tail) meet_pack(load_vec<Taps>(offset + k), k);
     meet_taps(tail, count);
   }
 };
@@ -110,14 +110,14 @@ __device__ inline Index index_of(const IndexedGeometry<Rank, Spatial>& geometry,
 
 template <class T, class Index, int Rank, int Spatial, int Channels, int Taps>
 __global__ void __launch_bounds__(kBlockSize, kIndexedBlocks<Index>)
-    window_max(const T* __restrict__ source, T* target, void* indices, Candidate<T, Index>* candidates,
+    window_max(const T* __restrict__ source, T* target, void* indices, ArgMax<T, Index>* candidates,
                const WindowMaxParameters<Rank, Spatial> p) {
   const auto& geometry = p.geometry;
   const Index width = geometry.channels.pooled_size.value;
   Index pixel = thread_number<Index>();
-  const Index in_strip = p.strip_packs.take(pixel), lane = p.lanes.take(pixel);
-  const Index channel = (p.strips.take(pixel) * Index(p.strip_packs.value) + in_strip) * Channels;
-  const Index part = p.parts.take(pixel);
+  const Index in_strip = p.strip_packs.divmod(pixel), lane = p.lanes.divmod(pixel);
+  const Index channel = (p.strips.divmod(pixel) * Index(p.strip_packs.value) + in_strip) * Channels;
+  const Index part = p.parts.divmod(pixel);
   const bool has_work = pixel < Index(p.pixels) && channel < width;  // a lane without any still has to shuffle
 
   Index output[Spatial];
@@ -128,7 +128,7 @@ __global__ void __launch_bounds__(kBlockSize, kIndexedBlocks<Index>)
 #pragma unroll
     for (int axis = Spatial - 1; axis >= 0; --axis) {
       search.windows[axis] = geometry.windows[axis].window(output[axis]);
-      search.first_taps[axis] = axis ? p.ways[axis].take(member) : member;
+      search.first_taps[axis] = axis ? p.ways[axis].divmod(member) : member;
     }
     search.scan(spot.unpooled, 0);
   }
@@ -158,20 +158,19 @@ __global__ void __launch_bounds__(kBlockSize, kIndexedBlocks<Index>)
 
 // The same digits as above, without the parts: here the lanes share those, and a pack is one channel.
 template <class T, class Index, int Rank, int Spatial>
-__global__ void __launch_bounds__(kBlockSize)
-    max_of_parts(const Candidate<T, Index>* __restrict__ candidates, T* target, void* indices,
-                 const WindowMaxParameters<Rank, Spatial> p) {
+__global__ void __launch_bounds__(kBlockSize) max_of_parts(const ArgMax<T, Index>* __restrict__ candidates, T* target,
+                                                           void* indices, const WindowMaxParameters<Rank, Spatial> p) {
   const auto& geometry = p.geometry;
   const Index width = geometry.channels.pooled_size.value, parts = p.parts.value;
   Index pixel = thread_number<Index>();
-  const Index in_strip = p.strip_packs.take(pixel), lane = p.lanes.take(pixel);
-  const Index channel = p.strips.take(pixel) * Index(p.strip_packs.value) + in_strip;
+  const Index in_strip = p.strip_packs.divmod(pixel), lane = p.lanes.divmod(pixel);
+  const Index channel = p.strips.divmod(pixel) * Index(p.strip_packs.value) + in_strip;
   const bool has_work = pixel < Index(p.pixels) && channel < width;
 
-  Candidate<T, Index> best;
+  ArgMax<T, Index> best;
 #pragma unroll 4
   for (Index part = lane; part < (has_work ? parts : 0); part += Index(p.lanes.value)) {
-    best.meet(Candidate<T, Index>(candidates[(pixel * parts + part) * width + channel]));
+    best.meet(ArgMax<T, Index>(candidates[(pixel * parts + part) * width + channel]));
   }
   best.meet_lanes(p.strip_packs.value, p.strip_packs.value * p.lanes.value);
   if (!has_work || lane != 0) return;

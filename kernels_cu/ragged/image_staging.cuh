@@ -26,7 +26,7 @@ __device__ inline Reading reading_for(const Window& window, const ImageStack& st
 }
 
 template <int N>
-__device__ inline void load_words(GlobalAddress first, uint32* words) {
+__device__ inline void load_vecs(GlobalAddress first, uint32* words) {
   const GlobalAddress aligned{first.bits & ~3ull};
   uint32 around[N + 1];
 #pragma unroll
@@ -77,11 +77,11 @@ template <Reading kReading, int Channels>
 __device__ inline void load_quad(const Window& window, int row, int quad, bool has_alpha, uint32 (&words)[Channels]) {
   const GlobalAddress start{window.corner + row * window.row_stride};
   if constexpr (kReading == Reading::kInterleaved) {
-    load_words<Channels>(start.stepped(quad, 4 * Channels), words);
+    load_vecs<Channels>(start.stepped(quad, 4 * Channels), words);
     separate_channels(words);
   } else if constexpr (kReading == Reading::kPlanar) {
 #pragma unroll
-    for (int c = 0; c < Channels; ++c) load_words<1>(start.stepped(quad, 4) + c * window.channel_stride, words + c);
+    for (int c = 0; c < Channels; ++c) load_vecs<1>(start.stepped(quad, 4) + c * window.channel_stride, words + c);
   } else {
 #pragma unroll
     for (uint32& word : words) word = 0;

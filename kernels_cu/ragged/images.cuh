@@ -55,7 +55,7 @@ struct ImageParameters {
 
   template <class Target, Store kStore>
   __device__ void store_byte(uint64 address, int channel, uint32 byte) const {
-    using Bits = Word<Target, 1>;
+    using Bits = Vec<Target, 1>;
     GlobalAddress{address}.store(kStore == kBytes ? Bits(byte)
                                                   : __ldg(static_cast<const Bits*>(levels) + 256 * channel + byte));
   }

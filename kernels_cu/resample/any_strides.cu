@@ -36,7 +36,7 @@ struct AnyStridesParameters {
   Table rows;
   Table columns;
   int64 groups;  // of lanes, one for each pack of the target
-  Divisor packs_in_pixel;
+  FastDivmod packs_in_pixel;
   float gain;  // see headroom.cuh
 };
 
@@ -50,9 +50,9 @@ __global__ void __launch_bounds__(kBlockSize, 1)
   Index plane = thread_number<Index>() / Lanes;
   if (plane >= Index(p.groups)) return;
   const int lane = threadIdx.x % Lanes;
-  const Index channel = p.packs_in_pixel.take(plane) * N;
-  const Index column = columns.target_size.take(plane);
-  const Index row = rows.target_size.take(plane);
+  const Index channel = p.packs_in_pixel.divmod(plane) * N;
+  const Index column = columns.target_size.divmod(plane);
+  const Index row = rows.target_size.divmod(plane);
   const int count = filled<N>(Index(channels.source_size) - channel);
   Offsets<Index> start = p.geometry.of_plane(plane);
   start.move(channels, channel);

@@ -8,9 +8,9 @@ struct BroadcastParameters {
   Geometry<Rank> geometry;
   int64 outputs;
   double scale;
-  Divisor plane_length;  // in elements
-  Divisor slices;        // blocks across a step
-  int64 step;            // in packs: a whole number of pixels
+  FastDivmod plane_length;  // in elements
+  FastDivmod slices;        // blocks across a step
+  int64 step;               // in packs: a whole number of pixels
   int64 rounds;
 };
 
@@ -23,12 +23,12 @@ __device__ inline void repeat_packs(const T* __restrict__ source, T* __restrict_
   const Axis& channels = p.geometry.channels;
   const Index step = Index(p.step) * N, plane_length = p.plane_length.value, width = channels.target_size.value;
   Index band = blockIdx.x;
-  const Index in_step = (p.slices.take(band) * kBlockSize + Index(threadIdx.x)) * N;
+  const Index in_step = (p.slices.divmod(band) * kBlockSize + Index(threadIdx.x)) * N;
   if (in_step >= step) return;
   const Index start = band * Index(p.rounds) * step;
   const Index stop = min(start + Index(p.rounds) * step, Index(p.outputs));
   Index pixel = in_step;
-  const Index first_channel = channels.target_size.take(pixel);
+  const Index first_channel = channels.target_size.divmod(pixel);
   const bool is_aligned = uint64(target) % 16 == 0;
 
   Pack<T, N> pack;
@@ -40,7 +40,7 @@ __device__ inline void repeat_packs(const T* __restrict__ source, T* __restrict_
       continue;
     }
     Index plane = place;
-    Index left = plane_length - p.plane_length.take(plane);
+    Index left = plane_length - p.plane_length.divmod(plane);
     equal_until = place + left - N;
     const int count = filled<N>(Index(p.outputs) - place);
     const T* inputs = source + p.geometry.of_plane(plane).source;

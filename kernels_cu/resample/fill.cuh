@@ -16,9 +16,9 @@ __device__ inline void fill(const T* source, T* target, const Geometry<Rank>& ge
   Index plane = pack * N;
   if (plane >= outputs) return;
   const int count = filled<N>(outputs - plane);
-  Index channel = geometry.channels.target_size.take(plane);
-  Index column = geometry.columns.target_size.take(plane);
-  Index row = geometry.rows.target_size.take(plane);
+  Index channel = geometry.channels.target_size.divmod(plane);
+  Index column = geometry.columns.target_size.divmod(plane);
+  Index row = geometry.rows.target_size.divmod(plane);
 
   const Index channel_stride = geometry.channels.source_stride;
   Offsets<Index> start = geometry.of_plane(plane);

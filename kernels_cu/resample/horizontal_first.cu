@@ -2,28 +2,28 @@
 //
 // A block takes its band a chunk of lines at a time. In the columns' pass a thread owns one output element of
 // kLinesPerThread input lines, and adds up its taps from global into shared memory. In the rows' pass it owns N
-// elements of one output line, and stores them as one word. Where lines do not start on a word, N is not a word's
+// elements of one output line, and stores them as one vector. Where lines do not start on a vector, N is not a vector's
 // length: the outputs are then staged in shared memory, laid out as in the target, and the block copies them out in
-// aligned words.
+// aligned vectors.
 
 #include "resample/tiles.cuh"
 
 struct HorizontalFirstParameters {
   Tiling tiling;
-  ShortDivisor packs;       // in a line of a tile
-  ShortDivisor line_items;  // elements in it
-  ShortDivisor span_words;  // the most whole words in a span of staged outputs
+  FastDivmod32 packs;         // in a line of a tile
+  FastDivmod32 line_items;    // elements in it
+  FastDivmod32 span_vectors;  // the most whole vectors in a span of staged outputs
   int chunk_lines;
   int input_lines;  // that shared memory has room for
   int slab_size;
   int staging_start;  // in bytes, like the next
-  int staging_pitch;  // starts each line at the same place in a word as the target does
+  int staging_pitch;  // starts each line at the same place in a vector as the target does
   int is_one_span;    // a chunk's lines follow each other in the target
 };
 
 // The sums between the two passes, in shared memory, as packs of N.
 //
-// A pack of more than 16 bytes lies in as many slabs as it has words, so that the words of neighbouring threads are
+// A pack of more than 16 bytes lies in as many slabs as it has vectors, so that the vectors of neighbouring threads are
 // neighbours too and meet no bank conflict. A pack of any length but a power of two needs no such help.
 template <class Value, int N>
 struct Between {
@@ -114,7 +114,7 @@ class HorizontalFirst {
       __syncthreads();
       copy_out(staged, outputs, p_.is_one_span ? 1 : lines, (p_.is_one_span ? lines : 1) * length_ * sizeof(Target));
     } else {
-      const int whole = kept(outputs.is_multiple_of(16) ? N : length_ + 1);  // the least count that makes a word
+      const int whole = kept(outputs.is_multiple_of(16) ? N : length_ + 1);  // the least count that makes a vector
       apply_rows(first_line, lines, first_input, [&](int line, int pack, int count, const Pack<Value, N>& sums) {
         outputs.stepped(line, tiling_.target_pitch)
             .stepped(pack, 16)
@@ -143,10 +143,10 @@ class HorizontalFirst {
 #pragma unroll 1
     for (int item = threadIdx.x; item < items; item += kBlockSize) {
       int group = item;
-      const int element = p_.line_items.take(group);
+      const int element = p_.line_items.divmod(group);
       if (element >= length_) continue;
       int column = element;
-      const GlobalAddress channel = top.stepped(tiling_.channels.take(column), sizeof(Source));
+      const GlobalAddress channel = top.stepped(tiling_.channels.divmod(column), sizeof(Source));
       const LineGroup own(group, groups, last_line);
       const auto sums =
           layers_.template apply<Value, kLinesPerThread>(layer, channel, [&](GlobalAddress left, auto start) {
@@ -181,7 +181,7 @@ class HorizontalFirst {
 #pragma unroll 1
     for (int item = threadIdx.x; item < items; item += kBlockSize) {
       int in_chunk = item;
-      const int pack = p_.packs.take(in_chunk), count = length_ - pack * N;
+      const int pack = p_.packs.divmod(in_chunk), count = length_ - pack * N;
       if (count <= 0) continue;
       const Line line(tiling_, first_line + in_chunk);
       const SharedAddress top = line_zero.stepped(line.plane_start, pitch).stepped(pack, between_.kPieceSize);
@@ -190,25 +190,25 @@ class HorizontalFirst {
     }
   }
 
-  // Copies `spans` runs of `size` bytes: their whole words, then the elements before and after those.
+  // Copies `spans` runs of `size` bytes: their whole vectors, then the elements before and after those.
   __device__ void copy_out(SharedAddress staged, GlobalAddress outputs, int spans, int size) const {
-    const int items = kept(spans * p_.span_words.value);
+    const int items = kept(spans * p_.span_vectors.value);
 #pragma unroll 1
     for (int item = threadIdx.x; item < items; item += kBlockSize) {
       int span = item;
-      const int word = p_.span_words.take(span);
+      const int vector = p_.span_vectors.divmod(span);
       const SharedAddress from = staged.stepped(span, p_.staging_pitch);
-      const int offset = (-from.bits & 15) + 16 * word;
+      const int offset = (-from.bits & 15) + 16 * vector;
       if (offset > size - 16) continue;
       outputs.stepped(span, tiling_.target_pitch).stepped(offset, 1).store((from + offset).template load<uint4>());
     }
-    constexpr int kInWord = 16 / sizeof(Target);
-    const bool is_tail = threadIdx.x & kInWord;
+    constexpr int kInVector = 16 / sizeof(Target);
+    const bool is_tail = threadIdx.x & kInVector;
 #pragma unroll 1
-    for (int span = threadIdx.x / (2 * kInWord); span < spans; span += kBlockSize / (2 * kInWord)) {
+    for (int span = threadIdx.x / (2 * kInVector); span < spans; span += kBlockSize / (2 * kInVector)) {
       const SharedAddress from = staged.stepped(span, p_.staging_pitch);
       const int head = min(int(-from.bits & 15), size);
-      const int offset = threadIdx.x % kInWord * sizeof(Target) + (is_tail ? head + ((size - head) & -16) : 0);
+      const int offset = threadIdx.x % kInVector * sizeof(Target) + (is_tail ? head + ((size - head) & -16) : 0);
       if (offset >= (is_tail ? size : head)) continue;
       outputs.stepped(span, tiling_.target_pitch).stepped(offset, 1).store((from + offset).template load<Target>());
     }

@@ -4,7 +4,7 @@
 #include "common/pack.cuh"
 
 struct ElementAxis {
-  Divisor size;  // in packs for the last axis
+  FastDivmod size;  // in packs for the last axis
   int64 source_stride;
   int64 target_stride;
   int64 factor_stride;
@@ -33,7 +33,7 @@ struct PackPlace {
   __device__ PackPlace(const MapParameters<Rank>& p, Index number) {
 #pragma unroll
     for (int axis = Rank - 1; axis >= 0; --axis) {
-      Index at = axis ? p.axes[axis].size.take(number) : number;
+      Index at = axis ? p.axes[axis].size.divmod(number) : number;
       if (axis == Rank - 1) {
         at *= N;
         count = filled<N>(Index(p.length) - at);

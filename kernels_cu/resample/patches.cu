@@ -7,9 +7,9 @@
 
 struct PatchParameters {
   Tiling tiling;
-  ShortDivisor slices;  // of a pixel
-  ShortDivisor slice_packs;
-  ShortDivisor tile_columns;
+  FastDivmod32 slices;  // of a pixel
+  FastDivmod32 slice_packs;
+  FastDivmod32 tile_columns;
   int source_pixel_pitch;
   int target_pixel_pitch;
   int line_step;  // lines that the block's threads cover at once
@@ -21,19 +21,19 @@ __global__ void __launch_bounds__(kBlockSize, kResidentBlocks)
     patches(const Source* source, Target* target, const PatchParameters parameters) {
   const PatchParameters p = kept(parameters);
   using Value = Sum<Source>;
-  using Fetched = Word<Source, N>;
+  using Fetched = Vec<Source, N>;
   const Tiling& tiling = p.tiling;
   int block = blockIdx.x, in_band = threadIdx.x;
-  const int channel = (p.slices.take(block) * p.slice_packs.value + p.slice_packs.take(in_band)) * N;
+  const int channel = (p.slices.divmod(block) * p.slice_packs.value + p.slice_packs.divmod(in_band)) * N;
   const Tile tile(tiling, block);
-  const int in_tile = p.tile_columns.take(in_band), column = kept(tile.first_column + in_tile);
+  const int in_tile = p.tile_columns.divmod(in_band), column = kept(tile.first_column + in_tile);
   if (in_band >= p.line_step || in_tile >= tile.columns || channel >= tiling.channels.value) return;
 
   const GlobalAddress inputs = (GlobalAddress::of(source) + tile.source_offset).stepped(channel, sizeof(Source));
   const GlobalAddress outputs = (GlobalAddress::of(target) + tile.target_offset)
                                     .stepped(channel, sizeof(Target))
                                     .stepped(column, p.target_pixel_pitch);
-  const bool stores_words = outputs.is_multiple_of(N * sizeof(Target));
+  const bool stores_vectors = outputs.is_multiple_of(N * sizeof(Target));
 
   // sum_along(address of an input line) applies the column's taps to it.
   const auto walk_down = [&](auto sum_along) {
@@ -44,14 +44,14 @@ __global__ void __launch_bounds__(kBlockSize, kResidentBlocks)
       const auto read = [&](int y) { return sum_along(top.stepped(y, tiling.source_pitch)); };
       const auto sums = tiling.rows.apply<Value, N, false>(line.row, read);
       outputs.stepped(number, tiling.target_pitch)
-          .store(rounded<Target>(restored<Source>(sums, tiling.gain)), stores_words);
+          .store(rounded<Target>(restored<Source>(sums, tiling.gain)), stores_vectors);
     }
   };
   if (inputs.is_multiple_of(sizeof(Fetched))) {
     walk_down([&](GlobalAddress line) {
       return tiling.columns.apply_fetched<Value, N, false>(
           column, [&](int x) { return line.stepped(x, p.source_pixel_pitch).template load<Fetched>(); },
-          [](Fetched word, int) { return widen_word<Source, N>(word); });
+          [](Fetched vector, int) { return widen_vec<Source, N>(vector); });
     });
   } else {
     walk_down([&](GlobalAddress line) {

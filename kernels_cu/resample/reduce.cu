@@ -16,7 +16,7 @@ struct ReduceParameters {
   int64 part_length;       // in columns
   int64 last_width;        // channels in the last column, which is short where pixels were folded into wider ones
   int64 source_extent[2];  // in elements from the first
-  Divisor strips;          // of channels
+  FastDivmod strips;       // of channels
   double headroom;         // multiplies each term; see headroom.cuh
   double gain;             // multiplies each sum
   int lanes_log2;
@@ -53,7 +53,7 @@ __global__ void __launch_bounds__(kBlockSize, N < 16 ? kResidentBlocks : kReside
   const int lane = threadIdx.x & (lanes - 1);
   Index plane = thread_number<Index>() >> p.lanes_log2;
   const bool has_work = plane < Index(p.groups);  // a lane without any still has to shuffle
-  const Index part = columns.target_size.take(plane);
+  const Index part = columns.target_size.divmod(plane);
   const Offsets<Index> start = p.geometry.of_plane(plane);
 
   const Index stride = columns.source_stride;
@@ -63,16 +63,16 @@ __global__ void __launch_bounds__(kBlockSize, N < 16 ? kResidentBlocks : kReside
   // Packs are aligned to the array's start, not to the address: a misaligned view then gives the same bits.
   const int lead = stride == 1 && has_work ? int(offset) & (N - 1) : 0;
   // A pack at either end of a run is loaded whole where the array has it, and its other elements are left out.
-  const bool is_aligned = stride == 1 && uint64(source) % sizeof(Word<Source, N>) == 0;
+  const bool is_aligned = stride == 1 && uint64(source) % sizeof(Vec<Source, N>) == 0;
   const auto fetch = [&](Index k) {
     const Index place = offset + k * stride;
     if (is_aligned && place >= Index(p.source_extent[0]) && place + N <= Index(p.source_extent[1])) {
-      return __ldg(reinterpret_cast<const Word<Source, N>*>(source + place));
+      return __ldg(reinterpret_cast<const Vec<Source, N>*>(source + place));
     }
-    return load_word<N>(source + place, stride, k < 0 ? int(-k) : 0, filled<N>(length - k));
+    return load_vec<N>(source + place, stride, k < 0 ? int(-k) : 0, filled<N>(length - k));
   };
-  const auto unpack = [&](const Word<Source, N>& word, Index k) {
-    Pack<Value, N> values = widen_word<Source, N>(word);
+  const auto unpack = [&](const Vec<Source, N>& vector, Index k) {
+    Pack<Value, N> values = widen_vec<Source, N>(vector);
     if (k < 0 || (k < length && k + N > length)) {
       const uint32 inside = ~0u << (k < 0 ? int(-k) : 0) & ~(~0u << filled<N>(length - k));
 #pragma unroll
@@ -117,8 +117,8 @@ __global__ void __launch_bounds__(kBlockSize, N < 16 ? kResidentBlocks : kReside
   const Axis &columns = p.geometry.columns, &channels = p.geometry.channels;
   const int lanes = 1 << p.lanes_log2;
   Index plane = blockIdx.x;
-  const Index strip_start = p.strips.take(plane) * lanes * N;
-  const Index part = columns.target_size.take(plane);
+  const Index strip_start = p.strips.divmod(plane) * lanes * N;
+  const Index part = columns.target_size.divmod(plane);
   const Offsets<Index> start = p.geometry.of_plane(plane);
 
   const Index channel = strip_start + Index(threadIdx.x & (lanes - 1)) * N;
@@ -129,9 +129,9 @@ __global__ void __launch_bounds__(kBlockSize, N < 16 ? kResidentBlocks : kReside
   const int count = filled<N>(width - channel), last_count = filled<N>(Index(p.last_width) - channel);
   const auto fetch = [&](Index k) {
     const Source* const pixel = strip + k * Index(columns.source_stride);
-    return load_word<N>(pixel, Index(channels.source_stride), 0, k + 1 < length ? count : last_count);
+    return load_vec<N>(pixel, Index(channels.source_stride), 0, k + 1 < length ? count : last_count);
   };
-  const auto unpack = [](const Word<Source, N>& word, Index) { return widen_word<Source, N>(word); };
+  const auto unpack = [](const Vec<Source, N>& vector, Index) { return widen_vec<Source, N>(vector); };
   const Index first_column = first + (threadIdx.x >> p.lanes_log2);
   Pack<Total, N> sums =
       streamed_sum<Total, Value, N, Index>(first_column, stop, kBlockSize >> p.lanes_log2, p.headroom, fetch, unpack);

@@ -15,14 +15,14 @@
 // A thread of the columns' pass applies its taps to this many lines, which share the cost of finding them.
 constexpr int kLinesPerThread = 8;
 
-// A Divisor for numbers that are known to fit an int.
-struct ShortDivisor {
+// A FastDivmod for numbers that are known to fit an int.
+struct FastDivmod32 {
   int value;
   uint32 multiplier;
   uint32 shift;
 
   // Returns the remainder, and leaves the quotient in n.
-  __device__ int take(int& n) const {
+  __device__ int divmod(int& n) const {
     const int whole = n;
     n = kept((__umulhi(whole, multiplier) + uint32(whole)) >> shift);
     return kept(whole - n * value);
@@ -30,7 +30,7 @@ struct ShortDivisor {
 };
 
 struct Stacks {
-  ShortDivisor inner_count;
+  FastDivmod32 inner_count;
   int64 source_stride[2];  // in bytes: outer, inner
   int64 target_stride[2];
 };
@@ -40,11 +40,11 @@ struct Tiling {
   TripleTable layers;  // the inner axis of the stacks then counts groups of `band_layers`, and has no strides
   TripleTable rows;
   TripleTable columns;
-  ShortDivisor plane_lines;  // output rows
-  ShortDivisor channels;
-  ShortDivisor tiles;       // across a line
-  ShortDivisor bands;       // down a stack
-  ShortDivisor prefetches;  // across the inputs of a tile; 0 where the source is in the cache already
+  FastDivmod32 plane_lines;  // output rows
+  FastDivmod32 channels;
+  FastDivmod32 tiles;       // across a line
+  FastDivmod32 bands;       // down a stack
+  FastDivmod32 prefetches;  // across the inputs of a tile; 0 where the source is in the cache already
   int source_pitch;         // bytes from line to line
   int target_pitch;
   int lines;  // of a stack's outputs
@@ -65,13 +65,13 @@ struct Tile {
   int inner = 0;  // its stack's place on that axis
 
   __device__ Tile(const Tiling& tiling, int block) {
-    first_column = tiling.tiles.take(block) * tiling.tile_columns;
+    first_column = tiling.tiles.divmod(block) * tiling.tile_columns;
     columns = min(tiling.tile_columns, tiling.columns.outputs - first_column);
-    first_line = tiling.bands.take(block) * tiling.band_lines;
+    first_line = tiling.bands.divmod(block) * tiling.band_lines;
     line_stop = min(first_line + tiling.band_lines, tiling.lines);
     if (block == 0) return;
     const Stacks& stacks = tiling.stacks;
-    inner = stacks.inner_count.take(block);
+    inner = stacks.inner_count.divmod(block);
     source_offset = block * stacks.source_stride[0] + inner * stacks.source_stride[1];
     target_offset = block * stacks.target_stride[0] + inner * stacks.target_stride[1];
   }
@@ -112,7 +112,7 @@ struct Line {
   int row, plane_start;
 
   __device__ Line(const Tiling& tiling, int line) {
-    row = tiling.plane_lines.take(line);
+    row = tiling.plane_lines.divmod(line);
     plane_start = line * tiling.rows.inputs;
   }
 };
@@ -134,7 +134,7 @@ __device__ inline void prefetch(const Tiling& tiling, GlobalAddress in_line_zero
 #pragma unroll 1
   for (int item = threadIdx.x; item < (inputs.stop - inputs.start) * tiling.prefetches.value; item += kBlockSize) {
     int line = item;
-    const int offset = 128 * tiling.prefetches.take(line);
+    const int offset = 128 * tiling.prefetches.divmod(line);
     if (offset < size) (in_line_zero.stepped(inputs.start + line, tiling.source_pitch) + offset).prefetch();
   }
 }

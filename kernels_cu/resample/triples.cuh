@@ -103,15 +103,15 @@ struct TripleTable {
   __device__ Pack<Value, N> sum_of(int output, const Start& start, AddTriple add_triple) const {
     // Only bytes come 16 to a pack. Their sums are exact enough in one block, and have no registers to spare.
     constexpr bool kIsBlocked = MayBeLong && N < 16;
-    constexpr int kWords = sizeof(Triple<Value>) / sizeof(uint4);
+    constexpr int kVectors = sizeof(Triple<Value>) / sizeof(uint4);
     GlobalAddress next = triples.stepped(output, sizeof(Triple<Value>));
     Pack<Value, N> sum = start.template first<Value, N>(), earlier_blocks{};
 #pragma unroll 1
     for (int taps_left = longest, depth = 1;; taps_left -= 3, ++depth) {
-      Pack<uint4, kWords> words;
+      Pack<uint4, kVectors> vectors;
 #pragma unroll
-      for (int i = 0; i < kWords; ++i) words.at[i] = (next + i * sizeof(uint4)).template load<uint4>();
-      add_triple(sum, same_bits<Triple<Value>>(words), taps_left);
+      for (int i = 0; i < kVectors; ++i) vectors.at[i] = (next + i * sizeof(uint4)).template load<uint4>();
+      add_triple(sum, same_bits<Triple<Value>>(vectors), taps_left);
       if (taps_left <= 3) break;
       next = next.stepped(outputs, sizeof(Triple<Value>));
       if (kIsBlocked && depth % kTriplesInBlock == 0) {

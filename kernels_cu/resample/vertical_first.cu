@@ -2,23 +2,23 @@
 //
 // A block takes its band a chunk of lines at a time. In the rows' pass a thread owns 16 bytes of one line, and adds up
 // its taps straight from global memory, whatever their alignment, into shared memory. In the columns' pass it owns one
-// element of kLinesPerThread lines or, with IsWide, a word of one pixel's sums; either way they share their weights.
+// element of kLinesPerThread lines or, with IsWide, a vector of one pixel's sums; either way they share their weights.
 
 #include "common/any_alignment.cuh"
 #include "resample/tiles.cuh"
 
 struct VerticalFirstParameters {
   Tiling tiling;
-  ShortDivisor packs;       // in a line of a tile's inputs
-  ShortDivisor line_items;  // threads across a line of a tile's outputs
+  FastDivmod32 packs;       // in a line of a tile's inputs
+  FastDivmod32 line_items;  // threads across a line of a tile's outputs
   int64 source_extent[2];   // in bytes from the first element
   int start_multiple;       // a tile's inputs start at one, if that aligns the packs of all lines
   int chunk_lines;
   int shared_pitch;  // in bytes
 };
 
-// Where the sum of an element lies in a line of shared memory, in bytes. If a thread's pack of sums is several words,
-// a word is left free after every 32 sums, so that the stores of neighbouring threads meet no bank conflict.
+// Where the sum of an element lies in a line of shared memory, in bytes. If a thread's pack of sums is several vectors,
+// a vector is left free after every 32 sums, so that the stores of neighbouring threads meet no bank conflict.
 template <class Value, int N>
 __device__ inline SharedAddress place_of(SharedAddress line, uint32 element) {
   line = line.stepped(element, sizeof(Value));
@@ -56,7 +56,7 @@ class VerticalFirst {
         prefetch(tiling_, source_, input_lines<Value>(tiling_, first_line, first_line + lines - 1), 16 * in_packs_);
       }
       for (int layer = layers_.start; layer < layers_.stop; ++layer) {
-        const auto whole = [](uint4 word, uint32) { return word; };
+        const auto whole = [](uint4 vector, uint32) { return vector; };
         if (is_inside && address_bits % 16 == 0) {
           apply_rows(layer, first_line, lines, [](GlobalAddress first) { return first.load<uint4>(); }, whole);
         } else if (is_inside && address_bits % 8 == 0) {
@@ -69,8 +69,8 @@ class VerticalFirst {
           const auto around = [&](GlobalAddress first) {
             return is_inside ? load_around(first) : extent_.load_around(first);
           };
-          const auto shifted = [](const Straddle& words, uint32 address) { return words.shifted<Source>(address); };
-          if constexpr (HasLayers) {  // no registers are left to keep six words waiting
+          const auto shifted = [](const Straddle& vectors, uint32 address) { return vectors.shifted<Source>(address); };
+          if constexpr (HasLayers) {  // no registers are left to keep six vectors waiting
             const auto shifted_at_once = [&](GlobalAddress first) { return shifted(around(first), first.bits); };
             apply_rows(layer, first_line, lines, shifted_at_once, whole);
           } else {
@@ -106,7 +106,7 @@ class VerticalFirst {
 #pragma unroll 1
     for (int item = threadIdx.x; item < items; item += kBlockSize) {
       int in_chunk = item;
-      const int pack = p_.packs.take(in_chunk);
+      const int pack = p_.packs.divmod(in_chunk);
       if (pack >= in_packs_) continue;
       const Line line(tiling_, first_line + in_chunk);
       const GlobalAddress plane = source_.stepped(pack, 16).stepped(line.plane_start, pitch);
@@ -114,15 +114,15 @@ class VerticalFirst {
         return tiling_.rows.apply_fetched<Value, N, !HasLayers>(
             line.row, [&](int y) { return fetch(top.stepped(y, pitch)); },
             [&](const auto& fetched, uint32 y) {
-              return widen_word<Source, N>(select(fetched, uint32(top.bits) + y * pitch));
+              return widen_vec<Source, N>(select(fetched, uint32(top.bits) + y * pitch));
             },
             start);
       });
       const SharedAddress place =
           place_of<Value, N>(SharedAddress::start().stepped(in_chunk, p_.shared_pitch), pack * N);
-      const auto words = same_bits<Pack<uint4, sizeof sums / 16>>(sums);
+      const auto vectors = same_bits<Pack<uint4, sizeof sums / 16>>(sums);
 #pragma unroll
-      for (int i = 0; i < sizeof sums / 16; ++i) place.store(words.at[i], i);
+      for (int i = 0; i < sizeof sums / 16; ++i) place.store(vectors.at[i], i);
     }
   }
 
@@ -133,9 +133,9 @@ class VerticalFirst {
 #pragma unroll 1
     for (int item = threadIdx.x; item < items; item += kBlockSize) {
       int group = item;
-      const int element = p_.line_items.take(group) * kLength;
+      const int element = p_.line_items.divmod(group) * kLength;
       int column = element;
-      const int before_input = kept(tiling_.channels.take(column) - in_start_);
+      const int before_input = kept(tiling_.channels.divmod(column) - in_start_);
       if (column >= tile_.columns) continue;
       column += tile_.first_column;
       const GlobalAddress output = outputs.stepped(element, sizeof(Target));

@@ -11,7 +11,7 @@ from ...interface import Step
 from ..resample.map_elements import clearer
 from ..runtime.device import Device, Kernel
 from ..runtime.launch import Role, Run
-from ..runtime.structs import BLOCK_SIZE, DIVISOR, Struct, bits_of, ceil_div, divisor
+from ..runtime.structs import BLOCK_SIZE, FAST_DIVMOD, Struct, bits_of, ceil_div, fast_divmod
 from .indexed import Arrays, indexed_struct, offset_dtype
 
 
@@ -20,7 +20,7 @@ def _parameters(rank: int, spatial: int) -> Struct:
     return Struct(
         f"ByIndexParameters<{rank}, {spatial}>",
         geometry=indexed_struct(rank, spatial),
-        pooled_plane=DIVISOR,
+        pooled_plane=FAST_DIVMOD,
         unpooled_plane="int64",
         pixels="int64",
     )
@@ -43,7 +43,7 @@ class _Launches:
         )
         values = {
             "geometry": self._geometry,
-            "pooled_plane": divisor(self.pooled_plane),
+            "pooled_plane": fast_divmod(self.pooled_plane),
             "unpooled_plane": math.prod(axis.unpooled_size for axis in arrays.spatial),
             "pixels": arrays.pooled_pixels,
         }

@@ -14,18 +14,18 @@ from ...._base.layout import UNIT_AUX_AXIS, AuxAxis, IndexedGeometry
 from ...._tables.taps import Ints
 from ...._tables.windows import Windows
 from ..runtime.device import Device
-from ..runtime.structs import DIVISOR, POINTER, Struct, divisor, fits_int
+from ..runtime.structs import FAST_DIVMOD, POINTER, Struct, fast_divmod, fits_int
 from ..runtime.tables import Tables
 
 AXIS = Struct(
     "IndexedAxis",
-    pooled_size=DIVISOR,
-    unpooled_size=DIVISOR,
+    pooled_size=FAST_DIVMOD,
+    unpooled_size=FAST_DIVMOD,
     pooled_stride="int64",
     unpooled_stride="int64",
     index_stride="int64",
 )
-_WINDOW_TABLE = Struct("WindowTable", taps=POINTER, covers=POINTER, radix=DIVISOR, dilation=DIVISOR)
+_WINDOW_TABLE = Struct("WindowTable", taps=POINTER, covers=POINTER, radix=FAST_DIVMOD, dilation=FAST_DIVMOD)
 _INDEX_TYPE = Struct("IndexType", size="int32", is_flat="int32")
 
 
@@ -42,7 +42,7 @@ class IndexedAxis(NamedTuple):
 
     @property
     def packed(self) -> tuple[Any, ...]:
-        return divisor(self.pooled_size), divisor(self.unpooled_size), *self.strides
+        return fast_divmod(self.pooled_size), fast_divmod(self.unpooled_size), *self.strides
 
 
 class Arrays(NamedTuple):
@@ -95,14 +95,19 @@ class Arrays(NamedTuple):
         self, device: Device, offsets: str, windows: Sequence[Windows] | None, covers: Sequence[Ints | None] = ()
     ) -> tuple[tuple[Any, ...], Tables | None]:
         """The value of an ``IndexedGeometry``, and the tables that it points to. A cover is a (first, count) array."""
-        tables, packed_tables = None, [(0, 0, divisor(1), divisor(1))] * len(self.spatial)
+        tables, packed_tables = None, [(0, 0, fast_divmod(1), fast_divmod(1))] * len(self.spatial)
         if windows:
             spans = [np.stack([table.first, table.count], 1) for table in windows]
             spans += [cover for cover in covers if cover is not None]
             tables = device.upload(*(span.astype(offset_dtype(offsets)) for span in spans))
             cover_addresses = iter(tables.addresses[len(windows) :])
             packed_tables = [
-                (taps, 0 if cover is None else next(cover_addresses), divisor(table.radix), divisor(table.dilation))
+                (
+                    taps,
+                    0 if cover is None else next(cover_addresses),
+                    fast_divmod(table.radix),
+                    fast_divmod(table.dilation),
+                )
                 for table, taps, cover in zip(windows, tables.addresses, covers or [None] * len(windows), strict=False)
             ]
         axes = [axis.packed for axis in self.axes]

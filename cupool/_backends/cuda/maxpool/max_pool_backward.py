@@ -13,7 +13,7 @@ from ...._tables.taps import Ints
 from ...._tables.windows import Windows
 from ...interface import Step
 from ..runtime.device import Device, Kernel
-from ..runtime.structs import BLOCK_SIZE, DIVISOR, LONGEST_RUN, Struct, ceil_div, divisor, pack_length
+from ..runtime.structs import BLOCK_SIZE, FAST_DIVMOD, LONGEST_RUN, Struct, ceil_div, fast_divmod, pack_length
 from .by_index import put
 from .indexed import Arrays, indexed_struct
 from .sliding import sliding
@@ -22,7 +22,7 @@ from .sliding import sliding
 @cache
 def _parameters(rank: int, spatial: int) -> Struct:
     geometry = indexed_struct(rank, spatial)
-    return Struct(f"RouteParameters<{rank}, {spatial}>", geometry=geometry, packs=DIVISOR, pixels="int64")
+    return Struct(f"MaxPoolBackwardParameters<{rank}, {spatial}>", geometry=geometry, packs=FAST_DIVMOD, pixels="int64")
 
 
 def max_pool_backward(device: Device, arrays: Arrays, windows: Sequence[Windows]) -> Step:
@@ -48,7 +48,7 @@ def max_pool_backward(device: Device, arrays: Arrays, windows: Sequence[Windows]
         _parameters(*arrays.ranks),
         ("source", "target", "aux"),
     )
-    values = {"geometry": geometry, "packs": divisor(packs), "pixels": arrays.unpooled_pixels}
+    values = {"geometry": geometry, "packs": fast_divmod(packs), "pixels": arrays.unpooled_pixels}
     blocks = ceil_div(arrays.unpooled_pixels * packs, BLOCK_SIZE)
     return Step(device.launcher(kernel, blocks, values, tables), tables.nbytes)
 

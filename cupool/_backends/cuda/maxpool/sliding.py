@@ -13,7 +13,7 @@ from ...._tables.windows import Windows
 from ...interface import Step
 from ..runtime.device import Device, Kernel
 from ..runtime.launch import Misaligned, Run
-from ..runtime.structs import DIVISOR, WORD_SIZE, Struct, ceil_div, divisor, fits_int
+from ..runtime.structs import FAST_DIVMOD, VEC128_BYTES, Struct, ceil_div, fast_divmod, fits_int
 from .indexed import AXIS, Arrays, IndexedAxis
 from .sliding_tiles import Slide, Tile, Work, best_tile
 
@@ -26,15 +26,15 @@ _UNIT_AXIS = IndexedAxis(1, 1, 0, 0, 0)
 _ROW_REGISTERS = 32
 # Windows of more taps get twice as many: kSlidingBlocks in sliding.cuh.
 _FEW_TAPS = 3
-# Shorter accesses than these, but for four bytes of four elements, lose to whole words moved through shared memory.
-_WORD_SIZES = (WORD_SIZE, 8)
+# Shorter accesses than these, but for four bytes of four elements, lose to whole vectors moved through shared memory.
+_WORD_SIZES = (VEC128_BYTES, 8)
 # Up to this many channels, a tile of whole pixels is still several columns wide.
 _MOST_STAGED_CHANNELS = 64
 
-_STAGING = Struct("Staging", run_words=DIVISOR, pitch="int32", is_one_run="int32")
+_STAGING = Struct("Staging", run_vectors=FAST_DIVMOD, pitch="int32", is_one_run="int32")
 _SLIDING_AXIS = Struct(
     "SlidingAxis",
-    tiles=DIVISOR,
+    tiles=FAST_DIVMOD,
     **dict.fromkeys(("tile_places", "first_place", "place_stop", "before", *IndexedAxis._fields), "int32"),
 )
 _SLIDING = Struct(
@@ -43,7 +43,7 @@ _SLIDING = Struct(
     rows=_SLIDING_AXIS,
     columns=_SLIDING_AXIS,
     staging=_STAGING,
-    **dict.fromkeys(("slices", "slice_packs", "tile_columns", "strips"), DIVISOR),
+    **dict.fromkeys(("slices", "slice_packs", "tile_columns", "strips"), FAST_DIVMOD),
     **dict.fromkeys(("strip_rows", "tile_planes", "planes", "flat_row"), "int32"),
 )
 
@@ -88,7 +88,7 @@ def sliding(device: Device, arrays: Arrays, windows: Sequence[Windows], is_backw
     planes = _planes(arrays, windows, is_backward)
     if planes is None:
         return None
-    # Only the call shows whether an array starts on a word, so a kernel for any address stands ready too.
+    # Only the call shows whether an array starts on a vector, so a kernel for any address stands ready too.
     form = _aligned_form(planes)
     is_narrow = planes.channels.pooled_size <= _MOST_STAGED_CHANNELS and (form is None or form.name == "runs")
     by_element = _launcher(device, planes, _Form("staged" if is_narrow and planes.has_dense_rows else "pixels"))
@@ -101,9 +101,9 @@ def sliding(device: Device, arrays: Arrays, windows: Sequence[Windows], is_backw
         length * arrays.itemsize - 1,
     ]
     source_mask, target_mask = reversed(masks) if is_backward else masks
-    index_mask = min(length * planes.index_size, WORD_SIZE) - 1
-    by_word = _launcher(device, planes, form, Misaligned(by_element, source_mask, target_mask, index_mask))
-    return Step(by_word) if by_word else None
+    index_mask = min(length * planes.index_size, VEC128_BYTES) - 1
+    by_vector = _launcher(device, planes, form, Misaligned(by_element, source_mask, target_mask, index_mask))
+    return Step(by_vector) if by_vector else None
 
 
 def _planes(arrays: Arrays, windows: Sequence[Windows], is_backward: bool) -> _Planes | None:
@@ -201,7 +201,7 @@ def _launcher(device: Device, planes: _Planes, form: _Form, misaligned: Misalign
 
     def packed(axis: IndexedAxis, slide: Slide, tiles: int, tile_places: int, run: int = 0) -> tuple[Any, ...]:
         places = slide.places(is_backward, run)
-        return divisor(tiles), tile_places, places.start, places.stop, slide.before, *axis
+        return fast_divmod(tiles), tile_places, places.start, places.stop, slide.before, *axis
 
     values = {
         "outer_planes": outer.packed,
@@ -210,10 +210,10 @@ def _launcher(device: Device, planes: _Planes, form: _Form, misaligned: Misalign
         "rows": packed(rows, slides[0], down, tile.rows),
         "columns": packed(columns, slides[1], across, tile.columns, run),
         "staging": _staging(planes, work, tile),
-        "slices": divisor(slices),
-        "slice_packs": divisor(tile.packs),
-        "tile_columns": divisor(tile.columns),
-        "strips": divisor(tile.strips),
+        "slices": fast_divmod(slices),
+        "slice_packs": fast_divmod(tile.packs),
+        "tile_columns": fast_divmod(tile.columns),
+        "strips": fast_divmod(tile.strips),
         "strip_rows": tile.strip_rows,
         "tile_planes": tile.planes,
         "planes": work.planes,
@@ -235,9 +235,9 @@ def _launcher(device: Device, planes: _Planes, form: _Form, misaligned: Misalign
 
 
 def _staging(planes: _Planes, work: Work, tile: Tile) -> tuple[Any, ...]:
-    word = WORD_SIZE // planes.arrays.itemsize
+    vector = VEC128_BYTES // planes.arrays.itemsize
     rows, columns = work.staged_shape(tile)
     length = columns * planes.channels.unpooled_size
     if planes.has_dense_planes and tile.columns == work.places[1]:
-        return divisor(ceil_div(rows * length, word)), length, True
-    return divisor(ceil_div(length, word)), length + (planes.rows.unpooled_stride - length) % word, False
+        return fast_divmod(ceil_div(rows * length, vector)), length, True
+    return fast_divmod(ceil_div(length, vector)), length + (planes.rows.unpooled_stride - length) % vector, False

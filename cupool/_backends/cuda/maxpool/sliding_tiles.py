@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ..runtime.device import Device
-from ..runtime.structs import BLOCK_SIZE, LINE_SIZE, SECTOR_SIZE, WARP_SIZE, WORD_SIZE, ceil_div
+from ..runtime.structs import BLOCK_SIZE, LINE_SIZE, SECTOR_SIZE, VEC128_BYTES, WARP_SIZE, ceil_div
 
 # Longer strips save nothing more, and leave fewer blocks to overlap their loads and their arithmetic.
 _STRIP_ROWS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 28)
@@ -96,7 +96,7 @@ class Work(NamedTuple):
         if not self.is_staged:
             return 0
         rows, columns = self.staged_shape(tile)
-        return rows * (columns * self.packs * self.pack_size + WORD_SIZE) + WORD_SIZE
+        return rows * (columns * self.packs * self.pack_size + VEC128_BYTES) + VEC128_BYTES
 
 
 def best_tile(device: Device, work: Work) -> Tile | None:

@@ -11,7 +11,7 @@ from ...._tables.windows import Windows
 from ...interface import Step
 from ..runtime.device import Device, Kernel
 from ..runtime.launch import Role
-from ..runtime.structs import BLOCK_SIZE, DIVISOR, WARP_SIZE, WORD_SIZE, Struct, ceil_div, divisor
+from ..runtime.structs import BLOCK_SIZE, FAST_DIVMOD, VEC128_BYTES, WARP_SIZE, Struct, ceil_div, fast_divmod
 from .indexed import Arrays, indexed_struct, offset_dtype
 from .sliding import sliding
 
@@ -45,7 +45,7 @@ class _Team(NamedTuple):
 
     @property
     def values(self) -> dict[str, Any]:
-        return {name: divisor(digit) for name, digit in self._asdict().items()}
+        return {name: fast_divmod(digit) for name, digit in self._asdict().items()}
 
 
 @cache
@@ -53,8 +53,8 @@ def _parameters(rank: int, spatial: int) -> Struct:
     return Struct(
         f"WindowMaxParameters<{rank}, {spatial}>",
         geometry=indexed_struct(rank, spatial),
-        ways=(DIVISOR, spatial),
-        **dict.fromkeys(_Team._fields, DIVISOR),
+        ways=(FAST_DIVMOD, spatial),
+        **dict.fromkeys(_Team._fields, FAST_DIVMOD),
         pixels="int64",
     )
 
@@ -78,7 +78,7 @@ def window_max(device: Device, arrays: Arrays, windows: Sequence[Windows]) -> St
     offsets = arrays.offset_type(threads * channel_pack, 2 * math.prod(table.radix for table in windows))
     geometry, tables = arrays.packed(device, offsets, windows)
     assert tables
-    values = {"geometry": geometry, "ways": list(map(divisor, _ways(loads, team.lanes * parts))), "pixels": pixels}
+    values = {"geometry": geometry, "ways": list(map(fast_divmod, _ways(loads, team.lanes * parts))), "pixels": pixels}
     arguments, parameters = (arrays.dtype, offsets, *arrays.ranks), _parameters(*arrays.ranks)
     # The target stands in for an array that the kernel is told not to touch.
     indices: Role = "aux" if arrays.index_dtype else "target"
@@ -103,7 +103,7 @@ def window_max(device: Device, arrays: Arrays, windows: Sequence[Windows]) -> St
 
 def _packs(arrays: Arrays, last: Windows) -> tuple[int, int]:
     """How many channels, and how many taps, one load takes."""
-    pack = WORD_SIZE // arrays.itemsize
+    pack = VEC128_BYTES // arrays.itemsize
     width = arrays.channels.pooled_size
     if width > 1 and arrays.channels.unpooled_stride == 1:
         return math.gcd(width, min(pack, _MOST_CHANNELS)) if width % 4 == 0 else 1, 1

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...._tables.taps import Floats, Ints
-from ..runtime.structs import WARP_SIZE, WORD_SIZE
+from ..runtime.structs import VEC128_BYTES, WARP_SIZE
 
 # Outputs along the first pass, lines of a chunk, and lines that the tile reads.
 _SHAPES = np.array(
@@ -70,8 +70,8 @@ def choose_tiles(
     staged_pitch = 4 * ((span // 4 + along.groups + 1) * channels | 1)
     words_down = lanes_down if keeps_floats else np.maximum(lanes_down // 4, depth // 4 + across.groups + 1)
     between_pitch = 4 * (words_down * channels | 1)
-    second_runs_start = WORD_SIZE * width * (along.groups + keeps_floats)
-    between_start = second_runs_start + WORD_SIZE * height * (across.groups + keeps_floats)
+    second_runs_start = VEC128_BYTES * width * (along.groups + keeps_floats)
+    between_start = second_runs_start + VEC128_BYTES * height * (across.groups + keeps_floats)
     staged_start = between_start + _whole_words(lanes_across * between_pitch)
     waiting = vertical_first * 4 * width * (height | 1)
     shared_size = staged_start + _whole_words(np.maximum(chunk * staged_pitch, waiting))
@@ -108,4 +108,4 @@ def _ceil(count: Ints, size: Ints | int) -> Ints:
 
 
 def _whole_words(size: Ints) -> Ints:
-    return size + -size % WORD_SIZE
+    return size + -size % VEC128_BYTES

@@ -16,7 +16,7 @@ from ...._tables.ragged import RaggedTaps
 from ...images import MOST_CHANNELS, ImageBatch
 from ...interface import Array, Step
 from ..runtime.device import Device, Kernel
-from ..runtime.structs import BLOCK_SIZE, POINTER, WARP_SIZE, WORD_SIZE, Struct
+from ..runtime.structs import BLOCK_SIZE, POINTER, VEC128_BYTES, WARP_SIZE, Struct
 from .image_tiles import Passes, choose_tiles
 
 _AXIS = Struct(
@@ -113,7 +113,7 @@ class _Launches:
     def _place(self, array: NDArray[Any]) -> int:
         start = self.size
         self._pieces.append((start, array))
-        self.size += array.nbytes + -array.nbytes % WORD_SIZE
+        self.size += array.nbytes + -array.nbytes % VEC128_BYTES
         return start
 
     def _axes(self, taps: RaggedTaps) -> NDArray[Any]:

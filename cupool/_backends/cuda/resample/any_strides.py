@@ -14,14 +14,14 @@ from ...interface import Step
 from ..runtime.device import Device, Kernel
 from ..runtime.structs import (
     BLOCK_SIZE,
-    DIVISOR,
+    FAST_DIVMOD,
     LONGEST_RUN,
     POINTER,
     WARP_SIZE,
     Struct,
     batch_rank,
     ceil_div,
-    divisor,
+    fast_divmod,
     geometry_struct,
     index_type,
     pack_length,
@@ -41,7 +41,7 @@ _TABLE.refers_to(_RUN)
 @cache
 def _parameters(rank: int) -> Struct:
     fields = {"geometry": geometry_struct(rank), "rows": _TABLE, "columns": _TABLE}
-    return Struct(f"AnyStridesParameters<{rank}>", **fields, groups="int64", packs_in_pixel=DIVISOR, gain="float32")
+    return Struct(f"AnyStridesParameters<{rank}>", **fields, groups="int64", packs_in_pixel=FAST_DIVMOD, gain="float32")
 
 
 def any_strides(device: Device, geometry: Geometry, rows: Taps, columns: Taps) -> Step:
@@ -63,7 +63,7 @@ def any_strides(device: Device, geometry: Geometry, rows: Taps, columns: Taps) -
         "columns": (*tables.addresses[2:], columns.step),
         "groups": groups,
         "gain": 1 / (down * across),
-        "packs_in_pixel": divisor(ceil_div(channels, pack)),
+        "packs_in_pixel": fast_divmod(ceil_div(channels, pack)),
     }
     rank = batch_rank(geometry)
     index = index_type(geometry, blocks * BLOCK_SIZE, len(rows.weights), len(columns.weights))

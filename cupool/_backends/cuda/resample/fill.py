@@ -14,13 +14,13 @@ from ...interface import Step
 from ..runtime.device import Device, Kernel
 from ..runtime.structs import (
     BLOCK_SIZE,
-    DIVISOR,
+    FAST_DIVMOD,
     POINTER,
     Struct,
     batch_rank,
     bits_of,
     ceil_div,
-    divisor,
+    fast_divmod,
     geometry_struct,
     index_type,
     pack_length,
@@ -40,7 +40,7 @@ _GATHER_BLOCKS = 8
 def _parameters(name: str, rank: int) -> Struct:
     own: dict[str, dict[str, Any]] = {
         "Gather": {"rows": POINTER, "columns": POINTER, "rounds": "int32"},
-        "Broadcast": {"scale": "f8", "plane_length": DIVISOR, "slices": DIVISOR, "step": "i8", "rounds": "i8"},
+        "Broadcast": {"scale": "f8", "plane_length": FAST_DIVMOD, "slices": FAST_DIVMOD, "step": "i8", "rounds": "i8"},
     }
     return Struct(f"{name}Parameters<{rank}>", geometry=geometry_struct(rank), outputs="int64", **own[name])
 
@@ -92,8 +92,8 @@ def broadcast(device: Device, geometry: Geometry, scale: float) -> Step:
         "geometry": packed_geometry(geometry),
         "outputs": outputs,
         "scale": scale,
-        "plane_length": divisor(outputs // plane_count(geometry)),
-        "slices": divisor(slices),
+        "plane_length": fast_divmod(outputs // plane_count(geometry)),
+        "slices": fast_divmod(slices),
         "step": step,
         "rounds": rounds,
     }

@@ -7,10 +7,10 @@ import math
 import numpy as np
 
 from ..runtime.device import Kernel
-from ..runtime.structs import BLOCK_SIZE, LINE_SIZE, SECTOR_SIZE, WARP_SIZE, WORD_SIZE, Struct, ceil_div, divisor
+from ..runtime.structs import BLOCK_SIZE, LINE_SIZE, SECTOR_SIZE, VEC128_BYTES, WARP_SIZE, Struct, ceil_div, fast_divmod
 from .tiles import (
+    FAST_DIVMOD_32,
     LINES_PER_THREAD,
-    SHORT_DIVISOR,
     TILING,
     Grid,
     Launch,
@@ -29,7 +29,7 @@ _SHORT_STAGED_LENGTH = 7
 _PARAMETERS = Struct(
     "HorizontalFirstParameters",
     tiling=TILING,
-    **dict.fromkeys(("packs", "line_items", "span_words"), SHORT_DIVISOR),
+    **dict.fromkeys(("packs", "line_items", "span_vectors"), FAST_DIVMOD_32),
     **dict.fromkeys(
         ("chunk_lines", "input_lines", "slab_size", "staging_start", "staging_pitch", "is_one_span"), "int32"
     ),
@@ -39,10 +39,10 @@ _PARAMETERS = Struct(
 def horizontal_first(stacked: Stacked) -> Launch | None:
     """None where the input lines of one output do not fit in shared memory."""
     rows, columns, channels = stacked.rows, stacked.columns, stacked.channels
-    in_word = WORD_SIZE // stacked.target_size
+    in_vector = VEC128_BYTES // stacked.target_size
     axes = (*stacked.outer, stacked.layer, stacked.line)
-    is_staged = any(axis.target_stride % in_word for axis in axes if axis.target_size > 1)
-    pack = _staged_length(columns.outputs * channels, stacked.target_size) if is_staged else in_word
+    is_staged = any(axis.target_stride % in_vector for axis in axes if axis.target_size > 1)
+    pack = _staged_length(columns.outputs * channels, stacked.target_size) if is_staged else in_vector
     staged_size = stacked.target_size if is_staged else 0
     room = stacked.device.tile_size - 512  # what pads the slabs and the staged lines
 
@@ -51,7 +51,7 @@ def horizontal_first(stacked: Stacked) -> Launch | None:
     length = np.ceil(width * channels / pack) * pack
     # A chunk of n output lines needs about (n - 1) * slope + longest input lines.
     slope = max(rows.slope, 1 / rows.outputs)
-    staged_per_input = (length + in_word) * staged_size / slope
+    staged_per_input = (length + in_vector) * staged_size / slope
     in_lines = (room + (rows.longest - slope) * staged_per_input) // (length * stacked.value_size + staged_per_input)
     in_lines -= in_lines % LINES_PER_THREAD
     chunk = np.maximum((in_lines - rows.longest) // slope + 1, 1)
@@ -69,17 +69,17 @@ def horizontal_first(stacked: Stacked) -> Launch | None:
     most_lines = int(in_lines[index[0], 0])
     line_length = tile_columns * channels
     packs = ceil_div(line_length, pack)
-    staging_pitch = line_length + (stacked.line.target_stride - line_length) % in_word
+    staging_pitch = line_length + (stacked.line.target_stride - line_length) % in_vector
     chunk_lines = min(_lines_served_by(most_lines, rows), band_lines, int(chunk[index]) * 9 // 8)
     most_lines = ceil_div(_inputs_of(chunk_lines, rows), LINES_PER_THREAD) * LINES_PER_THREAD
-    piece = pack if is_staged else WORD_SIZE // stacked.value_size
+    piece = pack if is_staged else VEC128_BYTES // stacked.value_size
     slab = _slab_size(most_lines * packs * piece * stacked.value_size, pack // piece)
-    staging_start = ceil_div(slab * pack // piece, WORD_SIZE) * WORD_SIZE
+    staging_start = ceil_div(slab * pack // piece, VEC128_BYTES) * VEC128_BYTES
     is_one_span = tile_columns == columns.outputs and stacked.line.target_stride == line_length
     values = {
-        "packs": divisor(packs),
-        "line_items": divisor(line_length),
-        "span_words": divisor(max(line_length * (chunk_lines if is_one_span else 1) // in_word, 1)),
+        "packs": fast_divmod(packs),
+        "line_items": fast_divmod(line_length),
+        "span_vectors": fast_divmod(max(line_length * (chunk_lines if is_one_span else 1) // in_vector, 1)),
         "chunk_lines": chunk_lines,
         "input_lines": most_lines,
         "slab_size": slab,
@@ -87,7 +87,7 @@ def horizontal_first(stacked: Stacked) -> Launch | None:
         "staging_pitch": staging_pitch * stacked.target_size,
         "is_one_span": is_one_span,
     }
-    shared_size = staging_start + (chunk_lines * staging_pitch + in_word) * staged_size
+    shared_size = staging_start + (chunk_lines * staging_pitch + in_vector) * staged_size
     kernel = Kernel(
         "resample/horizontal_first.cu", "horizontal_first", (*stacked.types, pack, bool(stacked.layers)), _PARAMETERS
     )

@@ -11,11 +11,11 @@ from ...._base.layout import UNIT_AUX_AXIS, AuxAxis, merged
 from ...interface import Elementwise, Step
 from ..runtime.device import Device, Kernel
 from ..runtime.launch import Role, Run
-from ..runtime.structs import BLOCK_SIZE, DIVISOR, Struct, ceil_div, divisor, fits_int, pack_length
+from ..runtime.structs import BLOCK_SIZE, FAST_DIVMOD, Struct, ceil_div, fast_divmod, fits_int, pack_length
 
 # In the order of the kernel's ``Function``: a number is an exponent that has its own formula.
 _FUNCTIONS = (1, 0, 2, 0.5, -0.5, "power", "abs", "sign")
-_AXIS = Struct("ElementAxis", size=DIVISOR, source_stride="int64", target_stride="int64", factor_stride="int64")
+_AXIS = Struct("ElementAxis", size=FAST_DIVMOD, source_stride="int64", target_stride="int64", factor_stride="int64")
 
 
 @cache
@@ -73,7 +73,7 @@ def _launcher(
     spans = [sum(axis.target_size * abs(axis[array]) for axis in axes) for array in (2, 3, 4)]
     packs = math.prod(sizes)
     template = (*dtypes, "int" if fits_int(packs * pack, *spans) else "int64", len(axes), pack, *arguments)
-    packed = [(divisor(size), *axis[2:]) for size, axis in zip(sizes, axes, strict=True)]
+    packed = [(fast_divmod(size), *axis[2:]) for size, axis in zip(sizes, axes, strict=True)]
     kernel = Kernel("resample/map_elements.cu", name, template, _parameters(len(axes)), roles)
     return device.launcher(
         kernel, ceil_div(packs, BLOCK_SIZE), values | {"axes": packed, "length": length, "packs": packs}

@@ -7,8 +7,8 @@ import math
 import numpy as np
 
 from ..runtime.device import Kernel
-from ..runtime.structs import BLOCK_SIZE, LINE_SIZE, WARP_SIZE, WORD_SIZE, Struct, ceil_div, divisor, pack_length
-from .tiles import SHORT_DIVISOR, TILING, Launch, Stacked, Work, warps
+from ..runtime.structs import BLOCK_SIZE, LINE_SIZE, VEC128_BYTES, WARP_SIZE, Struct, ceil_div, fast_divmod, pack_length
+from .tiles import FAST_DIVMOD_32, TILING, Launch, Stacked, Work, warps
 from .triples import TAPS_IN_BLOCK
 
 # Bytes of a pixel that a block may take. Narrow slices leave room for a large patch, which repeats fewer inputs.
@@ -21,7 +21,7 @@ _MOST_STEPS = 32
 _PARAMETERS = Struct(
     "PatchParameters",
     tiling=TILING,
-    **dict.fromkeys(("slices", "slice_packs", "tile_columns"), SHORT_DIVISOR),
+    **dict.fromkeys(("slices", "slice_packs", "tile_columns"), FAST_DIVMOD_32),
     **dict.fromkeys(("source_pixel_pitch", "target_pixel_pitch", "line_step"), "int32"),
 )
 
@@ -39,7 +39,7 @@ def patches(stacked: Stacked) -> Launch | None:
     packs = channels // pack
     pack_size = pack * max(stacked.source_size, stacked.target_size)
     sizes = {size // pack_size for size in _SLICE_SIZES if size <= BLOCK_SIZE * pack_size}
-    slice_packs = np.array(sorted({_even_share(packs, size, WORD_SIZE * 2 // pack_size) for size in sizes})[::-1])[
+    slice_packs = np.array(sorted({_even_share(packs, size, VEC128_BYTES * 2 // pack_size) for size in sizes})[::-1])[
         :, None, None
     ]
     width = stacked.tile_widths()
@@ -60,9 +60,9 @@ def patches(stacked: Stacked) -> Launch | None:
     in_slice, tile_columns = int(slice_packs[index[0], 0, 0]), int(width[index[1], 0])
     slices = ceil_div(packs, in_slice)
     values = {
-        "slices": divisor(slices),
-        "slice_packs": divisor(in_slice),
-        "tile_columns": divisor(tile_columns),
+        "slices": fast_divmod(slices),
+        "slice_packs": fast_divmod(in_slice),
+        "tile_columns": fast_divmod(tile_columns),
         "source_pixel_pitch": geometry.columns.source_stride * stacked.source_size,
         "target_pixel_pitch": geometry.columns.target_stride * stacked.target_size,
         "line_step": BLOCK_SIZE // (in_slice * tile_columns),

@@ -16,7 +16,7 @@ from ...._base.dtypes import STORAGE, sum_type
 from ...._base.layout import UNIT_AXIS, Axis, Geometry
 from ...interface import Step
 from ..runtime.device import Device, Kernel
-from ..runtime.structs import BLOCK_SIZE, LINE_SIZE, SECTOR_SIZE, WARP_SIZE, Struct, ceil_div, divisor, fits_int
+from ..runtime.structs import BLOCK_SIZE, LINE_SIZE, SECTOR_SIZE, WARP_SIZE, Struct, ceil_div, fast_divmod, fits_int
 from .sums import table_headroom
 from .triples import TRIPLE_TABLE, Triples
 
@@ -35,7 +35,7 @@ _ENOUGH_BLOCKS = 24
 # A candidate with this many times the blocks of the cheapest wins, if it costs at most so much more.
 _MORE_BLOCKS = 1.5
 _PRICE_OF_BALANCE = 1.025
-# A small problem is not cut into blocks that move less than this, about two words for each thread.
+# A small problem is not cut into blocks that move less than this, about two vectors for each thread.
 _LEAST_BLOCK_BYTES = 8192
 # Arrays of this many times the size of the second-level cache come from memory at every call.
 _UNCACHED = 1.5
@@ -47,13 +47,13 @@ _TILE_COUNTS = np.concatenate([np.arange(1, 16), np.round(16 * 1.2 ** np.arange(
 _NEAR_SHARES = np.array([1, 0.93, 0.86, 0.78])
 _BAND_FACTORS = np.array([1, 1.5, 2, 3, 4, 6, 8, 12, 32, 128])
 
-SHORT_DIVISOR = Struct("ShortDivisor", value="int32", multiplier="uint32", shift="uint32")
-_STACKS = Struct("Stacks", inner_count=SHORT_DIVISOR, source_stride=("int64", 2), target_stride=("int64", 2))
+FAST_DIVMOD_32 = Struct("FastDivmod32", value="int32", multiplier="uint32", shift="uint32")
+_STACKS = Struct("Stacks", inner_count=FAST_DIVMOD_32, source_stride=("int64", 2), target_stride=("int64", 2))
 TILING = Struct(
     "Tiling",
     stacks=_STACKS,
     **dict.fromkeys(("layers", "rows", "columns"), TRIPLE_TABLE),
-    **dict.fromkeys(("plane_lines", "channels", "tiles", "bands", "prefetches"), SHORT_DIVISOR),
+    **dict.fromkeys(("plane_lines", "channels", "tiles", "bands", "prefetches"), FAST_DIVMOD_32),
     **dict.fromkeys(("source_pitch", "target_pitch", "lines", "band_lines", "tile_columns"), "int32"),
     **dict.fromkeys(("source_layer_pitch", "target_layer_pitch", "band_layers"), "int32"),
     gain="float32",
@@ -112,7 +112,7 @@ class Stacked:
             self.target_size * max(abs(axis.target_stride) for axis in (self.layer, line, columns)),
             max(self.source_size * columns.source_size, self.target_size * columns.target_size) * self.channels,
         )
-        if self.target_size > self.value_size:  # a word of outputs would be less than a word of sums
+        if self.target_size > self.value_size:  # a vector of outputs would be less than a vector of sums
             return False
         return len(self.outer) <= 2 and fits_int(*reaches) and self.rows.fits and self.columns.fits
 
@@ -208,14 +208,14 @@ class Stacked:
         outer, inner = (UNIT_AXIS, UNIT_AXIS, *self.outer)[-2:]
         tiling = (
             (
-                divisor(inner.target_size),
+                fast_divmod(inner.target_size),
                 [axis.source_stride * self.source_size for axis in (outer, inner)],
                 [axis.target_stride * self.target_size for axis in (outer, inner)],
             ),
             self.layers.described(tables.addresses[4:]) if self.layers else 0,
             self.rows.described(tables.addresses[:2]),
             self.columns.described(tables.addresses[2:4]),
-            *map(divisor, (self.rows.outputs, self.channels, tiles, bands)),
+            *map(fast_divmod, (self.rows.outputs, self.channels, tiles, bands)),
             self._prefetches(launch.tile_columns),
             self.line.source_stride * self.source_size,
             self.line.target_stride * self.target_size,
@@ -236,7 +236,7 @@ class Stacked:
         if sum(self.array_sizes()) < _UNCACHED * self.device.cache_size or self.rows.mean_taps < self.rows.slope:
             return 0, 0, 0
         size = self.input_columns(np.array(tile_columns)) * self.channels * self.source_size
-        return divisor(math.ceil(size / LINE_SIZE))
+        return fast_divmod(math.ceil(size / LINE_SIZE))
 
 
 def warps(items: Grid) -> Grid:

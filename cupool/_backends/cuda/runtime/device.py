@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from .launch import Context, Launch, Misaligned, Role, Run
 from .sources import source
-from .structs import BLOCK_SIZE, WORD_SIZE, Struct
+from .structs import BLOCK_SIZE, VEC128_BYTES, Struct
 from .tables import LEGACY_STREAM, Tables
 
 # A tile takes a sixth of a multiprocessor's shared memory, so that four blocks leave a third of it as cache. Four of
@@ -80,7 +80,7 @@ class Device:
         launch on another stream may still be reading.
         """
         self._free_retired()
-        starts = np.cumsum([0, *(array.nbytes + -array.nbytes % WORD_SIZE for array in arrays)]).tolist()
+        starts = np.cumsum([0, *(array.nbytes + -array.nbytes % VEC128_BYTES for array in arrays)]).tolist()
         host = np.zeros(starts.pop(), np.uint8)
         for start, array in zip(starts, arrays, strict=True):
             host[start : start + array.nbytes] = array.ravel().view(np.uint8)

@@ -16,7 +16,7 @@ from ...._base.layout import UNIT_AXIS, Axis, Geometry
 
 BLOCK_SIZE = 256
 WARP_SIZE = 32
-WORD_SIZE = 16  # bytes of the widest access
+VEC128_BYTES = 16  # bytes of the widest access
 SECTOR_SIZE = 32
 LINE_SIZE = 128
 LONGEST_RUN = 32  # kLongestRun: the most terms of a sum of floats
@@ -55,8 +55,8 @@ class Struct:
         return list(dict.fromkeys(lines + [line for inner in self._inner for line in inner.assertions()]))
 
 
-DIVISOR = Struct("Divisor", value="int64", multiplier="uint32", shift="uint32")
-_AXIS = Struct("Axis", source_size="int64", target_size=DIVISOR, source_stride="int64", target_stride="int64")
+FAST_DIVMOD = Struct("FastDivmod", value="int64", multiplier="uint32", shift="uint32")
+_AXIS = Struct("Axis", source_size="int64", target_size=FAST_DIVMOD, source_stride="int64", target_stride="int64")
 
 
 @cache
@@ -64,7 +64,7 @@ def geometry_struct(rank: int) -> Struct:
     return Struct(f"Geometry<{rank}>", batch=(_AXIS, rank), rows=_AXIS, columns=_AXIS, channels=_AXIS)
 
 
-def divisor(value: int) -> tuple[int, int, int]:
+def fast_divmod(value: int) -> tuple[int, int, int]:
     """``(high word of n * multiplier + n) >> shift`` is ``n // value`` for every n below 2**31."""
     shift = (value - 1).bit_length()
     return value, (2**32 * (2**shift - value) // value + 1) % 2**32, shift
@@ -72,7 +72,7 @@ def divisor(value: int) -> tuple[int, int, int]:
 
 def packed_geometry(geometry: Geometry) -> tuple[Any, ...]:
     def packed(axis: Axis) -> tuple[Any, ...]:
-        return axis.source_size, divisor(axis.target_size), axis.source_stride, axis.target_stride
+        return axis.source_size, fast_divmod(axis.target_size), axis.source_stride, axis.target_stride
 
     return [packed(axis) for axis in geometry.batch or (UNIT_AXIS,)], *map(packed, geometry.axes[-3:])
 
@@ -92,7 +92,7 @@ def source_extent(geometry: Geometry) -> tuple[int, int]:
 
 
 def pack_length(*dtypes: str) -> int:
-    return WORD_SIZE // max(STORAGE[dtype].itemsize for dtype in dtypes)
+    return VEC128_BYTES // max(STORAGE[dtype].itemsize for dtype in dtypes)
 
 
 def bits_of(dtype: str) -> str:
