@@ -52,11 +52,21 @@ def calls_for(dtype):
     return [(call, dtype, layout) for call in calls for layout in layouts.DENSE]
 
 
+def note_kernels(patch, kernels):
+    """Collect the kernels that plans ask for, without compiling or launching them."""
+
+    def launcher(self, kernel, *arguments, **options):
+        kernels[kernel.expression] = kernel
+        return lambda *arrays: None
+
+    patch.setattr(Device, "launcher", launcher)
+
+
 def kernels_of(calls, gpu, monkeypatch):
     kernels = {}
     with monkeypatch.context() as patch:
         patch.setattr(_program, "_programs", Cache(0))
-        patch.setattr(Device, "_function", lambda self, kernel: kernels.setdefault(kernel.expression, kernel))
+        note_kernels(patch, kernels)
         for (op, shape, options), dtype, layout in calls:
             options = {name: gpu.put(value) if name == "indices" else value for name, value in options.items()}
             cupool.plan(op, gpu.put(layout(np.zeros(shape, dtype))), **options)
@@ -66,13 +76,8 @@ def kernels_of(calls, gpu, monkeypatch):
 def image_kernels(gpu, monkeypatch, stores):
     """A store is (channels, dtype, pillow). The wide photo's ratio is too large for a tile."""
     kernels = {}
-
-    def note(self, kernel):
-        kernels[kernel.expression] = kernel
-        return lambda *arguments, **options: None
-
     with monkeypatch.context() as patch:
-        patch.setattr(Device, "_function", note)
+        note_kernels(patch, kernels)
         for channels, dtype, pillow in stores:
             photos = [gpu.put(np.zeros((2, width, channels), np.uint8)) for width in (4, 9000)]
             if dtype == "uint8":
