@@ -33,6 +33,15 @@ _MOST_THREADS = 1024  # torch starts them all at once, and ends the process if i
 def main(argv: Sequence[str] | None = None) -> int:
     """Return 0, or 1 if a device is unavailable or a case failed. Bad flags exit with 2."""
     argv = sys.argv[1:] if argv is None else argv
+    if argv[:1] == ["compare"]:
+        from .compare import compare
+
+        parser = argparse.ArgumentParser(prog=f"{_PROGRAM} compare")
+        parser.add_argument("checkout", type=Path)
+        parser.add_argument("words", nargs="*", metavar="FILTER")
+        parser.add_argument("--seconds", type=_duration, default=0.6)
+        options = parser.parse_intermixed_args(argv[1:])
+        return compare(options.checkout, select("cpu", options.words, backward=True), options.seconds)
     parser = _parser()
     options = parser.parse_intermixed_args(argv)
     options.seconds = options.seconds or (_NEIGHBOUR_SECONDS if options.neighbours else 1.0)

@@ -56,11 +56,12 @@ class Problem:
     def plan(self) -> Any:
         return cupool.plan(self._op, self.x, **self.workload.arguments)
 
-    def cupool_call(self) -> Call:
+    def cupool_call(self, library: Any = cupool) -> Call:
+        op = getattr(library, self.workload.op)
         if self.workload.backward:
-            _, pullback = cupool.vjp(self._op, self.x, **self.workload.arguments)
+            _, pullback = library.vjp(op, self.x, **self.workload.arguments)
             return Call(partial(pullback, self.source))
-        return Call(partial(self._op, self.x, **self.workload.arguments))
+        return Call(partial(op, self.x, **self.workload.arguments))
 
     def as_stored(self, array: Array) -> Array:
         """View (N, C, ...) with its axes in memory order, for a library that knows no strides."""

@@ -41,7 +41,7 @@ def overheads_as_text(overheads: Sequence[Overhead]) -> str:
     for each in overheads:
         figures = map(figure, [each.seconds * 1e6, each.compared_seconds * 1e6, each.ratio, each.limit])
         rows.append([each.name, each.compared_with, *figures, _VERDICTS[each.ratio <= each.limit]])
-    return _table(rows, text_columns=2)
+    return table(rows, text_columns=2)
 
 
 def listing(facts: dict[str, Any]) -> str:
@@ -78,7 +78,7 @@ def _case_table(run: Run) -> str:
         "x floor: cupool's time over that of only moving the bytes. Under a peer: its time over cupool's.\n"
         "extra: the peak memory of a cupool call beyond its output. workspace: what its plan declares."
     )
-    return f"{_table(rows, text_columns=1)}\n{legend}"
+    return f"{table(rows, text_columns=1)}\n{legend}"
 
 
 def _launch(result: Result, name: str) -> str:
@@ -93,7 +93,7 @@ def _family_table(run: Run) -> str:
         figures = [str(mean.cases), figure(mean.speedup), figure(mean.lowest_speedup), str(mean.cases_near_floor)]
         rows.append([mean.family, mean.dtype, mean.direction, mean.layout, *figures])
         rows[-1] += [figure(mean.target), _VERDICTS[mean.holds]] if run.targets_for else []
-    return f"Speed over the best peer, geometric mean:\n{_table(rows, text_columns=4)}" if rows[1:] else ""
+    return f"Speed over the best peer, geometric mean:\n{table(rows, text_columns=4)}" if rows[1:] else ""
 
 
 def _slow_cases(run: Run) -> str:
@@ -138,7 +138,7 @@ def figure(value: float | None) -> str:
     return f"{value:.0f}" if value >= 99.95 else f"{value:#.3g}"
 
 
-def _table(rows: Sequence[Sequence[str]], text_columns: int) -> str:
+def table(rows: Sequence[Sequence[str]], text_columns: int) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join(
         "  ".join(

@@ -17,18 +17,20 @@ _FEWEST_ROUNDS = 5
 _TURN_SECONDS = 0.01
 
 
-def host_timer(run: Callable[[], Any]) -> Timer:
+def host_timer(run: Callable[[], Any], clock: Callable[[], float] = time.perf_counter) -> Timer:
     def timer(repeats: int) -> float:
-        start = time.perf_counter()
+        start = clock()
         for _ in range(repeats):
             run()
-        return (time.perf_counter() - start) / repeats
+        return (clock() - start) / repeats
 
     return timer
 
 
-def interleave(timers: Sequence[Timer], seconds: float) -> list[float]:
-    """The median of each timer over rounds that go on for about `seconds` in all."""
+def interleave(
+    timers: Sequence[Timer], seconds: float, summary: Callable[[list[float]], float] = statistics.median
+) -> list[float]:
+    """The `summary` of each timer over rounds that go on for about `seconds` in all."""
     turn = min(_TURN_SECONDS, seconds / (_FEWEST_ROUNDS * len(timers)))
     repeats = [math.ceil(turn / max(min(timer(1), timer(1)), 1e-7)) for timer in timers]
     samples: list[list[float]] = [[] for _ in timers]
@@ -42,4 +44,4 @@ def interleave(timers: Sequence[Timer], seconds: float) -> list[float]:
                 samples[index].append(timers[index](repeats[index]))
     finally:
         gc.enable()
-    return [statistics.median(times) for times in samples]
+    return [summary(times) for times in samples]
