@@ -8,7 +8,7 @@ from .._base.extras import require as _require
 _require("torch", "cupool.torch")
 
 from . import _dispatch, _repeats  # noqa: F401
-from ._convert import convert, patch, report
+from ._convert import convert, patch, report, revert
 from ._exchange import from_array, to_array
 from ._modules import (
     AdaptiveAvgPool1d,
@@ -58,5 +58,6 @@ __all__ = [
     "from_array",
     "patch",
     "report",
+    "revert",
     "to_array",
 ]

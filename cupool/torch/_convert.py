@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import copy
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, TypeVar
 
 import torch
@@ -13,6 +16,7 @@ from ._intercept import Tracing, start, stop
 from ._takeover import Report
 
 _Model = TypeVar("_Model", bound=nn.Module)
+_REPLICATE = "_replicate_for_data_parallel"
 
 
 def convert(model: _Model) -> _Model:
@@ -35,12 +39,31 @@ def convert(model: _Model) -> _Model:
     return model
 
 
+def revert(model: _Model) -> _Model:
+    """Undo `convert`, in place, and return the model. Nothing of cupool stays in it, or in its pickle.
+
+    Modules that were built from `cupool.torch`'s own classes are not the work of `convert`, and stay.
+    """
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"revert: model is a {type(model).__name__}, not a torch.nn.Module")
+    converted = {name: module for name, module in model.named_modules() if _REPLICATE in vars(module)}
+    for name, module in converted.items():
+        if not isinstance(vars(module).get("forward"), _Forward | None):
+            raise ValueError(f"revert: the forward of {name or 'model'} was replaced after convert; undo that first")
+    for module in converted.values():
+        forward = vars(module).get("forward")
+        _uninstall(vars(module))
+        if forward is not None and forward.own is not None:
+            vars(module)["forward"] = forward.own
+    return model
+
+
 def report(model: nn.Module) -> Report:
     """How many calls a converted model has made so far of each function, on cupool and on torch."""
     forward = getattr(getattr(model, "_orig_mod", model), "forward", None)
     if not isinstance(forward, _Forward):
         raise ValueError(f"report: model, a {type(model).__name__}, has not been through convert")
-    return Report(forward.counts.taken.copy(), forward.counts.passed.copy())
+    return copy.deepcopy(forward.counts)
 
 
 @contextmanager
@@ -57,16 +80,39 @@ def patch() -> Iterator[Report]:
     try:
         yield counts
     finally:
-        stop()
+        stop(counts)
 
 
 class _Forward:
-    """Stands in a module's ``forward`` attribute. `own` is what stood there before, if anything did."""
+    """Stands in a module's ``forward`` attribute. `own` is what stood there before, if anything did.
+
+    It refers to its module weakly, so that dropping a model frees the weights at once. Like a bound method, it still
+    works when it outlives the module, as in ``convert(Net()).forward(x)``: it keeps the module's attributes.
+    """
 
     def __init__(self, module: nn.Module, own: Callable[..., Any] | None, counts: Report) -> None:
-        self.module = module
         self.own = own
         self.counts = counts
+        self._class, self._attributes = type(module), vars(module)
+        # The attributes hold this object, so that cycle is broken when the module goes.
+        self._module: Callable[[], nn.Module | None] = weakref.ref(module, partial(_uninstall, vars(module)))
+        # copy, pickle and nn.DataParallel look these up on the instance.
+        vars(module).update({"__reduce_ex__": self.reduce, _REPLICATE: self.replicate})
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"module": self.module, "own": self.own, "counts": self.counts}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        _Forward.__init__(self, **state)
+
+    @property
+    def module(self) -> nn.Module:
+        module = self._module()
+        if module is None:
+            heir = module = object.__new__(self._class)
+            object.__setattr__(heir, "__dict__", self._attributes)
+            self._module = lambda: heir
+        return module
 
     @property
     def __wrapped__(self) -> Callable[..., Any]:
@@ -80,6 +126,8 @@ class _Forward:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_compiling():
+            if torch.onnx.is_in_onnx_export():  # ONNX has translations of torch's operators only.
+                return self._forward(args, kwargs)
             with Tracing():
                 return self._forward(args, kwargs)
         if not start(self.counts):
@@ -87,12 +135,13 @@ class _Forward:
         try:
             return self._forward(args, kwargs)
         finally:
-            stop()
+            stop(self.counts)
 
     def _forward(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if self.own is not None:
             return self.own(*args, **kwargs)
-        return type(self.module).forward(self.module, *args, **kwargs)
+        module = self.module
+        return type(module).forward(module, *args, **kwargs)
 
     def replicate(self) -> nn.Module:
         """`nn.DataParallel` copies a module's attributes, and the copy must not call the original."""
@@ -100,10 +149,37 @@ class _Forward:
         _install(replica, self.own, self.counts)
         return replica
 
+    def reduce(self, protocol: int) -> Any:
+        """`copy.copy` also copies the attributes, but offers no hook on an instance except this one."""
+        recipe = type(self.module).__reduce_ex__(self.module, protocol)
+        if isinstance(recipe, str) or len(recipe) < 3 or recipe[2] is None:
+            return recipe
+        return _new_module, recipe[:2], *recipe[2:]
+
+
+def _new_module(make: Callable[..., nn.Module], args: tuple[Any, ...]) -> nn.Module:
+    """An empty module which, when it is given another's attributes, gets a `_Forward` of its own. Pickles name it."""
+    module = make(*args)
+
+    def set_state(state: Any) -> None:
+        del vars(module)["__setstate__"]
+        module.__setstate__(state)  # type: ignore[no-untyped-call]
+        forward = vars(module).get("forward")
+        # A _Forward that is being unpickled may be empty still, and is then the new module's own.
+        if isinstance(forward, _Forward) and vars(forward) and forward.module is not module:
+            _install(module, forward.own, forward.counts)
+
+    vars(module)["__setstate__"] = set_state
+    return module
+
 
 def _install(module: nn.Module, own: Callable[..., Any] | None, counts: Report) -> None:
-    forward = _Forward(module, own, counts)
-    module.__dict__.update(forward=forward, _replicate_for_data_parallel=forward.replicate)
+    vars(module)["forward"] = _Forward(module, own, counts)
+
+
+def _uninstall(attributes: dict[str, Any], *_: Any) -> None:
+    for name in ("forward", "__reduce_ex__", _REPLICATE):
+        attributes.pop(name, None)
 
 
 def _may_pool(module: nn.Module) -> bool:

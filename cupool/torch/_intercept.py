@@ -18,7 +18,8 @@ import torch
 import torch.nn.functional as F
 from torch.overrides import TorchFunctionMode
 
-from ._takeover import FUNCTIONS, Report, take
+from ._checkpointing import has_hooks, take_saving_as_torch
+from ._takeover import FUNCTIONS, Function, Report, take
 
 # The one key above autograd and autocast that neither torch nor a known extension gives a meaning.
 _KEY_NAME = "TESTING_ONLY_GenericMode"
@@ -36,28 +37,32 @@ _RESIZES = {
 }
 
 
-class _Active(threading.local):
-    def __init__(self) -> None:
-        self.reports: list[Report] = []
+# The active reports are kept under this name in torch's thread-local state, as the key is. So both follow a call of
+# backward() to the autograd threads.
+_REPORTS = "cupool.reports"
 
 
-_active = _Active()
+def _reports() -> tuple[Report, ...]:
+    return torch._C._get_obj_in_tls(_REPORTS) if torch._C._is_key_in_tls(_REPORTS) else ()  # type: ignore[no-any-return]
 
 
 def start(report: Report) -> bool:
     """Intercept in this thread until `stop`, unless that goes on for this report already."""
-    for other in _active.reports:
+    reports = _reports()
+    for other in reports:
         if other is report:
             return False
-    if not _active.reports:
+    if not reports:
         torch._C._dispatch_tls_set_dispatch_key_included(_key(), True)
-    _active.reports.append(report)
+    torch._C._stash_obj_in_tls(_REPORTS, (*reports, report))
     return True
 
 
-def stop() -> None:
-    _active.reports.pop()
-    if not _active.reports:
+def stop(report: Report) -> None:
+    if others := tuple([other for other in _reports() if other is not report]):
+        torch._C._stash_obj_in_tls(_REPORTS, others)
+    else:
+        torch._C._remove_obj_from_tls(_REPORTS)
         torch._C._dispatch_tls_set_dispatch_key_included(_key(), False)
 
 
@@ -88,32 +93,33 @@ def _register(key: Any) -> None:
     for higher_order in torch._ops._higher_order_ops.values():
         higher_order.fallthrough(key)
 
-    calls: dict[str, tuple[str, Callable[..., Any]]] = {}
-    for name in FUNCTIONS:
-        if name.startswith(("avg_pool", "adaptive_avg_pool", "max_pool")):
-            calls[name] = name, partial(take, name)
-        if "max_pool" in name:
-            operator = name if name.startswith("adaptive") else f"{name}_with_indices"
-            calls[operator] = name, partial(take, name, return_indices=True)
-    calls |= {name: (name, partial(_unpool, name)) for name in ("max_unpool2d", "max_unpool3d")}
-    calls |= {f"{name}.vec": ("interpolate", partial(_resize, *how)) for name, how in _RESIZES.items()}
-    for operator, (name, attempt) in calls.items():
+    for operator, (function, translate) in _OPERATORS.items():
         packet, _, overload = operator.partition(".")
         if hasattr(torch.ops.aten, packet):
             original = getattr(getattr(torch.ops.aten, packet), overload or "default")
-            aten.impl(original, partial(_kernel, torch._C.DispatchKeySet(key), original, name, attempt), _KEY_NAME)
+            aten.impl(
+                original, partial(_kernel, torch._C.DispatchKeySet(key), original, function, translate), _KEY_NAME
+            )
 
 
-def _kernel(keys: Any, original: Callable[..., Any], name: str, attempt: Callable[..., Any], *args: Any) -> Any:
+def _kernel(keys: Any, original: Callable[..., Any], function: Function, translate: _Translation, *args: Any) -> Any:
     with torch._C._ExcludeDispatchKeyGuard(keys):
         # A tracer must see torch's own operator: what it records is cached under the code that it came from.
         if torch.compiler.is_compiling() or torch._C._get_tracing_state():
             return original(*args)
-        result = attempt(*args)
-        name = _name_called(name, sys._getframe().f_back)
-        for report in _active.reports:
-            (report.passed if result is None else report.taken)[name] += 1
-        return original(*args) if result is None else result
+        result = translate(take_saving_as_torch if has_hooks() else take, function, *args)
+        _count(_name_called(function.name, sys._getframe().f_back), result)
+        return original(*args) if isinstance(result, str) else result
+
+
+def _count(name: str, result: Any) -> None:
+    for report in _reports():
+        if isinstance(result, str):
+            report.passed[name] += 1
+            reasons = report.reasons.setdefault(name, {})
+            reasons[result] = reasons.get(result, 0) + 1
+        else:
+            report.taken[name] += 1
 
 
 def _name_called(name: str, frame: FrameType | None) -> str:
@@ -124,22 +130,52 @@ def _name_called(name: str, frame: FrameType | None) -> str:
     return name
 
 
-def _resize(mode: str, antialias: bool, input: torch.Tensor, size: Any, *rest: Any) -> Any:
+# Each of these turns an operator's arguments into those of cupool's function, and hands them to `take`.
+_Translation = Callable[..., Any]
+
+
+def _as_they_are(take: Callable[..., Any], function: Function, *args: Any) -> Any:
+    return take(function, *args)
+
+
+def _with_indices(take: Callable[..., Any], function: Function, *args: Any) -> Any:
+    return take(function, *args, return_indices=True)
+
+
+def _resize(mode: str, antialias: bool, take: Callable[..., Any], function: Function, *args: Any) -> Any:
+    input, size, *rest = args
     align_corners, scale_factor = (None, *rest)[-2:]
-    return take("interpolate", input, size, scale_factor, mode, align_corners, None, antialias)
+    return take(function, input, size, scale_factor, mode, align_corners, None, antialias)
 
 
-def _unpool(name: str, input: torch.Tensor, indices: torch.Tensor, size: list[int], *_: Any) -> Any:
+def _unpool(take: Callable[..., Any], function: Function, *args: Any) -> Any:
     """The operator no longer knows the window, so one is made up that gives this size."""
+    input, indices, size, *_ = args
     counts = input.shape[-len(size) :]
-    return take(name, input, indices, [m + n + 1 for m, n in zip(size, counts, strict=False)], 1, counts)
+    return take(function, input, indices, [m + n + 1 for m, n in zip(size, counts, strict=False)], 1, counts)
 
+
+_POOL_OPERATORS = (
+    ("avg_pool", "", _as_they_are),
+    ("adaptive_avg_pool", "", _as_they_are),
+    ("max_pool", "", _as_they_are),
+    ("max_pool", "_with_indices", _with_indices),
+    ("adaptive_max_pool", "", _with_indices),
+    ("max_unpool", "", _unpool),
+)
+# The operators of torch.ops.aten that are caught, as far as torch has them.
+_OPERATORS: dict[str, tuple[Function, _Translation]] = {
+    f"{stem}{rank}d{suffix}": (FUNCTIONS[f"{stem}{rank}d"], translate)
+    for stem, suffix, translate in _POOL_OPERATORS
+    for rank in (1, 2, 3)
+}
+_OPERATORS |= {f"{name}.vec": (FUNCTIONS["interpolate"], partial(_resize, *how)) for name, how in _RESIZES.items()}
 
 # Each spelling that a mode can be shown: the name in cupool, and whether it always gives indices.
 _SPELLINGS = {
     **{getattr(F, name): (name, False) for name in FUNCTIONS},
-    **{getattr(torch, name): (name, False) for name in FUNCTIONS if name.startswith("max_pool")},
-    **{getattr(F, f"{name}_with_indices"): (name, True) for name in FUNCTIONS if "max_pool" in name},
+    **{getattr(torch, f"max_pool{rank}d"): (f"max_pool{rank}d", False) for rank in (1, 2, 3)},
+    **{getattr(F, f"{name}_with_indices"): (name, True) for name, each in FUNCTIONS.items() if each.has_indices},
 }
 
 
@@ -148,11 +184,11 @@ class Tracing(TorchFunctionMode):
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if function in _SPELLINGS:
+        # After a graph break the mode also sees eager code, such as a checkpoint's first run.
+        if function in _SPELLINGS and args and (torch.compiler.is_compiling() or not has_hooks()):
             name, with_indices = _SPELLINGS[function]
-            result = take(
-                name, *args, **({**kwargs, "return_indices": True} if with_indices and len(args) < 7 else kwargs)
-            )
-            if result is not None:
+            keywords = {**kwargs, "return_indices": True} if with_indices and len(args) < 7 else kwargs
+            result = take(FUNCTIONS[name], *args, **keywords)
+            if not isinstance(result, str):
                 return result
         return function(*args, **kwargs)

@@ -6,24 +6,15 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch._prims_common import suggest_memory_format
 
+from .._backends import backend_for
 from .._base.layout import Strides, same_strides
-from .._ops import average, interpolate, lp, maximum, unpool  # noqa: F401  (they enter themselves in OPS)
-from .._ops.arguments import per_axis
-from .._ops.submit import OPS
-from .._tables.resampling import nearest_taps
-
-#: cupool's functions that torch.nn.functional has too.
-FUNCTIONS: dict[str, Callable[..., Any]] = {op.__name__: op for op in OPS if hasattr(torch.nn.functional, op.__name__)}
-
-# What stands for a plain tensor while torch traces.
-_TRACED = ("FakeTensor", "FunctionalTensor")
-_FLOATS = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
+from .._ops import average, interpolate, lp, maximum, unpool
+from . import _differences
 
 
 @dataclass
@@ -36,99 +27,106 @@ class Report:
         Those that cupool computed.
     passed : dict of str to int
         Those that it left to torch.
+    reasons : dict of str to dict of str to int
+        For each function in `passed`, how many calls went to torch for each reason.
     """
 
     taken: dict[str, int] = field(default_factory=Counter)
     passed: dict[str, int] = field(default_factory=Counter)
+    reasons: dict[str, dict[str, int]] = field(default_factory=dict, compare=False)
 
     def __repr__(self) -> str:
         return f"Report(taken={dict(self.taken)}, passed={dict(self.passed)})"
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"reasons": {}, **state})
 
-def take(name: str, input: Any, *args: Any, **kwargs: Any) -> Any:
-    """cupool's result for a call of the function `name`, or None where the call is torch's to make."""
-    is_traced = torch.compiler.is_compiling() and type(input).__name__ in _TRACED
-    if not (type(input) in (torch.Tensor, torch.nn.Parameter) or is_traced):
-        return None
+
+class Function(NamedTuple):
+    """A function that both torch.nn.functional and cupool have, and how torch's behaves."""
+
+    name: str
+    compute: Callable[..., Any]
+    rank: int | None  # The number of spatial axes, unless it follows from the input.
+    difference: Callable[..., str | None]
+    torch_saves_input: bool
+    has_indices: bool
+
+
+_POOLS = (
+    # The name without its rank, cupool's module, and the last three fields of a Function.
+    ("avg_pool", average, _differences.average, True, False),
+    ("adaptive_avg_pool", average, _differences.average, True, False),
+    ("lp_pool", lp, _differences.average, True, False),
+    ("max_pool", maximum, _differences.maximum, True, True),
+    ("adaptive_max_pool", maximum, _differences.adaptive_max, True, True),
+    ("max_unpool", unpool, _differences.unpool, False, False),
+)
+FUNCTIONS = {
+    f"{stem}{rank}d": Function(f"{stem}{rank}d", getattr(module, f"{stem}{rank}d"), rank, *rest)
+    for stem, module, *rest in _POOLS
+    for rank in (1, 2, 3)
+} | {"interpolate": Function("interpolate", interpolate.interpolate, None, _differences.resize, False, False)}
+
+# torch's results of these are contiguous, whatever the input's layout.
+_CONTIGUOUS = ("avg_pool3d", "adaptive_max_pool3d", "lp_pool3d", "max_unpool3d")
+_CONTIGUOUS_ON_CUDA = ("max_unpool1d", "max_unpool2d")
+# These stand for a plain tensor while torch traces.
+_TRACED = ("FakeTensor", "FunctionalTensor")
+
+
+def take(function: Function, input: Any, *args: Any, **kwargs: Any) -> Any:
+    """cupool's result for a call or, where the call is torch's to make, a string that says why."""
+    if type(input) not in (torch.Tensor, torch.nn.Parameter):
+        if torch.compiler.is_compiling():
+            if type(input).__name__ not in _TRACED:
+                return "the input is not a plain tensor"
+        elif torch._C._dispatch_keys(input).has(torch._C.DispatchKey.Python):
+            return "the input's class has a __torch_dispatch__ of its own"
+        else:
+            # The class's __torch_function__ is further up the stack, and will wrap the result as it would torch's.
+            with torch._C.DisableTorchFunctionSubclass():
+                return take(function, input.as_subclass(torch.Tensor), *args, **kwargs)
     if not (input.is_cpu or input.is_cuda) or input.is_quantized:
-        return None
+        return "the input is quantized, or neither on the CPU nor on CUDA"
+    if input.is_cuda and (reason := _why_unserved(input.device.index)):
+        return reason
+    rank = function.rank or input.ndim - 2
     try:
-        if _would_differ(name, input, *args, **kwargs):
-            return None
-        result = FUNCTIONS[name](input, *args, **kwargs)
-    except (TypeError, ValueError, OverflowError, ImportError):  # the last where a CUDA tensor finds no CuPy
-        return None
+        if reason := function.difference(rank, input, *args, **kwargs):
+            return reason
+        result = function.compute(input, *args, **kwargs)
+    except (TypeError, ValueError, OverflowError) as error:
+        return "cupool refuses it" if torch.compiler.is_compiling() else f"cupool refuses it: {error}"
+    name = function.name
     if name == "interpolate" and "area" in (kwargs.get("mode"), *args[2:3]):
-        name = f"adaptive_avg_pool{input.ndim - 2}d"  # as which torch computes it
+        name = f"adaptive_avg_pool{rank}d"  # That is how torch computes it.
     if isinstance(result, tuple):
-        return tuple([_in_torchs_layout(name, input, each, has_indices=True) for each in result])
-    return _in_torchs_layout(name, input, result, has_indices=False)
+        return tuple([_in_torchs_layout(name, rank, input, each, has_indices=True) for each in result])
+    return _in_torchs_layout(name, rank, input, result, has_indices=False)
 
 
-def _would_differ(name: str, input: torch.Tensor, *args: Any, **kwargs: Any) -> bool:
-    """Whether cupool's result is on purpose not torch's, beyond rounding."""
-    if name == "interpolate":
-        return _resize_would_differ(input, *args, **kwargs)
-    if name.startswith("max_pool"):  # an axis shorter than the dilation can leave a window with padding only
-        rank = int(name[-2])
-        dilation = per_axis(name, "dilation", args[3] if len(args) > 3 else kwargs.get("dilation", 1), rank, True)
-        return any(step > 1 and size < step for size, step in zip(input.shape[-rank:], dilation, strict=True))
-    return "max" not in name and input.dtype not in _FLOATS  # torch truncates averages of integers, or has none
+@_differences.untraced
+def _why_unserved(device: int) -> str | None:
+    try:
+        backend_for(device)
+    except ImportError as error:
+        return str(error)
+    return None
 
 
-def _resize_would_differ(
-    input: torch.Tensor,
-    size: Any = None,
-    scale_factor: Any = None,
-    mode: str = "nearest",
-    align_corners: bool | None = None,
-    recompute_scale_factor: bool | None = None,
-    antialias: bool = False,
-) -> bool:
-    is_nearest = mode in ("nearest", "nearest-exact")
-    if input.dtype not in _FLOATS and not (input.dtype == torch.uint8 and (is_nearest or mode == "bilinear")):
-        return True  # torch clips a cubic or Lanczos between its passes
-    if mode == "area":
-        return False
-    in_sizes = input.shape[2:]
-    given = per_axis("interpolate", "size", scale_factor if size is None else size, len(in_sizes))
-    out_sizes = given if size is not None else [int(n * factor) for n, factor in zip(in_sizes, given, strict=True)]
-    if antialias and out_sizes[-1] == 1:
-        return True  # torch gets an antialiased width of 1 wrong
-    for n, m, factor in zip(in_sizes, out_sizes, given, strict=True):
-        factor = None if size is not None or recompute_scale_factor else factor
-        # Some of torch's kernels copy an axis whose size stays, or halve nearest's index where it doubles, whatever
-        # the factor; others do not.
-        if factor is not None and factor != int(factor) and m in (n, 2 * n if is_nearest else n):
-            return True
-        if is_nearest and input.dtype == torch.float64 and not _is_nearest_exact(n, m, factor, mode):
-            return True
-    return False
-
-
-def _is_nearest_exact(in_size: int, out_size: int, factor: float | None, mode: str) -> bool:
-    """Whether nearest's index is the same in float32 as in float64, which some of torch's float64 kernels use."""
-    if torch.compiler.is_compiling():
-        return factor in (None, 2.0) and out_size == 2 * in_size
-    from_centre = mode == "nearest-exact"
-    scale = in_size / out_size if factor is None else 1 / factor
-    position = (np.arange(out_size) + from_centre / 2) * scale
-    ours = nearest_taps(in_size, out_size, factor, from_centre).first
-    return all(
-        np.array_equal(ours, np.minimum(each.astype(np.int64), in_size - 1))
-        for each in (position, position.astype(np.float32))
-    )
-
-
-def _in_torchs_layout(name: str, input: torch.Tensor, result: torch.Tensor, has_indices: bool) -> torch.Tensor:
+def _in_torchs_layout(
+    name: str, rank: int, input: torch.Tensor, result: torch.Tensor, has_indices: bool
+) -> torch.Tensor:
     """Code that goes on to `view` a result depends on this. It costs a copy only for unusual inputs."""
-    keeps_format = input.ndim > 3 if name == "interpolate" else input.ndim == int(name[-2]) + 2
-    if name in ("avg_pool3d", "adaptive_max_pool3d", "lp_pool3d", "max_unpool3d"):
+    keeps_format = input.ndim == rank + 2
+    if name in _CONTIGUOUS or (input.is_cuda and name in _CONTIGUOUS_ON_CUDA) or (name, rank) == ("interpolate", 1):
         keeps_format = False
-    elif name == "max_pool1d" and input.is_cpu and input.dtype in _FLOATS and not has_indices:
-        keeps_format = keeps_format and input.requires_grad and torch.is_grad_enabled()  # else a kernel of its own
+    elif name == "max_pool1d" and input.is_cpu and input.is_floating_point() and not has_indices:
+        # Without a gradient it has a kernel of its own.
+        keeps_format = keeps_format and input.requires_grad and torch.is_grad_enabled()
     elif name == "adaptive_avg_pool3d":
-        keeps_format = input.ndim == 5 and result.shape[2:] == (1, 1, 1)
+        keeps_format = keeps_format and result.shape[2:] == (1, 1, 1)
 
     if torch.compiler.is_compiling():
         if keeps_format and input.ndim == 3:

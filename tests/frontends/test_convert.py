@@ -1,10 +1,12 @@
 """Modules, convert and patch: a model gives what it gave on torch."""
 
 import copy
+import gc
 import inspect
 import io
 import pickle
 import threading
+import weakref
 
 import numpy as np
 import pytest
@@ -12,10 +14,11 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 from torch.nn.functional import avg_pool2d, interpolate
+from torch.testing._internal.two_tensor import TwoTensor
 from torch.utils.checkpoint import checkpoint
 
 import cupool
-from cupool.torch import convert, patch, report
+from cupool.torch import convert, patch, report, revert
 
 import cases
 import layouts
@@ -119,6 +122,64 @@ def test_a_duplicate_is_converted_and_stands_on_its_own(duplicate):
     assert report(twin).taken["interpolate"] == 4 and not report(model).taken
 
 
+@pytest.mark.parametrize("first", [lambda model: model, copy.copy, copy.deepcopy, saved_and_loaded])
+def test_a_shallow_copy_runs_with_its_own_attributes(first):
+    model, x = first(convert(nn.AvgPool2d(2))), sample(1, 1, 4, 4)
+    twin = copy.copy(model)
+    twin.kernel_size = twin.stride = 4
+    assert (model(x).shape[-1], twin(x).shape[-1]) == (2, 1)
+    del model
+    assert twin(x).shape[-1] == 1 and report(twin).taken == {"avg_pool2d": 3}
+
+
+@pytest.mark.parametrize(
+    "duplicate",
+    [convert, copy.copy, copy.deepcopy, saved_and_loaded, lambda model: model._replicate_for_data_parallel()],
+)
+def test_dropping_a_model_frees_it_without_the_garbage_collector(duplicate):
+    gc.disable()
+    try:
+        model = duplicate(convert(Net()))
+        with torch.no_grad():
+            model(sample(1, 3, 14, 14))
+        watched = [weakref.ref(each) for each in (*model.modules(), *model.features.parameters())]
+        del model
+        assert [each() for each in watched] == [None] * 7
+    finally:
+        gc.enable()
+
+
+def test_a_forward_outlives_its_model_as_a_bound_method_does():
+    original, x = Net(), sample(1, 3, 14, 14)
+    forward = convert(copy.deepcopy(original)).forward
+    for each in (forward, copy.deepcopy(forward), copy.deepcopy(convert(copy.deepcopy(original)).forward)):
+        torch.testing.assert_close(each(x), original(x))
+
+
+@pytest.mark.parametrize("duplicate", [convert, copy.deepcopy, saved_and_loaded])
+def test_revert_leaves_nothing_of_cupool(duplicate):
+    original, x = Net(), sample(1, 3, 14, 14, requires_grad=True)
+    original.features[1].forward = torch.tanh
+    model = duplicate(convert(copy.deepcopy(original)))
+    assert revert(revert(model)) is model
+    assert [set(vars(each)) for each in model.modules()] == [set(vars(each)) for each in original.modules()]
+    assert b"cupool" not in pickle.dumps(model)
+    assert torch.equal(model(x), original(x))
+    with pytest.raises(ValueError, match="has not been through convert"):
+        report(model)
+
+
+def test_revert_refuses_a_forward_that_was_wrapped_since():
+    model = convert(Net())
+    inner = model.features[1].forward
+    model.features[1].forward = lambda x: inner(x)
+    with pytest.raises(ValueError, match=r"forward of features\.1 was replaced"):
+        revert(model)
+    assert report(model).taken == {}
+    with pytest.raises(TypeError, match="revert: model is a str"):
+        revert("model")
+
+
 def test_a_replica_calls_its_own_forward():
     replica = convert(nn.AvgPool2d(2))._replicate_for_data_parallel()
     replica.kernel_size = replica.stride = 4
@@ -195,7 +256,45 @@ def test_unpooling_is_taken_over(rank, layout):
 
 
 class Marked(torch.Tensor):
-    pass
+    """Carries a label through every function, as MONAI's MetaTensor carries its metadata."""
+
+    @classmethod
+    def __torch_function__(cls, function, types, args=(), kwargs=None):
+        result = super().__torch_function__(function, types, args, kwargs)
+        if isinstance(result, Marked):
+            result.label = next((each.label for each in args if isinstance(each, Marked)), None)
+        return result
+
+
+def test_a_subclass_that_only_wraps_is_taken_and_keeps_its_type():
+    original, leaf = Net(), sample(2, 3, 14, 14, requires_grad=True)
+    model, x = convert(copy.deepcopy(original)), leaf.as_subclass(Marked)
+    x.label = "scan"
+    y = model(x)
+    assert (report(model).taken, report(model).passed) == (CALLS_OF_NET, {})
+    assert type(y) is Marked and y.label == "scan"
+    y, expected = y.as_subclass(torch.Tensor), original(leaf)
+    torch.testing.assert_close(y, expected)
+    torch.testing.assert_close(torch.autograd.grad(y.sum(), leaf), torch.autograd.grad(expected.sum(), leaf))
+
+
+def test_a_subclass_that_computes_in_its_own_way_goes_to_torch():
+    x = sample(1, 3, 8, 8)
+    with patch() as calls:
+        result = F.avg_pool2d(TwoTensor(x, -x), 2)
+    assert calls.passed == {"avg_pool2d": 1} and "__torch_dispatch__" in str(calls.reasons)
+    assert torch.equal(result.b, F.avg_pool2d(-x, 2))
+
+
+def test_a_report_says_why_calls_went_to_torch():
+    model, x = convert(nn.Upsample(13, mode="bicubic")), sample(1, 3, 8, 8)
+    for each in (x, x.byte(), x.byte()):
+        model(each)
+    earlier = report(model)
+    model(x.to("meta"))
+    assert earlier.reasons == {"interpolate": {"torch clips integers between its passes, or has no kernel for them": 2}}
+    assert list(report(model).reasons["interpolate"].values()) == [2, 1]
+    assert repr(earlier) == "Report(taken={'interpolate': 1}, passed={'interpolate': 2})"
 
 
 @pytest.mark.parametrize(
@@ -205,7 +304,6 @@ class Marked(torch.Tensor):
         (F.interpolate, sample(1, 3, 8, 8), {"scale_factor": 1.1, "mode": "bicubic"}),
         (F.interpolate, sample(1, 3, 8, 8), {"size": (3, 1), "mode": "bilinear", "antialias": True}),
         (F.avg_pool2d, (sample(1, 3, 8, 8) * 80).long(), {"kernel_size": 2}),
-        (F.avg_pool2d, sample(1, 3, 8, 8).as_subclass(Marked), {"kernel_size": 2}),
         (F.avg_pool2d, sample(1, 3, 8, 8).to("meta"), {"kernel_size": 2}),
         (F.adaptive_avg_pool2d, sample(1, 3, 8, 8), {"output_size": 0}),
     ],

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 
 import cupool
-from cupool.torch._takeover import _would_differ
+from cupool.torch._takeover import FUNCTIONS
 
 import cases
 from seeding import ROUNDS, naming, seeded
@@ -59,7 +59,7 @@ def test_arbitrary_arguments_give_torchs_result_or_a_clean_error(backend, name):
             )
         except (TypeError, ValueError, RuntimeError, IndexError):
             continue  # a form that only cupool takes
-        if not _would_differ(name, torch.tensor(x), **options):
+        if not FUNCTIONS[name].difference(FUNCTIONS[name].rank or x.ndim - 2, torch.tensor(x), **options):
             with naming(options):
                 y, expected = (each[0] if isinstance(each, tuple) else each for each in (y, expected))
                 np.testing.assert_allclose(backend.get(y), expected.numpy(), rtol=1e-9, strict=True)
