@@ -163,7 +163,7 @@ def _new_module(make: Callable[..., nn.Module], args: tuple[Any, ...]) -> nn.Mod
 
     def set_state(state: Any) -> None:
         del vars(module)["__setstate__"]
-        module.__setstate__(state)  # type: ignore[no-untyped-call]
+        module.__setstate__(state)
         forward = vars(module).get("forward")
         # A _Forward that is being unpickled may be empty still, and is then the new module's own.
         if isinstance(forward, _Forward) and vars(forward) and forward.module is not module:

@@ -16,6 +16,7 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
+from torch._decomp import decompositions
 from torch.overrides import TorchFunctionMode
 
 from ._checkpointing import has_hooks, take_saving_as_torch
@@ -23,6 +24,8 @@ from ._takeover import FUNCTIONS, Function, Report, take
 
 # The one key above autograd and autocast that neither torch nor a known extension gives a meaning.
 _KEY_NAME = "TESTING_ONLY_GenericMode"
+# With fewer channels than this, torch's deterministic resize on CUDA gives a contiguous result.
+_FEWEST_CHANNELS_LAST = 16
 
 _RESIZES = {
     **{f"upsample_nearest{rank}d": ("nearest", False) for rank in (1, 2, 3)},
@@ -43,7 +46,7 @@ _REPORTS = "cupool.reports"
 
 
 def _reports() -> tuple[Report, ...]:
-    return torch._C._get_obj_in_tls(_REPORTS) if torch._C._is_key_in_tls(_REPORTS) else ()  # type: ignore[no-any-return]
+    return torch._C._get_obj_in_tls(_REPORTS) if torch._C._is_key_in_tls(_REPORTS) else ()
 
 
 def start(report: Report) -> bool:
@@ -100,6 +103,8 @@ def _register(key: Any) -> None:
             aten.impl(
                 original, partial(_kernel, torch._C.DispatchKeySet(key), original, function, translate), _KEY_NAME
             )
+    # With deterministic algorithms on, F.interpolate looks this function up for a CUDA tensor, and calls no operator.
+    decompositions._upsample_linear_vec = partial(_deterministic_resize, decompositions._upsample_linear_vec)
 
 
 def _kernel(keys: Any, original: Callable[..., Any], function: Function, translate: _Translation, *args: Any) -> Any:
@@ -110,6 +115,22 @@ def _kernel(keys: Any, original: Callable[..., Any], function: Function, transla
         result = translate(take_saving_as_torch if has_hooks() else take, function, *args)
         _count(_name_called(function.name, sys._getframe().f_back), result)
         return original(*args) if isinstance(result, str) else result
+
+
+def _deterministic_resize(original: Callable[..., Any], input: torch.Tensor, *args: Any) -> Any:
+    """Stands in for torch's linear resize in Python, which autocast leaves alone and which has a layout of its own."""
+    if not _reports() or torch.compiler.is_compiling() or torch._C._get_tracing_state():
+        return original(input, *args)
+    if has_hooks():
+        result = "a checkpoint expects the indices that torch's deterministic resize would save"
+    else:
+        mode = "bilinear" if input.ndim == 4 else "trilinear"
+        with torch._C._DisableAutocast():
+            result = _resize(mode, False, take, FUNCTIONS["interpolate"], input, *args)
+    _count("interpolate", result)
+    if isinstance(result, str):
+        return original(input, *args)
+    return result.contiguous() if input.is_cuda and input.shape[1] < _FEWEST_CHANNELS_LAST else result
 
 
 def _count(name: str, result: Any) -> None:

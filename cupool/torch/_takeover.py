@@ -53,7 +53,7 @@ class Function(NamedTuple):
     has_indices: bool
 
 
-_POOLS = (
+_POOLS: tuple[tuple[Any, ...], ...] = (
     # The name without its rank, cupool's module, and the last three fields of a Function.
     ("avg_pool", average, _differences.average, True, False),
     ("adaptive_avg_pool", average, _differences.average, True, False),

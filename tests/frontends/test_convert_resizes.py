@@ -6,6 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 from cupool.torch import convert, patch
 
@@ -181,3 +182,28 @@ def test_an_export_is_right_for_every_size_that_it_declares(longest, is_taken):
     x = noise((2, 3, longest or 10**6))
     assert_same(outcome(program.module(), x), outcome(model, x), "linear")
     assert is_on_cupool(program.graph) == is_taken
+
+
+class Elsewhere(torch.Tensor):
+    """F.interpolate treats it as it treats a CUDA tensor."""
+
+    is_cpu = property(lambda self: False)
+
+
+@pytest.mark.parametrize(("shape", "mode"), [((2, 3, 5, 6), "bilinear"), ((2, 3, 4, 5, 6), "trilinear")])
+@pytest.mark.parametrize("options", [{"size": 9, "align_corners": True}, {"scale_factor": 1.5}])
+def test_resizes_that_torch_makes_deterministic_in_python_are_taken(shape, mode, options, request):
+    request.addfinalizer(lambda: torch.use_deterministic_algorithms(False))
+    torch.use_deterministic_algorithms(True)
+    x = noise(shape).requires_grad_()
+
+    def resize(x):
+        return F.interpolate(x.as_subclass(Elsewhere), mode=mode, **options).as_subclass(torch.Tensor)
+
+    with patch() as calls:
+        found = outcome(resize, x)
+        loss = checkpoint(resize, x, use_reentrant=False).sin().sum()
+    assert (calls.taken, calls.passed) == ({"interpolate": 1}, {"interpolate": 1})
+    assert "deterministic" in str(calls.reasons)
+    assert_same(found, outcome(resize, x), mode)
+    torch.testing.assert_close(torch.autograd.grad(loss, x), torch.autograd.grad(resize(x).sin().sum(), x))
