@@ -3,7 +3,7 @@
 import importlib as _importlib
 from types import ModuleType as _ModuleType
 
-from ._backends import cpu_backend
+from ._backends import autotune, cpu_backend
 from ._backends.native import get_num_threads, set_num_threads
 from ._gradcheck import GradcheckReport, gradcheck
 from ._images.preprocess import preprocess
@@ -45,6 +45,7 @@ __all__ = [
     "adaptive_max_pool1d",
     "adaptive_max_pool2d",
     "adaptive_max_pool3d",
+    "autotune",
     "avg_pool",
     "avg_pool1d",
     "avg_pool2d",

@@ -10,9 +10,22 @@ os.environ.setdefault("JAX_PLATFORMS", "cpu")
 
 import cupool  # noqa: E402
 from cupool._backends import native  # noqa: E402
+from cupool._backends.cuda.runtime import tables  # noqa: E402
 from cupool._base.cache import Cache  # noqa: E402
 
 from devices import Cpu, Cuda  # noqa: E402
+
+# The simulated GPU knows the bounds of each cudaMalloc. So that it sees a read past a table, each gets its own.
+_POOLED = {"_SLAB_BYTES": tables._SLAB_BYTES, "_block_size": tables._block_size}
+if simulated_gpu.is_active():
+    vars(tables).update(_SLAB_BYTES=0, _block_size=int)
+
+
+@pytest.fixture
+def pooled_tables(monkeypatch):
+    """Tables share their memory as they do for users."""
+    for name, value in _POOLED.items():
+        monkeypatch.setattr(tables, name, value)
 
 
 @pytest.fixture(params=["numpy", "native", "cuda"])

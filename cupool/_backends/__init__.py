@@ -5,19 +5,30 @@ from __future__ import annotations
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
+from typing import TYPE_CHECKING
 
 from .._base.extras import require_cupy
 from . import native, numpy
-from .interface import Backend
+from .interface import Backend, Tuning
+
+if TYPE_CHECKING:
+    from .cuda import CudaBackend
+
+# Turing. The kernels are compiled and tested for nothing older.
+_OLDEST_CARD = 75
 
 
 class _Choice(threading.local):
-    backend: Backend | None = None
+    backend: Backend | None = None  # for the CPU
+    tuning: Tuning | None = None  # for CUDA
+    #: Both of them, for the key of any cache of what `backend_for` prepared. None while neither is chosen.
+    key: object = None
 
 
 choice = _Choice()
+_TIMED = Tuning(is_timed=True)
 
 
 @contextmanager
@@ -38,29 +49,81 @@ def cpu_backend(name: str) -> Iterator[None]:
         yield
 
 
+def autotune() -> AbstractContextManager[None]:
+    """Inside a ``with`` block and for the calling thread, time the possible CUDA launches and keep the fastest.
+
+    The first call on each shape compiles every candidate and times it on scratch arrays, which waits for the device.
+    Later calls inside any such block reuse that choice, and so does a plan or a pullback that was made inside one.
+    Nothing is timed while the stream is being captured, or if the card has no room for the scratch arrays.
+
+    As with cuDNN's benchmark mode, results may then differ between runs within the tolerance. Calls outside the block
+    are not affected.
+    """
+    return _choosing(choice.backend, _TIMED)
+
+
 @contextmanager
-def using(backend: Backend) -> Iterator[None]:
+def forcing_candidate(name: str | None = None) -> Iterator[list[str]]:
+    """For tests and benchmarks: CUDA plans are built afresh, with the launch of this name wherever it is offered.
+
+    The list that this yields gets the names of all candidates of those plans, with the default of each step first.
+    """
+    tuning = Tuning(forced=name)
+    with _choosing(choice.backend, tuning):
+        yield tuning.offered
+
+
+def using(backend: Backend) -> AbstractContextManager[None]:
     """Make a back end the calling thread's choice for the CPU."""
-    previous, choice.backend = choice.backend, backend
+    return _choosing(backend, choice.tuning)
+
+
+@contextmanager
+def _choosing(backend: Backend | None, tuning: Tuning | None) -> Iterator[None]:
+    previous = choice.backend, choice.tuning, choice.key
+    choice.backend, choice.tuning, choice.key = backend, tuning, (backend, tuning)
     try:
         yield
     finally:
-        choice.backend = previous
+        choice.backend, choice.tuning, choice.key = previous
 
 
 def backend_for(device: int | None) -> Backend:
     """The back end for arrays on a CUDA device or, with None, on the CPU."""
-    if device is not None:
+    if device is None:
+        return choice.backend or _default_cpu_backend()
+    if (tuning := choice.tuning) is None:
         return _cuda_backend(device)
-    return choice.backend or _default_cpu_backend()
+    return tuning.backends.get(device) or tuning.backends.setdefault(device, _cuda_backend(device).tuned(tuning))
 
 
 @cache
-def _cuda_backend(device: int) -> Backend:
-    require_cupy()
-    from .cuda import CudaBackend
+def why_unserved(device: int) -> str | None:
+    """Why cupool cannot compute on a CUDA device, or None if it can."""
+    try:
+        cuda = require_cupy().cuda
+    except ImportError as error:
+        return str(error)
+    needed = f"an NVIDIA card of compute capability {_OLDEST_CARD / 10} (sm_{_OLDEST_CARD}, such as a T4) or later"
+    if cuda.runtime.is_hip:
+        return f"this CuPy is built for ROCm, but cupool needs {needed}"
+    try:
+        capability = int(cuda.Device(device).compute_capability)
+    except RuntimeError as error:
+        return f"CuPy cannot use CUDA device {device} ({error})"
+    if capability < _OLDEST_CARD:
+        return f"CUDA device {device} has compute capability {capability / 10}, but cupool needs {needed}"
+    return None
 
-    return CudaBackend(device)
+
+@cache
+def _cuda_backend(device: int) -> CudaBackend:
+    require_cupy()
+    if reason := why_unserved(device):
+        raise RuntimeError(reason)
+    from .cuda import CudaBackend, Device
+
+    return CudaBackend(Device(device))
 
 
 @cache

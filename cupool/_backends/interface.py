@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol, runtime_checkable
 
 from .._base.layout import AuxAxis, Geometry, IndexedGeometry
@@ -32,6 +33,16 @@ class Step(NamedTuple):
     run: Callable[..., None]
     table_size: int = 0  # bytes that the step keeps alive, for the plan cache's account
     scratch_size: int = 0
+
+
+@dataclass(eq=False)
+class Tuning:
+    """How a back end picks among the candidate launches for a step, where not by its own rule."""
+
+    is_timed: bool = False  # the fastest
+    forced: str | None = None  # the one of this name, wherever it is offered
+    offered: list[str] = field(default_factory=list)  # gets the name of every candidate, unless they are timed
+    backends: dict[int, Backend] = field(default_factory=dict)  # those that pick in this way, by device
 
 
 class Elementwise(NamedTuple):

@@ -81,7 +81,7 @@ def call_on_ndarray(
     """``function(*args, **kwargs)`` of an aligned NumPy array, or of a CuPy array on the current device."""
     x = args[0]
     spelled = spelling(args, kwargs)
-    key = function, x.shape, x.strides, x.dtype, device, choice.backend, spelled
+    key = function, x.shape, x.strides, x.dtype, device, choice.key, spelled
     repeat: _OneStep | _WholeProgram | None = repeats.find(key)
     if repeat is not None:
         return repeat.run(x)

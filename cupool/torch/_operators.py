@@ -101,7 +101,7 @@ class Operator:
                 self,
                 signature(tensor),
                 third is None or signature(third),
-                choice.backend,
+                choice.key,
                 _hashable((size, detail, *options)),
             )
             if direct := repeats.find(key):

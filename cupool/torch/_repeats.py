@@ -53,7 +53,7 @@ def call_on_tensor(function: Callable[..., Any], args: tuple[Any, ...], kwargs: 
     ):
         return function(*args, **kwargs)
     spelled = spelling(args, kwargs)
-    key = function, signature(x), choice.backend, spelled
+    key = function, signature(x), choice.key, spelled
     repeat: _Repeat | None = repeats.find(key)
     if repeat is not None:
         return repeat.run(x)

@@ -5,7 +5,6 @@ import pytest
 
 import cupool
 from cupool._backends import backend_for
-from cupool._backends.cuda.runtime.device import Device
 
 import layouts
 from cases import Case
@@ -143,13 +142,3 @@ def test_nearest_keeps_every_bit_pattern(gpu, device_size, dtype, size):
     noise = np.random.default_rng(0).integers(0, 256, (1, 2, 81, 601 * np.dtype(dtype).itemsize), np.uint8)
     x = noise.view(dtype)
     assert gpu.get(cupool.interpolate(gpu.put(x), size)).tobytes() == cupool.interpolate(x, size).tobytes()
-
-
-def test_tables_are_freed_only_once_the_device_is_idle(record, monkeypatch):
-    monkeypatch.setattr("cupool._backends.cuda.runtime.device._MOST_RETIRED", 3)
-    device, history = Device(0), []
-    for _ in range(5):
-        with record() as log:
-            device.upload(np.zeros(4))
-        history.append(("device" in [wait.kind for wait in log.synchronisations], len(device._retired)))
-    assert history == [(False, 1), (False, 2), (False, 3), (True, 1), (False, 2)]

@@ -7,6 +7,7 @@ import os
 import sys
 
 from .build import cache_directory
+from .captures import driver_library
 from .faults import Fault
 from .kernels import only_blocks
 from .recording import record
@@ -40,6 +41,7 @@ def install(*, hide_real_gpu: bool = False) -> None:
     os.environ["CUPY_CACHE_DIR"] = str(cache_directory() / "cupy")
     redirect(runtime, Runtime())
     redirect(driver, Driver())
+    driver_library()
 
     from . import cupy_hooks  # imports cupy
 

@@ -48,6 +48,20 @@ def build_library() -> Path:
     return library
 
 
+def build_small_library(source: str | Path, *flags: str, soname: str) -> Path:
+    """Return the path of a library of one source file, which is named from this folder."""
+    path = Path(__file__).parent / source
+    flags = ("-shared", f"-Wl,-soname,{soname}", *flags)
+    digest = hashlib.sha256(repr((FLAGS, flags)).encode() + path.read_bytes())
+    library = cache_directory() / f"{path.stem}-{digest.hexdigest()[:16]}.so"
+    if not library.exists():
+        with tempfile.TemporaryDirectory(dir=library.parent) as directory:
+            linked = Path(directory, library.name)
+            _run_compiler(*flags, str(path), "-o", str(linked))
+            linked.replace(library)
+    return library
+
+
 def _compile(library: Path) -> None:
     with tempfile.TemporaryDirectory(dir=library.parent) as directory:
 

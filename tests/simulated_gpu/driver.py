@@ -4,7 +4,7 @@ import itertools
 
 from cupy_backends.cuda.api import driver as cuda
 
-from . import hardware
+from . import captures, hardware
 from .hardware import current
 from .kernels import Kernel, Module
 from .recording import ModuleLoad, open_logs
@@ -30,6 +30,7 @@ class Driver:
     def moduleLoadData(self, image: bytes) -> int:
         if image.startswith(b"\x7fELF"):
             raise NotImplementedError("the simulated GPU runs PTX, not cubins")
+        captures.refuse_if_unsafe("cuModuleLoadData")
         module = Module(image.rstrip(b"\0").decode())
         handle = next(_handles)
         _modules[handle], _kernel_handles[handle] = module, {}

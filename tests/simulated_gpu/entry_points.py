@@ -36,16 +36,28 @@ def redirect(module: ModuleType, replacement: object) -> None:
             function, arguments = getattr(replacement, name), _argument_letters(signature[2])
         else:
             function, arguments = _unimplemented(f"{module.__name__}.{name}"), ""
-        pointer = interpreter.library().create_entry_point(function, result.encode(), arguments.encode())
+        entry = function
+        if name == "streamBeginCapture":
+            entry, arguments = _with_optional_int(function), f"{arguments}iL"
+        pointer = interpreter.library().create_entry_point(entry, result.encode(), arguments.encode())
         _set_capsule_pointer(capsule, pointer)
         if hasattr(module, name):
             setattr(module, name, function)
 
 
 def _argument_letters(arguments: str) -> str:
-    # Cython's own flag, and the optional arguments after it, are of no use here.
+    # Cython's own flag, and the optional arguments after it, are seldom of use here.
     types = arguments.partition("int __pyx_skip_dispatch")[0].split(", ")
     return "".join("O" if type.endswith("*") else _LETTERS[type] for type in types if type not in ("", "void"))
+
+
+def _with_optional_int(function: Callable[..., Any]) -> Callable[..., Any]:
+    """After its own flag, Cython passes optional arguments as null or as a struct: their number, then their values."""
+
+    def entry(first: int, flag: int, optional: int) -> Any:
+        return function(first, (ctypes.c_int * 2).from_address(optional)[1]) if optional else function(first)
+
+    return entry
 
 
 def _unimplemented(name: str) -> Callable[..., Any]:

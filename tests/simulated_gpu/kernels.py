@@ -4,8 +4,9 @@ import ctypes
 import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
-from . import hardware, interpreter, memory, ptx, recording
+from . import captures, hardware, interpreter, memory, ptx, recording
 from .assembler import assemble
 from .faults import Fault
 from .hardware import current
@@ -64,15 +65,19 @@ class Kernel:
         self.max_dynamic_shared_bytes = dynamic_bytes
 
     def launch(self, grid: Shape, block: Shape, dynamic_shared_bytes: int, stream: int, arguments: int) -> None:
-        """`arguments` is the address of an array of pointers to the values."""
+        """`arguments` is the address of an array of pointers to the values, which a graph reads only now."""
         self._check_limits(grid, block, dynamic_shared_bytes)
+        work = partial(self._run, grid, block, dynamic_shared_bytes, self._pack(arguments))
+        captures.submit(stream, current.device, work)
+
+    def _run(self, grid: Shape, block: Shape, dynamic_shared_bytes: int, parameters: bytes, stream: int) -> None:
         launch = interpreter.Launch(
-            parameters=self._pack(arguments),
+            parameters=parameters,
             block_count=math.prod(grid),
             grid=grid,
             block=block,
             dynamic_shared_bytes=dynamic_shared_bytes,
-            device=current.device,
+            device=self.module.device,
             counts_costs=any(log.counts_costs for log in recording.open_logs),
         )
         if _block_choosers:

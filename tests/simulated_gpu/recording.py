@@ -82,6 +82,7 @@ class Log:
     launches: list[Launch] = field(default_factory=list)
     module_loads: list[ModuleLoad] = field(default_factory=list)
     allocations: list[Allocation] = field(default_factory=list)  # of arrays, whether or not the pool had the memory
+    mallocs: list[Allocation] = field(default_factory=list)  # calls of cudaMalloc
     copies: list[Copy] = field(default_factory=list)
     synchronisations: list[Synchronisation] = field(default_factory=list)
     stream_waits: list[StreamWait] = field(default_factory=list)

@@ -4,14 +4,15 @@ import ctypes
 import itertools
 import time
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 from cupy_backends.cuda.api import runtime as cuda
 
-from . import hardware, memory
+from . import captures, hardware, memory
 from .faults import Fault
 from .hardware import current
-from .recording import StreamWait, Synchronisation, open_logs
+from .recording import Allocation, StreamWait, Synchronisation, open_logs
 
 _ERROR_INVALID_VALUE, _ERROR_OUT_OF_MEMORY, _ERROR_INVALID_DEVICE = 1, 2, 101
 _DEFAULT_STREAMS = (0, 1, 2)  # null, legacy and per-thread, which stand for the current device's
@@ -30,6 +31,7 @@ class _Event:
     device: int
     stream: int | None = None
     time: float = 0.0
+    capture: captures.Capture | None = None
 
 
 _handles = itertools.count(0x1000, 0x10)
@@ -102,18 +104,23 @@ class Runtime:
         return 0
 
     def deviceSynchronize(self) -> None:
+        captures.refuse("cudaDeviceSynchronize", lambda capture: capture.device == current.device)
         _log_synchronisation("device", current.device)
 
     # Memory
 
     def malloc(self, size: int) -> int:
+        captures.refuse_if_unsafe("cudaMalloc")
         if size > _free_bytes():
             raise cuda.CUDARuntimeError(_ERROR_OUT_OF_MEMORY)
+        for log in open_logs:
+            log.mallocs.append(Allocation(size, current.device))
         array = memory.Array(size, current.device)
         _device_allocations[array.address] = array
         return array.address
 
     def free(self, address: int) -> None:
+        captures.refuse_if_unsafe("cudaFree")
         if address and not _device_allocations.pop(address, None):
             raise Fault("use after free", "cudaFree", f"{address:#x} is not the start of a live allocation")
 
@@ -143,8 +150,9 @@ class Runtime:
         memory.copy(destination, source, size)
 
     def memcpyAsync(self, destination: int, source: int, size: int, kind: int, stream: int) -> None:
-        find_stream(stream, "a copy")
-        memory.copy(destination, source, size, stream)
+        # A graph keeps only the address of host memory, and reads it each time that it is launched.
+        device = find_stream(stream, "a copy").device
+        captures.submit(stream, device, partial(memory.copy, destination, source, size))
 
     def memcpyPeer(self, destination: int, destination_device: int, source: int, source_device: int, size: int) -> None:
         memory.copy(destination, source, size)
@@ -158,8 +166,7 @@ class Runtime:
         memory.fill(address, value, size)
 
     def memsetAsync(self, address: int, value: int, size: int, stream: int) -> None:
-        find_stream(stream, "a memset")
-        memory.fill(address, value, size)
+        captures.submit(stream, find_stream(stream, "a memset").device, lambda _: memory.fill(address, value, size))
 
     # Streams
 
@@ -184,20 +191,45 @@ class Runtime:
     def streamGetPriority(self, stream: int) -> int:
         return find_stream(stream, "cudaStreamGetPriority").priority
 
-    def streamIsCapturing(self, stream: int) -> int:
-        return 0
-
     def streamQuery(self, stream: int) -> int:
         return 0
 
     def streamSynchronize(self, stream: int) -> None:
         find_stream(stream, "cudaStreamSynchronize")
+        captures.refuse("cudaStreamSynchronize", lambda capture: capture is captures.open_captures.get(stream))
+        captures.refuse_if_unsafe("cudaStreamSynchronize")
         _log_synchronisation("stream", stream)
 
     def streamWaitEvent(self, stream: int, event: int, flags: int = 0) -> None:
         find_stream(stream, "cudaStreamWaitEvent")
+        if (capture := _events[event].capture) in captures.open_captures.values():
+            captures.open_captures[stream] = capture
         for log in open_logs:
             log.stream_waits.append(StreamWait(stream, _events[event].stream))
+
+    # Graphs
+
+    def streamBeginCapture(self, stream: int, mode: int = captures.RELAXED) -> None:
+        device, flags, _ = find_stream(stream, "cudaStreamBeginCapture")
+        captures.begin(stream, device, mode, is_blocking=not flags & cuda.streamNonBlocking)
+
+    def streamIsCapturing(self, stream: int) -> int:
+        return stream in captures.open_captures
+
+    def streamEndCapture(self, stream: int) -> int:
+        return captures.end(stream)
+
+    def graphInstantiate(self, graph: int) -> int:
+        return graph
+
+    def graphLaunch(self, graph: int, stream: int) -> None:
+        captures.submit(stream, find_stream(stream, "cudaGraphLaunch").device, partial(captures.replay, graph))
+
+    def graphDestroy(self, graph: int) -> None:
+        pass
+
+    def graphExecDestroy(self, graph: int) -> None:
+        pass
 
     # Events
 
@@ -218,12 +250,13 @@ class Runtime:
             raise Fault(
                 "wrong device", "cudaEventRecord", f"an event of device {device} on a stream of {stream_device}"
             )
-        _events[event] = _Event(device, stream, time.perf_counter())
+        _events[event] = _Event(device, stream, time.perf_counter(), captures.open_captures.get(stream))
 
     def eventQuery(self, event: int) -> int:
         return 0
 
     def eventSynchronize(self, event: int) -> None:
+        captures.refuse_if_unsafe("cudaEventSynchronize")
         _log_synchronisation("event", event)
 
     def eventElapsedTime(self, start: int, stop: int) -> float:

@@ -5,13 +5,14 @@ A step is prepared with its device current. It runs on any thread, and launches 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 from ..._base.layout import Geometry, IndexedGeometry
 from ..._tables.taps import Ints, Taps
 from ..._tables.windows import Windows
 from ..images import ImageBatch
-from ..interface import Elementwise, Step
+from ..interface import Elementwise, Step, Tuning
 from .maxpool.by_index import put, take
 from .maxpool.indexed import Arrays
 from .maxpool.max_pool_backward import max_pool_backward
@@ -21,42 +22,77 @@ from .resample.apply_tables import apply_tables, apply_to_volumes
 from .resample.fill import broadcast, gather
 from .resample.map_elements import map_elements
 from .resample.reduce import reduce
+from .runtime.autotune import Extent, fastest_candidate
 from .runtime.device import Device
+
+__all__ = ["CudaBackend", "Device"]
+
+_Prepared = TypeVar("_Prepared", bound=Step | None)
 
 
 class CudaBackend:
-    def __init__(self, device: int) -> None:
-        self._device = Device(device)
+    def __init__(self, device: Device, is_timed: bool = False) -> None:
+        self._device, self._is_timed = device, is_timed
+
+    def tuned(self, tuning: Tuning) -> CudaBackend:
+        if tuning.is_timed:
+            return CudaBackend(self._device, is_timed=True)
+        return CudaBackend(self._device.forcing(tuning.forced, tuning.offered))
 
     def apply_tables(self, geometry: Geometry, rows: Taps, columns: Taps) -> Step:
-        return apply_tables(self._device, geometry, rows, columns)
+        return self._prepare(apply_tables, geometry, rows, columns)
 
     def apply_to_volumes(self, geometry: Geometry, layers: Taps, rows: Taps, columns: Taps) -> Step | None:
-        return apply_to_volumes(self._device, geometry, layers, rows, columns)
+        return self._prepare(apply_to_volumes, geometry, layers, rows, columns)
 
     def gather(self, geometry: Geometry, rows: Ints, columns: Ints) -> Step:
-        return gather(self._device, geometry, rows, columns)
+        return self._prepare(gather, geometry, rows, columns)
 
     def resample_images(self, batch: ImageBatch) -> Step:
         return resample_images(self._device, batch)
 
     def reduce(self, geometry: Geometry, scale: float) -> Step:
-        return reduce(self._device, geometry, scale)
+        return self._prepare(reduce, geometry, scale)
 
     def broadcast(self, geometry: Geometry, scale: float) -> Step:
-        return broadcast(self._device, geometry, scale)
+        return self._prepare(broadcast, geometry, scale)
 
     def window_max(self, geometry: IndexedGeometry, windows: Sequence[Windows]) -> Step:
-        return window_max(self._device, Arrays.of(geometry, pooled_is_source=False), windows)
+        return self._prepare_indexed(window_max, geometry, windows, pooled_is_source=False)
 
     def max_pool_backward(self, geometry: IndexedGeometry, windows: Sequence[Windows]) -> Step:
-        return max_pool_backward(self._device, Arrays.of(geometry, pooled_is_source=True), windows)
+        return self._prepare_indexed(max_pool_backward, geometry, windows, pooled_is_source=True)
 
     def take(self, geometry: IndexedGeometry, windows: Sequence[Windows] | None) -> Step:
-        return take(self._device, Arrays.of(geometry, pooled_is_source=False), windows)
+        return self._prepare_indexed(take, geometry, windows, pooled_is_source=False)
 
     def put(self, geometry: IndexedGeometry) -> Step:
-        return put(self._device, Arrays.of(geometry, pooled_is_source=True))
+        return self._prepare_indexed(put, geometry, pooled_is_source=True)
 
     def map_elements(self, elementwise: Elementwise) -> Step:
         return map_elements(self._device, elementwise)
+
+    def _prepare(self, primitive: Callable[..., _Prepared], geometry: Geometry, *arguments: Any) -> _Prepared:
+        if not self._is_timed:
+            return primitive(self._device, geometry, *arguments)
+        extents = [
+            Extent.of(geometry.source_dtype, [(axis.source_size, axis.source_stride) for axis in geometry.axes]),
+            Extent.of(geometry.target_dtype, [(axis.target_size, axis.target_stride) for axis in geometry.axes]),
+        ]
+        return fastest_candidate(self._device, lambda device: primitive(device, geometry, *arguments), extents)
+
+    def _prepare_indexed(
+        self, primitive: Callable[..., Step], geometry: IndexedGeometry, *arguments: Any, pooled_is_source: bool
+    ) -> Step:
+        arrays = Arrays.of(geometry, pooled_is_source=pooled_is_source)
+        if not self._is_timed:
+            return primitive(self._device, arrays, *arguments)
+        axes = *geometry.batch, *geometry.spatial, geometry.channels
+        extents = [
+            Extent.of(geometry.dtype, [(axis.source_size, axis.source_stride) for axis in axes]),
+            Extent.of(geometry.dtype, [(axis.target_size, axis.target_stride) for axis in axes]),
+        ]
+        if geometry.index_dtype:
+            indices = [(axis.source_size if pooled_is_source else axis.target_size, axis.aux_stride) for axis in axes]
+            extents.append(Extent.of(geometry.index_dtype, indices))
+        return fastest_candidate(self._device, lambda device: primitive(device, arrays, *arguments), extents)

@@ -2,27 +2,26 @@
 
 from __future__ import annotations
 
-import weakref
-from contextlib import suppress
-from typing import Any, NamedTuple
+import copy
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeVar
 
 import cupy
-import numpy as np
 from numpy.typing import NDArray
 
-from .launch import Context, Launch, Misaligned, Role, Run
+from .context import Context, beside_captures, is_capturing, making_room
+from .launch import Launch, Misaligned, Role, Run
 from .sources import source
 from .structs import BLOCK_SIZE, VEC128_BYTES, Struct
-from .tables import LEGACY_STREAM, Tables
+from .tables import Pool, Tables, stream_key
 
 # A tile takes a sixth of a multiprocessor's shared memory, so that four blocks leave a third of it as cache. Four of
 # the smallest still fit on sm_75, and the largest, with a seventh to spare, needs no opt-in.
 _TILE_SIZES = (14 * 1024, 40 * 1024)
 
-# Freeing tables waits for the device, so it is put off until there are this many, or this many bytes of them.
-_MOST_RETIRED = 256
-_MOST_RETIRED_BYTES = 16 * 2**20
 _MOST_BLOCKS = 2**31 - 1
+
+_Built = TypeVar("_Built")
 
 
 class Kernel(NamedTuple):
@@ -67,40 +66,41 @@ class Device:
             self.tile_size = min(
                 max(attributes["MaxSharedMemoryPerMultiprocessor"] // 6, _TILE_SIZES[0]), _TILE_SIZES[1]
             )
-            self._upload_stream = cupy.cuda.Stream(non_blocking=True)
-            self.context = Context(cupy.cuda.driver.ctxGetCurrent(), number)
+            self.context = Context(number)
+        self._pool = Pool(self.context)
         self._compiled: dict[tuple[Any, ...], Any] = {}
         self.kernels: dict[str, Kernel] = {}  # those compiled so far, by their mangled names
-        self._retired: list[Any] = []  # the memory of tables that no step holds any more
+        self._forced: str | None = None
+        self._offered: list[str] | None = None
+
+    def choose(self, candidates: Mapping[str, Callable[[], _Built]]) -> _Built:
+        """Build one of a primitive's candidate launches: the first, unless another is being tested or timed.
+
+        Each must be right for the arguments at hand. A primitive may choose several times, as for two passes, and a
+        name then picks its candidate wherever it is offered.
+        """
+        if self._offered is not None:
+            self._offered += [name for name in candidates if name not in self._offered]
+            if self._forced is not None and self._forced in candidates:
+                return candidates[self._forced]()
+        return next(iter(candidates.values()))()
+
+    def forcing(self, name: str | None, offered: list[str]) -> Device:
+        """The same device, whose `choose` takes the candidate of that name and adds all names to `offered`."""
+        forced = copy.copy(self)
+        forced._forced, forced._offered = name, offered
+        return forced
 
     def upload(self, *arrays: NDArray[Any]) -> Tables:
-        """Copy arrays to the device in one piece, which any stream may read once this returns.
-
-        The memory is not from CuPy's pool. That would hand it out again as soon as the plan cache lets go, while a
-        launch on another stream may still be reading.
-        """
-        self._free_retired()
-        starts = np.cumsum([0, *(array.nbytes + -array.nbytes % VEC128_BYTES for array in arrays)]).tolist()
-        host = np.zeros(starts.pop(), np.uint8)
-        for start, array in zip(starts, arrays, strict=True):
-            host[start : start + array.nbytes] = array.ravel().view(np.uint8)
-        memory = cupy.cuda.Memory(host.nbytes)
-        cupy.cuda.MemoryPointer(memory, 0).copy_from_host_async(host.ctypes.data, host.nbytes, self._upload_stream)
-        self._upload_stream.synchronize()
-        tables = Tables(memory, [memory.ptr + start for start in starts], host.nbytes)
-        weakref.finalize(tables, self._retired.append, memory)
+        """Arrays for launches to read. They are copied in the order of the current stream, and of any other at need."""
+        tables, stream = Tables(self._pool, arrays, VEC128_BYTES), cupy.cuda.get_current_stream().ptr
+        if cupy.cuda.driver.ctxGetCurrent() == self.context.handle and not is_capturing(stream):
+            tables.copy_for(stream, stream_key(stream))
         return tables
 
-    def _free_retired(self) -> None:
-        """Never left to the garbage collector: cudaFree need not wait for launches, and is unsafe during a capture."""
-        retired = self._retired[:]
-        if len(retired) < _MOST_RETIRED and sum(memory.size for memory in retired) < _MOST_RETIRED_BYTES:
-            return
-        if not _is_capturing():
-            cupy.cuda.runtime.deviceSynchronize()
-            for memory in retired:
-                with suppress(ValueError):  # another thread came first
-                    self._retired.remove(memory)
+    def write(self, address: int, data: bytes, stream: int) -> None:
+        """Copy to device memory that the caller owns, in the order of the stream and without a wait."""
+        self.context.run_inside(self._pool.write, address, data, stream)
 
     def launcher(
         self,
@@ -115,23 +115,34 @@ class Device:
         """A step's `run` that launches the kernel with these parameters. It takes an `aux` if the kernel does."""
         if blocks > _MOST_BLOCKS:
             raise MemoryError(f"the arrays need {blocks} blocks, which are too many for one launch; split the batch")
-        function, parameters = self._function(kernel), kernel.parameters.pack(**values).tobytes()
+        function, struct = self._function(kernel), kernel.parameters.pack(**values).tobytes()
+        pointers = kernel.parameters.pointers
         launch = Launch(
-            self.context, function.ptr, blocks, threads, shared_size, kernel.arrays, parameters, tables, misaligned
+            self.context,
+            function.ptr,
+            blocks,
+            threads,
+            shared_size,
+            kernel.arrays,
+            struct,
+            pointers,
+            tables,
+            misaligned,
         )
         return launch.run_with_aux if "aux" in kernel.arrays else launch.run
 
     def _function(self, kernel: Kernel) -> Any:
         key = kernel.name, kernel.arguments, len(kernel.arrays)
         if key not in self._compiled:
-            module = cupy.RawModule(code=kernel.code, name_expressions=[kernel.expression])
-            compiled = module.get_function(kernel.expression)
-            self.kernels[compiled.name] = kernel
+            with beside_captures():
+                name, function = self.context.run_inside(making_room, _load, kernel)
+            self.kernels[name] = kernel
             # Of two threads, the first one's stays: a function is valid only while its module lives.
-            self._compiled.setdefault(key, compiled.kernel)
+            self._compiled.setdefault(key, function)
         return self._compiled[key]
 
 
-def _is_capturing() -> bool:
-    stream = cupy.cuda.get_current_stream()
-    return stream.ptr > LEGACY_STREAM and bool(stream.is_capturing())
+def _load(kernel: Kernel) -> tuple[str, Any]:
+    """The kernel's mangled name and its function, on the current device."""
+    compiled = cupy.RawModule(code=kernel.code, name_expressions=[kernel.expression]).get_function(kernel.expression)
+    return compiled.name, compiled.kernel

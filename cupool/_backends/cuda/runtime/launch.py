@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import threading
 from array import array
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 from functools import cache
-from typing import Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 from cupy.cuda import driver, runtime
 
-from .tables import LEGACY_STREAM, Tables
+from .context import LEGACY_STREAM, Context
+from .tables import MOST_STREAMS, UNBOUND, Tables, stream_key
 
 #: One of the arrays that a step is run with.
 Role = Literal["source", "target", "aux", "scratch"]
@@ -18,25 +19,12 @@ _ROLES = get_args(Role)
 
 Run = Callable[..., None]
 
-_launch_kernel, _current_context = driver.launchKernel, driver.ctxGetCurrent
+# The address of a kernel's struct, and what must stay alive while it is used.
+_Parameters = tuple[int, Any]
+# A pointer is into the tables if it is within this many bytes of where they start.
+_TABLE_REACH = 2**40
 
-
-class Context(NamedTuple):
-    """The CUDA context in which a device's kernels are loaded."""
-
-    handle: int
-    device: int
-
-    def run_inside(self, run: Run, *arguments: object) -> None:
-        """For a thread on which another device is current, or none yet."""
-        previous = _current_context()
-        # Going back with cudaSetDevice would make a context, of hundreds of MB, on a device that may never be used.
-        driver.ctxSetCurrent(self.handle)
-        try:
-            run(*arguments)
-        finally:
-            if previous or self.device:  # a thread with no context is on device 0, so that one's may stay
-                driver.ctxSetCurrent(previous)
+_launch_kernel, _current_context, _is_capturing = driver.launchKernel, driver.ctxGetCurrent, runtime.streamIsCapturing
 
 
 class Misaligned(NamedTuple):
@@ -69,20 +57,6 @@ _argument_block = cache(_ArgumentBlock)
 class Launch:
     """A kernel with its grid and parameters. Its two methods are a step's `run`, without and with a third array."""
 
-    __slots__ = (
-        "_block",
-        "_blocks",
-        "_context",
-        "_function",
-        "_handle",
-        "_misaligned",
-        "_parameters",
-        "_parameters_address",
-        "_shared_size",
-        "_tables",
-        "_threads",
-    )
-
     def __init__(
         self,
         context: Context,
@@ -91,26 +65,28 @@ class Launch:
         threads: int,
         shared_size: int,
         roles: tuple[Role, ...],
-        parameters: bytes,
+        struct: bytes,
+        pointers: Sequence[int],
         tables: Tables | None,
         misaligned: Misaligned | None,
     ) -> None:
         self._context, self._handle, self._function = context, context.handle, function
         self._blocks, self._threads, self._shared_size = blocks, threads, shared_size
         self._block = _argument_block(roles)
-        self._parameters = array("B", parameters)
-        self._parameters_address = self._parameters.buffer_info()[0]
-        self._tables, self._misaligned = tables, misaligned
+        self._struct, self._pointers, self._tables, self._misaligned = struct, pointers, tables, misaligned
+        self._without_tables = None if tables else _in_memory(array("B", struct))
+        self._by_stream: dict[Hashable, _Parameters] = {}
 
     def run(self, source: int, target: int, scratch: int | None, stream: int) -> None:
         if (other := self._misaligned) and (source & other.source_mask or target & other.target_mask):
             return other.run(source, target, scratch, stream)
         if _current_context() != self._handle:
             return self._context.run_inside(self.run, source, target, scratch, stream)
-        if stream > LEGACY_STREAM and self._tables and runtime.streamIsCapturing(stream):
-            self._tables.keep_forever()
+        parameters = self._without_tables or self._by_stream.get(stream)
+        if not parameters or (stream > LEGACY_STREAM and self._tables and _is_capturing(stream)):
+            parameters = self._bind(stream)
         words, pointers = self._block.words_and_pointers
-        words[0], words[1], words[-1] = source, target, self._parameters_address
+        words[0], words[1], words[-1] = source, target, parameters[0]
         if scratch:
             words[3] = scratch
         _launch_kernel(self._function, self._blocks, 1, 1, self._threads, 1, 1, self._shared_size, stream, pointers, 0)
@@ -122,10 +98,29 @@ class Launch:
             return other.run(source, target, aux, scratch, stream)
         if _current_context() != self._handle:
             return self._context.run_inside(self.run_with_aux, source, target, aux, scratch, stream)
-        if stream > LEGACY_STREAM and self._tables and runtime.streamIsCapturing(stream):
-            self._tables.keep_forever()
+        parameters = self._without_tables or self._by_stream.get(stream)
+        if not parameters or (stream > LEGACY_STREAM and self._tables and _is_capturing(stream)):
+            parameters = self._bind(stream)
         words, pointers = self._block.words_and_pointers
-        words[0], words[1], words[2], words[-1] = source, target, aux, self._parameters_address
+        words[0], words[1], words[2], words[-1] = source, target, aux, parameters[0]
         if scratch:
             words[3] = scratch
         _launch_kernel(self._function, self._blocks, 1, 1, self._threads, 1, 1, self._shared_size, stream, pointers, 0)
+
+    def _bind(self, stream: int) -> _Parameters:
+        """The struct, with its pointers moved to the stream's copy of the tables."""
+        assert self._tables
+        key = stream_key(stream)
+        if (parameters := self._by_stream.get(key)) is None:
+            copy, words = self._tables.copy_for(stream, key), array("Q", self._struct)
+            for pointer in self._pointers:
+                if abs(offset := words[pointer] - UNBOUND) < _TABLE_REACH:
+                    words[pointer] = copy.address + offset
+            if len(self._by_stream) >= MOST_STREAMS:
+                self._by_stream.clear()
+            parameters = self._by_stream[key] = _in_memory(words, copy)
+        return parameters
+
+
+def _in_memory(struct: array[int], tables: object = None) -> _Parameters:
+    return struct.buffer_info()[0], (struct, tables)

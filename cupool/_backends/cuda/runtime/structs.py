@@ -31,6 +31,7 @@ class Struct:
     def __init__(self, name: str, /, **fields: Any) -> None:
         self.name = name
         self._inner = []
+        self.pointers: list[int] = []  # the number of each 8-byte word that is a pointer
         layout = []
         for field, kind in fields.items():
             element, length = kind if isinstance(kind, tuple) else (kind, ())
@@ -38,6 +39,11 @@ class Struct:
                 self._inner.append(element)
             layout.append((field, element.dtype if isinstance(element, Struct) else element, length))
         self.dtype: np.dtype[np.void] = np.dtype(layout, align=True)
+        for field, (kind, offset, *_) in (self.dtype.fields or {}).items():
+            element = fields[field][0] if kind.shape else fields[field]
+            inner = element.pointers if isinstance(element, Struct) else [0] * (element == POINTER)
+            starts = range(offset, offset + kind.itemsize, kind.base.itemsize)
+            self.pointers += [start // 8 + word for start in starts for word in inner]
 
     def refers_to(self, other: Struct) -> None:
         """Have a struct that this one only points to checked with it."""
