@@ -3,9 +3,7 @@
 import importlib as _importlib
 from types import ModuleType as _ModuleType
 
-from ._backends import autotune, cpu_backend
-from ._backends.native import get_num_threads, set_num_threads
-from ._gradcheck import GradcheckReport, gradcheck
+from ._backends import autotune, cpu_backend, get_num_threads, set_num_threads
 from ._images.preprocess import preprocess
 from ._ops.average import (
     adaptive_avg_pool1d,
@@ -16,6 +14,7 @@ from ._ops.average import (
     avg_pool3d,
     global_avg_pool,
 )
+from ._ops.gradcheck import GradcheckReport, gradcheck
 from ._ops.interpolate import interpolate
 from ._ops.lp import lp_pool1d, lp_pool2d, lp_pool3d
 from ._ops.maximum import (
@@ -27,10 +26,10 @@ from ._ops.maximum import (
     max_pool2d,
     max_pool3d,
 )
+from ._ops.plans import Plan, plan, vjp
 from ._ops.pools import avg_pool, max_pool
 from ._ops.resize import resize
 from ._ops.unpool import max_unpool1d, max_unpool2d, max_unpool3d
-from ._plan import Plan, plan, vjp
 from ._tables.filters import Filter
 
 __version__ = "0.1.0"

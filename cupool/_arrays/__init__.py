@@ -8,11 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from .._backends.interface import Memory
+from .._base.extras import import_whole
 from .dlpack import Foreign
 from .ndarrays import CleanCopy, Ndarray
 from .operand import Operand, Signature
 
-__all__ = ["Operand", "Signature", "as_operand"]
+__all__ = ["Operand", "Signature", "address_of", "as_operand", "is_of", "memory_of"]
 
 #: The ops that take a Dask array.
 LAZY_OPS = ("resize", "avg_pool", "max_pool", "global_avg_pool", "global_max_pool")
@@ -33,9 +35,8 @@ def as_operand(op: str, name: str, value: Any) -> Operand:
         return Ndarray(value, None) if value.flags.aligned and value.dtype.isnative else CleanCopy(value)
 
     if is_of(value, "torch", "Tensor"):
-        from ..torch._tensor import Tensor
-
-        return Tensor(op, name, value)
+        tensor: Operand = import_whole("cupool._arrays.tensors").Tensor.checked(op, name, value)
+        return tensor
 
     if is_of(value, "cupy", "ndarray"):
         return _aligned(op, name, Ndarray(value, value.device.id))
@@ -53,6 +54,15 @@ def as_operand(op: str, name: str, value: Any) -> Operand:
         except ValueError as error:
             raise ValueError(f"{op}: {name} is a sequence that makes no array: {error}") from None
     raise TypeError(f"{op}: {name} is a {type(value).__name__}, not a NumPy, CuPy, torch or other DLPack array")
+
+
+def address_of(value: Any) -> int:
+    """Of an operand's `value`, whichever library it is from."""
+    return as_operand("", "", value).address
+
+
+def memory_of(value: Any) -> Memory:
+    return as_operand("", "", value).memory_reader()(value)
 
 
 def _check_members(op: str, name: str, members: Sequence[Any]) -> None:

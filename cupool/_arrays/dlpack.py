@@ -11,7 +11,6 @@ import numpy as np
 
 from .._base.extras import require_cupy
 from .ndarrays import Ndarray
-from .operand import Operand
 
 _HOST_DEVICES = (1, 3)  # DLPack's kDLCPU and kDLCUDAHost
 _CUDA_DEVICES = (2, 13)  # kDLCUDA and kDLCUDAManaged
@@ -20,7 +19,7 @@ _CUDA_DEVICES = (2, 13)  # kDLCUDA and kDLCUDAManaged
 class Foreign(Ndarray):
     """The array is seen through NumPy or CuPy, and results go back to its library the same way."""
 
-    __slots__ = ("_library",)
+    __slots__ = ("_library", "_own_device")
 
     def __init__(self, op: str, name: str, value: Any) -> None:
         device_type = value.__dlpack_device__()[0]
@@ -31,6 +30,7 @@ class Foreign(Ndarray):
             super().__init__(_host_view(op, name, value), None)
         else:
             raise ValueError(f"{op}: {name} is on DLPack device type {int(device_type)}, neither the CPU nor CUDA")
+        self._own_device = getattr(value, "device", None)  # a library may have several for the CPU
         if hasattr(value, "__array_namespace__"):
             self._library = value.__array_namespace__()
         else:
@@ -47,12 +47,18 @@ class Foreign(Ndarray):
                 cuda.get_current_stream().wait_event(ready)
             yield
 
-    def export(self, result: Operand) -> Any:
+    def finish_reading(self) -> None:
+        """The library may reuse the memory as soon as the array is dropped, and knows nothing of CuPy's streams."""
+        if self.device is not None and not (stream := require_cupy().cuda.get_current_stream()).is_capturing():
+            stream.synchronize()
+
+    def export(self, result: Any) -> Any:
         if not hasattr(self._library, "from_dlpack"):
-            return result.value  # a bare exporter: there is no way to make another of its kind
-        if self.device is None and result.dtype == "bfloat16":
-            return self._library.asarray(result.value)
-        return self._library.from_dlpack(result.value)
+            return result  # a bare exporter: there is no way to make another of its kind
+        is_carried = self.device is not None or result.dtype.name != "bfloat16"
+        array = self._library.from_dlpack(result) if is_carried else self._library.asarray(result)
+        is_elsewhere = hasattr(array, "to_device") and array.device != self._own_device
+        return array.to_device(self._own_device) if is_elsewhere else array
 
     def why_unwritable(self) -> str | None:
         if self.device is not None:  # CuPy drops DLPack's read-only flag

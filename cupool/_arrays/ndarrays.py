@@ -1,18 +1,19 @@
-"""NumPy and CuPy arrays, which the back ends take as they are."""
+"""NumPy and CuPy arrays."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from functools import lru_cache
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
-from .._backends.interface import Array
+from .._backends.interface import Array, Memory
 from .._base.dtypes import STORAGE
 from .._base.extras import require, require_cupy
 from .._base.layout import Order, Shape, Strides
-from .operand import Operand
+from .operand import Guard, Operand
 
 
 class Ndarray(Operand):
@@ -30,12 +31,53 @@ class Ndarray(Operand):
     def array(self) -> Array:
         return self.value
 
-    def empty(self, shape: Shape, order: Order, dtype: str) -> Operand:
-        allocate: Callable[..., Array] = np.empty if self.device is None else require_cupy().empty
+    def like(self, value: Any) -> Operand:
+        return Ndarray(value, self.device)
+
+    def allocator(self, shape: Shape, order: Order, dtype: str) -> Callable[[Any], Any]:
+        empty: Callable[..., Array] = np.empty if self.device is None else require_cupy().ndarray
         element = self.value.dtype if dtype == self.dtype else element_type(dtype)
-        stored_shape, axes = storage_of(shape, order)
-        array = allocate(stored_shape, element)
-        return Ndarray(array if axes is None else array.transpose(axes), self.device)
+        if list(order) == sorted(order):
+            return lambda _: empty(shape, element)
+        stored_shape, axes = tuple([shape[axis] for axis in order]), tuple(map(order.index, range(len(order))))
+        return lambda _: empty(stored_shape, element).transpose(axes)
+
+    def address_reader(self) -> Callable[[Any], int]:
+        return attrgetter("ctypes.data" if self.device is None else "data.ptr")
+
+    def memory_reader(self) -> Callable[[Any], Memory]:
+        """NumPy takes longer to give Python an address than the extension takes to read it from the array."""
+        return np.asarray if self.device is None else self.address_reader()
+
+    def context_reader(self) -> Callable[[], int]:
+        if self.device is None:
+            return lambda: 0
+        current_stream, device = require_cupy().cuda.get_current_stream, self.device
+        return lambda: current_stream(device).ptr
+
+    def guard(self, *, any_size: bool = False, is_written: bool = False) -> Guard:
+        kind, dtype, rank, device = type(self.value), self.value.dtype, len(self.shape), self.device
+        shape, strides, itemsize = self.shape, self.value.strides, dtype.itemsize
+        if device is None:
+            return lambda x: (
+                type(x) is kind
+                and x.dtype == dtype
+                and (x.ndim == rank if any_size else x.shape == shape and x.strides == strides)
+                and (x.flags.behaved if is_written else x.flags.aligned)
+            )
+        current_device = require_cupy().cuda.runtime.getDevice  # where CuPy allocates
+        return lambda x: (
+            type(x) is kind
+            and x.dtype == dtype
+            and (x.ndim == rank if any_size else x.shape == shape and x.strides == strides)
+            and (data := x.data).device_id == device == current_device()
+            and not data.ptr % itemsize
+        )
+
+    def separation(self, other: Operand) -> Callable[[Any, Any], bool]:
+        if self.device is None:
+            return lambda first, second: not np.may_share_memory(first, second)
+        return super().separation(other)
 
     def why_unwritable(self) -> str | None:
         return "is read-only" if self.device is None and not self.value.flags.writeable else None
@@ -61,12 +103,4 @@ def element_type(dtype: str) -> Any:
 
 @lru_cache(maxsize=1024)
 def _describe(dtype: np.dtype[Any], byte_strides: tuple[int, ...]) -> tuple[str, Strides]:
-    return dtype.name, tuple(stride // max(dtype.itemsize, 1) for stride in byte_strides)
-
-
-@lru_cache(maxsize=1024)
-def storage_of(shape: Shape, order: Order) -> tuple[Shape, Order | None]:
-    """The contiguous shape that holds such an array, and the transposition, if any, that shows it."""
-    if list(order) == sorted(order):
-        return shape, None
-    return tuple(shape[axis] for axis in order), tuple(order.index(axis) for axis in range(len(order)))
+    return dtype.name, tuple([stride // max(dtype.itemsize, 1) for stride in byte_strides])

@@ -1,4 +1,4 @@
-"""One view of every kind of array: what the back ends need of it, and how to make another of its kind."""
+"""One view of every kind of array: what a step needs of it, and how to make and to recognise another of its kind."""
 
 from __future__ import annotations
 
@@ -10,72 +10,112 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._backends.interface import Array
-from .._base.layout import Order, Shape, Strides
-from .._task import Task
+from .._backends.interface import Array, Memory
+from .._base.dtypes import STORAGE
+from .._base.layout import Order, Shape, Strides, extent
 from .streams import on_stream
+
+#: Whether an array can take the place of the one that the guard was made for.
+Guard = Callable[[Any], bool]
 
 
 class Signature:
-    """All that a plan knows of an array. An op that is given one in place of an array returns its task and indices."""
+    """All that a public function may know of its input. Under torch.compile the sizes may be symbolic."""
 
-    __slots__ = ("device", "dtype", "shape", "strides")
+    __slots__ = ("dtype", "shape")
 
-    def __init__(self, shape: Shape, strides: Strides, dtype: str, device: int | None) -> None:
+    def __init__(self, shape: Shape, dtype: str) -> None:
         self.shape = shape
-        self.strides = strides
         self.dtype = dtype
-        self.device = device  # a CUDA device, or None for the CPU
 
 
 class Operand(Signature, ABC):
-    """An array argument, or a result in the making."""
+    """An array with memory: an argument, or a result in the making.
 
-    __slots__ = ("value",)
-    value: Any  # as the caller has it
+    Several methods return functions. A cached call keeps those and applies them to later arrays of the same library,
+    without making an operand of each, so none of them may hold on to this array.
+    """
 
-    @property
-    def signature(self) -> Signature:
-        return Signature(self.shape, self.strides, self.dtype, self.device)
+    __slots__ = ("device", "strides", "value")
+    value: Any  # a NumPy array, a CuPy array or a tensor
+    strides: Strides
+    device: int | None  # a CUDA device, or None for the CPU
+
+    #: Tells an array's library that its contents have changed, where the library wants to know.
+    note_write: Callable[[Any], None] | None = None
 
     @property
     @abstractmethod
     def array(self) -> Array:
         """The same memory as a NumPy or CuPy array. Its dtype may be any of the right size."""
 
-    @property
-    def address(self) -> int:
-        return int(self.array.ctypes.data if self.device is None else self.array.data.ptr)
+    @abstractmethod
+    def like(self, value: Any) -> Operand:
+        """Another array of this library and device, which is known to be sound."""
 
     @abstractmethod
-    def empty(self, shape: Shape, order: Order, dtype: str) -> Operand:
-        """A new dense array on this device, from the allocator of this kind of array."""
+    def allocator(self, shape: Shape, order: Order, dtype: str) -> Callable[[Any], Any]:
+        """A function from an array like this one to a new dense array, from its library's allocator."""
 
-    def export(self, result: Operand) -> Any:
-        """An array from `empty`, once it is filled, as the caller gets it."""
-        return result.value
+    @abstractmethod
+    def address_reader(self) -> Callable[[Any], int]:
+        """A function from an array of this library to the address of its first element."""
+
+    def memory_reader(self) -> Callable[[Any], Memory]:
+        """A function from an array of this library to what a step takes for it."""
+        return self.address_reader()
+
+    @abstractmethod
+    def context_reader(self) -> Callable[[], int]:
+        """A function that gives a step's `context` as it is at that moment: a stream, or a number of threads."""
+
+    @abstractmethod
+    def guard(self, *, any_size: bool = False, is_written: bool = False) -> Guard:
+        """Accepts the arrays that would pass every check that this one has passed, and be computed the same way.
+
+        With `any_size` the sizes and strides may differ, and what depends on them is left to `as_operand`.
+        """
+
+    def separation(self, other: Operand) -> Callable[[Any, Any], bool]:
+        """A quick test that arrays like these two, of one library, share no byte. It fails on interleaved views."""
+        address, (start, stop), (other_start, other_stop) = self.address_reader(), self._bytes, other._bytes
+        lowest, highest = other_start - stop, other_stop - start
+        return lambda first, second: not lowest < address(first) - address(second) < highest
+
+    @property
+    def _bytes(self) -> tuple[int, int]:
+        start, stop = extent(self.shape, self.strides)
+        return start * STORAGE[self.dtype].itemsize, stop * STORAGE[self.dtype].itemsize
+
+    @property
+    def address(self) -> int:
+        return self.address_reader()(self.value)
+
+    def empty(self, shape: Shape, order: Order, dtype: str) -> Operand:
+        return self.like(self.allocator(shape, order, dtype)(self.value))
+
+    def export(self, result: Any) -> Any:
+        """An array from `allocator`, once it is filled, as the caller gets it."""
+        return result
 
     def on_stream(self, handle: int | None = None) -> AbstractContextManager[None]:
         """Make a CUDA array's device current, and the given stream or else the one on which its library works."""
         return nullcontext() if self.device is None else on_stream(self.device, handle)
 
-    def launch(self, run: Callable[..., None], *arguments: Any) -> None:
-        """Run a program or a step of which this is the source."""
-        run(*arguments)
+    def finish_reading(self) -> None:
+        """Called, with the stream still current, once the work that reads the array has been launched."""
 
     def why_unwritable(self) -> str | None:
         return None
-
-    def note_write(self) -> None:
-        """Tell the array's library that its contents changed."""
 
     @property
     def tracks_gradient(self) -> bool:
         return False
 
-    def record(self, task: Task, source: Operand, third: Operand | None) -> Any:
-        """Run a task as a step of this library's autograd. Only for an array that tracks a gradient."""
-        raise NotImplementedError
+    @property
+    def is_traced(self) -> bool:
+        """Whether the array stands for others, or its library records what is done to it, so no step may run on it."""
+        return False
 
     def to_host(self) -> NDArray[Any]:
         host: NDArray[Any] = self.array if self.device is None else self.array.get()

@@ -10,8 +10,14 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 from .._base.extras import require_cupy
+from .._tables.resampling import filtered_taps, resized_taps
+from .._tables.spec import TableSpec
+from .._tables.taps import Taps
 from . import native, numpy
-from .interface import Backend, Tuning
+from .interface import Backend, Elementwise, Step, Tuning
+from .native import filter_tables
+from .native import get_num_threads as get_num_threads
+from .native import set_num_threads as set_num_threads
 
 if TYPE_CHECKING:
     from .cuda import CudaBackend
@@ -95,6 +101,29 @@ def backend_for(device: int | None) -> Backend:
     if (tuning := choice.tuning) is None:
         return _cuda_backend(device)
     return tuning.backends.get(device) or tuning.backends.setdefault(device, _cuda_backend(device).tuned(tuning))
+
+
+def numpy_backend() -> Backend:
+    return numpy
+
+
+def is_numpy(backend: Backend | None) -> bool:
+    return backend is numpy
+
+
+def built_in_table(backend: Backend, spec: TableSpec) -> Taps | None:
+    """From the extension. The NumPy back end keeps to Python's tables, so that it stays a check on the others."""
+    build, in_size, out_size, options = spec
+    if backend is numpy or build not in (resized_taps, filtered_taps):
+        return None
+    sampling = options[0].sampling(in_size, out_size) if build is resized_taps else options
+    return filter_tables.filtered_taps(in_size, out_size, *sampling)
+
+
+def map_elements(backend: Backend, elementwise: Elementwise) -> Step:
+    """The native back end has no kernel between float64 and another type, where NumPy's is a plain cast."""
+    is_cast = (elementwise.source_dtype == "float64") != (elementwise.target_dtype == "float64")
+    return (numpy if is_cast and backend is native else backend).map_elements(elementwise)
 
 
 @cache

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol, runtime_checkable
 
 from .._base.layout import AuxAxis, Geometry, IndexedGeometry
+from .._tables.resampling import Resizing
 from .._tables.taps import Ints, Taps
 from .._tables.windows import Windows
 from .images import ImageBatch
@@ -126,3 +127,14 @@ class TakesVolumes(Protocol):
 
     def apply_to_volumes(self, geometry: Geometry, layers: Taps, rows: Taps, columns: Taps) -> Step | None:
         """`apply_tables`, with `layers` along the last batch axis. None where two passes are faster."""
+
+
+@runtime_checkable
+class Rebinds(Protocol):
+    """A back end that can give a resize the tables for a new size, for much less than a new plan costs."""
+
+    def rebind(self, geometry: Geometry, rows: Resizing, columns: Resizing) -> Step | None:
+        """`apply_tables` with the two resizings' tables at the geometry's sizes, and the same bits as from those.
+
+        None where lowering must decide, as for a user's filter, or for two tables that only select.
+        """

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import threading
 from importlib import import_module
 from typing import Any
 
@@ -12,6 +14,21 @@ _DISTRIBUTIONS = {
     "cykooz_resizer": "cykooz-resizer",
     "cupy": 'cupy-cuda13x "cuda-toolkit[nvrtc,cudart]==13.*", or the same with 12 for CUDA 12',
 }
+
+_importing = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_importing.acquire, after_in_parent=_importing.release, after_in_child=_importing.release
+    )
+
+
+def import_whole(module: str) -> Any:
+    """Import one of cupool's modules in the midst of a call.
+
+    A fork waits for it: the child would wait for ever on a module that a thread which it lacks has half imported.
+    """
+    with _importing:
+        return import_module(module)
 
 
 def require(module: str, purpose: str) -> Any:

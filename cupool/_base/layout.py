@@ -41,6 +41,19 @@ def dense_strides(shape: Shape, order: Order) -> Strides:
     return tuple(strides)
 
 
+def extent(shape: Shape, strides: Strides) -> tuple[int, int]:
+    """The offset of an array's lowest element from its first, and one past that of its highest, or (0, 0)."""
+    start, stop = 0, 1
+    for size, stride in zip(shape, strides, strict=True):
+        if size == 0:
+            return 0, 0
+        if stride < 0:
+            start += (size - 1) * stride
+        else:
+            stop += (size - 1) * stride
+    return start, stop
+
+
 def same_strides(shape: Shape, first: Strides, second: Strides) -> bool:
     """Whether two arrays of this shape find each element at the same offset."""
     return first == second or 0 in shape or all(a == b for n, a, b in zip(shape, first, second, strict=True) if n > 1)

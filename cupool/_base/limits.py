@@ -6,6 +6,8 @@ import math
 import os
 from functools import cache
 
+#: No axis that an op works on has this many elements, so a tap's index fits 32 bits.
+AXIS_LIMIT = 2**31
 #: No result has this many elements: half a terabyte even of bytes.
 ELEMENT_LIMIT = 2**39
 # Building a table takes up to this many bytes for each of its rows or taps, temporaries included.

@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from .. import adaptive_avg_pool2d, avg_pool1d, avg_pool2d, avg_pool3d, global_avg_pool, interpolate, plan
-from .._arrays import as_operand
+from .._arrays import Signature
 from .._base.dtypes import AVERAGED, FLOATS, decode
 from .._base.layout import Shape
+from .._ops.plans import defined
 from .._tables.taps import Floats, Taps
 from .comparisons import Comparison, difference, sample
 from .processors import Processor
@@ -48,8 +49,9 @@ def _fault(
     given = sample(shape, dtype, is_last)
     compute: Callable[[Any], Any]
     compute = prepared = plan(op, processor.put(given))
-    task, _ = op(as_operand("check", "x", given).signature)
-    matrices = {axis: _dense(recipe.table()) for axis, recipe in enumerate(task.recipes) if recipe}
+    definition, keywords = defined("check", op, {})
+    tables = definition.request(Signature(shape, dtype), (), keywords).tables(shape)
+    matrices = {axis: _dense(spec.table()) for axis, spec in enumerate(tables) if spec}
     if is_backward:
         given, compute = sample(prepared.output_shape, dtype, is_last), prepared.backward
         matrices = {axis: matrix.T for axis, matrix in matrices.items()}

@@ -14,7 +14,7 @@ from .._backends.interface import Array, Backend, Step
 from .._base.cache import Cache
 from .._base.layout import UNIT_AXIS, Axis, Geometry, Shape, memory_order, merged
 from .._base.limits import check_result_fits
-from .._ops.arguments import integer, is_sequence, real
+from .._specs.arguments import integer, is_sequence, real
 from .._tables.pillow import GOES_VERTICALLY_FIRST, Resampling, pillow_stretches
 from .._tables.ragged import RaggedTaps
 from .sources import check_sizes, run_step
@@ -72,7 +72,7 @@ def resize(image: Operand, size: Any, resample: Any, box: Any, version: Any) -> 
             call = _Call(backend_for(image.device), source.shape, new_shape, strides, resample, edges, version)
             prepared = _steps.get(call, _prepare, call)
             run_step(image, prepared.step, source if prepared.is_gather else [source], target)
-        return image.export(result)
+        return image.export(result.value)
 
 
 def checked_resample(op: str, name: str, value: Any) -> Resampling:

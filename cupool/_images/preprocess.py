@@ -15,13 +15,12 @@ from .._backends import backend_for
 from .._backends.images import ImageBatch, Stack
 from .._base.dtypes import encode
 from .._base.layout import Shape
-from .._base.limits import check_batch_fits, check_result_fits
-from .._execute import check_device, check_match, check_writable
-from .._ops.arguments import Factors, Sizes, flag, integer, integers, is_sequence, real
+from .._base.limits import AXIS_LIMIT, check_batch_fits, check_result_fits
+from .._engine.checks import check_device, check_match, check_writable
+from .._specs.arguments import Factors, Sizes, flag, integer, integers, is_sequence, real
 from .._tables.filters import Filter
 from .._tables.pillow import GOES_VERTICALLY_FIRST, Resampling
 from .._tables.ragged import Stretch
-from .._task import AXIS_LIMIT
 from .pillow import checked_resample, premultiplies
 from .sources import check_sizes, checked_image, run_step
 from .tables import NAMES, ImageFilter, taps_for, users_weighing
@@ -127,9 +126,9 @@ def preprocess(
             tables = taps_for(backend, rows, kept[0], chosen), taps_for(backend, columns, kept[1], chosen)
             step = backend.resample_images(ImageBatch(stacks, *tables, channels, dtype, *store))
             run_step(leader, step, [photo.array[None] for photo in photos], target.array.transpose(_CHANNELS_LAST))
-        if result:
-            result.note_write()
-        return out if result else leader.export(target)
+        if result and result.note_write:
+            result.note_write(result.value)
+        return out if result else leader.export(target.value)
 
 
 class _Sizing:

@@ -10,8 +10,8 @@ import numpy as np
 from .._arrays import Operand, as_operand, is_of
 from .._backends.images import MOST_CHANNELS
 from .._backends.interface import Array, Step
-from .._base.extras import require_cupy
-from .._task import AXIS_LIMIT
+from .._backends.native import borrow_threads
+from .._base.limits import AXIS_LIMIT
 
 _MODES = ("L", "LA", "RGB", "RGBA")
 
@@ -42,7 +42,12 @@ def check_sizes(op: str, name: str, shape: Sequence[int], height: int, width: in
 def run_step(leader: Operand, step: Step, source: Any, target: Array) -> None:
     """With the threads and the allocator of the leader's library, whose stream is current."""
     scratch = leader.empty((step.scratch_size,), (0,), "uint8").array if step.scratch_size else None
-    if leader.device is None or isinstance(source, list):
-        leader.launch(step.run, source, target, scratch)
-    else:
-        step.run(source.data.ptr, target.data.ptr, None, require_cupy().cuda.get_current_stream().ptr)
+    if not isinstance(source, list):
+        addresses = [each if leader.device is None else each.data.ptr for each in (source, target)]
+        step.run(*addresses, None, leader.context_reader()())
+        return
+    borrow_threads(leader.context_reader()() if leader.device is None else 0)
+    try:
+        step.run(source, target, scratch)
+    finally:
+        borrow_threads(0)

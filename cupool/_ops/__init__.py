@@ -1,1 +1,1 @@
-"""The public ops. Each checks its arguments, says which table each axis gets, and submits that."""
+"""The public functions. Each is a signature, a docstring and a spec; `dispatch` runs that on the caller's array."""

@@ -4,13 +4,18 @@ from __future__ import annotations
 
 from typing import Any, SupportsIndex
 
-from .._base.dtypes import AVERAGED
-from .._base.layout import Shape
-from .._tables.pooling import adaptive_taps, window_taps
-from .._task import AXIS_LIMIT, Family, Request, TableSpec
-from .arguments import OptionalSizes, Sizes, flag, integer
-from .submit import checked_input, public_op, submit
-from .windows import adaptive_sizes, checked_windows, global_sizes, pooled_sizes, window_arguments, window_counts
+from .._arrays import Signature
+from .._base.limits import AXIS_LIMIT
+from .._specs.arguments import (
+    OptionalSizes,
+    Sizes,
+    flag,
+    integer,
+)
+from .._specs.pools import AdaptiveAvgPool, AvgPool
+from .._specs.spec import Request
+from .._specs.windows import adaptive_sizes, global_sizes, pooled_sizes, window_arguments, window_counts
+from .dispatch import public_op
 
 
 @public_op
@@ -23,9 +28,9 @@ def avg_pool1d(
     count_include_pad: bool = True,
     *,
     out: Any = None,
-) -> Any:
+) -> Request:
     """Average sliding windows of an (N, C, L) or (C, L) array. The arguments are those of `avg_pool2d`."""
-    return _sliding("avg_pool1d", 1, input, kernel_size, stride, padding, ceil_mode, count_include_pad, None, out)
+    return _sliding("avg_pool1d", 1, input, kernel_size, stride, padding, ceil_mode, count_include_pad, None)
 
 
 @public_op
@@ -39,7 +44,7 @@ def avg_pool2d(
     divisor_override: SupportsIndex | None = None,
     *,
     out: Any = None,
-) -> Any:
+) -> Request:
     """Average sliding windows of an (N, C, H, W) or (C, H, W) array.
 
     Parameters
@@ -67,7 +72,7 @@ def avg_pool2d(
         Of the input's kind, device, dtype and memory order. Integers are rounded to the nearest and clipped.
     """
     return _sliding(
-        "avg_pool2d", 2, input, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override, out
+        "avg_pool2d", 2, input, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override
     )
 
 
@@ -82,21 +87,21 @@ def avg_pool3d(
     divisor_override: SupportsIndex | None = None,
     *,
     out: Any = None,
-) -> Any:
+) -> Request:
     """Average sliding windows of an (N, C, D, H, W) or (C, D, H, W) array. The arguments are those of `avg_pool2d`."""
     return _sliding(
-        "avg_pool3d", 3, input, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override, out
+        "avg_pool3d", 3, input, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override
     )
 
 
 @public_op
-def adaptive_avg_pool1d(input: Any, output_size: OptionalSizes, *, out: Any = None) -> Any:
+def adaptive_avg_pool1d(input: Any, output_size: OptionalSizes, *, out: Any = None) -> Request:
     """Average an (N, C, L) or (C, L) array to a given length, as `adaptive_avg_pool2d` does."""
-    return _adaptive("adaptive_avg_pool1d", 1, input, output_size, out)
+    return _adaptive("adaptive_avg_pool1d", 1, input, output_size)
 
 
 @public_op
-def adaptive_avg_pool2d(input: Any, output_size: OptionalSizes, *, out: Any = None) -> Any:
+def adaptive_avg_pool2d(input: Any, output_size: OptionalSizes, *, out: Any = None) -> Request:
     """Average an (N, C, H, W) or (C, H, W) array to a given size.
 
     Along an axis of n inputs and m outputs, output i is the mean of the inputs from ``floor(i * n / m)`` up to, but
@@ -111,74 +116,39 @@ def adaptive_avg_pool2d(input: Any, output_size: OptionalSizes, *, out: Any = No
     out : array, optional
         Where to write the result.
     """
-    return _adaptive("adaptive_avg_pool2d", 2, input, output_size, out)
+    return _adaptive("adaptive_avg_pool2d", 2, input, output_size)
 
 
 @public_op
-def adaptive_avg_pool3d(input: Any, output_size: OptionalSizes, *, out: Any = None) -> Any:
+def adaptive_avg_pool3d(input: Any, output_size: OptionalSizes, *, out: Any = None) -> Request:
     """Average an (N, C, D, H, W) or (C, D, H, W) array to a given size, as `adaptive_avg_pool2d` does."""
-    return _adaptive("adaptive_avg_pool3d", 3, input, output_size, out)
+    return _adaptive("adaptive_avg_pool3d", 3, input, output_size)
 
 
 @public_op
-def global_avg_pool(x: Any, *, out: Any = None) -> Any:
+def global_avg_pool(x: Any, *, out: Any = None) -> Request:
     """Average an (N, C, ...) array of any rank over all its spatial axes, to (N, C, 1, ...)."""
-    x = checked_input("global_avg_pool", x, AVERAGED, "input x")
-    return submit(Request("global_avg_pool", ADAPTIVE_AVG_POOL, global_sizes("global_avg_pool", x), ()), x, out)
+    return Request("global_avg_pool", AdaptiveAvgPool(), global_sizes("global_avg_pool", x))
 
 
 def _sliding(
     op: str,
     rank: int,
-    input: Any,
+    x: Signature,
     kernel_size: Any,
     stride: Any,
     padding: Any,
     ceil_mode: Any,
     count_include_pad: Any,
-    divisor_override: Any,
-    out: Any,
-) -> Any:
-    x = checked_input(op, input, AVERAGED)
-    windows = window_arguments(op, rank, kernel_size, stride, padding, 1)
-    ceil_mode = flag(op, "ceil_mode", ceil_mode)
-    if divisor_override is not None:
-        divisor_override = integer(op, "divisor_override", divisor_override, -AXIS_LIMIT, divisor_override)
-    options = (*windows[:3], ceil_mode, flag(op, "count_include_pad", count_include_pad), divisor_override)
-    return submit(Request(op, AVG_POOL, window_counts(pooled_sizes(op, x, rank), *windows, ceil_mode), options), x, out)
+    divisor: Any,
+) -> Request:
+    kernel_size, stride, padding, dilation = window_arguments(op, rank, kernel_size, stride, padding, 1)
+    ceil_mode, count_include_pad = flag(op, "ceil_mode", ceil_mode), flag(op, "count_include_pad", count_include_pad)
+    if divisor is not None:
+        divisor = integer(op, "divisor_override", divisor, -AXIS_LIMIT, divisor)
+    out_sizes = window_counts(pooled_sizes(op, x, rank), kernel_size, stride, padding, dilation, ceil_mode)
+    return Request(op, AvgPool(kernel_size, stride, padding, ceil_mode, count_include_pad, divisor), out_sizes)
 
 
-def _sliding_recipes(
-    op: str,
-    in_sizes: Shape,
-    out_sizes: Shape,
-    kernel_size: Shape,
-    stride: Shape,
-    padding: Shape,
-    ceil_mode: bool,
-    count_padding: bool,
-    divisor: int | None,
-) -> list[TableSpec]:
-    if divisor == 0:
-        raise ValueError(f"{op}: divisor_override 0 must not be zero")
-    windows = checked_windows(op, in_sizes, out_sizes, kernel_size, stride, padding, (1,) * len(in_sizes), ceil_mode)
-    divisors = [divisor and 1] * (len(windows) - 1) + [divisor]
-    return [
-        TableSpec(window_taps, in_size, out_size, (window, count_padding, axis_divisor))
-        for in_size, out_size, window, axis_divisor in zip(in_sizes, out_sizes, windows, divisors, strict=True)
-    ]
-
-
-def _adaptive(op: str, rank: int, input: Any, output_size: Any, out: Any) -> Any:
-    x = checked_input(op, input, AVERAGED)
-    return submit(
-        Request(op, ADAPTIVE_AVG_POOL, adaptive_sizes(op, pooled_sizes(op, x, rank), output_size), ()), x, out
-    )
-
-
-def _adaptive_recipes(op: str, in_sizes: Shape, out_sizes: Shape) -> list[TableSpec | None]:
-    return [TableSpec(adaptive_taps, n, m) if m != n else None for n, m in zip(in_sizes, out_sizes, strict=True)]
-
-
-AVG_POOL = Family("avg_pool", "linear", _sliding_recipes)
-ADAPTIVE_AVG_POOL = Family("adaptive_avg_pool", "linear", _adaptive_recipes)
+def _adaptive(op: str, rank: int, x: Signature, output_size: Any) -> Request:
+    return Request(op, AdaptiveAvgPool(), adaptive_sizes(op, pooled_sizes(op, x, rank), output_size))

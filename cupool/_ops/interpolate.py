@@ -2,36 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-from .._base.dtypes import AVERAGED, COPIED
 from .._base.layout import Shape
-from .._tables.filters import CUBIC, LANCZOS3, LINEAR, SHARP_CUBIC, Filter
-from .._tables.pooling import adaptive_taps
-from .._tables.resampling import Resizing, nearest_taps, resized_taps
-from .._task import AXIS_LIMIT, Family, Request, TableSpec
-from .arguments import Factors, Sizes, flag, integers, positive_floats, scaled
-from .submit import checked_input, public_op, submit
-
-
-class _Mode(NamedTuple):
-    dimensions: tuple[int, ...]
-    dtypes: Sequence[str] = AVERAGED
-    plain: Filter | None = None
-    antialiased: Filter | None = None
-
-
-_MODES = {
-    "nearest": _Mode((3, 4, 5), COPIED),
-    "nearest-exact": _Mode((3, 4, 5), COPIED),
-    "area": _Mode((3, 4, 5)),
-    "linear": _Mode((3,), plain=LINEAR, antialiased=LINEAR),
-    "bilinear": _Mode((4,), plain=LINEAR, antialiased=LINEAR),
-    "trilinear": _Mode((5,), plain=LINEAR, antialiased=LINEAR),
-    "bicubic": _Mode((4,), plain=SHARP_CUBIC, antialiased=CUBIC),
-    "lanczos": _Mode((4,), antialiased=LANCZOS3),
-}
+from .._base.limits import AXIS_LIMIT
+from .._specs.arguments import (
+    Factors,
+    Sizes,
+    flag,
+    integers,
+    positive_floats,
+    scaled,
+)
+from .._specs.interpolate import MODES, Interpolate, check_mode
+from .._specs.spec import Request
+from .dispatch import public_op
 
 
 @public_op
@@ -45,7 +30,7 @@ def interpolate(
     antialias: bool = False,
     *,
     out: Any = None,
-) -> Any:
+) -> Request:
     """Resize the spatial axes of an (N, C, L), (N, C, H, W) or (N, C, D, H, W) array.
 
     Parameters
@@ -75,32 +60,15 @@ def interpolate(
         Of the input's kind, device, dtype and memory order. Integers are rounded to the nearest and clipped, once.
     """
     op = "interpolate"
-    if not isinstance(mode, str) or mode not in _MODES:
-        raise ValueError(f"{op}: mode {mode!r} is not one of {', '.join(_MODES)}")
-    x = checked_input(op, input, _MODES[mode].dtypes)
-    if len(x.shape) not in _MODES[mode].dimensions:
-        allowed = " or ".join(map(str, _MODES[mode].dimensions))
-        raise ValueError(
-            f"{op}: input of shape {x.shape} has {len(x.shape)} dimensions, but mode {mode!r} takes {allowed}"
-        )
     antialias = flag(op, "antialias", antialias)
-    align_corners = _checked_alignment(op, mode, align_corners, antialias)
-    out_sizes, factors = _sizes_and_factors(op, x.shape[2:], size, scale_factor, recompute_scale_factor)
-    return submit(Request(op, INTERPOLATE, out_sizes, (factors, mode, align_corners, antialias)), x, out)
-
-
-def _checked_alignment(op: str, mode: str, align_corners: Any, antialias: bool) -> bool:
-    if _MODES[mode].antialiased is None:
-        if align_corners is not None:
-            raise ValueError(f"{op}: align_corners {align_corners!r} has no meaning in mode {mode!r}; leave it None")
-        if antialias:
-            raise ValueError(f"{op}: antialias True has no meaning in mode {mode!r}")
-    aligned = align_corners is not None and flag(op, "align_corners", align_corners)
-    if mode == "lanczos" and not antialias:
-        raise ValueError(f"{op}: antialias False is not possible in mode 'lanczos'")
-    if mode == "lanczos" and aligned:
-        raise ValueError(f"{op}: align_corners True is not possible in mode 'lanczos'")
-    return aligned
+    aligned = None if align_corners is None else flag(op, "align_corners", align_corners)
+    check_mode(op, mode, aligned, antialias)
+    shape = input.shape
+    if len(shape) not in MODES[mode].dimensions:
+        allowed = " or ".join(map(str, MODES[mode].dimensions))
+        raise ValueError(f"{op}: input of shape {shape} has {len(shape)} dimensions, but mode {mode!r} takes {allowed}")
+    out_sizes, factors = _sizes_and_factors(op, shape[2:], size, scale_factor, recompute_scale_factor)
+    return Request(op, Interpolate(factors, mode, bool(aligned), antialias), out_sizes, is_size_given=size is not None)
 
 
 def _sizes_and_factors(
@@ -119,43 +87,5 @@ def _sizes_and_factors(
     factors = positive_floats(op, "scale_factor", scale_factor, rank)
     if max(factors) >= AXIS_LIMIT:
         raise ValueError(f"{op}: scale_factor {scale_factor!r} gives an output size of 2**31 or more")
-    return tuple(
-        [scaled(n, factor) for n, factor in zip(in_sizes, factors, strict=True)]
-    ), None if recompute else factors
-
-
-def _recipes(
-    op: str,
-    in_sizes: Shape,
-    out_sizes: Shape,
-    factors: tuple[float, ...] | None,
-    mode: str,
-    aligned: bool,
-    antialias: bool,
-) -> list[TableSpec | None]:
-    if factors is not None and out_sizes != tuple(map(scaled, in_sizes, factors)):
-        raise ValueError(f"{op}: size {out_sizes} is not what scale_factor {factors} makes of {in_sizes}")
-    if min(out_sizes) < 1 or max(out_sizes) >= AXIS_LIMIT:
-        rule = "below 1" if min(out_sizes) < 1 else "of 2**31 or more"
-        raise ValueError(f"{op}: size or scale_factor takes the input's {in_sizes} to {out_sizes}, a size {rule}")
-    return [
-        _recipe(mode, in_size, out_size, factor, aligned, antialias) if out_size != in_size else None
-        for in_size, out_size, factor in zip(in_sizes, out_sizes, factors or [None] * len(in_sizes), strict=True)
-    ]
-
-
-def _recipe(
-    mode: str, in_size: int, out_size: int, factor: float | None, align_corners: bool, antialias: bool
-) -> TableSpec:
-    if mode == "area":
-        return TableSpec(adaptive_taps, in_size, out_size)
-    if mode in ("nearest", "nearest-exact"):
-        return TableSpec(nearest_taps, in_size, out_size, (factor, mode == "nearest-exact"))
-    filter = _MODES[mode].antialiased if antialias else _MODES[mode].plain
-    assert filter is not None
-    # Under antialias torch takes only the ratio from align_corners, and still measures from the edge.
-    resizing = Resizing(filter, antialias, not antialias, factor, align_corners, align_corners and not antialias)
-    return TableSpec(resized_taps, in_size, out_size, (resizing,))
-
-
-INTERPOLATE = Family("interpolate", "linear", _recipes)
+    out_sizes = tuple([scaled(n, factor) for n, factor in zip(in_sizes, factors, strict=True)])
+    return out_sizes, None if recompute else factors

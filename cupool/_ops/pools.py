@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
-from .._base.dtypes import AVERAGED, COMPARED
 from .._base.layout import Shape
-from .._tables.pooling import Window, average_taps, same_padding, sliding_windows
-from .._task import AXIS_LIMIT, Family, Request, TableSpec
-from .arguments import Sizes, flag, is_sequence
-from .axes import check_axes, integer_for_each, named_axes, one_for_each, placed, trailing_sizes
-from .submit import checked_input, public_op, submit
+from .._specs.arguments import (
+    Sizes,
+    flag,
+    is_sequence,
+)
+from .._specs.axes import integer_for_each, named_axes, one_for_each, trailing_sizes
+from .._specs.axes_pools import AxesAvgPool, AxesMaxPool
+from .._specs.spec import Request
+from .._tables.pooling import Window, same_padding
+from .dispatch import public_op
 
 Padding = Sizes | Sequence[Sizes] | str
 
@@ -28,7 +31,7 @@ def avg_pool(
     dilation: Sizes = 1,
     count_include_pad: bool = False,
     out: Any = None,
-) -> Any:
+) -> Request:
     """Average sliding windows along any axes of an array.
 
     Parameters
@@ -62,10 +65,8 @@ def avg_pool(
     >>> cupool.avg_pool(np.arange(5.0), 2, padding="same")
     array([0.5, 2.5, 4. ])
     """
-    x = checked_input("avg_pool", x, AVERAGED, "x")
-    sizes, options = _arguments("avg_pool", x.shape, window, axes, stride, padding, dilation)
-    options = (*options, flag("avg_pool", "count_include_pad", count_include_pad))
-    return submit(Request("avg_pool", AXES_AVG_POOL, sizes, options), x, out)
+    sizes, fields = _arguments("avg_pool", x.shape, window, axes, stride, padding, dilation)
+    return Request("avg_pool", AxesAvgPool(*fields, flag("avg_pool", "count_include_pad", count_include_pad)), sizes)
 
 
 @public_op
@@ -78,7 +79,7 @@ def max_pool(
     padding: Padding = 0,
     dilation: Sizes = 1,
     out: Any = None,
-) -> Any:
+) -> Request:
     """The maxima of sliding windows along any axes of an array of floats or of any integer type.
 
     The arguments are those of `avg_pool`. Padding never wins, and a window of padding alone gives the dtype's lowest
@@ -91,15 +92,14 @@ def max_pool(
     array([[4, 5],
            [4, 9]])
     """
-    x = checked_input("max_pool", x, COMPARED, "x")
-    sizes, options = _arguments("max_pool", x.shape, window, axes, stride, padding, dilation)
-    return submit(Request("max_pool", AXES_MAX_POOL, sizes, options), x, out)
+    sizes, fields = _arguments("max_pool", x.shape, window, axes, stride, padding, dilation)
+    return Request("max_pool", AxesMaxPool(*fields), sizes)
 
 
 def _arguments(
     op: str, shape: Shape, window: Any, axes: Any, stride: Any, padding: Any, dilation: Any
-) -> tuple[Shape, tuple[Any, ...]]:
-    """A request's sizes, and its options: the axes, then each field of their windows."""
+) -> tuple[Shape, tuple[Shape, Shape, Shape, Shape, Shape, Shape]]:
+    """A request's sizes, and the fields that both specs have: the axes, then those of their windows."""
     axes = named_axes(op, axes, shape, "window", window)
     sizes = integer_for_each(op, "window", window, len(axes), lowest=1)
     strides = sizes if stride is None else integer_for_each(op, "stride", stride, len(axes), lowest=1)
@@ -111,7 +111,10 @@ def _arguments(
     else:
         raise ValueError(f"{op}: padding {padding!r} must be 'same' or made of integers")
     fields = sizes, strides, tuple([pad[0] for pad in pads]), tuple([pad[1] for pad in pads]), dilations
-    return trailing_sizes(shape, axes, _counts(shape, axes, list(map(Window, *fields)))), (axes, *fields)
+    counts = [
+        each.out_size(shape[axis], ceil_mode=False) for axis, each in zip(axes, map(Window, *fields), strict=True)
+    ]
+    return trailing_sizes(shape, axes, counts), (axes, *fields)
 
 
 def _explicit_padding(op: str, padding: Any, count: int) -> list[Shape]:
@@ -120,49 +123,3 @@ def _explicit_padding(op: str, padding: Any, count: int) -> list[Shape]:
     if any(is_sequence(entry) and len(entry) != 2 for entry in entries):
         raise ValueError(f"{op}: padding {padding!r} must have an int or a (before, after) for each axis")
     return [integer_for_each(op, "padding", entry, 2, lowest=0) for entry in entries]
-
-
-def _counts(shape: Shape, axes: Shape, windows: list[Window]) -> list[int]:
-    return [window.out_size(shape[axis], ceil_mode=False) for axis, window in zip(axes, windows, strict=True)]
-
-
-def check_fits(op: str, name: str, window: Window, in_size: int, out_size: int) -> None:
-    """`name` is the argument that gave the window's size."""
-    if out_size < 1:
-        dilated = f" with dilation {window.dilation}" if window.dilation > 1 else ""
-        padded = window.before + in_size + window.after
-        raise ValueError(f"{op}: {name} {window.size}{dilated} is larger than its padded axis, {padded}")
-    if out_size >= AXIS_LIMIT:
-        raise ValueError(f"{op}: padding {window.before, window.after} gives an output size of 2**31 or more")
-
-
-def _max_recipes(op: str, in_sizes: Shape, out_sizes: Shape, axes: Shape, *fields: Shape) -> list[TableSpec | None]:
-    """Checks it all again, since torch's operators can be called directly."""
-    check_axes(op, in_sizes, out_sizes, axes)
-    for name, field, lowest in zip(Window._fields, fields, (1, 1, 0, 0, 1), strict=True):
-        if min(one_for_each(op, name, field, len(axes))) < lowest:
-            raise ValueError(f"{op}: {name} {field} must be at least {lowest}")
-    windows = list(map(Window, *fields))
-    recipes: list[TableSpec | None] = []
-    for axis, window, count in zip(axes, windows, _counts(in_sizes, axes, windows), strict=True):
-        check_fits(op, "window", window, in_sizes[axis], count)
-        if count != out_sizes[axis]:
-            raise ValueError(f"{op}: size {out_sizes} does not have the {count} windows of axis {axis}")
-        is_copy = window[:4] == (1, 1, 0, 0) and (any(recipes) or axis != axes[-1])  # a max needs one table
-        recipes.append(None if is_copy else TableSpec(sliding_windows, in_sizes[axis], count, (window,)))
-    return placed(axes, recipes)
-
-
-def _average_recipes(op: str, in_sizes: Shape, out_sizes: Shape, *options: Any) -> list[TableSpec | None]:
-    return [
-        recipe and recipe._replace(build=average_taps, options=(*recipe.options, options[-1]))
-        for recipe in _max_recipes(op, in_sizes, out_sizes, *options[:-1])
-    ]
-
-
-def _taps(in_sizes: Shape, out_sizes: Shape, axes: Shape, window: Shape, *_: Any) -> int:
-    return math.prod(window)
-
-
-AXES_AVG_POOL = Family("axes_avg_pool", "linear", _average_recipes, has_axes=True)
-AXES_MAX_POOL = Family("axes_max_pool", "max", _max_recipes, _taps, has_axes=True)

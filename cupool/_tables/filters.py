@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache, partial
 
 import numpy as np
@@ -52,7 +52,17 @@ class Filter:
 
 def guarded(op: str, filter: Filter) -> Filter:
     """A user's filter with its weights checked. Tables leave out the ends of a support, so this one's is longer."""
-    return Filter(partial(_checked_weights, op, filter), math.floor(filter.support) + 1)
+    return _Guarded(partial(_checked_weights, op, filter), math.floor(filter.support) + 1, op, filter)
+
+
+@dataclass(frozen=True)
+class _Guarded(Filter):
+    """Equal to any other for the same op and filter, so that its tables are built once."""
+
+    function: Callable[[Floats], Floats] = field(compare=False)
+    support: float
+    op: str
+    original: Filter
 
 
 def _checked_weights(op: str, filter: Filter, distance: Floats) -> Floats:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from .._arrays import Operand
-from .._ops.arguments import real
+from .._specs.arguments import real
 
 
 def choice(op: str, name: str, value: Any, choices: Collection[str]) -> str:

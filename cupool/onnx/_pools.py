@@ -10,16 +10,17 @@ from .._arrays import Operand
 from .._backends.interface import Array
 from .._base.dtypes import AVERAGED, COMPARED, FLAT_INDEX, FLOATS
 from .._base.layout import Shape, memory_order
-from .._ops.arguments import flag, integer, is_sequence
-from .._ops.average import ADAPTIVE_AVG_POOL
-from .._ops.axes import integer_for_each
-from .._ops.given import linear_request, max_request, norm_request
-from .._ops.maximum import ADAPTIVE_MAX_POOL
-from .._ops.pools import check_fits
-from .._ops.submit import compute
-from .._ops.windows import global_sizes
+from .._base.limits import AXIS_LIMIT
+from .._engine.execute import compute
+from .._specs.arguments import flag, integer, is_sequence
+from .._specs.axes import integer_for_each
+from .._specs.axes_pools import check_fits
+from .._specs.given import linear_request, max_request, norm_request
+from .._specs.pools import AdaptiveAvgPool, AdaptiveMaxPool
+from .._specs.spec import Request, Role
+from .._specs.windows import global_sizes
 from .._tables.pooling import Window, average_taps, same_padding, sliding_windows
-from .._task import AXIS_LIMIT, Request, TableSpec
+from .._tables.spec import TableSpec
 from ._attributes import check_dtype, choice
 
 _AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
@@ -27,35 +28,35 @@ _AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
 
 def global_average_pool(op: str, x: Operand) -> Any:
     check_dtype(op, x, AVERAGED)
-    return compute(Request(op, ADAPTIVE_AVG_POOL, global_sizes(op, x), ()), x)
+    return compute(Request(op, AdaptiveAvgPool(), global_sizes(op, x)), x)
 
 
 def global_max_pool(op: str, x: Operand) -> Any:
     check_dtype(op, x, COMPARED)
-    return compute(Request(op, ADAPTIVE_MAX_POOL, global_sizes(op, x), ()), x)
+    return compute(Request(op, AdaptiveMaxPool(), global_sizes(op, x)), x)
 
 
 def average_pool(op: str, x: Operand, *, count_include_pad: Any = 0, **sliding: Any) -> Any:
     check_dtype(op, x, AVERAGED)
-    recipes = _recipes(windows(op, x.shape, **sliding), average_taps, flag(op, "count_include_pad", count_include_pad))
-    return compute(linear_request(op, x.shape, recipes, x.dtype, x.dtype), x)
+    tables = _tables(windows(op, x.shape, **sliding), average_taps, flag(op, "count_include_pad", count_include_pad))
+    return compute(linear_request(op, x.shape, tables, x.dtype, x.dtype), x)
 
 
 def lp_pool(op: str, x: Operand, *, p: Any = 2, **sliding: Any) -> Any:
     check_dtype(op, x, FLOATS)
-    recipes = _recipes(windows(op, x.shape, **sliding), average_taps, None)
-    return compute(norm_request(op, x.shape, recipes, integer(op, "p", p, 1, p)), x)
+    tables = _tables(windows(op, x.shape, **sliding), average_taps, None)
+    return compute(norm_request(op, x.shape, tables, integer(op, "p", p, 1, p)), x)
 
 
 def max_pool(op: str, x: Operand, with_indices: bool = False, *, storage_order: Any = 0, **sliding: Any) -> Any:
     check_dtype(op, x, COMPARED)
-    recipes = _recipes(windows(op, x.shape, **sliding), sliding_windows)
+    tables = _tables(windows(op, x.shape, **sliding), sliding_windows)
     is_column_major = flag(op, "storage_order", storage_order)
     if not with_indices:
-        return compute(max_request(op, x.shape, recipes), x)
+        return compute(max_request(op, x.shape, tables), x)
     # ONNX's indices count through the batch and the channels too, as windows of one element along them make ours do.
-    recipes[:2] = [TableSpec(sliding_windows, n, n, (Window(1, 1, 0, 0),)) if n > 1 else None for n in x.shape[:2]]
-    request = max_request(op, x.shape, recipes, FLAT_INDEX)
+    tables[:2] = [TableSpec(sliding_windows, n, n, (Window(1, 1, 0, 0),)) if n > 1 else None for n in x.shape[:2]]
+    request = max_request(op, x.shape, tables, Role.WITH_INDICES)
     if not is_column_major:
         return compute(request, x)
     with x.on_stream():
@@ -63,7 +64,7 @@ def max_pool(op: str, x: Operand, with_indices: bool = False, *, storage_order: 
         values, indices = (x.empty(request.out_sizes, order, dtype) for dtype in (x.dtype, FLAT_INDEX))
         compute(request, x, (values.value, indices.value))
         _renumber_by_columns(indices.array, x.shape[2:])
-        return x.export(values), x.export(indices)
+        return x.export(values.value), x.export(indices.value)
 
 
 def _renumber_by_columns(indices: Array, sizes: Shape) -> None:
@@ -119,7 +120,7 @@ def _padding(op: str, pads: Any, auto_pad: str, same: list[Shape]) -> tuple[Shap
     return (less, more) if auto_pad == "SAME_UPPER" else (more, less)
 
 
-def _recipes(
+def _tables(
     axes: Sequence[tuple[int, int, Window]], build: Callable[..., Any], *options: Hashable
 ) -> list[TableSpec | None]:
     return [

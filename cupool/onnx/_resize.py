@@ -14,14 +14,14 @@ from numpy.typing import NDArray
 from .._arrays import Operand, as_operand
 from .._base.dtypes import AVERAGED, COPIED, STORAGE, decode, encode
 from .._base.layout import Shape, memory_order
-from .._base.limits import ELEMENT_LIMIT
-from .._ops.arguments import flag, real
-from .._ops.axes import integer_for_each, named_axes, one_for_each
-from .._ops.given import linear_request
-from .._ops.submit import compute
+from .._base.limits import AXIS_LIMIT, ELEMENT_LIMIT
+from .._engine.execute import compute
+from .._specs.arguments import flag, real
+from .._specs.axes import integer_for_each, named_axes, one_for_each
+from .._specs.given import linear_request
 from .._tables.filters import LINEAR, cubic
 from .._tables.resampling import Grid, Rounding, UnusableWeightsError, filtered_taps, rounded_taps
-from .._task import AXIS_LIMIT, TableSpec
+from .._tables.spec import TableSpec
 from ._attributes import check_dtype, choice, finite
 
 _HALF = Fraction(1, 2)
@@ -113,7 +113,7 @@ def resize(
     shape = tuple(described[axis].m if axis in described else x.shape[axis] for axis in range(-len(x.shape), 0))
     if max(shape) >= AXIS_LIMIT or math.prod(shape) >= ELEMENT_LIMIT:
         raise ValueError(f"{op}: scales or sizes {scales or sizes} give a result of shape {shape}, which is too large")
-    recipes: list[TableSpec | None] = [None] * len(shape)
+    tables: list[TableSpec | None] = [None] * len(shape)
     inside = [range(size) for size in shape]
     # torch and onnxruntime both copy an array whose scales, such as 1.1 for 5 elements, leave its shape as it is.
     is_copy = scales is not None and shape == x.shape and mode != "cubic" and not crops and not antialias
@@ -127,19 +127,19 @@ def resize(
             raise ValueError(f"{op}: scales {scales!r} must be above 2**-31 with antialias")
         grid, stretch = _grid(first + kept.start * step, step if len(kept) > 1 else Fraction(0), width, axis)
         if mode == "nearest":
-            recipes[number] = TableSpec(rounded_taps, axis.n, len(kept), (grid, rounding))
+            tables[number] = TableSpec(rounded_taps, axis.n, len(kept), (grid, rounding))
         else:
             filter = LINEAR if mode == "linear" else cubic(slope)
-            recipes[number] = TableSpec(filtered_taps, axis.n, len(kept), (grid, filter, stretch, clamps))
+            tables[number] = TableSpec(filtered_taps, axis.n, len(kept), (grid, filter, stretch, clamps))
 
-    request = linear_request(op, x.shape, recipes, x.dtype, x.dtype)
+    request = linear_request(op, x.shape, tables, x.dtype, x.dtype)
     try:
         if 0 not in shape and tuple(map(len, inside)) == shape:
             return compute(request, x)
         result = _full(op, x, shape, outside)
         if all(inside):
             compute(request, x, result.value[tuple(slice(kept.start, kept.stop) for kept in inside)])
-        return x.export(result)
+        return x.export(result.value)
     except UnusableWeightsError:
         raise ValueError(
             f"{op}: mode {mode!r} with cubic_coeff_a {cubic_coeff_a!r} and exclude_outside {exclude_outside!r} gives "
@@ -238,8 +238,8 @@ def _full(op: str, x: Operand, shape: Shape, value: float) -> Operand:
         result, element = x.empty(shape, order, x.dtype), x.empty(ones, order, x.dtype)
         if 0 not in shape:
             element.fill(_stored(value, x.dtype).reshape(ones))
-            recipes = [TableSpec(rounded_taps, 1, size, (Grid(0, 0, 1), "down")) for size in shape]
-            compute(linear_request(op, ones, recipes, x.dtype, x.dtype), element, result.value)
+            tables = [TableSpec(rounded_taps, 1, size, (Grid(0, 0, 1), "down")) for size in shape]
+            compute(linear_request(op, ones, tables, x.dtype, x.dtype), element, result.value)
     return result
 
 

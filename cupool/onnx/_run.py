@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .._arrays import as_operand
-from .._ops.arguments import integer
+from .._specs.arguments import integer
 from . import _pools, _resize
 
 # Each takes the operator's name, then its inputs by position and its attributes by keyword.

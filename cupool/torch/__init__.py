@@ -7,7 +7,7 @@ from .._base.extras import require as _require
 
 _require("torch", "cupool.torch")
 
-from . import _dispatch, _repeats  # noqa: F401
+from .._adapters import torch as _adapter  # noqa: F401
 from ._convert import convert, patch, report, revert
 from ._exchange import from_array, to_array
 from ._modules import (

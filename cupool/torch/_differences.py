@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
-from .._ops.arguments import per_axis
+from .._specs.arguments import per_axis
 from .._tables.resampling import nearest_taps
 
 _FLOATS = (torch.float32, torch.float16, torch.bfloat16, torch.float64)

@@ -9,8 +9,8 @@ import torch
 
 from .._arrays import as_operand
 from .._arrays.ndarrays import CleanCopy, element_type
+from .._arrays.tensors import Tensor, holds_own_memory
 from .._base.extras import require_cupy
-from ._tensor import Tensor
 
 
 def to_array(tensor: torch.Tensor) -> Any:
@@ -21,7 +21,9 @@ def to_array(tensor: torch.Tensor) -> Any:
     """
     if not isinstance(tensor, torch.Tensor):
         raise TypeError(f"to_array: tensor is a {type(tensor).__name__}, not a torch.Tensor")
-    operand = Tensor("to_array", "tensor", tensor.detach().resolve_conj())
+    operand = Tensor.checked("to_array", "tensor", tensor.detach().resolve_conj())
+    if not holds_own_memory(operand.value):
+        raise TypeError("to_array: tensor is traced or transformed, and has no memory of its own")
     if operand.device is None:
         array = operand.array
     else:

@@ -8,10 +8,9 @@ import pytest
 from cupy_backends.cuda.libs import nvrtc
 
 import cupool
-from cupool import _program
 from cupool._backends.cuda.runtime import sources
 from cupool._backends.cuda.runtime.device import Device
-from cupool._base.cache import Cache
+from cupool._engine.cache import cache
 
 import cases
 import layouts
@@ -65,7 +64,8 @@ def note_kernels(patch, kernels):
 def kernels_of(calls, gpu, monkeypatch):
     kernels = {}
     with monkeypatch.context() as patch:
-        patch.setattr(_program, "_programs", Cache(0))
+        cache.clear()
+        patch.setattr(cache, "_capacity", 0)
         note_kernels(patch, kernels)
         for (op, shape, options), dtype, layout in calls:
             options = {name: gpu.put(value) if name == "indices" else value for name, value in options.items()}

@@ -154,7 +154,7 @@ def test_the_kernels_for_64_bit_offsets(gpu, cold_cache, monkeypatch, family, la
 def test_a_multiplication_and_a_shift_divide_exactly():
     random = np.random.default_rng(0)
     for value in [1, 2, 3, 7, 641, 2**16, 2**30 - 1, *random.integers(1, 2**30, 200).tolist()]:
-        _, multiplier, shift = structs.divisor(value)
+        _, multiplier, shift = structs.fast_divmod(value)
         last = (2**31 - 1) // value * value
         for n in (0, value - 1, value, last - 1, last, 2**31 - 1):
             assert ((n * multiplier >> 32) + n) % 2**32 >> shift == n // value

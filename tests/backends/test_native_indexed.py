@@ -306,7 +306,7 @@ def test_an_index_beyond_32_bits(instruction_set):
     values, indices = np.empty((2, 2, 1), np.float32), np.empty((2, 2, 1), np.int64)
     geometry = Pooling([], [corners] * 2, 1, "float32", "int64").geometry(source, values, indices)
     _extension.window_max(instruction_set, geometry, native._window_arrays([corners] * 2))[0](
-        source, values, indices, None
+        source, values, indices, None, 0
     )
     assert indices.ravel().tolist() == [row * size + column for row in (0, size - 2) for column in (1, size - 1)]
 
@@ -322,14 +322,14 @@ def test_a_gradient_too_large_for_the_cache(instruction_set, channels):
     target = np.full(many.shape("in_size"), np.nan, np.float32)
     geometry = many.geometry(source, target, third)
     _extension.max_pool_backward(instruction_set, geometry, native._window_arrays(one.windows))[0](
-        source, target, third, None
+        source, target, third, None, 0
     )
     assert (target == one.plainly("max_pool_backward", gradients, "in_size", indices)).all()
 
 
 def mapped(instruction_set, source, target, factors, *description):
     elementwise = Elementwise(axes_of(source, target, target if factors is None else factors), *description)
-    _extension.map_elements(instruction_set, elementwise)[0](source, target, *[factors][: factors is not None], None)
+    _extension.map_elements(instruction_set, elementwise)[0](source, target, *[factors][: factors is not None], None, 0)
     return target
 
 

@@ -10,8 +10,7 @@ import torch
 
 import cupool
 from benchmarks.networks.zoo import NETWORKS
-from cupool import _program
-from cupool._base.cache import Cache
+from cupool._engine.cache import cache
 
 import layouts
 import simulated_gpu
@@ -69,7 +68,8 @@ def test_a_side_stream_is_kept_in_order(call):
 
 @every_call
 def test_a_graph_replays_after_its_plan_is_gone(call, monkeypatch):
-    monkeypatch.setattr(_program, "_programs", Cache(0))
+    cache.clear()
+    monkeypatch.setattr(cache, "_capacity", 0)
     monkeypatch.setattr("cupool._backends.cuda.runtime.device._MOST_RETIRED", 1)
     op, *args = CALLS[call]
     x, stream = cupy.zeros(X.shape, X.dtype), cupy.cuda.Stream(non_blocking=True)

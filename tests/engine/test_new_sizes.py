@@ -1,4 +1,4 @@
-"""A resize of a new size goes by the pattern of an earlier call, and gives the bits that a plan gives."""
+"""A resize of a new size rebinds the plan of an earlier call, and gives the bits that a plan gives."""
 
 import numpy as np
 import pytest
@@ -6,8 +6,8 @@ import torch
 
 import cupool
 from cupool._backends import native
-from cupool._ops import repeats
-from cupool._task import task_for
+from cupool._engine.cache import cache
+from cupool._engine.problem import Problem
 
 import layouts
 from reference import random_values
@@ -32,7 +32,7 @@ SHAPES += [(1, 4, 23, 32), (2, 4, 24, 33)]
 
 @pytest.fixture(autouse=True)
 def forget_earlier_calls():
-    repeats.repeats.clear()
+    cache.clear()
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "float32"])
@@ -48,13 +48,14 @@ def test_every_size_and_layout_gives_a_plans_bits(op, arguments, dtype):
 
 
 @pytest.mark.parametrize("convert", [np.asarray, torch.from_numpy])
-def test_a_new_size_makes_no_task(convert):
+def test_a_new_size_makes_no_problem(convert, monkeypatch):
     def resize(height, width):
         photo = convert(np.zeros((height, width, 3), np.uint8))
         assert cupool.resize(photo, (8, 8), axes=(0, 1)).shape == (8, 8, 3)
-        return task_for.cache_info()
 
-    assert resize(30, 40) == resize(31, 45)
+    resize(30, 40)
+    monkeypatch.delattr(Problem, "checked")
+    resize(31, 45)
 
 
 def test_a_tensor_of_a_new_size_has_its_gradient():

@@ -184,7 +184,7 @@ def test_the_choice_of_back_end_holds_for_one_thread_and_stays_with_a_plan():
         seen.append(_backends.backend_for(None))
         plan = cupool.plan(cupool.global_avg_pool, X)
     assert seen == [default, _backends.numpy]
-    assert (_backends.backend_for(None), plan._task.backend) == (default, _backends.numpy)
+    assert (_backends.backend_for(None), plan._problem.backend) == (default, _backends.numpy)
     with pytest.raises(ValueError, match="name 'cuda' is neither"), cupool.cpu_backend("cuda"):
         pass
 

@@ -95,7 +95,11 @@ def test_check_fails_on_a_back_end_that_is_slightly_off(cold_cache, monkeypatch,
     ],
 )
 def test_check_finds_a_primitive_that_writes_zeros(cold_cache, monkeypatch, capsys, primitive, name):
-    monkeypatch.setattr(numpy_backend, primitive, lambda *_: Step(lambda source, target, *_: target.fill(0)))
+    def write_zeros(source, target, *_):
+        if not isinstance(target, int):  # a temporary comes as an address, and is left as it is
+            target.fill(0)
+
+    monkeypatch.setattr(numpy_backend, primitive, lambda *_: Step(write_zeros))
     monkeypatch.setattr(check, "processors", lambda: ([Processor("numpy", "spoilt")], []))
     monkeypatch.setattr(check, "comparisons_of_sums", lambda _: [])
     assert main(["check"]) == 1

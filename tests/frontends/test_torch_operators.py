@@ -12,7 +12,7 @@ from torch._inductor import config as inductor_config
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import cupool
-from cupool.torch._operators import OPERATORS
+from cupool._adapters.torch.operators import OPERATORS
 
 
 def unpool(library, x):

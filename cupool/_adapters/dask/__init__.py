@@ -1,5 +1,5 @@
 """Dask arrays: a lazy result, each chunk of which is a few rows of the whole array's tables."""
 
-from .graph import lazy_result
+from .graph import lazy_result, signature
 
-__all__ = ["lazy_result"]
+__all__ = ["lazy_result", "signature"]

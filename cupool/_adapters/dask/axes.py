@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._tables.dilated import DilatedTaps
+from ..._tables.spec import TableSpec
 from ..._tables.taps import Ints, Taps
-from ..._task import TableSpec
 
 # An output chunk is computed at once from up to this many input chunks' worth of an axis, or from a few elements
 # however thin those are. A longer span is computed in parts, so that memory follows the chunks and not the ratio.

@@ -12,10 +12,10 @@ from ..._arrays import as_operand
 from ..._arrays.ndarrays import element_type
 from ..._backends import cpu_backend
 from ..._base.dtypes import FLOATS
-from ..._ops.given import linear_request, max_request
-from ..._ops.submit import compute
+from ..._engine.execute import compute
+from ..._specs.given import linear_request, max_request
 from ..._tables.pooling import Window, average_taps, sliding_windows
-from ..._task import TableSpec
+from ..._tables.spec import TableSpec
 from .axes import Part
 
 

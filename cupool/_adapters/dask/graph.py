@@ -13,11 +13,11 @@ from dask.array.core import Array
 from dask.base import tokenize
 from dask.highlevelgraph import HighLevelGraph
 
-from ..._arrays import as_operand
+from ..._arrays import Signature, as_operand
 from ..._arrays.ndarrays import element_type
-from ..._backends import choice, numpy
+from ..._backends import choice, is_numpy
 from ..._base.dtypes import sum_type
-from ..._task import Request, Task, task_of_any_size
+from ..._specs.spec import MaxSpec, Request, TableSpecs
 from .axes import Chunk, Part, Piece, chunk_lengths, output_chunks
 from .chunks import Work, combine, compute_part, cut
 
@@ -31,6 +31,12 @@ _MOST_GROWTH = 2**10
 Key = tuple[Any, ...]
 
 
+def signature(op: str, name: str, x: Any) -> Signature:
+    if not all(size >= 0 for size in x.shape):  # an unknown size is NaN
+        raise ValueError(f"{op}: {name} has shape {x.shape}, which must be known; call compute_chunk_sizes()")
+    return Signature(x.shape, x.dtype.name)
+
+
 def lazy_result(request: Request, x: Any, out: Any) -> Any:
     op = request.op
     if out is not None:
@@ -39,14 +45,14 @@ def lazy_result(request: Request, x: Any, out: Any) -> Any:
     # Under array.query-planning, x is an expression, whose chunks have no keys until it is optimised.
     is_expression = not isinstance(x, Array)
     x = x.optimize() if is_expression else x
-    task = task_of_any_size(request, x.shape, tuple(range(x.ndim)), x.dtype.name, numpy, "forward")  # for its recipes
-    lengths = chunk_lengths(task.recipes, x.chunks)
-    _check_proportion(task, x, lengths)
-    axes = list(map(output_chunks, task.recipes, x.chunks, lengths))
-    graph = _Graph(task, x)
+    tables = request.tables(x.shape)
+    lengths = chunk_lengths(tables, x.chunks)
+    _check_proportion(request, tables, x, lengths)
+    axes = list(map(output_chunks, tables, x.chunks, lengths))
+    graph = _Graph(request, tables, x)
     for at in np.ndindex(*map(len, axes)):
         graph.add_chunk(at, [chunks[i] for chunks, i in zip(axes, at, strict=True)])
-    meta = np.empty_like(x._meta, dtype=element_type(task.out_dtype))
+    meta = np.empty_like(x._meta, dtype=element_type(graph.dtype))
     sizes = tuple(tuple(chunk.size for chunk in chunks) for chunks in axes)
     if is_expression:
         from dask.array._array_expr._collection import from_graph
@@ -57,41 +63,42 @@ def lazy_result(request: Request, x: Any, out: Any) -> Any:
     return Array(layers, graph.name, sizes, meta=meta)  # type: ignore[no-untyped-call]
 
 
-def _check_proportion(task: Task, x: Any, lengths: Sequence[int]) -> None:
-    chunks = math.prod(-(-size // length) for size, length in zip(task.out_shape, lengths, strict=True))
+def _check_proportion(request: Request, tables: TableSpecs, x: Any, lengths: Sequence[int]) -> None:
+    shape = x.shape[: -len(request.out_sizes)] + request.out_sizes
+    chunks = math.prod(-(-size // length) for size, length in zip(shape, lengths, strict=True))
     amounts = [("chunks", chunks, math.prod(x.numblocks), _FEW_CHUNKS)]
-    amounts += [("outputs along an axis", each.out_size, each.in_size, _FEW_OUTPUTS) for each in task.recipes if each]
+    amounts += [("outputs along an axis", each.out_size, each.in_size, _FEW_OUTPUTS) for each in tables if each]
     for name, amount, given, few in amounts:
         if amount > max(few, _MOST_GROWTH * given):
             raise ValueError(
-                f"{task.request.op}: the output size makes a result of shape {task.out_shape} with {amount} {name}, "
+                f"{request.op}: the output size makes a result of shape {shape} with {amount} {name}, "
                 f"which is over {_MOST_GROWTH} times as many as x has"
             )
 
 
 class _Graph:
-    def __init__(self, task: Task, x: Any) -> None:
+    def __init__(self, request: Request, tables: TableSpecs, x: Any) -> None:
         self._x = x
-        is_max = task.request.family.kind == "max"
-        self._work = Work(task.request.op, is_max, choice.backend is numpy, task.dtype, task.out_dtype)
-        self._dtype = task.out_dtype
+        in_dtype: str = x.dtype.name
+        self.dtype = request.spec.result_dtype(in_dtype)
+        self._work = Work(request.op, isinstance(request.spec, MaxSpec), is_numpy(choice.backend), in_dtype, self.dtype)
         # Shares of a sum are kept as wide as sums are between passes, so that the result is rounded once.
-        wider = "float64" if task.dtype == "float64" else task.out_dtype
-        self._share_dtype = task.dtype if self._work.is_max else sum_type(wider)
-        self._token = tokenize(x, self._work, task.recipes, task.out_dtype)
-        self.name = f"{task.request.op}-{self._token}"
+        wider = "float64" if in_dtype == "float64" else self.dtype
+        self._share_dtype = in_dtype if self._work.is_max else sum_type(wider)
+        self._token = tokenize(x, self._work, tables, self.dtype)
+        self.name = f"{request.op}-{self._token}"
         self.steps: dict[Any, Any] = {}
 
     def add_chunk(self, at: tuple[int, ...], chunks: Sequence[Chunk]) -> None:
         if math.prod(len(chunk.parts) for chunk in chunks) == 1:
-            self.steps[(self.name, *at)] = self._part([chunk.parts[0] for chunk in chunks], self._dtype)
+            self.steps[(self.name, *at)] = self._part([chunk.parts[0] for chunk in chunks], self.dtype)
             return
         shares = [self._part(parts, self._share_dtype) for parts in product(*(chunk.parts for chunk in chunks))]
         keys = [self._add("share", share) for share in shares]
         while len(keys) > _FAN_IN:
             groups = [keys[start : start + _FAN_IN] for start in range(0, len(keys), _FAN_IN)]
             keys = [self._add("share", (partial(combine, self._work, self._share_dtype), group)) for group in groups]
-        self.steps[(self.name, *at)] = partial(combine, self._work, self._dtype), keys
+        self.steps[(self.name, *at)] = partial(combine, self._work, self.dtype), keys
 
     def _part(self, parts: Sequence[Part], dtype: str) -> tuple[Any, ...]:
         pieces = [self._piece(pieces) for pieces in product(*(part.pieces for part in parts))]

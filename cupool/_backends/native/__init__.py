@@ -12,13 +12,15 @@ import numpy as np
 
 from ..._base.dtypes import STORAGE
 from ..._base.layout import Geometry, IndexedGeometry
+from ..._tables.resampling import Resizing
 from ..._tables.taps import Ints, Taps
 from ..._tables.windows import Windows
 from ..images import ImageBatch
 from ..interface import Array, Elementwise, Step
+from .filter_tables import filtered_bytes
 
 if TYPE_CHECKING:
-    from ._extension import SizedGeometry, TapArrays, TapBytes, WindowArrays
+    from ._extension import SizedGeometry, TapArrays, WindowArrays
 
 try:
     from . import _extension
@@ -35,9 +37,14 @@ def apply_tables(geometry: Geometry, rows: Taps, columns: Taps) -> Step:
     return Step(*_extension.apply_tables(_instruction_set, _sized(geometry), _arrays(rows), _arrays(columns))[:3])
 
 
-def apply_table_bytes(geometry: Geometry, rows: TapBytes, columns: TapBytes) -> Step:
-    """`apply_tables`, with tables that have come straight from the extension."""
-    return Step(*_extension.apply_tables(_instruction_set, _sized(geometry), rows, columns)[:3])
+def rebind(geometry: Geometry, rows: Resizing, columns: Resizing) -> Step | None:
+    """The tables go from the extension back to it as bytes, with no array made of them."""
+    (height, new_height, _, _), (width, new_width, _, _) = geometry.rows, geometry.columns
+    first = filtered_bytes(height, new_height, *rows.sampling(height, new_height))
+    second = filtered_bytes(width, new_width, *columns.sampling(width, new_width))
+    if not first or not second or first[-1] == second[-1] == 1:  # runs of one tap make a gather
+        return None
+    return Step(*_extension.apply_tables(_instruction_set, _sized(geometry), first, second)[:3])
 
 
 def gather(geometry: Geometry, rows: Ints, columns: Ints) -> Step:

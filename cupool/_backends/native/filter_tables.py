@@ -15,15 +15,15 @@ from ..._tables import filters
 from ..._tables.ragged import RaggedTaps, Stretch
 from ..._tables.resampling import Grid
 from ..._tables.taps import Taps
-from . import is_built
 
 if TYPE_CHECKING:
     from ._extension import TapBytes
 
-_NAMES = {}
-if is_built():
+try:
     from . import _extension
-
+except ImportError:
+    _NAMES = {}
+else:
     _NAMES = {
         filters.LINEAR: "linear",
         filters.CUBIC: "cubic",
@@ -51,7 +51,7 @@ def filtered_taps(in_size: int, *arguments: Any) -> Taps | None:
 
 def ragged_taps(stretches: Sequence[Stretch], outputs: int, name: str, weight_type: np.dtype[Any]) -> RaggedTaps | None:
     """As `ragged.filtered_taps`, for the filter that `preprocess` or Pillow has under this name."""
-    built = _extension.ragged_taps(name, tuple(stretches), outputs) if is_built() else None
+    built = _extension.ragged_taps(name, tuple(stretches), outputs) if _NAMES else None
     if built is None:
         return None
     first, count, offset, longest, slope, weights = built

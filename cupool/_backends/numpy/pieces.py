@@ -24,7 +24,7 @@ def piecewise(work: Callable[..., None], views: Sequence[View], batch_rank: int)
     """A step's function that calls `work` on matching pieces of its arrays, cut along the first `batch_rank` axes."""
 
     def run(*arguments: Memory) -> None:
-        whole = [array_at(memory, *view) for memory, view in zip(arguments, views, strict=False)]
+        whole = [array_at(memory, *view) for memory, view in zip(arguments[:-2], views, strict=True)]
         with np.errstate(all="ignore"):  # an inf or a NaN is data here
             for piece in _pieces(whole, batch_rank):
                 work(*piece)

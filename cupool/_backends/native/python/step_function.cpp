@@ -16,7 +16,7 @@ PyObject* run_without_gil(const Step& step, const Py_buffer& source, const Py_bu
     return PyErr_Format(PyExc_ValueError, "the scratch is too small");
   bool is_out_of_memory = false;
   PyThreadState* state = PyEval_SaveThread();
-  if (borrowed_threads) borrow_threads(borrowed_threads);
+  borrow_threads(borrowed_threads);
   try {
     if (step.third() == Step::Third::kNone) {
       step.run(static_cast<char*>(source.buf), static_cast<char*>(target.buf), static_cast<char*>(scratch.buf));
@@ -27,7 +27,7 @@ PyObject* run_without_gil(const Step& step, const Py_buffer& source, const Py_bu
   } catch (const std::bad_alloc&) {
     is_out_of_memory = true;
   }
-  if (borrowed_threads) borrow_threads(0);
+  borrow_threads(0);
   PyEval_RestoreThread(state);
   return is_out_of_memory ? PyErr_NoMemory() : Py_NewRef(Py_None);
 }
@@ -42,9 +42,8 @@ bool get_memory(PyObject* object, Py_buffer& view, int flags) {
 PyObject* run(PyObject* capsule, PyObject* const* arguments, Py_ssize_t count) {
   const Step& step = *step_in(capsule);
   const bool has_third = step.third() != Step::Third::kNone;
-  if (count < 3 + has_third || count > 4 + has_third)
-    return PyErr_Format(PyExc_TypeError, "run takes %d arguments", 4 + has_third);
-  const long threads = count == 4 + has_third ? PyLong_AsLong(arguments[count - 1]) : 0;
+  if (count != 4 + has_third) return PyErr_Format(PyExc_TypeError, "run takes %d arguments", 4 + has_third);
+  const long threads = PyLong_AsLong(arguments[3 + has_third]);
   if (threads == -1 && PyErr_Occurred()) return nullptr;
   const int third_flags = PyBUF_STRIDES | (step.third() == Step::Third::kWritten ? PyBUF_WRITABLE : 0);
   // Never asks for the format, which a bfloat16 array does not have.

@@ -1,0 +1,167 @@
+"""torch's tensors, with its allocator, streams and threads. Importing this imports torch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cache, partial
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import is_grad_enabled
+from torch.autograd import forward_ad
+
+from .._backends.interface import Array
+from .._base.extras import require_cupy
+from .._base.layout import Order, Shape, dense_strides, extent
+from .operand import Guard, Operand
+from .streams import on_stream
+
+_AUTOGRAD = torch._C.DispatchKey.AutogradFunctionality  # left out below an operator's autograd kernel
+_TRACING_MODES = list(torch._C._TorchDispatchModeKey.__members__.values())  # fake, proxy and functional
+# What torch.compile checks its inputs with. One call compares a tensor's type, dtype, device, sizes, strides and
+# requires_grad, and its dispatch keys as the thread's state leaves them. Those keys tell lazy, sparse and wrapped
+# tensors, and whether autocast, inference mode, a tracer, a dispatch mode or a transform of torch.func is on.
+_TensorGuards: Any = torch._C._dynamo.guards.TensorGuards
+
+
+class Tensor(Operand):
+    __slots__ = ("_is_copy",)
+
+    def __init__(self, tensor: torch.Tensor, is_copy: bool = False) -> None:
+        self.value, self._is_copy = tensor, is_copy
+        self.shape, self.strides, self.dtype = tuple(tensor.shape), tensor.stride(), dtype_name(tensor.dtype)
+        self.device = None if tensor.is_cpu else tensor.get_device()
+
+    @classmethod
+    def checked(cls, op: str, name: str, tensor: torch.Tensor) -> Tensor:
+        check_strided(op, name, tensor)
+        if not (tensor.is_cpu or tensor.is_cuda):
+            raise ValueError(f"{op}: {name} is on device {tensor.device}, but must be on the CPU or CUDA")
+        if tensor._is_zerotensor():  # lazy zeros have no memory
+            return cls(tensor.clone(), is_copy=True)
+        if holds_own_memory(tensor) and not _is_inside_storage(tensor):
+            raise ValueError(
+                f"{op}: {name} of shape {tuple(tensor.shape)} reaches beyond its storage of "
+                f"{tensor.untyped_storage().nbytes()} bytes, which was freed or made shorter"
+            )
+        # The memory of a lazily negated tensor does not hold its values.
+        return cls(tensor.clone(), is_copy=True) if tensor.is_neg() else cls(tensor)
+
+    @property
+    def bits(self) -> torch.Tensor:
+        """The tensor in a form that DLPack carries to NumPy and CuPy."""
+        tensor: torch.Tensor = self.value.detach()
+        return tensor.view(torch.int16) if self.dtype == "bfloat16" else tensor
+
+    @property
+    def array(self) -> Array:
+        """A bare capsule makes no stream wait, and takes a fifth of the time of the tensor's own ``__dlpack__``."""
+        if self.device is not None:
+            return require_cupy().from_dlpack(torch._C._to_dlpack(self.bits))
+        capsule = torch._C._to_dlpack_versioned(self.bits)
+        return np.from_dlpack(SimpleNamespace(__dlpack__=lambda **_: capsule))
+
+    def like(self, value: Any) -> Operand:
+        return Tensor(value)
+
+    def allocator(self, shape: Shape, order: Order, dtype: str) -> Callable[[Any], Any]:
+        strides = dense_strides(shape, order)
+        if dtype == self.dtype:  # torch is slow to read a keyword
+            return lambda x: x.new_empty_strided(shape, strides)
+        element = getattr(torch, dtype)
+        return lambda x: x.new_empty_strided(shape, strides, dtype=element)
+
+    def address_reader(self) -> Callable[[Any], int]:
+        return torch.Tensor.data_ptr
+
+    def context_reader(self) -> Callable[[], int]:
+        if self.device is None:
+            return torch.get_num_threads
+        return partial(torch._C._cuda_getCurrentRawStream, self.device)
+
+    def guard(self, *, any_size: bool = False, is_written: bool = False) -> Guard:
+        tensor, free = self.value, [None] * len(self.shape)
+        sizes, strides = (free, free) if any_size else (list(self.shape), list(self.strides))
+        is_alike = _TensorGuards(tensor, dynamic_dims_sizes=[sizes], dynamic_dims_strides=[strides]).check
+        reach, itemsize = extent(self.shape, self.strides)[1], tensor.element_size()
+        requires_grad, grad_mode = tensor.requires_grad, is_grad_enabled()
+        return lambda x: (
+            is_alike(x)
+            and forward_ad._current_level < 0
+            and (not requires_grad or is_grad_enabled() is grad_mode)
+            and (any_size or x.untyped_storage().nbytes() >= (x.storage_offset() + reach) * itemsize)
+        )
+
+    def on_stream(self, handle: int | None = None) -> AbstractContextManager[None]:
+        return nullcontext() if self.device is None else _on_shared_stream(self.device, handle)
+
+    def why_unwritable(self) -> str | None:
+        if self._is_copy:
+            return "is lazily negated or lazily zero, so its memory does not hold its values"
+        if not holds_own_memory(self.value):
+            return "is a traced or transformed tensor, which has no memory of its own"
+        if self.value.is_inference() and not torch.is_inference_mode_enabled():
+            return "is an inference tensor, which is read-only outside inference mode"
+        return "requires grad" if self.tracks_gradient else None
+
+    @staticmethod
+    def note_write(tensor: torch.Tensor) -> None:
+        torch._C._increment_version((tensor,))
+
+    @property
+    def tracks_gradient(self) -> bool:
+        return has_derivative(self.value) and not torch._C._dispatch_tls_is_dispatch_key_excluded(_AUTOGRAD)
+
+    @property
+    def is_traced(self) -> bool:
+        return (
+            not holds_own_memory(self.value)
+            or torch._C._is_tracing()
+            or torch._C._are_functorch_transforms_active()
+            or any(torch._C._get_dispatch_mode(key) is not None for key in _TRACING_MODES)
+        )
+
+
+@cache
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def check_strided(op: str, name: str, tensor: torch.Tensor) -> None:
+    if tensor.layout is not torch.strided or tensor.is_nested:
+        raise TypeError(f"{op}: {name} is a sparse, nested or opaque tensor, but must be a strided one")
+
+
+def holds_own_memory(tensor: torch.Tensor) -> bool:
+    """Unlike a tensor that only wraps or stands for others, whose address is 0."""
+    return (
+        torch._C._has_storage(tensor)
+        and not torch._is_functional_tensor(tensor)
+        and type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
+    )
+
+
+def has_derivative(tensor: torch.Tensor) -> bool:
+    if tensor.requires_grad and is_grad_enabled():
+        return True
+    return forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None
+
+
+def _is_inside_storage(tensor: torch.Tensor) -> bool:
+    """A storage can be resized under its tensors, as FSDP does to free parameters."""
+    reach = extent(tensor.shape, tensor.stride())[1]
+    return not reach or tensor.untyped_storage().nbytes() >= (tensor.storage_offset() + reach) * tensor.element_size()
+
+
+@contextmanager
+def _on_shared_stream(device: int, handle: int | None) -> Iterator[None]:
+    """One stream for torch's allocator and for CuPy: the given one, or torch's current one."""
+    if handle is None:
+        with on_stream(device, torch._C._cuda_getCurrentRawStream(device)):
+            yield
+    else:
+        with torch.cuda.stream(torch.cuda.get_stream_from_external(handle, device)), on_stream(device, handle):
+            yield

@@ -1,0 +1,57 @@
+"""The arrays of a pass, before there is any memory."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ..._backends import built_in_table
+from ..._backends.interface import Step
+from ..._base.layout import AuxAxis, Order, Shape, Strides, dense_strides
+from ..._tables.spec import TableSpec
+from ..._tables.taps import Taps
+from ..cache import cache
+from ..problem import Problem
+
+# Building a table in Python takes longer than resizing a small photo, and photos repeat a height or a width far more
+# often than both. A larger one than this is cheap beside its job, and would only push plans out of the cache.
+_LARGEST_CACHED_TABLE = 2**23
+
+
+@dataclass(eq=False, slots=True)
+class Buffer:
+    """One of a call's arrays, or else a dense temporary in the workspace."""
+
+    shape: Shape
+    strides: Strides
+    dtype: str
+
+    @classmethod
+    def temporary(cls, shape: Shape, order: Order, dtype: str) -> Buffer:
+        return cls(shape, dense_strides(shape, order), dtype)
+
+
+class Pass(NamedTuple):
+    step: Step
+    buffers: tuple[Buffer, ...]  # as the step takes them
+    spared: int = 0  # bytes of a temporary that arrays of other strides would need
+
+
+def tables_of(problem: Problem) -> dict[int, Any]:
+    """The table of each axis that has one, in memory order."""
+    built = {spec: built_in_table(problem.backend, spec) or _table(spec) for spec in set(problem.tables) if spec}
+    return {axis: built[spec] for axis in problem.order if (spec := problem.tables[axis])}
+
+
+def _table(spec: TableSpec) -> Any:
+    table = cache.find(spec)
+    if table is None:
+        table = spec.table()
+        if isinstance(table, Taps) and table.nbytes <= _LARGEST_CACHED_TABLE:
+            cache.put(spec, table)
+    return table
+
+
+def aux_axes(source: Buffer, target: Buffer, aux: Buffer | None) -> list[AuxAxis]:
+    aux_strides = aux.strides if aux else (0,) * len(source.shape)
+    return list(map(AuxAxis, source.shape, target.shape, source.strides, target.strides, aux_strides))

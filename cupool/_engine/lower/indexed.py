@@ -1,0 +1,58 @@
+"""The one pass of a max, of an unpool, or of one of their derivatives."""
+
+from __future__ import annotations
+
+import math
+
+from ..._base.dtypes import FLAT_INDEX, STORAGE
+from ..._base.layout import UNIT_AUX_AXIS, AuxAxis, IndexedGeometry, joined, merged
+from ..._specs.pools import MaxUnpool
+from ..._specs.spec import Role
+from ..._tables.windows import Windows
+from ..problem import Problem
+from .buffers import Buffer, Pass, aux_axes, tables_of
+
+
+def indexed_pass(
+    problem: Problem, source: Buffer, target: Buffer, indices: Buffer | None, role: Role | None = None
+) -> Pass:
+    role = role or problem.role
+    is_unpool = isinstance(problem.spec, MaxUnpool)
+    pooled_is_source = role is (Role.FORWARD if is_unpool else Role.BACKWARD)
+    axes = aux_axes(source, target, indices)
+    pooled = [axis for axis in range(len(axes) - problem.rank, len(axes)) if is_unpool or problem.tables[axis]]
+    spatial = [axes[axis] for axis in pooled]
+
+    windows = None
+    if is_unpool or (role is Role.SELECT and indices and indices.dtype == FLAT_INDEX):
+        spatial = merged(spatial, pooled_is_source) or [UNIT_AUX_AXIS]
+    else:
+        spatial, windows = _merge_whole(spatial, [table for _, table in sorted(tables_of(problem).items())])
+        taps = math.prod(table.radix for table in windows)
+        if indices and indices.dtype != FLAT_INDEX and taps > 256 ** STORAGE[indices.dtype].itemsize:
+            raise TypeError(f"{problem.op}: indices of dtype {indices.dtype} cannot number {taps} taps")
+
+    others = [axis for axis in problem.order if axis not in pooled]
+    inside = problem.order[problem.order.index(pooled[-1]) + 1 :]
+    outer = merged([axes[axis] for axis in others if axis not in inside])
+    *unmerged, channels = merged([axes[axis] for axis in others if axis in inside]) or [UNIT_AUX_AXIS]
+    geometry = IndexedGeometry(
+        (*outer, *unmerged), tuple(spatial), channels, source.dtype, indices.dtype if indices else None
+    )
+
+    if windows is None:
+        step = problem.backend.put(geometry) if pooled_is_source else problem.backend.take(geometry, None)
+    elif role in (Role.FORWARD, Role.WITH_INDICES):
+        step = problem.backend.window_max(geometry, windows)
+    else:
+        step = (problem.backend.max_pool_backward if role is Role.BACKWARD else problem.backend.take)(geometry, windows)
+    return Pass(step, (source, target, indices) if indices else (source, target))
+
+
+def _merge_whole(axes: list[AuxAxis], tables: list[Windows]) -> tuple[list[AuxAxis], list[Windows]]:
+    """Neighbours that are each one whole window become one long axis, which changes no index and no position."""
+    for at in reversed(range(1, len(axes))):
+        if tables[at - 1].is_whole and tables[at].is_whole and (joint := joined(axes[at - 1], axes[at])):
+            axes[at - 1 : at + 1] = [joint]
+            tables[at - 1 : at + 1] = [Windows.whole(tables[at - 1].in_size * tables[at].in_size)]
+    return axes, tables

@@ -1,0 +1,172 @@
+"""The passes of a problem that is linear: averages, resizes and their backward.
+
+The primitive follows from the tables' structure, never from the op: an average over a whole axis is a reduction
+whichever function asked for it.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..._backends.interface import Step, TakesVolumes
+from ..._base.dtypes import STORAGE, sum_type
+from ..._base.layout import UNIT_AXIS, Axis, Geometry, Order, joined, merged
+from ..._specs.spec import Role
+from ..._tables.dilated import DilatedTaps, inverse
+from ..._tables.taps import Taps
+from ..problem import Problem
+from .buffers import Buffer, Pass, tables_of
+from .elementwise import elementwise_pass
+
+_KEEP_ONE = Taps.selecting(np.zeros(1, np.int64), 1)
+_MOST_JOINED_ROWS = 2**20  # bounds their table
+
+
+def linear_passes(problem: Problem, source: Buffer, target: Buffer, role: Role | None = None) -> list[Pass]:
+    is_backward = (role or problem.role) is Role.BACKWARD
+    tables = tables_of(problem)
+    if any(isinstance(table, DilatedTaps) for table in tables.values()):
+        return list(_dilated(problem, tables, source, target, is_backward))
+    tables = {axis: taps for axis, taps in tables.items() if not taps.is_identity}
+
+    if tables and problem.dtype == problem.out_dtype and all(taps.is_reduction for taps in tables.values()):
+        scale = math.prod(float(taps.weights[0]) for taps in tables.values())
+        if is_backward:
+            return [_broadcast(problem, list(tables), scale, source, target)]
+        return list(_reductions(problem, list(tables), scale, source, target))
+    if is_backward:
+        tables = {axis: taps.transposed() for axis, taps in tables.items()}
+    return list(_converting(problem, tables, source, target))
+
+
+def _converting(problem: Problem, tables: dict[int, Taps], source: Buffer, target: Buffer) -> Iterator[Pass]:
+    """Sums change a type only to or from float32, so other conversions take passes of their own."""
+    types = {source.dtype, target.dtype}
+    if len(types) == 1 or ("float32" in types and "float64" not in types):
+        yield from _resamplings(problem, tables, source, target)
+    elif types == {"float32", "float64"} and not tables:
+        yield elementwise_pass(problem, source, target, "power")
+    elif target.dtype == "float64":  # widened first, so that the sums are as good as their type
+        between = Buffer.temporary(source.shape, problem.order, "float64" if source.dtype == "float32" else "float32")
+        yield from _converting(problem, {}, source, between)
+        yield from _converting(problem, tables, between, target)
+    else:
+        between = Buffer.temporary(target.shape, problem.order, sum_type(source.dtype) if tables else "float32")
+        yield from _converting(problem, tables, source, between)
+        yield from _converting(problem, {}, between, target)
+
+
+def _dilated(
+    problem: Problem, tables: dict[int, Taps | DilatedTaps], source: Buffer, target: Buffer, is_backward: bool
+) -> Iterator[Pass]:
+    """Reorder the dilated axes so that their windows are runs, sum those, and put the results in order."""
+    before, sums, after = {}, {}, {}
+    for axis, table in tables.items():
+        if isinstance(table, DilatedTaps):
+            inputs, table, outputs = table.factored()
+            read, written = (outputs, inputs) if is_backward else (inputs, outputs)
+            before[axis], after[axis] = Taps.selecting(read, len(read)), Taps.selecting(inverse(written), len(written))
+        if not table.is_identity:
+            sums[axis] = table.transposed() if is_backward else table
+    reordered, summed = (Buffer.temporary(place.shape, problem.order, place.dtype) for place in (source, target))
+    yield from _resamplings(problem, before, source, reordered)
+    yield from _converting(problem, sums, reordered, summed)
+    yield from _resamplings(problem, after, summed, target)
+
+
+def _resamplings(problem: Problem, tables: dict[int, Taps], source: Buffer, target: Buffer) -> Iterator[Pass]:
+    """Two axes a pass. The pass that shrinks most goes first, which leaves least to write between them."""
+    is_gather = source.dtype == target.dtype and all(taps.is_selection for taps in tables.values())
+    axes = list(tables)
+    groups = [axes[max(stop - 2, 0) : stop] for stop in range(len(axes), 0, -2)] or [[]]
+    groups.sort(key=lambda group: math.prod(tables[axis].out_size / tables[axis].in_size for axis in group))
+    between = source.dtype if is_gather else sum_type(source.dtype)
+    in_one_pass = _gather_of_volumes if is_gather else _sums_of_volumes
+    if len(axes) == 3 and (step := in_one_pass(problem, tables, source, target)):
+        spared = math.prod(_intermediate(problem.order, source, target, groups[0], between).shape)
+        yield Pass(step, (source, target), spared * STORAGE[between].itemsize)
+        return
+    for group in groups:
+        result = target if group is groups[-1] else _intermediate(problem.order, source, target, group, between)
+        geometry = _geometry(problem.order, group, source, result)
+        rows, columns = [_KEEP_ONE, _KEEP_ONE, *(tables[axis] for axis in group)][-2:]
+        if is_gather:
+            yield Pass(problem.backend.gather(geometry, rows.first, columns.first), (source, result))
+        else:
+            yield Pass(problem.backend.apply_tables(geometry, rows, columns), (source, result))
+        source = result
+
+
+def _sums_of_volumes(problem: Problem, tables: dict[int, Taps], source: Buffer, target: Buffer) -> Step | None:
+    if not isinstance(problem.backend, TakesVolumes):
+        return None
+    return problem.backend.apply_to_volumes(_geometry(problem.order, list(tables), source, target), *tables.values())
+
+
+def _gather_of_volumes(problem: Problem, tables: dict[int, Taps], source: Buffer, target: Buffer) -> Step | None:
+    """One pass for three axes, where the outer two can be walked as one."""
+    geometry = _geometry(problem.order, list(tables), source, target)
+    *batch, depth = geometry.batch
+    both = joined(depth, geometry.rows)
+    if both is None or max(both.source_size, both.target_size) > _MOST_JOINED_ROWS:
+        return None
+    layers, rows, columns = tables.values()
+    numbers = (layers.first[:, None] * rows.in_size + rows.first).ravel()
+    return problem.backend.gather(geometry._replace(batch=tuple(batch), rows=both), numbers, columns.first)
+
+
+def _reductions(problem: Problem, axes: list[int], scale: float, source: Buffer, target: Buffer) -> Iterator[Pass]:
+    """One pass where the axes can be walked as one, as in a dense array. A crop's are summed innermost first."""
+    while axes:
+        group, columns = _innermost_run(axes, source, target)
+        axes = axes[: -len(group)]
+        result = _intermediate(problem.order, source, target, group, sum_type(source.dtype)) if axes else target
+        geometry = _geometry(problem.order, group, source, result, columns)
+        yield Pass(problem.backend.reduce(geometry, 1.0 if axes else scale), (source, result))
+        source = result
+
+
+def _broadcast(problem: Problem, axes: list[int], scale: float, source: Buffer, target: Buffer) -> Pass:
+    group, columns = _innermost_run(axes, source, target)
+    # The axes outside that run become batch axes, along which the source stands still.
+    repeated = Buffer(
+        tuple(1 if axis in group else size for axis, size in enumerate(target.shape)),
+        tuple(0 if axis in axes else stride for axis, stride in enumerate(source.strides)),
+        source.dtype,
+    )
+    geometry = _geometry(problem.order, group, repeated, target, columns)
+    return Pass(problem.backend.broadcast(geometry, scale), (source, target))
+
+
+def _innermost_run(axes: list[int], source: Buffer, target: Buffer) -> tuple[list[int], Axis]:
+    """The most of the innermost `axes` that merge into one axis, and that axis."""
+    along = _axes(source, target)
+    runs = ((axes[start:], merged([along[axis] for axis in axes[start:]])) for start in range(len(axes)))
+    return next((group, run[0] if run else UNIT_AXIS) for group, run in runs if len(run) <= 1)
+
+
+def _intermediate(order: Order, source: Buffer, target: Buffer, group: list[int], dtype: str) -> Buffer:
+    shape = tuple(target.shape[axis] if axis in group else size for axis, size in enumerate(source.shape))
+    return Buffer.temporary(shape, order, dtype)
+
+
+def _axes(source: Buffer, target: Buffer) -> list[Axis]:
+    return list(map(Axis, source.shape, target.shape, source.strides, target.strides))
+
+
+def _geometry(order: Order, group: list[int], source: Buffer, target: Buffer, joint: Axis | None = None) -> Geometry:
+    """The last axes of `group` are the rows and columns, unless `joint` stands for them all as the columns.
+
+    Of the other axes, those inside them in memory are the channels, and the rest the batch.
+    """
+    along = _axes(source, target)
+    inside = order.index(group[-1]) + 1 if group else 0
+    outer = merged([along[axis] for axis in order[:inside] if axis not in group])
+    *unmerged, channels = merged([along[axis] for axis in order[inside:]]) or [UNIT_AXIS]
+    changing = [joint] if joint else [along[axis] for axis in group]
+    rows, columns = [UNIT_AXIS, UNIT_AXIS, *changing][-2:]
+    source_dtype = "uint8" if source.dtype == "bool" != target.dtype else source.dtype  # its bytes are 0 and 1
+    return Geometry((*outer, *unmerged, *changing[:-2]), rows, columns, channels, source_dtype, target.dtype)

@@ -1,0 +1,104 @@
+"""A problem made ready for arrays of given strides. This is the only code that allocates results and runs steps."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .._arrays import Operand, address_of, memory_of
+from .._backends.interface import WORKSPACE_ALIGNMENT
+from .._base.dtypes import STORAGE
+from .._base.layout import Strides, dense_strides
+from .cache import cache
+from .lower import lower
+from .lower.buffers import Buffer, Pass
+from .problem import Problem
+
+#: ``run(x, aux=None, out=None, workspace=None)`` gives the result, which is a pair where indices are written.
+Run = Callable[..., Any]
+
+
+class Plan:
+    """Decides once how its steps run, and lays out what lies between them in a workspace."""
+
+    def __init__(
+        self, problem: Problem, strides: tuple[Strides, ...], buffers: Sequence[Buffer], passes: Sequence[Pass]
+    ) -> None:
+        """`strides` and `buffers` are those of the source, the target and, if there is one, the auxiliary array."""
+        self.problem, self.strides = problem, strides
+        self.nbytes = sum([each.step.table_size for each in passes])
+        #: What a caller's workspace should have on top of `workspace_size`, to serve arrays of other strides too.
+        self.spared_size = sum([each.spared + 2 * WORKSPACE_ALIGNMENT for each in passes if each.spared])
+        if len(passes) == 1 and not passes[0].step.scratch_size:
+            self._launch, self.workspace_size = passes[0].step.run, 0
+        else:
+            self._launch, self.workspace_size = _in_sequence(buffers, passes)
+
+    @classmethod
+    def of(cls, problem: Problem, strides: tuple[Strides, ...]) -> Plan:
+        """From the cache, or else built, for which the device must be current."""
+        return cache.get((problem, strides), cls._built, problem, strides)
+
+    @classmethod
+    def dense(cls, problem: Problem, source_strides: Strides, aux_strides: Strides | None = None) -> Plan:
+        """For results in new arrays. `aux_strides` are those of an auxiliary array that is read."""
+        results = [dense_strides(problem.target.shape, problem.order)] * (1 + problem.writes_indices)
+        return cls.of(problem, (source_strides, *results, *([] if aux_strides is None else [aux_strides])))
+
+    @classmethod
+    def _built(cls, problem: Problem, strides: tuple[Strides, ...]) -> Plan:
+        arrays = filter(None, (problem.source, problem.target, problem.aux))
+        buffers = [Buffer(array.shape, each, array.dtype) for array, each in zip(arrays, strides, strict=True)]
+        return cls(problem, strides, buffers, [] if 0 in problem.target.shape else lower(problem, *buffers))
+
+    def runner(self, source: Operand, is_mixed: bool = False) -> Run:
+        """For arrays of the source's library or, if `is_mixed`, of any. They must fit the plan: nothing is checked."""
+        problem, launch, size = self.problem, self._launch, self.workspace_size
+        _, shape, dtype = problem.target
+        allocate = source.allocator(shape, problem.order, dtype)
+        allocate_indices = problem.writes_indices and source.allocator(shape, problem.order, problem.index_dtype)
+        allocate_workspace = size and source.allocator((size,), (0,), "uint8")
+        memory, address = (memory_of, address_of) if is_mixed else (source.memory_reader(), source.address_reader())
+        context = source.context_reader()
+
+        def run(x: Any, aux: Any = None, out: Any = None, workspace: Any = None) -> Any:
+            if allocate_indices:
+                y, aux = result = (allocate(x), allocate_indices(x)) if out is None else tuple(out)
+            else:
+                y = result = allocate(x) if out is None else out
+            scratch = None
+            if allocate_workspace:
+                workspace = allocate_workspace(x) if workspace is None else workspace
+                scratch = address(workspace)
+            if aux is None:
+                launch(memory(x), memory(y), scratch, context())
+            else:
+                launch(memory(x), memory(y), memory(aux), scratch, context())
+            return result
+
+        return run
+
+
+def _in_sequence(given: Sequence[Buffer], passes: Sequence[Pass]) -> tuple[Callable[..., None], int]:
+    """Several steps as one, whose scratch may start at any address, and the size of that scratch."""
+    temporaries = list(dict.fromkeys(buffer for each in passes for buffer in each.buffers if buffer not in given))
+    sizes = [math.prod(buffer.shape) * STORAGE[buffer.dtype].itemsize for buffer in temporaries]
+    offsets, used = [], 0
+    for size in [*sizes, max((each.step.scratch_size for each in passes), default=0)]:
+        offsets.append(used + -used % WORKSPACE_ALIGNMENT)
+        used = offsets[-1] + size
+    buffers = [*given, *temporaries]
+    stages = [(each.step.run, [*map(buffers.index, each.buffers), len(buffers)]) for each in passes]
+
+    def launch(*arguments: Any) -> None:
+        *memory, workspace, context = arguments
+        if workspace is None:
+            memory += [None] * len(offsets)
+        else:
+            start = workspace + -workspace % WORKSPACE_ALIGNMENT
+            memory += [start + offset for offset in offsets]
+        for run, numbers in stages:
+            run(*[memory[number] for number in numbers], context)
+
+    return launch, used and used + WORKSPACE_ALIGNMENT - 1

@@ -1,0 +1,222 @@
+"""From a public function's arguments to its result. This is the one place that chooses a way by the input's type.
+
+A public function is written as a function from its input's `Signature`, and its other arguments, to a `Request`.
+`public_op` makes of that the function which users call::
+
+    call -> cache hit  -> allocate, launch
+         -> cache miss -> request -> problem -> plan -> allocate, launch
+"""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from collections.abc import Callable
+from functools import partial, wraps
+from marshal import dumps
+from typing import Any, ParamSpec
+
+from .._arrays import LAZY_OPS, Operand, Signature, as_operand, is_of
+from .._arrays.streams import stream_handle
+from .._backends import choice
+from .._base.extras import import_whole
+from .._engine.cache import cache
+from .._engine.calls import Call, Keep, matching, remember
+from .._engine.checks import check_index_range, checked_aux
+from .._engine.execute import execute
+from .._engine.new_sizes import Rebinder
+from .._engine.plan import Plan
+from .._engine.problem import Problem
+from .._specs.spec import Request
+from .keys import MARSHAL_VERSION, is_plain, typed_key
+
+_Arguments = ParamSpec("_Arguments")
+_TORCH_ADAPTER = "cupool._adapters.torch"
+_NOT_GIVEN: Any = object()
+
+
+class Definition:
+    """A public function as it is written."""
+
+    def __init__(self, function: Callable[..., Request]) -> None:
+        self.function, self.name = function, function.__name__
+        self.input_name = next(iter(inspect.signature(function).parameters))
+
+    def request(self, x: Signature, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Request:
+        request = self.function(x, *args, **kwargs)
+        request.spec.check_dtype(self.name, self.input_name, x.dtype)
+        return request
+
+
+#: The definition of each public op.
+OPS: dict[Callable[..., Any], Definition] = {}
+
+
+def public_op(function: Callable[_Arguments, Request]) -> Callable[_Arguments, Any]:
+    """The op that `function` defines. `out` is in the definition's signature for its readers, and never reaches it."""
+    definition, find, modules = Definition(function), cache.find, sys.modules
+
+    # Every Python function that this calls on a hit adds about a fiftieth to the cost of a tiny call.
+    def op(x: Any = _NOT_GIVEN, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
+        if x is _NOT_GIVEN:
+            x = _keyword_input(definition, kwargs)
+        if hasattr(x, "__torch_function__") and modules["torch"].compiler.is_dynamo_compiling():
+            return _traced(definition, x, args, kwargs, out)
+        try:
+            call = find((definition, x.shape, choice.key, out is None, dumps((args, kwargs), MARSHAL_VERSION)))
+        except (AttributeError, RuntimeError, TypeError, ValueError):  # no shape, a symbolic one, or no plain arguments
+            call = None
+        while call is not None:
+            if out is None:
+                if call.matches(x):
+                    return call.run(x)
+            elif call.matches(x, None, out, None):
+                return call.run(x, None, out, None)
+            call = call.next
+        return _missed(definition, x, args, kwargs, out)
+
+    return _published(op, definition)
+
+
+def uncached_op(function: Callable[_Arguments, Request]) -> Callable[_Arguments, Any]:
+    """As `public_op`, for an op with a second array among its arguments, whose values are checked in every call."""
+    definition = Definition(function)
+
+    def op(x: Any = _NOT_GIVEN, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
+        if x is _NOT_GIVEN:
+            x = _keyword_input(definition, kwargs)
+        if hasattr(x, "__torch_function__") and sys.modules["torch"].compiler.is_dynamo_compiling():
+            return _traced(definition, x, args, kwargs, out)
+        return first_call(definition, x, args, kwargs, out)
+
+    return _published(op, definition)
+
+
+def first_call(
+    definition: Definition,
+    x: Any,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    out: Any = None,
+    keep: Keep | None = None,
+    keep_for_any_size: Keep | None = None,
+) -> Any:
+    """The whole way. `keep` gets the call if it can be repeated on arrays like these.
+
+    For a resize, `keep_for_any_size` may get one whose result, for an input of another size, is such a call or None.
+    """
+    op, name = definition.name, definition.input_name
+    if hasattr(x, "__torch_function__"):
+        torch = import_whole(_TORCH_ADAPTER)
+        request = definition.request(torch.signature(op, name, x), args, kwargs)
+        if not torch.is_eager(request, x):
+            return torch.call_operator(request, x, out)
+        if out is None and torch.autocast_widens(request, x):
+            keep = keep and partial(_keep_widening, keep, as_operand(op, name, x))
+            x, keep_for_any_size = x.float(), None
+            request = definition.request(torch.signature(op, name, x), args, kwargs)
+        source = as_operand(op, name, x)
+    elif op in LAZY_OPS and is_of(x, "dask.array", "Array"):
+        from .._adapters import dask
+
+        return dask.lazy_result(definition.request(dask.signature(op, name, x), args, kwargs), x, out)
+    else:
+        source = as_operand(op, name, x)
+        request = definition.request(source, args, kwargs)
+
+    problem = Problem.for_input(request, source)
+    aux = checked_aux(problem, request.aux, source.device)
+    check_index_range(problem, aux)
+    if source.value is not x or aux:  # the operand is a copy or a view, or the indices need their check each time
+        return submit(problem, source, aux, out)
+    result = submit(problem, source, aux, out, keep=keep)
+    if (
+        keep_for_any_size
+        and request.is_size_given
+        and not source.tracks_gradient
+        and (rebinder := Rebinder.of(problem))
+    ):
+        keep_for_any_size(Call(source.guard(any_size=True), lambda x: rebinder.call(as_operand(op, name, x)), 0))
+    return result
+
+
+def submit(
+    problem: Problem,
+    source: Operand,
+    aux: Operand | None = None,
+    out: Any = None,
+    workspace: Any = None,
+    stream: Any = None,
+    *,
+    ready: Plan | None = None,
+    keep: Keep | None = None,
+) -> Any:
+    """`execute`, on a given stream, and through torch where an array tracks a gradient or is traced."""
+    if stream is not None:
+        if source.device is None:
+            raise ValueError(f"{problem.op}: stream {stream!r} was given, but the array is on the CPU")
+        with source.on_stream(stream_handle(problem.op, stream, source.device)):
+            return submit(problem, source, aux, out, workspace, ready=ready)
+    inputs = [source, aux] if aux else [source]
+    is_traced = any(each.is_traced for each in inputs)
+    if not is_traced and not any(each.tracks_gradient for each in inputs):
+        return execute(problem, source, aux, out, workspace, ready=ready, keep=keep)
+    if out is not None:
+        raise ValueError(
+            f"{problem.op}: out cannot be used when the input {'is traced' if is_traced else 'requires grad'}"
+        )
+    return import_whole(_TORCH_ADAPTER).record(problem, source, aux, keep if workspace is None else None)
+
+
+def _missed(definition: Definition, x: Any, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> Any:
+    """Try the key for arguments that are not plain, then a call that differs only in size, and then the whole way."""
+    arguments: Any = typed_key(args, kwargs)
+    try:
+        key = definition, x.shape, choice.key, out is None, arguments
+        call = cache.find(key)
+    except (AttributeError, RuntimeError, TypeError):
+        arguments = None
+    if arguments is None:
+        return first_call(definition, x, args, kwargs, out)
+    arrays = (x,) if out is None else (x, None, out, None)
+    if call := matching(call, *arrays):
+        return call.run(*arrays)
+
+    any_size = definition, choice.key, arguments
+    if is_plain((args, kwargs)):
+        key = *key[:-1], dumps((args, kwargs), MARSHAL_VERSION)
+    if out is None and (rebinder := matching(cache.find(any_size), x)) and (call := rebinder.run(x)):
+        remember(key, call)
+        return call.run(x)
+    return first_call(definition, x, args, kwargs, out, partial(remember, key), partial(remember, any_size))
+
+
+def _traced(definition: Definition, x: Any, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> Any:
+    """What torch.compile sees of a call."""
+    import cupool._adapters.torch as torch
+
+    request = definition.request(torch.signature(definition.name, definition.input_name, x), args, kwargs)
+    if out is None and torch.has_schema(request.spec):
+        return torch.call_operator(request, x, None)
+    return torch.outside_graph(first_call)(definition, x, args, kwargs, out)
+
+
+def _keep_widening(keep: Keep, narrow: Operand, call: Call) -> None:
+    """Tensors of equal strides have equal ones in float32 too."""
+    run = call.run
+    keep(Call(narrow.guard(), lambda x: run(x.float()), call.own_size))
+
+
+def _keyword_input(definition: Definition, kwargs: dict[str, Any]) -> Any:
+    if definition.input_name not in kwargs:
+        raise TypeError(f"{definition.name}() missing 1 required positional argument: {definition.input_name!r}")
+    return kwargs.pop(definition.input_name)
+
+
+def _published(op: Callable[..., Any], definition: Definition) -> Callable[..., Any]:
+    function = definition.function
+    op = wraps(function)(op)
+    op.__annotations__ = function.__annotations__ | {"return": "Any"}
+    vars(op)["__signature__"] = inspect.signature(function).replace(return_annotation="Any")
+    OPS[op] = definition
+    return op
