@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 from torch._prims_common import suggest_memory_format
 
-from .._backends import backend_for
+from .. import _backends
 from .._base.layout import Strides, same_strides
 from .._ops import average, interpolate, lp, maximum, unpool
 from . import _differences
@@ -108,11 +108,7 @@ def take(function: Function, input: Any, *args: Any, **kwargs: Any) -> Any:
 
 @_differences.untraced
 def _why_unserved(device: int) -> str | None:
-    try:
-        backend_for(device)
-    except ImportError as error:
-        return str(error)
-    return None
+    return _backends.why_unserved(device)
 
 
 def _in_torchs_layout(

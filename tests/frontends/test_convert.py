@@ -5,6 +5,7 @@ import gc
 import inspect
 import io
 import pickle
+import sys
 import threading
 import weakref
 
@@ -13,11 +14,13 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch._subclasses import FakeTensorMode
 from torch.nn.functional import avg_pool2d, interpolate
 from torch.testing._internal.two_tensor import TwoTensor
 from torch.utils.checkpoint import checkpoint
 
 import cupool
+from cupool import _backends
 from cupool.torch import convert, patch, report, revert
 
 import cases
@@ -204,6 +207,24 @@ def test_a_converted_model_compiles_and_exports_to_cupools_operators():
     assert len(graphs) == 1
     for graph in (graphs[0].graph, exported.graph):
         assert len(operators_in(graph)) == 8 and all("cupool" in name for name in operators_in(graph))
+
+
+@pytest.mark.parametrize("strict", [False, True])
+@pytest.mark.parametrize("lack", [None, "cupy", "card", "cuda"])
+def test_a_trace_for_a_device_that_cupool_cannot_serve_has_torchs_operators(lack, strict, monkeypatch):
+    import cupy
+
+    monkeypatch.setattr(_backends, "why_unserved", _backends.why_unserved.__wrapped__)
+    if lack == "cupy":
+        monkeypatch.setitem(sys.modules, "cupy", None)
+    elif lack == "card":
+        monkeypatch.setattr(cupy.cuda, "Device", type("Card", (cupy.cuda.Device,), {"compute_capability": "70"}))
+    elif lack == "cuda":
+        monkeypatch.setattr(cupy.cuda.runtime, "is_hip", True)
+    with FakeTensorMode():
+        x = torch.empty(1, 2, 4, 4, device="cuda:0")
+    (operator,) = operators_in(torch.export.export(convert(nn.AvgPool2d(2)), (x,), strict=strict).graph)
+    assert operator.startswith("aten" if lack else "cupool")
 
 
 def test_checkpointing_and_control_flow_still_work():
