@@ -4,7 +4,6 @@ import importlib as _importlib
 from types import ModuleType as _ModuleType
 
 from ._backends import autotune, cpu_backend, get_num_threads, set_num_threads
-from ._images.preprocess import preprocess
 from ._ops.average import (
     adaptive_avg_pool1d,
     adaptive_avg_pool2d,
@@ -28,6 +27,7 @@ from ._ops.maximum import (
 )
 from ._ops.plans import Plan, plan, vjp
 from ._ops.pools import avg_pool, max_pool
+from ._ops.preprocess import preprocess
 from ._ops.resize import resize
 from ._ops.unpool import max_unpool1d, max_unpool2d, max_unpool3d
 from ._tables.filters import Filter

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import sys as _sys
 from collections.abc import Sequence as _Sequence
 from typing import Any as _Any
 from typing import SupportsFloat as _SupportsFloat
 from typing import SupportsIndex as _SupportsIndex
 
-from ._images import pillow as _pillow
-from ._images.sources import checked_image as _checked_image
-from ._images.sources import is_pil_image as _is_pil_image
+from ._ops.images import call_on_images as _call_on_images
+from ._ops.pillow import pillow_resize as _pillow_resize
 from ._tables.pillow import Resampling
 
 __all__ = [
@@ -44,7 +42,7 @@ def resize(
     *,
     version: str = "13",
 ) -> _Any:
-    """Resize an 8-bit image, or a batch of them, to exactly the bytes that Pillow gives.
+    """Resize an 8-bit image, or a batch of them, to exactly the bytes that Pillow gives on x86.
 
     Parameters
     ----------
@@ -60,6 +58,7 @@ def resize(
         The (left, upper, right, lower) edges of the region to resize. The filter also reads the pixels around it.
     version : {"13", "12.3", "11.3"}
         The Pillow to match. They differ in when they resize the height first, which changes the rounding.
+        Pillow 12.0 and 12.1 are ``"11.3"``.
 
     Returns
     -------
@@ -70,9 +69,4 @@ def resize(
     --------
     cupool.preprocess : Photos of mixed sizes to one normalised batch.
     """
-    result = _pillow.resize(_checked_image(_pillow.OP, "image", image), size, resample, box, version)
-    if not _is_pil_image(image):
-        return result
-    resized = _sys.modules["PIL.Image"].frombytes(image.mode, result.shape[1::-1], result)
-    resized.info = image.info.copy()
-    return resized
+    return _call_on_images(_pillow_resize, image, (size, resample, box, version))

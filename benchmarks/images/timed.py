@@ -12,7 +12,7 @@ import torch
 from PIL import Image
 
 import cupool
-from cupool._images import pillow
+from cupool._engine.cache import cache
 
 from ..allocator import keep_freed_memory
 from ..problem import Array
@@ -46,7 +46,7 @@ def time_jobs(jobs: Sequence[Job], threads: int, seconds: float) -> None:
 
 def _on_new_sizes(job: Job, arrays: list[Array]) -> None:
     job.run(arrays)
-    pillow._steps.clear()
+    cache.clear()
 
 
 def _pillow(job: Resize, arrays: list[Array]) -> Callable[[], Any]:

@@ -14,7 +14,7 @@ from .dlpack import Foreign
 from .ndarrays import CleanCopy, Ndarray
 from .operand import Operand, Signature
 
-__all__ = ["Operand", "Signature", "address_of", "as_operand", "is_of", "memory_of"]
+__all__ = ["Operand", "Signature", "address_of", "as_operand", "as_operands", "is_of", "memory_of"]
 
 #: The ops that take a Dask array.
 LAZY_OPS = ("resize", "avg_pool", "max_pool", "global_avg_pool", "global_max_pool")
@@ -54,6 +54,20 @@ def as_operand(op: str, name: str, value: Any) -> Operand:
         except ValueError as error:
             raise ValueError(f"{op}: {name} is a sequence that makes no array: {error}") from None
     raise TypeError(f"{op}: {name} is a {type(value).__name__}, not a NumPy, CuPy, torch or other DLPack array")
+
+
+def as_operands(op: str, names: Sequence[str], values: Sequence[Any]) -> list[Operand]:
+    """Several arguments on one device. Those that are like the first are spared most of the checks."""
+    first = as_operand(op, names[0], values[0])
+    operands, is_alike = [first], len(values) > 1 and first.value is values[0] and first.guard(any_size=True)
+    for name, value in zip(names[1:], values[1:], strict=True):
+        operand = first.like(value) if is_alike and is_alike(value) else None
+        if operand is None or not operand.is_inside_storage():
+            operand = as_operand(op, name, value)
+            if operand.is_traced and not first.is_traced:
+                raise TypeError(f"{op}: {name} is traced or transformed by torch, which has no operator for this")
+        operands.append(operand)
+    return operands
 
 
 def address_of(value: Any) -> int:

@@ -105,6 +105,10 @@ class Operand(Signature, ABC):
     def finish_reading(self) -> None:
         """Called, with the stream still current, once the work that reads the array has been launched."""
 
+    def is_inside_storage(self) -> bool:
+        """Whether the array's memory is all there, in a library that can free it under the array."""
+        return True
+
     def why_unwritable(self) -> str | None:
         return None
 

@@ -42,13 +42,14 @@ class Tensor(Operand):
             raise ValueError(f"{op}: {name} is on device {tensor.device}, but must be on the CPU or CUDA")
         if tensor._is_zerotensor():  # lazy zeros have no memory
             return cls(tensor.clone(), is_copy=True)
-        if holds_own_memory(tensor) and not _is_inside_storage(tensor):
+        operand = cls(tensor)
+        if holds_own_memory(tensor) and not operand.is_inside_storage():
             raise ValueError(
                 f"{op}: {name} of shape {tuple(tensor.shape)} reaches beyond its storage of "
                 f"{tensor.untyped_storage().nbytes()} bytes, which was freed or made shorter"
             )
         # The memory of a lazily negated tensor does not hold its values.
-        return cls(tensor.clone(), is_copy=True) if tensor.is_neg() else cls(tensor)
+        return cls(tensor.clone(), is_copy=True) if tensor.is_neg() else operand
 
     @property
     def bits(self) -> torch.Tensor:
@@ -97,6 +98,11 @@ class Tensor(Operand):
 
     def on_stream(self, handle: int | None = None) -> AbstractContextManager[None]:
         return nullcontext() if self.device is None else _on_shared_stream(self.device, handle)
+
+    def is_inside_storage(self) -> bool:
+        """A storage can be resized under its tensors, as FSDP does to free parameters."""
+        tensor, reach = self.value, extent(self.shape, self.strides)[1]
+        return not reach or tensor.untyped_storage().nbytes() >= (tensor.storage_offset() + reach) * tensor.itemsize
 
     def why_unwritable(self) -> str | None:
         if self._is_copy:
@@ -148,12 +154,6 @@ def has_derivative(tensor: torch.Tensor) -> bool:
     if tensor.requires_grad and is_grad_enabled():
         return True
     return forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None
-
-
-def _is_inside_storage(tensor: torch.Tensor) -> bool:
-    """A storage can be resized under its tensors, as FSDP does to free parameters."""
-    reach = extent(tensor.shape, tensor.stride())[1]
-    return not reach or tensor.untyped_storage().nbytes() >= (tensor.storage_offset() + reach) * tensor.element_size()
 
 
 @contextmanager

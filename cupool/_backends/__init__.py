@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from typing import TYPE_CHECKING
 
 from .._base.extras import require_cupy
+from .._tables.ragged import RaggedTaps, Stretch
 from .._tables.resampling import filtered_taps, resized_taps
 from .._tables.spec import TableSpec
 from .._tables.taps import Taps
@@ -118,6 +119,13 @@ def built_in_table(backend: Backend, spec: TableSpec) -> Taps | None:
         return None
     sampling = options[0].sampling(in_size, out_size) if build is resized_taps else options
     return filter_tables.filtered_taps(in_size, out_size, *sampling)
+
+
+def built_in_ragged_taps(
+    backend: Backend, stretches: Sequence[Stretch], filter: str, weight_dtype: str
+) -> RaggedTaps | None:
+    """As `built_in_table`, for a batch of images."""
+    return None if backend is numpy else filter_tables.ragged_taps(stretches, filter, weight_dtype)
 
 
 def map_elements(backend: Backend, elementwise: Elementwise) -> Step:

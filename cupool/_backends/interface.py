@@ -81,8 +81,8 @@ class Backend(Protocol):
     def resample_images(self, batch: ImageBatch) -> Step:
         """A ragged batch of uint8 images through their tables, with a store step for each channel.
 
-        The step has ``run(sources, target, scratch)``, with a source for each stack. These arrays are (N, H, W, C),
-        and bring their own sizes and strides.
+        Unless the batch has one source, the step takes a list of `Memory` for it, with an entry for each stack.
+        It needs no scratch.
         """
 
     def reduce(self, geometry: Geometry, scale: float) -> Step:

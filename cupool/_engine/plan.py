@@ -52,7 +52,7 @@ class Plan:
         buffers = [Buffer(array.shape, each, array.dtype) for array, each in zip(arrays, strides, strict=True)]
         return cls(problem, strides, buffers, [] if 0 in problem.target.shape else lower(problem, *buffers))
 
-    def runner(self, source: Operand, is_mixed: bool = False) -> Run:
+    def runner(self, source: Operand, is_mixed: bool = False, is_list: bool = False) -> Run:
         """For arrays of the source's library or, if `is_mixed`, of any. They must fit the plan: nothing is checked."""
         problem, launch, size = self.problem, self._launch, self.workspace_size
         _, shape, dtype = problem.target
@@ -61,6 +61,11 @@ class Plan:
         allocate_workspace = size and source.allocator((size,), (0,), "uint8")
         memory, address = (memory_of, address_of) if is_mixed else (source.memory_reader(), source.address_reader())
         context = source.context_reader()
+
+        def run_on_list(xs: Sequence[Any], aux: None, out: Any) -> Any:  # only images, which need no workspace
+            y = allocate(xs[0]) if out is None else out
+            launch(list(map(memory, xs)), memory(y), None, context())
+            return y
 
         def run(x: Any, aux: Any = None, out: Any = None, workspace: Any = None) -> Any:
             if allocate_indices:
@@ -77,7 +82,7 @@ class Plan:
                 launch(memory(x), memory(y), memory(aux), scratch, context())
             return result
 
-        return run
+        return run_on_list if is_list else run
 
 
 def _in_sequence(given: Sequence[Buffer], passes: Sequence[Pass]) -> tuple[Callable[..., None], int]:

@@ -83,15 +83,17 @@ def flag(op: str, name: str, value: Any) -> bool:
     raise TypeError(f"{op}: {name} {value!r} must be True or False")
 
 
-def dtype_name(op: str, dtype: Any) -> str:
-    """Of NumPy's, torch's or a written dtype."""
-    name = str(dtype).removeprefix("torch.")
-    if name in COPIED:
-        return name
-    try:
-        return str(np.dtype(dtype).name)
-    except (TypeError, ValueError):
-        raise TypeError(f"{op}: dtype {dtype!r} is not one of {', '.join(AVERAGED)}") from None
+def dtype_name(op: str, dtype: Any, choices: Sequence[str] | None = None) -> str:
+    """Of NumPy's, torch's or a written dtype, which must be one of the `choices`, if there are any."""
+    name: str | None = str(dtype).removeprefix("torch.")
+    if name not in COPIED:
+        try:
+            name = None if dtype is None else np.dtype(dtype).name
+        except (TypeError, ValueError):
+            name = None
+    if name is None or (choices and name not in choices):
+        raise TypeError(f"{op}: dtype {dtype!r} is not one of {', '.join(choices or AVERAGED)}")
+    return name
 
 
 def scaled(size: int, factor: float) -> int:

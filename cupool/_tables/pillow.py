@@ -1,4 +1,4 @@
-"""The conventions of Pillow's ``Image.resize`` for 8-bit images.
+"""The conventions of Pillow's ``Image.resize``.
 
 The order of the floating-point operations is part of them: a weight that lies on a tie rounds by its last bit.
 """
@@ -11,8 +11,9 @@ from enum import IntEnum
 import numpy as np
 
 from .._base.limits import check_table_fits
-from .ragged import ONE, RaggedTaps, Stretch, Weighing, filtered_taps, selecting_taps
-from .taps import Floats
+from .filters import Filter
+from .ragged import Stretch
+from .taps import Floats, Taps, output_indices
 
 
 class Resampling(IntEnum):
@@ -34,6 +35,11 @@ GOES_VERTICALLY_FIRST: dict[str, Callable[[int, int, int, int], bool]] = {
     "12.3": lambda height, width, new_height, _: height > max(100 * width, new_height),
     "11.3": lambda *_: False,
 }
+
+
+def premultiplies(channels: int, resample: Resampling, is_unchanged: bool) -> bool:
+    """Whether alpha multiplies the colours of an L, LA, RGB or RGBA image while they are filtered."""
+    return channels in (2, 4) and resample != Resampling.NEAREST and not is_unchanged
 
 
 def _box(distance: Floats) -> Floats:
@@ -78,34 +84,14 @@ _mks2013 = _magic_kernel(32, (-56, 0, 34), (32, -88, 56), (-4, 20, -25))
 _mks2021 = _magic_kernel(144, (-239, 0, 144.25), (140, -379, 239), (-24, 113, -130), (4, -27, 45), (-0.5, 4.5, -10.125))
 
 
-def _rounded_apart(weights: Floats) -> Floats:
-    """Each weight on its own, half away from zero."""
-    # NumPy adds in order, as Pillow does, except along an innermost axis.
-    total = weights.sum(axis=1, keepdims=True) if weights.shape[2] > 1 else weights.cumsum(axis=1)[:, -1:]
-    weights /= np.where(total == 0, 1, total) / ONE
-    weights += np.copysign(0.5, weights)
-    return weights
-
-
-def _weighing(function: Callable[[Floats], Floats], support: float) -> Weighing:
-    def weigh(distance: Floats, step: Floats) -> Floats:
-        distance *= 1 / np.maximum(step, 1)  # a division would move taps across the edge of the box filter
-        return function(distance)
-
-    return Weighing.widened(function, support, _rounded_apart)._replace(weigh=weigh, one=ONE)
-
-
-_WEIGHINGS = {
-    resample: _weighing(function, support)
-    for resample, function, support in [
-        (Resampling.BOX, _box, 0.5),
-        (Resampling.BILINEAR, _bilinear, 1),
-        (Resampling.HAMMING, _hamming, 1),
-        (Resampling.BICUBIC, _bicubic, 2),
-        (Resampling.LANCZOS, _lanczos, 3),
-        (Resampling.MKS2013, _mks2013, 2.5),
-        (Resampling.MKS2021, _mks2021, 4.5),
-    ]
+_FILTERS = {
+    Resampling.BOX: Filter(_box, 0.5),
+    Resampling.BILINEAR: Filter(_bilinear, 1),
+    Resampling.HAMMING: Filter(_hamming, 1),
+    Resampling.BICUBIC: Filter(_bicubic, 2),
+    Resampling.LANCZOS: Filter(_lanczos, 3),
+    Resampling.MKS2013: Filter(_mks2013, 2.5),
+    Resampling.MKS2021: Filter(_mks2021, 4.5),
 }
 
 
@@ -117,18 +103,32 @@ def pillow_stretches(
     axes = list(zip(sizes, new_sizes, boxes, strict=True))
     is_crop = all(start.is_integer() and length == new for _, new, (start, length) in axes)
     return [
-        Stretch(0, size, new, 0, start, length / new, is_crop or (start == 0 and size == new == length))
+        Stretch(0, size, new, 0, new, start, length / new, is_crop or (start == 0 and size == new == length))
         for size, new, (start, length) in axes
     ]
 
 
-def pillow_taps(stretches: Sequence[Stretch], outputs: int, resample: Resampling) -> RaggedTaps:
-    if resample != Resampling.NEAREST:
-        return filtered_taps(stretches, outputs, _WEIGHINGS[resample])
-    check_table_fits(len(stretches) * outputs + max(stretch.skipped for stretch in stretches))
-    index = np.empty((len(stretches), outputs), np.int64)
-    for row, stretch in zip(index, stretches, strict=True):
-        steps = np.full(stretch.skipped + outputs, stretch.step)
-        steps[0] = stretch.start + stretch.step / 2
-        row[:] = steps.cumsum()[stretch.skipped :]  # a running sum, with all of its rounding
-    return selecting_taps(stretches, index, ONE)
+def pillow_taps(
+    in_size: int, out_size: int, start: float, step: float, is_copy: bool, resample: Resampling, outputs: range
+) -> Taps:
+    """Of a `Stretch`. Taps beyond an edge are dropped and the rest renormalised. An output with none left is 0."""
+    centre = start + (output_indices(out_size, outputs) + 0.5) * step
+    if is_copy:
+        return Taps.selecting(centre.astype(np.int64), in_size)
+    if resample == Resampling.NEAREST:
+        check_table_fits(outputs.stop)
+        steps = np.full(outputs.stop, step)
+        steps[0] = start + step / 2
+        index = steps.cumsum()[outputs.start :].astype(np.int64)  # a running sum, with all of its rounding
+        return Taps.general(np.minimum(index, in_size - 1), (index < in_size)[:, None].astype(np.float64), in_size)
+
+    filter, width = _FILTERS[resample], max(step, 1)
+    first = np.maximum(centre - filter.support * width + 0.5, 0).astype(np.int64)
+    stop = np.minimum(centre + filter.support * width + 0.5, in_size).astype(np.int64)
+    longest = int((stop - first).max(initial=1))
+    check_table_fits(longest * len(outputs))
+    inputs = first[:, None] + np.arange(longest)
+    # A division by the width would move taps across the edge of the box filter, and `sum` would not add in order.
+    weights = filter.function((inputs - centre[:, None] + 0.5) * (1 / width)) * (inputs < stop[:, None])
+    total = weights.cumsum(axis=1)[:, -1:]
+    return Taps.general(np.minimum(first, in_size - 1), weights / np.where(total == 0, 1, total), in_size)

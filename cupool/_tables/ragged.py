@@ -1,26 +1,19 @@
-"""Tables for one axis of many images, built together.
-
-In a data loader every photo has a new size. So the cost here is a few dozen NumPy calls for a batch, not for a photo.
-"""
+"""The tables of a batch of images of mixed sizes, packed into one array."""
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .._base.limits import check_table_fits
-from .taps import Floats, Ints
+from .taps import Taps
 
 #: Pillow's precision. It leaves an int32 eight bits for a pixel, one for overshoot and the sign.
 FRACTION_BITS = 22
-ONE = np.int32(1 << FRACTION_BITS)
-FLOAT_ONE = np.float32(1)
-# Weights to work on at once, so that the temporaries stay in cache.
-_PIECE = 2**14
+ONE = 1 << FRACTION_BITS
 
 
 class Stretch(NamedTuple):
@@ -30,123 +23,59 @@ class Stretch(NamedTuple):
     in_size: int  # how many it may read
     out_size: int  # of the whole resize
     skipped: int  # outputs before those that are kept
+    outputs: int  # that are kept
     start: float
     step: float
     is_copy: bool  # then `start` is whole and `step` is 1
 
 
 class RaggedTaps(NamedTuple):
-    """A table for each of several images. All have the same number of outputs, m::
+    """Each table of m outputs is m of `first`, m of `count`, and then its weights::
 
-        output[i] = sum(weights[offset[n] + k * m + i] * input[first[n, i] + k] for k in range(count[n, i]))
+        output[i] = sum(weights[k * m + i] * input[first[i] + k] for k in range(count[i]))
 
-    The weights are float32, or int32 in units of ``1 / ONE``. An output has `longest[n]` of them, zero from its count
-    on, whose magnitudes add up to less than 2. Runs lie inside the input. Neither ``first`` nor ``first + count``
-    decreases, and over j outputs ``first`` grows by at most ``j * slope[n] + 1.01``.
+    An output has as many weights as the longest run, and they are zero from its count on. Runs lie inside the input.
+    Neither ``first`` nor ``first + count`` decreases, and over j outputs ``first`` grows by at most
+    ``j * slope + 1.01``.
     """
 
-    first: NDArray[np.int32]
-    count: NDArray[np.int32]  # type: ignore[assignment]  # as in Taps, though it hides tuple.count
-    offset: Ints
-    longest: Ints
-    slope: Floats
-    weights: NDArray[Any]
+    words: NDArray[np.int32]
+    tables: Sequence[tuple[int, int, int, float]]  # of each: its first word, outputs, longest run and slope
+    weight_dtype: str  # "float32", or "int32" in units of ``1 / ONE``
+    #: No output's weights have magnitudes that add up to more. This value holds for every built-in filter.
+    gain: float = 1.9
 
-    @property
-    def nbytes(self) -> int:
-        return sum(array.nbytes for array in self)
-
-
-class Weighing(NamedTuple):
-    """A filter and its rounding."""
-
-    #: How far from an output's centre the inputs' centres count, given the step.
-    reach: Callable[[Floats], Floats]
-    #: Weights from the distances in input pixels, which it may overwrite, and the step.
-    weigh: Callable[[Floats, Floats], Floats]
-    #: Makes (images, taps, outputs) weights, which it may overwrite, shares of `one`. An integer drops the fraction.
-    normalise: Callable[[Floats], Floats]
-    #: A weight of 1, in the table's type.
-    one: np.int32 | np.float32 = FLOAT_ONE
-
-    @classmethod
-    def widened(
-        cls, function: Callable[[Floats], Floats], support: float, normalise: Callable[[Floats], Floats]
-    ) -> Weighing:
-        """A filter that is as wide as the outputs' spacing where the axis shrinks."""
-
-        def weigh(distance: Floats, step: Floats) -> Floats:
-            distance /= np.maximum(step, 1)
-            return function(distance)
-
-        return cls(lambda step: support * np.maximum(step, 1), weigh, normalise)
+    def table(self, number: int) -> tuple[NDArray[np.int32], NDArray[np.int32], NDArray[Any]]:
+        """A table's first, count and (taps, outputs) weights."""
+        start, outputs, longest, _ = self.tables[number]
+        first, count = self.words[start:][: 2 * outputs].reshape(2, -1)
+        weights = self.words[start + 2 * outputs :].view(self.weight_dtype)[: longest * outputs]
+        return first, count, weights.reshape(longest, outputs)
 
 
-def normalised(weights: Floats) -> Floats:
-    weights /= weights.sum(axis=1, keepdims=True)
-    return weights
+def packed_taps(stretches: Sequence[Stretch], tables: dict[Stretch, Taps], weight_dtype: str) -> RaggedTaps:
+    """`tables` has one for each distinct stretch, whose inputs count from the stretch's origin."""
+    pieces, places, start, gain = [], {}, 0, 0.0
+    for stretch, taps in tables.items():
+        first, count, weights = _ordered_runs(taps, stretch.step)
+        gain = max(gain, float(np.abs(weights).sum(axis=0).max()))
+        if weight_dtype == "int32":  # each weight rounds on its own, half away from zero, as in Pillow
+            weights = weights * ONE + np.copysign(0.5, weights)
+        runs = np.array([first + stretch.origin, count], np.int32)
+        pieces += [runs.ravel(), weights.astype(weight_dtype).ravel().view(np.int32)]
+        places[stretch] = start, stretch.outputs, len(weights), stretch.step
+        start += runs.size + pieces[-1].size
+    return RaggedTaps(np.concatenate(pieces), [places[stretch] for stretch in stretches], weight_dtype, gain)
 
 
-def _coverage(distance: Floats, step: Floats) -> Floats:
-    return np.clip((step + 1) / 2 - np.abs(distance), 0, np.minimum(step, 1))
-
-
-AREA = Weighing(lambda step: (step + 1) / 2, _coverage, normalised)
-
-
-def filtered_taps(stretches: Sequence[Stretch], outputs: int, weighing: Weighing) -> RaggedTaps:
-    """Taps beyond an edge are dropped and the rest renormalised. The coordinates round as Pillow's do."""
-    numbers = {stretch: number for number, stretch in enumerate(dict.fromkeys(stretches))}
-    check_table_fits(len(stretches) * outputs)
-    origin, in_size, _, skipped, start, step, _ = np.array(list(numbers), np.float64).T[..., None]
-    centre = start + (skipped + np.arange(0.5, outputs)) * step
-    reach = weighing.reach(step)
-    first = np.floor(np.maximum(centre - reach + 0.5, 0))
-    count = np.floor(np.minimum(centre + reach + 0.5, in_size)) - first
-    if copies := [number for stretch, number in numbers.items() if stretch.is_copy]:
-        first[copies], count[copies] = centre[copies] - 0.5, 1
-    longest = count.max(axis=1, initial=1).astype(np.int64)
-    check_table_fits(int(longest.max()) * outputs)
-
-    groups = defaultdict(list)
-    for number, taps in enumerate(longest.tolist()):
-        groups[taps].append(number)
-    offset, weights, used = np.empty_like(longest), np.empty(longest.sum() * outputs, weighing.one.dtype), 0
-    for taps, group in groups.items():
-        k = np.arange(float(taps))[:, None]
-        at_once = max(_PIECE // (taps * outputs), 1)
-        for done in range(0, len(group), at_once):
-            members = np.array(group[done : done + at_once])
-            distance = first[members, None] + k
-            distance -= centre[members, None]
-            distance += 0.5
-            raw = weighing.weigh(distance, step[members, None])
-            raw *= k < count[members, None]
-            weights[used : used + raw.size] = weighing.normalise(raw).ravel()
-            offset[members] = range(used, used + raw.size, taps * outputs)
-            used += raw.size
-    for number in copies:
-        weights[offset[number] : offset[number] + outputs] = weighing.one
-
-    each = [(first + origin).astype(np.int32), count.astype(np.int32), offset, longest, step.ravel()]
-    if len(numbers) < len(stretches):
-        repeated = [numbers[stretch] for stretch in stretches]
-        each = [array[repeated] for array in each]
-    return RaggedTaps._make([*each, weights])
-
-
-def selecting_taps(stretches: Sequence[Stretch], index: Ints, one: np.int32 | np.float32) -> RaggedTaps:
-    """Output i of image n is its input ``index[n, i]``, or zero where that is past the end."""
-    origin, in_size = np.array([stretch[:2] for stretch in stretches]).T[..., None]
-    count = (index < in_size).astype(np.int32)
-    first = (np.minimum(index, in_size) + origin).astype(np.int32)
-    offset = np.arange(len(index)) * index.shape[1]
-    slope = np.array([stretch.step for stretch in stretches], np.float64)
-    return RaggedTaps(first, count, offset, np.ones_like(offset), slope, count.ravel().astype(one.dtype) * one)
-
-
-def nearest_taps(stretches: Sequence[Stretch], outputs: int) -> RaggedTaps:
-    """Copy the input under each output's centre. For stretches over whole axes."""
-    check_table_fits(len(stretches) * outputs)
-    in_size, out_size, skipped = np.array([stretch[1:4] for stretch in stretches]).T[..., None]
-    return selecting_taps(stretches, (2 * (skipped + np.arange(outputs)) + 1) * in_size // (2 * out_size), FLOAT_ONE)
+def _ordered_runs(taps: Taps, slope: float) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
+    """A `Taps` drops the zeros at a run's ends. This puts back enough of them for the order that `RaggedTaps` has."""
+    drift = taps.first - np.arange(taps.out_size) * slope
+    # The margin is inside the 0.01 of `RaggedTaps`, and keeps rounding errors from lengthening a run.
+    first = (taps.first - (drift - drift.min() - 0.005).astype(np.int64)).clip(min=0)
+    first = np.minimum.accumulate(first[::-1])[::-1]
+    count = np.maximum.accumulate(taps.first + taps.count) - first
+    check_table_fits(int(count.max()) * taps.out_size)
+    k = np.arange(count.max(initial=1))[:, None] + (first - taps.first)
+    weights = taps.weights.take(taps.offset + k * taps.step, mode="clip")
+    return first, count, np.where((k >= 0) & (k < taps.count), weights, 0.0)

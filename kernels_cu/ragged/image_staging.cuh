@@ -16,11 +16,11 @@ enum class Reading { kInterleaved, kPlanar, kByByte };
 
 // Whole words reach past a window's rows, so they serve only where the source's memory goes on that far.
 template <int Channels>
-__device__ inline Reading reading_for(const Window& window, const ImageStack& stack) {
+__device__ inline Reading reading_for(const Window& window, uint64 source_start, uint64 source_stop) {
   const int64 down = (window.rows - 1) * window.row_stride, deep = (Channels - 1) * window.channel_stride;
   const uint64 lowest = window.corner + min(down, 0ll) + min(deep, 0ll);
   const uint64 past = window.corner + max(down, 0ll) + max(deep, 0ll) + (window.pixels + 3) * window.pixel_stride + 4;
-  if ((lowest & ~3ull) < stack.source_start || past > stack.source_stop) return Reading::kByByte;
+  if ((lowest & ~3ull) < source_start || past > source_stop) return Reading::kByByte;
   if (window.pixel_stride == 1) return Reading::kPlanar;
   return window.pixel_stride == Channels && window.channel_stride == 1 ? Reading::kInterleaved : Reading::kByByte;
 }

@@ -16,10 +16,11 @@ struct Part {
   int first, inputs;
   int groups;  // of four taps
 
-  __device__ Part(const ImageAxis& axis, int tile) : start(tile * axis.tile), groups((axis.longest + 3) / 4) {
+  __device__ Part(Tables tables, const ImageAxis& axis, int tile)
+      : start(tile * axis.tile), groups((axis.longest + 3) / 4) {
     outputs = min(axis.tile, axis.outputs - start);
-    first = __ldg(axis.first + start);
-    inputs = __ldg(axis.first + start + outputs - 1) + __ldg(axis.count + start + outputs - 1) - first;
+    first = __ldg(axis.first(tables) + start);
+    inputs = __ldg(axis.first(tables) + start + outputs - 1) + __ldg(axis.count(tables) + start + outputs - 1) - first;
   }
 };
 
@@ -38,15 +39,15 @@ constexpr int kWideFractionBits = 30;
 enum class Groups { kNarrow, kWide, kFloats };
 
 template <int Channels, Groups kGroups>
-__device__ inline void stage_weights(const ImageAxis& axis, const Part& part, SharedAddress groups) {
+__device__ inline void stage_weights(Tables tables, const ImageAxis& axis, const Part& part, SharedAddress groups) {
 #pragma unroll 1
   for (int item = threadIdx.x; item < part.outputs * part.groups; item += kBlockSize) {
     const int group = uint32(item) / part.outputs, i = item - group * part.outputs;
-    const int* weight = axis.weights + (int64(4 * group) * axis.outputs + part.start + i);
+    const int* weight = axis.weights(tables) + (int64(4 * group) * axis.outputs + part.start + i);
     int w[4];
 #pragma unroll
     for (int k = 0; k < 4; ++k, weight += axis.outputs) w[k] = 4 * group + k < axis.longest ? __ldg(weight) : 0;
-    const int first = __ldg(axis.first + part.start + i) - part.first;
+    const int first = __ldg(axis.first(tables) + part.start + i) - part.first;
     const uint32 place = (first >> 2) * 4 * Channels * 256 + (first & 3) * 8;
     const SharedAddress run = groups.stepped(i, 16 * (part.groups + 1));
     if constexpr (kGroups == Groups::kFloats) {
@@ -178,6 +179,7 @@ struct FirstSum<kAffine> {
 template <class Target, Store kStore, int Channels>
 struct Tile {
   const ImageParameters& parameters;
+  Tables tables;
   const ImageStack& stack;
   Part along, across;  // the axes of the first pass and of the second
   SharedAddress first_runs, second_runs, between, staged;
@@ -215,12 +217,12 @@ struct Tile {
   __device__ void store_pixel(uint64 address, const uint32 (&pixel)[Channels]) const {
     if (kStore == kBytes && parameters.channel_stride == 1) {
 #pragma unroll
-      for (int c = 0; c < Channels; ++c) parameters.store_byte<Target, kStore>(address + c, c, pixel[c]);
+      for (int c = 0; c < Channels; ++c) parameters.store_byte<Target, kStore>(tables, address + c, c, pixel[c]);
       return;
     }
 #pragma unroll
     for (int c = 0; c < Channels; ++c)
-      parameters.store_byte<Target, kStore>(address + c * parameters.channel_stride, c, pixel[c]);
+      parameters.store_byte<Target, kStore>(tables, address + c * parameters.channel_stride, c, pixel[c]);
   }
 
   // Where rows went first the lanes lie down a column, so the pixels wait as words in the staging area.
@@ -304,16 +306,20 @@ struct Tile {
 };
 
 template <class Target, Store kStore, int Channels>
-__global__ void __launch_bounds__(kBlockSize, 4) image_tiles(const __grid_constant__ ImageParameters parameters) {
+__global__ void __launch_bounds__(kBlockSize, 4) image_tiles(const uint8* source, uint8* batch, const uint8* scratch,
+                                                             const __grid_constant__ ImageParameters parameters) {
+  const Tables tables{parameters.tables ? parameters.tables : scratch};
   int block = blockIdx.x;
-  const ImageStack& stack = parameters.find(block);
+  const ImageStack& stack = parameters.find(tables, block);
   const ImageAxis &first_pass = stack.first_pass, &second_pass = stack.second_pass;
   const uint32 rest = uint32(block) / first_pass.tiles, image = rest / second_pass.tiles;
-  const Part along(first_pass, block - rest * first_pass.tiles), across(second_pass, rest - image * second_pass.tiles);
+  const Part along(tables, first_pass, block - rest * first_pass.tiles),
+      across(tables, second_pass, rest - image * second_pass.tiles);
   const bool vertical_first = kStore != kAffine && stack.vertical_first,
              has_alpha = kStore != kAffine && stack.has_alpha;
   const SharedAddress shared = SharedAddress::start();
   const Tile<Target, kStore, Channels> tile{parameters,
+                                            tables,
                                             stack,
                                             along,
                                             across,
@@ -325,8 +331,10 @@ __global__ void __launch_bounds__(kBlockSize, 4) image_tiles(const __grid_consta
                                             stack.staged_pitch,
                                             has_alpha};
 
-  stage_weights<Channels, kStore == kAffine ? Groups::kWide : Groups::kNarrow>(first_pass, along, tile.first_runs);
-  stage_weights<Channels, kStore == kAffine ? Groups::kFloats : Groups::kNarrow>(second_pass, across, tile.second_runs);
+  stage_weights<Channels, kStore == kAffine ? Groups::kWide : Groups::kNarrow>(tables, first_pass, along,
+                                                                               tile.first_runs);
+  stage_weights<Channels, kStore == kAffine ? Groups::kFloats : Groups::kNarrow>(tables, second_pass, across,
+                                                                                 tile.second_runs);
   // Taps of weight zero, and lanes past the last line, read what nothing else writes.
   for (int byte = stack.between_start + 16 * threadIdx.x, stop = stack.shared_size; byte < stop;
        byte += 16 * kBlockSize) {
@@ -337,12 +345,13 @@ __global__ void __launch_bounds__(kBlockSize, 4) image_tiles(const __grid_consta
   // What the loop needs of the stack is read again in each turn, since registers are too few to keep it.
   const auto window_of = [&](int first_line, int lines) {
     const int64 along_stride = first_pass.source_stride, across_stride = second_pass.source_stride;
-    const uint64 corner = stack.source + image * stack.image_stride + along.first * along_stride +
+    const uint64 corner = uint64(source) + stack.source + image * stack.image_stride + along.first * along_stride +
                           (across.first + first_line) * across_stride;
     return vertical_first ? Window{corner, along_stride, across_stride, stack.channel_stride, along.inputs, lines}
                           : Window{corner, across_stride, along_stride, stack.channel_stride, lines, along.inputs};
   };
-  const Reading reading = reading_for<Channels>(window_of(0, across.inputs), stack);
+  const Reading reading = reading_for<Channels>(window_of(0, across.inputs), uint64(source) + stack.source_start,
+                                                uint64(source) + stack.source_stop);
 #pragma unroll 1
   for (int done = 0; done < across.inputs; done += stack.chunk) {
     const int lines = min(stack.chunk, across.inputs - done);
@@ -357,8 +366,8 @@ __global__ void __launch_bounds__(kBlockSize, 4) image_tiles(const __grid_consta
     __syncthreads();
   }
 
-  const uint64 target = stack.target + image * parameters.image_stride + along.start * first_pass.target_stride +
-                        across.start * second_pass.target_stride;
+  const uint64 target = uint64(batch) + stack.target + image * parameters.image_stride +
+                        along.start * first_pass.target_stride + across.start * second_pass.target_stride;
   if constexpr (kStore == kAffine) {
     tile.second_pass_on_floats(target);
   } else if (!vertical_first) {

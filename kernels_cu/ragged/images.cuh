@@ -13,51 +13,65 @@ constexpr int kFractionBits = 22;
 using Store = int;
 [[maybe_unused]] constexpr Store kBytes = 0, kLevels = 1, kAffine = 2;
 
+// The kernels get one block of tables, which starts with the stacks. Places in it count bytes from that start.
+struct Tables {
+  const uint8* start;
+
+  template <class T>
+  __device__ const T* at(int64 place) const {
+    return reinterpret_cast<const T*>(start + place);
+  }
+};
+
 struct ImageAxis {
-  const int* first;
-  const int* count;
-  const int* weights;  // tap k of output i is at `k * outputs + i`. For kAffine, the bits of floats
+  int64 table;  // the place of its part of a RaggedTaps
   int64 source_stride, target_stride;
   int outputs, longest;
   int tile, tiles;  // outputs of a tile, and tiles along the axis
+
+  __device__ const int* first(Tables tables) const { return tables.at<int>(table); }
+  __device__ const int* count(Tables tables) const { return first(tables) + outputs; }
+  // Tap k of output i is at `k * outputs + i`. For kAffine these are the bits of floats.
+  __device__ const int* weights(Tables tables) const { return count(tables) + outputs; }
 };
 
 struct ImageStack {
-  ImageAxis first_pass, second_pass;
-  uint64 source, target;             // of the first image. A flipped target has a negative stride
-  uint64 source_start, source_stop;  // the bytes from the source's lowest element to its highest
+  // These count from the kernel's `source`: the first image, the lowest element, and the end of the highest.
+  int64 source, source_start, source_stop;
+  int64 target;  // of the first image, from the kernel's `target`. A flipped target has a negative stride
   int64 image_stride, channel_stride;
+  ImageAxis first_pass, second_pass;
   int vertical_first, has_alpha;
-  // A tile's shared memory, in bytes: the runs of each pass, the lines between the passes, and a chunk of source lines.
-  int second_runs_start, between_start, staged_start, shared_size;
-  int between_pitch, staged_pitch;
   int chunk;  // 32 or 64 lines
+  // A tile's shared memory, in bytes: the runs of each pass, the lines between the passes, and a chunk of source lines.
+  int between_pitch, staged_pitch;
+  int second_runs_start, between_start, staged_start, shared_size;
 };
 
 struct ImageParameters {
-  const ImageStack* stacks;
-  const int* first_blocks;  // of each stack, and then their total
-  const void* levels;
+  const uint8* tables;  // or null where they are in the scratch
+  int64 first_blocks;   // the place of each stack's first block, and then their total
+  int64 levels;
   int64 image_stride, channel_stride;  // of the target
   float scales[4], offsets[4];
   int stack_count;
 
   // The stack that a block works on. Leaves the block's number within it.
-  __device__ const ImageStack& find(int& block) const {
+  __device__ const ImageStack& find(Tables tables, int& block) const {
+    const int* firsts = tables.at<int>(first_blocks);
     int low = 0;
     for (int high = stack_count; high - low > 1;) {
       const int middle = (low + high) / 2;
-      (__ldg(first_blocks + middle) <= block ? low : high) = middle;
+      (__ldg(firsts + middle) <= block ? low : high) = middle;
     }
-    block -= __ldg(first_blocks + low);
-    return stacks[low];
+    block -= __ldg(firsts + low);
+    return tables.at<ImageStack>(0)[low];
   }
 
   template <class Target, Store kStore>
-  __device__ void store_byte(uint64 address, int channel, uint32 byte) const {
+  __device__ void store_byte(Tables tables, uint64 address, int channel, uint32 byte) const {
     using Bits = Vec<Target, 1>;
-    GlobalAddress{address}.store(kStore == kBytes ? Bits(byte)
-                                                  : __ldg(static_cast<const Bits*>(levels) + 256 * channel + byte));
+    GlobalAddress{address}.store(kStore == kBytes ? Bits(byte) : __ldg(tables.at<Bits>(levels) + 256 * channel + byte));
   }
 
   template <class Target>

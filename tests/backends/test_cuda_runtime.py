@@ -91,7 +91,8 @@ class TestTables:
     def test_no_copy_is_large_enough_to_wait(self, record):
         data, target = np.random.default_rng(0).bytes(200_000), cupy.empty(200_000, "uint8")
         with record() as log:
-            backend_for(0)._device.write(target.data.ptr, data, 0)
+            staged = backend_for(0)._device.stage(data, 0)
+        cupy.cuda.runtime.memcpy(target.data.ptr, staged.address, len(data), cupy.cuda.runtime.memcpyDeviceToDevice)
         assert max(copy.size for copy in log.copies) <= 2**16
         assert target.get().tobytes() == data
 
@@ -142,10 +143,13 @@ class TestCaptures:
         for out in outs:
             assert_shrunk(out)
 
-    def test_a_graph_repeats_a_write_whose_bytes_are_gone(self):
+    def test_a_graph_reads_a_staged_copy_whose_bytes_are_gone(self):
         target, stream = cupy.empty(4096, "uint8"), cupy.cuda.Stream()
         stream.begin_capture(STRICTEST_MODE)
-        backend_for(0)._device.write(target.data.ptr, bytes(range(256)) * 16, stream.ptr)
+        address = backend_for(0)._device.stage(bytes(range(256)) * 16, stream.ptr).address
+        cupy.cuda.runtime.memcpyAsync(
+            target.data.ptr, address, 4096, cupy.cuda.runtime.memcpyDeviceToDevice, stream.ptr
+        )
         graph = stream.end_capture()
         others = [bytes([number]) * 4096 for number in range(100)]
         graph.launch(stream)

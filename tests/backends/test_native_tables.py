@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 
-from cupool._backends import native, numpy
+from cupool._backends import native
 from cupool._backends.native import filter_tables
-from cupool._images.tables import NAMES, taps_for
+from cupool._specs.images import ImageSpec
 from cupool._tables import filters
 from cupool._tables.pillow import Resampling, pillow_stretches
-from cupool._tables.ragged import Stretch
+from cupool._tables.ragged import Stretch, packed_taps
 from cupool._tables.resampling import Grid, Resizing, filtered_taps
 
 from photos import log_uniform, random_box
@@ -55,38 +55,50 @@ def test_other_tables_are_left_to_python(arguments):
     assert filter_tables.filtered_taps(*arguments) is None
 
 
-def assert_same_tables(stretches, outputs, filter, monkeypatch):
-    expected = taps_for(numpy, stretches, outputs, filter)
-    with monkeypatch.context() as patch:
-        for builder in ("filtered_taps", "pillow_taps"):
-            patch.delattr(f"cupool._images.tables.{builder}")
-        built = taps_for(native, stretches, outputs, filter)
-    for field in ("first", "count", "longest", "slope"):
-        np.testing.assert_array_equal(getattr(built, field), getattr(expected, field), str(stretches), strict=True)
-    for n, size in enumerate(expected.longest * outputs):
-        ours, theirs = (taps.weights[taps.offset[n] :][:size] for taps in (built, expected))
-        rtol, atol = (2e-7, 1e-15) if isinstance(filter, str) else (0, 0)
-        np.testing.assert_allclose(ours, theirs, rtol, atol, err_msg=str(stretches), strict=True)
+def as_matrix(taps, number, inputs):
+    first, count, weights = taps.table(number)
+    outputs = np.arange(len(first))
+    drift = first - outputs * taps.tables[number][3]
+    assert (np.diff([first, first + count]) >= 0).all()
+    assert (drift - np.minimum.accumulate(drift) <= 1.01).all()
+    matrix = np.zeros((len(first), inputs + len(weights)))
+    for k, each in enumerate(weights):
+        assert not each[k >= count].any()
+        matrix[outputs, first + k] = each
+    return matrix[:, :inputs]
 
 
-@pytest.mark.parametrize("filter", [*NAMES[1:], *list(Resampling)[1:]], ids=lambda each: getattr(each, "name", each))
-def test_a_batchs_tables_are_the_same(filter, monkeypatch):
+def assert_same_tables(stretches, filter):
+    is_pillows = isinstance(filter, Resampling)
+    spec, dtype = ImageSpec((), filter, is_pillows), "int32" if is_pillows else "float32"
+    expected = packed_taps(stretches, {each: spec.table("", each).table() for each in stretches}, dtype)
+    built = filter_tables.ragged_taps(stretches, filter.name if is_pillows else filter, dtype)
+    assert expected.gain <= built.gain * (1 + 1e-9)
+    for n, stretch in enumerate(stretches):
+        ours, theirs = (as_matrix(taps, n, stretch.origin + stretch.in_size) for taps in (built, expected))
+        np.testing.assert_allclose(ours, theirs, *((0, 0) if is_pillows else (2e-7, 1e-13)), err_msg=str(stretch))
+
+
+@pytest.mark.parametrize("filter", ["nearest", *filters.NAMED, "area", *Resampling], ids=repr)
+def test_a_batchs_tables_are_the_same(filter):
     rng = np.random.default_rng(0)
     for _ in range(40):
-        outputs, stretches = log_uniform(rng, 100), []
+        stretches = []
         for _ in range(4):
+            outputs = log_uniform(rng, 100)
             m = outputs + int(rng.integers(20))
             n = m if rng.random() < 0.2 else log_uniform(rng, 600)
-            stretch = Stretch(int(rng.integers(9)), n, m, int(rng.integers(m - outputs + 1)), 0.0, n / m, n == m)
-            stretches += [stretch] * int(rng.integers(1, 3))
-        assert_same_tables(stretches, outputs, filter, monkeypatch)
+            skipped = int(rng.integers(m - outputs + 1))
+            stretches += [Stretch(int(rng.integers(9)), n, m, skipped, outputs, 0.0, n / m, n == m)] * rng.integers(
+                1, 4
+            )
+        assert_same_tables(stretches, filter)
 
 
-@pytest.mark.parametrize("filter", list(Resampling)[1:], ids=lambda each: each.name)
-def test_the_tables_of_pillows_boxes_are_the_same(filter, monkeypatch):
+@pytest.mark.parametrize("filter", Resampling, ids=lambda each: each.name)
+def test_the_tables_of_pillows_boxes_are_the_same(filter):
     rng = np.random.default_rng(1)
     for _ in range(100):
         height, width, *new_sizes = (log_uniform(rng, 300) for _ in range(4))
         left, upper, right, lower = random_box(rng, width, height) or (0, 0, width, height)
-        for stretch in pillow_stretches((height, width), new_sizes, [(upper, lower), (left, right)]):
-            assert_same_tables([stretch], stretch.out_size, filter, monkeypatch)
+        assert_same_tables(pillow_stretches((height, width), new_sizes, [(upper, lower), (left, right)]), filter)

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import cupy
 import numpy as np
 import PIL
 import pytest
@@ -11,13 +12,13 @@ from PIL import Image
 
 import cupool
 from cupool import pil
-from cupool._images import pillow as internals
+from cupool._engine.cache import cache
 
 import layouts
 from photos import MODES, log_uniform, photo, pillows_resize, random_box, to_pillow
 
 INSTALLED = tuple(map(int, PIL.__version__.split(".")[:2]))
-VERSION = "13" if INSTALLED >= (13,) else "12.3" if INSTALLED >= (12, 3) else "11.3"
+VERSION = "13" if INSTALLED >= (13,) else "12.3" if INSTALLED >= (12, 2) else "11.3"
 FILTERS = list(Image.Resampling)
 
 
@@ -164,10 +165,20 @@ assert cupool.pil.resize(numpy.ones((4, 4), "uint8"), (2, 2)).all()
 
 
 def test_new_sizes_do_not_grow_the_cache_for_ever(monkeypatch):
-    monkeypatch.setattr(internals, "_steps", internals.Cache(100_000))
+    monkeypatch.setattr(cache, "_capacity", 100_000)
     for width in range(1, 60):
         pil.resize(np.zeros((3, width), np.uint8), (200, 2))
-    assert 0 < internals._steps.nbytes <= 100_000
+    assert 0 < cache.nbytes <= 100_000
+
+
+def test_a_repeated_call_only_launches(record, cold_cache):
+    pixels = photo(np.random.default_rng(0), 20, 30, 3)
+    pil.resize(cupy.zeros(pixels.shape, np.uint8), (11, 12), version=VERSION)
+    image = cupy.asarray(pixels)
+    with record() as log:
+        result = pil.resize(image, (11, 12), version=VERSION)
+    assert (len(log.launches), len(log.copies), len(log.synchronisations)) == (1, 0, 0)
+    np.testing.assert_array_equal(result.get(), pillows_resize(pixels, (11, 12), pil.BICUBIC))
 
 
 GOOD = np.zeros((4, 6, 3), np.uint8)

@@ -10,6 +10,7 @@ import pytest
 import torch
 
 import cupool
+from cupool._engine.cache import cache
 
 import layouts
 from photos import log_uniform, photo, pillows_resize, to_pillow
@@ -148,6 +149,74 @@ def test_a_users_filter(backend):
     check_with_float64(backend, images, {"size": (16, 12)}, {**PLAIN, "flip": [False, True]}, gaussian, "float32")
 
 
+def test_a_filter_whose_weights_are_large(backend):
+    images = [photo(np.random.default_rng(0), *size, 3) for size in [(40, 30), (9, 11)]]
+    sharp = cupool.Filter(lambda distance: np.where(np.abs(distance) <= 0.5, 9.0, -3.0), 1.5)
+    result = cupool.preprocess([backend.put(image) for image in images], size=(16, 12), filter=sharp, std=1 / 255)
+    expected = [cupool.resize(image.astype(float), (16, 12), axes=(0, 1), filter=sharp) for image in images]
+    assert np.abs(expected).max() > 1000
+    np.testing.assert_allclose(backend.get(result).transpose(0, 2, 3, 1), expected, rtol=0, atol=2e-6 * 255 * 25)
+
+
+def test_a_users_filter_is_evaluated_once_for_each_table(backend):
+    calls = []
+    counted = cupool.Filter(lambda distance: calls.append(1) or np.exp(-(distance**2)), 2)
+    for count in (1, 2, 3, 3):
+        cupool.preprocess([backend.put(np.zeros((9, 11, 3), np.uint8))] * count, size=4, filter=counted)
+    assert len(calls) == 2
+
+
+@pytest.mark.parametrize("dtype", ["f4", np.float32, np.dtype("float32"), torch.float32, "single"])
+def test_every_spelling_of_a_dtype(dtype):
+    assert cupool.preprocess([np.zeros((3, 3, 3), np.uint8)], dtype=dtype).dtype == np.float32
+
+
+IMAGE_CALLS = {
+    "list": lambda x: cupool.preprocess([x, x[:9]], size=4),
+    "array": lambda x: cupool.preprocess(x[None], size=4),
+    "pil": lambda x: cupool.pil.resize(x, (4, 5), cupool.pil.LANCZOS),
+}
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", IMAGE_CALLS)
+def test_a_trace_is_refused(name):
+    x = torch.from_numpy(photo(np.random.default_rng(0), 12, 10, 3))
+    IMAGE_CALLS[name](x)  # a repeated call must notice the tracer too
+    with pytest.raises(TypeError, match="cannot be traced"):
+        torch.jit.trace(IMAGE_CALLS[name], x)
+
+
+@pytest.mark.parametrize("name", IMAGE_CALLS)
+def test_a_compiled_function_breaks_its_graph(name):
+    compiled = torch.compile(lambda x: IMAGE_CALLS[name](x // 2) + 1, backend="eager")
+    for height in (12, 13, 14):
+        x = torch.from_numpy(photo(np.random.default_rng(height), height, 10, 3))
+        assert torch.equal(compiled(x), IMAGE_CALLS[name](x // 2) + 1)
+
+
+def test_a_tensor_whose_storage_was_freed_is_named():
+    images = [torch.zeros(8, 8, 3, dtype=torch.uint8) for _ in range(2)]
+    images[1].untyped_storage().resize_(0)
+    with pytest.raises(ValueError, match=r"images\[1\] .* beyond its storage"):
+        cupool.preprocess(images, size=4)
+
+
+def test_repeated_calls_read_their_own_photos(backend):
+    random = np.random.default_rng(0)
+    for _ in range(4):
+        batch = photo(random, 2 * 9, 11, 3).reshape(2, 9, 11, 3)
+        expected = [pillows_resize(each, (4, 4), 2).transpose(2, 0, 1) / np.float32(255) for each in batch]
+        for images in (backend.put(batch), [backend.put(each) for each in batch]):
+            np.testing.assert_array_equal(backend.get(cupool.preprocess(images, size=4, pillow=True)), expected)
+
+
+def test_batches_that_never_repeat_leave_no_tables_in_the_cache(cold_cache):
+    for width in range(300, 310):
+        cupool.preprocess([np.zeros((300, width, 1), np.uint8)] * 2, size=2000, crop=(1, 2000))
+    assert cache.nbytes < 10 * 5000  # a table of 2000 outputs has 32,000 bytes
+
+
 @pytest.mark.parametrize(("margin", "offset"), [(1, 0), (2, 1), (3, 2), (5, 2), (7, 4)])
 def test_a_crops_odd_margin_goes_to_the_even_offset(margin, offset):
     ramp = np.arange(4 + margin, dtype=np.uint8).reshape(1, -1, 1)
@@ -216,6 +285,20 @@ def test_one_upload_and_one_launch_for_any_batch(record, count):
     assert not log.synchronisations
 
 
+def test_a_graph_replays_a_call_on_a_list(gpu):
+    random = np.random.default_rng(0)
+    images = [cupy.zeros((9 + n, 11, 3), np.uint8) for n in range(2)]
+    out = cupool.preprocess(images, size=4)
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        stream.begin_capture()
+        cupool.preprocess(images, size=4, out=out)
+        graph = stream.end_capture()
+        for image in images:
+            image.set(photo(random, *image.shape))
+        graph.launch(stream)
+        np.testing.assert_array_equal(gpu.get(out), gpu.get(cupool.preprocess(images, size=4)))
+
+
 def test_only_the_pixels_under_the_crop_are_read(record):
     with record(costs=True) as log:
         cupool.preprocess([cupy.zeros((1000, 1000, 3), np.uint8)], size=500, crop=16)
@@ -258,8 +341,7 @@ GOOD = np.zeros((8, 12, 3), np.uint8)
         ({"flip": [True, 0.5]}, TypeError, r"flip\[1\] 0.5 must be True or False"),
         ({"filter": "bilinear"}, ValueError, "filter 'bilinear' is not one of"),
         ({"filter": "area", "pillow": True}, ValueError, "with pillow=True, filter 'area'"),
-        ({"filter": cupool.Filter(lambda distance: distance + 0.01, 2)}, ValueError, "magnitudes"),
-        ({"filter": cupool.Filter(np.zeros_like, 2)}, ValueError, "magnitudes"),
+        ({"filter": cupool.Filter(np.zeros_like, 2)}, ValueError, "weights whose sum is 0"),
         ({"filter": cupool.Filter(lambda distance: distance * np.inf, 2)}, ValueError, "weights must be finite"),
         ({"filter": cupool.Filter(lambda distance: distance[1:], 2)}, ValueError, "gave weights of shape"),
         ({"filter": cupool.Filter(lambda distance: distance + 0j, 2)}, TypeError, "must give real numbers"),

@@ -6,6 +6,7 @@ import operator
 import os
 import warnings
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -16,7 +17,7 @@ from ..._tables.resampling import Resizing
 from ..._tables.taps import Ints, Taps
 from ..._tables.windows import Windows
 from ..images import ImageBatch
-from ..interface import Array, Elementwise, Step
+from ..interface import Elementwise, Step
 from .filter_tables import filtered_bytes
 
 if TYPE_CHECKING:
@@ -80,12 +81,7 @@ def map_elements(elementwise: Elementwise) -> Step:
 
 
 def resample_images(batch: ImageBatch) -> Step:
-    description = tuple(batch.stacks), batch.rows, batch.columns, batch.levels, batch.affine
-
-    def run(sources: Sequence[Array], target: Array, scratch: None) -> None:
-        _extension.resample_images(_instruction_set, description, tuple(sources), target, batch.target_dtype)
-
-    return Step(run)
+    return Step(partial(_extension.resample_images, _instruction_set, batch), batch.taps.words.nbytes)
 
 
 def is_built() -> bool:

@@ -1,11 +1,12 @@
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from ..._base.layout import Geometry, IndexedGeometry
 from ..._tables.ragged import Stretch
 from ..._tables.resampling import Grid
 from ..._tables.taps import Floats, Ints
-from ..interface import Elementwise
+from ..images import ImageBatch
+from ..interface import Elementwise, Memory
 
 # With the bytes of a source element and of a target element.
 SizedGeometry: TypeAlias = tuple[Geometry, int, int]
@@ -30,12 +31,20 @@ def take(instruction_set: str, geometry: IndexedGeometry, windows: WindowArrays,
 def put(instruction_set: str, geometry: IndexedGeometry, windows: WindowArrays, /) -> Prepared: ...
 def map_elements(instruction_set: str, elementwise: Elementwise, /) -> Prepared: ...
 def resample_images(
-    instruction_set: str, description: tuple[object, ...], sources: tuple[object, ...], target: object, dtype: str, /
+    instruction_set: str,
+    batch: ImageBatch,
+    source: Memory | Sequence[Memory],
+    target: Memory,
+    scratch: None,
+    threads: int,
+    /,
 ) -> None: ...
 def filtered_taps(
     filter: str, in_size: int, out_size: int, grid: Grid, width: float, clamps: bool, /
 ) -> TapBytes | None: ...
-def ragged_taps(filter: str, stretches: tuple[Stretch, ...], outputs: int, /) -> tuple[bytes, ...] | None: ...
+def ragged_taps(
+    stretches: Sequence[Stretch], filter: str, weight_dtype: str, /
+) -> tuple[bytes, list[tuple[int, int, int, float]]] | None: ...
 def instruction_sets() -> list[str]: ...
 def set_num_threads(count: int, limits_borrowing: bool, /) -> None: ...
 def borrow_threads(count: int, /) -> None: ...

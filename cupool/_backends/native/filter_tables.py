@@ -49,18 +49,7 @@ def filtered_taps(in_size: int, *arguments: Any) -> Taps | None:
     return Taps(in_size, first, count, offset, np.frombuffer(built[3]), step=1)
 
 
-def ragged_taps(stretches: Sequence[Stretch], outputs: int, name: str, weight_type: np.dtype[Any]) -> RaggedTaps | None:
-    """As `ragged.filtered_taps`, for the filter that `preprocess` or Pillow has under this name."""
-    built = _extension.ragged_taps(name, tuple(stretches), outputs) if _NAMES else None
-    if built is None:
-        return None
-    first, count, offset, longest, slope, weights = built
-    shape = len(stretches), outputs
-    return RaggedTaps(
-        np.ndarray(shape, np.int32, first),
-        np.ndarray(shape, np.int32, count),
-        np.frombuffer(offset, np.int64),
-        np.frombuffer(longest, np.int64),
-        np.frombuffer(slope),
-        np.frombuffer(weights, weight_type),
-    )
+def ragged_taps(stretches: Sequence[Stretch], filter: str, weight_dtype: str) -> RaggedTaps | None:
+    """For the filter that `resize` or Pillow has under this name."""
+    built = _extension.ragged_taps(stretches, filter, weight_dtype) if _NAMES else None
+    return built and RaggedTaps(np.frombuffer(built[0], np.int32), built[1], weight_dtype)

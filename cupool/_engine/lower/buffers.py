@@ -39,11 +39,11 @@ class Pass(NamedTuple):
 
 def tables_of(problem: Problem) -> dict[int, Any]:
     """The table of each axis that has one, in memory order."""
-    built = {spec: built_in_table(problem.backend, spec) or _table(spec) for spec in set(problem.tables) if spec}
+    built = {spec: built_in_table(problem.backend, spec) or cached_table(spec) for spec in set(problem.tables) if spec}
     return {axis: built[spec] for axis in problem.order if (spec := problem.tables[axis])}
 
 
-def _table(spec: TableSpec) -> Any:
+def cached_table(spec: TableSpec) -> Any:
     table = cache.find(spec)
     if table is None:
         table = spec.table()

@@ -13,7 +13,7 @@ from .context import Context, beside_captures, is_capturing, making_room
 from .launch import Launch, Misaligned, Role, Run
 from .sources import source
 from .structs import BLOCK_SIZE, VEC128_BYTES, Struct
-from .tables import Pool, Tables, stream_key
+from .tables import Block, Pool, Tables, stream_key
 
 # A tile takes a sixth of a multiprocessor's shared memory, so that four blocks leave a third of it as cache. Four of
 # the smallest still fit on sm_75, and the largest, with a seventh to spare, needs no opt-in.
@@ -98,9 +98,9 @@ class Device:
             tables.copy_for(stream, stream_key(stream))
         return tables
 
-    def write(self, address: int, data: bytes, stream: int) -> None:
-        """Copy to device memory that the caller owns, in the order of the stream and without a wait."""
-        self.context.run_inside(self._pool.write, address, data, stream)
+    def stage(self, data: bytes, stream: int) -> Block:
+        """A copy for the launches of one call on this stream. It may be dropped as soon as they are submitted."""
+        return self.context.run_inside(lambda: self._pool.upload(data, stream, stream_key(stream)))
 
     def launcher(
         self,

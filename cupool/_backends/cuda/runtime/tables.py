@@ -85,14 +85,6 @@ class Pool:
         _copy(block.address, data, stream)
         return block
 
-    def write(self, address: int, data: bytes, stream: int) -> None:
-        """Copy into memory that the caller owns, in the order of the stream. A graph repeats the copy."""
-        if is_capturing(stream):  # the graph would keep only the address of the host's bytes
-            kept = self._upload_for_graphs(data)
-            runtime.memcpyAsync(address, kept.address, len(data), runtime.memcpyDeviceToDevice, stream)
-        else:
-            _copy(address, data, stream)
-
     def _upload_for_graphs(self, data: bytes) -> Block:
         """A graph runs on any stream at any later time, and nothing tells when it is gone. So this copy stays."""
         if data not in self._in_graphs:

@@ -40,19 +40,21 @@ bool normalise(double* weights, Index count) {
 }
 
 bool is_same(const Stretch& a, const Stretch& b) {
-  return a.origin == b.origin && a.in_size == b.in_size && a.skipped == b.skipped && a.start == b.start &&
-         a.step == b.step && a.is_copy == b.is_copy;
+  return a.origin == b.origin && a.in_size == b.in_size && a.skipped == b.skipped && a.outputs == b.outputs &&
+         a.start == b.start && a.step == b.step && a.is_copy == b.is_copy;
 }
 
-// One stretch's table. The loops run along the outputs, which makes them vector loops.
+// One stretch's table after another. The loops run along the outputs, which makes them vector loops.
 class StretchTable {
  public:
-  StretchTable(const Filter& filter, Index outputs)
-      : filter_(filter), outputs_(outputs), centre_(outputs), total_(outputs) {}
+  StretchTable(const Filter& filter, bool has_integers) : filter_(filter), has_integers_(has_integers) {}
 
   // Returns the length of the longest run.
   Index find_runs(const Stretch& stretch, int32_t* first, int32_t* count) {
     const double step = stretch.step, start = stretch.start, skipped = stretch.skipped, in_size = stretch.in_size;
+    outputs_ = stretch.outputs;
+    centre_.resize(outputs_);
+    if (selects(stretch) && !stretch.is_copy) return find_nearest(stretch, first, count);
     const double reach = stretch.is_copy                       ? 0.5
                          : filter_.kind == Filter::Kind::kArea ? (step + 1) / 2
                                                                : filter_.support * std::max(step, 1.0);
@@ -71,18 +73,34 @@ class StretchTable {
   void weigh(const Stretch& stretch, const int32_t* first, const int32_t* count, Index longest, int32_t* weights) {
     raw_.resize(longest * outputs_);
     const auto weigh_taps = [&](auto function) {
-      std::fill(total_.begin(), total_.end(), 0);
+      total_.assign(outputs_, 0);
       for (Index k = 0; k < longest; k++) weigh_tap(function, stretch, first, count, int32_t(k));
     };
-    if (filter_.estimate) {
+    if (filter_.estimate && has_integers_) {
       weigh_taps(filter_.estimate);
       if (store_integers(longest, weights)) return;
     }
     weigh_taps(filter_.weigh);
-    filter_.kind == Filter::Kind::kPillows ? void(store_integers(longest, weights)) : store_floats(longest, weights);
+    has_integers_ ? void(store_integers(longest, weights)) : store_floats(longest, weights);
   }
 
  private:
+  bool selects(const Stretch& stretch) const { return stretch.is_copy || filter_.support == 0; }
+
+  // Pillow finds the input under each centre by a running sum, with all of its rounding.
+  Index find_nearest(const Stretch& stretch, int32_t* first, int32_t* count) const {
+    double centre = stretch.start + stretch.step / 2;
+    for (Index i = -stretch.skipped; i < outputs_; i++, centre += stretch.step) {
+      if (i < 0) continue;
+      const Index input = filter_.kind == Filter::Kind::kPillows
+                              ? Index(centre)
+                              : (2 * (stretch.skipped + i) + 1) * stretch.in_size / (2 * stretch.out_size);
+      first[i] = int32_t(std::min(input, stretch.in_size));
+      count[i] = input < stretch.in_size;
+    }
+    return 1;
+  }
+
   void weigh_tap(void (*function)(double*, Index), const Stretch& stretch, const int32_t* first, const int32_t* count,
                  int32_t k) {
     const Index outputs = outputs_;
@@ -90,7 +108,7 @@ class StretchTable {
     const double reciprocal = filter_.kind == Filter::Kind::kArea ? 1 : 1 / std::max(step, 1.0);
     double *values = &raw_[k * outputs], *total = total_.data();
     for (Index i = 0; i < outputs; i++) values[i] = (first[i] + double(k) - centre[i] + 0.5) * reciprocal;
-    if (stretch.is_copy) {
+    if (selects(stretch)) {
       std::fill_n(values, outputs, 1);
     } else if (filter_.kind == Filter::Kind::kArea) {
       for (Index i = 0; i < outputs; i++) {
@@ -106,7 +124,7 @@ class StretchTable {
   }
 
   void store_floats(Index longest, int32_t* weights) {
-    for (double& total : total_) total = 1 / total;
+    for (double& total : total_) total = 1 / (total == 0 ? 1 : total);
     const double *values = raw_.data(), *scale = total_.data();
     for (Index k = 0, outputs = outputs_; k < longest; k++, values += outputs, weights += outputs) {
       for (Index i = 0; i < outputs; i++) {
@@ -133,7 +151,8 @@ class StretchTable {
   }
 
   const Filter& filter_;
-  const Index outputs_;
+  const bool has_integers_;
+  Index outputs_ = 0;
   std::vector<double> centre_, total_, raw_;
 };
 
@@ -179,31 +198,33 @@ std::optional<FilteredTaps> filtered_taps(const Filter& filter, const Sampling& 
   return taps;
 }
 
-std::optional<RaggedTaps> ragged_taps(const Filter& filter, const std::vector<Stretch>& stretches, Index outputs) {
+std::optional<RaggedTaps> ragged_taps(const Filter& filter, const std::vector<Stretch>& stretches, bool has_integers) {
+  // Rows and columns take turns, so images of one size repeat every other stretch.
+  const auto is_repeat = [&](size_t n) { return n > 1 && is_same(stretches[n], stretches[n - 2]); };
   double room = 0;
   for (size_t n = 0; n < stretches.size(); n++) {
-    const bool is_repeat = n > 0 && is_same(stretches[n], stretches[n - 1]);
-    room += is_repeat ? 0 : outputs * std::ceil(2 * filter.support * std::max(stretches[n].step, 1.0) + 1);
+    const double longest = std::ceil(2 * filter.support * std::max(stretches[n].step, 1.0) + 1);
+    room += is_repeat(n) ? 0 : stretches[n].outputs * (2 + longest);
   }
-  if (room > kMostWeights || double(outputs) * stretches.size() > kMostWeights) return {};
+  if (room > kMostWeights) return {};
 
   RaggedTaps taps;
-  taps.first.resize(stretches.size() * outputs);
-  taps.count.resize(stretches.size() * outputs);
-  taps.weights.reserve(size_t(room));
-  StretchTable table(filter, outputs);
+  taps.words.reserve(size_t(room));
+  StretchTable table(filter, has_integers);
   for (size_t n = 0; n < stretches.size(); n++) {
-    const Stretch& stretch = stretches[n];
-    int32_t *first = &taps.first[n * outputs], *count = &taps.count[n * outputs];
-    const Index longest = table.find_runs(stretch, first, count);
-    if (n == 0 || !is_same(stretch, stretches[n - 1])) {
-      taps.weights.resize(taps.weights.size() + longest * outputs);
-      table.weigh(stretch, first, count, longest, &taps.weights[taps.weights.size() - longest * outputs]);
+    if (is_repeat(n)) {
+      taps.tables.push_back(taps.tables[n - 2]);
+      continue;
     }
+    const Stretch& stretch = stretches[n];
+    const Index start = taps.words.size(), outputs = stretch.outputs;
+    taps.words.resize(start + 2 * outputs);
+    const Index longest = table.find_runs(stretch, &taps.words[start], &taps.words[start + outputs]);
+    taps.words.resize(start + (2 + longest) * outputs);
+    int32_t* first = &taps.words[start];
+    table.weigh(stretch, first, first + outputs, longest, first + 2 * outputs);
     for (Index i = 0; i < outputs; i++) first[i] += int32_t(stretch.origin);
-    taps.offset.push_back(taps.weights.size() - longest * outputs);
-    taps.longest.push_back(longest);
-    taps.slope.push_back(stretch.step);
+    taps.tables.push_back({start, longest});
   }
   return taps;
 }

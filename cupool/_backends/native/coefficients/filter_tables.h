@@ -29,18 +29,17 @@ std::optional<FilteredTaps> filtered_taps(const Filter&, const Sampling&);
 
 // As in _tables/ragged.py.
 struct Stretch {
-  Index origin, in_size, skipped;
+  Index origin, in_size, out_size, skipped, outputs;
   double start, step;
   bool is_copy;
 };
 
 struct RaggedTaps {
-  std::vector<int32_t> first, count;
-  std::vector<int64_t> offset, longest;
-  std::vector<double> slope;
-  std::vector<int32_t> weights;  // but for Pillow's filters, the bits of floats
+  std::vector<int32_t> words;
+  std::vector<std::pair<Index, Index>> tables;  // of each: its first word, and its longest run
 };
 
-std::optional<RaggedTaps> ragged_taps(const Filter&, const std::vector<Stretch>&, Index outputs);
+// The weights are integers, which round as Pillow's do, or floats.
+std::optional<RaggedTaps> ragged_taps(const Filter&, const std::vector<Stretch>&, bool has_integers);
 
 }  // namespace cupool

@@ -88,6 +88,8 @@ constexpr Filter kFilters[] = {
     {"lanczos3", Filter::Kind::kPlain, 3, each<lanczos<3>>},
     {"lanczos5", Filter::Kind::kPlain, 5, each<lanczos<5>>},
     {"area", Filter::Kind::kArea, 0.5, nullptr},
+    {"nearest", Filter::Kind::kPlain, 0, nullptr},
+    {"NEAREST", Filter::Kind::kPillows, 0, nullptr},
     {"BOX", Filter::Kind::kPillows, 0.5, each<pillows_box>},
     {"BILINEAR", Filter::Kind::kPillows, 1, each<pillows_bilinear>},
     {"HAMMING", Filter::Kind::kPillows, 1, each<pillows_hamming>},

@@ -1,4 +1,4 @@
-// The built-in filters, as _tables/filters.py, ragged.py and pillow.py state them. Tests hold the two equal.
+// The built-in filters, as _tables/filters.py, resampling.py and pillow.py state them. Tests hold the two equal.
 #pragma once
 
 #include "kernels/kernels.h"
@@ -14,7 +14,7 @@ struct Filter {
 
   const char* name;
   Kind kind;
-  double support;
+  double support;  // 0 for nearest, which has no `weigh` either
   // Turns distances into weights, in place.
   void (*weigh)(double* values, Index count);
   // Only for Pillow's, or null. The same inside the support to within 1e-14, in much less time.

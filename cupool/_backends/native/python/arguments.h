@@ -35,7 +35,7 @@ void check_indices(const Numbers<int64_t>& indices, const Axis& axis);
 // From (first, count, dilation).
 Windows read_windows(PyObject* tuple, Index in_size, Index out_size);
 
-// Fills in all but the target's type. `sources` is a tuple.
-void read_image_batch(PyObject* description, PyObject* sources, PyObject* target, ImageBatch&);
+// From an ImageBatch and the memory of a call.
+ImageBatch read_image_batch(PyObject* description, PyObject* sources, PyObject* target);
 
 }  // namespace cupool

@@ -5,18 +5,17 @@ namespace cupool {
 namespace {
 
 // No buffer stays acquired, since the caller keeps every array alive until the call returns.
-ImageArray read_array(PyObject* object, int flags, Index item_size) {
-  Py_buffer view;
-  check(PyObject_GetBuffer(object, &view, flags) == 0);
-  const bool fits = view.ndim == 4 && view.itemsize == item_size && view.len > 0;
-  ImageArray array = {static_cast<char*>(view.buf), {}, {}};
-  for (int axis = 0; fits && axis < 4; axis++) {
-    array.sizes[axis] = view.shape[axis];
-    array.strides[axis] = view.strides[axis];
+char* address_of(PyObject* memory, int flags) {
+  if (PyLong_Check(memory)) {
+    void* address = PyLong_AsVoidPtr(memory);
+    check(!PyErr_Occurred());
+    return static_cast<char*>(address);
   }
+  Py_buffer view;
+  check(PyObject_GetBuffer(memory, &view, flags) == 0);
+  char* address = static_cast<char*>(view.buf);
   PyBuffer_Release(&view);
-  require(fits, "an image is empty, or has the wrong rank or type");
-  return array;
+  return address;
 }
 
 template <class Number>
@@ -35,69 +34,72 @@ struct Span {
   }
 };
 
-// A RaggedTaps.
-class Tables {
- public:
-  Tables(PyObject* tuple, Index stacks, Index outputs) : outputs_(outputs) {
-    PyObject* slope;
-    check(PyArg_Parse(tuple, "(O&O&O&O&OO&)", first_.read, &first_, count_.read, &count_, offset_.read, &offset_,
-                      longest_.read, &longest_, &slope, weights_.read, &weights_));
-    require(first_.size == stacks * outputs && count_.size == first_.size && offset_.size == stacks &&
-                longest_.size == stacks,
-            "the tables do not fit the batch");
-  }
+Reference item(PyObject* sequence, Index number) { return own(PySequence_GetItem(sequence, number)); }
 
-  ImageTable of(Index stack, Index inputs) const {
-    const int64_t start = offset_.data[stack], taps = longest_.data[stack];
-    require(start >= 0 && taps > 0 && taps <= (weights_.size - start) / outputs_, "a table leaves its weights");
-    const ImageTable table = {first_.data + stack * outputs_, count_.data + stack * outputs_, weights_.data + start,
-                              outputs_, taps};
-    bool is_sound = table.first[0] >= 0 && stop_of(table, outputs_ - 1) <= inputs;
-    for (Index i = 0; i < outputs_; i++) is_sound &= (table.count[i] >= 0) & (table.count[i] <= taps);
-    for (Index i = 1; i < outputs_; i++) {
-      is_sound &= (table.first[i] >= table.first[i - 1]) & (stop_of(table, i) >= stop_of(table, i - 1));
-    }
-    require(is_sound, "a run leaves its axis, or lies before the one before it");
-    return table;
+// One table of a RaggedTaps.
+ImageTable read_table(const Reference& place, Span<int32_t> words, Index inputs) {
+  Index start, outputs, longest;
+  double slope;
+  check(PyArg_Parse(place.get(), "(nnnd)", &start, &outputs, &longest, &slope));
+  require(start >= 0 && outputs > 0 && longest > 0 && longest <= (words.size - start) / outputs - 2,
+          "a table leaves its array");
+  const int32_t* first = words.data + start;
+  const ImageTable table = {first, first + outputs, first + 2 * outputs, outputs, longest};
+  bool is_sound = first[0] >= 0 && stop_of(table, outputs - 1) <= inputs;
+  for (Index i = 0; i < outputs; i++) is_sound &= (table.count[i] >= 0) & (table.count[i] <= longest);
+  for (Index i = 1; i < outputs; i++) {
+    is_sound &= (first[i] >= first[i - 1]) & (stop_of(table, i) >= stop_of(table, i - 1));
   }
-
- private:
-  Index outputs_;
-  Span<int32_t> first_, count_, weights_;
-  Span<int64_t> offset_, longest_;
-};
+  require(is_sound, "a run leaves its axis, or lies before the one before it");
+  return table;
+}
 
 }  // namespace
 
-void read_image_batch(PyObject* description, PyObject* sources, PyObject* target, ImageBatch& batch) {
-  PyObject *stacks, *row_tuple, *column_tuple;
+ImageBatch read_image_batch(PyObject* description, PyObject* sources, PyObject* target) {
+  ImageBatch batch;
+  PyObject *stacks, *tables;
+  const char *weight_type, *target_type;
+  double gain;
+  int has_one_source;
+  Span<int32_t> words;
   Span<char> levels;
   Span<float> affine;
-  check(PyArg_Parse(description, "(O!OOO&O&)", &PyTuple_Type, &stacks, &row_tuple, &column_tuple, levels.read, &levels,
-                    affine.read, &affine));
-  batch.target = read_array(target, PyBUF_STRIDES | PyBUF_WRITABLE, batch.target_bytes());
-  const auto [images, height, width, channels] = batch.target.sizes;
-  const Index count = PyTuple_GET_SIZE(stacks);
+  auto& [images, height, width, channels] = batch.target.sizes;
+  Index* strides = batch.target.strides;
+  check(PyArg_Parse(description, "(O(O&Osd)(nnnn)(nnnn)psO&O&)", &stacks, words.read, &words, &tables, &weight_type,
+                    &gain, &images, &height, &width, &channels, strides, strides + 1, strides + 2, strides + 3,
+                    &has_one_source, &target_type, levels.read, &levels, affine.read, &affine));
+  batch.target.data = address_of(target, PyBUF_STRIDES | PyBUF_WRITABLE);
+  batch.target_type = type_named(target_type);
+  batch.levels = levels.data;
+  batch.affine = affine.data;
   const bool has_store = batch.target_type == kUint8 ? !levels.data && !affine.data
                          : affine.data               ? affine.size == 2 * channels
                                                      : levels.size == 256 * channels * batch.target_bytes();
-  require(has_store && channels <= kMostChannels && PyTuple_GET_SIZE(sources) == count, "the batch is unsound");
-  const Tables rows(row_tuple, count, height), columns(column_tuple, count, width);
-  batch.levels = levels.data;
-  batch.affine = affine.data;
+  require(has_store && (batch.target_type <= kFloat32 || batch.target_type == kUint8) && channels <= kMostChannels,
+          "no kernel makes such images");
 
+  for (Index& stride : batch.target.strides) stride *= batch.target_bytes();
+  const Index count = PySequence_Size(stacks);
   Index done = 0;
   for (Index n = 0; n < count; n++) {
-    Index members;
+    ImageArray source;
+    Index offset, *sizes = source.sizes;
     int vertical_first, has_alpha, is_flipped;
-    check(PyArg_Parse(PyTuple_GET_ITEM(stacks, n), "(nppp)", &members, &vertical_first, &has_alpha, &is_flipped));
-    const ImageArray source = read_array(PyTuple_GET_ITEM(sources, n), PyBUF_STRIDES, 1);
-    require(source.sizes[0] == members && source.sizes[3] == channels, "a source does not fit");
-    batch.stacks.push_back({source, rows.of(n, source.sizes[1]), columns.of(n, source.sizes[2]), bool(vertical_first),
-                            bool(has_alpha), bool(is_flipped), done});
-    done += members;
+    strides = source.strides;
+    check(PyArg_Parse(item(stacks, n).get(), "((nnnn)(nnnn)nppp)", sizes, sizes + 1, sizes + 2, sizes + 3, strides,
+                      strides + 1, strides + 2, strides + 3, &offset, &vertical_first, &has_alpha, &is_flipped));
+    source.data = address_of(has_one_source ? sources : item(sources, n).get(), PyBUF_STRIDES) + offset;
+    const ImageTable rows = read_table(item(tables, 2 * n), words, sizes[1]);
+    const ImageTable columns = read_table(item(tables, 2 * n + 1), words, sizes[2]);
+    require(rows.outputs == height && columns.outputs == width && sizes[3] == channels,
+            "a stack does not fit the target");
+    batch.stacks.push_back({source, rows, columns, bool(vertical_first), bool(has_alpha), bool(is_flipped), done});
+    done += sizes[0];
   }
   require(done == images, "the sources do not fill the target");
+  return batch;
 }
 
 }  // namespace cupool

@@ -121,22 +121,21 @@ PyObject* map_elements(PyObject*, PyObject* arguments) {
 // Runs at once, since such tables seldom serve twice. No destructor here needs the GIL.
 PyObject* run_images(PyObject*, PyObject* arguments) {
   return guarded([&] {
-    const char *instruction_set, *type;
-    PyObject *description, *sources, *target;
-    check(
-        PyArg_ParseTuple(arguments, "sOO!Os", &instruction_set, &description, &PyTuple_Type, &sources, &target, &type));
+    const char* instruction_set;
+    PyObject *description, *sources, *target, *scratch;
+    int threads;
+    check(PyArg_ParseTuple(arguments, "sOOOOi", &instruction_set, &description, &sources, &target, &scratch, &threads));
     const Kernels& kernels = kernels_named(instruction_set);
-    ImageBatch batch;
-    batch.target_type = type_named(type);
-    require(batch.target_type <= kFloat32 || batch.target_type == kUint8, "no kernel makes images of this type");
-    read_image_batch(description, sources, target, batch);
+    const ImageBatch batch = read_image_batch(description, sources, target);
     bool is_out_of_memory = false;
     PyThreadState* state = PyEval_SaveThread();
+    borrow_threads(threads);
     try {
       resample_images(kernels, batch);
     } catch (const std::bad_alloc&) {
       is_out_of_memory = true;
     }
+    borrow_threads(0);
     PyEval_RestoreThread(state);
     return is_out_of_memory ? PyErr_NoMemory() : Py_NewRef(Py_None);
   });

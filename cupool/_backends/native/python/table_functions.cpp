@@ -1,6 +1,7 @@
 #include "python/table_functions.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "coefficients/filter_tables.h"
 
@@ -18,17 +19,16 @@ Reference as_bytes(const std::vector<Number>& numbers) {
   return own(PyBytes_FromStringAndSize(reinterpret_cast<const char*>(numbers.data()), numbers.size() * sizeof(Number)));
 }
 
-Stretch read_stretch(PyObject* tuple, Index outputs) {
-  Stretch stretch;
-  Index out_size;
+Stretch read_stretch(PyObject* tuple) {
+  Stretch s;
   int is_copy;
-  check(PyArg_Parse(tuple, "(nnnnddp)", &stretch.origin, &stretch.in_size, &out_size, &stretch.skipped, &stretch.start,
-                    &stretch.step, &is_copy));
-  stretch.is_copy = is_copy;
-  require(stretch.origin >= 0 && stretch.in_size > 0 && stretch.in_size <= INT32_MAX - stretch.origin &&
-              stretch.skipped >= 0 && stretch.skipped <= out_size - outputs && stretch.start >= 0 && stretch.step >= 0,
+  check(PyArg_Parse(tuple, "(nnnnnddp)", &s.origin, &s.in_size, &s.out_size, &s.skipped, &s.outputs, &s.start, &s.step,
+                    &is_copy));
+  s.is_copy = is_copy;
+  require(s.in_size > 0 && s.in_size <= INT32_MAX && std::abs(s.origin) <= INT32_MAX && s.out_size <= INT32_MAX &&
+              s.outputs > 0 && s.skipped >= 0 && s.skipped <= s.out_size - s.outputs && s.start >= 0 && s.step >= 0,
           "a stretch leaves its axis");
-  return stretch;
+  return s;
 }
 
 }  // namespace
@@ -42,7 +42,8 @@ PyObject* build_filtered_taps(PyObject*, PyObject* arguments) {
                            &sampling.step, &sampling.unit, &sampling.width, &clamps));
     sampling.clamps = clamps;
     const Filter& filter = known_filter(name);
-    require(filter.kind == Filter::Kind::kPlain && sampling.in_size > 0 && sampling.out_size > 0, "no table has these");
+    require(filter.kind == Filter::Kind::kPlain && filter.weigh && sampling.in_size > 0 && sampling.out_size > 0,
+            "no table has these");
     const auto taps = filtered_taps(filter, sampling);
     if (!taps) return Py_NewRef(Py_None);
     const Index longest = *std::max_element(taps->count.begin(), taps->count.end());
@@ -53,18 +54,23 @@ PyObject* build_filtered_taps(PyObject*, PyObject* arguments) {
 
 PyObject* build_ragged_taps(PyObject*, PyObject* arguments) {
   return guarded([&] {
-    const char* name;
     PyObject* given;
-    Index outputs;
-    check(PyArg_ParseTuple(arguments, "sO!n", &name, &PyTuple_Type, &given, &outputs));
-    require(outputs > 0, "an axis is empty");
+    const char *name, *weight_type;
+    check(PyArg_ParseTuple(arguments, "Oss", &given, &name, &weight_type));
     std::vector<Stretch> stretches;
-    for (Index n = 0; n < PyTuple_GET_SIZE(given); n++)
-      stretches.push_back(read_stretch(PyTuple_GET_ITEM(given, n), outputs));
-    const auto taps = ragged_taps(known_filter(name), stretches, outputs);
+    for (Index n = 0, count = PySequence_Size(given); n < count; n++) {
+      stretches.push_back(read_stretch(own(PySequence_GetItem(given, n)).get()));
+    }
+    check(!PyErr_Occurred());
+    const auto taps = ragged_taps(known_filter(name), stretches, !std::strcmp(weight_type, "int32"));
     if (!taps) return Py_NewRef(Py_None);
-    return PyTuple_Pack(6, as_bytes(taps->first).get(), as_bytes(taps->count).get(), as_bytes(taps->offset).get(),
-                        as_bytes(taps->longest).get(), as_bytes(taps->slope).get(), as_bytes(taps->weights).get());
+    const Reference tables = own(PyList_New(stretches.size()));
+    for (size_t n = 0; n < stretches.size(); n++) {
+      const auto [start, longest] = taps->tables[n];
+      PyList_SET_ITEM(tables.get(), n,
+                      own(Py_BuildValue("nnnd", start, stretches[n].outputs, longest, stretches[n].step)).release());
+    }
+    return PyTuple_Pack(2, as_bytes(taps->words).get(), tables.get());
   });
 }
 

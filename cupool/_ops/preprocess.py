@@ -3,38 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any, SupportsIndex
 
 import numpy as np
-from numpy.typing import NDArray
 
-from .._arrays import Operand, as_operand
-from .._arrays.ndarrays import Ndarray
-from .._backends import backend_for
-from .._backends.images import ImageBatch, Stack
-from .._base.dtypes import encode
+from .._arrays import Operand, as_operand, as_operands
 from .._base.layout import Shape
-from .._base.limits import AXIS_LIMIT, check_batch_fits, check_result_fits
-from .._engine.checks import check_device, check_match, check_writable
-from .._specs.arguments import Factors, Sizes, flag, integer, integers, is_sequence, real
+from .._base.limits import AXIS_LIMIT, check_batch_fits
+from .._engine.calls import Keep
+from .._engine.checks import check_device
+from .._engine.images import ImageRequest, execute_images
+from .._specs.arguments import Factors, Sizes, dtype_name, flag, integer, integers, is_sequence, real
+from .._specs.images import Cut, ImageFilter, Preprocess, View, batch_view
+from .._specs.resize import check_filter
 from .._tables.filters import Filter
-from .._tables.pillow import GOES_VERTICALLY_FIRST, Resampling
+from .._tables.pillow import GOES_VERTICALLY_FIRST, Resampling, premultiplies
 from .._tables.ragged import Stretch
-from .pillow import checked_resample, premultiplies
-from .sources import check_sizes, checked_image, run_step
-from .tables import NAMES, ImageFilter, taps_for, users_weighing
+from .images import as_array, call_on_images, check_image, checked_resample
 
 _OP = "preprocess"
 _DTYPES = ("float32", "float16", "bfloat16")
 _PLANAR, _CHANNELS_LAST = (0, 1, 2, 3), (0, 2, 3, 1)
 _RGB = 3
-_PILLOWS_NAMES = {
-    "nearest": Resampling.NEAREST,
-    "linear": Resampling.BILINEAR,
-    "cubic": Resampling.BICUBIC,
-    "lanczos3": Resampling.LANCZOS,
-}
+_PILLOWS_NAMES = {"nearest": "NEAREST", "linear": "BILINEAR", "cubic": "BICUBIC", "lanczos3": "LANCZOS"}
 
 
 def preprocess(
@@ -96,39 +87,34 @@ def preprocess(
     --------
     cupool.pil.resize : Pillow's resize alone.
     """
-    leader, photos, stacked = _checked_images(images)
+    options = size, shorter_side, crop, boxes, flip, filter, mean, std, dtype, channels_last, pillow
+    return call_on_images(_preprocess, images, options, out)
+
+
+def _preprocess(images: Any, out: Any, keep: Keep | None, *options: Any) -> Any:
+    size, shorter_side, crop, boxes, flip, filter, mean, std, dtype, channels_last, pillow = options
+    sources, names, views = _checked_images(images)
+    shapes = [shape[1:] for shape, _ in views for _ in range(shape[0])]
     sizing = _Sizing(size, shorter_side, crop)
-    dtype, pillow = _checked_dtype(dtype), flag(_OP, "pillow", pillow)
+    dtype, pillow = dtype_name(_OP, dtype, _DTYPES), flag(_OP, "pillow", pillow)
     order = _CHANNELS_LAST if flag(_OP, "channels_last", channels_last) else _PLANAR
     chosen = _checked_filter(filter, pillow)
-    flips = [flag(_OP, f"flip[{n}]", each) for n, each in enumerate(_one_each("flip", flip, len(photos), False))]
-    cuts = [_checked_box(n, box, photos[n].shape) for n, box in enumerate(_one_each("boxes", boxes, len(photos), None))]
-    rows, columns, kept = sizing.stretches(cuts)
+    flips = [flag(_OP, f"flip[{n}]", each) for n, each in enumerate(_one_each("flip", flip, len(shapes), False))]
+    regions = [_checked_box(n, box, shapes[n]) for n, box in enumerate(_one_each("boxes", boxes, len(shapes), None))]
+    rows, columns, kept = sizing.stretches(regions)
 
     result = None if out is None else as_operand(_OP, "out", out)
-    channels = photos[0].shape[2] if photos else _channels_of_nothing(stacked, result, mean, std)
+    channels = views[0][0][3] if views else _channels_of_nothing(result, mean, std)
     means, stds = _per_channel("mean", mean, channels), _per_channel("std", std, channels)
     if not np.array(stds, np.float32).all():
         raise ValueError(f"{_OP}: std {std!r} must not be 0")
-    shape = (len(photos), channels, *kept)
-    check_result_fits(_OP, shape)
-    leader = leader or result or Ndarray(np.empty(0, np.uint8), None)
-    if result:
-        check_match(_OP, "out", result, shape, dtype, leader.device)
-        check_writable(_OP, "out", result, {f"images[{n}]": photo for n, photo in enumerate(photos)})
-
-    with leader.on_stream():
-        target = result or leader.empty(shape, order, dtype)
-        if photos:
-            stacks = [_stack(*each, channels, chosen) for each in zip(rows, columns, flips, strict=True)]
-            store = (_levels(means, stds, dtype), None) if pillow else (None, _affine(means, stds))
-            backend = backend_for(leader.device)
-            tables = taps_for(backend, rows, kept[0], chosen), taps_for(backend, columns, kept[1], chosen)
-            step = backend.resample_images(ImageBatch(stacks, *tables, channels, dtype, *store))
-            run_step(leader, step, [photo.array[None] for photo in photos], target.array.transpose(_CHANNELS_LAST))
-        if result and result.note_write:
-            result.note_write(result.value)
-        return out if result else leader.export(target.value)
+    if not sources:
+        sources, names = [(result or as_operand(_OP, "images", np.empty(0))).empty((0,), (0,), "uint8")], ["images"]
+    cuts = tuple([_cut(*each, channels, chosen) for each in zip(rows, columns, flips, strict=True)])
+    spec = Preprocess(cuts, chosen, pillow, dtype, means, stds)
+    is_list = isinstance(images, list | tuple)
+    request = ImageRequest(_OP, spec, sources, names, views, (len(cuts), channels, *kept), order, is_list)
+    return execute_images(request, out, keep if sources[0].value is images else None)
 
 
 class _Sizing:
@@ -168,81 +154,55 @@ class _Sizing:
 
 def _centred(origin: int, size: int, new_size: int, kept: int) -> Stretch:
     skipped = round((new_size - kept) / 2)  # a half goes to the even side
-    return Stretch(origin, size, new_size, skipped, 0.0, size / new_size, size == new_size)
+    return Stretch(origin, size, new_size, skipped, kept, 0.0, size / new_size, size == new_size)
 
 
-def _stack(rows: Stretch, columns: Stretch, is_flipped: bool, channels: int, filter: ImageFilter) -> Stack:
+def _cut(rows: Stretch, columns: Stretch, is_flipped: bool, channels: int, filter: ImageFilter) -> Cut:
     if not isinstance(filter, Resampling):
-        return Stack(1, is_flipped=is_flipped)
+        return Cut(rows, columns, is_flipped=is_flipped)
     vertical_first = GOES_VERTICALLY_FIRST["13"](rows.in_size, columns.in_size, rows.out_size, columns.out_size)
-    return Stack(1, vertical_first, premultiplies(channels, filter, rows.is_copy and columns.is_copy), is_flipped)
+    has_alpha = premultiplies(channels, filter, rows.is_copy and columns.is_copy)
+    return Cut(rows, columns, vertical_first, has_alpha, is_flipped)
 
 
-@lru_cache(maxsize=16)
-def _levels(means: tuple[float, ...], stds: tuple[float, ...], dtype: str) -> NDArray[Any]:
-    """The formula's value for every byte, so that no back end's arithmetic can differ."""
-    mean, std = np.array([means, stds], np.float32)[..., None]
-    with np.errstate(over="ignore"):
-        return encode((np.arange(256, dtype=np.float32) / np.float32(255) - mean) / std, dtype)
-
-
-def _affine(means: tuple[float, ...], stds: tuple[float, ...]) -> NDArray[np.float32]:
-    mean, std = np.array([means, stds])
-    with np.errstate(over="ignore"):
-        return np.array([1 / (255 * std), -mean / std], np.float32)
-
-
-def _checked_images(images: Any) -> tuple[Operand | None, list[Operand], Operand | None]:
-    """The operand whose kind the result takes, the photos, and the one array that holds them, if one does."""
-    if isinstance(images, list | tuple):
-        photos = [checked_image(_OP, f"images[{n}]", image) for n, image in enumerate(images)]
-        stacked, leader = None, photos[0] if photos else None
+def _checked_images(images: Any) -> tuple[list[Operand], list[str], tuple[View, ...]]:
+    """The arrays that hold the photos, their names and their views."""
+    if is_list := isinstance(images, list | tuple):
+        names = [f"images[{n}]" for n in range(len(images))]
+        arrays = [as_array(_OP, name, image) for name, image in zip(names, images, strict=True)]
     elif hasattr(images, "shape") or hasattr(images, "__dlpack__"):
-        stacked = leader = checked_image(_OP, "images", images)
-        if len(stacked.shape) != 4:
-            raise ValueError(f"{_OP}: images has shape {stacked.shape}, but must be (N, H, W, C) or a list of images")
-        check_batch_fits(_OP, stacked.shape[0])
-        photos = [Ndarray(array, stacked.device) for array in stacked.array]
+        names, arrays = ["images"], [images]
     else:
         raise TypeError(f"{_OP}: images is a {type(images).__name__}, but must be a list, a tuple or an array")
-    for n, photo in enumerate(photos):
-        name = f"images[{n}]"
-        if len(photo.shape) != 3:
-            raise ValueError(f"{_OP}: {name} has shape {photo.shape}, but must be (H, W, C)")
-        check_sizes(_OP, name, photo.shape, *photo.shape)
-        if photo.shape[2] != photos[0].shape[2]:
-            raise ValueError(f"{_OP}: {name} has {photo.shape[2]} channels, but images[0] has {photos[0].shape[2]}")
-        check_device(_OP, name, photo, photos[0].device)
-    return leader, photos, stacked
+    sources, views = as_operands(_OP, names, arrays) if arrays else [], []
+    for name, photo in zip(names, sources, strict=True):
+        if len(photo.shape) != 4 - is_list:
+            expected = "(H, W, C)" if is_list else "(N, H, W, C) or a list of images"
+            raise ValueError(f"{_OP}: {name} has shape {photo.shape}, but must be {expected}")
+        views.append(batch_view(photo.shape, photo.strides))
+        check_image(_OP, name, photo, views[-1][0])
+        check_batch_fits(_OP, views[-1][0][0])
+        if photo.shape[-1] != sources[0].shape[-1]:
+            raise ValueError(f"{_OP}: {name} has {photo.shape[2]} channels, but images[0] has {sources[0].shape[2]}")
+        check_device(_OP, name, photo, sources[0].device)
+    return sources, names, tuple(views)
 
 
-def _channels_of_nothing(stacked: Operand | None, out: Operand | None, mean: Any, std: Any) -> int:
-    """The channels of an empty batch: what any argument says of them, or else RGB's."""
-    if stacked:
-        return stacked.shape[3]
+def _channels_of_nothing(out: Operand | None, mean: Any, std: Any) -> int:
+    """The channels of an empty list: what any argument says of them, or else RGB's."""
     if out and len(out.shape) == 4:
         return out.shape[1]
     return max((len(value) for value in (mean, std) if is_sequence(value)), default=_RGB)
 
 
-def _checked_dtype(dtype: Any) -> str:
-    name = (dtype.__name__ if isinstance(dtype, type) else str(dtype)).removeprefix("torch.")
-    if name not in _DTYPES:
-        raise TypeError(f"{_OP}: dtype {dtype!r} is not one of {', '.join(_DTYPES)}")
-    return name
-
-
 def _checked_filter(filter: Any, pillow: bool) -> ImageFilter:
     if not pillow:
-        if isinstance(filter, Filter):
-            return users_weighing(_OP, filter)
-        if isinstance(filter, str) and filter in NAMES:
-            return filter
-        raise ValueError(f"{_OP}: filter {filter!r} is not one of {', '.join(NAMES)}; Pillow's need pillow=True")
+        check_filter(_OP, filter)
+        return filter  # type: ignore[no-any-return]
     if isinstance(filter, str) and filter not in _PILLOWS_NAMES:
         names = ", ".join(_PILLOWS_NAMES)
         raise ValueError(f"{_OP}: with pillow=True, filter {filter!r} must be one of {names} or of cupool.pil's")
-    return _PILLOWS_NAMES[filter] if isinstance(filter, str) else checked_resample(_OP, "filter", filter)
+    return Resampling[_PILLOWS_NAMES[filter]] if isinstance(filter, str) else checked_resample(_OP, "filter", filter)
 
 
 def _one_each(name: str, value: Any, count: int, default: Any) -> Sequence[Any]:

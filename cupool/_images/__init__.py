@@ -1,1 +1,0 @@
-"""Whole 8-bit images: what `cupool.pil` and `cupool.preprocess` share, and the latter itself."""
