@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import is_grad_enabled
+from torch._C import _len_torch_dispatch_stack
 from torch.autograd import forward_ad
 
 from .._backends.interface import Array
@@ -21,10 +22,7 @@ from .streams import on_stream
 
 _AUTOGRAD = torch._C.DispatchKey.AutogradFunctionality  # left out below an operator's autograd kernel
 _TRACING_MODES = list(torch._C._TorchDispatchModeKey.__members__.values())  # fake, proxy and functional
-# What torch.compile checks its inputs with. One call compares a tensor's type, dtype, device, sizes, strides and
-# requires_grad, and its dispatch keys as the thread's state leaves them. Those keys tell lazy, sparse and wrapped
-# tensors, and whether autocast, inference mode, a tracer, a dispatch mode or a transform of torch.func is on.
-_TensorGuards: Any = torch._C._dynamo.guards.TensorGuards
+_guards: Any = torch._C._dynamo.guards  # the C++ half of torch.compile's run time, which needs none of its Python
 
 
 class Tensor(Operand):
@@ -69,11 +67,17 @@ class Tensor(Operand):
         return Tensor(value)
 
     def allocator(self, shape: Shape, order: Order, dtype: str) -> Callable[[Any], Any]:
-        strides = dense_strides(shape, order)
-        if dtype == self.dtype:  # torch is slow to read a keyword
-            return lambda x: x.new_empty_strided(shape, strides)
-        element = getattr(torch, dtype)
-        return lambda x: x.new_empty_strided(shape, strides, dtype=element)
+        """With the functions that compiled graphs allocate by, which take a third of the time of torch.empty."""
+        strides, element, device = dense_strides(shape, order), getattr(torch, dtype), self.device
+        if device is None:
+            empty = _guards._empty_strided_cpu
+            return lambda _: empty(shape, strides, element)
+        empty, current_device = _guards._empty_strided_cuda, torch._C._cuda_getDevice
+        return lambda x: (
+            empty(shape, strides, element)
+            if current_device() == device
+            else x.new_empty_strided(shape, strides, dtype=element)
+        )
 
     def address_reader(self) -> Callable[[Any], int]:
         return torch.Tensor.data_ptr
@@ -84,13 +88,19 @@ class Tensor(Operand):
         return partial(torch._C._cuda_getCurrentRawStream, self.device)
 
     def guard(self, *, any_size: bool = False, is_written: bool = False) -> Guard:
+        """One call of torch's compares a tensor's type, dtype, device, sizes, strides and requires_grad, and its
+        dispatch keys as the thread's state leaves them. Those tell lazy, sparse and wrapped tensors, and whether
+        autocast, inference mode, jit.trace or a transform of torch.func is on. It overlooks the compiler's own
+        dispatch modes, such as make_fx's.
+        """
         tensor, free = self.value, [None] * len(self.shape)
         sizes, strides = (free, free) if any_size else (list(self.shape), list(self.strides))
-        is_alike = _TensorGuards(tensor, dynamic_dims_sizes=[sizes], dynamic_dims_strides=[strides]).check
+        is_alike = _guards.TensorGuards(tensor, dynamic_dims_sizes=[sizes], dynamic_dims_strides=[strides]).check
         reach, itemsize = extent(self.shape, self.strides)[1], tensor.element_size()
         requires_grad, grad_mode = tensor.requires_grad, is_grad_enabled()
         return lambda x: (
             is_alike(x)
+            and not _len_torch_dispatch_stack()
             and forward_ad._current_level < 0
             and (not requires_grad or is_grad_enabled() is grad_mode)
             and (any_size or x.untyped_storage().nbytes() >= (x.storage_offset() + reach) * itemsize)

@@ -54,7 +54,7 @@ OPS: dict[Callable[..., Any], Definition] = {}
 
 def public_op(function: Callable[_Arguments, Request]) -> Callable[_Arguments, Any]:
     """The op that `function` defines. `out` is in the definition's signature for its readers, and never reaches it."""
-    definition, find, modules = Definition(function), cache.find, sys.modules
+    definition, find_again, modules = Definition(function), cache.find_again, sys.modules
 
     # Every Python function that this calls on a hit adds about a fiftieth to the cost of a tiny call.
     def op(x: Any = _NOT_GIVEN, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
@@ -63,7 +63,8 @@ def public_op(function: Callable[_Arguments, Request]) -> Callable[_Arguments, A
         if hasattr(x, "__torch_function__") and modules["torch"].compiler.is_dynamo_compiling():
             return _traced(definition, x, args, kwargs, out)
         try:
-            call = find((definition, x.shape, choice.key, out is None, dumps((args, kwargs), MARSHAL_VERSION)))
+            key = definition, x.shape, choice.key, out is None, dumps((args, kwargs), MARSHAL_VERSION)
+            call = find_again(key) or cache.find(key)
         except (AttributeError, RuntimeError, TypeError, ValueError):  # no shape, a symbolic one, or no plain arguments
             call = None
         while call is not None:

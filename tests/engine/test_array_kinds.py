@@ -11,6 +11,7 @@ import cupool
 
 import calls
 import layouts
+import processes
 from reference import Reference, random_values
 
 X = random_values(np.random.default_rng(0), (2, 3, 8, 6), "float32")
@@ -36,6 +37,27 @@ def test_a_jax_array_gives_jax_arrays(dtype):
     assert cupool.gradcheck(cupool.avg_pool2d, x[:1, :1], 2)
     with pytest.raises(ValueError, match="out is read-only"):
         cupool.avg_pool2d(x, 3, 2, 1, out=y)
+
+
+def test_a_jax_result_is_on_the_inputs_device():
+    done = processes.run(
+        "import jax; jax.config.update('jax_num_cpu_devices', 2)\n"
+        "for dtype in ('float32', 'bfloat16'):\n"
+        "    x = jax.device_put(jax.numpy.ones((1, 4, 4), dtype), jax.devices()[1])\n"
+        "    print([y.device.id for y in (cupool.avg_pool2d(x, 2), *cupool.max_pool2d(x, 2, return_indices=True))])"
+    )
+    assert done.stdout == 2 * "[1, 1, 1]\n", done.stderr
+
+
+def test_a_foreign_gpu_array_is_not_let_go_while_a_kernel_may_read_it(gpu, record):
+    x = gpu.put(X)
+    cupool.avg_pool2d(x, 2)
+    with record() as log:
+        cupool.avg_pool2d(x, 2)
+    assert not log.synchronisations
+    with record() as log:
+        cupool.avg_pool2d(Exporter(x), 2)
+    assert log.synchronisations
 
 
 def test_a_bare_exporter_gives_the_array_of_its_device(backend):

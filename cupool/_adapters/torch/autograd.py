@@ -32,7 +32,7 @@ from ..._specs.spec import MaxSpec, Role
 from .lp_derivatives import lp_curvature, lp_tangent
 from .operators import OPERATORS, Arguments, Operator, is_plain, order_of
 
-_find = cache.find
+_find_again = cache.find_again
 
 
 class _Application:
@@ -89,7 +89,7 @@ class CupoolOp(torch.autograd.Function):
         if is_dynamo_compiling():  # compiled autograd traces this
             return *_gradients(applied, gradient, *saved), None
         tensors = (gradient, saved[applied.keeps_source], None, None) if saved else (gradient,)
-        call = _find(applied.backward_key)
+        call = _find_again(applied.backward_key)
         while call is not None:
             if call.matches(*tensors):
                 return call.run(*tensors), None, None
@@ -111,6 +111,8 @@ class CupoolOp(torch.autograd.Function):
 
 # Function.apply would take a call under torch.func through all its levels, where this is the rule for one of them.
 _apply: Callable[..., Any] = super(torch.autograd.Function, CupoolOp).apply
+# torch's own method for this looks for the backward anew in each call, which takes as long as a launch.
+CupoolOp._backward_cls.apply = CupoolOp.backward
 
 
 def record(problem: Problem, source: Operand, aux: Operand | None, keep: Keep | None) -> Any:
