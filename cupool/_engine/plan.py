@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from .._arrays import Operand, address_of, memory_of
 from .._backends.interface import WORKSPACE_ALIGNMENT
-from .._base.dtypes import STORAGE
 from .._base.layout import Strides, dense_strides
 from .cache import cache
 from .lower import lower
-from .lower.buffers import Buffer, Pass
+from .lower.buffers import Buffer, Pass, in_sequence
 from .problem import Problem
 
 #: ``run(x, aux=None, out=None, workspace=None)`` gives the result, which is a pair where indices are written.
@@ -33,7 +31,7 @@ class Plan:
         if len(passes) == 1 and not passes[0].step.scratch_size:
             self._launch, self.workspace_size = passes[0].step.run, 0
         else:
-            self._launch, self.workspace_size = _in_sequence(buffers, passes)
+            self._launch, self.workspace_size = in_sequence(buffers, passes)
 
     @classmethod
     def of(cls, problem: Problem, strides: tuple[Strides, ...]) -> Plan:
@@ -83,27 +81,3 @@ class Plan:
             return result
 
         return run_on_list if is_list else run
-
-
-def _in_sequence(given: Sequence[Buffer], passes: Sequence[Pass]) -> tuple[Callable[..., None], int]:
-    """Several steps as one, whose scratch may start at any address, and the size of that scratch."""
-    temporaries = list(dict.fromkeys(buffer for each in passes for buffer in each.buffers if buffer not in given))
-    sizes = [math.prod(buffer.shape) * STORAGE[buffer.dtype].itemsize for buffer in temporaries]
-    offsets, used = [], 0
-    for size in [*sizes, max((each.step.scratch_size for each in passes), default=0)]:
-        offsets.append(used + -used % WORKSPACE_ALIGNMENT)
-        used = offsets[-1] + size
-    buffers = [*given, *temporaries]
-    stages = [(each.step.run, [*map(buffers.index, each.buffers), len(buffers)]) for each in passes]
-
-    def launch(*arguments: Any) -> None:
-        *memory, workspace, context = arguments
-        if workspace is None:
-            memory += [None] * len(offsets)
-        else:
-            start = workspace + -workspace % WORKSPACE_ALIGNMENT
-            memory += [start + offset for offset in offsets]
-        for run, numbers in stages:
-            run(*[memory[number] for number in numbers], context)
-
-    return launch, used and used + WORKSPACE_ALIGNMENT - 1

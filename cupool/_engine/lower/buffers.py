@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ..._backends import built_in_table
-from ..._backends.interface import Step
+from ..._backends.interface import WORKSPACE_ALIGNMENT, Step
+from ..._base.dtypes import STORAGE
 from ..._base.layout import AuxAxis, Order, Shape, Strides, dense_strides
 from ..._tables.spec import TableSpec
 from ..._tables.taps import Taps
@@ -55,3 +58,27 @@ def cached_table(spec: TableSpec) -> Any:
 def aux_axes(source: Buffer, target: Buffer, aux: Buffer | None) -> list[AuxAxis]:
     aux_strides = aux.strides if aux else (0,) * len(source.shape)
     return list(map(AuxAxis, source.shape, target.shape, source.strides, target.strides, aux_strides))
+
+
+def in_sequence(given: Sequence[Buffer], passes: Sequence[Pass]) -> tuple[Callable[..., None], int]:
+    """Several steps as one, whose scratch may start at any address, and the size of that scratch."""
+    temporaries = list(dict.fromkeys(buffer for each in passes for buffer in each.buffers if buffer not in given))
+    sizes = [math.prod(buffer.shape) * STORAGE[buffer.dtype].itemsize for buffer in temporaries]
+    offsets, used = [], 0
+    for size in [*sizes, max((each.step.scratch_size for each in passes), default=0)]:
+        offsets.append(used + -used % WORKSPACE_ALIGNMENT)
+        used = offsets[-1] + size
+    buffers = [*given, *temporaries]
+    stages = [(each.step.run, [*map(buffers.index, each.buffers), len(buffers)]) for each in passes]
+
+    def launch(*arguments: Any) -> None:
+        *memory, workspace, context = arguments
+        if workspace is None:
+            memory += [None] * len(offsets)
+        else:
+            start = workspace + -workspace % WORKSPACE_ALIGNMENT
+            memory += [start + offset for offset in offsets]
+        for run, numbers in stages:
+            run(*[memory[number] for number in numbers], context)
+
+    return launch, used and used + WORKSPACE_ALIGNMENT - 1
