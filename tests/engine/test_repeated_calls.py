@@ -9,6 +9,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import cupool
 from cupool._engine.cache import cache
@@ -147,6 +148,7 @@ def test_a_repeat_follows_torchs_modes():
             dual = cupool.avg_pool2d(forward_ad.make_dual(x.detach(), x.detach()), 2)
             assert torch.equal(forward_ad.unpack_dual(dual).tangent, plain)
         assert torch.equal(cupool.avg_pool2d(x.detach()._neg_view(), 2), -plain)
+        assert torch.equal(make_fx(lambda x: cupool.avg_pool2d(x, 2))(x.detach())(-x.detach()), -plain)
         assert cupool.avg_pool3d(half, 2).dtype == torch.bfloat16
         with torch.autocast("cpu"):
             torch.testing.assert_close(cupool.avg_pool3d(half, 2), F.avg_pool3d(half, 2))

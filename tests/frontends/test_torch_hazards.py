@@ -97,12 +97,11 @@ def test_compiled_autograd_takes_over_an_eager_call():
 
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning")
 @pytest.mark.parametrize("trace", [torch.jit.trace, lambda function, x: make_fx(function)(x)], ids=["jit", "make_fx"])
-def test_a_tracer_records_a_repeated_call_and_is_told_of_what_it_cannot_record(trace):
+def test_a_tracer_records_a_plan_and_is_told_of_what_it_cannot_record(trace):
     x, other = torch.rand(2, 1, 2, 6, 6)
     plan = cupool.plan(cupool.avg_pool2d, x, 2)
-    for call in (lambda x: plan(x), lambda x: cupool.avg_pool2d(x, 2)):
-        call(x)
-        torch.testing.assert_close(trace(call, x)(other), F.avg_pool2d(other, 2))
+    plan(x)
+    torch.testing.assert_close(trace(lambda x: plan(x), x)(other), F.avg_pool2d(other, 2))
     with pytest.raises(TypeError, match=r"onnx\.GlobalMaxPool: the input is traced"):
         trace(lambda x: cupool.onnx.run("GlobalMaxPool", x), x)
 

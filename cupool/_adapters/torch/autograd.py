@@ -112,7 +112,7 @@ class CupoolOp(torch.autograd.Function):
 # Function.apply would take a call under torch.func through all its levels, where this is the rule for one of them.
 _apply: Callable[..., Any] = super(torch.autograd.Function, CupoolOp).apply
 # torch's own method for this looks for the backward anew in each call, which takes as long as a launch.
-CupoolOp._backward_cls.apply = CupoolOp.backward
+CupoolOp._backward_cls.apply = CupoolOp.backward  # type: ignore[attr-defined]
 
 
 def record(problem: Problem, source: Operand, aux: Operand | None, keep: Keep | None) -> Any:
