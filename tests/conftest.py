@@ -3,17 +3,24 @@ import sys
 
 import pytest
 
+import cuda_standin
 import simulated_gpu
 
-simulated_gpu.install()  # before anything imports CuPy
+# Before anything imports CuPy.
+if cuda_standin.is_loaded():
+    from cuda_standin import bridge
+
+    bridge.install()
+else:
+    simulated_gpu.install()
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
 
-import cupool  # noqa: E402
-from cupool._backends import native  # noqa: E402
-from cupool._backends.cuda.runtime import tables  # noqa: E402
-from cupool._base.cache import Cache  # noqa: E402
+import cupool
+from cupool._backends import native
+from cupool._backends.cuda.runtime import tables
+from cupool._base.cache import Cache
 
-from devices import Cpu, Cuda  # noqa: E402
+from devices import Cpu, Cuda
 
 # The simulated GPU knows the bounds of each cudaMalloc. So that it sees a read past a table, each gets its own.
 _POOLED = {"_SLAB_BYTES": tables._SLAB_BYTES, "_block_size": tables._block_size}
