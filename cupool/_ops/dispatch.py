@@ -93,6 +93,11 @@ def uncached_op(function: Callable[_Arguments, Request]) -> Callable[_Arguments,
     return _published(op, definition)
 
 
+def cached_call(op: Callable[..., Any], x: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call | None:
+    """What a repeat of ``op(x, *args, **kwargs)`` would run, if it is in the cache and its arguments are plain."""
+    return matching(cache.find((OPS[op], x.shape, choice.key, True, dumps((args, kwargs), MARSHAL_VERSION))), x)
+
+
 def first_call(
     definition: Definition,
     x: Any,

@@ -7,6 +7,7 @@ set, as they are in both runs, a call is taken only if it saves exactly what tor
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,23 +15,22 @@ from torch._C._autograd import _top_saved_tensors_default_hooks
 
 from ._takeover import Function, take
 
+#: The thread's innermost pair of saved-tensor hooks, or None.
+current_hooks = partial(_top_saved_tensors_default_hooks, False)
 
-def has_hooks() -> bool:
-    return _top_saved_tensors_default_hooks(False) is not None
 
-
-def take_saving_as_torch(function: Function, input: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+def take_saving_as_torch(function: Function, input: torch.Tensor, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """`take`, for a call of one of torch's operators under saved-tensor hooks."""
     if torch._C._len_torch_dispatch_stack():
         return "a selective checkpoint expects the same operators in both of its runs"
     if not (function.torch_saves_input and input.requires_grad and torch.is_grad_enabled()):
-        return take(function, input, *args, **kwargs)
+        return take(function, input, args, kwargs)
     if function.name.startswith("adaptive_avg") and all(size == 1 for size in args[0]):
-        return take(function, input, *args, **kwargs)  # torch computes a mean, which saves nothing.
+        return take(function, input, args, kwargs)  # torch computes a mean, which saves nothing.
     if function.rank == 1 or (function.rank == 3 and input.is_cpu and torch.is_autocast_enabled("cpu")):
         return "a checkpoint expects the reshaped or widened input that torch would save"
 
-    pack, unpack = _top_saved_tensors_default_hooks(False)
+    pack, unpack = current_hooks()
     unsaved = [input.detach()]  # The graph keeps the hook below, which must not keep the input.
 
     def pack_after_input(indices: torch.Tensor) -> Any:
@@ -38,11 +38,11 @@ def take_saving_as_torch(function: Function, input: torch.Tensor, *args: Any, **
         return pack(indices)
 
     if not function.has_indices:
-        result = take(function, input, *args, **kwargs)
+        result = take(function, input, args, kwargs)
         if not isinstance(result, str):
             pack(unsaved.pop())
         return result
     # When they are returned, the indices that cupool saves are the same as torch's.
     with torch.autograd.graph.saved_tensors_hooks(pack_after_input, unpack):
-        result = take(function, input, *args, return_indices=True)
+        result = take(function, input, args, {"return_indices": True})
     return result if kwargs.get("return_indices") or isinstance(result, str) else result[0]

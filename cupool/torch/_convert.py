@@ -11,7 +11,9 @@ from typing import Any, TypeVar
 
 import torch
 from torch import nn
+from torch.compiler import is_compiling
 
+from .._adapters.torch.tracing import is_exporting_to_onnx
 from ._intercept import Tracing, start, stop
 from ._takeover import Report
 
@@ -125,23 +127,23 @@ class _Forward:
         return getattr(self.__wrapped__, "func", self.__wrapped__).__code__
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if torch.compiler.is_compiling():
-            if torch.onnx.is_in_onnx_export():  # ONNX has translations of torch's operators only.
-                return self._forward(args, kwargs)
+        forward = self.own
+        if forward is None:
+            module = self._module()
+            if module is None:
+                module = self.module
+            forward, args = type(module).forward, (module, *args)
+        if is_compiling():
+            if is_exporting_to_onnx():  # ONNX has translations of torch's operators only.
+                return forward(*args, **kwargs)
             with Tracing():
-                return self._forward(args, kwargs)
+                return forward(*args, **kwargs)
         if not start(self.counts):
-            return self._forward(args, kwargs)
+            return forward(*args, **kwargs)
         try:
-            return self._forward(args, kwargs)
+            return forward(*args, **kwargs)
         finally:
             stop(self.counts)
-
-    def _forward(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if self.own is not None:
-            return self.own(*args, **kwargs)
-        module = self.module
-        return type(module).forward(module, *args, **kwargs)
 
     def replicate(self) -> nn.Module:
         """`nn.DataParallel` copies a module's attributes, and the copy must not call the original."""

@@ -6,12 +6,12 @@ them, with sizes that may be symbolic.
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
 
+from .._adapters.torch.tracing import untraced
 from .._specs.arguments import per_axis
 from .._tables.resampling import nearest_taps
 
@@ -27,14 +27,6 @@ _SHORT_AXIS = 2**11
 _EXACT_AXIS = 2**22
 # Comparing the positions one by one takes about 2 ms on an axis of this length. Longer ones seldom agree.
 _COMPARED_AXIS = 2**16
-
-_Function = TypeVar("_Function", bound=Callable[..., Any])
-
-
-def untraced(function: _Function) -> _Function:
-    """`torch.compiler.assume_constant_result`, without the seconds that it takes to import torch._dynamo."""
-    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
-    return function
 
 
 def average(rank: int, input: torch.Tensor, *_: Any, **__: Any) -> str | None:

@@ -7,20 +7,32 @@ every other operator falls through. The mode serves while torch.compile or torch
 
 from __future__ import annotations
 
-import sys
 import threading
 from collections.abc import Callable
-from functools import cache, partial
+from functools import lru_cache, partial
+from marshal import dumps
+from sys import _getframe
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
+from torch._C import (
+    _dispatch_tls_set_dispatch_key_included,
+    _get_obj_in_tls,
+    _is_key_in_tls,
+    _remove_obj_from_tls,
+    _stash_obj_in_tls,
+)
 from torch._decomp import decompositions
 from torch.overrides import TorchFunctionMode
 
-from ._checkpointing import has_hooks, take_saving_as_torch
-from ._takeover import FUNCTIONS, Function, Report, take
+from .._backends import choice
+from .._engine.cache import cache
+from .._engine.calls import remember
+from .._ops.keys import MARSHAL_VERSION
+from ._checkpointing import current_hooks, take_saving_as_torch
+from ._takeover import FUNCTIONS, PLAIN_TYPES, Function, Report, take
 
 # The one key above autograd and autocast that neither torch nor a known extension gives a meaning.
 _KEY_NAME = "TESTING_ONLY_GenericMode"
@@ -46,30 +58,33 @@ _REPORTS = "cupool.reports"
 
 
 def _reports() -> tuple[Report, ...]:
-    return torch._C._get_obj_in_tls(_REPORTS) if torch._C._is_key_in_tls(_REPORTS) else ()
+    return _get_obj_in_tls(_REPORTS) if _is_key_in_tls(_REPORTS) else ()
 
 
 def start(report: Report) -> bool:
     """Intercept in this thread until `stop`, unless that goes on for this report already."""
-    reports = _reports()
+    if not _is_key_in_tls(_REPORTS):
+        _dispatch_tls_set_dispatch_key_included(_key(), True)
+        _stash_obj_in_tls(_REPORTS, (report,))
+        return True
+    reports = _get_obj_in_tls(_REPORTS)
     for other in reports:
         if other is report:
             return False
-    if not reports:
-        torch._C._dispatch_tls_set_dispatch_key_included(_key(), True)
-    torch._C._stash_obj_in_tls(_REPORTS, (*reports, report))
+    _stash_obj_in_tls(_REPORTS, (*reports, report))
     return True
 
 
 def stop(report: Report) -> None:
-    if others := tuple([other for other in _reports() if other is not report]):
-        torch._C._stash_obj_in_tls(_REPORTS, others)
+    reports = _get_obj_in_tls(_REPORTS)
+    if len(reports) > 1:
+        _stash_obj_in_tls(_REPORTS, tuple([other for other in reports if other is not report]))
     else:
-        torch._C._remove_obj_from_tls(_REPORTS)
-        torch._C._dispatch_tls_set_dispatch_key_included(_key(), False)
+        _remove_obj_from_tls(_REPORTS)
+        _dispatch_tls_set_dispatch_key_included(_key(), False)
 
 
-@cache
+@lru_cache
 def _key() -> Any:
     """Registers the kernels on first use."""
     key = torch._C._parse_dispatch_key(_KEY_NAME)
@@ -96,51 +111,94 @@ def _register(key: Any) -> None:
     for higher_order in torch._ops._higher_order_ops.values():
         higher_order.fallthrough(key)
 
-    for operator, (function, translate) in _OPERATORS.items():
-        packet, _, overload = operator.partition(".")
+    for name, operator in _OPERATORS.items():
+        packet, _, overload = name.partition(".")
         if hasattr(torch.ops.aten, packet):
             original = getattr(getattr(torch.ops.aten, packet), overload or "default")
-            aten.impl(
-                original, partial(_kernel, torch._C.DispatchKeySet(key), original, function, translate), _KEY_NAME
-            )
+            aten.impl(original, _kernel(name, operator, original, torch._C.DispatchKeySet(key)), _KEY_NAME)
     # With deterministic algorithms on, F.interpolate looks this function up for a CUDA tensor, and calls no operator.
     decompositions._upsample_linear_vec = partial(_deterministic_resize, decompositions._upsample_linear_vec)
 
 
-def _kernel(keys: Any, original: Callable[..., Any], function: Function, translate: _Translation, *args: Any) -> Any:
-    with torch._C._ExcludeDispatchKeyGuard(keys):
-        # A tracer must see torch's own operator: what it records is cached under the code that it came from.
-        if torch.compiler.is_compiling() or torch._C._get_tracing_state():
-            return original(*args)
-        result = translate(take_saving_as_torch if has_hooks() else take, function, *args)
-        _count(_name_called(function.name, sys._getframe().f_back), result)
-        return original(*args) if isinstance(result, str) else result
+def _kernel(name: str, operator: _Operator, original: Callable[..., Any], own_key: Any) -> Callable[..., Any]:
+    """What the dispatcher calls in place of one of torch's operators."""
+    function, translate, is_wrapped = operator
+    function_name, find, torchs_globals = function.name, cache.find, vars(F)
+
+    def on_torch(input: torch.Tensor, args: tuple[Any, ...]) -> Any:
+        with torch._C._ExcludeDispatchKeyGuard(own_key):
+            return original(input, *args)
+
+    # A repeated call runs no Python function here but the call's own two, since each costs a tenth of torch's call.
+    def kernel(input: torch.Tensor, *args: Any) -> Any:
+        try:
+            key = name, input.shape, choice.key, dumps(args, MARSHAL_VERSION)
+            call = None if current_hooks() else find(key)
+        except (RuntimeError, TypeError, ValueError):  # There is a second tensor, or a shape that is not plain.
+            key = call = None
+        while call is not None and not call.matches(input):
+            call = call.next
+        if call is not None:
+            result = call.run(input)
+        elif _is_traced():
+            return on_torch(input, args)
+        else:
+            result = _first_call(function, input, *translate(input, *args), key)
+
+        try:
+            reports = _get_obj_in_tls(_REPORTS)
+            is_inside_torch = is_wrapped and _getframe(1).f_globals is torchs_globals
+        except (RuntimeError, ValueError):  # Only the key came to this thread, or no Python code made the call.
+            reports, is_inside_torch = _reports(), False
+        called = _name_called(function_name, _getframe(1)) if is_inside_torch else function_name
+        if type(result) is str:
+            _count_passed(called, result)
+            return on_torch(input, args)
+        for report in reports:
+            report.taken[called] += 1
+        return result
+
+    return kernel
+
+
+def _is_traced() -> bool:
+    """A tracer must see torch's own operator: what it records is cached under the code that it came from."""
+    return torch.compiler.is_compiling() or torch._C._is_tracing()
+
+
+def _first_call(function: Function, input: Any, args: tuple[Any, ...], kwargs: dict[str, Any], key: object) -> Any:
+    if type(input) not in PLAIN_TYPES and not torch._C._dispatch_keys(input).has(torch._C.DispatchKey.Python):
+        # The class only wraps a tensor. Its __torch_function__ is further up the stack, and will wrap the result.
+        with torch._C.DisableTorchFunctionSubclass():
+            return _first_call(function, input.as_subclass(torch.Tensor), args, kwargs, None)
+    if current_hooks():
+        return take_saving_as_torch(function, input, args, kwargs)
+    return take(function, input, args, kwargs, partial(remember, key) if key else None)
 
 
 def _deterministic_resize(original: Callable[..., Any], input: torch.Tensor, *args: Any) -> Any:
     """Stands in for torch's linear resize in Python, which autocast leaves alone and which has a layout of its own."""
-    if not _reports() or torch.compiler.is_compiling() or torch._C._get_tracing_state():
+    if not _reports() or _is_traced():
         return original(input, *args)
-    if has_hooks():
+    if current_hooks():
         result = "a checkpoint expects the indices that torch's deterministic resize would save"
     else:
-        mode = "bilinear" if input.ndim == 4 else "trilinear"
+        arguments = _resize("bilinear" if input.ndim == 4 else "trilinear", False, input, *args)
         with torch._C._DisableAutocast():
-            result = _resize(mode, False, take, FUNCTIONS["interpolate"], input, *args)
-    _count("interpolate", result)
+            result = _first_call(FUNCTIONS["interpolate"], input, *arguments, None)
     if isinstance(result, str):
+        _count_passed("interpolate", result)
         return original(input, *args)
+    for report in _reports():
+        report.taken["interpolate"] += 1
     return result.contiguous() if input.is_cuda and input.shape[1] < _FEWEST_CHANNELS_LAST else result
 
 
-def _count(name: str, result: Any) -> None:
+def _count_passed(name: str, reason: str) -> None:
     for report in _reports():
-        if isinstance(result, str):
-            report.passed[name] += 1
-            reasons = report.reasons.setdefault(name, {})
-            reasons[result] = reasons.get(result, 0) + 1
-        else:
-            report.taken[name] += 1
+        report.passed[name] += 1
+        reasons = report.reasons.setdefault(name, {})
+        reasons[reason] = reasons.get(reason, 0) + 1
 
 
 def _name_called(name: str, frame: FrameType | None) -> str:
@@ -151,46 +209,48 @@ def _name_called(name: str, frame: FrameType | None) -> str:
     return name
 
 
-# Each of these turns an operator's arguments into those of cupool's function, and hands them to `take`.
-_Translation = Callable[..., Any]
+_Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
 
-def _as_they_are(take: Callable[..., Any], function: Function, *args: Any) -> Any:
-    return take(function, *args)
+def _as_they_are(input: torch.Tensor, *args: Any) -> _Arguments:
+    return args, {}
 
 
-def _with_indices(take: Callable[..., Any], function: Function, *args: Any) -> Any:
-    return take(function, *args, return_indices=True)
+def _with_indices(input: torch.Tensor, *args: Any) -> _Arguments:
+    return args, {"return_indices": True}
 
 
-def _resize(mode: str, antialias: bool, take: Callable[..., Any], function: Function, *args: Any) -> Any:
-    input, size, *rest = args
+def _resize(mode: str, antialias: bool, input: torch.Tensor, size: Any, *rest: Any) -> _Arguments:
     align_corners, scale_factor = (None, *rest)[-2:]
-    return take(function, input, size, scale_factor, mode, align_corners, None, antialias)
+    return (size, scale_factor, mode, align_corners, None, antialias), {}
 
 
-def _unpool(take: Callable[..., Any], function: Function, *args: Any) -> Any:
+def _unpool(input: torch.Tensor, indices: torch.Tensor, size: list[int], *_: Any) -> _Arguments:
     """The operator no longer knows the window, so one is made up that gives this size."""
-    input, indices, size, *_ = args
     counts = input.shape[-len(size) :]
-    return take(function, input, indices, [m + n + 1 for m, n in zip(size, counts, strict=False)], 1, counts)
+    return (indices, [m + n + 1 for m, n in zip(size, counts, strict=False)], 1, counts), {}
+
+
+class _Operator(NamedTuple):
+    function: Function
+    translate: Callable[..., _Arguments]  # From the operator's arguments to those of the function, after the input.
+    is_wrapped: bool = False  # Whether another function of torch's is written on top of it.
 
 
 _POOL_OPERATORS = (
-    ("avg_pool", "", _as_they_are),
-    ("adaptive_avg_pool", "", _as_they_are),
-    ("max_pool", "", _as_they_are),
-    ("max_pool", "_with_indices", _with_indices),
-    ("adaptive_max_pool", "", _with_indices),
-    ("max_unpool", "", _unpool),
+    ("avg_pool", "", _as_they_are, True),
+    ("adaptive_avg_pool", "", _as_they_are, True),
+    ("max_pool", "", _as_they_are, True),
+    ("max_pool", "_with_indices", _with_indices, False),
+    ("adaptive_max_pool", "", _with_indices, False),
+    ("max_unpool", "", _unpool, True),
 )
 # The operators of torch.ops.aten that are caught, as far as torch has them.
-_OPERATORS: dict[str, tuple[Function, _Translation]] = {
-    f"{stem}{rank}d{suffix}": (FUNCTIONS[f"{stem}{rank}d"], translate)
-    for stem, suffix, translate in _POOL_OPERATORS
+_OPERATORS = {
+    f"{stem}{rank}d{suffix}": _Operator(FUNCTIONS[f"{stem}{rank}d"], translate, is_wrapped)
+    for stem, suffix, translate, is_wrapped in _POOL_OPERATORS
     for rank in (1, 2, 3)
-}
-_OPERATORS |= {f"{name}.vec": (FUNCTIONS["interpolate"], partial(_resize, *how)) for name, how in _RESIZES.items()}
+} | {f"{name}.vec": _Operator(FUNCTIONS["interpolate"], partial(_resize, *how)) for name, how in _RESIZES.items()}
 
 # Each spelling that a mode can be shown: the name in cupool, and whether it always gives indices.
 _SPELLINGS = {
@@ -206,10 +266,10 @@ class Tracing(TorchFunctionMode):
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         # After a graph break the mode also sees eager code, such as a checkpoint's first run.
-        if function in _SPELLINGS and args and (torch.compiler.is_compiling() or not has_hooks()):
+        if function in _SPELLINGS and args and (torch.compiler.is_compiling() or not current_hooks()):
             name, with_indices = _SPELLINGS[function]
             keywords = {**kwargs, "return_indices": True} if with_indices and len(args) < 7 else kwargs
-            result = take(FUNCTIONS[name], *args, **keywords)
+            result = take(FUNCTIONS[name], args[0], args[1:], keywords)
             if not isinstance(result, str):
                 return result
         return function(*args, **kwargs)

@@ -5,15 +5,20 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import torch
 from torch._prims_common import suggest_memory_format
 
 from .. import _backends
+from .._adapters.torch.operators import is_plain
+from .._adapters.torch.tracing import untraced
+from .._arrays.tensors import Tensor
 from .._base.layout import Strides, same_strides
+from .._engine.calls import Call, Keep
 from .._ops import average, interpolate, lp, maximum, unpool
+from .._ops.dispatch import cached_call
 from . import _differences
 
 
@@ -71,68 +76,81 @@ FUNCTIONS = {
 # torch's results of these are contiguous, whatever the input's layout.
 _CONTIGUOUS = ("avg_pool3d", "adaptive_max_pool3d", "lp_pool3d", "max_unpool3d")
 _CONTIGUOUS_ON_CUDA = ("max_unpool1d", "max_unpool2d")
+PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 # These stand for a plain tensor while torch traces.
 _TRACED = ("FakeTensor", "FunctionalTensor")
 
 
-def take(function: Function, input: Any, *args: Any, **kwargs: Any) -> Any:
-    """cupool's result for a call or, where the call is torch's to make, a string that says why."""
-    if type(input) not in (torch.Tensor, torch.nn.Parameter):
-        if torch.compiler.is_compiling():
-            if type(input).__name__ not in _TRACED:
-                return "the input is not a plain tensor"
-        elif torch._C._dispatch_keys(input).has(torch._C.DispatchKey.Python):
-            return "the input's class has a __torch_dispatch__ of its own"
-        else:
-            # The class's __torch_function__ is further up the stack, and will wrap the result as it would torch's.
-            with torch._C.DisableTorchFunctionSubclass():
-                return take(function, input.as_subclass(torch.Tensor), *args, **kwargs)
+def take(
+    function: Function, input: Any, args: tuple[Any, ...], kwargs: dict[str, Any], keep: Keep | None = None
+) -> Any:
+    """cupool's result for a call or, where the call is torch's to make, a string that says why.
+
+    `keep` may get a call that gives the same outcome for tensors like this one, and decides nothing again.
+    """
+    is_compiling = torch.compiler.is_compiling()
+    if type(input) not in PLAIN_TYPES and not (is_compiling and type(input).__name__ in _TRACED):
+        return "the input's class has a __torch_dispatch__ of its own"
     if not (input.is_cpu or input.is_cuda) or input.is_quantized:
         return "the input is quantized, or neither on the CPU nor on CUDA"
-    if input.is_cuda and (reason := _why_unserved(input.device.index)):
-        return reason
     rank = function.rank or input.ndim - 2
     try:
-        if reason := function.difference(rank, input, *args, **kwargs):
-            return reason
-        result = function.compute(input, *args, **kwargs)
+        reason = _why_unserved(input.device.index) if input.is_cuda else None
+        reason = reason or function.difference(rank, input, *args, **kwargs)
+        result = reason or function.compute(input, *args, **kwargs)
     except (TypeError, ValueError, OverflowError) as error:
-        return "cupool refuses it" if torch.compiler.is_compiling() else f"cupool refuses it: {error}"
+        return "cupool refuses it" if is_compiling else f"cupool refuses it: {error}"
+    if reason:
+        if keep and is_plain(input):
+            keep(Call(Tensor(input).guard(), lambda _: reason, 0))
+        return reason
+
+    values = result[0] if isinstance(result, tuple) else result
     name = function.name
     if name == "interpolate" and "area" in (kwargs.get("mode"), *args[2:3]):
         name = f"adaptive_avg_pool{rank}d"  # That is how torch computes it.
-    if isinstance(result, tuple):
-        return tuple([_in_torchs_layout(name, rank, input, each, has_indices=True) for each in result])
-    return _in_torchs_layout(name, rank, input, result, has_indices=False)
+    keeps_format = _keeps_format(name, rank, input, values, isinstance(result, tuple))
+    if is_compiling:
+        return _each(lambda tensor: _in_format(tensor, input, keeps_format), result)
+
+    # Code that goes on to `view` a result depends on its strides. They cost a copy only for unusual inputs.
+    strides = _torchs_strides(input.shape, input.stride(), values.shape, keeps_format)
+    restride = None if values.stride() == strides else partial(_each, partial(_with_strides, strides))
+    if keep and (call := cached_call(function.compute, input, args, kwargs)):
+        run = call.run
+        keep(Call(call.matches, (lambda x: restride(run(x))) if restride else run, call.own_size))
+    return restride(result) if restride else result
 
 
-@_differences.untraced
+@untraced
 def _why_unserved(device: int) -> str | None:
     return _backends.why_unserved(device)
 
 
-def _in_torchs_layout(
-    name: str, rank: int, input: torch.Tensor, result: torch.Tensor, has_indices: bool
-) -> torch.Tensor:
-    """Code that goes on to `view` a result depends on this. It costs a copy only for unusual inputs."""
-    keeps_format = input.ndim == rank + 2
+def _keeps_format(name: str, rank: int, input: torch.Tensor, values: torch.Tensor, has_indices: bool) -> bool:
+    """Whether torch gives a channels_last result for a channels_last input."""
     if name in _CONTIGUOUS or (input.is_cuda and name in _CONTIGUOUS_ON_CUDA) or (name, rank) == ("interpolate", 1):
-        keeps_format = False
-    elif name == "max_pool1d" and input.is_cpu and input.is_floating_point() and not has_indices:
-        # Without a gradient it has a kernel of its own.
-        keeps_format = keeps_format and input.requires_grad and torch.is_grad_enabled()
-    elif name == "adaptive_avg_pool3d":
-        keeps_format = keeps_format and result.shape[2:] == (1, 1, 1)
+        return False
+    if input.ndim != rank + 2:
+        return False
+    if name == "max_pool1d" and input.is_cpu and input.is_floating_point() and not has_indices:
+        return input.requires_grad and torch.is_grad_enabled()  # Without a gradient it has a kernel of its own.
+    return name != "adaptive_avg_pool3d" or values.shape[2:] == (1, 1, 1)
 
-    if torch.compiler.is_compiling():
-        if keeps_format and input.ndim == 3:
-            return result.unsqueeze(2).contiguous(memory_format=suggest_memory_format(input.unsqueeze(2))).squeeze(2)
-        return result.contiguous(
-            memory_format=suggest_memory_format(input) if keeps_format else torch.contiguous_format
-        )
-    strides = _torchs_strides(input.shape, input.stride(), result.shape, keeps_format)
-    if result.stride() == strides:
-        return result
+
+def _each(change: Callable[[torch.Tensor], torch.Tensor], result: Any) -> Any:
+    return (change(result[0]), change(result[1])) if isinstance(result, tuple) else change(result)
+
+
+def _in_format(result: torch.Tensor, input: torch.Tensor, keeps_format: bool) -> torch.Tensor:
+    if not keeps_format:
+        return result.contiguous()
+    if input.ndim == 3:
+        return result.unsqueeze(2).contiguous(memory_format=suggest_memory_format(input.unsqueeze(2))).squeeze(2)
+    return result.contiguous(memory_format=suggest_memory_format(input))
+
+
+def _with_strides(strides: Strides, result: torch.Tensor) -> torch.Tensor:
     if same_strides(result.shape, result.stride(), strides):
         return result.as_strided(result.shape, strides)
     return result.new_empty_strided(result.shape, strides).copy_(result)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
@@ -12,6 +13,20 @@ from ..._arrays.tensors import check_strided
 from ..._specs.spec import Request, Spec
 from .autocast import autocast_widens
 from .operators import OPERATORS, Arguments, is_plain
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def untraced(function: _Function) -> _Function:
+    """`torch.compiler.assume_constant_result`, without the seconds that it takes to import torch._dynamo."""
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function
+
+
+@untraced
+def is_exporting_to_onnx() -> bool:
+    """Where torch.compile traces the question itself, it always answers no."""
+    return "torch.onnx" in sys.modules and torch.onnx.is_in_onnx_export()
 
 
 def signature(op: str, name: str, x: Any) -> Signature:
