@@ -57,16 +57,29 @@ class Elementwise(NamedTuple):
     source_dtype: str
     target_dtype: str
     factor_dtype: str | None  # None where there is no factor
-    # "power" is C's pow(source, exponent), and "power_or_zero" is that except for 0 at 0; the sign of 0 is 0.
+    # "power" is C's pow(source, exponent), except that 0.5 and -0.5 take a square root, which is NaN at -inf.
+    # "power_or_zero" is that except for 0 at 0. The sign of 0 is 0.
     function: Literal["power", "power_or_zero", "abs", "sign"]
     exponent: float = 1.0
     scale: float = 1.0
+
+
+#: The forward of lp pooling, that of a true norm, which takes magnitudes, or the backward.
+LpKind = Literal["forward", "norm", "backward"]
 
 
 class Backend(Protocol):
     """Sums are kept in float32 or wider (float64 for float64), added in blocks, and rounded once.
 
     A pass's two types are equal, or one of them is the float32 that a result has between passes.
+
+    A result is finite wherever its exact value is in range, or beyond it by no more than the tolerance. A NaN that is
+    converted to an integer is 0.
+
+    A pass whose target is an integer type and whose tables are all uniform is an *exact mean*, and so is a reduction
+    to an integer type. Each weight is then 1 / d for a whole d, and the result is the exact sum over the product of
+    the d, with ties to even. Its source is of that type, or what earlier passes left: float32 whole numbers whose sums
+    stay within 2**24, or else float64. From float64, a quotient is first rounded to a multiple of 2**-30.
     """
 
     def __hash__(self) -> int:
@@ -119,6 +132,17 @@ class Backend(Protocol):
 
     def map_elements(self, elementwise: Elementwise) -> Step:
         """The powers and roots of lp pooling."""
+
+
+@runtime_checkable
+class RescuesLp(Protocol):
+    """A back end that can mend lp pooling where its powers overflow although its results are in range."""
+
+    def rescue_lp(self, geometry: IndexedGeometry, tables: Sequence[Taps], p: float, kind: LpKind) -> Step:
+        """The last step of an lp pooling whose sums have these tables. It changes only results that are wrong.
+
+        Its source and target are the op's. In the backward, the aux array is the forward's input.
+        """
 
 
 @runtime_checkable

@@ -15,6 +15,9 @@ COPIED = (*COMPARED, "bool")
 #: The type of the indices that callers get and give: flat, within the spatial axes of one channel.
 FLAT_INDEX = "int64"
 
+#: float32 holds every whole number up to this.
+LARGEST_EXACT_FLOAT32 = 2**24
+
 #: The NumPy type that holds each type's bits.
 STORAGE: dict[str, np.dtype[Any]] = {name: np.dtype("uint16" if name == "bfloat16" else name) for name in COPIED}
 
@@ -22,6 +25,12 @@ STORAGE: dict[str, np.dtype[Any]] = {name: np.dtype("uint16" if name == "bfloat1
 def sum_type(dtype: str) -> str:
     """The type in which sums of `dtype` are kept, also between passes."""
     return "float64" if dtype == "float64" else "float32"
+
+
+def peak(dtype: str) -> int:
+    """The largest magnitude of an integer type, rounded up to a power of two. It is 0 for the floats."""
+    storage = STORAGE[dtype]
+    return 0 if dtype in FLOATS else 1 << 8 * storage.itemsize - (storage.kind == "i")
 
 
 def position_type(count: int) -> str:
@@ -37,7 +46,7 @@ def decode(stored: NDArray[Any], dtype: str) -> NDArray[Any]:
 
 
 def encode(values: NDArray[Any], dtype: str) -> NDArray[Any]:
-    """Round floats to the nearest element of `dtype`, ties to even; integers are clipped to their range."""
+    """Round floats to the nearest element of `dtype`, ties to even; integers are clipped, and a NaN becomes 0."""
     storage = STORAGE[dtype]
     if dtype == "bfloat16":
         bits = values.astype(np.float32).view(np.uint32)
@@ -46,4 +55,5 @@ def encode(values: NDArray[Any], dtype: str) -> NDArray[Any]:
     if storage.kind in "iu":
         limits = np.iinfo(storage)
         values = np.rint(values).clip(limits.min, limits.max)
+        values[values != values] = 0
     return values.astype(storage, copy=False)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +11,9 @@ from .._base.limits import check_table_fits
 
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
+
+#: Prefixes and suffixes cost about as much as this many taps for each input and each output.
+TAPS_OF_A_SCAN = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +66,14 @@ class Taps:
         return int(self.count.max())
 
     @property
+    def gain(self) -> float:
+        """The largest sum of an output's absolute weights."""
+        if not self.step:
+            return float((np.abs(self.weights[self.offset]) * self.count).max())
+        running = np.concatenate([[0], np.abs(self.weights).cumsum()])
+        return float((running[self.offset + self.count] - running[self.offset]).max())
+
+    @property
     def nbytes(self) -> int:
         return self.first.nbytes + self.count.nbytes + self.offset.nbytes + self.weights.nbytes
 
@@ -79,6 +90,15 @@ class Taps:
     def is_reduction(self) -> bool:
         """Whether the only output is ``weights[0]`` times the sum of the whole axis."""
         return self.step == 0 and self.out_size == 1 and self.count[0] == self.in_size
+
+    @property
+    def is_long_sliding(self) -> bool:
+        """Whether the runs are windows, or their transpose, that overlap enough for prefixes and suffixes to pay."""
+        has_many_taps = int(self.count.sum()) > TAPS_OF_A_SCAN * (self.in_size + self.out_size)
+        return has_many_taps and (self.step == 0 or self.offset is self.first)
+
+    def scaled(self, factor: float) -> Taps:
+        return replace(self, weights=self.weights * factor)
 
     def cropped(self, inputs: range) -> Taps:
         """The taps among `inputs`, as a table of those alone. Their weights stay as they are."""

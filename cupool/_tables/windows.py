@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .taps import Ints
+from .taps import TAPS_OF_A_SCAN, Ints
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +50,11 @@ class Windows:
     def is_whole(self) -> bool:
         """Whether the only window is the whole axis."""
         return self.out_size == 1 and self.count[0] == self.in_size
+
+    @property
+    def is_long_sliding(self) -> bool:
+        """Whether the windows overlap so much that prefixes and suffixes are faster than their taps."""
+        return int(self.count.sum()) > TAPS_OF_A_SCAN * (self.in_size + self.out_size)
 
     def cropped(self, inputs: range) -> Windows:
         """The taps among `inputs`, as a table of those alone."""

@@ -43,6 +43,7 @@ COMMON_METHODS = {
     "windows",
     "small planes",
     "long runs",
+    "running sums",
 }
 PICKING_METHODS = {"rows, pick", "pick, rows"}
 SHIFTING_METHODS = {"rows, shift", "shift, rows"}
@@ -441,5 +442,5 @@ def test_a_huge_window_is_not_expanded():
         source, target = np.empty((1, taps.in_size, 1), np.float32), np.empty((1, taps.out_size, 1), np.float32)
         geometry = geometry_of(source, target, "float32", "float32")
         step = native.apply_tables(geometry, Taps.selecting(np.zeros(1, np.int64), 1), taps)
-        assert step.table_size < taps.nbytes
+        assert step.table_size < 2 * taps.nbytes  # One copy serves the sums, and one their rescue from an overflow.
         assert step.scratch_size == 0

@@ -12,6 +12,7 @@ import pytest
 
 import cupool
 from cupool._backends import native
+from cupool._base import limits
 
 needs_extension = pytest.mark.skipif(
     not native.is_built() and not os.environ.get("CI"), reason="the C++ extension is not built"
@@ -64,8 +65,42 @@ def test_bad_thread_count(n, error):
 )
 def test_default_follows_affinity_and_omp_num_threads(monkeypatch, variable, expected):
     monkeypatch.setattr(os, "sched_getaffinity", lambda process: set(range(6)))
+    monkeypatch.setattr(limits, "_OWN_CGROUPS", Path(os.devnull))
     monkeypatch.setenv("OMP_NUM_THREADS", variable)
     assert native._default_num_threads() == expected
+
+
+@needs_linux
+@pytest.mark.parametrize(
+    ("groups", "files", "cpus", "memory"),
+    [
+        ("0::/", {"cpu.max": "250000 100000", "memory.max": "1048576"}, 3, 2**20),
+        ("0::/", {"cpu.max": "max 100000", "memory.max": "max"}, 6, None),
+        ("0::/a/b", {"a/cpu.max": "50000 100000", "a/b/cpu.max": "400000 100000", "a/memory.max": "4096"}, 1, 4096),
+        (
+            "4:memory:/docker/1f\n2:cpu,cpuacct:/docker/1f\n1:name=systemd:/",
+            {"cpu/cpu.cfs_quota_us": "200000", "cpu/cpu.cfs_period_us": "100000", "memory/memory.limit_in_bytes": "99"},
+            2,
+            99,
+        ),
+        (
+            "4:memory:/\n2:cpu:/",
+            {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "1000", "memory/memory.limit_in_bytes": 2**63 - 1},
+            6,
+            None,
+        ),
+    ],
+)
+def test_defaults_follow_the_cgroups(monkeypatch, tmp_path, groups, files, cpus, memory):
+    for name, text in {**files, "own": groups}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{text}\n")
+    monkeypatch.setattr(limits, "_OWN_CGROUPS", tmp_path / "own")
+    monkeypatch.setattr(limits, "_CGROUP_MOUNT", tmp_path)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda process: set(range(6)))
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    assert native._default_num_threads() == cpus
+    assert limits._usable_memory.__wrapped__() == (memory or os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
 
 
 def test_works_without_the_extension():
@@ -130,6 +165,22 @@ def test_a_child_forked_during_a_call_gets_its_own_workers():
             print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
     """
     assert run_python(script)[0] == ["3"] * 10
+
+
+@needs_extension
+@needs_linux
+def test_a_child_may_import_cupool_after_its_parent_used_the_threads_of_torch():
+    script = """
+        import os, signal, torch
+        torch.set_num_threads(2)
+        x = torch.ones(8, 8, 256, 256).exp().log()
+        if (child := os.fork()) == 0:
+            signal.alarm(60)
+            import cupool
+            os._exit(int(cupool.avg_pool2d(x, 2).numpy().mean().round()) + 6)
+        print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+    """
+    assert run_python(script)[0] == ["7"]
 
 
 @needs_extension

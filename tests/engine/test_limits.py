@@ -55,7 +55,7 @@ def test_absurd_requests_under_a_cap_of_2_gb(name):
 
 
 def test_a_table_that_the_machine_cannot_hold_is_refused_before_it_is_touched(monkeypatch):
-    monkeypatch.setattr(cupool._base.limits, "_physical_memory", lambda: 2**30)
+    monkeypatch.setattr(cupool._base.limits, "_usable_memory", lambda: 2**30)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     with pytest.raises(MemoryError, match="an axis with 2000000000 outputs or taps needs about"):
         cupool.interpolate(X[0], 2 * 10**9)

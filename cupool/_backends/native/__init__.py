@@ -13,11 +13,14 @@ import numpy as np
 
 from ..._base.dtypes import STORAGE
 from ..._base.layout import Geometry, IndexedGeometry
+from ..._base.limits import usable_cpus
 from ..._tables.resampling import Resizing
+from ..._tables.spec import TableSpec
 from ..._tables.taps import Ints, Taps
 from ..._tables.windows import Windows
 from ..images import ImageBatch
-from ..interface import Elementwise, Step
+from ..interface import Elementwise, LpKind, Step
+from ..numpy import overflow
 from .filter_tables import filtered_bytes
 
 if TYPE_CHECKING:
@@ -80,6 +83,10 @@ def map_elements(elementwise: Elementwise) -> Step:
     return Step(*_extension.map_elements(_instruction_set, elementwise)[:3])
 
 
+def rescue_lp(geometry: IndexedGeometry, tables: Sequence[TableSpec], p: float, kind: LpKind) -> Step:
+    return overflow.rescue_lp(geometry, tables, p, kind, _extension.take_range_flag)
+
+
 def resample_images(batch: ImageBatch) -> Step:
     return Step(partial(_extension.resample_images, _instruction_set, batch), batch.taps.words.nbytes)
 
@@ -126,7 +133,7 @@ def get_num_threads() -> int:
     -------
     int
         What `set_num_threads` last set. Before that, the number of CPUs that the process could run on when cupool was
-        imported, or ``OMP_NUM_THREADS`` if that is less.
+        imported, or its cgroup's CPU quota or ``OMP_NUM_THREADS`` if either is less.
     """
     return _num_threads
 
@@ -149,7 +156,7 @@ def _window_arrays(windows: Sequence[Windows]) -> WindowArrays:
 
 
 def _default_num_threads() -> int:
-    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cpus = usable_cpus()
     outermost = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
     return min(int(outermost), cpus) if outermost.isdecimal() and int(outermost) > 0 else cpus
 

@@ -4,6 +4,7 @@ from .elements import map_elements
 from .images import resample_images
 from .indexed import max_pool_backward, put, take, window_max
 from .linear import apply_tables, broadcast, gather, reduce
+from .overflow import rescue_lp
 
 __all__ = [
     "apply_tables",
@@ -14,6 +15,7 @@ __all__ = [
     "put",
     "reduce",
     "resample_images",
+    "rescue_lp",
     "take",
     "window_max",
 ]

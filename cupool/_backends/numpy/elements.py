@@ -6,6 +6,7 @@ import numpy as np
 
 from ..._base.dtypes import decode, encode, sum_type
 from ..interface import Elementwise, Step
+from .overflow import range_flag
 from .pieces import Block, piecewise
 
 
@@ -13,10 +14,15 @@ def map_elements(elementwise: Elementwise) -> Step:
     axes, source_dtype, target_dtype, factor_dtype, function, exponent, scale = elementwise
     _, shape, *strides = zip(*axes, strict=True)
 
+    is_inverse = function == "power" and exponent < 0 and not factor_dtype  # The root of its underflow is inf.
+
+    @np.errstate(over="call", under="call" if is_inverse else "ignore", call=range_flag.set)
     def work(source: Block, target: Block, factors: Block | None = None) -> None:
         values = decode(source, source_dtype).astype(sum_type(source_dtype), copy=False)
         if function in ("abs", "sign"):
             result = np.abs(values) if function == "abs" else np.sign(values)
+        elif abs(exponent) == 0.5:
+            result = np.sqrt(values + 0) if exponent > 0 else 1 / np.sqrt(values + 0)  # Adding 0 makes -0 positive.
         else:
             result = values**exponent
         if function == "power_or_zero":

@@ -13,6 +13,7 @@ from ..._tables.taps import Ints
 from ..._tables.windows import Windows
 from ..interface import Step
 from .pieces import PIECE, Block, piecewise
+from .scans import scans_for
 
 
 def window_max(geometry: IndexedGeometry, windows: Sequence[Windows]) -> Step:
@@ -66,31 +67,20 @@ def put(geometry: IndexedGeometry) -> Step:
 def _axis_max(
     values: Block, numbers: Block | None, axis: int, table: Windows, unit: int, is_flat: bool
 ) -> tuple[Block, Block | None]:
-    """The maxima along one axis, and the winners' `numbers` with this axis's digit added in at `unit`.
-
-    Each turn of the loop compares as many taps, of all outputs, as fill a piece. A short window repeats its last tap.
-    """
-    last = np.maximum(table.count - 1, 0)
+    """The maxima along one axis, and the winners' `numbers` with this axis's digit added in at `unit`."""
     inner = (1,) * (-1 - axis)
-    best = values.take(table.first, axis)
-    winner = np.zeros(best.shape if numbers is not None else (), np.min_scalar_type(-table.radix))
-    at_once = max(1, PIECE // best.size)
-    for start in range(1, table.radix, at_once):
-        k = np.minimum(np.arange(start, min(start + at_once, table.radix))[:, None], last)
-        taps = values.take(table.first + k * table.dilation, axis)
-        rival = taps.max(axis - 1) if len(k) > 1 else taps.squeeze(axis - 1)
-        if numbers is not None:
-            is_nan = rival != rival
-            tap = start
-            if len(k) > 1:
-                last_nan = len(k) - 1 - np.flip(taps != taps, axis - 1).argmax(axis - 1)
-                tap = start + np.where(is_nan, last_nan, taps.argmax(axis - 1))
-            np.maximum(winner, ((rival > best) | is_nan) * np.asarray(tap, winner.dtype), out=winner)  # taps only rise
-        np.maximum(rival, best, out=best)
-    if numbers is None:
+    first = table.first.reshape(-1, *inner)
+    if scans := scans_for(table):
+        lines = values.reshape(math.prod(values.shape[:axis]), table.in_size, -1)
+        best, winners = scans.maxima(lines, numbers is not None)
+        best = best.reshape(*values.shape[:axis], table.out_size, *values.shape[axis + 1 :])
+        winner = None if winners is None else (winners.reshape(best.shape) - first) // table.dilation
+    else:
+        best, winner = _compare_taps(values, axis, table, numbers is not None)
+    if numbers is None or winner is None:
         return best, None
-    position = np.minimum(winner, last.astype(winner.dtype).reshape(-1, *inner))
-    index = position.astype(np.int64) * table.dilation + table.first.reshape(-1, *inner)
+    position = np.minimum(winner, np.maximum(table.count - 1, 0).astype(winner.dtype).reshape(-1, *inner))
+    index = position.astype(np.int64) * table.dilation + first
     number = index * unit if is_flat else position * np.int64(unit)
     if any(numbers.strides):  # as take_along_axis, which is several times slower
         *outer, size = numbers.shape[: axis + 1]
@@ -100,6 +90,30 @@ def _axis_max(
         index += np.arange(stride).reshape(numbers.shape[axis + 1 :])
         number += numbers.take(index)
     return best, number
+
+
+def _compare_taps(values: Block, axis: int, table: Windows, wants_winners: bool) -> tuple[Block, Block | None]:
+    """The maxima along one axis, and which tap has each.
+
+    Each turn of the loop compares as many taps, of all outputs, as fill a piece. A short window repeats its last tap.
+    """
+    last = np.maximum(table.count - 1, 0)
+    best = values.take(table.first, axis)
+    winner = np.zeros(best.shape if wants_winners else (), np.min_scalar_type(-table.radix))
+    at_once = max(1, PIECE // best.size)
+    for start in range(1, table.radix, at_once):
+        k = np.minimum(np.arange(start, min(start + at_once, table.radix))[:, None], last)
+        taps = values.take(table.first + k * table.dilation, axis)
+        rival = taps.max(axis - 1) if len(k) > 1 else taps.squeeze(axis - 1)
+        if wants_winners:
+            is_nan = rival != rival
+            tap = start
+            if len(k) > 1:
+                last_nan = len(k) - 1 - np.flip(taps != taps, axis - 1).argmax(axis - 1)
+                tap = start + np.where(is_nan, last_nan, taps.argmax(axis - 1))
+            np.maximum(winner, ((rival > best) | is_nan) * np.asarray(tap, winner.dtype), out=winner)  # taps only rise
+        np.maximum(rival, best, out=best)
+    return best, winner if wants_winners else None
 
 
 def _places(indices: Block, unpooled: Block, rank: int, windows: Sequence[Windows] | None) -> Ints:

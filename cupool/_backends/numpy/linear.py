@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
-from ..._base.dtypes import decode, encode, sum_type
+from ..._base.dtypes import LARGEST_EXACT_FLOAT32, decode, encode, peak, sum_type
 from ..._base.layout import Geometry
-from ..._tables.taps import Ints, Taps
+from ..._tables.taps import Floats, Ints, Taps
+from ..._tables.windows import Windows
 from ..interface import Step
+from .overflow import range_flag
 from .pieces import PIECE, Block, piecewise
+from .scans import Scans, scans_for
 
 _ROWS, _COLUMNS = -3, -2
 # A longer float32 sum would drift beyond the tolerance.
@@ -21,6 +25,10 @@ _LONGEST_FLOAT32_RUN = 32
 _SHORT_AXIS = 32
 # Terms to hold at once: all of a piece's, if it has few taps.
 _TERMS = 4 * PIECE
+# Sums that have overflowed are made again of terms scaled by this. Only negligible terms underflow.
+_HEADROOM = 2.0**-80
+# Adding and subtracting this rounds a float64 to a multiple of 2**-30.
+_SNAP = 1.5 * 2**22
 
 
 class _Band(NamedTuple):
@@ -29,25 +37,35 @@ class _Band(NamedTuple):
     outputs: slice
     inputs: slice
     taps: Taps
+    divisors: Floats  # of an exact mean, whose table then has unit weights
+    scans: Scans | None
 
 
 def apply_tables(geometry: Geometry, rows: Taps, columns: Taps) -> Step:
+    source_dtype, target_dtype = geometry.source_dtype, geometry.target_dtype
+    is_exact_mean = peak(target_dtype) > 0 and rows.step == columns.step == 0
     is_long = max(rows.longest, columns.longest) > _LONGEST_FLOAT32_RUN
-    work_type = "float64" if is_long else sum_type(geometry.source_dtype)
+    is_inexact = is_exact_mean and rows.longest * columns.longest * peak(source_dtype) > LARGEST_EXACT_FLOAT32
+    work_type = "float64" if is_long or is_inexact or target_dtype == "float64" else sum_type(source_dtype)
     axes = [axis for axis, taps in ((_ROWS, rows), (_COLUMNS, columns)) if not taps.is_identity]
     if rows.out_size > rows.in_size:
-        axes.reverse()  # picking columns is the slower pass, so it gets the fewer rows
+        axes.reverse()  # Gathering columns is the slower pass, so it gets the fewer rows.
     plane = math.prod(max(taps.in_size, taps.out_size) for taps in (rows, columns)) * geometry.channels.source_size
-    row_bands = _bands(rows, plane / PIECE)
-    column_bands = _bands(columns, plane / PIECE / rows.out_size)
+    row_bands = _bands(rows, plane / PIECE, is_exact_mean)
+    column_bands = _bands(columns, plane / PIECE / len(row_bands), is_exact_mean)
+
+    def sums(values: Block, down: _Band, across: _Band, work_type: str) -> Block:
+        for axis in axes:
+            values = _weighted_sums(values, axis, down if axis == _ROWS else across, work_type)
+        return values.astype(work_type, copy=False)
 
     def work(source: Block, target: Block) -> None:
         for down, across in product(row_bands, column_bands):
-            values = np.ascontiguousarray(decode(source[..., down.inputs, across.inputs, :], geometry.source_dtype))
-            for axis in axes:
-                values = _weighted_sums(values, axis, (down if axis == _ROWS else across).taps, work_type)
-            values = values.astype(work_type, copy=False)
-            target[..., down.outputs, across.outputs, :] = encode(values, geometry.target_dtype)
+            values = np.ascontiguousarray(decode(source[..., down.inputs, across.inputs, :], source_dtype))
+            results = _rescued(partial(sums, down=down, across=across), values, work_type)
+            if is_exact_mean:
+                results = _means(results, down.divisors[:, None, None] * across.divisors[:, None], source_dtype)
+            target[..., down.outputs, across.outputs, :] = encode(results, target_dtype)
 
     return _step(geometry, work, rows.nbytes + columns.nbytes)
 
@@ -64,10 +82,23 @@ def gather(geometry: Geometry, rows: Ints, columns: Ints) -> Step:
 
 
 def reduce(geometry: Geometry, scale: float) -> Step:
+    is_exact_mean = peak(geometry.target_dtype) > 0
+
+    def total(source: Block, factor: float) -> Block:
+        sums = np.zeros((*source.shape[:_COLUMNS], 1, source.shape[-1]))
+        for part in np.array_split(source, min(-(-source.size // PIECE), source.shape[_COLUMNS]), _COLUMNS):
+            values = decode(part, geometry.source_dtype)
+            sums += (values if factor == 1 else values * np.float64(factor)).sum(_COLUMNS, np.float64, keepdims=True)
+        return sums
+
     def work(source: Block, target: Block) -> None:
-        parts = np.array_split(source, min(-(-source.size // PIECE), source.shape[_COLUMNS]), _COLUMNS)
-        total = sum(decode(part, geometry.source_dtype).sum(_COLUMNS, np.float64, keepdims=True) for part in parts)
-        target[...] = encode(np.multiply(total, scale), geometry.target_dtype)
+        sums = total(source, 1)
+        results = _means(sums, np.rint(1 / scale), geometry.source_dtype) if is_exact_mean else sums * scale
+        if geometry.source_dtype == "float64" and not np.isfinite(sums).all():
+            results = _mended(results, total(source, _HEADROOM) * scale, np.dtype(np.float64))
+        if np.abs(results).max() > np.finfo(sum_type(geometry.source_dtype)).max:
+            range_flag.set()
+        target[...] = encode(results, geometry.target_dtype)
 
     return _step(geometry, work)
 
@@ -79,27 +110,66 @@ def broadcast(geometry: Geometry, scale: float) -> Step:
     return _step(geometry, work)
 
 
-def _bands(taps: Taps, count: float) -> list[_Band]:
-    """About `count` of them, where there are so many outputs."""
+def _means(sums: Block, divisors: Block, source_dtype: str) -> Block:
+    """Quotients that round to the exact means. A float64 source may be a little off, which must not break a tie."""
+    means: Block = sums / divisors
+    return means + _SNAP - _SNAP if source_dtype == "float64" else means
+
+
+def _rescued(sums: Callable[..., Block], values: Block, work_type: str) -> Block:
+    """The sums of `values`, made again with headroom where they may have overflowed."""
+    results = sums(values, work_type=work_type)
+    if values.dtype.kind != "f" or values.itemsize < 4:
+        return results
+    largest = np.finfo(values.dtype).max
+    if -largest <= results.min() and results.max() <= largest:  # A NaN fails too.
+        return results
+    if np.abs(values).max(where=np.isfinite(values), initial=0) < math.sqrt(largest):
+        return results
+    range_flag.set()
+    return _mended(results, sums(values * np.float64(_HEADROOM), work_type="float64"), values.dtype)
+
+
+def _mended(results: Block, scaled: Block, dtype: np.dtype[np.floating]) -> Block:
+    """Replace the results that are out of range. One that is so by no more than the tolerance becomes the limit."""
+    largest = float(np.finfo(dtype).max)
+    limit = largest * _HEADROOM
+    is_near = np.abs(scaled) <= limit * (1 + (1e-10 if dtype == np.float64 else 2e-6))
+    careful = np.where(is_near, scaled.clip(-limit, limit), scaled) / _HEADROOM
+    return np.where(np.abs(results) <= largest, results, careful)
+
+
+def _bands(taps: Taps, count: float, is_exact_mean: bool) -> list[_Band]:
+    """About `count` of them, where there are so many outputs. Bands of sliding windows share few of their inputs."""
     size = math.ceil(taps.out_size / math.ceil(count))
+    is_sliding = taps.is_long_sliding
+    if is_sliding:
+        size = max(size, 2 * taps.longest * taps.out_size // taps.in_size)
+    weights = np.ones_like(taps.weights) if is_exact_mean else taps.weights
     bands = []
     for outputs in (slice(start, start + size) for start in range(0, taps.out_size, size)):
         first, counts = taps.first[outputs], taps.count[outputs]
         low = min(int(first.min()), taps.in_size - 1)
         high = max(int((first + counts).max()), low + 1)
-        part = Taps(high - low, first - low, counts, taps.offset[outputs], taps.weights, taps.step)
-        bands.append(_Band(outputs, slice(low, high), part))
+        part = Taps(high - low, first - low, counts, taps.offset[outputs], weights, taps.step)
+        divisors = np.rint(1 / taps.weights[part.offset if is_exact_mean else slice(0)])
+        scans = scans_for(Windows(part.in_size, part.first, counts)) if is_sliding else None
+        bands.append(_Band(outputs, slice(low, high), part, divisors, scans))
     return bands
 
 
-def _weighted_sums(values: Block, axis: int, taps: Taps, work_type: str) -> Block:
+def _weighted_sums(values: Block, axis: int, band: _Band, work_type: str) -> Block:
     """Apply one table. As many taps, of all outputs, are added at once as there is room for."""
+    taps = band.taps
     outer, inner = values.shape[:axis], values.shape[axis:][1:]
     lines = values.reshape(-1, taps.in_size, math.prod(inner))
+    if band.scans:
+        sums = band.scans.sums(lines, taps.weights[band.inputs] if taps.step else None)
+        return (sums if taps.step else sums * taps.weights[taps.offset, None]).reshape(*outer, taps.out_size, *inner)
     if lines.shape[-1] < _SHORT_AXIS <= len(lines) and taps.count.sum() > taps.in_size + taps.out_size:
         # With many taps, two transpositions cost less than picking a few elements at a time.
         turned = np.ascontiguousarray(lines.transpose(1, 0, 2), work_type).reshape(taps.in_size, -1)
-        sums = _weighted_sums(turned, -2, taps, work_type).reshape(taps.out_size, len(lines), -1)
+        sums = _weighted_sums(turned, -2, band, work_type).reshape(taps.out_size, len(lines), -1)
         return np.ascontiguousarray(sums.transpose(1, 0, 2)).reshape(*outer, taps.out_size, *inner)
     # NumPy is slow along a short last axis, so that is joined to the outputs' and the weights are repeated.
     joined = lines.shape[-1] if lines.shape[-1] < _SHORT_AXIS else 1

@@ -8,10 +8,11 @@ namespace {
 
 constexpr Index kCacheLine = 64;
 
-template <Index kBytes>
+template <Index kBytes, bool kInteger = false>
 struct SummedAsFloat {
   using Work = float;
   using Vector = Floats;
+  static constexpr bool kIsInteger = kInteger;
   static constexpr Index kSize = kBytes;
   static constexpr Index kLanes = kVectorBytes / sizeof(float);
 };
@@ -40,19 +41,28 @@ struct Float32 : SummedAsFloat<4> {
 template <class Element>
 constexpr bool kIsFloat32 = Element::kSize == sizeof(float);
 
-struct Uint8 : SummedAsFloat<1> {
+struct Uint8 : SummedAsFloat<1, true> {
   static CUPOOL_INLINE Floats load(const char* source) { return to_floats(load_uint8(source)); }
   static CUPOOL_INLINE void store(char* target, Floats values) { store_uint8(target, values); }
+  static CUPOOL_INLINE Floats before_store(Floats values) { return values; }
 };
 
-struct Uint16 : SummedAsFloat<2> {
+struct SnappedUint8 : Uint8 {
+  static CUPOOL_INLINE void store(char* target, Floats values) { store_uint8(target, before_store(values)); }
+  static CUPOOL_INLINE Floats before_store(Floats values) {
+    constexpr float kShift = 0x1.8p24f * kSnapRadius;  // Beside this, a float's last place is twice the radius.
+    return (values + kShift) - kShift;
+  }
+};
+
+struct Uint16 : SummedAsFloat<2, true> {
   static CUPOOL_INLINE Floats load(const char* source) { return to_floats(load_uint16(source)); }
   static CUPOOL_INLINE void store(char* target, Floats values) {
     store_low_halves(target, round_between(values, 0, 65535));
   }
 };
 
-struct Int16 : SummedAsFloat<2> {
+struct Int16 : SummedAsFloat<2, true> {
   static CUPOOL_INLINE Floats load(const char* source) { return to_floats(load_int16(source)); }
   static CUPOOL_INLINE void store(char* target, Floats values) {
     store_low_halves(target, round_between(values, -32768, 32767));
@@ -62,6 +72,7 @@ struct Int16 : SummedAsFloat<2> {
 struct Float64 {
   using Work = double;
   using Vector = Doubles;
+  static constexpr bool kIsInteger = false;
   static constexpr Index kSize = 8;
   static constexpr Index kLanes = kVectorBytes / sizeof(double);
   static CUPOOL_INLINE Doubles load(const char* source) { return read<Doubles>(source); }
@@ -73,7 +84,11 @@ CUPOOL_INLINE void store_vectors(char* target, const typename Element::Vector* v
 #ifdef CUPOOL_CAN_PAIR_BYTES
   if constexpr (Element::kSize == 1 && kVectors % 4 == 0) {
     CUPOOL_UNROLL
-    for (int i = 0; i < kVectors; i += 4) store_four_uint8(target + i * Element::kLanes, vectors + i);
+    for (int i = 0; i < kVectors; i += 4) {
+      const Floats four[] = {Element::before_store(vectors[i]), Element::before_store(vectors[i + 1]),
+                             Element::before_store(vectors[i + 2]), Element::before_store(vectors[i + 3])};
+      store_four_uint8(target + i * Element::kLanes, four);
+    }
     return;
   }
 #endif

@@ -15,7 +15,10 @@ namespace cupool {
 
 using Index = ptrdiff_t;
 
-enum Type { kFloat16, kBfloat16, kFloat32, kFloat64, kUint8, kUint16, kInt16, kTypeCount };
+// kSnappedUint8 is uint8 whose stores first round to a multiple of twice kSnapRadius. That turns a mean which rounding
+// errors have moved off a tie back into the tie.
+enum Type { kFloat16, kBfloat16, kFloat32, kFloat64, kUint8, kUint16, kInt16, kSnappedUint8, kTypeCount };
+constexpr float kSnapRadius = 0x1p-10f;
 
 // A longer float sum would drift beyond the tolerance. Few kernels take more taps.
 constexpr Index kLongestRun = 32;
@@ -62,6 +65,31 @@ struct LineSums {
   Index ahead = 0;  // bytes from what is read to what is prefetched, or 0
   Index fresh = 0;  // how many of a run's last lines are not in the cache yet
   Storing storing = Storing::kCached;
+  // For an exact mean, whose target is an integer type: line i is divided by `divisors[i] * divisor`.
+  const float* divisors = nullptr;
+  float divisor = 1;
+};
+
+// Inputs [first, stop) along an axis, each a dense pixel.
+struct InputLine {
+  const char* elements;
+  Index stride;
+  Index first, stop;
+};
+
+// Total i is the sum of run i, times `factor * factors[i]` or divided by that. Neither end of a run ever moves back.
+struct RunningSums {
+  const Run* runs;
+  Index outputs, channels;
+  const InputLine* line;
+  void (*fetch)(void* context, Index input, bool is_backward);  // changes `*line` so that it holds this input
+  void* context;
+  const double* input_weights;  // if not null, each input has a weight, and there are no `factors`
+  const double* factors;
+  double factor;
+  bool divides;
+  double* sums;    // room for one pixel
+  double* totals;  // [output][channel]
 };
 
 // Lines that all get the same sums along their length.
@@ -144,8 +172,12 @@ struct TypedKernels {
   void (*load_tile)(const Lines&, void* tile);
   void (*sum_tile)(const Lines&, const TileTable&, const void* tile);
 
-  // sums[i] is the sum of line i.
+  // For the integer types: element i is `sums[i] / (divisors[i] * common)`. It may read a vector past their ends.
+  void (*divide_line)(const float* sums, const float* divisors, float common, Index length, char* target);
+
+  // sums[i] is the sum of line i. The second is for the integer types, and gives exact doubles.
   void (*sum_each_line)(const char* source, Index stride, Index lines, Index length, void* sums);
+  void (*sum_each_line_exactly)(const char* source, Index stride, Index lines, Index length, void* sums);
   // sums[j] is the sum of element j of at most kLongestRun * kLinesAtOnce lines.
   void (*sum_channels)(const char* source, Index stride, Index lines, Index length, void* sums);
 };
@@ -155,6 +187,7 @@ struct WorkKernels {
   void (*add_to_totals)(const void* sums, Index length, double* totals);
   void (*round_totals)(const double* totals, Index length, void* sums);
   double (*dot)(const void* values, const void* weights, Index step, Index length);
+  void (*sum_running)(const RunningSums&);  // from lines of this type
 };
 
 // A first pass from uint8 to float, with int16 weights: two taps for each multiplication. Null where that is no gain.
@@ -164,6 +197,7 @@ struct ByteKernels {
   // A lane's control and weight are two 16-bit halves, one for each tap.
   void (*pick_columns)(const Lines&, const PickTable&);
   void (*pick_and_blend)(const Lines&, const PickTable&);  // to uint8
+  void (*pick_and_blend_snapped)(const Lines&, const PickTable&);
   Picking picking;
 };
 
@@ -190,6 +224,8 @@ struct Kernels {
   ImageKernels images;
   const IndexedKernels* indexed;
 
+  // Rounds to whole numbers, ties to even. A mean that is approximate is first rounded to a multiple of 2**-30.
+  void (*round_means)(const double* means, Index length, bool are_approximate, float* whole);
   // From float to float. Like the kernels that blend, it takes multiples of kPickedLines.
   void (*sum_pixels)(const Lines&, const PixelTable&);
   // The rest are null where lanes cannot be picked.

@@ -99,6 +99,7 @@ CUPOOL_INLINE void store_float16(char* target, Floats values) {
 
 CUPOOL_INLINE Ints round_between(Floats values, float low, float high) {
   constexpr float kNoFraction = 0x1.8p23f;  // beside this, a float's last place is 1
+  values = select(values == values, values, Floats{});
   values = select(values > low, values, Floats{} + low);
   values = select(values < high, values, Floats{} + high);
   return Ints(values + kNoFraction) - Ints(Floats{} + kNoFraction);

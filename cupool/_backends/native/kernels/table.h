@@ -7,6 +7,7 @@
 #include "kernels/resample/line_sums.h"
 #include "kernels/resample/pixel_sums.h"
 #include "kernels/resample/plain_sums.h"
+#include "kernels/resample/running_sums.h"
 #include "kernels/resample/tiles.h"
 #ifdef CUPOOL_CAN_PICK
 #include "kernels/resample/means.h"
@@ -22,10 +23,11 @@
 namespace cupool {
 namespace {
 
-template <class Element, class Work = Float32>
+// `Source` loads what `Element` stores.
+template <class Element, class Work = Float32, class Source = Element>
 constexpr TypedKernels typed_kernels() {
   TypedKernels kernels = {};
-  kernels.sum_lines_from = sum_lines<Element, Work>;
+  kernels.sum_lines_from = sum_lines<Source, Work>;
   kernels.sum_lines_to = sum_lines<Work, Element>;
   kernels.sum_windows = sum_windows<Element>;
 #ifdef CUPOOL_CAN_PICK
@@ -34,16 +36,19 @@ constexpr TypedKernels typed_kernels() {
 #ifdef CUPOOL_CAN_MASK_LOADS
   if constexpr (Work::kSize == sizeof(float)) kernels.shift_columns = pick_columns<Shifter, Element>;
 #endif
-  kernels.load_tile = load_tile<Element>;
+  kernels.load_tile = load_tile<Source>;
   kernels.sum_tile = sum_tile<Element, Work>;
-  kernels.sum_each_line = sum_each_line<Element>;
-  kernels.sum_channels = sum_channels<Element>;
+  if constexpr (Element::kIsInteger) kernels.divide_line = divide_line<Element>;
+  kernels.sum_each_line = sum_each_line<Source, typename Work::Work>;
+  if constexpr (Element::kIsInteger) kernels.sum_each_line_exactly = sum_each_line<Source, double>;
+  kernels.sum_channels = sum_channels<Source>;
   return kernels;
 }
 
 template <class Element>
 constexpr WorkKernels work_kernels() {
-  return {Element::kLanes, add_to_totals<typename Element::Work>, round_totals<typename Element::Work>, dot<Element>};
+  using Work = typename Element::Work;
+  return {Element::kLanes, add_to_totals<Work>, round_totals<Work>, dot<Element>, sum_running<Work>};
 }
 
 // Evaluated by the compiler: code that ran at import would run on any processor.
@@ -59,9 +64,11 @@ constexpr Kernels kernel_table(const char* name) {
   kernels.typed[kUint8] = typed_kernels<Uint8>();
   kernels.typed[kUint16] = typed_kernels<Uint16>();
   kernels.typed[kInt16] = typed_kernels<Int16>();
+  kernels.typed[kSnappedUint8] = typed_kernels<SnappedUint8, Float32, Uint8>();
   kernels.images = kImageKernels;
   kernels.floats = work_kernels<Float32>();
   kernels.doubles = work_kernels<Float64>();
+  kernels.round_means = round_means;
   kernels.sum_pixels = sum_pixels;
 #ifdef CUPOOL_CAN_PICK
   kernels.picking = kPicking;
@@ -80,7 +87,11 @@ constexpr Kernels kernel_table(const char* name) {
   kernels.shift_and_blend = pick_and_blend<Shifter, Float32>;
 #endif
 #ifdef CUPOOL_CAN_PAIR_BYTES
-  kernels.bytes = {kVectorBytes, sum_byte_lines, pick_columns<BytePicker, Float32>, pick_and_blend<BytePicker, Uint8>,
+  kernels.bytes = {kVectorBytes,
+                   sum_byte_lines,
+                   pick_columns<BytePicker, Float32>,
+                   pick_and_blend<BytePicker, Uint8>,
+                   pick_and_blend<BytePicker, SnappedUint8>,
                    kBytePicking};
 #endif
   return kernels;

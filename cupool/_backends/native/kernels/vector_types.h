@@ -21,6 +21,11 @@ typedef double Doubles __attribute__((vector_size(kVectorBytes)));
 typedef int32_t Ints __attribute__((vector_size(kVectorBytes)));
 typedef uint32_t Bits __attribute__((vector_size(kVectorBytes)));
 
+template <class Scalar, Index kCount>
+struct VectorOf {
+  typedef Scalar Type __attribute__((vector_size(kCount * sizeof(Scalar))));
+};
+
 // Passes a constant to a lambda.
 template <int kGiven>
 struct Constant {

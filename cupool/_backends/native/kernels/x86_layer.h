@@ -11,13 +11,14 @@ namespace {
 CUPOOL_INLINE Floats multiply_add(Floats a, Floats b, Floats sum) { return CUPOOL_X86(fmadd_ps)(a, b, sum); }
 CUPOOL_INLINE Quad multiply_add(Quad a, Quad b, Quad sum) { return _mm_fmadd_ps(a, b, sum); }
 
+// min and max return their second operand for a NaN, which then converts to INT32_MIN. Its low half is the wanted 0.
 CUPOOL_INLINE Ints round_between(Floats values, float low, float high) {
-  return Ints(CUPOOL_X86(cvtps_epi32)(CUPOOL_X86(min_ps)(CUPOOL_X86(max_ps)(values, low - Floats{}), high - Floats{})));
+  return Ints(CUPOOL_X86(cvtps_epi32)(CUPOOL_X86(min_ps)(high - Floats{}, CUPOOL_X86(max_ps)(low - Floats{}, values))));
 }
 
-// Packing clips, but a float beyond int32 would arrive as the lowest.
+// Packing clips, but a float beyond int32 would arrive as the lowest. A NaN does, and is clipped to 0.
 CUPOOL_INLINE Ints round_below_256(Floats values) {
-  return Ints(CUPOOL_X86(cvtps_epi32)(CUPOOL_X86(min_ps)(values, 255.0f - Floats{})));
+  return Ints(CUPOOL_X86(cvtps_epi32)(CUPOOL_X86(min_ps)(255.0f - Floats{}, values)));
 }
 
 // In each four lanes: the sums of a's two pairs, then of b's.

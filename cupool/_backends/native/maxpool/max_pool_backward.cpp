@@ -6,6 +6,7 @@
 #include "maxpool/gradient_runs.h"
 #include "maxpool/places.h"
 #include "maxpool/scatter.h"
+#include "runtime/overflow.h"
 #include "runtime/threads.h"
 
 namespace cupool {
@@ -69,8 +70,10 @@ Index most_overlapping(const Windows& table, Index in_size) {
 
 class MaxPoolBackward final : public TripleStep {
  public:
-  MaxPoolBackward(const IndexedKernels& kernels, const IndexedGeometry& geometry, std::vector<Windows> tables)
+  MaxPoolBackward(const IndexedKernels& kernels, const IndexedGeometry& geometry, std::vector<Windows> tables,
+                  bool sums_in_double = false)
       : TripleStep(Third::kRead),
+        kernels_(kernels),
         geometry_(geometry),
         planes_(pop_or_unit(geometry_.batch)),
         staging_(kernels, geometry.type),
@@ -78,7 +81,7 @@ class MaxPoolBackward final : public TripleStep {
         units_(place_units(geometry.spatial, &AuxAxis::target_size)),
         value_bytes_(kernels.compared[compared_type(geometry.type)].bytes) {
     cut_into_bands();
-    choose_sums();
+    choose_sums(sums_in_double);
     prepare_runs(kernels);
     const Index elements = group_ * band_ * units_[axis_] * chunk_;
     const Index piece = kPieceElements + std::max(chunk_, group_);
@@ -115,6 +118,14 @@ class MaxPoolBackward final : public TripleStep {
   }
 
   void run_with_third(const char* source, char* target, char* indices) const override {
+    if (!raises(FE_OVERFLOW, [&] { run_bands(source, target, indices); }) || sum_bytes_ == sizeof(double)) return;
+    // A sum in float may have overflowed on the way to a total that is in range.
+    IndexedGeometry geometry = geometry_;
+    geometry.batch.push_back(planes_);
+    MaxPoolBackward(kernels_, geometry, tables_, true).run_bands(source, target, indices);
+  }
+
+  void run_bands(const char* source, char* target, char* indices) const {
     parallel_for(product(sizes_), cycles_, [&](Index begin, Index end) {
       char* buffer = layout_.thread_buffer();
       std::vector<Index> outputs(tables_.size());
@@ -181,7 +192,7 @@ class MaxPoolBackward final : public TripleStep {
     sizes_.push_back(divide_up(channels, chunk_));
   }
 
-  void choose_sums() {
+  void choose_sums(bool sums_in_double) {
     double terms = 1, taps = 1;
     for (size_t i = 0; i < tables_.size(); i++) {
       terms *= most_overlapping(tables_[i], geometry_.spatial[i].target_size);
@@ -191,7 +202,7 @@ class MaxPoolBackward final : public TripleStep {
         !geometry_.is_flat && (geometry_.index_bytes > 2 || taps > kMostListedTaps || has_empty_window(tables_.back()));
     const Index index_bytes = is_decoded_ ? sizeof(uint64_t) : geometry_.index_bytes;
     are_windows_apart_ = terms == 1;
-    sum_bytes_ = terms > kLongestRun ? sizeof(double) : value_bytes_;
+    sum_bytes_ = sums_in_double || terms > kLongestRun ? sizeof(double) : value_bytes_;
     scatter_ = scatter_for(value_bytes_, sum_bytes_, index_bytes);
     if (index_bytes == sizeof(uint64_t)) return;
 
@@ -345,6 +356,7 @@ class MaxPoolBackward final : public TripleStep {
     staging_.store(sums, target, run, buffer + spare_);
   }
 
+  const IndexedKernels& kernels_;
   IndexedGeometry geometry_;  // without `planes_`, the innermost axis of the batch
   const AuxAxis planes_;
   const Staging staging_;

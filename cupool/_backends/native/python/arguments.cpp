@@ -2,6 +2,8 @@
 
 #include <cstring>
 
+#include "resample/exact_means.h"
+
 namespace cupool {
 namespace {
 
@@ -34,11 +36,9 @@ AuxAxis read_triple_axis(PyObject* tuple, Index source_bytes, Index target_bytes
 }  // namespace
 
 Type type_named(const char* name) {
-  static const char* const kNames[kTypeCount] = {"float16", "bfloat16", "float32", "float64",
-                                                 "uint8",   "uint16",   "int16"};
-  int type = 0;
-  while (type < kTypeCount && std::strcmp(name, kNames[type]) != 0) type++;
-  return Type(type);
+  static const char* const kNames[] = {"float16", "bfloat16", "float32", "float64", "uint8", "uint16", "int16"};
+  const auto found = std::find_if(kNames, std::end(kNames), [&](auto* known) { return !std::strcmp(known, name); });
+  return found == std::end(kNames) ? kTypeCount : Type(found - kNames);
 }
 
 Geometry read_geometry(PyObject* sized) {
@@ -61,8 +61,8 @@ Geometry read_geometry(PyObject* sized) {
 Geometry read_summed_geometry(PyObject* sized) {
   Geometry geometry = read_geometry(sized);
   const Type source = geometry.source_type, target = geometry.target_type;
-  require(source != kTypeCount && target != kTypeCount && work_type(source) == work_type(target) &&
-              (source == target || source == kFloat32 || target == kFloat32),
+  const bool is_in_float = work_type(source) == work_type(target) && (source == kFloat32 || target == kFloat32);
+  require(source != kTypeCount && target != kTypeCount && (source == target || is_in_float || is_wide_mean(geometry)),
           "no kernel sums between these types");
   return geometry;
 }

@@ -2,9 +2,11 @@
 #include "python/arguments.h"
 
 #include <cstring>
+#include <utility>
 
 #include "python/step_function.h"
 #include "python/table_functions.h"
+#include "runtime/overflow.h"
 #include "runtime/threads.h"
 
 namespace cupool {
@@ -165,6 +167,8 @@ PyObject* borrow(PyObject*, PyObject* argument) {
   Py_RETURN_NONE;
 }
 
+PyObject* take_range_flag(PyObject*, PyObject*) { return PyBool_FromLong(std::exchange(has_left_range, false)); }
+
 PyMethodDef functions[] = {
     {"apply_tables", apply_tables, METH_VARARGS, nullptr},
     {"gather", gather, METH_VARARGS, nullptr},
@@ -179,6 +183,7 @@ PyMethodDef functions[] = {
     {"filtered_taps", build_filtered_taps, METH_VARARGS, nullptr},
     {"ragged_taps", build_ragged_taps, METH_VARARGS, nullptr},
     {"instruction_sets", instruction_sets, METH_NOARGS, nullptr},
+    {"take_range_flag", take_range_flag, METH_NOARGS, nullptr},
     {"set_num_threads", set_num_threads, METH_VARARGS, nullptr},
     {"borrow_threads", borrow, METH_O, nullptr},
     {},

@@ -6,6 +6,7 @@
 
 #include <memory>
 #include <new>
+#include <stdexcept>
 
 #include "kernels/kernels.h"
 
@@ -29,6 +30,8 @@ PyObject* guarded(const Body& body) {
     return body();
   } catch (const PythonError&) {
     return nullptr;
+  } catch (const std::invalid_argument& error) {
+    return PyErr_Format(PyExc_ValueError, "%s", error.what());
   } catch (const std::bad_alloc&) {
     return PyErr_NoMemory();
   }

@@ -2,6 +2,7 @@
 //
 // The model sees the tables' structure, the types and the vector width, and never a clock or the thread count.
 #include <cmath>
+#include <stdexcept>
 
 #include "resample/methods.h"
 #include "runtime/views.h"
@@ -35,6 +36,8 @@ constexpr double kQuadStore = 1;
 constexpr double kPixelTap = 1.6;
 constexpr double kPixelStore = 4.4;
 constexpr double kPixelStart = 5.9;
+// Cycles for a step of a running sum of a few channels, and on top for each vector of doubles.
+constexpr double kRunningTap = 3, kRunningVector = 1.2;
 // Cycles whatever the length.
 constexpr double kLineStart = 24;
 constexpr double kTapStart = 5.5;
@@ -96,11 +99,23 @@ class CostModel {
   }
 
   double long_runs() const {
+    if (problem_.divides) return INFINITY;
     const Index taps = problem_.column_summary.taps, outputs = problem_.columns.out_size;
     const double sums = channels_ == 1 ? taps * kTapStart / lanes_ + std::min(taps, outputs * lanes_ / 2) * kTapStart
                                        : line_sums(taps, outputs, std::max(channels_, lanes_), work_, work_);
     const double totals = (outputs + 4) * kLongRunStart + vectors(target_length_) * 4 * kConvertedStore;
     return first_row_pass(false) + problem_.rows.out_size * (sums + totals);
+  }
+
+  double running_sums() const {
+    if (problem_.rows.step || !problem_.column_summary.are_windows) return INFINITY;
+    const double inputs = problem_.column_summary.needed, outputs = problem_.columns.out_size;
+    const double walks = problem_.column_summary.overlap > 0 ? 2 : 1;
+    const double pixel =
+        channels_ <= 4 ? kRunningTap : kRunningTap + kRunningVector * channels_ / kernels_.doubles.lanes;
+    const bool is_in_place = problem_.row_summary.is_identity && geometry_.source_type == work_;
+    return (is_in_place ? 0 : first_row_pass(false)) +
+           problem_.rows.out_size * ((walks * inputs + 2 * outputs) * pixel + 4 * kLongRunStart);
   }
 
   double halves() const {
@@ -122,7 +137,8 @@ class CostModel {
       return INFINITY;
     if (!is_available(choice.method) || (choice.order == Order::kBlended && !can_blend(choice.method))) return INFINITY;
 
-    const Type source = geometry_.source_type, target = choice.is_vertical_first() ? geometry_.target_type : work_;
+    const Type source = geometry_.source_type, last = problem_.divides ? work_ : geometry_.target_type;
+    const Type target = choice.is_vertical_first() ? last : work_;
     choice.reads_in_place =
         (!choice.is_vertical_first() || rows.is_identity) && can_read_in_place(choice.method, target);
     const Type read = choice.reads_in_place ? source : work_;
@@ -148,7 +164,7 @@ class CostModel {
                                                  : line_sums(rows.needed, rows.needed, source_length_, source, work_) +
                                                        packing(rows.needed);
     return staging + column_pass(choice, rows.needed, read, target) +
-           line_sums(rows.taps, outputs, target_length_, work_, geometry_.target_type) + scatter;
+           line_sums(rows.taps, outputs, target_length_, work_, last) + scatter;
   }
 
   // What the whole call takes, given a method's cycles for a plane.
@@ -239,7 +255,7 @@ class CostModel {
 
   bool can_blend(ColumnMethod method) const {
     const Summary& rows = problem_.row_summary;
-    return takes_steps(method) && rows.shortest > 0 && rows.longest <= 2 &&
+    return takes_steps(method) && !problem_.divides && rows.shortest > 0 && rows.longest <= 2 &&
            geometry_.source_type == geometry_.target_type && target_length_ >= lanes_ &&
            can_read_in_place(method, work_);
   }
@@ -268,17 +284,19 @@ class CostModel {
   }
 
   bool is_integer_possible() const {
-    return kernels_.bytes.sum_lines && geometry_.source_type == kUint8 && geometry_.target_type == kUint8 &&
-           is_source_dense_ && problem_.row_summary.longest <= kLongestByteRun;
+    return kernels_.bytes.sum_lines && geometry_.source_bytes == 1 && geometry_.target_bytes == 1 && is_source_dense_ &&
+           problem_.row_summary.longest <= kLongestByteRun;
   }
 
   double row_factor() const {
     if (!is_integer_possible() || source_length_ < kernels_.bytes.shortest_line) return 0;
+    if (problem_.row_divisors) return problem_.divides ? 1 : problem_.row_divisors->multiple;
     if (row_factor_ < 0) row_factor_ = integer_factor(problem_.rows, problem_.row_summary.longest, problem_.columns);
     return row_factor_;
   }
 
   double column_factor() const {
+    if (problem_.column_divisors) return problem_.divides ? 1 : problem_.column_divisors->multiple;
     if (column_factor_ < 0) {
       column_factor_ = integer_factor(problem_.columns, problem_.column_summary.longest, problem_.rows);
     }
@@ -296,11 +314,8 @@ class CostModel {
   mutable Picks picks_[3];
 };
 
-}  // namespace
-
-std::unique_ptr<Step> prepare_apply_tables(const Kernels& kernels, const Geometry& geometry, const Taps& rows,
-                                           const Taps& columns) {
-  const Problem problem = {kernels, geometry, rows, columns, Summary(rows), Summary(columns)};
+// `given` is the problem as it came, before any change of weights or types for an exact mean.
+std::unique_ptr<Step> prepare_cheapest(const Problem& problem, const Problem& given) {
   if (auto step = prepare_shorts(problem)) return step;
   const CostModel model(problem);
 
@@ -319,13 +334,66 @@ std::unique_ptr<Step> prepare_apply_tables(const Kernels& kernels, const Geometr
   }
 
   const double windows = model.windows(), small_planes = model.small_planes(), long_runs = model.long_runs();
-  const double halves = model.halves();
-  const double least = std::min({halves, windows, small_planes, two_passes, long_runs}), cycles = model.total(least);
+  const double halves = model.halves(), running_sums = model.running_sums();
+  const double least = std::min({halves, windows, small_planes, two_passes, running_sums, long_runs});
+  const double cycles = model.total(least);
+  if (running_sums == least) return prepare_running_sums(given, cycles);
   if (halves == least) return prepare_halves(problem, cycles);
   if (windows == least) return prepare_windows(problem, cycles);
   if (small_planes == least) return prepare_small_planes(problem, cycles);
   if (two_passes == least) return prepare_two_passes(problem, best, cycles);
   return prepare_long_runs(problem, cycles);
+}
+
+std::unique_ptr<Step> prepare_in_double(const Problem& problem) {
+  const CostModel model(problem);
+  if (model.running_sums() == INFINITY) throw std::invalid_argument("the runs of an integer mean are not windows");
+  return prepare_running_sums(problem, model.total(model.running_sums()));
+}
+
+// Takes the fastest way that provably gives the exact mean: the weights as they are, the same with a snap to ties, unit
+// weights and a division in float, or running sums in double.
+std::unique_ptr<Step> prepare_exact_mean(const Problem& given) {
+  Geometry geometry = given.geometry;
+  const Divisors rows(given.rows), columns(given.columns);
+  const Summary &down = given.row_summary, &across = given.column_summary;
+  const Problem problem = {given.kernels, geometry, given.rows, given.columns, down, across, &rows, &columns};
+  const double divisor = rows.largest * columns.largest, input = peak(geometry.source_type);
+  const Index taps = down.longest * across.longest;
+  const bool are_sums_exact = taps * input <= kLargestExactFloat;  // A float32 source is sure to have such sums.
+  if (are_sums_exact && rows.are_powers_of_two && columns.are_powers_of_two) return prepare_cheapest(problem, given);
+
+  // A mean is a tie, or at least 1 / (2 * divisor) away from one. Each addition and each weight is rounded once. Terms
+  // of one sign add up to no more than the result, which matters only within the target's range.
+  const Index roundings = 4 + std::max(down.longest + across.longest, std::min(taps, kLongestRun));
+  const double terms = geometry.target_type != kInt16 ? peak(geometry.target_type)
+                       : input                        ? input * rows.gain * columns.gain
+                                                      : kLargestExactFloat;
+  const double error = roundings * terms / kLargestExactFloat;
+  if (rows.are_odd && columns.are_odd && error < 0.5 / divisor) return prepare_cheapest(problem, given);
+  if (geometry.target_type == kUint8 && error < kSnapRadius && error + kSnapRadius < 0.5 / divisor) {
+    geometry.target_type = kSnappedUint8;
+    if (geometry.source_type == kUint8) geometry.source_type = kSnappedUint8;
+    return prepare_cheapest(problem, given);
+  }
+
+  // A quotient in the target's range is then rounded by less than its distance from a tie.
+  if (!are_sums_exact || divisor * peak(geometry.target_type) > kLargestExactFloat) return prepare_in_double(given);
+  const UnitTaps unit_rows(given.rows), unit_columns(given.columns);
+  Problem sums = {given.kernels, geometry, unit_rows, unit_columns, down, across, &rows, &columns, true};
+  sums.row_summary.is_halving = false;
+  return prepare_cheapest(sums, given);
+}
+
+}  // namespace
+
+std::unique_ptr<Step> prepare_apply_tables(const Kernels& kernels, const Geometry& geometry, const Taps& rows,
+                                           const Taps& columns) {
+  const Problem problem = {kernels, geometry, rows, columns, Summary(rows), Summary(columns)};
+  if (is_wide_mean(geometry)) return prepare_in_double(problem);
+  const bool is_exact = is_exact_mean(geometry, rows, columns) && problem.column_summary.are_windows;
+  return with_rescue(is_exact ? prepare_exact_mean(problem) : prepare_cheapest(problem, problem), kernels, geometry,
+                     rows, columns);
 }
 
 }  // namespace cupool

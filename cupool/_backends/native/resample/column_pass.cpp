@@ -8,7 +8,7 @@ namespace cupool {
 namespace {
 
 constexpr Index kMostLanes = 16;
-constexpr Index kBytesOf[kTypeCount] = {2, 2, 4, 8, 1, 2, 2};
+constexpr Index kBytesOf[kTypeCount] = {2, 2, 4, 8, 1, 2, 2, 1};
 
 Picking picking_of(const Kernels& kernels, ColumnMethod method) {
   if (method == ColumnMethod::kShift) return {kernels.floats.lanes, 1, 0, 0};
@@ -295,7 +295,8 @@ void ColumnPass::run_and_blend(Index strip_number, const Strip& strip, LineBatch
   const Lines lines = lines_of(strip, batch, fill_spare_lines<2>(batch, count, kPickedLines), upcoming_bytes);
   const auto pick = method_ == ColumnMethod::kPick    ? kernels_.pick_and_blend
                     : method_ == ColumnMethod::kShift ? kernels_.shift_and_blend
-                                                      : kernels_.bytes.pick_and_blend;
+                    : source_ == kUint8               ? kernels_.bytes.pick_and_blend
+                                                      : kernels_.bytes.pick_and_blend_snapped;
   pick(lines, pick_table(strip_number));
 }
 

@@ -1,5 +1,6 @@
 // Functions of single elements. An item of work is a tile of the two innermost axes, which each of the three arrays
 // gives or takes in place if it is dense there and of the computed type, and else through the thread's buffer.
+#include "runtime/overflow.h"
 #include "runtime/staging.h"
 #include "runtime/threads.h"
 
@@ -36,13 +37,16 @@ class MapElements final : public TripleStep {
 
   void run_with_third(const char* source, char* target, char* factors) const override {
     const Index items = product(sizes_);
-    parallel_for(items, double(items) * tile_lines_ * tile_length_ * kCyclesForEachElement,
-                 [&](Index begin, Index end) {
-                   char* buffer = layout_.thread_buffer();
-                   Counter counter(sizes_, begin);
-                   for (Index item = begin; item < end; item++, counter.advance())
-                     map_tile(counter, source, target, factors, buffer);
-                 });
+    const auto map_tiles = [&](Index begin, Index end) {
+      char* buffer = layout_.thread_buffer();
+      Counter counter(sizes_, begin);
+      for (Index item = begin; item < end; item++, counter.advance())
+        map_tile(counter, source, target, factors, buffer);
+    };
+    // The root of a negative power that has underflowed is inf.
+    const bool is_inverse = mapping_.function == Function::kPower && mapping_.exponent < 0 && !factors;
+    raises(FE_OVERFLOW | (is_inverse ? FE_UNDERFLOW : 0),
+           [&] { parallel_for(items, double(items) * tile_lines_ * tile_length_ * kCyclesForEachElement, map_tiles); });
   }
 
  private:

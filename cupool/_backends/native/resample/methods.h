@@ -2,7 +2,7 @@
 #pragma once
 
 #include "resample/column_pass.h"
-#include "resample/tables.h"
+#include "resample/exact_means.h"
 
 namespace cupool {
 
@@ -11,6 +11,8 @@ struct Problem {
   const Geometry& geometry;
   const Taps &rows, &columns;
   Summary row_summary, column_summary;
+  const Divisors *row_divisors = nullptr, *column_divisors = nullptr;  // null unless this is an exact mean
+  bool divides = false;  // The tables have unit weights, and the method divides their sums by the divisors.
 };
 
 // The most elements in a line between two passes, which bounds each thread's buffer.
@@ -55,7 +57,14 @@ std::unique_ptr<Step> prepare_halves(const Problem&, double cycles);
 // faster, and weighing them would take longer than a small photo does.
 std::unique_ptr<Step> prepare_shorts(const Problem&);
 
+// The rows are uniform, and the columns' runs are windows. Any strides, and any two types.
+std::unique_ptr<Step> prepare_running_sums(const Problem&, double cycles);
+
 // Any tables and any strides.
 std::unique_ptr<Step> prepare_long_runs(const Problem&, double cycles);
+
+// Follows a step with the recomputation of any output that overflowed on the way.
+std::unique_ptr<Step> with_rescue(std::unique_ptr<Step>, const Kernels&, const Geometry&, const Taps& rows,
+                                  const Taps& columns);
 
 }  // namespace cupool

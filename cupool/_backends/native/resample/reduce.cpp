@@ -4,7 +4,9 @@
 // item of work is one group and one part of the columns. Columns are cut into parts only where groups are too few to
 // occupy many threads, and by the geometry alone, so that the order of additions never depends on the thread count.
 #include <cstring>
+#include <utility>
 
+#include "resample/methods.h"
 #include "runtime/threads.h"
 #include "runtime/views.h"
 
@@ -108,7 +110,14 @@ class Reduce final : public GroupedStep {
         bytes_(geometry.source_bytes),
         column_stride_(geometry.columns.source_stride),
         is_strided_((has_channels_ ? across_.source_stride : column_stride_) != bytes_),
-        can_fold_(is_strided_ || (groups_ == 1 && column_stride_ == group_ * bytes_)) {
+        can_fold_(is_strided_ || (groups_ == 1 && column_stride_ == group_ * bytes_)),
+        is_exact_(
+            peak(geometry.source_type) &&
+            (is_wide_mean(geometry) ||
+             std::max<double>(length_, std::abs(divisor_of(scale))) * peak(geometry.source_type) > kLargestExactFloat)),
+        sum_each_line_(is_exact_ ? from_.sum_each_line_exactly : from_.sum_each_line),
+        results_(is_exact_ ? kernels.doubles : work_),
+        kernels_(kernels) {
     const Index longest = std::max(group_, 2 * kFoldedLine) * sizeof(double);
     sums_at_ = layout_.reserve(longest);
     totals_at_ = layout_.reserve(longest);
@@ -128,15 +137,15 @@ class Reduce final : public GroupedStep {
     for_each_item(source, target, 1, scratch_size() * kCyclesForEachByte, [&](const Item& item, char* buffer) {
       double* totals = cleared_totals(buffer, item.size);
       for (Index part = 0; part < parts_; part++) {
-        work_.add_to_totals(scratch + (item.number * parts_ + part) * part_bytes(), item.size, totals);
+        results_.add_to_totals(scratch + (item.number * parts_ + part) * part_bytes(), item.size, totals);
       }
-      work_.round_totals(totals, item.size, buffer + sums_at_);
+      results_.round_totals(totals, item.size, buffer + sums_at_);
       store(item, buffer);
     });
   }
 
  private:
-  Index part_bytes() const { return group_ * work_bytes(geometry_.source_type); }
+  Index part_bytes() const { return group_ * (is_exact_ ? sizeof(double) : work_bytes(geometry_.source_type)); }
 
   double* cleared_totals(char* buffer, Index count) const {
     double* totals = reinterpret_cast<double*>(buffer + totals_at_);
@@ -147,17 +156,17 @@ class Reduce final : public GroupedStep {
   void sum_lines(const Item& item, char* buffer) const {
     const char* source = item.source + item.first_column * column_stride_;
     char *sums = buffer + sums_at_, *packed = buffer + packed_at_;
-    if (!is_strided_) return from_.sum_each_line(source, across_.source_stride, item.size, item.columns, sums);
+    if (!is_strided_) return sum_each_line_(source, across_.source_stride, item.size, item.columns, sums);
 
     double* totals = cleared_totals(buffer, item.size);
     for (Index done = 0, at_once = kPackedElements / item.size; done < item.columns; done += at_once) {
       const Index columns = std::min(at_once, item.columns - done);
       copy_piece(source + done * column_stride_, {across_.source_stride, column_stride_}, packed,
                  dense_spacing(columns, bytes_), item.size, columns, bytes_);
-      from_.sum_each_line(packed, columns * bytes_, item.size, columns, sums);
-      work_.add_to_totals(sums, item.size, totals);
+      sum_each_line_(packed, columns * bytes_, item.size, columns, sums);
+      results_.add_to_totals(sums, item.size, totals);
     }
-    work_.round_totals(totals, item.size, sums);
+    results_.round_totals(totals, item.size, sums);
   }
 
   void sum_channels(const Item& item, char* buffer) const {
@@ -165,7 +174,7 @@ class Reduce final : public GroupedStep {
     const char* source = item.source + item.first_column * column_stride_;
     char* sums = buffer + sums_at_;
     const Index channels = item.size, fold = can_fold_ ? folded_columns(item) : 1;
-    if (!is_strided_ && fold == 1 && item.columns <= kMostLines) {
+    if (!is_strided_ && !is_exact_ && fold == 1 && item.columns <= kMostLines) {
       return from_.sum_channels(source, column_stride_, item.columns, channels, sums);
     }
 
@@ -189,7 +198,7 @@ class Reduce final : public GroupedStep {
     for (Index i = channels; i < fold * channels; i += channels) {
       for (Index channel = 0; channel < channels; channel++) totals[channel] += totals[i + channel];
     }
-    work_.round_totals(totals, channels, sums);
+    results_.round_totals(totals, channels, sums);
   }
 
   // Enough to fill a vector, and more only while there are many lines left to spread the cost of unfolding.
@@ -199,16 +208,40 @@ class Reduce final : public GroupedStep {
     return fold > work_.lanes ? fold / work_.lanes * work_.lanes : fold;
   }
 
+  void store_from_doubles(const Item& item, char* buffer) const {
+    double* sums = reinterpret_cast<double*>(buffer + sums_at_);
+    const bool divides = peak(geometry_.target_type) != 0;
+    const double divisor = divisor_of(scale_);
+    for (Index i = 0; i < item.size; i++) sums[i] = divides ? sums[i] / divisor : sums[i] * scale_;
+    char* spare = buffer + totals_at_;
+    store_totals(kernels_, geometry_, divides, sums, {item.target, {across_.target_stride, 0}, item.size, 1}, spare,
+                 spare + item.size * sizeof(float));
+  }
+
   void store(const Item& item, char* buffer) const {
+    if (is_exact_ || is_wide_mean(geometry_)) return store_from_doubles(item, buffer);
     const Index bytes = geometry_.target_bytes;
     const bool is_dense = item.size == 1 || across_.target_stride == bytes;
     char* line = is_dense ? item.target : buffer + totals_at_;
-    scale_line(to_.sum_lines_to, geometry_.target_type, buffer + sums_at_, line, item.size, scale_);
+    if (peak(geometry_.target_type)) {
+      const Run one = {0, 1, 0};
+      const float weight = 1;
+      LineSums job = {buffer + sums_at_, 0, line, 0, {&one, &weight, 0}, 1, item.size};
+      job.divisors = &weight;
+      job.divisor = float(divisor_of(scale_));
+      to_.sum_lines_to(job);
+    } else {
+      scale_line(to_.sum_lines_to, geometry_.target_type, buffer + sums_at_, line, item.size, scale_);
+    }
     if (!is_dense) copy_piece(line, {bytes, 0}, item.target, {across_.target_stride, 0}, item.size, 1, bytes);
   }
 
   const Index bytes_, column_stride_;
   const bool is_strided_, can_fold_;
+  const bool is_exact_;  // Sums of integers are kept in double, since float would round them or their mean.
+  const decltype(TypedKernels::sum_each_line) sum_each_line_;
+  const WorkKernels& results_;  // for the type of a group's finished sums
+  const Kernels& kernels_;
   Index sums_at_, totals_at_, packed_at_ = 0;
 };
 
@@ -293,7 +326,13 @@ class Broadcast final : public GroupedStep {
 }  // namespace
 
 std::unique_ptr<Step> prepare_reduce(const Kernels& kernels, const Geometry& geometry, double scale) {
-  return std::make_unique<Reduce>(kernels, geometry, scale);
+  // For the rescue, each row is a plane of its own, and the columns have one run.
+  Geometry planes = geometry;
+  planes.batch.push_back(std::exchange(planes.rows, {}));
+  const int64_t zero = 0, one = 1, length = geometry.columns.source_size;
+  const double unit = 1;
+  return with_rescue(std::make_unique<Reduce>(kernels, geometry, scale), kernels, planes,
+                     {1, 1, &zero, &one, &zero, &unit, 1, 0}, {length, 1, &zero, &length, &zero, &scale, 1, 0});
 }
 
 std::unique_ptr<Step> prepare_broadcast(const Kernels& kernels, const Geometry& geometry, double scale) {

@@ -64,47 +64,51 @@ void RowPass::run(Piece piece, Index first_row, Index rows, char* lines, Index l
   for (Index i = 0; i < rows; i++) sum_in_runs(piece, first_row + i, lines + i * line_stride, buffer);
 }
 
-void RowPass::sum_in_runs(Piece piece, Index row, char* line, char* buffer) const {
+Index RowPass::rows_at_once() const { return is_dense_ ? kMostStreams : kPackedRows; }
+
+// Sums as many of an output row's taps as are read at once.
+void RowPass::sum_part(Piece piece, Index row, Index first_tap, char* line, char* buffer) const {
+  LineSums job = {piece.corner, row_stride_, line, 0, table_.from(row), 1, piece.columns * piece.channels};
   const Run whole = table_.runs[row];
-  const Index length = piece.columns * piece.channels, at_once = is_dense_ ? kMostStreams : kPackedRows;
-  double* totals = reinterpret_cast<double*>(buffer + totals_at_);
-  Run part = {};
-  LineSums job = {piece.corner, row_stride_, line, 0, table_.from(row), 1, length};
+  const Run part = {int32_t(whole.first + first_tap), int32_t(std::min(rows_at_once(), whole.count - first_tap)),
+                    whole.offset + first_tap * job.taps.step};
   job.taps.runs = &part;
-  if (is_dense_ && fresh_ > 0) {
+  if (!is_dense_) {
+    char* packed = buffer + packed_at_;
+    for (Index i = 0; i < part.count; i++) {
+      copy_piece(piece.corner + (part.first + i) * row_stride_, spacing_, packed + i * packed_stride_,
+                 dense_spacing(piece.channels, bytes_), piece.columns, piece.channels, bytes_);
+    }
+    job.source = packed;
+    job.source_stride = packed_stride_;
+    job.origin = part.first;
+  } else if (fresh_ > 0) {
     job.ahead = kAheadAlongLine;
-    job.fresh = at_once;
+    job.fresh = kMostStreams;
   }
+  sum_lines_(job);
+}
 
-  const auto sum_from = [&](Index k) {
-    part = {int32_t(whole.first + k), int32_t(std::min(at_once, whole.count - k)), whole.offset + k * job.taps.step};
-    if (!is_dense_) {
-      char* packed = buffer + packed_at_;
-      for (Index i = 0; i < part.count; i++) {
-        copy_piece(piece.corner + (part.first + i) * row_stride_, spacing_, packed + i * packed_stride_,
-                   dense_spacing(piece.channels, bytes_), piece.columns, piece.channels, bytes_);
-      }
-      job.source = packed;
-      job.source_stride = packed_stride_;
-      job.origin = part.first;
-    }
-    sum_lines_(job);
-  };
-
-  if (whole.count <= at_once) return sum_from(0);
-  if (const Index parts = divide_up(whole.count, at_once); parts <= kMostParts) {
-    for (Index i = 0; i < parts; i++) {
-      job.target = buffer + parts_at_ + i * part_stride_;
-      sum_from(i * at_once);
-    }
+void RowPass::sum_in_runs(Piece piece, Index row, char* line, char* buffer) const {
+  const Index length = piece.columns * piece.channels, parts = divide_up(table_.runs[row].count, rows_at_once());
+  if (parts <= 1) return sum_part(piece, row, 0, line, buffer);
+  if (parts <= kMostParts) {
+    for (Index i = 0; i < parts; i++)
+      sum_part(piece, row, i * rows_at_once(), buffer + parts_at_ + i * part_stride_, buffer);
     return sum_alike(add_lines_, type_, buffer + parts_at_, part_stride_, parts, line, length, 1);
   }
-  std::fill_n(totals, length, 0);
-  for (Index k = 0; k < whole.count; k += at_once) {
-    sum_from(k);
-    work_.add_to_totals(line, length, totals);
-  }
+  double* totals = reinterpret_cast<double*>(buffer + totals_at_);
+  sum_in_double(piece, row, totals, buffer);
   work_.round_totals(totals, length, line);
+}
+
+void RowPass::sum_in_double(Piece piece, Index row, double* totals, char* buffer) const {
+  const Index length = piece.columns * piece.channels;
+  std::fill_n(totals, length, 0);
+  for (Index k = 0; k < table_.runs[row].count; k += rows_at_once()) {
+    sum_part(piece, row, k, buffer + parts_at_, buffer);
+    work_.add_to_totals(buffer + parts_at_, length, totals);
+  }
 }
 
 }  // namespace cupool

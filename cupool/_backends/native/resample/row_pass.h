@@ -18,10 +18,14 @@ class RowPass {
   RowPass(const Kernels&, const Geometry&, const Taps&, Weighting, Index channels, Index longest_line, BufferLayout&);
 
   void run(Piece, Index first_row, Index rows, char* lines, Index line_stride, char* buffer) const;
+  // The same for one row that is not dense or has a long run, without rounding its sums to the work type.
+  void sum_in_double(Piece, Index row, double* totals, char* buffer) const;
   Index last_input(Index row) const { return table_.runs[row].first + table_.runs[row].count - 1; }
   Index table_size() const { return table_.size(); }
 
  private:
+  Index rows_at_once() const;
+  void sum_part(Piece, Index row, Index first_tap, char* line, char* buffer) const;
   void sum_in_runs(Piece, Index row, char* line, char* buffer) const;
 
   const WorkKernels& work_;

@@ -23,8 +23,14 @@ ColumnPass for_rows_end_to_end(const Problem& problem, const Strip& plane) {
   const Taps taps = {plane.inputs,  plane.outputs,   first.data(),         count.data(),
                      offset.data(), columns.weights, columns.weight_count, columns.step};
   const Geometry& geometry = problem.geometry;
-  return {problem.kernels,      ColumnMethod::kTile, taps, 1, {plane}, geometry.channels.source_size,
-          geometry.source_type, geometry.target_type};
+  return {problem.kernels,
+          ColumnMethod::kTile,
+          taps,
+          1,
+          {plane},
+          geometry.channels.source_size,
+          geometry.source_type,
+          problem.divides ? kFloat32 : geometry.target_type};
 }
 
 class SmallPlanes final : public Step {
@@ -41,10 +47,20 @@ class SmallPlanes final : public Step {
         rows_(problem.rows, geometry_.source_type),
         columns_(for_rows_end_to_end(problem, plane_)),
         source_tile_at_(layout_.reserve(problem.rows.in_size * tile_row_bytes_)),
-        summed_tile_at_(layout_.reserve(problem.rows.out_size * tile_row_bytes_)) {}
+        summed_tile_at_(layout_.reserve(problem.rows.out_size * tile_row_bytes_)),
+        divide_line_(problem.kernels.typed[geometry_.target_type].divide_line) {
+    if (!problem.divides) return;
+    for (const float row : problem.row_divisors->values) {
+      for (const float column : problem.column_divisors->values)
+        divisors_.insert(divisors_.end(), geometry_.channels.source_size, row * column);
+    }
+    sums_stride_ = BufferLayout::padded(divisors_.size() * sizeof(float));
+    sums_at_ = layout_.reserve(lanes_ * sums_stride_);
+    divisors_.resize(divisors_.size() + lanes_, 1);
+  }
 
   const char* method() const override { return "small planes"; }
-  Index table_size() const override { return rows_.size() + columns_.table_size(); }
+  Index table_size() const override { return rows_.size() + columns_.table_size() + bytes_of(divisors_); }
 
   void run(const char* source, char* target, char*) const override {
     const Index all_planes = plane_count(geometry_.batch), length = geometry_.rows.source_size * row_length_;
@@ -54,9 +70,11 @@ class SmallPlanes final : public Step {
       Planes planes(geometry_.batch, begin * lanes_);
       for (Index item = begin; item < end; item++) {
         LineBatch batch;
+        char* targets[LineBatch::kMostLines];
         for (Index lane = 0; lane < lanes_; lane++) {
           batch.sources[lane] = source + planes.source;
-          batch.targets[lane] = target + planes.target;
+          targets[lane] = target + planes.target;
+          batch.targets[lane] = divisors_.empty() ? targets[lane] : buffer + sums_at_ + lane * sums_stride_;
           batch.upcoming[lane] = address_of(batch.sources[lane]) + ahead;
           if (item * lanes_ + lane + 1 < all_planes) planes.advance();  // spare lanes do the last plane again
         }
@@ -72,6 +90,10 @@ class SmallPlanes final : public Step {
                    geometry_.rows.target_size, row_length_ * lanes_});
         lines.upcoming_bytes = 0;
         columns_.sum_tile(0, lines, buffer + summed_tile_at_);
+        for (Index lane = 0; lane < lanes_ && !divisors_.empty(); lane++) {
+          divide_line_(reinterpret_cast<float*>(batch.targets[lane]), divisors_.data(), 1, lines.target_length,
+                       targets[lane]);
+        }
       }
     });
   }
@@ -87,6 +109,9 @@ class SmallPlanes final : public Step {
   const ColumnPass columns_;
   BufferLayout layout_;
   const Index source_tile_at_, summed_tile_at_;
+  const decltype(TypedKernels::divide_line) divide_line_;
+  std::vector<float> divisors_;  // for each element of a target plane; empty unless the sums are divided
+  Index sums_at_ = 0, sums_stride_ = 0;
 };
 
 }  // namespace

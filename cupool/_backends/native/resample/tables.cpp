@@ -6,13 +6,19 @@ namespace cupool {
 
 Summary::Summary(const Taps& table)
     : shortest(table.in_size), is_identity(table.in_size == table.out_size), is_halving(true) {
-  Index reached = 0;
+  Index reached = 0, latest_first = 0;
   for (Index i = 0; i < table.out_size; i++) {
     const Index first = table.first[i], count = table.count[i];
     longest = std::max(longest, count);
     shortest = std::min(shortest, count);
     taps += count;
     needed += std::clamp<Index>(first + count - reached, 0, count);
+    if (count) {
+      are_windows &= first >= latest_first && first + count >= reached && (!table.step || table.offset[i] == first);
+      latest_first = first;
+    } else {
+      latest_first = reached;
+    }
     if (count) overlap = std::max(overlap, reached - first);
     if (count) reached = std::max(reached, first + count);
     is_identity = is_identity && first == i && count == 1 && table.weight(i, 0) == 1;

@@ -13,11 +13,13 @@ struct Summary {
   Index needed = 0;   // about how many inputs have a tap
   Index overlap = 0;  // the farthest that a run starts before the end of an earlier one
   bool is_identity;
+  // Whether the runs are windows: neither end moves back, and each output or else each input has one weight.
+  bool are_windows = true;
   bool is_halving;  // output i is the mean of inputs 2i and 2i + 1
 };
 
-// Weights are multiplied by `factor`, and as integers rounded. That of a first pass in integers is a power of two,
-// which the second pass's undoes.
+// Weights are multiplied by `factor`, and as integers rounded. The second pass's factor undoes that of a first
+// pass in integers.
 struct Weighting {
   double factor = 1;
   bool is_integer = false;

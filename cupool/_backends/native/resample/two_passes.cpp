@@ -85,15 +85,16 @@ class TwoPassStep : public Step {
         choice_(choice),
         cycles_(cycles),
         channels_(geometry_.channels.source_size),
+        divide_line_(problem.divides ? problem.kernels.typed[geometry_.target_type].divide_line : nullptr),
+        line_type_(divide_line_ ? kFloat32 : geometry_.target_type),
         strips_(cut_into_strips(problem.columns, strip_limits(problem, choice))),
         columns_(problem.kernels, choice.method, problem.columns, factor(!choice.is_vertical_first()), strips_,
                  channels_, choice.reads_in_place ? geometry_.source_type : work_type(geometry_.source_type),
-                 choice.order == Order::kHorizontalFirst ? work_type(geometry_.target_type) : geometry_.target_type,
-                 choice.spread),
+                 choice.order == Order::kHorizontalFirst ? work_type(line_type_) : line_type_, choice.spread),
         is_source_dense_(has_dense_source_rows(geometry_)),
         is_prefetched_(is_source_dense_ && is_worth_prefetching(geometry_) && !are_columns_sparse(problem)),
-        streams_lines_(streams_lines(geometry_)),
-        is_target_direct_(has_dense_target_rows(geometry_) && !streams_lines_) {
+        streams_lines_(streams_lines(geometry_) && !divide_line_),
+        is_target_direct_(has_dense_target_rows(geometry_) && !streams_lines_ && !divide_line_) {
     for (const Strip& strip : strips_) {
       longest_source_ = std::max(longest_source_, strip.inputs * channels_);
       longest_target_ = std::max(longest_target_, strip.outputs * channels_);
@@ -105,8 +106,16 @@ class TwoPassStep : public Step {
     tile_at_ = layout_.reserve(columns_.tile_size(longest_source_, longest_target_));
     source_line_stride_ = BufferLayout::padded(longest_source_ * work_bytes(geometry_.source_type));
     if (!choice.reads_in_place) source_lines_at_ = layout_.reserve(batch_ * source_line_stride_);
-    target_line_stride_ = BufferLayout::padded(longest_target_ * geometry_.target_bytes);
+    target_line_stride_ =
+        BufferLayout::padded(longest_target_ * (divide_line_ ? sizeof(float) : geometry_.target_bytes));
     if (!is_target_direct_) target_lines_at_ = layout_.reserve(batch_ * target_line_stride_);
+    if (!divide_line_) return;
+    row_divisors_ = problem.row_divisors->values;
+    column_divisors_.reserve(problem.columns.out_size * channels_ + problem.kernels.floats.lanes);
+    for (const float divisor : problem.column_divisors->values)
+      column_divisors_.insert(column_divisors_.end(), channels_, divisor);
+    column_divisors_.resize(column_divisors_.size() + problem.kernels.floats.lanes, 1);
+    means_at_ = layout_.reserve(longest_target_ * geometry_.target_bytes);
   }
 
   // Computes rows [begin, end) of a strip, numbered through all planes.
@@ -129,8 +138,20 @@ class TwoPassStep : public Step {
     return is_prefetched_ ? place.strip.inputs * channels_ * geometry_.source_bytes : 0;
   }
 
-  void deliver(const Place& place, const char* line, char* row) const {
+  Index shared_table_size() const {
+    return bytes_of(strips_) + columns_.table_size() + bytes_of(row_divisors_) + bytes_of(column_divisors_);
+  }
+
+  // Moves a line from the buffer to `row`, which is row `number` of its plane.
+  void deliver(const Place& place, const char* line, char* row, Index number) const {
     const Index bytes = geometry_.target_bytes;
+    if (divide_line_) {
+      char* means = has_dense_target_rows(geometry_) ? row : place.buffer + means_at_;
+      divide_line_(reinterpret_cast<const float*>(line), &column_divisors_[place.strip.first_output * channels_],
+                   row_divisors_[number], place.strip.outputs * channels_, means);
+      if (means == row) return;
+      line = means;
+    }
     if (streams_lines_) return stream_bytes(row, line, place.strip.outputs * channels_ * bytes);
     copy_piece(line, dense_spacing(channels_, bytes), row, target_spacing(geometry_), place.strip.outputs, channels_,
                bytes);
@@ -140,13 +161,16 @@ class TwoPassStep : public Step {
   const TwoPasses choice_;
   const double cycles_;
   const Index channels_;
+  const decltype(TypedKernels::divide_line) divide_line_;  // null unless the sums are divided
+  const Type line_type_;                                   // of the second pass's results
   const std::vector<Strip> strips_;
   const ColumnPass columns_;
   const bool is_source_dense_, is_prefetched_, streams_lines_;
   const bool is_target_direct_;  // if not, its lines are made in the buffer and then delivered
   Index longest_source_ = 0, longest_target_ = 0, batch_;
   BufferLayout layout_;
-  Index tile_at_, source_lines_at_ = 0, target_lines_at_ = 0, source_line_stride_, target_line_stride_;
+  Index tile_at_, source_lines_at_ = 0, target_lines_at_ = 0, source_line_stride_, target_line_stride_, means_at_ = 0;
+  std::vector<float> row_divisors_, column_divisors_;  // the latter for each element of a row
 };
 
 class VerticalFirst final : public TwoPassStep {
@@ -164,7 +188,7 @@ class VerticalFirst final : public TwoPassStep {
     return kNames[choice_.integer_factor != 0][int(choice_.method)];
   }
 
-  Index table_size() const override { return bytes_of(strips_) + columns_.table_size() + rows_.table_size(); }
+  Index table_size() const override { return shared_table_size() + rows_.table_size(); }
 
  private:
   void run_strip(const Place& place, Index begin, Index end) const override {
@@ -180,7 +204,7 @@ class VerticalFirst final : public TwoPassStep {
     }
 
     for (; begin < end; begin += batch_) {
-      const Index count = std::min(batch_, end - begin);
+      const Index count = std::min(batch_, end - begin), first_row = row;
       for (Index filled = 0; filled < count;) {
         const Index rows = std::min(count - filled, axis.target_size - row);
         const char* corner = place.source + planes.source;
@@ -203,7 +227,10 @@ class VerticalFirst final : public TwoPassStep {
         }
       }
       columns_.run(place.number, place.strip, batch, count, upcoming_bytes(place), place.buffer + tile_at_);
-      for (Index i = 0; i < count && !is_target_direct_; i++) deliver(place, batch.targets[i], delivered[i]);
+      for (Index i = 0, number = first_row; i < count && !is_target_direct_; i++) {
+        deliver(place, batch.targets[i], delivered[i], number);
+        if (++number == axis.target_size) number = 0;
+      }
     }
   }
 
@@ -217,7 +244,7 @@ class HorizontalFirst final : public TwoPassStep {
   HorizontalFirst(const Problem& problem, TwoPasses choice, double cycles)
       : TwoPassStep(problem, choice, cycles),
         load_(problem.kernels.typed[geometry_.source_type].sum_lines_from),
-        sum_rows_(problem.kernels.typed[geometry_.target_type].sum_lines_to),
+        sum_rows_(problem.kernels.typed[line_type_].sum_lines_to),
         rows_(problem.rows, geometry_.source_type, {factor(false)}),
         storing_(geometry_, are_lines_aligned()),
         clears_blank_rows_(problem.row_summary.shortest == 0 && strips_.size() == 1 &&
@@ -238,9 +265,7 @@ class HorizontalFirst final : public TwoPassStep {
     return kNames[int(choice_.method)];
   }
 
-  Index table_size() const override {
-    return bytes_of(strips_) + columns_.table_size() + rows_.size() + bytes_of(needed_) + bytes_of(held_);
-  }
+  Index table_size() const override { return shared_table_size() + rows_.size() + bytes_of(needed_) + bytes_of(held_); }
 
  private:
   // The positions that the ring must hold when an output is due. Neither end ever moves back.
@@ -309,7 +334,7 @@ class HorizontalFirst final : public TwoPassStep {
     for (Index i = row; i < row + count; i++) {
       job.taps = rows_.from(i);
       sum_rows_(job);
-      deliver(place, job.target, plane + i * stride);
+      deliver(place, job.target, plane + i * stride, i);
     }
   }
 
@@ -409,7 +434,7 @@ class Blended final : public TwoPassStep {
     return kNames[int(choice_.method)];
   }
 
-  Index table_size() const override { return bytes_of(strips_) + columns_.table_size() + bytes_of(pairs_); }
+  Index table_size() const override { return shared_table_size() + bytes_of(pairs_); }
 
  private:
   struct Pair {
@@ -447,7 +472,7 @@ class Blended final : public TwoPassStep {
         planes.advance();
       }
       columns_.run_and_blend(place.number, place.strip, batch, 2 * count, upcoming_bytes(place));
-      for (Index i = 0; i < count && !is_target_direct_; i++) deliver(place, batch.targets[i], delivered[i]);
+      for (Index i = 0; i < count && !is_target_direct_; i++) deliver(place, batch.targets[i], delivered[i], 0);
     }
   }
 

@@ -31,10 +31,16 @@ class Windows final : public Step {
         sums_lines_(problem.row_summary.is_identity &&
                     (geometry_.source_type != geometry_.target_type || geometry_.source_type == kFloat32)),
         is_prefetched_(is_worth_prefetching(geometry_)),
-        storing_(geometry_, geometry_.channels.target_size * geometry_.target_bytes % 16 == 0) {}
+        storing_(geometry_, geometry_.channels.target_size * geometry_.target_bytes % 16 == 0) {
+    if (!problem.divides) return;
+    row_divisors_ = problem.row_divisors->values;
+    column_divisors_ = problem.column_divisors->values;
+  }
 
   const char* method() const override { return "windows"; }
-  Index table_size() const override { return rows_.size() + columns_.size(); }
+  Index table_size() const override {
+    return rows_.size() + columns_.size() + bytes_of(row_divisors_) + bytes_of(column_divisors_);
+  }
 
   void run(const char* source, char* target, char*) const override {
     const Index rows = geometry_.rows.target_size;
@@ -74,6 +80,10 @@ class Windows final : public Step {
       std::memset(job.target, 0, job.outputs * pixel_bytes);
       return;
     }
+    if (!row_divisors_.empty()) {
+      job.divisors = &column_divisors_[column];
+      job.divisor = row_divisors_[row];
+    }
     job.ahead = kAhead;
     job.storing = storing_.at(target);
     if (!sums_lines_) {
@@ -99,6 +109,7 @@ class Windows final : public Step {
   const bool sums_lines_;  // where the rows stay as they are, and the types have a kernel for that
   const bool is_prefetched_;
   const TargetStoring storing_;
+  std::vector<float> row_divisors_, column_divisors_;  // empty unless the sums are divided
 };
 
 }  // namespace

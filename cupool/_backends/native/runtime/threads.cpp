@@ -11,6 +11,8 @@
 #include <chrono>
 #include <climits>
 #include <condition_variable>
+#include <cstdio>
+#include <cstring>
 #include <mutex>
 #include <new>
 #include <thread>
@@ -36,6 +38,7 @@ struct Job {
   std::fenv_t environment = {};  // the caller's treatment of subnormals holds for every piece
   std::atomic<Index> next_piece{0};
   std::atomic<bool> is_out_of_memory{false};
+  std::atomic<int> range_flags{0};  // the floating-point flags for overflow and underflow that any thread has raised
 
   Index start_of(Index piece) const { return items / pieces * piece + std::min(piece, items % pieces); }
 
@@ -45,6 +48,7 @@ struct Job {
     } catch (const std::bad_alloc&) {
       is_out_of_memory = true;
     }
+    range_flags |= std::fetestexcept(FE_OVERFLOW | FE_UNDERFLOW);
   }
 };
 
@@ -129,7 +133,22 @@ class Pool {
 alignas(Pool) char pool_storage[sizeof(Pool)];
 Pool* pool;
 
-bool is_forked = false;
+// Whether the process came of a fork without an exec. That may have been before this library was loaded, so the kernel
+// is asked: Linux has it among the process's flags.
+bool was_forked() {
+  constexpr unsigned kForkedWithoutExec = 0x40;  // PF_FORKNOEXEC
+  char status[512] = {};
+  if (FILE* file = std::fopen("/proc/self/stat", "re")) {
+    status[std::fread(status, 1, sizeof status - 1, file)] = 0;
+    std::fclose(file);
+  }
+  const char* after_name = std::strrchr(status, ')');
+  unsigned flags = 0;
+  return !after_name || std::sscanf(after_name, ") %*c %*d %*d %*d %*d %*d %u", &flags) != 1 ||
+         flags & kForkedWithoutExec;
+}
+
+bool is_forked = was_forked();
 
 void after_fork() {
   pool = new (pool_storage) Pool;
@@ -174,6 +193,7 @@ void run_in_parallel(Index items, double cycles, RangeFunction function, const v
   Job job = {function, context, items, std::min(items, threads * kPiecesForEachThread)};
   std::fegetenv(&job.environment);
   if (!run_on_borrowed_threads(job)) pool->run(job, threads - 1);
+  if (const int missing = job.range_flags & ~std::fetestexcept(job.range_flags)) std::feraiseexcept(missing);
   if (job.is_out_of_memory) throw std::bad_alloc();
 }
 

@@ -7,11 +7,6 @@
 namespace cupool {
 namespace {
 
-template <class Scalar, Index kCount>
-struct VectorOf {
-  typedef Scalar Type __attribute__((vector_size(kCount * sizeof(Scalar))));
-};
-
 template <class Scalar, class Unsigned, bool kIsFloat>
 struct ComparedAs {
   using Value = Scalar;

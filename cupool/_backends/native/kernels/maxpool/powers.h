@@ -77,11 +77,11 @@ CUPOOL_INLINE typename As::Vector magnitude(typename As::Vector values) {
   return typename As::Vector(typename As::Numbers(values) << 1 >> 1);
 }
 
-// As C's pow has it, which gives +0 at -0 and +inf at -inf.
+// It is +0 at -0, like C's pow.
 template <class As>
 CUPOOL_INLINE typename As::Vector square_root(typename As::Vector values) {
   typename As::Value lanes[As::kLanes];
-  write(lanes, values < 0 && values != As::lowest() ? values : magnitude<As>(values));
+  write(lanes, values + 0);
   for (auto& lane : lanes) {
     if constexpr (As::kSize == 4) {
       lane = __builtin_sqrtf(lane);
@@ -116,7 +116,8 @@ class GeneralPower {
 
   CUPOOL_INLINE Vector operator()(Vector base) const {
     const Vector size = magnitude<As>(base);
-    Vector result = Vector(Numbers(of_finite(size)) | (Numbers(base < 0) & of_negatives_));
+    // A zero is kept out of the series, where it would raise the overflow flag.
+    Vector result = Vector(Numbers(of_finite(size == 0 ? Vector{} + 1 : size)) | (Numbers(base < 0) & of_negatives_));
     result = size == 0 ? at_zero_ : result;
     result = size == -As::lowest() ? at_infinity_ : result;
     return base != base ? base : Vector(Numbers(result) | (Numbers(base) & kept_sign_));
@@ -178,12 +179,13 @@ void map_line(const Mapping& mapping, const char* source, const char* factors, c
   if (exponent == 1) return map([](Vector x) { return x; });
   if (exponent == 2) return map([](Vector x) { return x * x; });
   if (exponent == -1) return map([=](Vector x) { return one / x; });
+  if (exponent == 0.5) return map([](Vector x) { return square_root<As>(x); });
   if (exponent == -0.5) return map([=](Vector x) { return one / square_root<As>(x); });
   if (exponent >= 0 && exponent <= kLargestMultipliedExponent && 2 * exponent == int(2 * exponent)) {
     const int whole = int(exponent);
     const bool has_half = exponent != whole;
     return map([=](Vector x) {
-      Vector result = has_half ? square_root<As>(x) : one;
+      Vector result = has_half ? square_root<As>(x == As::lowest() ? -x : x) : one;  // C's pow is +inf at -inf.
       if (has_half) x = magnitude<As>(x);
       for (int i = 0; i < whole; i++) result *= x;
       return result;

@@ -25,6 +25,7 @@ struct TapList {
   Index count;
   Index first_fresh, ahead;
   Storing storing;
+  float divisor;  // of an exact mean, or 0
 };
 
 template <class Source, class Target, int kVectors>
@@ -47,6 +48,12 @@ CUPOOL_INLINE void sum_block(TapList<typename Source::Work> list, char* target, 
     for (Index k = 0; k < list.count; k++) add(k);
   } else {
     for (Index k = 0; k < list.count; k++) add(k);
+  }
+  if constexpr (Target::kIsInteger) {
+    if (list.divisor != 0) {
+      CUPOOL_UNROLL
+      for (int i = 0; i < kVectors; i++) sums[i] /= list.divisor;
+    }
   }
   target += start * Target::kSize;
   if (list.storing != Storing::kCached) {
@@ -81,7 +88,8 @@ CUPOOL_INLINE void sum_few_taps(TapList<typename Source::Work> list, char* targe
   Tap<typename Source::Work> taps[kCount];  // a copy, which stores cannot alias
   CUPOOL_UNROLL
   for (Index k = 0; k < kCount; k++) taps[k] = {list.taps[k].line, list.taps[k].weight};
-  finish_line<Source, Target>({taps, kCount, list.first_fresh, list.ahead, list.storing}, target, 0, length);
+  finish_line<Source, Target>({taps, kCount, list.first_fresh, list.ahead, list.storing, list.divisor}, target, 0,
+                              length);
 }
 
 // Counts from `kFewest` to four get code of their own.
@@ -94,7 +102,7 @@ CUPOOL_INLINE void sum_line(TapList<typename Source::Work> list, char* target, I
     for (Index k = 0; k < list.count; k++) {
       sum = multiply_add(load_few<Source>(list.taps[k].line, length), splat(list.taps[k].weight), sum);
     }
-    return store_few<Target>(target, sum, length);
+    return store_few<Target>(target, Target::kIsInteger && list.divisor != 0 ? sum / list.divisor : sum, length);
   }
   if (kFewest <= 1 && list.count == 1) return sum_few_taps<Source, Target, 1>(list, target, length);
   if (kFewest <= 2 && list.count == 2) return sum_few_taps<Source, Target, 2>(list, target, length);
@@ -118,23 +126,25 @@ void sum_lines(const LineSums& job) {
   for (const Run *run = job.taps.runs, *end = run + job.outputs; run < end; run++, target += job.target_stride) {
     const Work* weights = static_cast<const Work*>(job.taps.weights) + run->offset;
     const Index first = run->first - job.origin;
+    const float divisor = job.divisors ? job.divisors[run - job.taps.runs] * job.divisor : 0;
     const auto tap = [&](Index k) CUPOOL_INLINE_LAMBDA {
       return Tap<Work>{job.source + ((first + k) & job.mask) * job.source_stride, weights[k * job.taps.step]};
     };
     // The commonest runs have no room for a zero. On short lines, listing their taps would take as long as the sums.
     if (run->count == 2 && job.length >= Source::kLanes) {
       const Tap<Work> taps[] = {tap(0), tap(1)};
-      finish_line<Source, Target>({taps, 2, 2 - job.fresh, job.ahead, job.storing}, target, 0, job.length);
+      finish_line<Source, Target>({taps, 2, 2 - job.fresh, job.ahead, job.storing, divisor}, target, 0, job.length);
     } else if (run->count == 1 && job.length >= Source::kLanes) {
       const Tap<Work> taps[] = {tap(0)};
-      finish_line<Source, Target>({taps, 1, 1 - job.fresh, job.ahead, job.storing}, target, 0, job.length);
+      finish_line<Source, Target>({taps, 1, 1 - job.fresh, job.ahead, job.storing, divisor}, target, 0, job.length);
     } else {
       Tap<Work> taps[kLongestRun];
       Index count = 0;
       for (Index k = 0; k < run->count; k++) {
         if (!is_zero(weights[k * job.taps.step])) taps[count++] = tap(k);
       }
-      sum_line<Source, Target, 3>({taps, count, count - job.fresh, job.ahead, job.storing}, target, job.length);
+      sum_line<Source, Target, 3>({taps, count, count - job.fresh, job.ahead, job.storing, divisor}, target,
+                                  job.length);
     }
   }
 }
@@ -157,6 +167,7 @@ void sum_windows(const LineSums& job, Runs rows, Index row_stride) {
     const Index stop = Index(run.first) + run.count;
     const Index fresh = job.fresh > 0 ? (stop - columns_read) * row_count : 0;
     char* target = job.target + i * job.target_stride;
+    const float divisor = job.divisors ? job.divisors[i] * job.divisor : 0;
     columns_read = stop;
     if (run.count == 2 && row_count == 2 && job.length >= Element::kLanes) {  // as in sum_lines
       const auto tap = [&](Index column, Index k) CUPOOL_INLINE_LAMBDA {
@@ -164,7 +175,7 @@ void sum_windows(const LineSums& job, Runs rows, Index row_stride) {
                          row_taps[k].weight * weight[column * job.taps.step]};
       };
       const Tap<Work> four[] = {tap(0, 0), tap(0, 1), tap(1, 0), tap(1, 1)};
-      finish_line<Element, Element>({four, 4, 4 - fresh, job.ahead, job.storing}, target, 0, job.length);
+      finish_line<Element, Element>({four, 4, 4 - fresh, job.ahead, job.storing, divisor}, target, 0, job.length);
       continue;
     }
     Index count = 0;
@@ -174,7 +185,7 @@ void sum_windows(const LineSums& job, Runs rows, Index row_stride) {
         taps[count++] = {row_taps[k].line + column * job.source_stride, row_taps[k].weight * *weight};
       }
     }
-    sum_line<Element, Element, 1>({taps, count, count - fresh, job.ahead, job.storing}, target, job.length);
+    sum_line<Element, Element, 1>({taps, count, count - fresh, job.ahead, job.storing, divisor}, target, job.length);
   }
 }
 

@@ -74,11 +74,14 @@ CUPOOL_INLINE Vector total_of_each(Vector (&square)[kLanes]) {
 }
 
 // Lines of one vector to kLongestRun * 2 of them. Each stream has a share of the lines.
-template <class Source>
-CUPOOL_INLINE void sum_short_lines(const char* source, Index stride, Index lines, Index length,
-                                   typename Source::Work* sums) {
+template <class Source, class Total>
+CUPOOL_INLINE void sum_short_lines(const char* source, Index stride, Index lines, Index length, Total* sums) {
   using Vector = typename Source::Vector;
   constexpr Index kLanes = Source::kLanes;
+  const auto store = [&](Index line, Vector totals) CUPOOL_INLINE_LAMBDA {
+    const auto wide = __builtin_convertvector(totals, typename VectorOf<Total, Source::kLanes>::Type);
+    __builtin_memcpy(sums + line, &wide, sizeof wide);
+  };
   const Index share = lines / (kStreams * kLanes) * kLanes;
   for (Index first = 0; first < share; first += kLanes) {
     Vector squares[kStreams][kLanes];
@@ -88,14 +91,14 @@ CUPOOL_INLINE void sum_short_lines(const char* source, Index stride, Index lines
       CUPOOL_UNROLL
       for (Index k = 0; k < kStreams; k++) squares[k][i] = totals[k];
     }
-    for (Index k = 0; k < kStreams; k++) write(sums + k * share + first, total_of_each(squares[k]));
+    for (Index k = 0; k < kStreams; k++) store(k * share + first, total_of_each(squares[k]));
   }
   for (Index first = kStreams * share; first < lines; first += kLanes) {
     Vector square[kLanes] = {};
     for (Index i = 0; i < lesser(kLanes, lines - first); i++) {
       sum_in_lanes<Source, 1>(source + (first + i) * stride, 0, length, square + i);
     }
-    write(sums + first, total_of_each(square));
+    store(first, total_of_each(square));
   }
 }
 
@@ -126,11 +129,13 @@ CUPOOL_INLINE double sum_long_line(const char* line, Index length) {
   return total + lane_total(last);
 }
 
-template <class Source>
+template <class Source, class Work>
 void sum_each_line(const char* source, Index stride, Index lines, Index length, void* sums_address) {
   using Vector = typename Source::Vector;
-  using Work = typename Source::Work;
   constexpr Index kLanes = Source::kLanes, kPiece = kLongestRun * 2 * kLanes;
+  // A float holds the sum of 256 integers of 16 bits exactly.
+  constexpr Index kLongestShortLine =
+      sizeof(Work) == sizeof(double) && Source::kSize == 2 && kPiece > 256 ? 256 : kPiece;
   Work* sums = static_cast<Work*>(sums_address);
 
   if (length < kLanes) {
@@ -139,11 +144,11 @@ void sum_each_line(const char* source, Index stride, Index lines, Index length, 
       const char* line = source + i * stride;
       const bool has_room = stride == length * Source::kSize && (lines - i) * length >= kLanes;
       const Vector values = has_room ? Source::load(line) : load_few<Source>(line, length);
-      Work sum = 0;
+      typename Source::Work sum = 0;
       for (Index j = 0; j < length; j++) sum += values[j];
       sums[i] = sum;
     }
-  } else if (length <= kPiece) {
+  } else if (length <= kLongestShortLine) {
     sum_short_lines<Source>(source, stride, lines, length, sums);
   } else {
     // Lines of a few pages are too short to be cut into streams, so each stream has a share of the lines.

@@ -1,0 +1,145 @@
+// Sums of windows in double, in a time that does not depend on the windows' length.
+//
+// Windows that overlap form a group around a *pivot*, the end of the first of them. Each is then a suffix of the inputs
+// before the pivot plus a prefix of those after it. Nothing is subtracted, so an inf or a NaN stays in its own windows.
+#pragma once
+
+#include "kernels/resample/plain_sums.h"
+
+namespace cupool {
+namespace {
+
+// One running sum for each channel. With kChannels above 0 they stay in registers, and with 0 they are in the job.
+template <class Value, Index kChannels, bool kWeighsInputs>
+class RunningSum {
+ public:
+  CUPOOL_INLINE explicit RunningSum(const RunningSums& job) : job_(job), line_(*job.line) {}
+
+  CUPOOL_INLINE Index channels() const { return kChannels ? kChannels : job_.channels; }
+  CUPOOL_INLINE double* sums() { return kChannels ? few_ : job_.sums; }
+
+  CUPOOL_INLINE void clear() {
+    for (Index c = 0; c < channels(); c++) sums()[c] = 0;
+  }
+
+  // Adds inputs [first, stop). A walk that goes backward fetches its lines in that order too.
+  template <bool kIsBackward>
+  CUPOOL_INLINE void add(Index first, Index stop) {
+    while (first < stop) {
+      const Index next = kIsBackward ? stop - 1 : first;
+      if (__builtin_expect(next < line_.first || next >= line_.stop, false)) {
+        job_.fetch(job_.context, next, kIsBackward);
+        line_ = *job_.line;
+      }
+      if (__builtin_expect(stop - first == 1, true)) return add_one(next);
+      const Index low = greater(first, line_.first), high = lesser(stop, line_.stop);
+      add_many(low, high);
+      kIsBackward ? stop = low : first = high;
+    }
+  }
+
+ private:
+  CUPOOL_INLINE const char* pixel(Index input) const { return line_.elements + (input - line_.first) * line_.stride; }
+
+  CUPOOL_INLINE void add_one(Index input) {
+    const char* __restrict values = pixel(input);
+    double* __restrict totals = sums();
+    const double weight = kWeighsInputs ? job_.input_weights[input] : 1;
+    for (Index c = 0; c < channels(); c++) totals[c] += weight * read<Value>(values + c * sizeof(Value));
+  }
+
+  // Adds dense pixels, `kPixels` at a time in lanes of their own, which hides the latency of the additions.
+  template <Index kPixels>
+  CUPOOL_INLINE void add_in_lanes(Index& first, Index stop) {
+    constexpr Index kLanes = kPixels * kChannels;
+    if (stop - first < 2 * kPixels) return;
+    double lanes[kLanes] = {};
+    for (; first + kPixels <= stop; first += kPixels) {
+      for (Index i = 0; i < kLanes; i++) lanes[i] += read<Value>(pixel(first) + i * sizeof(Value));
+    }
+    CUPOOL_UNROLL
+    for (Index half = kLanes / 2; half >= kChannels; half /= 2) {
+      for (Index i = 0; i < half; i++) lanes[i] += lanes[i + half];
+    }
+    for (Index c = 0; c < kChannels; c++) few_[c] += lanes[c];
+  }
+
+  CUPOOL_INLINE void add_many(Index first, Index stop) {
+    if constexpr (kChannels > 0 && !kWeighsInputs) {
+      if (line_.stride == kChannels * Index(sizeof(Value))) {
+        add_in_lanes<kChannels == 1 ? 32 : 8>(first, stop);
+        if (kChannels == 1) add_in_lanes<4>(first, stop);
+      }
+    }
+    for (; first < stop; first++) add_one(first);
+  }
+
+  const RunningSums& job_;
+  InputLine line_;
+  double few_[kChannels ? kChannels : 1];
+};
+
+template <class Value, Index kChannels, bool kWeighsInputs>
+void sum_groups(const RunningSums& given) {
+  const RunningSums job = given;  // Stores cannot alias a copy.
+  RunningSum<Value, kChannels, kWeighsInputs> running(job);
+  const Index channels = running.channels();
+  for (Index begin = 0, end; begin < job.outputs; begin = end) {
+    const Index pivot = Index(job.runs[begin].first) + job.runs[begin].count;
+    for (end = begin + 1; end < job.outputs && job.runs[end].first < pivot;) end++;
+
+    running.clear();
+    for (Index i = end - 1, reached = pivot; i >= begin; reached = job.runs[i--].first) {
+      running.template add<true>(job.runs[i].first, reached);
+      double* __restrict total = job.totals + i * channels;
+      for (Index c = 0; c < channels; c++) total[c] = running.sums()[c];
+    }
+    running.clear();
+    for (Index i = begin, reached = pivot; i < end; i++) {
+      const Index stop = Index(job.runs[i].first) + job.runs[i].count;
+      running.template add<false>(reached, stop);
+      reached = stop;
+      double* __restrict total = job.totals + i * channels;
+      const double factor = kWeighsInputs ? job.factor : job.factor * job.factors[i];
+      if (job.divides) {
+        for (Index c = 0; c < channels; c++) total[c] = (total[c] + running.sums()[c]) / factor;
+      } else {
+        for (Index c = 0; c < channels; c++) total[c] = (total[c] + running.sums()[c]) * factor;
+      }
+    }
+  }
+}
+
+template <class Value, Index kChannels = 4>
+void sum_running(const RunningSums& job) {
+  if constexpr (kChannels > 0) {
+    if (job.channels != kChannels) return sum_running<Value, kChannels - 1>(job);
+  }
+  job.input_weights ? sum_groups<Value, kChannels, true>(job) : sum_groups<Value, kChannels, false>(job);
+}
+
+// Adding and subtracting 1.5 * 2**k rounds a double to a multiple of 2**(k - 52), ties to even.
+void round_means(const double* __restrict means, Index length, bool are_approximate, float* __restrict whole) {
+  const double snap = are_approximate ? 0x1.8p22 : 0;
+  for (Index i = 0; i < length; i++) whole[i] = float((((means[i] + snap) - snap) + 0x1.8p52) - 0x1.8p52);
+}
+
+template <class Target>
+void divide_line(const float* sums, const float* divisors, float common, Index length, char* target) {
+  constexpr Index kLanes = Target::kLanes;
+  const auto divide = [&](auto vectors, Index start) CUPOOL_INLINE_LAMBDA {
+    Floats means[vectors.kValue];
+    CUPOOL_UNROLL
+    for (Index i = 0; i < vectors.kValue; i++) {
+      means[i] = read<Floats>(sums + start + i * kLanes) / (read<Floats>(divisors + start + i * kLanes) * common);
+    }
+    store_vectors<Target, vectors.kValue>(target + start * Target::kSize, means);
+  };
+  if (length < kLanes) return store_few<Target>(target, read<Floats>(sums) / (read<Floats>(divisors) * common), length);
+  Index done = 0;
+  for (; done + 4 * kLanes <= length; done += 4 * kLanes) divide(Constant<4>{}, done);
+  for (; done < length; done += kLanes) divide(Constant<1>{}, lesser(done, length - kLanes));
+}
+
+}  // namespace
+}  // namespace cupool

@@ -1,0 +1,137 @@
+"""Finite inputs give a finite result wherever the exact one is in range, and NaNs mean the same on every back end."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import cupool
+
+import layouts
+from reference import BFLOAT16
+from seeding import seeded
+
+NETCDF_FILL = 9.96921e36
+WIDE_FLOATS = ["float32", BFLOAT16, "float64"]
+# Powers of two change no bit of a result, so the right answer is that of an array that is smaller by this much.
+SHRINK = 2.0**-100
+
+LINEAR_CALLS = {
+    "global": (cupool.global_avg_pool, (6, 6), {}),
+    "window": (cupool.avg_pool2d, (13, 14), {"kernel_size": 6, "stride": 1}),
+    "sliding": (cupool.avg_pool1d, (300,), {"kernel_size": 100, "stride": 1}),
+    "halving": (cupool.avg_pool2d, (8, 40), {"kernel_size": 2}),
+    "adaptive": (cupool.adaptive_avg_pool2d, (90, 80), {"output_size": (2, 7)}),
+    "volume": (cupool.avg_pool3d, (7, 7, 7), {"kernel_size": 3, "stride": 2, "divisor_override": 27}),
+    "linear": (cupool.interpolate, (9, 20), {"size": (13, 47), "mode": "bilinear"}),
+    "cubic": (cupool.interpolate, (9, 20), {"size": (13, 47), "mode": "bicubic"}),
+    "lanczos": (cupool.interpolate, (30, 47), {"size": (9, 20), "mode": "lanczos", "antialias": True}),
+    "cubic volume": (cupool.resize, (9, 10, 11), {"size": (4, 9, 10), "axes": (2, 3, 4), "filter": "cubic"}),
+}
+
+
+def largest(dtype):
+    return float(ml_dtypes.finfo(dtype).max)
+
+
+def assert_right(actual, expected, dtype, scale):
+    """Wherever `expected` is in range. Both it and `scale` are smaller by SHRINK."""
+    allowed = scale * {"float64": 1e-10, "float32": 4e-6}.get(dtype, 2**-7)
+    in_range = np.abs(expected) <= largest(dtype) * SHRINK * (1 + 1e-12)
+    assert in_range.any()
+    np.testing.assert_allclose(actual.astype(np.float64)[in_range] * SHRINK, expected[in_range], rtol=0, atol=allowed)
+
+
+def test_the_mean_of_a_fill_value(backend):
+    for layout in [*layouts.DENSE, layouts.cropped]:
+        x = layout(np.full((1, 3, 6, 6), NETCDF_FILL, np.float32))
+        np.testing.assert_allclose(backend.get(cupool.global_avg_pool(backend.put(x))), NETCDF_FILL, rtol=2e-6)
+
+
+@pytest.mark.parametrize("dtype", WIDE_FLOATS, ids=str)
+@pytest.mark.parametrize("name", LINEAR_CALLS)
+def test_sums_near_the_limit(backend, name, dtype):
+    op, sizes, options = LINEAR_CALLS[name]
+    if backend.name == "cuda" and dtype != "float32" and name not in ("global", "cubic"):
+        pytest.skip("each kernel costs a compilation")
+    random, limit = seeded("limit", name), largest(dtype)
+    for layout in [layouts.contiguous] if backend.name == "cuda" else [*layouts.DENSE, layouts.cropped]:
+        constant = np.full((1, 3, *sizes), -limit, dtype)
+        y = backend.get(op(backend.put(layout(constant)), **options))
+        assert_right(y, np.full(y.shape, -limit * SHRINK), dtype, 2 * limit * SHRINK)
+
+        x = (random.choice([-1, -1, 0, 1], constant.shape) * limit).astype(dtype)
+        grad_y = (random.choice([-1, 0.5, 1], y.shape) * limit).astype(dtype)
+        y, pullback = cupool.vjp(op, backend.put(layout(x)), **options)
+        with cupool.cpu_backend("numpy"):
+            expected, expected_pullback = cupool.vjp(op, x.astype(np.float64) * SHRINK, **options)
+        assert_right(backend.get(y), expected, dtype, 3 * limit * SHRINK)
+        scale = np.abs(expected_pullback(np.full(y.shape, 3 * SHRINK * limit))).max()
+        grad_x = backend.get(pullback(backend.put(layout(grad_y))))
+        assert_right(grad_x, expected_pullback(grad_y.astype(np.float64) * SHRINK), dtype, scale)
+
+
+def test_a_rescue_leaves_small_values_and_true_infs_alone(backend):
+    limit = largest("float32")
+    x = np.float32([[[limit, limit, limit, 1e-30, 2e-30, 3e-30, np.inf, -limit, -limit, np.nan, 0, 0]]])
+    y = backend.get(cupool.avg_pool1d(backend.put(x), 3))
+    np.testing.assert_allclose(y, [[[limit, 2e-30, np.inf, np.nan]]], rtol=2e-6)
+    sums = backend.get(cupool.avg_pool2d(backend.put(x[None]), (1, 3), divisor_override=1))
+    np.testing.assert_allclose(sums, [[[[np.inf, 6e-30, np.inf, np.nan]]]], rtol=2e-6)
+
+
+def test_an_overflow_on_any_thread_is_noticed(backend):
+    if backend.name != "native":
+        pytest.skip("only the native back end has threads")
+    before = cupool.get_num_threads()
+    cupool.set_num_threads(4)
+    try:
+        for plane in range(0, 64, 3):
+            x = np.ones((1, 64, 128, 128), np.float32)
+            x[0, plane] = NETCDF_FILL
+            np.testing.assert_allclose(cupool.global_avg_pool(x).ravel(), x[0, :, 0, 0], rtol=2e-6)
+    finally:
+        cupool.set_num_threads(before)
+
+
+def test_gradients_of_a_max_that_cancel(backend):
+    if backend.name == "cuda":
+        pytest.skip("the CUDA kernel adds these in float32")
+    limit = largest("float32")
+    _, pullback = cupool.vjp(cupool.max_pool1d, backend.put(np.float32([[[0, 0, 1, 0, 0]]])), 3, 1)
+    grad_x = backend.get(pullback(backend.put(np.float32([[[limit, limit, -limit]]]))))
+    np.testing.assert_array_equal(grad_x, [[[0, 0, limit, 0, 0]]])
+
+
+@pytest.mark.parametrize("p", [2, 3, 7.5, -2])
+@pytest.mark.parametrize("dtype", WIDE_FLOATS, ids=str)
+def test_lp_pooling_whose_powers_overflow(backend, dtype, p):
+    if backend.name == "cuda":
+        pytest.skip("the CUDA back end has no rescue of lp pooling")
+    random = seeded("lp", p)
+    for op, sizes in [(cupool.lp_pool1d, (20,)), (cupool.lp_pool2d, (7, 8)), (cupool.lp_pool3d, (5, 6, 7))]:
+        small = random.uniform(1, 2, (1, 2, *sizes)).astype(dtype)
+        factors = np.reshape([1, 2.0 ** (1000 if dtype == "float64" else 120)], (1, 2, *(1,) * len(sizes)))
+        x = (small.astype(np.float64) * factors).astype(dtype)
+        y, pullback = cupool.vjp(op, backend.put(x), p, 3, 2, True)
+        expected, expected_pullback = cupool.vjp(op, small.astype(np.float64), p, 3, 2, True)
+        grad_y = random.uniform(1, 2, y.shape).astype(dtype)
+        rtol = {"float64": 1e-10, "float32": 1e-5}.get(dtype, 2**-7)
+        np.testing.assert_allclose(backend.get(y).astype(np.float64), expected * factors, rtol)
+        grad_x = backend.get(pullback(backend.put(grad_y))).astype(np.float64)
+        np.testing.assert_allclose(grad_x, expected_pullback(grad_y.astype(np.float64)), rtol)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_the_root_of_minus_inf_is_nan(backend, dtype):
+    x = np.array([[[-np.inf, 1] * 20]], dtype)
+    assert np.isnan(backend.get(cupool.lp_pool1d(backend.put(x), 0.5, 2))).all()
+
+
+@pytest.mark.parametrize("target", ["uint8", "uint16", "int16"])
+def test_a_nan_becomes_the_integer_zero(backend, target):
+    for source in ["float32"] if backend.name == "cuda" else ["float16", "float32", "float64"]:
+        for width, filter in [(3, "nearest"), (70, "nearest"), (70, "linear"), (70, "box")]:
+            x = np.array([[np.nan], [-np.nan], [np.inf], [-np.inf]], source).repeat(2 * width, 1)
+            y = backend.get(cupool.resize(backend.put(x), width, axes=1, filter=filter, dtype=target))
+            limits = np.iinfo(target)
+            np.testing.assert_array_equal(y, np.repeat([[0], [0], [limits.max], [limits.min]], width, 1))
