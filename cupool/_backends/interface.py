@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple, Protocol, runtime_checkable
 
 from .._base.layout import AuxAxis, Geometry, IndexedGeometry
 from .._tables.resampling import Resizing
+from .._tables.spec import TableSpec
 from .._tables.taps import Ints, Taps
 from .._tables.windows import Windows
 from .images import ImageBatch
@@ -138,7 +139,7 @@ class Backend(Protocol):
 class RescuesLp(Protocol):
     """A back end that can mend lp pooling where its powers overflow although its results are in range."""
 
-    def rescue_lp(self, geometry: IndexedGeometry, tables: Sequence[Taps], p: float, kind: LpKind) -> Step:
+    def rescue_lp(self, geometry: IndexedGeometry, tables: Sequence[TableSpec], p: float, kind: LpKind) -> Step:
         """The last step of an lp pooling whose sums have these tables. It changes only results that are wrong.
 
         Its source and target are the op's. In the backward, the aux array is the forward's input.

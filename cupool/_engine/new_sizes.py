@@ -16,8 +16,12 @@ from .._base.limits import AXIS_LIMIT
 from .._tables.resampling import Resizing, resized_taps
 from .calls import Call
 from .lower.buffers import Pass
+from .lower.grouping import MOST_HELD_ELEMENTS
 from .plan import Plan
 from .problem import Problem
+
+# The longest of the built-in filters has this many taps until it is widened.
+_MOST_TAPS_AT_ONE_SIZE = 10
 
 
 class Rebinder:
@@ -71,6 +75,12 @@ class Rebinder:
                 batch = (described,)
         if tuple(sizes) != problem.out_shape:
             return None
+        rows, columns = plane
+        if rows.target_size > rows.source_size and (
+            _MOST_TAPS_AT_ONE_SIZE * columns.source_size * channels.source_size
+            > MOST_HELD_ELEMENTS * columns.target_size
+        ):
+            return None  # Lowering may give the columns a pass of their own.
         geometry = Geometry._make((batch, *plane, channels, problem.dtype, problem.dtype))
         step = self._backend.rebind(geometry, *self._resizings.values())
         if step is None or step.scratch_size:

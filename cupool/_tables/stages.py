@@ -16,15 +16,13 @@ _ROUNDING = 1e-11
 
 
 def staged(
-    tables: dict[int, Taps], early_axes: Sequence[int], last_axis: int, source_dtype: str, target_dtype: str
+    tables: dict[int, Taps], groups: Sequence[Sequence[int]], source_dtype: str, target_dtype: str
 ) -> tuple[dict[int, Taps], str]:
-    """Tables with the same product, and the dtype between passes.
-
-    The `early_axes` are those of every pass but the last, which has `last_axis` among its own.
-    """
+    """Tables with the same product, and the dtype between passes. Each pass has one of the `groups` of axes."""
     between = sum_type(source_dtype)
-    if not early_axes:
+    if len(groups) == 1:
         return tables, between
+    early_axes, last_axis = [axis for group in groups[:-1] for axis in group], groups[-1][-1]
     if peak(source_dtype) and peak(target_dtype) and not any(taps.step for taps in tables.values()):
         return _in_whole_numbers(tables, early_axes, last_axis, peak(source_dtype))
     if peak(source_dtype) or peak(target_dtype) or source_dtype == "float16":

@@ -57,14 +57,14 @@ def test_sums_near_the_limit(backend, name, dtype):
     for layout in [layouts.contiguous] if backend.name == "cuda" else [*layouts.DENSE, layouts.cropped]:
         constant = np.full((1, 3, *sizes), -limit, dtype)
         y = backend.get(op(backend.put(layout(constant)), **options))
-        assert_right(y, np.full(y.shape, -limit * SHRINK), dtype, 2 * limit * SHRINK)
+        assert_right(y, np.full(y.shape, -limit * SHRINK), dtype, 2 * SHRINK * limit)
 
         x = (random.choice([-1, -1, 0, 1], constant.shape) * limit).astype(dtype)
         grad_y = (random.choice([-1, 0.5, 1], y.shape) * limit).astype(dtype)
         y, pullback = cupool.vjp(op, backend.put(layout(x)), **options)
         with cupool.cpu_backend("numpy"):
             expected, expected_pullback = cupool.vjp(op, x.astype(np.float64) * SHRINK, **options)
-        assert_right(backend.get(y), expected, dtype, 3 * limit * SHRINK)
+        assert_right(backend.get(y), expected, dtype, 3 * SHRINK * limit)
         scale = np.abs(expected_pullback(np.full(y.shape, 3 * SHRINK * limit))).max()
         grad_x = backend.get(pullback(backend.put(layout(grad_y))))
         assert_right(grad_x, expected_pullback(grad_y.astype(np.float64) * SHRINK), dtype, scale)
@@ -130,7 +130,7 @@ def test_the_root_of_minus_inf_is_nan(backend, dtype):
 @pytest.mark.parametrize("target", ["uint8", "uint16", "int16"])
 def test_a_nan_becomes_the_integer_zero(backend, target):
     for source in ["float32"] if backend.name == "cuda" else ["float16", "float32", "float64"]:
-        for width, filter in [(3, "nearest"), (70, "nearest"), (70, "linear"), (70, "box")]:
+        for width, filter in [(3, "nearest"), (70, "nearest"), (70, "linear"), (70, "area")]:
             x = np.array([[np.nan], [-np.nan], [np.inf], [-np.inf]], source).repeat(2 * width, 1)
             y = backend.get(cupool.resize(backend.put(x), width, axes=1, filter=filter, dtype=target))
             limits = np.iinfo(target)

@@ -7,11 +7,13 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
 from ..._base.dtypes import decode, encode
 from ..._base.layout import IndexedGeometry
+from ..._tables.spec import TableSpec
 from ..._tables.taps import Ints, Taps
 from ..interface import LpKind, Memory, Step
 from .pieces import PIECE, Block, piecewise
@@ -38,14 +40,14 @@ range_flag = _RangeFlag()
 
 def rescue_lp(
     geometry: IndexedGeometry,
-    tables: Sequence[Taps],
+    specs: Sequence[TableSpec],
     p: float,
     kind: LpKind,
     has_left_range: Callable[[], bool] = range_flag.take,
 ) -> Step:
-    axes = range(-1 - len(tables), -1)
+    axes = range(-1 - len(specs), -1)
 
-    def work(source: Block, target: Block, x: Block | None = None) -> None:
+    def work(tables: list[Taps], source: Block, target: Block, x: Block | None = None) -> None:
         values = decode(source if x is None else x, geometry.dtype).astype(np.float64)
         # A sum of powers is kept as scale**p * total, where the scale is the magnitude of its largest term's input.
         scales, total = [np.abs(values)], np.ones(values.shape) if kind == "norm" else np.sign(values) ** p
@@ -64,15 +66,13 @@ def rescue_lp(
 
     source_shape, target_shape, *strides = zip(*geometry.axes, strict=True)
     shapes = (source_shape, target_shape, target_shape)[: 3 if kind == "backward" else 2]
-    rescue = piecewise(
-        work, [(geometry.dtype, *view) for view in zip(shapes, strides, strict=False)], len(geometry.batch)
-    )
+    views = [(geometry.dtype, *view) for view in zip(shapes, strides, strict=False)]
 
     def run(*arguments: Memory) -> None:
         if has_left_range():
-            rescue(*arguments)
+            piecewise(partial(work, [spec.table() for spec in specs]), views, len(geometry.batch))(*arguments)
 
-    return Step(run, sum(taps.nbytes for taps in tables))
+    return Step(run)
 
 
 def _runs(taps: Taps, lines: int) -> Iterator[tuple[Ints, Block]]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from ..._base.dtypes import FLAT_INDEX, STORAGE
-from ..._base.layout import UNIT_AUX_AXIS, AuxAxis, IndexedGeometry, joined, merged
+from ..._base.layout import UNIT_AUX_AXIS, AuxAxis, IndexedGeometry, Order, joined, merged
 from ..._specs.pools import MaxUnpool
 from ..._specs.spec import Role
 from ..._tables.windows import Windows
@@ -21,25 +21,21 @@ def indexed_pass(
     pooled_is_source = role is (Role.FORWARD if is_unpool else Role.BACKWARD)
     axes = aux_axes(source, target, indices)
     pooled = [axis for axis in range(len(axes) - problem.rank, len(axes)) if is_unpool or problem.tables[axis]]
+    if not indices:  # Only indices tell equal maxima apart, so the axes can be taken in memory order.
+        pooled.sort(key=problem.order.index)
     spatial = [axes[axis] for axis in pooled]
 
     windows = None
     if is_unpool or (role is Role.SELECT and indices and indices.dtype == FLAT_INDEX):
         spatial = merged(spatial, pooled_is_source) or [UNIT_AUX_AXIS]
     else:
-        spatial, windows = _merge_whole(spatial, [table for _, table in sorted(tables_of(problem).items())])
+        tables = tables_of(problem)
+        spatial, windows = _merge_whole(spatial, [tables[axis] for axis in pooled])
         taps = math.prod(table.radix for table in windows)
         if indices and indices.dtype != FLAT_INDEX and taps > 256 ** STORAGE[indices.dtype].itemsize:
             raise TypeError(f"{problem.op}: indices of dtype {indices.dtype} cannot number {taps} taps")
 
-    others = [axis for axis in problem.order if axis not in pooled]
-    inside = problem.order[problem.order.index(pooled[-1]) + 1 :]
-    outer = merged([axes[axis] for axis in others if axis not in inside])
-    *unmerged, channels = merged([axes[axis] for axis in others if axis in inside]) or [UNIT_AUX_AXIS]
-    geometry = IndexedGeometry(
-        (*outer, *unmerged), tuple(spatial), channels, source.dtype, indices.dtype if indices else None
-    )
-
+    geometry = indexed_geometry(problem.order, axes, pooled, spatial, source.dtype, indices.dtype if indices else None)
     if windows is None:
         step = problem.backend.put(geometry) if pooled_is_source else problem.backend.take(geometry, None)
     elif role in (Role.FORWARD, Role.WITH_INDICES):
@@ -47,6 +43,17 @@ def indexed_pass(
     else:
         step = (problem.backend.max_pool_backward if role is Role.BACKWARD else problem.backend.take)(geometry, windows)
     return Pass(step, (source, target, indices) if indices else (source, target))
+
+
+def indexed_geometry(
+    order: Order, axes: list[AuxAxis], pooled: list[int], spatial: list[AuxAxis], dtype: str, index_dtype: str | None
+) -> IndexedGeometry:
+    """`spatial` stands for the `pooled` axes. The others are channels where they lie inside the last of those."""
+    others = [axis for axis in order if axis not in pooled]
+    inside = order[order.index(pooled[-1]) + 1 :]
+    outer = merged([axes[axis] for axis in others if axis not in inside])
+    *unmerged, channels = merged([axes[axis] for axis in others if axis in inside]) or [UNIT_AUX_AXIS]
+    return IndexedGeometry((*outer, *unmerged), tuple(spatial), channels, dtype, index_dtype)
 
 
 def _merge_whole(axes: list[AuxAxis], tables: list[Windows]) -> tuple[list[AuxAxis], list[Windows]]:

@@ -8,18 +8,21 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from itertools import accumulate
 
 import numpy as np
 
 from ..._backends.interface import Step, TakesVolumes
-from ..._base.dtypes import STORAGE, sum_type
+from ..._base.dtypes import STORAGE, peak, sum_type
 from ..._base.layout import UNIT_AXIS, Axis, Geometry, Order, joined, merged
 from ..._specs.spec import Role
 from ..._tables.dilated import DilatedTaps, inverse
+from ..._tables.stages import staged
 from ..._tables.taps import Taps
 from ..problem import Problem
 from .buffers import Buffer, Pass, tables_of
 from .elementwise import elementwise_pass
+from .grouping import pass_groups
 
 _KEEP_ONE = Taps.selecting(np.zeros(1, np.int64), 1)
 _MOST_JOINED_ROWS = 2**20  # bounds their table
@@ -78,21 +81,20 @@ def _dilated(
 
 
 def _resamplings(problem: Problem, tables: dict[int, Taps], source: Buffer, target: Buffer) -> Iterator[Pass]:
-    """Two axes a pass. The pass that shrinks most goes first, which leaves least to write between them."""
+    """Sums or copies, along one or two axes in each pass, or along three where the back end can."""
     is_gather = source.dtype == target.dtype and all(taps.is_selection for taps in tables.values())
-    axes = list(tables)
-    groups = [axes[max(stop - 2, 0) : stop] for stop in range(len(axes), 0, -2)] or [[]]
-    groups.sort(key=lambda group: math.prod(tables[axis].out_size / tables[axis].in_size for axis in group))
-    between = source.dtype if is_gather else sum_type(source.dtype)
+    groups = pass_groups(tables, source.shape, problem.order, is_gather)
+    rescaled, between = (tables, source.dtype) if is_gather else staged(tables, groups, source.dtype, target.dtype)
     in_one_pass = _gather_of_volumes if is_gather else _sums_of_volumes
-    if len(axes) == 3 and (step := in_one_pass(problem, tables, source, target)):
-        spared = math.prod(_intermediate(problem.order, source, target, groups[0], between).shape)
+    if len(tables) == 3 and (step := in_one_pass(problem, tables, source, target)):
+        done = accumulate(groups[:-1])
+        spared = sum(math.prod(_intermediate(problem.order, source, target, axes, between).shape) for axes in done)
         yield Pass(step, (source, target), spared * STORAGE[between].itemsize)
         return
     for group in groups:
         result = target if group is groups[-1] else _intermediate(problem.order, source, target, group, between)
         geometry = _geometry(problem.order, group, source, result)
-        rows, columns = [_KEEP_ONE, _KEEP_ONE, *(tables[axis] for axis in group)][-2:]
+        rows, columns = [_KEEP_ONE, _KEEP_ONE, *(rescaled[axis] for axis in group)][-2:]
         if is_gather:
             yield Pass(problem.backend.gather(geometry, rows.first, columns.first), (source, result))
         else:
@@ -120,13 +122,17 @@ def _gather_of_volumes(problem: Problem, tables: dict[int, Taps], source: Buffer
 
 def _reductions(problem: Problem, axes: list[int], scale: float, source: Buffer, target: Buffer) -> Iterator[Pass]:
     """One pass where the axes can be walked as one, as in a dense array. A crop's are summed innermost first."""
+    is_exact_mean = peak(source.dtype) > 0
+    between = "float64" if is_exact_mean else sum_type(source.dtype)
     while axes:
         group, columns = _innermost_run(axes, source, target)
         axes = axes[: -len(group)]
-        result = _intermediate(problem.order, source, target, group, sum_type(source.dtype)) if axes else target
+        result = _intermediate(problem.order, source, target, group, between) if axes else target
         geometry = _geometry(problem.order, group, source, result, columns)
-        yield Pass(problem.backend.reduce(geometry, 1.0 if axes else scale), (source, result))
-        source = result
+        # A power of two keeps an early pass's sums in range, and changes no bit of the result.
+        headroom = 1.0 if is_exact_mean else 2.0 ** -columns.source_size.bit_length()
+        yield Pass(problem.backend.reduce(geometry, headroom if axes else scale), (source, result))
+        source, scale = result, scale / headroom
 
 
 def _broadcast(problem: Problem, axes: list[int], scale: float, source: Buffer, target: Buffer) -> Pass:

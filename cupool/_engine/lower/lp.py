@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 from functools import partial
 
+from ..._backends.interface import LpKind, RescuesLp
 from ..._base.dtypes import position_type, sum_type
 from ..._specs.pools import LpPool
 from ..._specs.spec import Role
 from ..problem import Problem
-from .buffers import Buffer, Pass
+from .buffers import Buffer, Pass, aux_axes
 from .elementwise import elementwise_pass
-from .indexed import indexed_pass
+from .indexed import indexed_geometry, indexed_pass
 from .linear import linear_passes
 
 
@@ -35,13 +36,14 @@ def lp_passes(problem: Problem, spec: LpPool, source: Buffer, target: Buffer, x:
 
     sums = [each(x or source, terms, "power", exponent=p), *linear_passes(problem, terms, pooled, Role.FORWARD)]
     if x is None:
-        return [*sums, each(pooled, target, "power", exponent=1 / p)]
+        return [*sums, each(pooled, target, "power", exponent=1 / p), *_rescue(problem, p, "forward", source, target)]
     slopes = Buffer.temporary(problem.out_shape, problem.order, between)
     return [
         *sums,
         each(pooled, slopes, "power_or_zero", source, exponent=1 / p - 1),
         *linear_passes(problem, slopes, terms),
         each(x, target, "power", terms, exponent=p - 1),
+        *_rescue(problem, p, "backward", source, target, x),
     ]
 
 
@@ -56,4 +58,18 @@ def norm_passes(problem: Problem, p: float, source: Buffer, target: Buffer) -> l
         powers = [each(source, terms, "power", exponent=p)]
     else:
         powers = [each(source, magnitudes, "abs"), each(magnitudes, terms, "power", exponent=p)]
-    return [*powers, *linear_passes(problem, terms, pooled), each(pooled, target, "power", exponent=1 / p)]
+    root = each(pooled, target, "power", exponent=1 / p)
+    return [*powers, *linear_passes(problem, terms, pooled), root, *_rescue(problem, p, "norm", source, target)]
+
+
+def _rescue(
+    problem: Problem, p: float, kind: LpKind, source: Buffer, target: Buffer, x: Buffer | None = None
+) -> list[Pass]:
+    """The pass that mends results whose powers have overflowed, if the back end has one."""
+    if not isinstance(problem.backend, RescuesLp):
+        return []
+    tables = {axis: table for axis, table in enumerate(problem.tables) if table}
+    axes = aux_axes(source, target, x)
+    geometry = indexed_geometry(problem.order, axes, list(tables), [axes[axis] for axis in tables], source.dtype, None)
+    step = problem.backend.rescue_lp(geometry, list(tables.values()), p, kind)
+    return [Pass(step, (source, target, x) if x else (source, target))]
