@@ -1,20 +1,21 @@
-"""What a CPU call costs beside its kernel: on a tiny input, on a size never seen before, and on a larger input."""
+"""What a call costs beside its kernel: on a tiny input, on a size never seen before, and on a larger input."""
 
 from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 
 import cupool
 
 from .devices import Device
 from .problem import Problem
+from .results import Comparison
 from .runner import prepare
 from .timing import host_timer, interleave
 from .workloads import Workload, resize
@@ -22,42 +23,58 @@ from .workloads import Workload, resize
 _PHOTO_SIZES = [(375, 500), (900, 1200), (1944, 2592)]
 _PHOTOS = 15
 _GROWTH = 10
-# Linear time, and a fifth for noise.
-_GROWTH_LIMIT = 12
+# So many pools share the cost of entering a model.
+_POOLS_IN_MODEL = 16
 
 
-class Overhead(NamedTuple):
-    """cupool's time, and the time that it may be `limit` times of."""
-
-    name: str
-    seconds: float
-    compared_with: str
-    compared_seconds: float
-    limit: float
-
-    @property
-    def ratio(self) -> float:
-        return self.seconds / self.compared_seconds
+class _Pools(torch.nn.Module):
+    def forward(self, x: torch.Tensor) -> None:
+        for _ in range(_POOLS_IN_MODEL):
+            F.avg_pool2d(x, 3, 2, 1)
 
 
-def measure_overheads(device: Device, seconds: float) -> Iterator[Overhead]:
-    with device.active():
-        yield from _tiny_calls(seconds)
-        for mode in ("bilinear", "bicubic"):
-            yield from (_new_sizes(device, mode, sizes) for sizes in _PHOTO_SIZES)
-        yield from _growth(device, seconds)
+def small_calls(device: Device, seconds: float) -> Iterator[Comparison]:
+    """Ways to repeat one `avg_pool2d` of a (1, 3, 5, 6) input. On a GPU these are the host's times."""
+    pool, noise, three = cupool.avg_pool2d, np.random.default_rng(0).random((1, 3, 5, 6), np.float32), np.int64(3)
+    x = device.upload(noise)
+    out, plan = pool(x, 3, 2, 1), cupool.plan(pool, x, 3, 2, 1)
+    calls: dict[str, tuple[Callable[[], Any], str | None]] = {  # each with the one that it is compared with
+        "plain call": (lambda: pool(x, 3, 2, 1), "torch"),
+        "plan": (lambda: plan(x), "plain call"),
+        "plan with out=": (lambda: plan(x, out=out), "plain call"),
+        "out=": (lambda: pool(x, 3, 2, 1, out=out), "plain call"),
+        "keyword input": (lambda: pool(input=x, kernel_size=3, stride=2, padding=1), "plain call"),
+        "NumPy integer": (lambda: pool(x, three, 2, 1), "plain call"),
+    }
+    if device.has_torch:
+        tensor = torch.from_numpy(noise).to(device.name)
+        leaf, gradient = tensor.clone().requires_grad_(), torch.from_numpy(device.download(out)).to(device.name)
+        model, converted = _Pools(), cupool.torch.convert(_Pools())
+        torch.testing.assert_close(pool(tensor, 3, 2, 1).cpu(), F.avg_pool2d(tensor.cpu(), 3, 2, 1))
+        calls |= {
+            "tensor": (lambda: pool(tensor, 3, 2, 1), "torch"),
+            "torch": (lambda: F.avg_pool2d(tensor, 3, 2, 1), None),
+            "tensor with grad": (lambda: pool(leaf, 3, 2, 1), "torch with grad"),
+            "torch with grad": (lambda: F.avg_pool2d(leaf, 3, 2, 1), None),
+            "forward and backward": (lambda: torch.autograd.grad(pool(leaf, 3, 2, 1), leaf, gradient), "torch's"),
+            "torch's": (lambda: torch.autograd.grad(F.avg_pool2d(leaf, 3, 2, 1), leaf, gradient), None),
+            "inside convert": (lambda: converted(tensor), "the model on torch"),
+            "the model on torch": (lambda: model(tensor), None),
+        }
+    timers = [device.host_timer(run) for run, _ in calls.values()]
+    times = dict(zip(calls, interleave(timers, seconds), strict=True))
+    for name, (_, against) in calls.items():
+        if against in times:
+            count = _POOLS_IN_MODEL if name == "inside convert" else 1
+            yield Comparison(name, times[name] / count, against, times[against] / count)
 
 
-def _tiny_calls(seconds: float) -> Iterator[Overhead]:
-    tensor = torch.rand(1, 3, 5, 6)
-    inputs = [("array", tensor.numpy(), 2), ("tensor", tensor, 7)]
-    for kind, x, limit in [*inputs, ("tensor that requires grad", tensor.clone().requires_grad_(), 20)]:
-        calls = partial(cupool.avg_pool2d, x, 3, 2, 1), partial(torch.nn.functional.avg_pool2d, tensor, 3, 2, 1)
-        ours, theirs = interleave([host_timer(call) for call in calls], seconds)
-        yield Overhead(f"repeated avg_pool2d of a 1x3x5x6 {kind}", ours, "torch", theirs, limit)
+def new_sizes(device: Device) -> Iterator[Comparison]:
+    for mode in ("bilinear", "bicubic"):
+        yield from (_first_calls(device, mode, sizes) for sizes in _PHOTO_SIZES)
 
 
-def _new_sizes(device: Device, mode: str, around: tuple[int, int]) -> Overhead:
+def _first_calls(device: Device, mode: str, around: tuple[int, int]) -> Comparison:
     """Each library's first call on each photo, which is in the cache for all alike.
 
     cupool is checked on the first size, which is not timed. onnxruntime's session is made outside the clock.
@@ -76,16 +93,17 @@ def _new_sizes(device: Device, mode: str, around: tuple[int, int]) -> Overhead:
             if peer.name in agreeing:
                 calls[peer.name] = next(iter(peer.forms(problem, device.threads)))
         for name in np.roll(list(calls), number).tolist():
-            problem.x.max()
-            times.setdefault(name, []).append(_once(calls[name].run))
+            device.download(problem.x).max()  # on a GPU, this also waits for the call before
+            start = time.perf_counter()
+            calls[name].run()
+            times.setdefault(name, []).append(time.perf_counter() - start)
     medians = {name: float(np.median(each)) for name, each in times.items()}
-    ours = medians.pop("cupool")
-    best = min(medians, key=medians.__getitem__)
+    best = min(medians, key=lambda name: (name == "cupool", medians[name]))
     name = f"antialias {mode} uint8, a new size near {around[0]}x{around[1]}x3 at every call"
-    return Overhead(name, ours, best, medians[best], 1)
+    return Comparison(name, medians["cupool"], best, medians[best])
 
 
-def _growth(device: Device, seconds: float) -> Iterator[Overhead]:
+def growth(device: Device, seconds: float) -> Iterator[Comparison]:
     """The smaller input of each pair has about 50 MB, which few caches hold."""
     makers: list[Callable[[int], Workload]] = [
         lambda n: Workload("average", "avg_pool2d", (1, 3, 2000 * n, 2000), {"kernel_size": 3, "stride": 2}),
@@ -98,10 +116,4 @@ def _growth(device: Device, seconds: float) -> Iterator[Overhead]:
         small, large = make(1), make(_GROWTH)
         timers = [host_timer(Problem(workload, device.upload).cupool_call().run) for workload in (large, small)]
         longer, shorter = interleave(timers, seconds)
-        yield Overhead(large.name, longer, "a tenth of it", shorter, _GROWTH_LIMIT)
-
-
-def _once(run: Callable[[], Any]) -> float:
-    start = time.perf_counter()
-    run()
-    return time.perf_counter() - start
+        yield Comparison(large.name, longer, "a tenth of it", shorter)

@@ -1,61 +1,60 @@
-"""Turn the JSON of a run into the docs' tables and chart: ``python -m benchmarks.publish FILE``."""
+"""Turn the JSON of a run into the docs' tables and chart."""
 
 from __future__ import annotations
 
-import argparse
-import json
 import math
-from collections.abc import Sequence
+from collections import defaultdict
 from pathlib import Path
+from statistics import geometric_mean
 from typing import Any
 from xml.sax.saxutils import escape
 
-from . import cuda_table
 from .report import figure, listing
+from .results import Run, family_means
 
 _LAYOUTS = {"contiguous": "#2b6cb0", "channels_last": "#dd8a2e"}
 # The chart, in pixels.
 _WIDTH, _LABELS, _MARGIN, _TOP, _ROW, _BAR = 760, 270, 50, 52, 28, 11
+# On a GPU, a smaller workload comes from the cache and takes little longer than its launch.
+_FULL_BANDWIDTH_BYTES = 50_000_000
 
-Means = dict[str, dict[str, dict[str, Any]]]  # by family, then by layout
-
-
-def main(argv: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.publish", description="Write the table and the chart.")
-    parser.add_argument("file", type=Path, help="what python -m benchmarks --json wrote")
-    parser.add_argument("--into", type=Path, default=Path("docs"), metavar="FOLDER", help="default: docs")
-    options = parser.parse_args(argv)
-    try:
-        document = json.loads(options.file.read_text())
-        runs = [run for run in document.get("runs", []) if run["over_best_peer"]]
-        if not runs:
-            parser.error(f"{options.file} holds no timed run")
-        for run in runs:
-            if run["device"] == "cuda":
-                setup = f"{run['gpu']}, driver {run['driver']}"
-                (options.into / "cuda-table.rst").write_text(_with_method(cuda_table.rows_of(run), document, setup))
-                continue
-            means: Means = {}
-            for mean in run["over_best_peer"]:
-                means.setdefault(f"{mean['family']}, {mean['dtype']}, {mean['direction']}", {})[mean["layout"]] = mean
-            (options.into / "cpu-table.rst").write_text(_table(document, run, means))
-            (options.into / "cpu-speed.svg").write_text(_chart(document, run, means))
-    except (OSError, json.JSONDecodeError) as error:
-        parser.error(str(error))
+Means = dict[str, dict[str, float]]  # by family, then by layout
 
 
-def _table(document: dict[str, Any], run: dict[str, Any], means: Means) -> str:
-    rows = [["Family", "Contiguous", "Target", "channels_last", "Target"]]
-    for family, by_layout in means.items():
-        rows.append([family])
-        for mean in (by_layout.get(layout, {}) for layout in _LAYOUTS):
-            verdict = "" if mean.get("target") is None else ", held" if mean["holds"] else ", missed"
-            rows[-1] += [figure(mean.get("speedup")), figure(mean.get("target")) + verdict]
-    legend = (
-        "Speed over each case's best peer, as the geometric mean of its family. Towards the target, a case that\n"
-        "takes at most 1.25 times as long as moving its bytes counts as at least the target.\n"
-    )
-    return f"{legend}\n{_with_method(rows, document, _setup(run))}"
+def publish(document: dict[str, Any], folder: Path) -> None:
+    runs = [run for run in map(Run.from_json, document["runs"]) if family_means(run.results)]
+    if not runs or any(run.setup.get("rehearsal") for run in runs):
+        raise ValueError("the file holds no workload that was timed beside a peer on a real device")
+    for run in runs:
+        if run.device == "cuda":
+            setup = f"{run.setup['gpu']}, driver {run.setup['driver']}"
+            (folder / "cuda-table.rst").write_text(_with_method(cuda_rows(run), document, setup))
+            continue
+        means: Means = defaultdict(dict)
+        for mean in family_means(run.results):
+            means[f"{mean.family}, {mean.dtype}, {mean.direction}"][mean.layout] = mean.speedup
+        rows = [["Family", "Contiguous", "channels_last"]]
+        rows += [[family, *(figure(speedups.get(layout)) for layout in _LAYOUTS)] for family, speedups in means.items()]
+        legend = "Speed over each case's best peer, as the geometric mean of its family.\n"
+        (folder / "cpu-table.rst").write_text(f"{legend}\n{_with_method(rows, document, _setup(run))}")
+        (folder / "cpu-speed.svg").write_text(_chart(document, run, means))
+
+
+def cuda_rows(run: Run) -> list[list[str]]:
+    """For each family: the mean and the lowest speed over each peer, and the range of its shares of a copy's speed."""
+    groups = defaultdict(list)
+    for result in run.results:
+        groups[f"{result.workload.family}, {result.workload.dtype}, {result.workload.direction}"].append(result)
+    peers = [peer for peer in ("torch", "torch.compile") if any(peer in result.speedups for result in run.results)]
+    rows = [["Family", "Cases", *peers, "Share of a copy"]]
+    for family, results in groups.items():
+        rows.append([family, str(len(results))])
+        for peer in peers:
+            speedups = [result.speedups[peer] for result in results if peer in result.speedups]
+            rows[-1].append(f"{figure(geometric_mean(speedups))} ({figure(min(speedups))})" if speedups else "n/a")
+        shares = sorted(1 / each.times_roofline for each in results if each.moved_bytes > _FULL_BANDWIDTH_BYTES)
+        rows[-1].append(" to ".join(dict.fromkeys(f"{share:.2f}" for share in shares[:1] + shares[-1:])) or "n/a")
+    return rows
 
 
 def _with_method(rows: list[list[str]], document: dict[str, Any], setup: str) -> str:
@@ -74,9 +73,9 @@ def _with_method(rows: list[list[str]], document: dict[str, Any], setup: str) ->
     )
 
 
-def _chart(document: dict[str, Any], run: dict[str, Any], means: Means) -> str:
+def _chart(document: dict[str, Any], run: Run, means: Means) -> str:
     """Bars on a logarithmic axis, which start where cupool equals its best peer."""
-    powers = [math.log2(mean["speedup"]) for by_layout in means.values() for mean in by_layout.values()]
+    powers = [math.log2(speedup) for by_layout in means.values() for speedup in by_layout.values()]
     lowest, highest = math.floor(min(*powers, 0)), math.ceil(max(*powers, 1))
     bottom = _TOP + _ROW * len(means)
 
@@ -95,7 +94,7 @@ def _chart(document: dict[str, Any], run: dict[str, Any], means: Means) -> str:
         parts.append(_text(_LABELS - 8, _TOP + _ROW * row + 18, family, "end"))
         for number, (layout, colour) in enumerate(_LAYOUTS.items()):
             if layout in by_layout:
-                speedup, top = by_layout[layout]["speedup"], _TOP + _ROW * row + 3 + _BAR * number
+                speedup, top = by_layout[layout], _TOP + _ROW * row + 3 + _BAR * number
                 left, right = sorted([x_of(1), x_of(speedup)])
                 parts += [_bar(left, right, top, colour), _text(right + 4, top + 10, figure(speedup))]
     size = f'width="{_WIDTH}" height="{bottom + 26}"'
@@ -103,8 +102,9 @@ def _chart(document: dict[str, Any], run: dict[str, Any], means: Means) -> str:
     return "\n".join([opening, *parts, "</svg>", ""])
 
 
-def _setup(run: dict[str, Any]) -> str:
-    return f"{run['instruction_set'] or run['backend']}, {run['threads']} thread{'s' * (run['threads'] > 1)}"
+def _setup(run: Run) -> str:
+    threads = run.setup["threads"]
+    return f"{run.setup['instruction_set'] or run.setup['backend']}, {threads} thread{'s' * (threads > 1)}"
 
 
 def _bar(left: float, right: float, top: float, colour: str) -> str:
@@ -113,7 +113,3 @@ def _bar(left: float, right: float, top: float, colour: str) -> str:
 
 def _text(x: float, y: float, words: str, anchor: str = "start") -> str:
     return f'<text x="{x:g}" y="{y:g}" text-anchor="{anchor}">{escape(words)}</text>'
-
-
-if __name__ == "__main__":
-    main()

@@ -4,17 +4,14 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from statistics import geometric_mean
 from typing import Any, NamedTuple
 
-from .targets import LOWEST_SPEEDUP, target_for
 from .workloads import Workload
 
-CUPOOL, FLOOR = "cupool", "floor"
-
-# This close to the floor there is little left to gain, whatever the peers take.
-NEAR_FLOOR = 1.25
+#: The roofline is the time to move a workload's bytes and compute nothing.
+CUPOOL, ROOFLINE = "cupool", "roofline"
 
 
 class Timing(NamedTuple):
@@ -26,28 +23,44 @@ class Timing(NamedTuple):
 @dataclass(frozen=True)
 class Result:
     workload: Workload
-    timings: dict[str, Timing]  # cupool's, the floor's and each peer's
-    left_out: dict[str, str]  # peer -> reason
+    timings: dict[str, Timing]  # cupool's, the roofline's and each peer's
+    twins: dict[str, float]  # the seconds of cupool's other ways to the same result
+    left_out: dict[str, str]  # peer or twin -> reason
     moved_bytes: int
-    extra_bytes: int  # the peak of a call, beyond its output
-    workspace_bytes: int
+    extra_bytes: int  # the peak of the first call, beyond its output
 
     @property
     def seconds(self) -> float:
         return self.timings[CUPOOL].seconds
 
     @property
-    def gigabytes_per_second(self) -> float:
-        return self.moved_bytes / self.seconds / 1e9
-
-    @property
-    def times_floor(self) -> float:
-        return self.seconds / self.timings[FLOOR].seconds
+    def times_roofline(self) -> float:
+        return self.seconds / self.timings[ROOFLINE].seconds
 
     @property
     def speedups(self) -> dict[str, float]:
         """Each peer's time over cupool's."""
-        return {name: each.seconds / self.seconds for name, each in self.timings.items() if name not in (CUPOOL, FLOOR)}
+        peers = [name for name in self.timings if name not in (CUPOOL, ROOFLINE)]
+        return {name: self.timings[name].seconds / self.seconds for name in peers}
+
+    def as_json(self) -> dict[str, Any]:
+        timings = {name: timing._asdict() for name, timing in self.timings.items()}
+        return {"name": self.workload.name, **asdict(self), "timings": timings, "speedups": self.speedups}
+
+    @classmethod
+    def from_json(cls, case: dict[str, Any]) -> Result:
+        timings = {name: Timing(**timing) for name, timing in case["timings"].items()}
+        others = (case[name] for name in ("twins", "left_out", "moved_bytes", "extra_bytes"))
+        return cls(Workload(**case["workload"]), timings, *others)
+
+
+class Comparison(NamedTuple):
+    """The time of something that is no workload, such as a tiny call or a network, beside that of something else."""
+
+    name: str
+    seconds: float
+    against: str
+    its_seconds: float
 
 
 @dataclass
@@ -56,11 +69,27 @@ class Run:
 
     device: str
     setup: dict[str, Any]
-    peers: Sequence[str]
     skipped_peers: dict[str, str]  # peer -> reason
     results: list[Result] = field(default_factory=list)
-    failures: dict[str, str] = field(default_factory=dict)  # workload -> reason
-    targets_for: str | None = None  # an instruction set, if the run is one that the families' targets are set for
+    comparisons: list[Comparison] = field(default_factory=list)
+    failures: dict[str, str] = field(default_factory=dict)  # name -> reason
+
+    def add(self, name: str, outcome: Result | Sequence[Comparison] | str) -> None:
+        if isinstance(outcome, str):
+            self.failures[name] = outcome
+        elif isinstance(outcome, Result):
+            self.results.append(outcome)
+        else:
+            self.comparisons += outcome
+
+    def as_json(self) -> dict[str, Any]:
+        results, comparisons = [each.as_json() for each in self.results], [each._asdict() for each in self.comparisons]
+        return {**vars(self), "results": results, "comparisons": comparisons}
+
+    @classmethod
+    def from_json(cls, run: dict[str, Any]) -> Run:
+        results = list(map(Result.from_json, run["results"]))
+        return cls(**{**run, "results": results, "comparisons": [Comparison(**each) for each in run["comparisons"]]})
 
 
 class FamilyMean(NamedTuple):
@@ -71,18 +100,11 @@ class FamilyMean(NamedTuple):
     cases: int
     speedup: float
     lowest_speedup: float
-    cases_near_floor: int
-    target: float | None
-    holds: bool | None
+    times_roofline: float
 
 
-class OverallMean(NamedTuple):
-    cases: int
-    speedup: float
-
-
-def family_means(results: Sequence[Result], targets_for: str | None = None) -> list[FamilyMean]:
-    """Speed over each case's best peer. Towards a target, a case near the floor counts as at least that."""
+def family_means(results: Sequence[Result]) -> list[FamilyMean]:
+    """Speed over each case's best peer."""
     groups = defaultdict(list)
     for result in results:
         if result.speedups:
@@ -91,23 +113,6 @@ def family_means(results: Sequence[Result], targets_for: str | None = None) -> l
     means = []
     for key, members in groups.items():
         speedups = [min(member.speedups.values()) for member in members]
-        near_floor = [member.times_floor <= NEAR_FLOOR for member in members]
-        target = target_for(members[0].workload, targets_for) if targets_for else None
-        holds = None
-        if target is not None:
-            shares = [max(each / target, near) for each, near in zip(speedups, near_floor, strict=True)]
-            holds = geometric_mean(shares) >= 1 and min(speedups) >= LOWEST_SPEEDUP
-        figures = len(members), geometric_mean(speedups), min(speedups), sum(near_floor)
-        means.append(FamilyMean(*key, *figures, target, holds))
+        times_roofline = geometric_mean(member.times_roofline for member in members)
+        means.append(FamilyMean(*key, len(members), geometric_mean(speedups), min(speedups), times_roofline))
     return means
-
-
-def means_over_torch(results: Sequence[Result]) -> dict[str, OverallMean]:
-    """Speed over eager torch: "forward" and "backward" where there are such cases, and "all"."""
-    groups = defaultdict(list)
-    for result in results:
-        if "torch" in result.speedups:
-            groups[result.workload.direction].append(result.speedups["torch"])
-    if groups:
-        groups["all"] = [speedup for speedups in groups.values() for speedup in speedups]
-    return {name: OverallMean(len(speedups), geometric_mean(speedups)) for name, speedups in groups.items()}

@@ -4,27 +4,32 @@ from __future__ import annotations
 
 import math
 import sys
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 
-import numpy as np
+from cupool._engine.cache import cache
 
 from .devices import Device
 from .peers import Peer
 from .problem import Call, Problem
 from .reference import Reference
-from .results import CUPOOL, FLOOR, Result, Timing
+from .results import CUPOOL, ROOFLINE, Result, Timing
 from .timing import interleave
+from .worker import describe_error
 from .workloads import Workload
 
-# A case holds its arrays, the floor's and a peer's at once. Past the memory it would be killed, and the run with it.
+#: From a problem to other calls of cupool that compute it, each with a name. Of equal names the fastest counts.
+Twins = Callable[[Problem], Iterable[tuple[str, Call]]]
+
+# A case holds its arrays, the roofline's and a peer's at once. Past the memory it would be killed, and the run with it.
 _COPIES_HELD = 4
-# The check holds several float64 arrays of two images or more.
-_CHECK_BYTES_PER_ELEMENT = 48
+# In a hurry, a peer is not timed if its check took this many times as long as another peer's, and a noticeable time.
+_HOPELESS, _NOTICEABLE_SECONDS = 4, 0.05
 
 
-class CaseFailed(Exception):
-    """The workload gets no time. The message is for the user."""
+class WrongResult(Exception):
+    """The workload gets no time."""
 
 
 @dataclass
@@ -34,90 +39,102 @@ class Case:
     problem: Problem
     reference: Reference
     call: Call
+    first_peak_bytes: int
     peer_calls: dict[str, list[Call]] = field(default_factory=dict)
-    left_out: dict[str, str] = field(default_factory=dict)  # peer -> reason
+    twin_calls: dict[str, list[Call]] = field(default_factory=dict)
+    left_out: dict[str, str] = field(default_factory=dict)  # peer or twin -> reason
 
 
-def prepare(workload: Workload, device: Device) -> Case:
-    """Set up and check cupool and every peer that has an operation for the workload."""
+def needed_bytes(workload: Workload) -> int:
+    return _COPIES_HELD * workload.nbytes
+
+
+def prepare(workload: Workload, device: Device, twins: Twins | None = None, in_a_hurry: bool = False) -> Case:
+    """Set up and check cupool, its twins, and every peer that has an operation for the workload."""
     device.release_caches()
-    _check_memory(workload, device)
+    if (available := device.memory_bytes()) and (needed := needed_bytes(workload)) > available:
+        raise MemoryError(f"needs about {needed / 1e9:.1f} GB of memory, and the device has {available / 1e9:.1f} GB")
     problem = Problem(workload, device.upload)
-    case = Case(problem, Reference(problem, device.download), problem.cupool_call())
-    if difference := case.reference.strict_difference(case.call.run()):
-        raise CaseFailed(f"cupool's result differs from float64: {difference}")
-    for peer in device.peers:
-        _add_peer(case, peer, device.threads)
+    reference, call, results = Reference(problem, device.download), problem.cupool_call(), []
+    case = Case(problem, reference, call, device.peak_bytes(Call(lambda: results.append(call.run()))))
+    if difference := reference.strict_difference(call.to_array(results.pop())):
+        raise WrongResult(f"cupool's result differs from float64: {difference}")
+    checks = [(peer.name, *each) for peer in device.peers for each in _checked_forms(case, peer, device.threads)]
+    shortest = min((seconds for _, _, seconds in checks), default=math.inf)
+    for name, form, seconds in checks:
+        if not in_a_hurry or seconds <= max(_HOPELESS * shortest, _NOTICEABLE_SECONDS):
+            case.peer_calls.setdefault(name, []).append(form)
+            case.left_out.pop(name, None)
+    for name, twin in twins(problem) if twins else ():
+        if difference := reference.strict_difference(twin.to_array(twin.run())):
+            case.left_out[name] = f"computes something else: {difference}"
+        else:
+            case.twin_calls.setdefault(name, []).append(twin)
+    if workload.is_first_call:
+        case.call = _both(Call(cache.clear), call)
+    if workload.alternates_with:
+        other = prepare(workload.alternates_with, device)
+        case.call, case.twin_calls = _both(other.call, call), {}
+        names = [name for name in case.peer_calls if name in other.peer_calls]
+        case.peer_calls = {name: [_both(case.peer_calls[name][0], other.peer_calls[name][0])] for name in names}
     return case
 
 
-def measure(
-    workload: Workload, device: Device, seconds: float, alone: AbstractContextManager[None] | None = None
-) -> Result:
-    """All timing is done inside `alone`."""
-    case = prepare(workload, device)
+def ready(
+    workload: Workload, device: Device, twins: Twins | None = None, in_a_hurry: bool = False
+) -> Callable[[float], Result]:
+    """Do all that may happen while other processes work. What is returned does the timing, for so many seconds."""
+    case = prepare(workload, device, twins, in_a_hurry)
     reference = case.reference
-    extra_bytes = max(0, device.peak_bytes(case.call) - reference.written_bytes)
-
-    floor_calls = list(device.floor_forms(reference.read_bytes, reference.written_bytes))
-    contenders = {CUPOOL: [case.call], FLOOR: floor_calls, **case.peer_calls}
+    rooflines = list(device.roofline_forms(reference.read_bytes, reference.written_bytes))
+    contenders = {CUPOOL: [case.call], ROOFLINE: rooflines, **case.peer_calls, **case.twin_calls}
     entries = [(name, call) for name, calls in contenders.items() for call in calls]
     timers = [device.timer(call, reference.moved_bytes) for _, call in entries]
 
-    timings: dict[str, Timing] = {}
-    with alone or nullcontext():
-        for (name, call), time in zip(entries, interleave(timers, seconds), strict=True):
-            if name not in timings or time < timings[name].seconds:
+    def measure(seconds: float) -> Result:
+        timings: dict[str, Timing] = {}
+        times = interleave(timers, seconds, min, 3) if in_a_hurry else interleave(timers, seconds)
+        for (name, call), each in zip(entries, times, strict=True):
+            if name not in timings or each < timings[name].seconds:
                 launch = device.launch_seconds(call) if name in (CUPOOL, "torch") else None
-                timings[name] = Timing(time, device.method(call, reference.moved_bytes), launch)
-    return Result(
-        workload, timings, case.left_out, reference.moved_bytes, extra_bytes, case.problem.plan.workspace_size
-    )
+                timings[name] = Timing(each, device.method(call, reference.moved_bytes), launch)
+        twin_seconds = {name: timings.pop(name).seconds for name in case.twin_calls}
+        extra_bytes = max(0, case.first_peak_bytes - reference.written_bytes)
+        return Result(workload, timings, twin_seconds, case.left_out, reference.moved_bytes, extra_bytes)
+
+    return measure
 
 
 def attempt(
-    workload: Workload, device: Device, seconds: float, alone: AbstractContextManager[None] | None = None
+    workload: Workload, device: Device, seconds: float, twins: Twins | None = None, in_a_hurry: bool = False
 ) -> Result | str:
     """The result, or why there is none: one case must not lose the figures of the others. Shows the progress."""
-    outcome: Result | str
     try:
-        outcome = measure(workload, device, seconds, alone)
+        result = ready(workload, device, twins, in_a_hurry)(seconds)
     except Exception as error:
-        outcome = describe_error(error)
-    if isinstance(outcome, str):
-        shown = f"FAILED: {outcome}"
-    else:
-        shown = ", ".join(f"{name} {timing.seconds * 1e3:.4g} ms" for name, timing in outcome.timings.items())
-    sys.stderr.write(f"{device.name}: {workload.name}: {shown}\n")  # in one piece, as processes share the stream
-    return outcome
+        print(f"{device.name}: {workload.name}: FAILED: {describe_error(error)}", file=sys.stderr)
+        return describe_error(error)
+    times = {name: timing.seconds for name, timing in result.timings.items()} | result.twins
+    shown = ", ".join(f"{name} {seconds * 1e3:.4g} ms" for name, seconds in times.items())
+    print(f"{device.name}: {workload.name}: {shown}", file=sys.stderr)
+    return result
 
 
-def describe_error(error: Exception) -> str:
-    first_line = str(error).strip().partition("\n")[0]
-    return first_line if isinstance(error, CaseFailed) else f"raised {type(error).__name__}: {first_line}"
-
-
-def _add_peer(case: Case, peer: Peer, threads: int) -> None:
-    calls, reason = [], None
+def _checked_forms(case: Case, peer: Peer, threads: int) -> list[tuple[Call, float]]:
+    """The peer's calls that give the right result, each with the time that it took."""
+    forms = []
     try:
         for call in peer.forms(case.problem, threads):
-            if difference := case.reference.loose_difference(call.to_array(call.run())):
-                reason = f"computes something else: {difference}"
+            start = time.perf_counter()
+            result, seconds = call.run(), time.perf_counter() - start
+            if difference := case.reference.loose_difference(call.to_array(result)):
+                case.left_out[peer.name] = f"computes something else: {difference}"
             else:
-                calls.append(call)
+                forms.append((call, seconds))
     except Exception as error:  # each library has its own exceptions for a dtype or a shape that it lacks
-        reason = describe_error(error)
-    if calls:
-        case.peer_calls[peer.name] = calls
-    elif reason:
-        case.left_out[peer.name] = reason
+        case.left_out[peer.name] = f"raised {describe_error(error)}"
+    return forms
 
 
-def _check_memory(workload: Workload, device: Device) -> None:
-    batch, channels, *sizes = workload.shape
-    image_elements = channels * (math.prod(sizes) + math.prod(workload.arguments.get("size", ())))
-    array_bytes = batch * image_elements * np.dtype(workload.dtype).itemsize
-    needed = _COPIES_HELD * array_bytes + min(batch, 2) * image_elements * _CHECK_BYTES_PER_ELEMENT
-    available = device.memory_bytes()
-    if available is not None and needed > available:
-        raise CaseFailed(f"needs about {needed / 1e9:.1f} GB of memory, and the device has {available / 1e9:.1f} GB")
+def _both(first: Call, second: Call) -> Call:
+    return replace(second, run=lambda: (first.run(), second.run())[1])

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
-from ..peers import Peer
+from ..peers import SCIPY, TORCH, Peer
 from ..problem import Array, Call
 from ..timing import Timer
 
@@ -18,6 +18,7 @@ class Unavailable(Exception):
 class Device(Protocol):
     name: str
     threads: int
+    has_torch: bool  # whether torch can compute on it
     peers: Sequence[Peer]
     skipped_peers: dict[str, str]  # name -> reason
 
@@ -35,7 +36,7 @@ class Device(Protocol):
 
     def memory_bytes(self) -> int | None: ...
 
-    def floor_forms(self, read_bytes: int, written_bytes: int) -> Iterable[Call]:
+    def roofline_forms(self, read_bytes: int, written_bytes: int) -> Iterable[Call]:
         """Ways to move that many bytes and compute nothing."""
 
     def peak_bytes(self, call: Call) -> int:
@@ -46,6 +47,9 @@ class Device(Protocol):
 
     def timer(self, call: Call, moved_bytes: int) -> Timer: ...
 
+    def host_timer(self, run: Callable[[], Any], waits: bool = False) -> Timer:
+        """By the host's clock. On a GPU that is the time to queue the work or, with `waits`, to finish it."""
+
     def launch_seconds(self, call: Call) -> float | None:
         """The host's time for a call, where that is not part of the timer's."""
 
@@ -54,3 +58,21 @@ def split_peers(peers: Sequence[Peer]) -> tuple[list[Peer], dict[str, str]]:
     """The peers that are installed, and why each of the others is not."""
     skipped = {peer.name: reason for peer in peers if (reason := peer.why_missing())}
     return [peer for peer in peers if peer.name not in skipped], skipped
+
+
+def open_device(name: str, threads: int = 1, backend: str | None = None, without: Sequence[str] = ()) -> Device:
+    """`without` names peers to leave out. Nothing imports CuPy unless it is needed."""
+    if reason := TORCH.why_missing() or SCIPY.why_missing():
+        raise Unavailable(f"results are checked with torch and SciPy: {reason}")
+    device: Device
+    if name == "cuda":
+        from .cuda import Cuda
+
+        device = Cuda(threads)
+    else:
+        from .cpu import Cpu
+
+        device = Cpu(threads, backend)
+    device.skipped_peers |= {peer.name: "--without names it" for peer in device.peers if peer.name in without}
+    device.peers = [peer for peer in device.peers if peer.name not in without]
+    return device

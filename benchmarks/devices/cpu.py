@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import time
 import tracemalloc
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -27,6 +27,7 @@ _SPIN_SECONDS = 0.02
 
 class Cpu:
     name = "cpu"
+    has_torch = True
     peers: Sequence[Peer]
 
     def __init__(self, threads: int = 1, backend: str | None = None) -> None:
@@ -66,7 +67,7 @@ class Cpu:
     def memory_bytes(self) -> int | None:
         return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else None
 
-    def floor_forms(self, read_bytes: int, written_bytes: int) -> Iterator[Call]:
+    def roofline_forms(self, read_bytes: int, written_bytes: int) -> Iterator[Call]:
         """Which is fastest depends on the processor and on the cache that the bytes fit."""
         source, target = np.ones(read_bytes, np.uint8), np.ones(written_bytes, np.uint8)
 
@@ -92,7 +93,10 @@ class Cpu:
         return "clock"
 
     def timer(self, call: Call, moved_bytes: int) -> Timer:
-        timer = host_timer(call.run)
+        return self.host_timer(call.run)
+
+    def host_timer(self, run: Callable[[], Any], waits: bool = False) -> Timer:
+        timer = host_timer(run)
 
         def once_threads_rest(repeats: int) -> float:
             time.sleep(_SPIN_SECONDS)

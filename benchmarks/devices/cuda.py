@@ -30,9 +30,9 @@ class Cuda:
     peers: Sequence[Peer]
 
     def __init__(self, threads: int = 1) -> None:
-        self.threads = threads
+        self.threads, self.has_torch = threads, torch.cuda.is_available()
         self._stream = cupy.cuda.Stream(non_blocking=True)  # the default stream cannot be captured
-        usable = [peer for peer in CUDA_PEERS if torch.cuda.is_available() or "torch" not in peer.packages]
+        usable = [peer for peer in CUDA_PEERS if self.has_torch or "torch" not in peer.packages]
         self.peers, self.skipped_peers = split_peers(usable)
         for peer in CUDA_PEERS:
             if peer not in usable:
@@ -45,13 +45,14 @@ class Cuda:
             "compute_capability": device.compute_capability,
             "driver": runtime.driverGetVersion(),
             "runtime": runtime.runtimeGetVersion(),
+            "l2_bytes": runtime.getDeviceProperties(device.id)["l2CacheSize"],
             "threads": self.threads,
         }
 
     @contextmanager
     def active(self) -> Iterator[None]:
         with self._stream, ExitStack() as stack:
-            if torch.cuda.is_available():
+            if self.has_torch:
                 stack.enter_context(torch.cuda.stream(torch.cuda.get_stream_from_external(self._stream.ptr)))
             yield
 
@@ -68,7 +69,7 @@ class Cuda:
     def memory_bytes(self) -> int | None:
         return int(cupy.cuda.Device().mem_info[1])
 
-    def floor_forms(self, read_bytes: int, written_bytes: int) -> Iterator[Call]:
+    def roofline_forms(self, read_bytes: int, written_bytes: int) -> Iterator[Call]:
         """A plain copy with the same traffic, by the driver and by a kernel of 16-byte elements."""
         source = cupy.zeros(-(-(read_bytes + written_bytes) // 32), cupy.complex128)
         target = cupy.empty_like(source)
@@ -89,12 +90,16 @@ class Cuda:
         capture = self._capture_with_torch if call.captured_by == "torch" else self._capture_with_cupy
         return self._event_timer(capture(call.run), _CALLS_IN_GRAPH)
 
-    def launch_seconds(self, call: Call) -> float | None:
-        samples = []
-        for _ in range(_LAUNCH_ROUNDS):
+    def host_timer(self, run: Callable[[], Any], waits: bool = False) -> Timer:
+        def timer(repeats: int) -> float:
             self._stream.synchronize()
-            samples.append(host_timer(call.run)(_CALLS_IN_QUEUE))
-        return statistics.median(samples)
+            queueing = host_timer(run)(repeats)
+            return queueing + waits * host_timer(self._stream.synchronize)(1) / repeats
+
+        return timer
+
+    def launch_seconds(self, call: Call) -> float | None:
+        return statistics.median(self.host_timer(call.run)(_CALLS_IN_QUEUE) for _ in range(_LAUNCH_ROUNDS))
 
     def _event_timer(self, run: Callable[[], Any], calls_in_run: int) -> Timer:
         start, stop = cupy.cuda.Event(), cupy.cuda.Event()

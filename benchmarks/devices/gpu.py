@@ -14,7 +14,7 @@ def gpu_name() -> str:
     try:
         name: bytes = runtime.getDeviceProperties(runtime.getDevice())["name"]
     except runtime.CUDARuntimeError as error:
-        raise Unavailable(f"--cuda needs an NVIDIA GPU and its driver, and there is none here ({error})") from error
+        raise Unavailable(f"this needs an NVIDIA GPU and its driver, and there is none here ({error})") from error
     return name.decode()
 
 
@@ -24,4 +24,4 @@ def require_real_gpu() -> None:
     except ImportError as error:
         raise Unavailable(str(error)) from error
     if name == _SIMULATED:
-        raise Unavailable("--cuda refuses to time the simulated GPU, whose speed says nothing of a real one's")
+        raise Unavailable("this refuses to time the simulated GPU, whose speed says nothing of a real one's")

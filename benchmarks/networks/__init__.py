@@ -1,1 +1,1 @@
-"""Whole networks, before and after `cupool.torch.convert`: ``python -m benchmarks.networks``."""
+"""Whole networks, before and after `cupool.torch.convert`."""

@@ -54,6 +54,25 @@ def squeeze_and_excitation() -> nn.Module:
     return nn.Sequential(*blocks, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(64, 10))
 
 
+class PyramidDecoder(nn.Module):
+    """As SegFormer's: four scales are projected, enlarged to the finest and fused, and the logits enlarged."""
+
+    def __init__(self, widths: tuple[int, ...] = (32, 64, 160, 256), common: int = 256, classes: int = 19) -> None:
+        super().__init__()
+        steps = zip(pairwise((3, *widths)), (4, 2, 2, 2), strict=True)
+        self.stages = nn.ModuleList(nn.Conv2d(a, b, stride, stride) for (a, b), stride in steps)
+        self.projections = nn.ModuleList(nn.Conv2d(width, common, 1) for width in widths)
+        self.head = nn.Sequential(nn.Conv2d(len(widths) * common, common, 1), nn.ReLU(), nn.Conv2d(common, classes, 1))
+
+    def forward(self, x: Tensor) -> Any:
+        size, features = x.shape[2:], []
+        for stage, projection in zip(self.stages, self.projections, strict=True):
+            x = F.gelu(stage(x))
+            features.append(projection(x))
+        enlarged = [F.interpolate(each, features[0].shape[2:], mode="bilinear") for each in features[1:]]
+        return F.interpolate(self.head(torch.cat([features[0], *enlarged], dim=1)), size, mode="bilinear")
+
+
 def transformer() -> nn.Module:
     """It has nothing to take over, so it shows what conversion costs."""
     layer = nn.TransformerEncoderLayer(128, 4, 256, dropout=0.0, batch_first=True)
@@ -79,6 +98,7 @@ class Network(NamedTuple):
 
 NETWORKS = {
     "u-net": Network(UNet, (2, 3, 128, 128)),
+    "pyramid-decoder": Network(PyramidDecoder, (2, 3, 128, 128)),
     "squeeze-and-excitation": Network(squeeze_and_excitation, (8, 3, 64, 64)),
     "transformer": Network(transformer, (4, 64, 128)),
     "resnet-50": Network(ResNet50, (1, 3, 224, 224)),

@@ -12,19 +12,21 @@ from .shapes import whole_windows
 
 
 def forms(problem: Problem, threads: int) -> Iterator[Call]:
-    workload, arguments = problem.workload, problem.workload.arguments
+    workload, window, sampling = problem.workload, problem.workload.window, problem.workload.sampling
     if workload.backward:
         return
     if workload.op == "global_avg_pool":
         yield Call(partial(problem.x.mean, axis=tuple(range(2, len(workload.shape))), keepdims=True))
-    elif workload.op == "avg_pool2d" and arguments["kernel_size"] == 2 * arguments["padding"] + 1:
+    elif workload.rank != 2:
+        return
+    elif (ratios := whole_windows(workload)) and workload.dtype != "uint8":
+        batch, channels, height, width = problem.output_shape
+        windows = problem.x.reshape(batch, channels, height, ratios[0], width, ratios[1])
+        yield Call(partial(windows.mean, axis=(3, 5)))
+    elif window and workload.operation == "mean" and window.size[0] == 2 * window.padding[0] + 1:
         if workload.dtype != "float16":  # for which its kernel does not compile
             yield _strided_box_filter(problem)
-    elif (window := whole_windows(problem)) and workload.dtype != "uint8":
-        batch, channels, height, width = problem.output_shape
-        windows = problem.x.reshape(batch, channels, height, window[0], width, window[1])
-        yield Call(partial(windows.mean, axis=(3, 5)))
-    elif arguments.get("mode") == "bilinear" and not arguments["antialias"]:
+    elif sampling and sampling.filter == "linear" and not sampling.antialias:
         yield _zoom(problem)
 
 

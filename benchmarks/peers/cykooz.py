@@ -8,13 +8,13 @@ import numpy as np
 from cykooz_resizer import FilterType, ImageData, PixelType, ResizeAlg, ResizeOptions, Resizer, ResizerThreadPool
 
 from ..problem import Array, Call, Problem
-from .shapes import convolution_filter, join_images, split_images
+from .shapes import convolution_filter
 
 _ALGORITHMS = {
-    "nearest-exact": ResizeAlg.nearest(),
-    "bilinear": ResizeAlg.convolution(FilterType.bilinear),
-    "bicubic": ResizeAlg.convolution(FilterType.catmull_rom),
-    "lanczos": ResizeAlg.convolution(FilterType.lanczos3),
+    "nearest": ResizeAlg.nearest(),
+    "linear": ResizeAlg.convolution(FilterType.bilinear),
+    "cubic": ResizeAlg.convolution(FilterType.catmull_rom),
+    "lanczos3": ResizeAlg.convolution(FilterType.lanczos3),
 }
 _PIXELS = {
     ("uint8", 1): PixelType.U8,
@@ -27,13 +27,11 @@ _PIXELS = {
 
 
 def forms(problem: Problem, threads: int) -> Iterator[Call]:
-    workload, mode = problem.workload, convolution_filter(problem)
+    workload, mode = problem.workload, convolution_filter(problem.workload)
     pixel = _PIXELS.get((workload.dtype, workload.shape[1] if workload.channels_last else 1))
-    if mode is None or pixel is None:
+    if mode not in _ALGORITHMS or pixel is None:
         return
-    images = [
-        ImageData(image.shape[1], image.shape[0], pixel, image.tobytes()) for image in split_images(problem, problem.x)
-    ]
+    images = [ImageData(image.shape[1], image.shape[0], pixel, image.tobytes()) for image in problem.images()]
     height, width = problem.output_shape[2:]
     pool = ResizerThreadPool(threads) if threads > 1 else None
     resizer, options = Resizer(), ResizeOptions(_ALGORITHMS[mode], use_alpha=False, thread_pool=pool)
@@ -45,6 +43,6 @@ def forms(problem: Problem, threads: int) -> Iterator[Call]:
         return resized
 
     def to_array(resized: list[ImageData]) -> Array:
-        return join_images(problem, [np.frombuffer(image.get_buffer(), workload.dtype) for image in resized])
+        return problem.from_images([np.frombuffer(image.get_buffer(), workload.dtype) for image in resized])
 
     yield Call(run, to_array)

@@ -12,40 +12,44 @@ import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
 
 from ..problem import Array, Call, Problem
-from .shapes import whole_windows
+from ..workloads.workload import Sampling
+from .shapes import has_too_many_taps, whole_windows
 
 _OPSET, _IR_VERSION = 19, 9
 _LOG_FATAL_ONLY = 4  # a refusal is reported once, from its exception
 
 
 def forms(problem: Problem, threads: int) -> Iterator[Call]:
-    if not problem.workload.backward:
+    workload = problem.workload
+    if not (workload.backward or workload.dtype == "bfloat16" or has_too_many_taps(workload)):
         for nodes in _graphs(problem):
             yield _call(problem, nodes, threads)
 
 
 def _graphs(problem: Problem) -> Iterator[list[Any]]:
     """Lists of nodes from "x" to `_outputs`, all with their axes in memory order."""
-    workload, arguments = problem.workload, problem.workload.arguments
-    if workload.op == "global_avg_pool":
+    workload, window, sampling = problem.workload, problem.workload.window, problem.workload.sampling
+    if workload.op.startswith("global"):
+        reduction, pool = (
+            ("ReduceMax", "GlobalMaxPool") if "max" in workload.op else ("ReduceMean", "GlobalAveragePool")
+        )
         axes = [position for position, axis in enumerate(workload.memory_order) if axis >= 2]
-        yield [_integers("axes", axes), helper.make_node("ReduceMean", ["x", "axes"], ["y"])]
-        if not workload.channels_last:
-            yield _pool(problem, "GlobalAveragePool")
-    elif "kernel_size" in arguments:
-        window, stride, padding = arguments["kernel_size"], arguments["stride"], arguments["padding"]
-        rank = len(workload.shape) - 2
-        geometry = {"kernel_shape": [window] * rank, "strides": [stride] * rank, "pads": [padding] * 2 * rank}
-        if "max" in workload.op:
-            yield _pool(problem, "MaxPool", **geometry)
-        else:
-            yield _pool(problem, "AveragePool", count_include_pad=1, **geometry)
-    elif window := whole_windows(problem):
-        if workload.dtype != "uint8":
-            yield _pool(problem, "AveragePool", kernel_shape=window, strides=window)
-    elif workload.op == "interpolate" and (attributes := _resize_attributes(arguments)):
+        yield [_integers("axes", axes), helper.make_node(reduction, ["x", "axes"], ["y"])]
+        if workload.layout == "contiguous":
+            yield _pool(problem, pool)
+    elif window and workload.operation in ("mean", "max"):
+        geometry = {"kernel_shape": window.size, "strides": window.stride, "pads": window.padding * 2}
+        attributes: dict[str, Any] = {**geometry, "dilations": window.dilation, "ceil_mode": window.ceil_mode}
+        if workload.operation == "max":
+            yield _pool(problem, "MaxPool", **attributes)
+        elif "float" in workload.dtype:
+            yield _pool(problem, "AveragePool", count_include_pad=window.counts_padding, **attributes)
+    elif ratios := whole_windows(workload):
+        if "float" in workload.dtype:
+            yield _pool(problem, "AveragePool", kernel_shape=ratios, strides=ratios)
+    elif sampling and (options := _resize_attributes(sampling)):
         sizes = _integers("sizes", problem.stored_shape(problem.output_shape))
-        yield [sizes, helper.make_node("Resize", ["x", "", "", "sizes"], ["y"], **attributes)]
+        yield [sizes, helper.make_node("Resize", ["x", "", "", "sizes"], ["y"], **options)]
 
 
 def _outputs(problem: Problem) -> list[str]:
@@ -54,7 +58,7 @@ def _outputs(problem: Problem) -> list[str]:
 
 def _pool(problem: Problem, operator: str, **attributes: Any) -> list[Any]:
     outputs = _outputs(problem)
-    if not problem.workload.channels_last:
+    if problem.workload.layout == "contiguous":
         return [helper.make_node(operator, ["x"], outputs, **attributes)]
     # ONNX pools only (N, C, ...). onnxruntime's optimiser folds these transposes into its own blocked layout.
     order = problem.workload.memory_order
@@ -65,20 +69,19 @@ def _pool(problem: Problem, operator: str, **attributes: Any) -> list[Any]:
     ]
 
 
-def _resize_attributes(arguments: dict[str, Any]) -> dict[str, Any] | None:
-    mode = arguments["mode"]
-    if mode == "nearest":
+def _resize_attributes(sampling: Sampling) -> dict[str, Any] | None:
+    if sampling.filter == "floor":
         return {"mode": "nearest", "coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
-    if mode == "nearest-exact":
+    if sampling.filter == "nearest":
         return {"mode": "nearest", "coordinate_transformation_mode": "half_pixel", "nearest_mode": "round_prefer_ceil"}
-    if mode not in ("linear", "bilinear", "trilinear", "bicubic"):
+    if sampling.filter not in ("linear", "cubic", "sharp cubic"):
         return None
     attributes: dict[str, Any] = {
-        "mode": "cubic" if mode == "bicubic" else "linear",
-        "coordinate_transformation_mode": "align_corners" if arguments.get("align_corners") else "half_pixel",
+        "mode": "linear" if sampling.filter == "linear" else "cubic",
+        "coordinate_transformation_mode": "align_corners" if sampling.align_corners else "half_pixel",
     }
-    if arguments.get("antialias"):
-        attributes.update(antialias=1, exclude_outside=1, cubic_coeff_a=-0.5)
+    if sampling.antialias or sampling.filter == "cubic":
+        attributes.update(antialias=sampling.antialias, exclude_outside=1, cubic_coeff_a=-0.5)
     return attributes
 
 

@@ -2,37 +2,46 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any
 
 import cv2
 import numpy as np
 
 from ..problem import Array, Call, Problem
-from .shapes import join_images, split_images, whole_windows
+from ..workloads import Shape
+from .shapes import is_image, kept_of_filter, whole_windows
 
 _FILTERS = {
-    "nearest": cv2.INTER_NEAREST,
-    "nearest-exact": cv2.INTER_NEAREST_EXACT,
-    "bilinear": cv2.INTER_LINEAR,
-    "bicubic": cv2.INTER_CUBIC,
+    "floor": cv2.INTER_NEAREST,
+    "nearest": cv2.INTER_NEAREST_EXACT,
+    "linear": cv2.INTER_LINEAR,
+    "sharp cubic": cv2.INTER_CUBIC,
+    "area": cv2.INTER_AREA,
 }
 _MOST_CHANNELS = 128  # CV_CN_MAX in OpenCV 5
 
 
 def forms(problem: Problem, threads: int) -> Iterator[Call]:
     cv2.setNumThreads(threads)
-    workload, arguments = problem.workload, problem.workload.arguments
-    if workload.backward or workload.dtype == "float16":
+    workload, window, sampling = problem.workload, problem.workload.window, problem.workload.sampling
+    if workload.backward or workload.dtype in ("float16", "bfloat16") or workload.layout == "fortran":
         return
     if workload.op == "global_avg_pool":
         yield _mean(problem)
-    elif len(workload.shape) != 4 or (workload.channels_last and workload.shape[1] > _MOST_CHANNELS):
+    elif not is_image(workload) or (workload.channels_last and workload.shape[1] > _MOST_CHANNELS):
         return
-    elif whole_windows(problem):
-        yield _resize(problem, cv2.INTER_AREA)
-    elif arguments.get("mode") in _FILTERS and not arguments.get("antialias") and not arguments.get("align_corners"):
-        yield _resize(problem, _FILTERS[arguments["mode"]])
+    elif whole_windows(workload) or (sampling and sampling.filter in _FILTERS and not any(sampling[1:])):
+        size, flag = problem.output_shape[2:], _FILTERS[sampling.filter if sampling else "area"]
+        run = _for_each_image(problem, size, partial(cv2.resize, dsize=size[::-1], interpolation=flag))
+        yield Call(run, problem.from_images)
+    elif window and (kept := kept_of_filter(workload)):
+        filter: Any = partial(cv2.blur, ksize=window.size[::-1], borderType=cv2.BORDER_CONSTANT)
+        if workload.operation == "max":
+            filter = partial(cv2.dilate, kernel=np.ones(window.size, np.uint8))
+        run = _for_each_image(problem, workload.shape[2:], filter)
+        yield Call(run, lambda images: problem.from_images(images[(slice(None), *kept)]))
 
 
 def _mean(problem: Problem) -> Call:
@@ -41,20 +50,17 @@ def _mean(problem: Problem) -> Call:
         matrices, axis = list(problem.as_stored(problem.x).reshape(batch, -1, channels)), 0
     else:
         matrices, axis = [problem.x.reshape(batch * channels, -1)], 1
-    return Call(
-        lambda: [cv2.reduce(matrix, axis, cv2.REDUCE_AVG) for matrix in matrices], partial(join_images, problem)
-    )
+    return Call(lambda: [cv2.reduce(matrix, axis, cv2.REDUCE_AVG) for matrix in matrices], problem.from_images)
 
 
-def _resize(problem: Problem, interpolation: int) -> Call:
-    images = list(split_images(problem, problem.x))
-    height, width = problem.output_shape[2:]
-    shape = (len(images), height, width, *images[0].shape[2:])
+def _for_each_image(problem: Problem, size: Shape, function: Callable[..., Any]) -> Callable[[], Array]:
+    images = list(problem.images())
+    shape = (len(images), *size, *images[0].shape[2:])
 
     def run() -> Array:
-        resized = np.empty(shape, problem.x.dtype)
-        for image, target in zip(images, resized, strict=True):
-            cv2.resize(image, (width, height), target, interpolation=interpolation)
-        return resized
+        results = np.empty(shape, problem.x.dtype)
+        for image, target in zip(images, results, strict=True):
+            function(image, dst=target)
+        return results
 
-    return Call(run, partial(join_images, problem))
+    return run

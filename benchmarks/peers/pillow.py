@@ -5,29 +5,24 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 import numpy as np
-from PIL import Image
 
-from ..problem import Call, Problem
-from .shapes import convolution_filter, join_images, split_images
+from ..problem import Call, Problem, pil_image
+from ..workloads.images import RESAMPLINGS
+from .shapes import convolution_filter
 
-_FILTERS = {
-    "nearest-exact": Image.Resampling.NEAREST,
-    "bilinear": Image.Resampling.BILINEAR,
-    "bicubic": Image.Resampling.BICUBIC,
-    "lanczos": Image.Resampling.LANCZOS,
-}
+_FILTERS = {"nearest": "nearest", "linear": "bilinear", "cubic": "bicubic", "lanczos3": "lanczos"}
 _PIXELS = {("uint8", 1), ("uint8", 3), ("float32", 1)}  # the modes L, RGB and F
 
 
 def forms(problem: Problem, threads: int) -> Iterator[Call]:
-    workload, mode = problem.workload, convolution_filter(problem)
-    channels = workload.shape[1] if workload.channels_last else 1
-    if mode is None or (workload.dtype, channels) not in _PIXELS:
-        return
-    images = [Image.fromarray(image) for image in split_images(problem, problem.x)]
-    height, width = problem.output_shape[2:]
-    resample = _FILTERS[mode]
+    workload, arguments = problem.workload, problem.workload.arguments
+    if workload.op != "pil.resize":
+        name = _FILTERS.get(convolution_filter(workload) or "")
+        if name is None or (workload.dtype, workload.shape[1] if workload.channels_last else 1) not in _PIXELS:
+            return
+        arguments = {"size": problem.output_shape[:1:-1], "resample": RESAMPLINGS[name]}
+    images = list(map(pil_image, problem.images()))
     yield Call(
-        lambda: [image.resize((width, height), resample) for image in images],
-        lambda resized: join_images(problem, [np.asarray(image) for image in resized]),
+        lambda: [image.resize(**arguments) for image in images],
+        lambda resized: problem.from_images([np.asarray(image) for image in resized]),
     )

@@ -1,41 +1,57 @@
-"""A problem restated for libraries that know only windows of one size, or only single images."""
+"""A workload restated for libraries that know only windows of one size, only filters, or only single images."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
 
-import numpy as np
+from ..workloads import Shape, Workload
 
-from ..problem import Array, Problem
-from ..workloads import Shape
-
-
-def whole_windows(problem: Problem) -> Shape | None:
-    """The window of an adaptive average whose output size divides the input's."""
-    workload = problem.workload
-    if workload.op != "adaptive_avg_pool2d" and workload.arguments.get("mode") != "area":
-        return None
-    sizes = list(zip(workload.shape[2:], problem.output_shape[2:], strict=True))
-    return None if any(n % m for n, m in sizes) else tuple(n // m for n, m in sizes)
+# A library that goes through every tap of every window is not tried where that would take it seconds.
+_MOST_TAPS, _MOST_TAPS_FOR_EACH_INPUT = 3e8, 30
+# Filtering every position and keeping a few can win only if the stride is 1 or the window is at least this long.
+_LONG_WINDOW = 30
 
 
-def convolution_filter(problem: Problem) -> str | None:
-    """The mode of a resize that an always antialiasing library computes too."""
-    workload, arguments = problem.workload, problem.workload.arguments
-    if workload.op != "interpolate" or len(workload.shape) != 4 or workload.backward or arguments.get("align_corners"):
-        return None
-    mode: str = arguments["mode"]
-    shrinks = any(m < n for n, m in zip(workload.shape[2:], arguments["size"], strict=True))
-    return (
-        mode if arguments.get("antialias") or mode == "nearest-exact" or (mode == "bilinear" and not shrinks) else None
+def is_image(workload: Workload) -> bool:
+    """Whether it is the forward of images or planes that lie in memory one after the other, each row by row."""
+    return workload.rank == 2 and not workload.backward and workload.layout != "fortran"
+
+
+def whole_windows(workload: Workload) -> Shape | None:
+    """The window of a mean whose windows tile the input."""
+    sizes, window, sampling = (
+        list(zip(workload.shape[2:], workload.output_shape[2:], strict=True)),
+        workload.window,
+        workload.sampling,
     )
+    if (workload.operation != "mean" and not (sampling and sampling.filter == "area")) or any(n % m for n, m in sizes):
+        return None
+    ratios = tuple(n // m for n, m in sizes)
+    is_other = window and (window.size != ratios or window.stride != ratios or max(window.dilation) > 1)
+    return None if is_other or (window and any(window.padding)) else ratios
 
 
-def split_images(problem: Problem, array: Array) -> Array:
-    """View (N, C, H, W) as a stack of (H, W, C) images if it is channels_last, and of (H, W) planes if not."""
-    return problem.as_stored(array) if problem.workload.channels_last else array.reshape(-1, *array.shape[2:])
+def has_too_many_taps(workload: Workload) -> bool:
+    taps = math.prod(workload.output_shape) * math.prod(workload.window.size) if workload.window else 0
+    return taps > max(_MOST_TAPS, _MOST_TAPS_FOR_EACH_INPUT * math.prod(workload.shape))
 
 
-def join_images(problem: Problem, images: Sequence[Array]) -> Array:
-    """The (N, C, H, W) output from its images or planes."""
-    return problem.from_stored(np.asarray(images).reshape(problem.stored_shape(problem.output_shape)))
+def kept_of_filter(workload: Workload) -> tuple[slice, ...] | None:
+    """For each spatial axis, the part of a centred box or maximum filter's result that is this pool's."""
+    window = workload.window
+    if not window or workload.operation not in ("mean", "max") or workload.backward or workload.returns_indices:
+        return None
+    if max(window.dilation) > 1 or window.ceil_mode or (max(window.stride) > 1 and max(window.size) < _LONG_WINDOW):
+        return None
+    if workload.operation == "mean" and any(window.padding) and not window.counts_padding:
+        return None
+    axes = zip(workload.output_shape[2:], *window[:3], strict=True)
+    return tuple(slice(size // 2 - pad, size // 2 - pad + (m - 1) * step + 1, step) for m, size, step, pad in axes)
+
+
+def convolution_filter(workload: Workload) -> str | None:
+    """The filter of a resize that an always antialiasing library computes too."""
+    sampling = workload.sampling
+    if not sampling or not is_image(workload) or sampling.align_corners:
+        return None
+    return sampling.filter if sampling.antialias or sampling.filter == "nearest" or not workload.shrinks else None

@@ -6,75 +6,149 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch.utils.dlpack import from_dlpack
 
 from ..problem import Array, Call, Problem
 from ..workloads import Workload
+from .shapes import has_too_many_taps
 
-Function = Callable[[torch.Tensor], Any]
+Function = Callable[..., Any]
+
+_MODES = {"floor": "nearest", "nearest": "nearest-exact", "sharp cubic": "bicubic", "cubic": "bicubic"}
 
 
 def functional(workload: Workload) -> Function:
     """The workload's forward, as a torch user writes it."""
-    if workload.op == "global_avg_pool":
-        return partial(torch.mean, dim=tuple(range(2, len(workload.shape))), keepdim=True)
-    if workload.op == "resize":
-        return partial(F.interpolate, size=workload.arguments["size"], mode="trilinear")
-    return partial(getattr(F, workload.op), **workload.arguments)
+    rank, window, sampling = workload.rank, workload.window, workload.sampling
+    if workload.op == "global_max_pool" and workload.backward:  # amax would share the gradient among equal maxima
+        return partial(getattr(F, f"adaptive_max_pool{rank}d"), output_size=1)
+    if workload.op.startswith("global"):
+        return partial(torch.amax if "max" in workload.op else torch.mean, dim=tuple(range(2, 2 + rank)), keepdim=True)
+    if window and workload.op in ("avg_pool", "max_pool"):
+        options = (
+            {"dilation": window.dilation} if "max" in workload.op else {"count_include_pad": window.counts_padding}
+        )
+        geometry = dict(zip(("kernel_size", "stride", "padding"), window[:3], strict=True))
+        return partial(getattr(F, f"{workload.op}{rank}d"), **geometry, **options)
+    if not sampling or (workload.op == "interpolate" and rank == 2):
+        return partial(getattr(F, workload.op), **workload.arguments)
+    # Its filters other than the plain linear one are 2-D, and only its antialiased cubic has a = -0.5.
+    size, antialias = workload.output_shape[2:], sampling.antialias or sampling.filter in ("cubic", "lanczos3")
+    linear = "trilinear" if rank == 3 else "bilinear" if rank == 2 or antialias else "linear"
+    mode = (_MODES | {"linear": linear, "lanczos3": "lanczos"})[sampling.filter]
+    run = partial(F.interpolate, mode=mode, antialias=antialias, align_corners=sampling.align_corners or None)
+    return (lambda x: run(x[:, :, None], (1, *size))[:, :, 0]) if rank == 1 and antialias else partial(run, size=size)
 
 
 def values_of(result: torch.Tensor | tuple[torch.Tensor, torch.Tensor]) -> torch.Tensor:
     return result[0] if isinstance(result, tuple) else result
 
 
+def resized_and_cropped(photo: torch.Tensor, arguments: dict[str, Any], resize: Function) -> torch.Tensor:
+    """`preprocess`'s geometry, from (H, W, C) to (C, H, W). `resize` takes a batch of one and its new size."""
+    crop, size = arguments["crop"], [int(arguments["shorter_side"] * n / min(photo.shape[:2])) for n in photo.shape[:2]]
+    top, left = (round((side - crop) / 2) for side in size)
+    resized: torch.Tensor = resize(photo[None].permute(0, 3, 1, 2), size)
+    return resized[0, :, top : top + crop, left : left + crop]
+
+
 def forms(problem: Problem, threads: int) -> Iterator[Call]:
     torch.set_num_threads(threads)
-    x, source = from_dlpack(problem.x), from_dlpack(problem.source)
-    function = _on_device(problem.workload, x)
-    yield _call(_backward_alone(function, x) if problem.workload.backward else function, source)
+    workload = problem.workload
+    if workload.op == "preprocess":
+        yield _preprocessing(problem)
+    elif _has_operation(workload):
+        x, *indices = (_tensor(problem, array) for array in problem.inputs)
+        function = _on_device(workload, x)
+        yield _call(problem, _backward_alone(function, x) if workload.backward else function, *indices)
 
 
 def compiled_forms(problem: Problem, threads: int) -> Iterator[Call]:
-    if problem.workload.arguments.get("antialias") and "float" in problem.workload.dtype:
-        return  # the compiler has no code for it, and calls the eager kernel
+    workload = problem.workload
+    if not _has_operation(workload) or (workload.arguments.get("antialias") and "float" in workload.dtype):
+        return  # the compiler has no code for antialiased floats, and calls the eager kernel
     torch.set_num_threads(threads)
-    x, source = from_dlpack(problem.x), from_dlpack(problem.source)
-    function = _on_device(problem.workload, x)
+    x = _tensor(problem, problem.x)
+    function = _on_device(workload, x)
 
     def forward_or_backward(source: torch.Tensor) -> Any:
         # A linear op's backward needs no result of the forward, so the compiler drops that.
-        return torch.func.vjp(function, x)[1](source)[0] if problem.workload.backward else function(source)
+        return torch.func.vjp(function, x)[1](source)[0] if workload.backward else function(source)
 
     torch.compiler.reset()  # or the ninth workload would pass the limit on recompilations
-    is_routed = problem.workload.backward and problem.workload.op == "max_pool2d"
-    timed = _max_backward(problem.workload, x) if is_routed else forward_or_backward
-    yield _call(torch.compile(timed, dynamic=False, fullgraph=True), source)
+    timed = _max_backward(workload, x) if workload.backward and workload.op == "max_pool2d" else forward_or_backward
+    yield _call(problem, torch.compile(timed, dynamic=False, fullgraph=True))
+
+
+def _has_operation(workload: Workload) -> bool:
+    window, sampling = workload.window, workload.sampling
+    if sampling and workload.op == "resize":
+        is_wide = sampling.filter in ("cubic", "lanczos3")  # torch has these only with antialiasing
+        if sampling.filter in ("area", "lanczos5") or (is_wide and workload.shrinks and not sampling.antialias):
+            return False
+    if window and workload.operation == "mean" and max(window.dilation) > 1:
+        return False
+    return workload.op not in ("pil.resize", "preprocess") and not has_too_many_taps(workload)
 
 
 def _max_backward(workload: Workload, x: torch.Tensor) -> Function:
     """With the indices found beforehand, or the compiled call would hold the forward too."""
-    window = [[workload.arguments[name]] * 2 for name in ("kernel_size", "stride", "padding")]
+    assert workload.window
+    window = [*map(list, workload.window[:4]), workload.window.ceil_mode]
     indices = torch.ops.aten.max_pool2d_with_indices(x, *window)[1]
-    return lambda gradient: torch.ops.aten.max_pool2d_with_indices_backward(
-        gradient, x, *window, [1, 1], False, indices
-    )
+    return lambda gradient: torch.ops.aten.max_pool2d_with_indices_backward(gradient, x, *window, indices)
 
 
 def _on_device(workload: Workload, x: torch.Tensor) -> Function:
-    function, mode = functional(workload), workload.arguments.get("mode", "")
-    if x.is_floating_point() or mode.startswith("nearest") or not (x.is_cuda or mode == "area"):
-        return function
-    # torch has no uint8 kernel for these, so its users go through float32.
-    return lambda x: function(x.float()).round_().clamp_(0, 255).to(torch.uint8)
+    """Where torch has no kernel for a dtype, its users go through float32."""
+    function = functional(workload)
+
+    def narrowed(y: torch.Tensor) -> torch.Tensor:
+        if not x.is_floating_point() and workload.operation != "max":
+            y = y.round_().clamp_(torch.iinfo(x.dtype).min, torch.iinfo(x.dtype).max)
+        return y.to(x.dtype)
+
+    def through_float32(x: torch.Tensor) -> Any:
+        y = function(x.float())
+        return (narrowed(y[0]), y[1]) if isinstance(y, tuple) else narrowed(y)
+
+    if x.dtype not in (torch.float32, torch.float64) and workload.operation != "unpool":
+        try:
+            function(x[:1])
+        except RuntimeError:
+            return through_float32
+    return function
+
+
+def _preprocessing(problem: Problem) -> Call:
+    """On the CPU the uint8 resize in channels_last, which is its fast one. Each crop is normalised in place."""
+    workload, arguments, photos = problem.workload, problem.workload.arguments, list(map(from_dlpack, problem.x))
+    device, layout = photos[0].device, torch.channels_last if workload.channels_last else torch.contiguous_format
+    mean, std = (255 * torch.tensor(arguments[name], device=device).view(3, 1, 1) for name in ("mean", "std"))
+
+    def resize(x: torch.Tensor, size: list[int]) -> Any:
+        return F.interpolate(x.float() if x.is_cuda else x, size, mode=f"bi{arguments['filter']}", antialias=True)
+
+    def run() -> torch.Tensor:
+        batch = torch.empty(workload.shape, memory_format=layout, device=device)
+        for target, photo in zip(batch, photos, strict=True):
+            target.copy_(resized_and_cropped(photo, arguments, resize)).sub_(mean).div_(std)
+        return batch.to(getattr(torch, workload.dtype))
+
+    return Call(run, lambda batch: batch.cpu().numpy(), captured_by=None)
 
 
 def _backward_alone(function: Function, x: torch.Tensor) -> Function:
     """Call autograd's nodes directly: its engine would add tens of microseconds, and on CUDA another thread."""
     nodes = []
-    node: Any = values_of(function(x.detach().requires_grad_())).grad_fn
+    y = values_of(function(x := x.detach().requires_grad_()))
+    node: Any = y.grad_fn
     while node.next_functions:
+        if sum(earlier is not None for earlier, _ in node.next_functions) > 1:  # no chain, as in an Lp pool
+            return lambda gradient: torch.autograd.grad(y, x, gradient, retain_graph=True)[0]
         nodes.append(node)
         node = node.next_functions[0][0]
 
@@ -87,9 +161,20 @@ def _backward_alone(function: Function, x: torch.Tensor) -> Function:
     return backward
 
 
-def _call(function: Function, source: torch.Tensor) -> Call:
-    return Call(partial(function, source), _to_array, captured_by="torch")
+def _tensor(problem: Problem, array: Array) -> torch.Tensor:
+    """torch has no negative strides, and NumPy does not export bfloat16."""
+    array = problem.unreversed(array)
+    if array.dtype.name == "bfloat16":
+        return from_dlpack(array.view(np.int16)).view(torch.bfloat16)
+    return from_dlpack(array)
 
 
-def _to_array(result: Any) -> Array:
-    return tuple(map(_to_array, result)) if isinstance(result, tuple) else result.cpu().numpy()
+def _call(problem: Problem, function: Function, *indices: torch.Tensor) -> Call:
+    def to_array(result: Any) -> Array:
+        if isinstance(result, tuple):
+            return tuple(map(to_array, result))
+        if result.dtype == torch.bfloat16:
+            return to_array(result.view(torch.int16)).view(problem.x.dtype)
+        return problem.unreversed(result.cpu().numpy())
+
+    return Call(partial(function, _tensor(problem, problem.source), *indices), to_array, captured_by="torch")

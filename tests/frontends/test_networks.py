@@ -6,7 +6,6 @@ import os
 import pytest
 import torch
 
-from benchmarks.networks.__main__ import compare
 from benchmarks.networks.zoo import NETWORKS
 from cupool.torch import convert, report
 
@@ -16,6 +15,7 @@ from cupool.torch import convert, report
     ("name", "calls"),
     [
         ("u-net", {"max_pool2d": 2, "interpolate": 2}),
+        ("pyramid-decoder", {"interpolate": 4}),
         ("squeeze-and-excitation", {"adaptive_avg_pool2d": 4, "avg_pool2d": 3}),
     ],
 )
@@ -40,8 +40,3 @@ def test_a_pretrained_resnet_gives_the_same_logits():
         expected = model(x)
         torch.testing.assert_close(convert(model)(x), expected, rtol=0, atol=1e-4)
     assert report(model).taken == {"max_pool2d": 1, "adaptive_avg_pool2d": 1}
-
-
-def test_the_benchmark_reports_both_kinds_of_work(capsys):
-    compare("transformer", NETWORKS["transformer"].build(), [torch.get_num_threads()], 0.01)
-    assert [line.split()[1] for line in capsys.readouterr().out.splitlines()] == ["forward", "training"]

@@ -4,7 +4,7 @@ import cupy
 import numpy as np
 import pytest
 
-from benchmarks.model.resources import resources
+from simulated_gpu.resources import resources
 
 SIDE = 64
 ELEMENTS = SIDE * SIDE

@@ -1,30 +1,25 @@
-"""Cases near the workloads, on which a CPU kernel that was tuned to those alone would fall behind.
+"""A shape sweep round the standard workloads, on which a kernel that was tuned to those alone would fall behind.
 
-They are small, so that all of them run in a few minutes. The simulated GPU has its own in `model`.
+The cases are small, so that all of them run in a few minutes.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import product
 
-from .workloads import Shape, Workload, matching, resize
+from .standard import variants
+from .workload import Shape, Workload, resize
 
 _CHANNELS = (1, 3, 4, 20, 96)
 # A photo's height and width for each ratio: those that enlarge start smaller.
 _RATIOS = {1 / 40: (1201, 1603), 1 / 7: (701, 933), 1 / 2: (482, 642), 0.9: (333, 501), 2: (161, 243), 8: (45, 61)}
 
 
-def cpu_neighbours(words: Sequence[str] = (), *, backward: bool = False) -> list[Workload]:
-    """Those whose names hold all of `words`."""
-    variants = (
-        replace(workload, layout=layout, direction=direction)
-        for workload in (*_pools(), *_feature_maps(), *_photos())
-        for direction, layout in product(("forward", "backward"), ("contiguous", "channels_last"))
-        if (layout == "contiguous" or workload.shape[1] > 1) and (direction == "forward" or "float" in workload.dtype)
-    )
-    return matching(variants, words, backward)
+def sweep(device: str) -> Iterator[Workload]:
+    for workload in (*_pools(), *_feature_maps(), *_photos()):
+        yield from variants(workload, [workload.dtype])
 
 
 def _pools() -> Iterator[Workload]:

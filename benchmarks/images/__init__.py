@@ -1,1 +1,0 @@
-"""`cupool.pil.resize` and `cupool.preprocess`: ``python -m benchmarks.images``."""
