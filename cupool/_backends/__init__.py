@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from .._base.extras import require_cupy
 from .._tables.ragged import RaggedTaps, Stretch
@@ -81,8 +81,10 @@ def forcing_candidate(name: str | None = None) -> Iterator[list[str]]:
 
 
 def using(backend: Backend) -> AbstractContextManager[None]:
-    """Make a back end the calling thread's choice for the CPU."""
-    return _choosing(backend, choice.tuning)
+    """Have `backend_for` give the calling thread this back end again, which it once gave to any thread."""
+    if backend in (native, numpy):
+        return _choosing(backend, choice.tuning)
+    return _choosing(choice.backend, cast("CudaBackend", backend).tuning)
 
 
 @contextmanager

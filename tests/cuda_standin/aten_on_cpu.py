@@ -34,38 +34,56 @@ def install() -> None:
                 packet, _, overload = name.partition(".")
                 operator = getattr(getattr(torch.ops.aten, packet), overload or "default")
                 if not operator.is_view:
-                    library.impl(operator, partial(_run_on_cpu, operator), "CUDA")
+                    library.impl(operator, partial(_kernel, operator), "CUDA")
 
 
-def _run_on_cpu(operator: Any, *args: Any, **kwargs: Any) -> Any:
-    tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
-    device = next((tensor.device for tensor in tensors if tensor.is_cuda), kwargs.get("device"))
+def _kernel(operator: Any, *args: Any, **kwargs: Any) -> Any:
+    device = next((tensor.device for tensor in _tensors(args, kwargs) if tensor.is_cuda), kwargs.get("device"))
     stream = torch.cuda.current_stream(device).cuda_stream
-    if stream in captures.open_captures:
-        raise Fault("capture", str(operator), "torch's own operators cannot be captured on the simulated GPU")
+    if _waits(operator, args):
+        Runtime().streamSynchronize(stream)
+    if stream not in captures.open_captures:
+        return _run("cpu", device, operator, args, kwargs)
 
-    on_host = {id(tensor): _copied_to("cpu", tensor) if tensor.is_cuda else tensor for tensor in tensors}
-    host_args, host_kwargs = tree_map_only(torch.Tensor, lambda tensor: on_host[id(tensor)], (args, kwargs))
+    # The values are not there yet, so the results get only their shapes until the graph is launched.
+    results = _run("meta", device, operator, args, kwargs)
+
+    def replay(stream: int) -> None:
+        with torch.no_grad():
+            computed = _run("cpu", device, operator, args, kwargs)
+            for result, values in zip(_tensors(results), _tensors(computed), strict=True):
+                _copy(result, _copied_to("cpu", result).copy_(_copied_to("cpu", values)))
+
+    captures.submit(stream, device.index, replay)
+    return results
+
+
+def _run(host: str, device: torch.device, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Run the operator on copies on `host`, and bring what it wrote or returned to `device`."""
+    tensors = _tensors(args, kwargs)
+    copies = {id(tensor): _copied_to(host, tensor) if tensor.is_cuda else tensor for tensor in tensors}
+    host_args, host_kwargs = tree_map_only(torch.Tensor, lambda tensor: copies[id(tensor)], (args, kwargs))
     if "device" in host_kwargs:
-        host_kwargs["device"] = torch.device("cpu")
+        host_kwargs["device"] = torch.device(host)
     with torch._C._AutoDispatchBelowAutograd():
         results = operator(*host_args, **host_kwargs)
 
     for tensor in _written(operator, args, kwargs):
-        host = on_host[id(tensor)]
         if tensor.is_cuda:
-            if tensor.shape != host.shape:  # an `out` that the operator resized
-                tensor.resize_(_span(host)).as_strided_(host.shape, host.stride())
-            _copy(tensor, host)
-    if _waits(operator, args):
-        Runtime().streamSynchronize(stream)
-
-    arguments = {id(on_host[id(tensor)]): tensor for tensor in tensors}
+            copy = copies[id(tensor)]
+            if tensor.shape != copy.shape:  # an `out` that the operator resized
+                tensor.resize_(_span(copy)).as_strided_(copy.shape, copy.stride())
+            _copy(tensor, copy)
+    originals = {id(copies[id(tensor)]): tensor for tensor in tensors}
 
     def on_device(result: torch.Tensor) -> torch.Tensor:
-        return arguments[id(result)] if id(result) in arguments else _copied_to(device, result)
+        return originals[id(result)] if id(result) in originals else _copied_to(device, result)
 
     return tree_map_only(torch.Tensor, on_device, results)
+
+
+def _tensors(*trees: Any) -> list[torch.Tensor]:
+    return [leaf for leaf in tree_leaves(trees) if isinstance(leaf, torch.Tensor)]
 
 
 def _written(operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[torch.Tensor]:
@@ -73,7 +91,7 @@ def _written(operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> li
     given = dict(zip((parameter.name for parameter in parameters), args, strict=False)) | kwargs
     # Batch norm's schema does not say that it updates its running statistics.
     names = [each.name for each in parameters if each.is_write or each.name.startswith("running_")]
-    return [leaf for leaf in tree_leaves([given.get(name) for name in names]) if isinstance(leaf, torch.Tensor)]
+    return _tensors([given.get(name) for name in names])
 
 
 def _waits(operator: Any, args: tuple[Any, ...]) -> bool:
@@ -94,6 +112,8 @@ def _copied_to(device: Any, tensor: torch.Tensor) -> torch.Tensor:
 
 def _copy(target: torch.Tensor, source: torch.Tensor) -> None:
     """Between tensors of equal strides, with whatever lies in their gaps."""
+    if target.is_meta or source.is_meta:
+        return
     size, fault = _span(source) * source.element_size(), interpreter.Fault()
     if size and not interpreter.library().copy_bytes(target.data_ptr(), source.data_ptr(), size, fault):
         raise Fault(fault.kind.decode(), "one of torch's operators", fault.detail.decode())

@@ -19,7 +19,7 @@ from torch.compiler import is_dynamo_compiling
 
 from ..._arrays import Operand
 from ..._arrays.tensors import Tensor, has_derivative
-from ..._backends import backend_for, using
+from ..._backends import backend_for, choice, using
 from ..._backends.interface import Backend
 from ..._base.dtypes import FLOATS, position_type
 from ..._base.layout import Order, Shape
@@ -51,7 +51,7 @@ class _Application:
         backend: Backend | None,
         backward_key: object = None,
     ) -> None:
-        """`backend` is None on CUDA."""
+        """`backend` computes the derivatives too, on whichever thread. With None, that thread chooses."""
         spec, role = arguments.spec, operator.role
         self.operator, self.arguments, self.kernel, self.backend = operator, arguments, kernel, backend
         adjoint = spec.adjoints[role]
@@ -131,7 +131,7 @@ def record(problem: Problem, source: Operand, aux: Operand | None, keep: Keep | 
         plan.runner(source),
         source.shape[-rank:],
         order_of(source.value),
-        problem.backend if source.device is None else None,
+        problem.backend,
         object() if keep else None,
     )
 
@@ -173,9 +173,9 @@ def _at_autograd_key(operator: Operator, keys: Any, *flat: Any) -> Any:
         operator = OPERATORS[spec.name + Role.WITH_INDICES.value]
         arguments = arguments._replace(index_dtype=getattr(torch, position_type(taps if type(taps) is int else 2**64)))
     kernel = partial(below, operator, arguments=arguments)
-    applied = _Application(
-        operator, arguments, kernel, sizes, order_of(source), backend_for(None) if source.is_cpu else None
-    )
+    is_tuned = source.is_cuda and choice.tuning  # otherwise a traced CUDA tensor must not need CuPy
+    backend = backend_for(source.device.index) if is_tuned else backend_for(None) if source.is_cpu else None
+    applied = _Application(operator, arguments, kernel, sizes, order_of(source), backend)
     with enable_single_level_autograd_function():
         result = _apply(source, aux, applied)
     return result[0] if hides_positions else result

@@ -31,13 +31,12 @@ _Prepared = TypeVar("_Prepared", bound=Step | None)
 
 
 class CudaBackend:
-    def __init__(self, device: Device, is_timed: bool = False) -> None:
-        self._device, self._is_timed = device, is_timed
+    def __init__(self, device: Device, tuning: Tuning | None = None) -> None:
+        self.tuning, self._is_timed = tuning, bool(tuning and tuning.is_timed)
+        self._device = device.forcing(tuning.forced, tuning.offered) if tuning and not tuning.is_timed else device
 
     def tuned(self, tuning: Tuning) -> CudaBackend:
-        if tuning.is_timed:
-            return CudaBackend(self._device, is_timed=True)
-        return CudaBackend(self._device.forcing(tuning.forced, tuning.offered))
+        return CudaBackend(self._device, tuning)
 
     def apply_tables(self, geometry: Geometry, rows: Taps, columns: Taps) -> Step:
         return self._prepare(apply_tables, geometry, rows, columns)
