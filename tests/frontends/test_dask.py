@@ -59,8 +59,10 @@ LONG_REACHES = [
 ]
 
 
+@pytest.mark.parametrize("merged_chunks", [1, 64])
 @pytest.mark.parametrize(("op", "options"), LONG_REACHES)
-def test_an_output_that_reaches_many_chunks_is_computed_in_parts(op, options):
+def test_an_output_that_reaches_many_chunks_is_computed_in_parts(op, options, merged_chunks, monkeypatch):
+    monkeypatch.setattr("cupool._adapters.dask.axes._MERGED_CHUNKS", merged_chunks)
     x = random_values(seeded(), (2, 1, 130, 50), "int16")
     y, expected = op(da.from_array(x, (1, 1, 11, 13)), **options).compute(), op(x, **options)
     tolerance = (
@@ -79,9 +81,9 @@ def test_chunks_may_be_cupy_arrays(gpu):
 @pytest.mark.parametrize(
     ("op", "options", "expected"),
     [
-        (cupool.resize, {"size": 500}, {2, 3, 4}),
-        (cupool.resize, {"size": 500, "antialias": False}, {3}),
-        (cupool.max_pool, {"window": 2, "stride": 1, "dilation": 500}, {1, 6}),
+        (cupool.resize, {"size": 500}, {5, 6, 7, 8}),
+        (cupool.resize, {"size": 500, "antialias": False}, {6, 7}),
+        (cupool.max_pool, {"window": 2, "stride": 1, "dilation": 500}, {3, 8}),
     ],
 )
 def test_an_output_chunk_reads_only_the_chunks_that_it_reaches(op, options, expected):
@@ -95,6 +97,70 @@ def test_an_output_chunk_reads_only_the_chunks_that_it_reaches(op, options, expe
     assert not read
     lazy.blocks[3].compute()
     assert read == expected
+
+
+HALOS = [
+    (cupool.resize, {"size": (24, 16, 24)}),
+    (cupool.resize, {"size": (37, 50, 41), "filter": "cubic"}),
+    (cupool.avg_pool, {"window": (3, 3, 3), "stride": 1, "padding": "same"}),
+    (cupool.max_pool, {"window": (3, 2, 3), "stride": 2, "padding": 1}),
+]
+
+
+@pytest.mark.parametrize(("op", "options"), HALOS)
+def test_halos_cost_one_task_for_each_chunk_and_leave_no_seams(op, options):
+    x = np.asfortranarray(random_values(seeded(), (48, 32, 48), "float32"))
+    chunked = da.from_array(x, 16)
+    lazy = op(chunked, **options)
+    assert len(lazy.dask) - len(chunked.dask) == chunked.npartitions + lazy.npartitions
+    np.testing.assert_allclose(lazy.compute(), op(x, **options), rtol=0, atol=4e-6 * np.abs(x).max())
+
+
+def test_a_mean_of_integers_across_chunks_has_the_same_bytes():
+    x = random_values(seeded(), (64, 66), "uint8")
+    np.testing.assert_array_equal(cupool.avg_pool(da.from_array(x, 17), (2, 3)).compute(), cupool.avg_pool(x, (2, 3)))
+
+
+def test_a_task_holds_its_own_chunks_and_only_the_halos_of_their_neighbours():
+    lazy = cupool.resize(da.ones((96,) * 3, chunks=16), (48,) * 3)
+    graph = dict(lazy.dask)
+    needed = dask.get(graph, list(dask.core.get_dependencies(graph, (lazy.name, 1, 1, 1))))
+    slabs = [slab for each in needed if isinstance(each, dict) for slab in each.values()]
+    assert sum(isinstance(each, np.ndarray) for each in needed) == 8
+    assert slabs and all(slab.size == 16**2 and slab.base is None for slab in slabs)
+
+
+@pytest.mark.parametrize(
+    ("chunks", "ratio"), [((128,) * 3, 0.5), ((64,) * 3, 0.7), ((512, 512), 0.25), ((100, 37), 0.5)]
+)
+@pytest.mark.parametrize("op", ["resize", "avg_pool"])
+def test_chunks_keep_their_size_through_a_pyramid(op, chunks, ratio):
+    level = da.zeros([16 * length for length in chunks], chunks=chunks)
+    while min(np.divide(level.shape, chunks)) >= 1 / ratio:
+        if op == "resize":
+            level = cupool.resize(level, [int(n * ratio) for n in level.shape])
+        else:
+            level = cupool.avg_pool(level, (2,) * level.ndim)
+        assert level.chunksize == tuple(map(min, chunks, level.shape))
+
+
+def test_large_chunks_shrink_until_a_task_can_hold_several():
+    level, sizes = da.zeros((8192,) * 3, chunks=512), []
+    for _ in range(4):
+        level = cupool.resize(level, [n // 2 for n in level.shape])
+        sizes.append(level.chunksize[0])
+    assert sizes == [256, 128, 128, 128]
+
+
+@pytest.mark.skipif(not os.path.isdir("/proc/self/task"), reason="counts threads as Linux shows them")
+def test_a_task_starts_no_threads():
+    result = run(
+        "import os, dask.array as da; cupool.set_num_threads(4); x = np.ones((2, 1000, 1000), 'float32')\n"
+        "count = lambda: len(os.listdir('/proc/self/task')); before = count()\n"
+        "cupool.resize(da.from_array(x, (1, -1, -1)), (700, 700), axes=(1, 2)).compute(scheduler='sync')\n"
+        "lazily = count(); cupool.resize(x, (700, 700), axes=(1, 2)); print(lazily - before, count() - before)"
+    )
+    assert result.stdout == "0 3\n", result.stderr
 
 
 def test_a_result_may_be_larger_than_any_memory():

@@ -14,20 +14,24 @@ from ..._tables.dilated import DilatedTaps
 from ..._tables.spec import TableSpec
 from ..._tables.taps import Ints, Taps
 
-# An output chunk is computed at once from up to this many input chunks' worth of an axis, or from a few elements
-# however thin those are. A longer span is computed in parts, so that memory follows the chunks and not the ratio.
-_CHUNKS_AT_ONCE = 2
+# An output chunk is computed at once from its own share of an axis and one input chunk more, or from a few elements
+# however thin the chunks are. A longer span is computed in parts, so that memory follows the chunks and not the ratio.
 _ELEMENTS_AT_ONCE = 32
 # Elements up to which an enlarged chunk grows: enough to dwarf a task's overhead, and little for a worker to hold.
 _GROWN_CHUNK = 2**22
+# A shrunk chunk keeps its input's size by reading several chunks: up to so many, with up to so many elements in all.
+_MERGED_CHUNKS, _MERGED_ELEMENTS = 64, 2**24
+# A piece at a chunk's end is a halo if the chunk is this many times as long.
+_HALOS_IN_CHUNK = 8
 
 
 class Piece(NamedTuple):
-    """Elements `start` to `stop` of an input chunk."""
+    """Elements `start` to `stop` of an input chunk. A halo is copied out, so that the rest need not travel or wait."""
 
     chunk: int
     start: int
     stop: int
+    is_halo: bool
 
 
 class Part(NamedTuple):
@@ -43,27 +47,37 @@ class Chunk(NamedTuple):
 
 
 def chunk_lengths(recipes: Sequence[TableSpec | None], chunks: Sequence[Sequence[int]]) -> list[int]:
-    """Of the output's chunks along each axis: the input's longest, scaled by the ratio as far as memory allows."""
+    """Of the output's chunks along each axis: the input's longest, or more if it is enlarged, as memory allows."""
     longest = [max(*sizes, 1) for sizes in chunks]
-    wanted = [
-        max(length * recipe.out_size // recipe.in_size, 1) if recipe else length
+    scaled = [
+        length * recipe.out_size // recipe.in_size if recipe else length
         for length, recipe in zip(longest, recipes, strict=True)
     ]
-    lengths = list(map(min, wanted, longest))
+    lengths = [min(max(each, 1), length) for each, length in zip(scaled, longest, strict=True)]
+    # An axis of which one output already reads several chunks does not read more.
+    wanted = [
+        max(each, min(length, recipe.out_size)) if recipe and each else each
+        for each, length, recipe in zip(scaled, longest, recipes, strict=True)
+    ]
+    most_merged, merged = min(_MERGED_CHUNKS, _MERGED_ELEMENTS / math.prod(longest)), 1.0
     while growing := [axis for axis, length in enumerate(lengths) if length < wanted[axis]]:
-        if 2 * math.prod(lengths) > _GROWN_CHUNK:
-            break
         axis = min(growing, key=lengths.__getitem__)
-        lengths[axis] = min(2 * lengths[axis], wanted[axis])
+        longer = min(2 * lengths[axis], wanted[axis])
+        if scaled[axis] < longest[axis] and merged * longer / lengths[axis] <= most_merged:
+            merged *= longer / lengths[axis]
+        elif scaled[axis] < longest[axis] or 2 * math.prod(lengths) > _GROWN_CHUNK:
+            longer = wanted[axis] = lengths[axis]
+        lengths[axis] = longer
     return lengths
 
 
 def output_chunks(recipe: TableSpec | None, sizes: Sequence[int], step: int) -> list[Chunk]:
     """`sizes` are those of the input's chunks. The output's are all `step` long, as a Zarr store wants them."""
     if recipe is None:
-        return [Chunk(size, [Part((Piece(chunk, 0, size),), None)]) for chunk, size in enumerate(sizes)]
-    edges = [0, *accumulate(sizes)]
-    at_once = max(_CHUNKS_AT_ONCE * max(sizes), _ELEMENTS_AT_ONCE)
+        return [Chunk(size, [Part((Piece(chunk, 0, size, False),), None)]) for chunk, size in enumerate(sizes)]
+    edges, longest = [0, *accumulate(sizes)], max(sizes)
+    share = step * recipe.in_size // recipe.out_size if step > 1 else 0
+    at_once = max(max(share, longest) + longest, _ELEMENTS_AT_ONCE)
     bounds = pairwise([*range(0, recipe.out_size, step), recipe.out_size])
     return [Chunk(stop - start, _parts(recipe, range(start, stop), edges, at_once)) for start, stop in bounds]
 
@@ -87,7 +101,7 @@ def _parts(recipe: TableSpec, outputs: range, edges: list[int], at_once: int) ->
 
 
 def _is_read_at_once(table: Any, span: range, at_once: int) -> bool:
-    """Copies are never split, since their types may have no sums. Their spans are no longer than a chunk."""
+    """Copies are never split, since their types may have no sums. Their spans are an output chunk's own share."""
     return len(span) <= at_once or (isinstance(table, Taps) and table.is_selection)
 
 
@@ -99,12 +113,13 @@ def _ends(table: Any) -> tuple[Ints, Ints]:
 
 
 def _pieces(span: range, edges: list[int]) -> tuple[Piece, ...]:
-    chunks = range(bisect_right(edges, span.start) - 1, bisect_right(edges, span.stop - 1))
-    return tuple(
-        Piece(chunk, max(span.start - edges[chunk], 0), min(span.stop, edges[chunk + 1]) - edges[chunk])
-        for chunk in chunks
-        if edges[chunk + 1] > edges[chunk]
-    )
+    pieces = []
+    for chunk in range(bisect_right(edges, span.start) - 1, bisect_right(edges, span.stop - 1)):
+        if size := edges[chunk + 1] - edges[chunk]:
+            start, stop = max(span.start - edges[chunk], 0), min(span.stop - edges[chunk], size)
+            is_halo = (start == 0 or stop == size) and (stop - start) * _HALOS_IN_CHUNK <= size
+            pieces.append(Piece(chunk, start, stop, is_halo))
+    return tuple(pieces)
 
 
 def _rows(recipe: TableSpec, outputs: range) -> Any:

@@ -2,21 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import nullcontext
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..._arrays import as_operand
-from ..._arrays.ndarrays import element_type
+from ..._arrays.ndarrays import Ndarray, element_type
 from ..._backends import cpu_backend
 from ..._base.dtypes import FLOATS
 from ..._engine.execute import compute
 from ..._specs.given import linear_request, max_request
 from ..._tables.pooling import Window, average_taps, sliding_windows
 from ..._tables.spec import TableSpec
-from .axes import Part
+from .axes import Part, Piece
+
+
+class _OnOneThread(Ndarray):
+    """Dask already runs a task on every core, so a task's own threads would only compete with the other tasks."""
+
+    __slots__ = ()
+
+    def context_reader(self) -> Callable[[], int]:
+        return lambda: 1
 
 
 class Work(NamedTuple):
@@ -44,6 +54,8 @@ class Work(NamedTuple):
 
     def run(self, x: Any, recipes: Sequence[TableSpec | None], dtype: str) -> Any:
         source = as_operand(self.op, "a chunk of x", x)
+        if isinstance(source, Ndarray) and source.device is None:
+            source = _OnOneThread(source.value, None)
         if self.is_max:
             request = max_request(self.op, source.shape, recipes)
         else:
@@ -52,15 +64,35 @@ class Work(NamedTuple):
             return compute(request, source)
 
 
-def cut(index: tuple[slice, ...], chunk: Any) -> Any:
-    """A copy, which unlike a view lets go of the rest of the chunk."""
-    return chunk[index].copy()
+def copy_halos(halos: Sequence[Collection[Piece]], chunk: Any) -> dict[tuple[int, Piece], Any]:
+    """A slab of the chunk for each halo along each axis. A copy, unlike a view, lets go of the rest of the chunk."""
+    return {
+        (axis, piece): chunk[(*[slice(None)] * axis, slice(piece.start, piece.stop))].copy(order="K")
+        for axis, pieces in enumerate(halos)
+        for piece in pieces
+    }
 
 
-def compute_part(work: Work, parts: Sequence[Part], dtype: str, pieces: Sequence[Any]) -> Any:
-    """`parts` has one for each axis, and `pieces` are in row-major order."""
+def _pieces_of(parts: Sequence[Part], chunks: Sequence[Any], halos: Sequence[Any]) -> Iterator[Any]:
+    whole = iter(chunks)
+    for number, pieces in enumerate(product(*(part.pieces for part in parts))):
+        index = [slice(piece.start, piece.stop) for piece in pieces]
+        axis = next((axis for axis, piece in enumerate(pieces) if piece.is_halo), None)
+        if axis is None:
+            yield next(whole)[tuple(index)]
+        else:
+            index[axis] = slice(None)
+            yield halos[number][axis, pieces[axis]][tuple(index)]
+
+
+def compute_part(work: Work, parts: Sequence[Part], dtype: str, chunks: Sequence[Any], halos: Sequence[Any]) -> Any:
+    """`parts` has one for each axis.
+
+    Of the chunks that they touch, in row-major order, `chunks` has those of which they read more than a halo. `halos`
+    has those of them all, if any is read.
+    """
     sizes = [[piece.stop - piece.start for piece in part.pieces] for part in parts]
-    pieces = list(map(work.checked, pieces))
+    pieces = list(map(work.checked, _pieces_of(parts, chunks, halos)))
     x = pieces[0]
     if len(pieces) > 1:
         common = np.result_type(*{piece.dtype for piece in pieces})

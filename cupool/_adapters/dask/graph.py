@@ -19,7 +19,7 @@ from ..._backends import choice, is_numpy
 from ..._base.dtypes import sum_type
 from ..._specs.spec import MaxSpec, Request, TableSpecs
 from .axes import Chunk, Part, Piece, chunk_lengths, output_chunks
-from .chunks import Work, combine, compute_part, cut
+from .chunks import Work, combine, compute_part, copy_halos
 
 # Results that one step combines, each as large as an output chunk.
 _FAN_IN = 8
@@ -50,14 +50,15 @@ def lazy_result(request: Request, x: Any, out: Any) -> Any:
     _check_proportion(request, tables, x, lengths)
     axes = list(map(output_chunks, tables, x.chunks, lengths))
     graph = _Graph(request, tables, x)
-    for at in np.ndindex(*map(len, axes)):
-        graph.add_chunk(at, [chunks[i] for chunks, i in zip(axes, at, strict=True)])
+    graph.add_halos(axes)
+    keys = list(product([graph.name], *(range(len(chunks)) for chunks in axes)))
+    for key, chunks in zip(keys, product(*axes), strict=True):
+        graph.add_chunk(key, chunks)
     meta = np.empty_like(x._meta, dtype=element_type(graph.dtype))
     sizes = tuple(tuple(chunk.size for chunk in chunks) for chunks in axes)
     if is_expression:
         from dask.array._array_expr._collection import from_graph
 
-        keys = [(graph.name, *at) for at in np.ndindex(*map(len, axes))]
         return from_graph({**x.dask, **graph.steps}, meta, sizes, keys, op)  # type: ignore[no-untyped-call]
     layers = HighLevelGraph.from_collections(graph.name, graph.steps, dependencies=[x])
     return Array(layers, graph.name, sizes, meta=meta)  # type: ignore[no-untyped-call]
@@ -78,7 +79,7 @@ def _check_proportion(request: Request, tables: TableSpecs, x: Any, lengths: Seq
 
 class _Graph:
     def __init__(self, request: Request, tables: TableSpecs, x: Any) -> None:
-        self._x = x
+        self._source, self._counts = x.name, x.numblocks
         in_dtype: str = x.dtype.name
         self.dtype = request.spec.result_dtype(in_dtype)
         self._work = Work(request.op, isinstance(request.spec, MaxSpec), is_numpy(choice.backend), in_dtype, self.dtype)
@@ -87,31 +88,37 @@ class _Graph:
         self._share_dtype = in_dtype if self._work.is_max else sum_type(wider)
         self._token = tokenize(x, self._work, tables, self.dtype)
         self.name = f"{request.op}-{self._token}"
+        self._halos = f"halos-{self._token}"
         self.steps: dict[Any, Any] = {}
 
-    def add_chunk(self, at: tuple[int, ...], chunks: Sequence[Chunk]) -> None:
-        if math.prod(len(chunk.parts) for chunk in chunks) == 1:
-            self.steps[(self.name, *at)] = self._part([chunk.parts[0] for chunk in chunks], self.dtype)
+    def add_halos(self, axes: Sequence[Sequence[Chunk]]) -> None:
+        """One task for each input chunk copies all of its halos."""
+        halos: list[list[set[Piece]]] = [[set() for _ in range(count)] for count in self._counts]
+        for of_axis, chunks in zip(halos, axes, strict=True):
+            for piece in (piece for chunk in chunks for part in chunk.parts for piece in part.pieces if piece.is_halo):
+                of_axis[piece.chunk].add(piece)
+        if any(map(any, halos)):
+            for at, pieces in zip(product(*map(range, self._counts)), product(*halos), strict=True):
+                self.steps[(self._halos, *at)] = partial(copy_halos, pieces), (self._source, *at)
+
+    def add_chunk(self, key: Key, chunks: Sequence[Chunk]) -> None:
+        if all(len(chunk.parts) == 1 for chunk in chunks):
+            self.steps[key] = self._part([chunk.parts[0] for chunk in chunks], self.dtype)
             return
         shares = [self._part(parts, self._share_dtype) for parts in product(*(chunk.parts for chunk in chunks))]
-        keys = [self._add("share", share) for share in shares]
+        keys = [self._add_share(share) for share in shares]
         while len(keys) > _FAN_IN:
             groups = [keys[start : start + _FAN_IN] for start in range(0, len(keys), _FAN_IN)]
-            keys = [self._add("share", (partial(combine, self._work, self._share_dtype), group)) for group in groups]
-        self.steps[(self.name, *at)] = partial(combine, self._work, self.dtype), keys
+            keys = [self._add_share((partial(combine, self._work, self._share_dtype), group)) for group in groups]
+        self.steps[key] = partial(combine, self._work, self.dtype), keys
 
     def _part(self, parts: Sequence[Part], dtype: str) -> tuple[Any, ...]:
-        pieces = [self._piece(pieces) for pieces in product(*(part.pieces for part in parts))]
-        return partial(compute_part, self._work, parts, dtype), pieces
+        touched = [[piece.chunk for piece in part.pieces] for part in parts]
+        whole = [[piece.chunk for piece in part.pieces if not piece.is_halo] for part in parts]
+        halos = list(product([self._halos], *touched)) if touched != whole else []
+        return partial(compute_part, self._work, parts, dtype), list(product([self._source], *whole)), halos
 
-    def _piece(self, pieces: Sequence[Piece]) -> Key:
-        """Cut where the chunk is, so that only the piece travels."""
-        chunk = self._x.name, *(piece.chunk for piece in pieces)
-        if all(p.stop - p.start == sizes[p.chunk] for p, sizes in zip(pieces, self._x.chunks, strict=True)):
-            return chunk
-        return self._add("piece", (partial(cut, tuple(slice(piece.start, piece.stop) for piece in pieces)), chunk))
-
-    def _add(self, kind: str, step: tuple[Any, ...]) -> Key:
-        key = f"{kind}-{self._token}", len(self.steps)
+    def _add_share(self, step: tuple[Any, ...]) -> Key:
+        key = f"share-{self._token}", len(self.steps)
         self.steps[key] = step
         return key
