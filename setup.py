@@ -24,17 +24,29 @@ X86_FLAGS = {
 }
 
 
-def flags_for(source: str) -> list[str]:
-    is_x86 = sysconfig.get_platform().endswith(("x86_64", "universal2"))
+def flags_for(source: str, platform: str = sysconfig.get_platform()) -> list[str]:
+    extra = X86_FLAGS.get(Path(source).name, [])
+    if platform.startswith("macosx"):  # one command may compile for both processors, or for the other one
+        extra = [part for flag in extra for part in ("-Xarch_x86_64", flag)]
+    elif not platform.endswith("x86_64"):
+        extra = []
     # The user's flags come last, so that they can overrule ours.
     users = shlex.split(os.environ.get("CFLAGS", "")) + shlex.split(os.environ.get("CXXFLAGS", ""))
-    return [*FLAGS, *(X86_FLAGS.get(Path(source).name, []) if is_x86 else []), *users]
+    return [*FLAGS, *extra, *users]
 
 
 class BuildInParallel(build_ext):
     """Compiles the files side by side, each with its own flags."""
 
     def build_extension(self, ext: Extension) -> None:
+        # Without a compiler that can build this much, the NumPy back end serves. Any later failure is fatal, since pip
+        # shows nothing of a build that succeeds.
+        probe = Path(self.build_temp, "probe.cpp")
+        probe.parent.mkdir(parents=True, exist_ok=True)
+        probe.write_text("#include <Python.h>\n#include <pthread.h>\n#include <optional>\nstd::optional<int> probe;\n")
+        self.compiler.compile([str(probe)], output_dir=self.build_temp, extra_postargs=FLAGS)
+        ext.optional = False
+
         compile_files = self.compiler.compile
 
         def compile_each(sources: list[str], **options: Any) -> list[str]:
@@ -57,11 +69,12 @@ extension = Extension(
     libraries=["dl"],
     include_dirs=[NATIVE.as_posix()],
     language="c++",
-    optional=True,  # without a compiler, the NumPy back end serves
+    optional=True,
 )
 
-setup(
-    packages=[*find_packages(include=["cupool*"]), "cupool.kernels_cu"],
-    ext_modules=[extension],
-    cmdclass={"build_ext": BuildInParallel},
-)
+if __name__ == "__main__":
+    setup(
+        packages=[*find_packages(include=["cupool*"]), "cupool.kernels_cu"],
+        ext_modules=[extension],
+        cmdclass={"build_ext": BuildInParallel},
+    )

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <new>
+#include "runtime/cache_lines.h"
 
 #include "resample/tables.h"
 
@@ -28,18 +29,6 @@ struct LineBatch {
 };
 
 inline uintptr_t address_of(const char* pointer) { return reinterpret_cast<uintptr_t>(pointer); }
-
-// Keeps the vectors of a table from straddling cache lines.
-template <class Element>
-struct OnCacheLines {
-  using value_type = Element;
-  static constexpr std::align_val_t kAlignment{64};
-
-  Element* allocate(size_t count) { return static_cast<Element*>(::operator new(count * sizeof(Element), kAlignment)); }
-  void deallocate(Element* elements, size_t) { ::operator delete(elements, kAlignment); }
-  bool operator==(OnCacheLines) const { return true; }
-  bool operator!=(OnCacheLines) const { return false; }
-};
 
 class ColumnPass {
  public:

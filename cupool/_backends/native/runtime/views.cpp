@@ -1,5 +1,7 @@
 #include "runtime/views.h"
 
+#include "runtime/cache_lines.h"
+
 #include <cstdio>
 #include <cstring>
 
@@ -138,13 +140,11 @@ void sum_alike(void (*sum_lines)(const LineSums&), Type type, const char* source
 }
 
 char* BufferLayout::thread_buffer() const {
-  struct alignas(64) CacheLine {
-    char bytes[64];
-  };
-  thread_local std::vector<CacheLine> buffer;
-  const size_t needed = size_ / sizeof(CacheLine) + 1;
-  if (buffer.size() < needed) buffer = std::vector<CacheLine>(needed);
-  return reinterpret_cast<char*>(buffer.data());
+  using Buffer = std::vector<char, OnCacheLines<char>>;
+  thread_local Buffer buffer;
+  const size_t needed = size_ + Buffer::allocator_type::kCacheLine;
+  if (buffer.size() < needed) buffer = Buffer(needed);
+  return buffer.data();
 }
 
 }  // namespace cupool
