@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import lru_cache
+from functools import cache, lru_cache
 from operator import attrgetter
 from typing import Any
 
@@ -35,7 +35,7 @@ class Ndarray(Operand):
         return Ndarray(value, self.device)
 
     def allocator(self, shape: Shape, order: Order, dtype: str) -> Callable[[Any], Any]:
-        empty: Callable[..., Array] = np.empty if self.device is None else require_cupy().ndarray
+        empty: Callable[..., Array] = np.empty if self.device is None else _cupy_empty()
         element = self.value.dtype if dtype == self.dtype else element_type(dtype)
         if list(order) == sorted(order):
             return lambda _: empty(shape, element)
@@ -99,6 +99,20 @@ class CleanCopy(Ndarray):
 def element_type(dtype: str) -> Any:
     """The dtype that a NumPy or CuPy array of `dtype` has."""
     return require("ml_dtypes", "A bfloat16 array").bfloat16 if dtype == "bfloat16" else STORAGE[dtype]
+
+
+@cache
+def _cupy_empty() -> Callable[[Shape, Any], Array]:
+    """What ``cupy.empty`` comes to, without the layers for subclasses and keywords that take half of its time."""
+    kind = require_cupy().ndarray
+    new = kind.__base__.__new__
+
+    def empty(shape: Shape, dtype: Any) -> Array:
+        array = new(kind)
+        array._init(shape, dtype)
+        return array
+
+    return empty
 
 
 @lru_cache(maxsize=1024)
