@@ -66,10 +66,12 @@ class Ndarray(Operand):
                 and (x.flags.behaved if is_written else x.flags.aligned)
             )
         current_device = require_cupy().cuda.runtime.getDevice  # where CuPy allocates
+        is_contiguous = self.value._c_contiguous  # quicker to read than the strides, which it settles
         return lambda x: (
             type(x) is kind
-            and x.dtype == dtype
-            and (x.ndim == rank if any_size else x.shape == shape and x.strides == strides)
+            and (x.dtype is dtype or x.dtype == dtype)
+            and (x.ndim == rank if any_size else x.shape == shape)
+            and (any_size or (x._c_contiguous if is_contiguous else x.strides == strides))
             and (data := x.data).device_id == device == current_device()
             and not data.ptr % itemsize
         )

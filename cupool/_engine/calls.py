@@ -10,8 +10,8 @@ from .._arrays import Operand
 from .cache import cache
 from .plan import Plan, Run
 
-# Calls under one key differ in strides, dtype, device or torch's state. One that drops off the list is bound anew.
-_MOST_ALTERNATIVES = 4
+# Calls under one key differ in shape, strides, dtype, device or torch's state. One that drops off is bound anew.
+_MOST_ALTERNATIVES = 8
 
 
 class Call:

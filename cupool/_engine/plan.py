@@ -65,6 +65,11 @@ class Plan:
             launch(list(map(memory, xs)), memory(y), None, context())
             return y
 
+        def run_plainly(x: Any, aux: None = None, out: Any = None, workspace: Any = None) -> Any:
+            y = allocate(x) if out is None else out
+            launch(memory(x), memory(y), None, context())
+            return y
+
         def run(x: Any, aux: Any = None, out: Any = None, workspace: Any = None) -> Any:
             if allocate_indices:
                 y, aux = result = (allocate(x), allocate_indices(x)) if out is None else tuple(out)
@@ -80,4 +85,4 @@ class Plan:
                 launch(memory(x), memory(y), memory(aux), scratch, context())
             return result
 
-        return run_on_list if is_list else run
+        return run_on_list if is_list else run if size or problem.aux else run_plainly

@@ -56,16 +56,23 @@ def public_op(function: Callable[_Arguments, Request]) -> Callable[_Arguments, A
     """The op that `function` defines. `out` is in the definition's signature for its readers, and never reaches it."""
     definition, find_again, modules = Definition(function), cache.find_again, sys.modules
 
-    # Every Python function that this calls on a hit adds about a fiftieth to the cost of a tiny call.
+    # Every Python function that this calls on a hit adds about a fiftieth to the cost of a tiny call. The key has the
+    # input's size in bytes, which is quicker to read and to hash than its shape. The guards tell shapes apart.
     def op(x: Any = _NOT_GIVEN, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
         if x is _NOT_GIVEN:
             x = _keyword_input(definition, kwargs)
         if hasattr(x, "__torch_function__") and modules["torch"].compiler.is_dynamo_compiling():
             return _traced(definition, x, args, kwargs, out)
         try:
-            key = definition, x.shape, choice.key, out is None, dumps((args, kwargs), MARSHAL_VERSION)
+            key = (
+                definition,
+                x.nbytes,
+                choice.key,
+                out is None,
+                dumps([args, kwargs] if kwargs else args, MARSHAL_VERSION),
+            )
             call = find_again(key) or cache.find(key)
-        except (AttributeError, RuntimeError, TypeError, ValueError):  # no shape, a symbolic one, or no plain arguments
+        except (AttributeError, RuntimeError, TypeError, ValueError):  # no size, a symbolic one, or no plain arguments
             call = None
         while call is not None:
             if out is None:
@@ -95,7 +102,9 @@ def uncached_op(function: Callable[_Arguments, Request]) -> Callable[_Arguments,
 
 def cached_call(op: Callable[..., Any], x: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call | None:
     """What a repeat of ``op(x, *args, **kwargs)`` would run, if it is in the cache and its arguments are plain."""
-    return matching(cache.find((OPS[op], x.shape, choice.key, True, dumps((args, kwargs), MARSHAL_VERSION))), x)
+    return matching(
+        cache.find((OPS[op], x.nbytes, choice.key, True, dumps([args, kwargs] if kwargs else args, MARSHAL_VERSION))), x
+    )
 
 
 def first_call(
@@ -178,7 +187,7 @@ def _missed(definition: Definition, x: Any, args: tuple[Any, ...], kwargs: dict[
     """Try the key for arguments that are not plain, then a call that differs only in size, and then the whole way."""
     arguments: Any = typed_key(args, kwargs)
     try:
-        key = definition, x.shape, choice.key, out is None, arguments
+        key = definition, x.nbytes, choice.key, out is None, arguments
         call = cache.find(key)
     except (AttributeError, RuntimeError, TypeError):
         arguments = None
@@ -190,7 +199,7 @@ def _missed(definition: Definition, x: Any, args: tuple[Any, ...], kwargs: dict[
 
     any_size = definition, choice.key, arguments
     if is_plain((args, kwargs)):
-        key = *key[:-1], dumps((args, kwargs), MARSHAL_VERSION)
+        key = *key[:-1], dumps([args, kwargs] if kwargs else args, MARSHAL_VERSION)
     if out is None and (rebinder := matching(cache.find(any_size), x)) and (call := rebinder.run(x)):
         remember(key, call)
         return call.run(x)

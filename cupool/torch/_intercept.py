@@ -132,7 +132,7 @@ def _kernel(name: str, operator: _Operator, original: Callable[..., Any], own_ke
     # A repeated call runs no Python function here but the call's own two, since each costs a tenth of torch's call.
     def kernel(input: torch.Tensor, *args: Any) -> Any:
         try:
-            key = name, input.shape, choice.key, dumps(args, MARSHAL_VERSION)
+            key = name, input.nbytes, choice.key, dumps(args, MARSHAL_VERSION)
             call = None if current_hooks() else find(key)
         except (RuntimeError, TypeError, ValueError):  # There is a second tensor, or a shape that is not plain.
             key = call = None

@@ -3,6 +3,7 @@
 import pickle
 from contextlib import contextmanager
 from functools import partial
+from itertools import product
 
 import numpy as np
 import pytest
@@ -102,9 +103,9 @@ def test_an_argument_that_was_changed_in_place_counts():
         assert cupool.interpolate(X, size).shape == (2, 3, 5, 4)
 
 
-def test_more_layouts_than_one_key_keeps(backend):
-    for layout in 2 * list(layouts.ALL):
-        x = layout(X, np.random.default_rng(0))
+def test_more_shapes_and_layouts_of_one_size_than_a_key_keeps(backend):
+    for layout, shape in 2 * list(product(layouts.ALL, [X.shape, (2, 3, 6, 8)])):
+        x = layout(X.reshape(shape), np.random.default_rng(0))
         np.testing.assert_array_equal(backend.get(cupool.max_pool2d(backend.put(x), 1)), x)
 
 
