@@ -26,7 +26,7 @@ from ._ops.maximum import (
     max_pool3d,
 )
 from ._ops.plans import Plan, plan, vjp
-from ._ops.pools import avg_pool, max_pool
+from ._ops.pools import avg_pool, blur_pool, max_pool, sum_pool
 from ._ops.preprocess import preprocess
 from ._ops.resize import resize
 from ._ops.unpool import max_unpool1d, max_unpool2d, max_unpool3d
@@ -49,6 +49,7 @@ __all__ = [
     "avg_pool1d",
     "avg_pool2d",
     "avg_pool3d",
+    "blur_pool",
     "cpu_backend",
     "get_num_threads",
     "global_avg_pool",
@@ -69,12 +70,13 @@ __all__ = [
     "preprocess",
     "resize",
     "set_num_threads",
+    "sum_pool",
     "vjp",
 ]
 
 
 def __getattr__(name: str) -> _ModuleType:
     """Load an adapter, and with it its library, on first use."""
-    if name in ("onnx", "pil", "torch"):
+    if name in ("onnx", "pil", "scipy", "skimage", "torch"):
         return _importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -17,7 +17,7 @@ from .operand import Operand, Signature
 __all__ = ["Operand", "Signature", "address_of", "as_operand", "as_operands", "is_of", "memory_of"]
 
 #: The ops that take a Dask array.
-LAZY_OPS = ("resize", "avg_pool", "max_pool", "global_avg_pool", "global_max_pool")
+LAZY_OPS = ("resize", "avg_pool", "max_pool", "sum_pool", "blur_pool", "global_avg_pool", "global_max_pool")
 
 
 def is_of(value: Any, library: str, kind: str) -> bool:
@@ -32,7 +32,11 @@ def as_operand(op: str, name: str, value: Any) -> Operand:
             if isinstance(value, np.ma.MaskedArray):
                 raise TypeError(f"{op}: {name} is a masked array, whose mask would be lost; fill it first")
             value = np.asarray(value)
-        return Ndarray(value, None) if value.flags.aligned and value.dtype.isnative else CleanCopy(value)
+        # NumPy calls complex numbers aligned if their parts are, but strides count whole elements here.
+        is_aligned = value.flags.aligned and not (
+            value.dtype.kind == "c" and any(s % value.itemsize for s in value.strides)
+        )
+        return Ndarray(value, None) if is_aligned and value.dtype.isnative else CleanCopy(value)
 
     if is_of(value, "torch", "Tensor"):
         tensor: Operand = import_whole("cupool._arrays.tensors").Tensor.checked(op, name, value)

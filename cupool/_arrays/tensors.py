@@ -46,8 +46,8 @@ class Tensor(Operand):
                 f"{op}: {name} of shape {tuple(tensor.shape)} reaches beyond its storage of "
                 f"{tensor.untyped_storage().nbytes()} bytes, which was freed or made shorter"
             )
-        # The memory of a lazily negated tensor does not hold its values.
-        return cls(tensor.clone(), is_copy=True) if tensor.is_neg() else operand
+        # The memory of a lazily negated or conjugated tensor does not hold its values.
+        return cls(tensor.clone(), is_copy=True) if tensor.is_neg() or tensor.is_conj() else operand
 
     @property
     def bits(self) -> torch.Tensor:
@@ -116,7 +116,7 @@ class Tensor(Operand):
 
     def why_unwritable(self) -> str | None:
         if self._is_copy:
-            return "is lazily negated or lazily zero, so its memory does not hold its values"
+            return "is lazily negated, conjugated or zero, so its memory does not hold its values"
         if not holds_own_memory(self.value):
             return "is a traced or transformed tensor, which has no memory of its own"
         if self.value.is_inference() and not torch.is_inference_mode_enabled():

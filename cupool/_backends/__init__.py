@@ -136,6 +136,14 @@ def map_elements(backend: Backend, elementwise: Elementwise) -> Step:
     return (numpy if is_cast and backend is native else backend).map_elements(elementwise)
 
 
+def block_size(backend: Backend) -> int:
+    """The most elements of the blocks in which a composition of passes goes through an array.
+
+    That bounds its temporaries. A CPU keeps them in its last cache, and a GPU needs far more for a launch to fill it.
+    """
+    return 2**20 if backend is numpy or backend is native else 2**26
+
+
 @cache
 def why_unserved(device: int) -> str | None:
     """Why cupool cannot compute on a CUDA device, or None if it can."""

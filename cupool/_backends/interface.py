@@ -65,6 +65,25 @@ class Elementwise(NamedTuple):
     scale: float = 1.0
 
 
+class Conversion(NamedTuple):
+    """``target = function(source)`` between any two real types, and the constant wherever an aux array is 0.
+
+    A "copy" within one type keeps the bits. A "quotient" divides by the aux array. "differs" is 1 where the source is
+    not the constant, which may be NaN, and else 0. A "fill" is the constant, and reads no source.
+
+    Integers are clipped, and a NaN becomes 0. Sums in float64 miss a tie by their rounding errors, so a value v within
+    ``2**-30 + min(abs(v), 2**40) * 2**-50`` of one counts as that tie.
+    """
+
+    axes: tuple[AuxAxis, ...]  # at least one, in the target's memory order
+    source_dtype: str
+    target_dtype: str
+    aux_dtype: str | None
+    function: Literal["copy", "quotient", "differs", "fill"]
+    constant: float  # a value of the target's type or, for "differs", of the source's
+    rounds_away: bool  # whether ties go away from zero, and not to even
+
+
 #: The forward of lp pooling, that of a true norm, which takes magnitudes, or the backward.
 LpKind = Literal["forward", "norm", "backward"]
 
@@ -133,6 +152,9 @@ class Backend(Protocol):
 
     def map_elements(self, elementwise: Elementwise) -> Step:
         """The powers and roots of lp pooling."""
+
+    def convert_elements(self, conversion: Conversion) -> Step:
+        """The dtypes that no sum takes, the masks of missing inputs, and constant borders."""
 
 
 @runtime_checkable

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,16 @@ FLOATS = ("float16", "bfloat16", "float32", "float64")
 AVERAGED = (*FLOATS, "uint8", "uint16", "int16")
 COMPARED = (*AVERAGED, "int8", "int32", "uint32", "int64", "uint64")
 COPIED = (*COMPARED, "bool")
+#: Each complex type, with the type of its two parts.
+COMPLEX = {"complex64": "float32", "complex128": "float64"}
+#: Those of the sums along any axes. Lowering brings them down to `AVERAGED`.
+SUMMED = (*COPIED, *COMPLEX)
+DIFFERENTIABLE = (*FLOATS, *COMPLEX)
+
+# float32 holds neither every value of these nor, for complex128, of its parts.
+_WIDE = ("float64", "complex128", "int32", "uint32", "int64", "uint64")
+# A number of this magnitude rounds to inf.
+_OVERFLOW = {"float16": 65520.0, "bfloat16": 2.0**128 - 2.0**119, "float32": 2.0**128 - 2.0**103, "float64": math.inf}
 
 #: The type of the indices that callers get and give: flat, within the spatial axes of one channel.
 FLAT_INDEX = "int64"
@@ -19,18 +30,41 @@ FLAT_INDEX = "int64"
 LARGEST_EXACT_FLOAT32 = 2**24
 
 #: The NumPy type that holds each type's bits.
-STORAGE: dict[str, np.dtype[Any]] = {name: np.dtype("uint16" if name == "bfloat16" else name) for name in COPIED}
+STORAGE: dict[str, np.dtype[Any]] = {name: np.dtype("uint16" if name == "bfloat16" else name) for name in SUMMED}
 
 
-def sum_type(dtype: str) -> str:
-    """The type in which sums of `dtype` are kept, also between passes."""
-    return "float64" if dtype == "float64" else "float32"
+def sum_type(source: str, target: str | None = None) -> str:
+    """The type in which sums are kept, also between passes, on their way from one dtype to the same or another."""
+    return "float64" if source in _WIDE or target in _WIDE else "float32"
+
+
+def limits(dtype: str) -> tuple[int, int]:
+    """The lowest and the highest value of an integer type or of bool."""
+    if dtype == "bool":
+        return 0, 1
+    bits = int(dtype.removeprefix("u").removeprefix("int"))
+    return (0, 2**bits - 1) if dtype.startswith("u") else (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
+
+
+def holds(dtype: str, number: float) -> bool:
+    """Whether a number is a value of a real `dtype` or, for a float, rounds to one without overflow."""
+    if dtype in FLOATS:
+        return not _OVERFLOW[dtype] <= abs(number) < math.inf
+    return limits(dtype)[0] <= number <= limits(dtype)[1] and number == int(number)
+
+
+def stored(number: float, dtype: str) -> NDArray[Any]:
+    """An array of one element. An integer type must hold the number."""
+    if dtype not in FLOATS:
+        return np.array([int(number)], STORAGE[dtype])
+    with np.errstate(over="ignore"):
+        return encode(np.array([number], np.float64), dtype)
 
 
 def peak(dtype: str) -> int:
     """The largest magnitude of an integer type, rounded up to a power of two. It is 0 for the floats."""
     storage = STORAGE[dtype]
-    return 0 if dtype in FLOATS else 1 << 8 * storage.itemsize - (storage.kind == "i")
+    return 0 if dtype in DIFFERENTIABLE else 1 << 8 * storage.itemsize - (storage.kind == "i")
 
 
 def position_type(count: int) -> str:

@@ -32,6 +32,7 @@ from .keys import MARSHAL_VERSION, is_plain, typed_key
 
 _Arguments = ParamSpec("_Arguments")
 _TORCH_ADAPTER = "cupool._adapters.torch"
+_LAZY_DEFINITIONS = (*LAZY_OPS, "zoom", "skimage_resize")
 _NOT_GIVEN: Any = object()
 
 
@@ -131,7 +132,7 @@ def first_call(
             x, keep_for_any_size = x.float(), None
             request = definition.request(torch.signature(op, name, x), args, kwargs)
         source = as_operand(op, name, x)
-    elif op in LAZY_OPS and is_of(x, "dask.array", "Array"):
+    elif op in _LAZY_DEFINITIONS and is_of(x, "dask.array", "Array"):
         from .._adapters import dask
 
         return dask.lazy_result(definition.request(dask.signature(op, name, x), args, kwargs), x, out)

@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from .._arrays import Operand, as_operand
-from .._base.dtypes import FLOATS, STORAGE, decode, encode
+from .._base.dtypes import COPIED, FLOATS, decode, encode, stored
 from .._base.extras import require
 from .._base.layout import memory_order
 from .._specs.arguments import real
+from .._specs.measurements import MaskedSpec
 from .._tables.taps import Floats, Ints
 from .plans import defined, is_op, vjp
 
@@ -81,7 +82,7 @@ def gradcheck(
     op : callable
         One of cupool's ops or, with `pullback`, any function of an array.
     x : array
-        Finite floats.
+        Floats that are finite, or the op's `nodata`.
     pullback : callable, optional
         ``pullback(grad_y)`` gives the gradient at `x`. By default it comes from `vjp`.
     tolerance : float, optional
@@ -97,7 +98,12 @@ def gradcheck(
     """
     optimize = require("scipy.optimize", "gradcheck")
     source = as_operand("gradcheck", "x", x)
-    point = _checked_point(source)
+    spec, keywords = None, kwargs
+    if is_op(op):
+        definition, keywords = defined("gradcheck", op, kwargs)
+        spec = definition.request(source, args, keywords).spec
+    nodata = spec.missing if isinstance(spec, MaskedSpec) else None
+    point, is_missing = _checked_point(source, nodata)
     if tolerance is None:
         tolerance = _TOLERANCE[source.dtype]
     elif not real("gradcheck", "tolerance", tolerance, tolerance) >= 0:
@@ -115,12 +121,8 @@ def gradcheck(
         y = op(x, *args, **kwargs)
 
     result = _result(y)
-    spec = None
-    if is_op(op):
-        definition, keywords = defined("gradcheck", op, kwargs)
-        spec = definition.request(source, args, keywords).spec
-    if spec and spec.conversion():
-        kwargs = kwargs | {"dtype": None}  # the differences are taken before the conversion
+    if spec and spec.conversion():  # The differences are taken before the conversion.
+        kwargs = kwargs | {name: None for name in ("dtype", "output") if name in keywords}
     # Positive, so that a right gradient does not cancel down to its own rounding errors.
     grad_y = _like(result, random.uniform(0.25, 1.25, result.shape), result.dtype)
     weights = _values(grad_y)
@@ -130,10 +132,11 @@ def gradcheck(
     claimed = claimed.ravel()
 
     def evaluate(values: Floats) -> Floats:
+        values[is_missing] = nodata or 0
         evaluated = _result(op(_like(source, values).value, *args, **kwargs))
         if evaluated.dtype != "float64":
             raise TypeError(f"gradcheck: op turned float64 into {evaluated.dtype}, too coarse for finite differences")
-        return _values(evaluated)
+        return _values(evaluated) if nodata is None else np.nan_to_num(_values(evaluated))
 
     def slopes(parts: list[Ints], direction: Floats) -> Floats:
         """The derivative of ``sum(grad_y * op(x))`` along `direction`, confined to each part of x in turn."""
@@ -192,17 +195,22 @@ def _result(y: Any) -> Operand:
     return as_operand("gradcheck", "the result of op", y[0] if isinstance(y, tuple) else y)
 
 
-def _checked_point(x: Operand) -> Floats:
+def _checked_point(x: Operand, nodata: float | None) -> tuple[Floats, Any]:
+    """The values of `x`, with 0 for those that are missing, and a mask of those."""
     if x.dtype not in FLOATS:
         raise TypeError(f"gradcheck: x has dtype {x.dtype}, and only floats have a gradient")
     point = _values(x)
+    is_missing = np.zeros(point.shape, bool)
+    if nodata is not None:
+        is_missing = np.isnan(point) if math.isnan(nodata) else point == decode(stored(nodata, x.dtype), x.dtype)
+    point[is_missing] = 0
     if point.size == 0 or not np.isfinite(point).all():
         raise ValueError(f"gradcheck: x of shape {x.shape} {'has an inf or a NaN' if point.size else 'is empty'}")
-    return point
+    return point, is_missing
 
 
 def _values(operand: Operand) -> Floats:
-    if operand.dtype not in STORAGE:
+    if operand.dtype not in COPIED:
         raise TypeError(f"gradcheck: op or pullback gave dtype {operand.dtype}, which is not a real number")
     with operand.on_stream():
         return np.array(decode(operand.to_host(), operand.dtype), np.float64, order="C")

@@ -19,7 +19,7 @@ from .._tables.filters import Filter
 MARSHAL_VERSION = 2
 
 _PLAIN = frozenset([int, float, bool, str, type(None)])
-_IMMUTABLE = _PLAIN | {type, Filter, *(np.dtype(code).type for code in "?bhilqBHILQefd")}
+_IMMUTABLE = _PLAIN | {type, complex, Filter, *(np.dtype(code).type for code in "?bhilqBHILQefd")}
 # An array of more elements is data, not an option.
 _LARGEST_ARRAY = 64
 
@@ -44,7 +44,7 @@ def _typed(values: Iterable[Any]) -> tuple[Any, ...]:
     for value in values:
         kind = type(value)
         if kind in _IMMUTABLE:
-            key += kind, value
+            key += kind, value if value == value else "nan"  # No NaN would equal the one in an earlier key.
         elif isinstance(value, tuple | list):
             key += kind, _typed(value)
         elif kind is np.ndarray and value.size <= _LARGEST_ARRAY and value.dtype.kind in "biuf":

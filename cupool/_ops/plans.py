@@ -12,13 +12,14 @@ import numpy as np
 from .._arrays import Signature, as_operand
 from .._arrays.streams import on_stream
 from .._backends import backend_for, is_numpy, numpy_backend
-from .._base.dtypes import FLOATS
+from .._base.dtypes import DIFFERENTIABLE
 from .._base.layout import Shape, Strides, dense_strides, memory_order, same_strides
 from .._engine import plan as engine
 from .._engine.calls import Call, Keep
 from .._engine.checks import check_index_range, check_match, checked_aux
 from .._engine.problem import Problem
 from .._specs.spec import MaxSpec, Role
+from . import zoom as zoom  # A pickled plan finds its op by name, which no front end may have imported yet.
 from .dispatch import OPS, Definition, submit
 
 
@@ -66,7 +67,7 @@ class Plan:
         self._backward_problem, self._backward = problem.in_role(Role.BACKWARD), None
         with nullcontext() if device is None else on_stream(device, None):
             self._forward = engine.Plan.dense(problem, strides, indices.strides if indices else None)
-            if problem.dtype in FLOATS and problem.out_dtype in FLOATS:
+            if problem.dtype in DIFFERENTIABLE and problem.out_dtype in DIFFERENTIABLE:
                 output, aux = dense_strides(problem.out_shape, problem.order), problem.spec.reads.get(Role.BACKWARD)
                 aux_strides = indices.strides if indices else aux and (strides if aux.has_input_shape else output)
                 self._backward = engine.Plan.dense(self._backward_problem, output, aux_strides)
@@ -233,9 +234,9 @@ def defined(caller: str, op: Callable[..., Any], kwargs: dict[str, Any]) -> tupl
 
 
 def _check_differentiable(problem: Problem) -> None:
-    if problem.dtype not in FLOATS:
+    if problem.dtype not in DIFFERENTIABLE:
         raise TypeError(f"{problem.op}: the input has dtype {problem.dtype}, and only floats have a gradient")
-    if problem.out_dtype not in FLOATS:
+    if problem.out_dtype not in DIFFERENTIABLE:
         raise TypeError(f"{problem.op}: dtype {problem.out_dtype} was asked for, and only floats have a gradient")
 
 

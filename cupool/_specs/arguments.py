@@ -9,7 +9,7 @@ from typing import Any, SupportsFloat, SupportsIndex
 
 import numpy as np
 
-from .._base.dtypes import AVERAGED, COPIED
+from .._base.dtypes import SUMMED
 from .._base.limits import AXIS_LIMIT
 
 #: One value for every spatial axis, or one for each.
@@ -86,13 +86,13 @@ def flag(op: str, name: str, value: Any) -> bool:
 def dtype_name(op: str, dtype: Any, choices: Sequence[str] | None = None) -> str:
     """Of NumPy's, torch's or a written dtype, which must be one of the `choices`, if there are any."""
     name: str | None = str(dtype).removeprefix("torch.")
-    if name not in COPIED:
+    if name not in SUMMED:
         try:
             name = None if dtype is None else np.dtype(dtype).name
         except (TypeError, ValueError):
             name = None
     if name is None or (choices and name not in choices):
-        raise TypeError(f"{op}: dtype {dtype!r} is not one of {', '.join(choices or AVERAGED)}")
+        raise TypeError(f"{op}: dtype {dtype!r} is not one of {', '.join(choices or SUMMED)}")
     return name
 
 

@@ -33,6 +33,11 @@ class GivenSums(_Given, LinearSpec):
 
 
 @dataclass(frozen=True)
+class _GivenSumsRoundedAway(GivenSums):
+    rounds_away = True
+
+
+@dataclass(frozen=True)
 class GivenMax(_Given, MaxSpec):
     """Flat indices count through the axes that have a table."""
 
@@ -44,8 +49,10 @@ class GivenNorm(_Given):
     p: float
 
 
-def linear_request(op: str, shape: Shape, tables: TableSpecs, in_dtype: str, out_dtype: str) -> Request:
-    return GivenSums(tuple(tables), in_dtype, out_dtype).request(op, shape)
+def linear_request(
+    op: str, shape: Shape, tables: TableSpecs, in_dtype: str, out_dtype: str, rounds_away: bool = False
+) -> Request:
+    return (_GivenSumsRoundedAway if rounds_away else GivenSums)(tuple(tables), in_dtype, out_dtype).request(op, shape)
 
 
 def max_request(op: str, shape: Shape, tables: TableSpecs, role: Role = Role.FORWARD) -> Request:

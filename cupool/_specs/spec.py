@@ -55,8 +55,10 @@ class Spec:
     name: ClassVar[str]
     #: Whether only some of the spatial axes are worked on. The others may be empty, so `tables` checks the sizes.
     has_axes: ClassVar[bool] = False
-    #: Whether the forward is linear in the input.
+    #: Whether the forward is linear in the input, but for a constant.
     is_linear: ClassVar[bool] = False
+    #: Whether a tie between two integers goes away from zero, and not to the even one.
+    rounds_away: ClassVar[bool] = False
     #: The family's roles, each with the role that computes its gradient, or None where none of them does.
     adjoints: ClassVar[Mapping[Role, Role | None]] = {Role.FORWARD: Role.BACKWARD, Role.BACKWARD: None}
     #: The auxiliary array of each role that reads one.
@@ -76,6 +78,10 @@ class Spec:
     def conversion(self) -> tuple[str, str] | None:
         """The dtypes of the forward's input and output, where the spec names them. Otherwise the two are equal."""
         return None
+
+    def linear_part(self) -> Spec:
+        """The spec without any constant that its forward adds, which is that of its derivatives."""
+        return self
 
     def result_dtype(self, in_dtype: str) -> str:
         conversion = self.conversion()

@@ -17,6 +17,13 @@ class DilatedTaps:
     windows: Windows
     scale: Floats
 
+    step = 0  # As in a uniform `Taps`, the taps of a window share one weight.
+    is_selection = False
+
+    @property
+    def longest(self) -> int:
+        return self.windows.radix
+
     def cropped(self, inputs: range) -> DilatedTaps:
         """The taps among `inputs`, as a table of those alone."""
         return DilatedTaps(self.windows.cropped(inputs), self.scale)

@@ -50,9 +50,17 @@ class Filter:
             raise ValueError(f"Filter: support {self.support!r} must be positive and below 2**31")
 
 
-def guarded(op: str, filter: Filter) -> Filter:
+def guarded(op: str, filter: Filter, has_nodata: bool = False) -> Filter:
     """A user's filter with its weights checked. Tables leave out the ends of a support, so this one's is longer."""
-    return _Guarded(partial(_checked_weights, op, filter), math.floor(filter.support) + 1, op, filter)
+    function = partial(_checked_weights, op, filter, has_nodata)
+    return _Guarded(function, math.floor(filter.support) + 1, op, filter, has_nodata)
+
+
+def negative_weights_error(op: str, filter: str | Filter) -> ValueError:
+    return ValueError(
+        f"{op}: nodata cannot be used with filter {filter!r}, whose negative weights may leave the valid inputs a sum "
+        "of zero; use 'linear', 'area' or 'nearest', or fill the gaps first"
+    )
 
 
 @dataclass(frozen=True)
@@ -63,9 +71,10 @@ class _Guarded(Filter):
     support: float
     op: str
     original: Filter
+    has_nodata: bool
 
 
-def _checked_weights(op: str, filter: Filter, distance: Floats) -> Floats:
+def _checked_weights(op: str, filter: Filter, has_nodata: bool, distance: Floats) -> Floats:
     is_inside = np.abs(distance) <= filter.support
     asked = distance[is_inside]
     given = np.asarray(filter.function(asked.copy()))
@@ -78,6 +87,8 @@ def _checked_weights(op: str, filter: Filter, distance: Floats) -> Floats:
     if not np.isfinite(given).all():
         at = np.isfinite(given).argmin()
         raise ValueError(f"{op}: filter {filter!r} gave {given[at]} at distance {asked[at]}; weights must be finite")
+    if has_nodata and (given < 0).any():
+        raise negative_weights_error(op, filter)
     weights = np.zeros(distance.shape)
     weights[is_inside] = given
     return weights

@@ -8,7 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._base.limits import check_table_fits
 from .dilated import DilatedTaps
+from .spec import TableSpec
 from .taps import Taps, output_indices
 from .windows import Windows
 
@@ -30,6 +32,10 @@ class Window(NamedTuple):
         # A last window must start inside the input. Where one over the end would not, the room is cut to exclude it.
         reach = min(self.stride - 1, (self.size - 1) * self.dilation - self.after)
         return (room + reach) // self.stride + 1
+
+    def unpadded(self) -> Window:
+        """For an axis of which the padding has become a part."""
+        return Window(self.size, self.stride, 0, 0, self.dilation)
 
 
 def window_taps(
@@ -65,6 +71,35 @@ def average_taps(
     if window.dilation > 1 and window.size > 1:
         return DilatedTaps(windows, scale)
     return Taps.uniform(start.clip(0, in_size), windows.count, scale, in_size)
+
+
+def equally_weighted_taps(
+    in_size: int, out_size: int, table: TableSpec, weight: float, outputs: range | None = None
+) -> Taps | DilatedTaps:
+    """The windows of a uniform table, with one weight for them all. A general table stays as it is."""
+    taps: Taps | DilatedTaps = table.rows(outputs)
+    if isinstance(taps, DilatedTaps):
+        return replace(taps, scale=np.full_like(taps.scale, weight))
+    return taps if taps.step else replace(taps, weights=np.full_like(taps.weights, weight))
+
+
+def scaling_taps(in_size: int, out_size: int, table: TableSpec) -> Taps:
+    """Multiply the sum of each window of a uniform table by that window's weight."""
+    taps, outputs = table.table(), output_indices(out_size, None)
+    weights = taps.scale if isinstance(taps, DilatedTaps) else taps.weights
+    return Taps.uniform(outputs, np.ones_like(outputs), weights, out_size)
+
+
+def binomial_taps(in_size: int, out_size: int, window: Window, outputs: range | None = None) -> Taps:
+    """Weigh each undilated window by a row of Pascal's triangle. The padding is left out and the rest renormalised."""
+    start = output_indices(out_size, outputs) * window.stride - window.before
+    check_table_fits(len(start) * window.size)
+    row = np.array([math.comb(window.size - 1, k) / 2 ** (window.size - 1) for k in range(window.size)])
+    inputs = start[:, None] + np.arange(window.size)
+    weights = np.where((inputs >= 0) & (inputs < in_size), row, 0)
+    sums = weights.sum(axis=1, keepdims=True)
+    taps = Taps.general(start, weights / np.where(sums > 0, sums, 1), in_size)
+    return replace(taps, first=taps.first.clip(0, in_size - 1))
 
 
 def same_padding(in_size: int, size: int, stride: int, dilation: int) -> tuple[int, ...]:

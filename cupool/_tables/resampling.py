@@ -48,6 +48,15 @@ class Grid(NamedTuple):
         """The axes share their first centre, and so many `inputs` are as long as so many `outputs`."""
         return cls(0, inputs, outputs)
 
+    def padded(self, before: int) -> Grid:
+        """The same centres, on an axis that starts so many inputs earlier."""
+        return self._replace(start=self.start + before * self.unit)
+
+    def overhang(self, in_size: int, out_size: int, radius: float) -> tuple[int, int]:
+        """How many positions before and after the axis are closer to a centre than `radius` of the grid's units."""
+        first, last = self.start - radius, self.start + (out_size - 1) * self.step + radius
+        return max(-int(first // self.unit) - 1, 0), max(-int(-last // self.unit) - in_size, 0)
+
     def filter_width(self, antialias: bool) -> float:
         return self.step if antialias and self.step > self.unit else self.unit
 
@@ -125,6 +134,13 @@ def filtered_taps(
         merged = np.bincount(slots.ravel(), weights.ravel(), weights.size)
         weights = np.asarray(merged, np.float64).reshape(weights.shape)
     return Taps.general(first, _normalised(weights), in_size)
+
+
+def weighed_positions(centre: Ints | Floats, unit: float, width: float, filter: Filter) -> tuple[Ints, Floats]:
+    """A row of positions around each centre on an endless axis, and the filter's normalised weights for them."""
+    first, stop = _reach(centre, filter.support * width, unit)
+    positions, weights = _weigh(first, stop, centre, unit, width, filter)
+    return np.minimum(positions, stop[:, None] - 1), _normalised(weights)
 
 
 class Resizing(NamedTuple):

@@ -1,5 +1,6 @@
 // Functions of single elements, on arrays with any strides. A thread owns N neighbours along the last axis.
 
+#include "common/conversions.cuh"
 #include "common/geometry.cuh"
 #include "common/pack.cuh"
 
@@ -13,6 +14,8 @@ struct ElementAxis {
 // The exponents of the usual norms need no logarithm.
 enum Function { kIdentity, kOne, kSquare, kRoot, kInverseRoot, kPower, kAbs, kSign };
 
+enum Conversion { kCopy, kQuotient, kDiffers, kFill };
+
 template <int Rank>
 struct MapParameters {
   ElementAxis axes[Rank];
@@ -22,6 +25,8 @@ struct MapParameters {
   double scale;
   int keeps_zero;
   int has_factor;
+  int64 constant;  // the bits of an element
+  int rounds_away;
 };
 
 template <class Index, int N>
@@ -74,6 +79,43 @@ __global__ void __launch_bounds__(kBlockSize) map_elements(const Source* __restr
     values.at[i] = weight == 0 || (p.keeps_zero && x == 0) ? 0 : result;
   }
   store(target + place.target, Index(last.target_stride), place.count, rounded<Target>(values));
+}
+
+template <int F, class Target, class Source, class Aux>
+__device__ inline Target convert(Source x, Aux aux, int64 constant, bool rounds_away) {
+  if constexpr (F == kFill) {
+    return from_bits<Target>(constant);
+  } else if constexpr (F == kDiffers) {
+    const auto value = number(x), missing = number(from_bits<Source>(constant));
+    return missing != missing ? value == value : value != missing;
+  } else if constexpr (F == kCopy && kIsSame<Source, Target>) {
+    return x;
+  } else if constexpr (F == kCopy) {
+    return converted<Target>(number(x), rounds_away);
+  } else if constexpr (kIsInteger<Target>) {
+    return converted<Target>(double(number(x)) / number(aux), rounds_away);
+  } else {
+    return converted<Target>(number(x) / number(aux), rounds_away);
+  }
+}
+
+template <class Source, class Target, class Aux, class Index, int Rank, int N, int F>
+__global__ void __launch_bounds__(kBlockSize)
+    convert_elements(const Source* source, Target* target, const Aux* aux, const MapParameters<Rank> p) {
+  if (thread_number<Index>() >= Index(p.packs)) return;
+  const PackPlace<Index, N> place(p, thread_number<Index>());
+  const ElementAxis& last = p.axes[Rank - 1];
+  Pack<Source, N> values{};
+  Pack<Aux, N> weights{};
+  if (F != kFill) values = load<N>(source + place.source, Index(last.source_stride), 0, place.count);
+  if (p.has_factor) weights = load<N>(aux + place.factor, Index(last.factor_stride), 0, place.count);
+  Pack<Target, N> results;
+#pragma unroll
+  for (int i = 0; i < N; ++i) {
+    const Target result = convert<F, Target>(values.at[i], weights.at[i], p.constant, p.rounds_away);
+    results.at[i] = p.has_factor && number(weights.at[i]) == 0 ? from_bits<Target>(p.constant) : result;
+  }
+  store(target + place.target, Index(last.target_stride), place.count, results);
 }
 
 // T is any unsigned type of the elements' size.

@@ -26,6 +26,7 @@ CALLS = [
     (cupool.avg_pool3d, (1, 1, 4, 64, 64), {"kernel_size": 2}),
     (cupool.max_pool2d, (2, 16, 8, 16), {"kernel_size": 3, "stride": 2, "padding": 1}),
     (cupool.adaptive_max_pool1d, (1, 16, 9001), {"output_size": 2, "return_indices": True}),
+    (cupool.avg_pool, (1, 1, 64), {"window": 2, "axes": 2, "nodata": 0}),
     (cupool.max_unpool1d, (1, 2, 4), {"indices": np.zeros((1, 2, 4), np.int64), "kernel_size": 2}),
 ]
 FLOAT_CALLS = [(cupool.lp_pool1d, (1, 1, 400), {"norm_type": 2, "kernel_size": 200})]

@@ -9,7 +9,8 @@ def test_importing_and_computing_load_nothing_optional():
     result = run(
         "cupool.avg_pool2d(np.ones((1, 2, 2)), 2)\n"
         "cupool.onnx.run('GlobalMaxPool', np.ones((1, 2, 2)))\n"
-        "print(sorted({'cupy', 'torch', 'scipy', 'PIL', 'ml_dtypes', 'dask', 'onnx'} & set(sys.modules)))"
+        "cupool.skimage.rescale(cupool.scipy.zoom(np.ones((4, 4)), 2), 0.5)\n"
+        "print(sorted({'cupy', 'torch', 'scipy', 'skimage', 'PIL', 'ml_dtypes', 'dask', 'onnx'} & set(sys.modules)))"
     )
     assert result.stdout == "[]\n"
 

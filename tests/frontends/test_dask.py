@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from functools import partial
 
 import dask
 import dask.array as da
@@ -12,6 +13,7 @@ import cupool
 
 from axes_reference import AxesReference, averaging, maximising, resizing
 from cases import pick
+from padded_reference import PaddedReference, bordered
 from processes import run
 from reference import random_values
 from seeding import naming, seeded
@@ -45,6 +47,55 @@ def test_ragged_chunks_leave_no_seams(family):
                 np.testing.assert_array_equal(y, case.op(x, **case.options), strict=True)
             else:
                 AxesReference(case).assert_forward(x, y)
+
+
+@pytest.mark.parametrize("is_masked", [False, True], ids=["whole", "nodata"])
+@pytest.mark.parametrize("op", [cupool.resize, cupool.avg_pool, cupool.sum_pool])
+def test_borders_and_gaps_leave_no_seams(op, is_masked):
+    random = seeded(op, is_masked, "dask")
+    for _ in range(10):
+        case = bordered(random, op, is_masked=is_masked)
+        x = random_values(random, case.shape, pick(random, ["float32", "float64", "uint8", "int32"]))
+        if is_masked:
+            x[random.random(x.shape) < 0.5] = case.options["nodata"] = np.nan if x.dtype.kind == "f" else 7
+        lazy = op(ragged(random, x, 1 if x.ndim > 2 else 3), **case.options)
+        with naming(case, x.dtype):
+            y = lazy.compute()
+            assert (lazy.shape, lazy.dtype) == (y.shape, op(x, **case.options).dtype)
+            PaddedReference(case).assert_forward(x, y)
+
+
+@pytest.mark.parametrize(
+    ("call", "dtype"),
+    [
+        (partial(cupool.max_pool, window=(70, 2), nodata=1, ceil_mode=True), "int8"),
+        (partial(cupool.max_pool, window=(70, 2)), "bool"),
+        (partial(cupool.avg_pool, window=(3, 2), nodata=1), "uint16"),
+        (partial(cupool.avg_pool, window=(70, 2), padding=1, border="constant", fill=1j), "complex64"),
+        (partial(cupool.resize, size=(9, 4), filter="nearest", box=[(-9, 9), (0, 6)], border="wrap"), "int64"),
+        (partial(cupool.blur_pool, axes=0, border="wrap"), "float32"),
+        (partial(cupool.scipy.zoom, zoom=(179 / 90, 1), order=1), "uint8"),
+        (partial(cupool.scipy.zoom, zoom=0.7, mode="grid-wrap"), "float64"),
+        (partial(cupool.skimage.rescale, scale=0.4, order=3, mode="constant", cval=2), "uint8"),
+    ],
+)
+def test_the_other_ops_and_dtypes(call, dtype):
+    x = random_values(seeded(), (90, 6), "float32" if dtype == "complex64" else dtype).astype(dtype)
+    x[:4] = 1
+    y, expected = call(da.from_array(x, (8, 4))).compute(), call(x)
+    np.testing.assert_allclose(y, expected, 0, 4e-6 * (x.dtype.kind in "fc" or y.dtype.kind == "f"), strict=True)
+
+
+def test_a_wrap_reads_only_the_two_ends():
+    read = set()
+
+    def load(block_id):
+        read.add(block_id[0])
+        return np.ones(100)
+
+    x = da.map_blocks(load, chunks=((100,) * 9,), meta=np.empty(0))
+    assert np.allclose(cupool.resize(x, 1800, filter="cubic", border="wrap")[:50].compute(), 1)
+    assert read <= {0, 1, 8} and 8 in read
 
 
 LONG_REACHES = [
@@ -220,8 +271,8 @@ def test_query_planning():
         "import dask; dask.config.set({'array.query-planning': True}); import dask.array as da\n"
         "x = np.arange(120.0).reshape(10, 12)\n"
         "lazy = cupool.resize((da.from_array(x, chunks=4) + 1).rechunk(5)[1:], (7, 8))\n"
-        "lazy = cupool.max_pool(2 * lazy, 2, axes=1) - 1\n"
-        "expected = cupool.max_pool(2 * cupool.resize(x[1:] + 1, (7, 8)), 2, axes=1) - 1\n"
+        "pool = lambda x: cupool.avg_pool(x, 2, axes=1, padding=1, border='wrap', nodata=np.nan)\n"
+        "lazy, expected = pool(2 * lazy) - 1, pool(2 * cupool.resize(x[1:] + 1, (7, 8))) - 1\n"
         "print(type(lazy) is da.Array, np.allclose(lazy.compute(), expected))"
     )
     assert result.stdout == "True True\n", result.stderr

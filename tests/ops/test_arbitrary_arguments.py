@@ -86,6 +86,9 @@ OWN_OPS = {
     "resize": good_call(cupool.resize, X64, size=3, axes=(2, 3)),
     "avg_pool": good_call(cupool.avg_pool, X64, window=2, axes=(2, 3)),
     "max_pool": good_call(cupool.max_pool, X64, window=2, axes=3),
+    "sum_pool": good_call(cupool.sum_pool, X64, window=2, axes=3, padding=1, border="constant", nodata=0.5),
+    "blur_pool": good_call(cupool.blur_pool, X64, axes=3),
+    "zoom": good_call(cupool.scipy.zoom, X64[0, 0], zoom=1.5),
     "pil.resize": good_call(cupool.pil.resize, PHOTO, size=(3, 4)),
     "preprocess": good_call(cupool.preprocess, PHOTO[None], size=4),
     "onnx.AveragePool": (partial(cupool.onnx.run, "AveragePool"), X64, SLIDING | {"count_include_pad": 0}),
@@ -118,6 +121,7 @@ MORE_VALUES += [
 
 
 @pytest.mark.parametrize("backend", ["native", pytest.param("cuda", marks=pytest.mark.slow)], indirect=True)
+@pytest.mark.filterwarnings("ignore:It is recommended")
 @pytest.mark.parametrize("name", OWN_OPS)
 def test_arbitrary_arguments_give_the_numpy_paths_result_or_a_clean_error(backend, name):
     """Each value in each place, and then in several at once."""

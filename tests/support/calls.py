@@ -18,6 +18,9 @@ WITH_GRADIENTS = {
     "global max": cupool.global_max_pool,
     "lp": partial(cupool.lp_pool2d, norm_type=2, kernel_size=2),
     "unpool": partial(cupool.max_unpool2d, kernel_size=2),
+    "border": partial(cupool.sum_pool, window=3, axes=(2, 3), stride=2, padding=1, border=["wrap", "constant"], fill=1),
+    "nodata": partial(cupool.avg_pool, window=2, axes=(2, 3), ceil_mode=True, nodata=0),
+    "blur": partial(cupool.blur_pool, axes=(2, 3)),
 }
 
 

@@ -13,7 +13,7 @@ ROOT = Path(__file__).parents[2]
 PAGES = [path for path in (ROOT / "README.rst", *sorted((ROOT / "docs").glob("*.rst"))) if ">>>" in path.read_text()]
 DOCSTRINGS = {
     f"{module.__name__}.{name}": text
-    for module in (cupool, cupool.onnx, cupool.pil, cupool.torch)
+    for module in (cupool, cupool.onnx, cupool.pil, cupool.scipy, cupool.skimage, cupool.torch)
     for name in module.__all__
     if ">>>" in (text := getattr(module, name).__doc__ or "")
 }

@@ -83,7 +83,7 @@ def output_chunks(recipe: TableSpec | None, sizes: Sequence[int], step: int) -> 
 
 
 def _parts(recipe: TableSpec, outputs: range, edges: list[int], at_once: int) -> list[Part]:
-    table = _rows(recipe, outputs)
+    table = recipe.rows(outputs)
     first, last = _ends(table)
     if len(first) == 0:  # windows of padding alone, whose result still needs an array to take its kind from
         spans = [range(1)]
@@ -95,9 +95,7 @@ def _parts(recipe: TableSpec, outputs: range, edges: list[int], at_once: int) ->
             start = edges[piece.chunk] + piece.start
             first, last = _ends(table.cropped(range(start, start + piece.stop - piece.start)))
             spans += [range(start + int(first.min()), start + int(last.max()) + 1)] if len(first) else []
-    return [
-        Part(_pieces(span, edges), TableSpec(_crop, len(span), len(outputs), (recipe, outputs, span))) for span in spans
-    ]
+    return [Part(_pieces(span, edges), recipe.part(outputs, span)) for span in spans]
 
 
 def _is_read_at_once(table: Any, span: range, at_once: int) -> bool:
@@ -120,12 +118,3 @@ def _pieces(span: range, edges: list[int]) -> tuple[Piece, ...]:
             is_halo = (start == 0 or stop == size) and (stop - start) * _HALOS_IN_CHUNK <= size
             pieces.append(Piece(chunk, start, stop, is_halo))
     return tuple(pieces)
-
-
-def _rows(recipe: TableSpec, outputs: range) -> Any:
-    return recipe.build(recipe.in_size, recipe.out_size, *recipe.options, outputs=outputs)
-
-
-def _crop(in_size: int, out_size: int, whole: TableSpec, outputs: range, inputs: range) -> Any:
-    """A worker builds its own table, so the graph holds none."""
-    return _rows(whole, outputs).cropped(inputs)

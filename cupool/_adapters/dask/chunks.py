@@ -37,6 +37,7 @@ class Work(NamedTuple):
     uses_numpy: bool  # the caller's choice of back end, which a worker's thread does not inherit
     declared: str  # the dtype that x says its chunks have
     result: str
+    rounds_away: bool
 
     def checked(self, piece: Any) -> Any:
         """Dask never checks a chunk's dtype. A scaled NIfTI image declares int16, and yields float64."""
@@ -59,7 +60,7 @@ class Work(NamedTuple):
         if self.is_max:
             request = max_request(self.op, source.shape, recipes)
         else:
-            request = linear_request(self.op, source.shape, recipes, source.dtype, dtype)
+            request = linear_request(self.op, source.shape, recipes, source.dtype, dtype, self.rounds_away)
         with cpu_backend("numpy") if self.uses_numpy else nullcontext():
             return compute(request, source)
 

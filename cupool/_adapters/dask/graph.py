@@ -16,7 +16,7 @@ from dask.highlevelgraph import HighLevelGraph
 from ..._arrays import Signature, as_operand
 from ..._arrays.ndarrays import element_type
 from ..._backends import choice, is_numpy
-from ..._base.dtypes import sum_type
+from ..._base.dtypes import COMPLEX, peak, sum_type
 from ..._specs.spec import MaxSpec, Request, TableSpecs
 from .axes import Chunk, Part, Piece, chunk_lengths, output_chunks
 from .chunks import Work, combine, compute_part, copy_halos
@@ -37,10 +37,9 @@ def signature(op: str, name: str, x: Any) -> Signature:
     return Signature(x.shape, x.dtype.name)
 
 
-def lazy_result(request: Request, x: Any, out: Any) -> Any:
+def plain_result(request: Request, x: Any) -> Any:
+    """For sums or maxima whose tables say it all."""
     op = request.op
-    if out is not None:
-        raise TypeError(f"{op}: out cannot be used with a Dask array; store the lazy result instead")
     as_operand(op, "a chunk of x", x._meta)
     # Under array.query-planning, x is an expression, whose chunks have no keys until it is optimised.
     is_expression = not isinstance(x, Array)
@@ -82,10 +81,13 @@ class _Graph:
         self._source, self._counts = x.name, x.numblocks
         in_dtype: str = x.dtype.name
         self.dtype = request.spec.result_dtype(in_dtype)
-        self._work = Work(request.op, isinstance(request.spec, MaxSpec), is_numpy(choice.backend), in_dtype, self.dtype)
+        is_max, rounds_away = isinstance(request.spec, MaxSpec), request.spec.rounds_away and peak(self.dtype) > 0
+        self._work = Work(request.op, is_max, is_numpy(choice.backend), in_dtype, self.dtype, rounds_away)
         # Shares of a sum are kept as wide as sums are between passes, so that the result is rounded once.
-        wider = "float64" if in_dtype == "float64" else self.dtype
-        self._share_dtype = in_dtype if self._work.is_max else sum_type(wider)
+        wide = "float64" if rounds_away else sum_type(in_dtype, self.dtype)
+        if in_dtype in COMPLEX:
+            wide = next(dtype for dtype, part in COMPLEX.items() if part == wide)
+        self._share_dtype = in_dtype if is_max else wide
         self._token = tokenize(x, self._work, tables, self.dtype)
         self.name = f"{request.op}-{self._token}"
         self._halos = f"halos-{self._token}"

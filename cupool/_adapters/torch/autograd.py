@@ -18,15 +18,16 @@ from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
 from ..._arrays import Operand
-from ..._arrays.tensors import Tensor, has_derivative
+from ..._arrays.tensors import Tensor, dtype_name, has_derivative
 from ..._backends import backend_for, choice, using
 from ..._backends.interface import Backend
-from ..._base.dtypes import FLOATS, position_type
+from ..._base.dtypes import DIFFERENTIABLE, position_type
 from ..._base.layout import Order, Shape
 from ..._engine.cache import cache
 from ..._engine.calls import Keep, bound
 from ..._engine.plan import Plan
 from ..._engine.problem import Problem
+from ..._specs.measurements import MaskedSpec
 from ..._specs.pools import LpPool
 from ..._specs.spec import MaxSpec, Role
 from .lp_derivatives import lp_curvature, lp_tangent
@@ -56,10 +57,13 @@ class _Application:
         self.operator, self.arguments, self.kernel, self.backend = operator, arguments, kernel, backend
         adjoint = spec.adjoints[role]
         self.adjoint = adjoint and OPERATORS[spec.name + adjoint.value]
-        self.adjoint_arguments = Arguments(spec, source_sizes, source_order if adjoint is Role.BACKWARD else ())
+        self.adjoint_arguments = Arguments(
+            spec.linear_part(), source_sizes, source_order if adjoint is Role.BACKWARD else ()
+        )
         self.source_sizes, self.backward_key = source_sizes, backward_key
-        self.writes_indices, self.keeps_source = role is Role.WITH_INDICES, isinstance(spec, LpPool)
-        self.gives_integers = spec.result_dtype("float32") not in FLOATS
+        self.writes_indices = role is Role.WITH_INDICES
+        self.keeps_source = isinstance(spec, LpPool) or (isinstance(spec, MaskedSpec) and role is Role.FORWARD)
+        self.gives_integers = spec.result_dtype("float32") not in DIFFERENTIABLE
 
 
 class CupoolOp(torch.autograd.Function):
@@ -213,6 +217,12 @@ def _tangent(applied: _Application, tangent: Any, aux_tangent: Any, aux: Any = N
         return _invoke(OPERATORS[spec.name + Role.SELECT.value], tangent, aux, Arguments(spec, arguments.size))
     if isinstance(spec, LpPool) and operator.role is Role.FORWARD:
         return lp_tangent(spec, source, tangent)
+    if isinstance(spec, MaskedSpec) and operator.role is Role.FORWARD:
+        operator, aux = OPERATORS[spec.name + Role.SELECT.value], source
+    elif isinstance(spec, MaskedSpec) and tangent is None:  # Only the input has a tangent, and its mask has none.
+        dtype = getattr(torch, operator.dtypes(spec, dtype_name(aux.dtype))[1])
+        return aux.new_zeros((*aux.shape[: -len(arguments.size)], *arguments.size), dtype=dtype)
+    arguments = arguments._replace(spec=spec.linear_part())
     result = 0 if tangent is None else _invoke(operator, tangent, aux, arguments)  # all else is linear in its source
     if isinstance(spec, LpPool) and aux_tangent is not None:
         return result + lp_curvature(spec, aux, source, aux_tangent)

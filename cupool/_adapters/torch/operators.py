@@ -21,22 +21,33 @@ from torch._C import _are_functorch_transforms_active, _is_tracing, _len_torch_d
 from ..._arrays import Operand
 from ..._arrays.tensors import Tensor, dtype_name, holds_own_memory
 from ..._backends import backend_for, choice
-from ..._base.dtypes import FLAT_INDEX, FLOATS
+from ..._base.dtypes import DIFFERENTIABLE, FLAT_INDEX
 from ..._base.layout import Order, dense_strides, memory_order
 from ..._engine.cache import cache
 from ..._engine.calls import matching, remember
 from ..._engine.checks import check_index_range, checked_aux
 from ..._engine.execute import execute
 from ..._engine.problem import Problem
-from ..._specs.axes_pools import AxesAvgPool, AxesMaxPool
+from ..._specs.axes_pools import (
+    AxesAvgPool,
+    AxesMaxPool,
+    AxesSumPool,
+    BlurPool,
+    MaskedAvgPool,
+    MaskedMaxPool,
+    MaskedSumPool,
+)
 from ..._specs.interpolate import Interpolate
+from ..._specs.measurements import canonical
 from ..._specs.pools import AdaptiveAvgPool, AdaptiveMaxPool, AvgPool, LpPool, MaxPool, MaxUnpool
-from ..._specs.resize import Resize
+from ..._specs.resize import MaskedResize, Resize
 from ..._specs.spec import Request, Role, Spec
+from ..._specs.zoom import Zoom
 
 _SPECS: Sequence[type[Spec]] = (
     *(AvgPool, AdaptiveAvgPool, MaxPool, AdaptiveMaxPool, MaxUnpool, LpPool, Interpolate),
-    *(Resize, AxesAvgPool, AxesMaxPool),
+    *(Resize, AxesAvgPool, AxesMaxPool, AxesSumPool, BlurPool, Zoom),
+    *(MaskedResize, MaskedAvgPool, MaskedMaxPool, MaskedSumPool),
 )
 _INDEX_TYPES = (FLAT_INDEX, "uint8", "uint16", "uint32", "uint64")
 
@@ -76,7 +87,9 @@ class Operator:
         return f"{self.name}({', '.join(parameters)}) -> {results}"
 
     def parse(self, flat: Sequence[Any]) -> tuple[torch.Tensor, torch.Tensor | None, Arguments]:
-        rest: Iterator[Any] = iter([tuple(value) if isinstance(value, list) else value for value in flat])
+        rest: Iterator[Any] = iter(
+            [tuple(map(canonical, value)) if isinstance(value, list) else value for value in flat]
+        )
         source, aux, size = next(rest), next(rest) if self._aux else None, next(rest)
         order = next(rest) if self.role is Role.BACKWARD else ()
         index_dtype = next(rest) if self.role is Role.WITH_INDICES else None
@@ -116,9 +129,9 @@ class Operator:
             raise ValueError(f"{op}: size has {rank} entries, but the input has shape {source.shape}")
         if self.role in (Role.FORWARD, Role.WITH_INDICES):
             spec.check_dtype(op, "input", source.dtype)
-        elif source.dtype not in FLOATS:
-            raise TypeError(f"{op}: input has dtype {source.dtype}, which is not one of {', '.join(FLOATS)}")
-        expected, result = self._dtypes(spec, source.dtype)
+        elif source.dtype not in DIFFERENTIABLE:
+            raise TypeError(f"{op}: input has dtype {source.dtype}, which is not one of {', '.join(DIFFERENTIABLE)}")
+        expected, result = self.dtypes(spec, source.dtype)
         if source.dtype != expected:
             raise TypeError(f"{op}: input has dtype {source.dtype}, but must have {expected}")
         if aux is not None and Role.WITH_INDICES in spec.adjoints:
@@ -134,7 +147,7 @@ class Operator:
         request, in_shape = Request(op, spec, source.shape[-rank:], self.role), source.shape[:-rank] + size
         return Problem.checked(request, in_shape, order, result, backend_for(source.device), indices)
 
-    def _dtypes(self, spec: Spec, given: str) -> tuple[str, str]:
+    def dtypes(self, spec: Spec, given: str) -> tuple[str, str]:
         """Those that the source must have and that the result has."""
         forward_in, forward_out = spec.conversion() or (given, given)
         return (forward_out, forward_in) if self.role is Role.BACKWARD else (forward_in, forward_out)
@@ -147,7 +160,7 @@ class Operator:
         for axis in reversed(order if self.role is Role.BACKWARD else order_of(source)):
             strides[axis] = stride
             stride *= torch.sym_max(shape[axis], 1)
-        dtype = getattr(torch, self._dtypes(spec, dtype_name(source.dtype))[1])
+        dtype = getattr(torch, self.dtypes(spec, dtype_name(source.dtype))[1])
         values = source.new_empty_strided(shape, strides, dtype=dtype)
         if self.role is Role.WITH_INDICES:
             return values, source.new_empty_strided(shape, strides, dtype=index_dtype)

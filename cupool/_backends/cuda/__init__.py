@@ -12,7 +12,7 @@ from ..._base.layout import Geometry, IndexedGeometry
 from ..._tables.taps import Ints, Taps
 from ..._tables.windows import Windows
 from ..images import ImageBatch
-from ..interface import Elementwise, Step, Tuning
+from ..interface import Conversion, Elementwise, Step, Tuning
 from .maxpool.by_index import put, take
 from .maxpool.indexed import Arrays
 from .maxpool.max_pool_backward import max_pool_backward
@@ -20,7 +20,7 @@ from .maxpool.window_max import window_max
 from .ragged.images import resample_images
 from .resample.apply_tables import apply_tables, apply_to_volumes
 from .resample.fill import broadcast, gather
-from .resample.map_elements import map_elements
+from .resample.map_elements import convert_elements, map_elements
 from .resample.reduce import reduce
 from .runtime.autotune import Extent, fastest_candidate
 from .runtime.device import Device
@@ -70,6 +70,9 @@ class CudaBackend:
 
     def map_elements(self, elementwise: Elementwise) -> Step:
         return map_elements(self._device, elementwise)
+
+    def convert_elements(self, conversion: Conversion) -> Step:
+        return convert_elements(self._device, conversion)
 
     def _prepare(self, primitive: Callable[..., _Prepared], geometry: Geometry, *arguments: Any) -> _Prepared:
         if not self._is_timed:

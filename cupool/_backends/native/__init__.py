@@ -20,6 +20,7 @@ from ..._tables.taps import Ints, Taps
 from ..._tables.windows import Windows
 from ..images import ImageBatch
 from ..interface import Elementwise, LpKind, Step
+from ..numpy import convert_elements as convert_elements
 from ..numpy import overflow
 from .filter_tables import filtered_bytes
 

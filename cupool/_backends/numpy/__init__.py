@@ -1,5 +1,6 @@
 """The primitives in NumPy alone: plain, vectorised, and there on every machine."""
 
+from .conversions import convert_elements
 from .elements import map_elements
 from .images import resample_images
 from .indexed import max_pool_backward, put, take, window_max
@@ -9,6 +10,7 @@ from .overflow import rescue_lp
 __all__ = [
     "apply_tables",
     "broadcast",
+    "convert_elements",
     "gather",
     "map_elements",
     "max_pool_backward",

@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
+from ..._specs.axes_pools import MaskedMaxPool
 from ..._specs.given import GivenNorm
+from ..._specs.measurements import MaskedSpec
 from ..._specs.pools import LpPool
 from ..._specs.spec import LinearSpec
 from ..problem import Problem
 from .buffers import Buffer, Pass
-from .indexed import indexed_pass
-from .linear import linear_passes
 from .lp import lp_passes, norm_passes
+from .maxima import masked_max_passes, max_pass
+from .sums import sum_passes
 
 
 def lower(problem: Problem, source: Buffer, target: Buffer, aux: Buffer | None = None) -> list[Pass]:
     match spec := problem.spec:
-        case LinearSpec():
-            return linear_passes(problem, source, target)
+        case MaskedMaxPool():
+            return masked_max_passes(problem, spec, source, target, aux)
+        case LinearSpec() | MaskedSpec():
+            return sum_passes(problem, source, target, aux)
         case LpPool():
             return lp_passes(problem, spec, source, target, aux)
         case GivenNorm():
             return norm_passes(problem, spec.p, source, target)
         case _:
-            return [indexed_pass(problem, source, target, aux)]
+            return [max_pass(problem, source, target, aux)]

@@ -7,14 +7,17 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
+from ...._base.dtypes import stored
 from ...._base.layout import UNIT_AUX_AXIS, AuxAxis, merged
-from ...interface import Elementwise, Step
+from ...interface import Conversion, Elementwise, Step
 from ..runtime.device import Device, Kernel
 from ..runtime.launch import Role, Run
 from ..runtime.structs import BLOCK_SIZE, FAST_DIVMOD, Struct, ceil_div, fast_divmod, fits_int, pack_length
 
 # In the order of the kernel's ``Function``: a number is an exponent that has its own formula.
 _FUNCTIONS = (1, 0, 2, 0.5, -0.5, "power", "abs", "sign")
+_CONVERSIONS = ("copy", "quotient", "differs", "fill")
+_UNUSED = dict.fromkeys(["exponent", "scale", "keeps_zero", "has_factor", "constant", "rounds_away"], 0)
 _AXIS = Struct("ElementAxis", size=FAST_DIVMOD, source_stride="int64", target_stride="int64", factor_stride="int64")
 
 
@@ -29,6 +32,8 @@ def _parameters(rank: int) -> Struct:
         scale="float64",
         keeps_zero="int32",
         has_factor="int32",
+        constant="int64",
+        rounds_away="int32",
     )
 
 
@@ -50,13 +55,29 @@ def map_elements(device: Device, elementwise: Elementwise) -> Step:
     return Step(launch)
 
 
+def convert_elements(device: Device, conversion: Conversion) -> Step:
+    axes, source_dtype, target_dtype, aux_dtype, function, constant, rounds_away = conversion
+    bits = stored(constant, source_dtype if function == "differs" else target_dtype).tobytes()
+    dtypes = source_dtype, target_dtype, aux_dtype or source_dtype
+    launch = _launcher(
+        device,
+        "convert_elements",
+        ("source", "target", "aux" if aux_dtype else "source"),
+        tuple("uint8" if dtype == "bool" else dtype for dtype in dtypes),
+        axes,
+        _CONVERSIONS.index(function),
+        has_factor=aux_dtype is not None,
+        constant=int.from_bytes(bits, "little", signed=True),
+        rounds_away=rounds_away,
+    )
+    return Step(launch)
+
+
 def clearer(device: Device, dtype: str, sizes_and_strides: Sequence[tuple[int, int]]) -> Run:
     """A launch that fills its target with zeros."""
     in_memory_order = sorted(sizes_and_strides, key=lambda axis: -abs(axis[1]))
     axes = merged([AuxAxis(size, size, 0, stride, 0) for size, stride in in_memory_order]) or [UNIT_AUX_AXIS]
-    return _launcher(
-        device, "clear", ("target",), (dtype,), axes, exponent=0, scale=0, keeps_zero=False, has_factor=False
-    )
+    return _launcher(device, "clear", ("target",), (dtype,), axes)
 
 
 def _launcher(
@@ -76,5 +97,5 @@ def _launcher(
     packed = [(fast_divmod(size), *axis[2:]) for size, axis in zip(sizes, axes, strict=True)]
     kernel = Kernel("resample/map_elements.cu", name, template, _parameters(len(axes)), roles)
     return device.launcher(
-        kernel, ceil_div(packs, BLOCK_SIZE), values | {"axes": packed, "length": length, "packs": packs}
+        kernel, ceil_div(packs, BLOCK_SIZE), _UNUSED | values | {"axes": packed, "length": length, "packs": packs}
     )

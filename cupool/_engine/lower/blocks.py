@@ -1,0 +1,151 @@
+"""Cut a result into blocks, each of which reads a view of the source, and pad those that reach beyond its edge."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..._backends.interface import Step
+from ..._base.dtypes import STORAGE
+from ..._base.layout import Order, Shape
+from ..._specs.spec import TableSpecs
+from ..._tables.borders import Border, padding_of
+from ..._tables.dilated import DilatedTaps
+from ..._tables.spec import TableSpec
+from .buffers import Buffer, Pass, cached_table, in_sequence
+
+#: A range along each axis.
+Box = tuple[range, ...]
+
+# Copying this many elements takes less time than the launches for the strips along their edges.
+_PADDED_WHOLE = 2**16
+# A block is halved only if each half reads at most this share of its inputs, which bounds the work done twice.
+_LARGEST_SHARE_OF_A_HALF = 0.65
+
+
+class View(NamedTuple):
+    """Elements of another buffer."""
+
+    buffer: Buffer
+    whole: Buffer
+    offset: int = 0  # in bytes
+
+    @classmethod
+    def of_box(cls, whole: Buffer, box: Box) -> View:
+        offset = sum(span.start * stride for span, stride in zip(box, whole.strides, strict=True))
+        return cls(Buffer(shape_of(box), whole.strides, whole.dtype), whole, offset * STORAGE[whole.dtype].itemsize)
+
+
+def on_views(views: Sequence[View], passes: Sequence[Pass]) -> Pass:
+    """Passes between views as one between the whole buffers. Its temporaries become scratch, which passes share."""
+    launch, scratch_size = in_sequence([view.buffer for view in views], passes)
+    offsets = [view.offset for view in views]
+
+    def run(*arguments: Any) -> None:
+        addresses = [
+            (memory if isinstance(memory, int) else memory.ctypes.data) + offset if offset else memory
+            for memory, offset in zip(arguments, offsets, strict=False)
+        ]
+        launch(*addresses, *arguments[-2:])
+
+    step = Step(run, sum(each.step.table_size for each in passes), scratch_size)
+    return Pass(step, tuple(view.whole for view in views), sum(each.spared for each in passes))
+
+
+def shape_of(box: Box) -> Shape:
+    return tuple(map(len, box))
+
+
+class Reach:
+    """Which positions the outputs along one axis read. Those of a padded axis may lie outside it."""
+
+    def __init__(self, table: TableSpec | None, size: int) -> None:
+        self.size = size
+        self._plain: TableSpec | None
+        self.border: Border | None
+        self._plain, self.border = padding_of(table) or (table, None)
+        self._before = self.border.before if self.border else 0
+        if self._plain:
+            built = cached_table(self._plain)
+            runs, dilation = (built.windows, built.windows.dilation) if isinstance(built, DilatedTaps) else (built, 1)
+            first = runs.first - self._before
+            self._first = np.where(runs.count > 0, first, np.iinfo(np.int64).max)
+            self._stop = np.where(runs.count > 0, first + (runs.count - 1) * dilation + 1, np.iinfo(np.int64).min)
+
+    def inputs(self, outputs: range) -> range:
+        if self._plain is None:
+            return outputs
+        part = slice(outputs.start, outputs.stop)
+        first, stop = int(self._first[part].min()), int(self._stop[part].max())
+        return range(first, stop) if first < stop else range(1)
+
+    def interior(self, out_size: int) -> range:
+        """The outputs that read no padding."""
+        if self.border is None:
+            return range(out_size)
+        early, late = np.flatnonzero(self._first < 0), np.flatnonzero(self._stop > self.size)
+        return range(int(early[-1]) + 1 if len(early) else 0, int(late[0]) if len(late) else out_size)
+
+    def table(self, outputs: range, inputs: range) -> TableSpec | None:
+        """A plain one, from the `inputs` to the `outputs`."""
+        return self._plain and self._plain.part(outputs, range(inputs.start + self._before, inputs.stop + self._before))
+
+    def is_inside(self, inputs: range) -> bool:
+        return inputs.start >= 0 and inputs.stop <= self.size
+
+
+class Tiling:
+    """The blocks of a result: an interior and the strips around it, each halved until its temporaries are small."""
+
+    def __init__(self, tables: TableSpecs, in_shape: Shape, out_shape: Shape, order: Order) -> None:
+        self.reaches = list(map(Reach, tables, in_shape))
+        self._whole, self._order = tuple(map(range, out_shape)), order
+
+    def inputs(self, outputs: Box) -> Box:
+        return tuple(reach.inputs(span) for reach, span in zip(self.reaches, outputs, strict=True))
+
+    def is_inside(self, inputs: Box) -> bool:
+        return all(reach.is_inside(span) for reach, span in zip(self.reaches, inputs, strict=True))
+
+    def blocks(self, largest: int, has_temporaries: bool) -> Iterator[Box]:
+        """Without `has_temporaries`, only a block that is padded has any, and the others stay whole."""
+        for block in self._strips():
+            if has_temporaries or not self.is_inside(self.inputs(block)):
+                yield from self._halves(block, largest)
+            else:
+                yield block
+
+    def _strips(self) -> Iterator[Box]:
+        box = self._whole
+        interior = tuple(reach.interior(len(span)) for reach, span in zip(self.reaches, box, strict=True))
+        if 2 * _size(interior) >= _size(box) and _size(self.inputs(box)) > _PADDED_WHOLE:
+            for axis in self._order:
+                inside = interior[axis]
+                for strip in filter(None, (range(inside.start), range(inside.stop, len(box[axis])))):
+                    yield _replaced(box, axis, strip)
+                box = _replaced(box, axis, inside)
+        yield box
+
+    def _halves(self, box: Box, largest: int) -> Iterator[Box]:
+        inputs = self.inputs(box)
+        if max(_size(box), _size(inputs)) > largest:
+            for axis in self._order:
+                halves = box[axis][: len(box[axis]) // 2], box[axis][len(box[axis]) // 2 :]
+                read: Callable[[range], range] = self.reaches[axis].inputs
+                limit = _LARGEST_SHARE_OF_A_HALF * len(inputs[axis]) + 0.5
+                if halves[0] and all(len(read(half)) <= limit for half in halves):
+                    for half in halves:
+                        yield from self._halves(_replaced(box, axis, half), largest)
+                    return
+        yield box
+
+
+def _size(box: Box) -> int:
+    return math.prod(map(len, box))
+
+
+def _replaced(box: Box, axis: int, span: range) -> Box:
+    return (*box[:axis], span, *box[axis + 1 :])

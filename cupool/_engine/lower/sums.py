@@ -1,0 +1,232 @@
+"""Weighted sums of any dtype, with any border and with missing inputs, as compositions of the plain sums.
+
+From the outside in: complex numbers become pairs of floats; the result is cut into blocks, which are padded where they
+must be; missing inputs are masked; and dtypes that no sum takes are converted.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ..._backends import block_size
+from ..._base.dtypes import AVERAGED, COMPLEX, FLOATS, LARGEST_EXACT_FLOAT32, STORAGE, holds, peak, stored, sum_type
+from ..._specs.given import GivenSums
+from ..._specs.measurements import MaskedSpec
+from ..._specs.spec import Role, TableSpecs
+from ..._tables.borders import padding_of, padding_taps, refilled, repeat_sum_taps, sorting_taps
+from ..._tables.pooling import equally_weighted_taps, scaling_taps
+from ..._tables.spec import TableSpec
+from ..problem import Problem
+from .blocks import Box, Tiling, View, on_views, shape_of
+from .buffers import Buffer, Pass, cached_table
+from .elementwise import conversion_pass
+from .linear import linear_passes
+
+
+def sum_passes(problem: Problem, source: Buffer, target: Buffer, x: Buffer | None = None) -> list[Pass]:
+    """`x` is the forward's input, which the derivatives of a masked spec read."""
+    sums, spec, tables = _Sums(problem), problem.spec, problem.tables
+    if source.dtype in COMPLEX:
+        return list(_of_parts(problem, source, target))
+    if x is not None:
+        return list(sums.masked_derivative(source, target, x))
+    if not isinstance(spec, MaskedSpec) and sums.is_plain(source, target) and not any(map(padding_of, tables)):
+        return linear_passes(problem, source, target)
+    if problem.role is Role.BACKWARD:
+        return list(sums.backward(tables, source, target))
+    return list(sums.forward(tables, source, target, spec if isinstance(spec, MaskedSpec) else None))
+
+
+def _of_parts(problem: Problem, source: Buffer, target: Buffer) -> Iterator[Pass]:
+    """The real and imaginary parts are one more axis, innermost. With a fill, which differs, they go in turn."""
+    has_fill = any(padding[1].fill != 0 for padding in map(padding_of, problem.tables) if padding)
+    for part in range(1 + has_fill):
+        views = []
+        for whole in (source, target):
+            dtype, strides = COMPLEX[whole.dtype], (*(2 * stride for stride in whole.strides), 1)
+            buffer = Buffer((*whole.shape, 2 - has_fill), strides, dtype)
+            views.append(View(buffer, whole, part * STORAGE[dtype].itemsize))
+        tables = refilled(problem.tables, (lambda fill: fill.imag) if part else (lambda fill: fill.real))
+        floats = views[0].buffer, views[1].buffer
+        widened = replace(problem, order=(*problem.order, len(problem.order)))
+        yield on_views(views, sum_passes(_given(widened, (*tables, None), *floats, problem.role), *floats))
+
+
+def _given(problem: Problem, tables: TableSpecs, source: Buffer, target: Buffer, role: Role) -> Problem:
+    """The sums by these tables from one buffer to the other, in the problem's memory order and on its back end."""
+    x, y = (target, source) if role is Role.BACKWARD else (source, target)
+    spec = GivenSums(tuple(tables), x.dtype, y.dtype)
+    shapes: dict[str, Any] = {"in_shape": x.shape, "out_shape": y.shape, "rank": len(x.shape)}
+    return replace(problem, spec=spec, role=role, dtype=x.dtype, tables=spec.given, **shapes)
+
+
+@dataclass
+class _Sums:
+    problem: Problem
+
+    def is_plain(self, source: Buffer, target: Buffer) -> bool:
+        """Whether the plain sums take these dtypes, and round as the spec does."""
+        if self.problem.spec.rounds_away and target.dtype not in FLOATS:
+            return False
+        return source.dtype in (*AVERAGED, "bool") and target.dtype in AVERAGED
+
+    def forward(
+        self, tables: TableSpecs, source: Buffer, target: Buffer, masked: MaskedSpec | None = None
+    ) -> Iterator[Pass]:
+        if not any(map(padding_of, tables)) and _only_copies(tables, source, target):
+            yield from self._plain(tables, source, target)
+            return
+        tiling = Tiling(tables, source.shape, target.shape, self.problem.order)
+        has_temporaries = masked is not None or not self.is_plain(source, target)
+        for outputs in tiling.blocks(block_size(self.problem.backend), has_temporaries):
+            inputs = tiling.inputs(outputs)
+            parts = [reach.table(*spans) for reach, *spans in zip(tiling.reaches, outputs, inputs, strict=True)]
+            written = View.of_box(target, outputs)
+            passes: list[Pass] = []
+            if tiling.is_inside(inputs):
+                read = View.of_box(source, inputs)
+                values = read.buffer
+            else:
+                read, values, passes = self._padded(tiling, inputs, source)
+            if masked is None or _only_copies(parts, values, target):
+                passes += self._converting(parts, values, written.buffer)
+            else:
+                passes += self._masked(masked, parts, values, written.buffer)
+            yield on_views([read, written], passes)
+
+    def backward(self, tables: TableSpecs, source: Buffer, target: Buffer) -> Iterator[Pass]:
+        """The gradient of the padded input, whose repeats are then added up. A constant's folded table is its own."""
+        paddings = [each if each and each[1].mode != "constant" else None for each in map(padding_of, tables)]
+        if not any(paddings):
+            yield from self._plain(tables, source, target, Role.BACKWARD)
+            return
+        plain = list(tables)
+        sorting: list[TableSpec | None] = [None] * len(tables)
+        adding = sorting.copy()
+        for axis, padding in enumerate(paddings):
+            if padding:
+                (plain[axis], border), size = padding, target.shape[axis]
+                sorting[axis] = TableSpec(sorting_taps, border.padded(size), border.padded(size), (size, border))
+                adding[axis] = TableSpec(repeat_sum_taps, border.padded(size), size, (border,))
+        shape = tuple(table.in_size if table else size for table, size in zip(plain, target.shape, strict=True))
+        padded, in_order = (self._temporary(shape, sum_type(source.dtype, target.dtype)) for _ in range(2))
+        yield from self._plain(plain, source, padded, Role.BACKWARD)
+        yield from self._plain(sorting, padded, in_order)
+        yield from self._plain(adding, in_order, target)
+
+    def masked_derivative(self, source: Buffer, target: Buffer, x: Buffer) -> Iterator[Pass]:
+        """The backward, or the forward derivative. Both hold the mask and the sums of its weights fixed."""
+        problem, spec, tables = self.problem, self.problem.spec, self.problem.tables
+        assert isinstance(spec, MaskedSpec)
+        work, missing = sum_type(source.dtype, target.dtype), stored(spec.missing, x.dtype).tobytes()
+        mask, terms = self._temporary(x.shape, "uint8"), self._temporary(x.shape, x.dtype)
+        weights, sums = (self._temporary(problem.out_shape, work) for _ in range(2))
+        yield conversion_pass(problem, x, mask, "differs", constant=spec.missing)
+        if spec.renormalises:
+            of_mask = refilled(tables, lambda fill: stored(fill.real, x.dtype).tobytes() != missing)
+            yield from self.forward(of_mask, mask, weights)
+        if problem.role is Role.BACKWARD:
+            if spec.renormalises:
+                yield conversion_pass(problem, source, sums, "quotient", weights)
+            yield from self.backward(tables, sums if spec.renormalises else source, terms)
+            yield conversion_pass(problem, terms, target, "copy", mask)
+        else:
+            yield conversion_pass(problem, source, terms, "copy", mask)
+            yield from self.forward(refilled(tables, lambda _: 0), terms, sums if spec.renormalises else target)
+            if spec.renormalises:
+                yield conversion_pass(problem, sums, target, "quotient", weights)
+
+    def _padded(self, tiling: Tiling, inputs: Box, source: Buffer) -> tuple[View, Buffer, list[Pass]]:
+        """What is read of the source, a temporary with the elements at the `inputs`, and the passes that make it."""
+        read, margins = list(inputs), []
+        copies: list[TableSpec | None] = [None] * len(inputs)
+        for axis, (reach, span) in enumerate(zip(tiling.reaches, inputs, strict=True)):
+            if reach.border and not reach.is_inside(span):
+                read[axis] = range(reach.size)
+                copies[axis] = TableSpec(padding_taps, reach.size, len(span), (span.start, reach.border.mode))
+                places = range(len(span))
+                if reach.border.mode == "constant":
+                    outside = places[: max(-span.start, 0)], places[max(reach.size - span.start, 0) :]
+                    margins += [(axis, each, reach.border.fill.real) for each in outside if each]
+        view = View.of_box(source, tuple(read))
+        padded = self._temporary(shape_of(inputs), source.dtype)
+        passes = self._plain(copies, view.buffer, padded)
+        if source.dtype not in FLOATS and not all(holds(source.dtype, fill) for _, _, fill in margins):
+            narrow, padded = padded, self._temporary(padded.shape, "float64")
+            passes.append(conversion_pass(self.problem, narrow, padded, "copy"))
+        for axis, span, fill in margins:
+            box = tuple(span if each == axis else range(size) for each, size in enumerate(padded.shape))
+            margin = View.of_box(padded, box)
+            filling = conversion_pass(self.problem, margin.buffer, margin.buffer, "fill", constant=fill)
+            passes.append(on_views([margin], [filling]))
+        return view, padded, passes
+
+    def _masked(self, spec: MaskedSpec, tables: TableSpecs, source: Buffer, target: Buffer) -> Iterator[Pass]:
+        """The sums of the valid inputs, and of their weights."""
+        problem, work = self.problem, sum_type(source.dtype, target.dtype)
+        if spec.renormalises:  # Weights that are powers of two keep the sums in range, and those of integers exact.
+            tables = _reweighted(tables, lambda taps: 0.5 ** (taps - 1).bit_length())
+        if peak(source.dtype) and peak(target.dtype):
+            work = _whole_sum_type(tables, source.dtype)
+        mask, terms = self._temporary(source.shape, "uint8"), self._temporary(source.shape, source.dtype)
+        weights, sums = (self._temporary(target.shape, work) for _ in range(2))
+        yield conversion_pass(problem, source, mask, "differs", constant=spec.missing)
+        yield conversion_pass(problem, source, terms, "copy", mask)
+        yield from self._converting(tables, mask, weights)
+        yield from self._converting(tables, terms, sums)
+        yield conversion_pass(problem, sums, target, "quotient" if spec.renormalises else "copy", weights, spec.missing)
+
+    def _converting(self, tables: TableSpecs, source: Buffer, target: Buffer) -> Iterator[Pass]:
+        """Sums between any two real dtypes, by tables that need no padding."""
+        if self.is_plain(source, target) or _only_copies(tables, source, target):
+            yield from self._plain(tables, source, target)
+        elif source.dtype == "int8" or (source.dtype not in (*AVERAGED, "bool") and target.dtype == "float64"):
+            values = self._temporary(source.shape, "int16" if source.dtype == "int8" else "float64")
+            yield conversion_pass(self.problem, source, values, "copy")
+            yield from self._converting(tables, values, target)
+        else:
+            sums = self._temporary(target.shape, "float64")
+            if (
+                peak(source.dtype)
+                and peak(target.dtype)
+                and not any(cached_table(each).step for each in tables if each)
+            ):
+                # A mean of integers is their exact sum, scaled afterwards, so that its ties can be told.
+                whole = self._temporary(target.shape, _whole_sum_type(tables, source.dtype))
+                yield from self._converting(_reweighted(tables, lambda _: 1), source, whole)
+                scales = [each and TableSpec(scaling_taps, each.out_size, each.out_size, (each,)) for each in tables]
+                if all(cached_table(each).is_identity for each in scales if each):
+                    sums = whole
+                else:
+                    yield from self._plain(scales, whole, sums)
+            else:
+                yield from self._converting(tables, source, sums)
+            yield conversion_pass(self.problem, sums, target, "copy")
+
+    def _plain(self, tables: TableSpecs, source: Buffer, target: Buffer, role: Role = Role.FORWARD) -> list[Pass]:
+        return linear_passes(_given(self.problem, tables, source, target, role), source, target)
+
+    def _temporary(self, shape: tuple[int, ...], dtype: str) -> Buffer:
+        return Buffer.temporary(shape, self.problem.order, dtype)
+
+
+def _only_copies(tables: TableSpecs, source: Buffer, target: Buffer) -> bool:
+    return source.dtype == target.dtype and all(cached_table(table).is_selection for table in tables if table)
+
+
+def _reweighted(tables: TableSpecs, weight: Callable[[int], float]) -> TableSpecs:
+    """Each uniform table gets one weight for all its windows, which follows from the taps of the longest."""
+    result = list(tables)
+    for axis, table in enumerate(tables):
+        if table and not (built := cached_table(table)).step:
+            result[axis] = table._replace(build=equally_weighted_taps, options=(table, weight(max(built.longest, 1))))
+    return result
+
+
+def _whole_sum_type(tables: TableSpecs, dtype: str) -> str:
+    """float32 if that holds the sum of any output's integers exactly."""
+    taps = math.prod(max(cached_table(table).longest, 1) for table in tables if table)
+    return "float32" if taps * peak(dtype) <= LARGEST_EXACT_FLOAT32 else "float64"
