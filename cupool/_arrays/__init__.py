@@ -49,6 +49,8 @@ def as_operand(op: str, name: str, value: Any) -> Operand:
             f"{op}: {name} is a Dask array, which it would have to load whole; "
             f"use one of cupool's {', '.join(LAZY_OPS)}, which are lazy"
         )
+    if is_of(value, "torch.fx", "Proxy"):
+        raise TypeError(f"{op}: torch.fx cannot trace this function; keep it out of the graph with torch.fx.wrap")
     if hasattr(value, "__dlpack__") and hasattr(value, "__dlpack_device__"):
         return _aligned(op, name, Foreign(op, name, value))
     if isinstance(value, list | tuple | np.generic):

@@ -69,6 +69,10 @@ class Operand(Signature, ABC):
     def context_reader(self) -> Callable[[], int]:
         """A function that gives a step's `context` as it is at that moment: a stream, or a number of threads."""
 
+    def profiled(self, name: str, run: Callable[..., Any]) -> Callable[..., Any]:
+        """`run`, shown under a name by this library's profiler if that is on. A guard tells whether it still is."""
+        return run
+
     @abstractmethod
     def guard(self, *, any_size: bool = False, is_written: bool = False) -> Guard:
         """Accepts the arrays that would pass every check that this one has passed, and be computed the same way.

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import is_grad_enabled
 from torch._C import _len_torch_dispatch_stack
-from torch.autograd import forward_ad
+from torch.autograd import forward_ad, profiler
 
 from .._backends.interface import Array
 from .._base.extras import require_cupy
@@ -87,6 +87,13 @@ class Tensor(Operand):
             return torch.get_num_threads
         return partial(torch._C._cuda_getCurrentRawStream, self.device)
 
+    def profiled(self, name: str, run: Callable[..., Any]) -> Callable[..., Any]:
+        def named(*arrays: Any) -> Any:
+            with torch._C._profiler._RecordFunctionFast(f"cupool::{name}"):
+                return run(*arrays)
+
+        return named if profiler._is_profiler_enabled else run
+
     def guard(self, *, any_size: bool = False, is_written: bool = False) -> Guard:
         """One call of torch's compares a tensor's type, dtype, device, sizes, strides and requires_grad, and its
         dispatch keys as the thread's state leaves them. Those tell lazy, sparse and wrapped tensors, and whether
@@ -98,8 +105,10 @@ class Tensor(Operand):
         is_alike = _guards.TensorGuards(tensor, dynamic_dims_sizes=[sizes], dynamic_dims_strides=[strides]).check
         reach, itemsize = extent(self.shape, self.strides)[1], tensor.element_size()
         requires_grad, grad_mode = tensor.requires_grad, is_grad_enabled()
+        is_profiled = profiler._is_profiler_enabled
         return lambda x: (
             is_alike(x)
+            and profiler._is_profiler_enabled is is_profiled
             and not _len_torch_dispatch_stack()
             and forward_ad._current_level < 0
             and (not requires_grad or is_grad_enabled() is grad_mode)

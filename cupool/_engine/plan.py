@@ -8,6 +8,7 @@ from typing import Any
 from .._arrays import Operand, address_of, memory_of
 from .._backends.interface import WORKSPACE_ALIGNMENT
 from .._base.layout import Strides, dense_strides
+from .._specs.spec import Role
 from .cache import cache
 from .lower import lower
 from .lower.buffers import Buffer, Pass, in_sequence
@@ -85,4 +86,5 @@ class Plan:
                 launch(memory(x), memory(y), memory(aux), scratch, context())
             return result
 
-        return run_on_list if is_list else run if size or problem.aux else run_plainly
+        name = problem.spec.name + problem.role.value if problem.role is Role.BACKWARD else problem.op
+        return source.profiled(name, run_on_list if is_list else run if size or problem.aux else run_plainly)

@@ -39,6 +39,8 @@ _NOT_GIVEN: Any = object()
 class Definition:
     """A public function as it is written."""
 
+    public: Callable[..., Any]  # what users call
+
     def __init__(self, function: Callable[..., Request]) -> None:
         self.function, self.name = function, function.__name__
         self.input_name = next(iter(inspect.signature(function).parameters))
@@ -124,6 +126,8 @@ def first_call(
     op, name = definition.name, definition.input_name
     if hasattr(x, "__torch_function__"):
         torch = import_whole(_TORCH_ADAPTER)
+        if torch.is_recording() and (result := torch.recorded(definition.public, x, args, kwargs, out)) is not None:
+            return result
         request = definition.request(torch.signature(op, name, x), args, kwargs)
         if not torch.is_eager(request, x):
             return torch.call_operator(request, x, out)
@@ -211,6 +215,8 @@ def _traced(definition: Definition, x: Any, args: tuple[Any, ...], kwargs: dict[
     """What torch.compile sees of a call."""
     import cupool._adapters.torch as torch
 
+    if torch.is_exporting_to_onnx():
+        return torch.recorded(definition.public, x, args, kwargs, out)
     request = definition.request(torch.signature(definition.name, definition.input_name, x), args, kwargs)
     if out is None and torch.has_schema(request.spec):
         return torch.call_operator(request, x, None)
@@ -234,5 +240,5 @@ def _published(op: Callable[..., Any], definition: Definition) -> Callable[..., 
     op = wraps(function)(op)
     op.__annotations__ = function.__annotations__ | {"return": "Any"}
     vars(op)["__signature__"] = inspect.signature(function).replace(return_annotation="Any")
-    OPS[op] = definition
+    OPS[op], definition.public = definition, op
     return op

@@ -18,7 +18,8 @@ from ._intercept import Tracing, start, stop
 from ._takeover import Report
 
 _Model = TypeVar("_Model", bound=nn.Module)
-_REPLICATE = "_replicate_for_data_parallel"
+# What copy, pickle, nn.DataParallel and torch.jit.script look up on a module, and the method of _Forward that answers.
+_HOOKS = {"__reduce_ex__": "reduce", "_replicate_for_data_parallel": "replicate", "__prepare_scriptable__": "refuse"}
 
 
 def convert(model: _Model) -> _Model:
@@ -48,7 +49,7 @@ def revert(model: _Model) -> _Model:
     """
     if not isinstance(model, nn.Module):
         raise TypeError(f"revert: model is a {type(model).__name__}, not a torch.nn.Module")
-    converted = {name: module for name, module in model.named_modules() if _REPLICATE in vars(module)}
+    converted = {name: module for name, module in model.named_modules() if _has_hooks(module)}
     for name, module in converted.items():
         if not isinstance(vars(module).get("forward"), _Forward | None):
             raise ValueError(f"revert: the forward of {name or 'model'} was replaced after convert; undo that first")
@@ -98,8 +99,7 @@ class _Forward:
         self._class, self._attributes = type(module), vars(module)
         # The attributes hold this object, so that cycle is broken when the module goes.
         self._module: Callable[[], nn.Module | None] = weakref.ref(module, partial(_uninstall, vars(module)))
-        # copy, pickle and nn.DataParallel look these up on the instance.
-        vars(module).update({"__reduce_ex__": self.reduce, _REPLICATE: self.replicate})
+        vars(module).update({attribute: getattr(self, method) for attribute, method in _HOOKS.items()})
 
     def __getstate__(self) -> dict[str, Any]:
         return {"module": self.module, "own": self.own, "counts": self.counts}
@@ -151,6 +151,9 @@ class _Forward:
         _install(replica, self.own, self.counts)
         return replica
 
+    def refuse(self) -> None:
+        raise TypeError("torch.jit.script cannot compile a converted model; use torch.jit.trace, or revert it first")
+
     def reduce(self, protocol: int) -> Any:
         """`copy.copy` also copies the attributes, but offers no hook on an instance except this one."""
         recipe = type(self.module).__reduce_ex__(self.module, protocol)
@@ -179,8 +182,12 @@ def _install(module: nn.Module, own: Callable[..., Any] | None, counts: Report) 
     vars(module)["forward"] = _Forward(module, own, counts)
 
 
+def _has_hooks(module: nn.Module) -> bool:
+    return any(isinstance(getattr(vars(module).get(name), "__self__", None), _Forward) for name in _HOOKS)
+
+
 def _uninstall(attributes: dict[str, Any], *_: Any) -> None:
-    for name in ("forward", "__reduce_ex__", _REPLICATE):
+    for name in ("forward", *_HOOKS):
         attributes.pop(name, None)
 
 

@@ -123,7 +123,7 @@ def _register(key: Any) -> None:
 def _kernel(name: str, operator: _Operator, original: Callable[..., Any], own_key: Any) -> Callable[..., Any]:
     """What the dispatcher calls in place of one of torch's operators."""
     function, translate, is_wrapped = operator
-    function_name, find, torchs_globals = function.name, cache.find, vars(F)
+    function_name, find_again, torchs_globals = function.name, cache.find_again, vars(F)
 
     def on_torch(input: torch.Tensor, args: tuple[Any, ...]) -> Any:
         with torch._C._ExcludeDispatchKeyGuard(own_key):
@@ -131,9 +131,10 @@ def _kernel(name: str, operator: _Operator, original: Callable[..., Any], own_ke
 
     # A repeated call runs no Python function here but the call's own two, since each costs a tenth of torch's call.
     def kernel(input: torch.Tensor, *args: Any) -> Any:
+        key: object
         try:
             key = name, input.nbytes, choice.key, dumps(args, MARSHAL_VERSION)
-            call = None if current_hooks() else find(key)
+            call = None if current_hooks() else find_again(key) or cache.find(key)
         except (RuntimeError, TypeError, ValueError):  # There is a second tensor, or a shape that is not plain.
             key = call = None
         while call is not None and not call.matches(input):

@@ -11,7 +11,13 @@ from torch import nn
 from .._ops import average, interpolate, lp, maximum, unpool
 
 
-class _Pool:
+class _Module:
+    def __prepare_scriptable__(self) -> None:
+        name = type(self).__name__
+        raise TypeError(f"torch.jit.script cannot compile cupool's {name}; use torch.jit.trace, or torch.nn.{name}")
+
+
+class _Pool(_Module):
     """Calls `_function` with the input and with the attributes named in `_arguments`."""
 
     _function: Callable[..., Any]
@@ -21,7 +27,7 @@ class _Pool:
         return self._function(input, *[getattr(self, name) for name in self._arguments])
 
 
-class _Unpool:
+class _Unpool(_Module):
     _function: Callable[..., Any]
     kernel_size: Any
     stride: Any

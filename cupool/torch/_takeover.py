@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -15,7 +15,7 @@ from .. import _backends
 from .._adapters.torch.operators import is_plain
 from .._adapters.torch.tracing import untraced
 from .._arrays.tensors import Tensor
-from .._base.layout import Strides, same_strides
+from .._base.layout import Shape, Strides, dense_strides, same_strides
 from .._engine.calls import Call, Keep
 from .._ops import average, interpolate, lp, maximum, unpool
 from .._ops.dispatch import cached_call
@@ -97,7 +97,7 @@ def take(
     try:
         reason = _why_unserved(input.device.index) if input.is_cuda else None
         reason = reason or function.difference(rank, input, *args, **kwargs)
-        result = reason or function.compute(input, *args, **kwargs)
+        result: Any = reason or function.compute(input, *args, **kwargs)
     except (TypeError, ValueError, OverflowError) as error:
         return "cupool refuses it" if is_compiling else f"cupool refuses it: {error}"
     if reason:
@@ -114,7 +114,7 @@ def take(
         return _each(lambda tensor: _in_format(tensor, input, keeps_format), result)
 
     # Code that goes on to `view` a result depends on its strides. They cost a copy only for unusual inputs.
-    strides = _torchs_strides(input.shape, input.stride(), values.shape, keeps_format)
+    strides = _torchs_strides(values.shape, keeps_format and _is_channels_last(input.shape, input.stride()))
     restride = None if values.stride() == strides else partial(_each, partial(_with_strides, strides))
     if keep and (call := cached_call(function.compute, input, args, kwargs)):
         run = call.run
@@ -156,17 +156,21 @@ def _with_strides(strides: Strides, result: torch.Tensor) -> torch.Tensor:
     return result.new_empty_strided(result.shape, strides).copy_(result)
 
 
-@lru_cache(maxsize=1024)
-def _torchs_strides(in_shape: torch.Size, in_strides: Strides, shape: torch.Size, keeps_format: bool) -> Strides:
+def _torchs_strides(shape: Shape, is_channels_last: bool) -> Strides:
     """Also along axes of one element, by which torch tells the format of the next result."""
-    model, result = torch.empty_strided(in_shape, in_strides, device="meta"), torch.empty(shape, device="meta")
-    if not keeps_format:
-        return result.stride()
-    if len(shape) > 3:
-        return torch.empty_like(result, memory_format=suggest_memory_format(model)).stride()
-    # torch pools (N, C, L) as (N, C, 1, L).
-    return (
-        torch.empty_like(result.unsqueeze(2), memory_format=suggest_memory_format(model.unsqueeze(2)))
-        .squeeze(2)
-        .stride()
-    )
+    axes = range(len(shape))
+    return dense_strides(tuple(shape), (0, *axes[2:], 1) if is_channels_last else tuple(axes))
+
+
+def _is_channels_last(shape: Shape, strides: Strides) -> bool:
+    """As `suggest_memory_format` judges it, which would import SymPy into each of a data loader's workers."""
+    if len(shape) == 3:  # torch pools (N, C, L) as (N, C, 1, L).
+        shape, strides = (*shape[:2], 1, shape[2]), (*strides[:2], shape[2] * strides[2], strides[2])
+    if 0 in shape or strides[1] == 0:
+        return False
+    reach = 0
+    for axis in (1, *range(len(shape) - 1, 1, -1)):
+        if strides[axis] < reach:
+            return False
+        reach = strides[axis] * shape[axis]
+    return strides[0] >= reach and reach != strides[1]

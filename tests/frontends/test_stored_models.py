@@ -41,9 +41,14 @@ def test_a_converted_module_keeps_the_forward_that_it_was_given():
     assert cupool.torch.report(stored["part"]).taken == {"adaptive_avg_pool2d": 1}
 
 
+def test_a_converted_model_can_be_reverted():
+    assert b"cupool" not in pickle.dumps(cupool.torch.revert(load("converted_model.pt")["model"]))
+
+
 def test_a_report():
     report = load("converted_model.pt")["report"]
     assert report == cupool.torch.Report({"max_pool2d": 1, "interpolate": 1, "adaptive_avg_pool2d": 1}, {})
+    assert report.reasons == {}
 
 
 def test_every_module():

@@ -54,6 +54,7 @@ def test_an_eager_call_imports_no_part_of_the_compiler():
         "import torch, cupool.torch\n"
         "x = torch.ones(1, 1, 4, 4, requires_grad=True)\n"
         "cupool.max_pool2d(x, 2).sum().backward()\n"
+        "cupool.torch.convert(torch.nn.Upsample(7, mode='bilinear'))(x).sum().backward()\n"
         "cupool.resize(x.detach(), 2, axes=2, filter=cupool.Filter(np.ones_like, 1), out=torch.ones(1, 1, 2, 4))\n"
         "print([name for name in ('torch._dynamo', 'sympy') if name in sys.modules])"
     )

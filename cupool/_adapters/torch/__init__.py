@@ -8,9 +8,21 @@ import torch
 from . import autograd, operators
 from .autocast import autocast_widens
 from .autograd import record
-from .tracing import call_operator, has_schema, is_eager, outside_graph, signature
+from .recording import is_recording, recorded
+from .tracing import call_operator, has_schema, is_eager, is_exporting_to_onnx, outside_graph, signature
 
-__all__ = ["autocast_widens", "call_operator", "has_schema", "is_eager", "outside_graph", "record", "signature"]
+__all__ = [
+    "autocast_widens",
+    "call_operator",
+    "has_schema",
+    "is_eager",
+    "is_exporting_to_onnx",
+    "is_recording",
+    "outside_graph",
+    "record",
+    "recorded",
+    "signature",
+]
 
 _library = torch.library.Library("cupool", "DEF")  # its operators last as long as it does
 try:

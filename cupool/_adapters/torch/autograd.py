@@ -203,7 +203,11 @@ def _gradients(applied: _Application, gradient: torch.Tensor, aux: Any = None, s
     spec = applied.arguments.spec
     if applied.adjoint:
         aux = source if applied.keeps_source else aux
-        return _invoke(applied.adjoint, gradient, aux, applied.adjoint_arguments, applied.backward_key), None
+        arguments = applied.adjoint_arguments
+        if torch.compiler.is_compiling() and not is_dynamo_compiling() and arguments.order == order_of(gradient):
+            arguments = arguments._replace(order=())  # The result then follows the layout that Inductor settles on.
+            return applied.adjoint.dispatch(gradient, aux, arguments), None
+        return _invoke(applied.adjoint, gradient, aux, arguments, applied.backward_key), None
     if isinstance(spec, LpPool):
         return lp_tangent(spec, aux, gradient), lp_curvature(spec, aux, source, gradient)
     return _sum_by_index(gradient, aux, applied.source_sizes), None

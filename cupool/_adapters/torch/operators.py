@@ -5,7 +5,8 @@ Each spec has an operator for each of its roles, with the arguments::
     source, [indices or x], size, [order or index_dtype], *the spec's fields
 
 `size` has the spatial sizes of the result, so its length is the number of spatial axes, and all axes before those are
-a batch. `order` is the memory order that a gradient takes from the forward's input.
+a batch. `order` is the memory order that a gradient takes from the forward's input; if it is empty, the
+result takes the source's order, as it does in the other roles.
 """
 
 from __future__ import annotations
@@ -68,7 +69,9 @@ class Operator:
         self._waits = spec_type is MaxUnpool and role is Role.FORWARD  # for the check of its indices
 
     def register(self, library: torch.library.Library) -> None:
-        tags = [torch.Tag.needs_exact_strides, torch.Tag.pt2_compliant_tag]  # a result's order follows the strides
+        # Inductor moves convolutions to channels_last. It may hand the result over as it is, and then asks the fake
+        # kernel again for the strides of ours. Insisting on the traced strides would cost two copies for each call.
+        tags = [torch.Tag.flexible_layout, torch.Tag.pt2_compliant_tag]
         library.define(self._schema(), tags=[*tags, torch.Tag.cudagraph_unsafe] if self._waits else tags)
         self.overload = getattr(torch.ops.cupool, self.name).default
         library.impl(self.name, lambda *flat: self.compute(*self.parse(flat)), "CompositeExplicitAutograd")
@@ -142,6 +145,7 @@ class Operator:
 
         if self.role is not Role.BACKWARD:
             return Problem.for_input(Request(op, spec, size, self.role), source, indices)
+        order = order or memory_order(source.shape, source.strides)
         if sorted(order) != list(range(len(source.shape))):
             raise ValueError(f"{op}: order {order} is no permutation of the input's {len(source.shape)} axes")
         request, in_shape = Request(op, spec, source.shape[-rank:], self.role), source.shape[:-rank] + size
@@ -157,7 +161,7 @@ class Operator:
         shape = (*source.shape[: -len(size)], *size)
         strides = [0] * len(shape)
         stride = 1
-        for axis in reversed(order if self.role is Role.BACKWARD else order_of(source)):
+        for axis in reversed(order or order_of(source)):
             strides[axis] = stride
             stride *= torch.sym_max(shape[axis], 1)
         dtype = getattr(torch, self.dtypes(spec, dtype_name(source.dtype))[1])
@@ -175,7 +179,8 @@ class Operator:
                 tensor.expand(info.batch_size, *tensor.shape) if dimension is None else tensor.movedim(dimension, 0)
             )
         source, aux, arguments = self.parse(leading)
-        arguments = arguments._replace(order=(0, *(axis + 1 for axis in arguments.order)))
+        if arguments.order:
+            arguments = arguments._replace(order=(0, *(axis + 1 for axis in arguments.order)))
         return self.dispatch(source, aux, arguments), (0, 0) if self.role is Role.WITH_INDICES else 0
 
 

@@ -33,7 +33,9 @@ def signature(op: str, name: str, x: Any) -> Signature:
     if not isinstance(x, torch.Tensor):
         raise TypeError(f"{op}: {name} is a {type(x).__name__}, not a tensor or an array")
     check_strided(op, name, x)
-    return Signature(tuple(x.shape), str(x.dtype)[len("torch.") :])
+    # Under torch.jit.trace a size is a tensor, which cupool's operators cannot take.
+    is_jit = not torch.compiler.is_dynamo_compiling() and torch._C._is_tracing()
+    return Signature(tuple(map(int, x.shape) if is_jit else x.shape), str(x.dtype)[len("torch.") :])
 
 
 def is_eager(request: Request, x: torch.Tensor) -> bool:
