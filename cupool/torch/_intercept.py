@@ -261,13 +261,17 @@ _SPELLINGS = {
 }
 
 
+def _is_eager_under_hooks(input: Any) -> bool:
+    """After a graph break the mode also sees eager code, such as the first of a checkpoint's two runs."""
+    return not torch.compiler.is_dynamo_compiling() and type(input) in PLAIN_TYPES and current_hooks() is not None
+
+
 class Tracing(TorchFunctionMode):
     """Puts cupool's operators into the graph that is being traced."""
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        # After a graph break the mode also sees eager code, such as a checkpoint's first run.
-        if function in _SPELLINGS and args and (torch.compiler.is_compiling() or not current_hooks()):
+        if function in _SPELLINGS and args and not _is_eager_under_hooks(args[0]):
             name, with_indices = _SPELLINGS[function]
             keywords = {**kwargs, "return_indices": True} if with_indices and len(args) < 7 else kwargs
             result = take(FUNCTIONS[name], args[0], args[1:], keywords)

@@ -14,6 +14,7 @@ from torch.utils.checkpoint import checkpoint
 
 import cupool
 from benchmarks.networks.zoo import NETWORKS
+from cupool import _backends
 from cupool._backends import backend_for, forcing_candidate
 from cupool._backends.cuda.runtime import tables
 from cupool._engine.cache import cache
@@ -287,6 +288,34 @@ class TestConvertedModels:
         graph.replay()
         assert torch.equal(y.cpu(), self.Unpool()(X))
         assert report(converted).taken == {"max_pool2d": 2, "max_unpool2d": 1}
+
+    @every_format
+    @pytest.mark.parametrize("channels", [8, 16])
+    @pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+    def test_a_deterministic_resize_is_taken_from_torchs_python(self, memory_format, channels, dtype, request):
+        request.addfinalizer(lambda: torch.use_deterministic_algorithms(False))
+        x = X.repeat(1, channels // 8, 1, 1).to("cuda", dtype).contiguous(memory_format=memory_format)
+        torch.use_deterministic_algorithms(True)
+
+        def call(library, x):
+            with torch.autocast("cuda"):
+                return library.interpolate(x, scale_factor=2, mode="bilinear")
+
+        with patch() as calls:
+            results = there_and_back(call, F, x)
+        expected = there_and_back(call, F, x)
+        assert calls.taken == {"interpolate": 1} and results[0].stride() == expected[0].stride()
+        tolerance = 1e-5 if dtype == torch.float32 else 1e-2
+        torch.testing.assert_close(results, expected, rtol=tolerance, atol=tolerance)
+
+    def test_an_old_card_is_left_to_torch(self, cold_cache, monkeypatch):
+        monkeypatch.setattr(_backends, "why_unserved", _backends.why_unserved.__wrapped__)
+        monkeypatch.setattr(cupy.cuda, "Device", type("Card", (cupy.cuda.Device,), {"compute_capability": "70"}))
+        with patch() as calls:
+            for _ in range(2):
+                assert_as_torch(CALLS["average"], [CALLS["average"](F, X.cuda())])
+        (reason,) = calls.reasons["avg_pool2d"]
+        assert "sm_75" in reason and calls.passed == {"avg_pool2d": 2}
 
     def test_its_training_step_is_captured(self, model):
         def step(model):

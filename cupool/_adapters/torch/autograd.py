@@ -204,7 +204,8 @@ def _gradients(applied: _Application, gradient: torch.Tensor, aux: Any = None, s
     if applied.adjoint:
         aux = source if applied.keeps_source else aux
         arguments = applied.adjoint_arguments
-        if torch.compiler.is_compiling() and not is_dynamo_compiling() and arguments.order == order_of(gradient):
+        is_compiled = torch.compiler.is_compiling() and not (is_dynamo_compiling() or is_plain(gradient))
+        if is_compiled and arguments.order == order_of(gradient):
             arguments = arguments._replace(order=())  # The result then follows the layout that Inductor settles on.
             return applied.adjoint.dispatch(gradient, aux, arguments), None
         return _invoke(applied.adjoint, gradient, aux, arguments, applied.backward_key), None
