@@ -18,12 +18,13 @@ from .devices import Device, Unavailable, open_device
 from .devices.gpu import require_real_gpu
 from .peers import CPU_PEERS, CUDA_PEERS
 from .results import Comparison, Result, Run
-from .workloads import MODES, SUITES, Workload, matching, select
+from .workloads import MODES, SUITES, matching, select
 from .workloads.random_calls import FEWEST_BYTES, random_call
 
 _PROGRAM = "python -m benchmarks"
 _PEERS = sorted({peer.name for peer in (*CPU_PEERS, *CUDA_PEERS)})
 _MOST_THREADS = 1024  # torch starts them all at once, and ends the process if it cannot
+_MOST_JOBS = 8  # each has a CUDA context, of about a gigabyte with torch's libraries
 
 Outcomes = Iterable[tuple[str, Result | Sequence[Comparison] | str]]
 
@@ -136,6 +137,24 @@ def _networks(options: Namespace) -> int:
     return _measure(options, outcomes)
 
 
+def _gpu(options: Namespace) -> int:
+    """Measure all that matters on a GPU, most important first, within a time budget. Run it again to go on."""
+    from .gpu_run import GpuRun
+    from .gpu_steps import steps
+
+    chosen = [step for step in steps(options.rehearse) if all(word in step.name for word in options.words)]
+    _check_chosen(chosen, options.words)
+    if options.list:
+        print(*(step.name for step in chosen), sep="\n")
+        return 0
+    session = GpuRun(options.json, options.command, options.rehearse, options.without)
+    session.go_on(chosen, 60 * options.minutes, options.jobs, options.seconds)
+    if session.run:
+        print(report.as_text(session.run))
+    print(f"\n{sum(step.name in session.done for step in chosen)} of {len(chosen)} steps are in {options.json}.")
+    return bool(session.run and session.run.failures)
+
+
 def _host_time(options: Namespace) -> int:
     """Time the host's part of a CUDA call against torch's, on a stand-in for CUDA that needs no GPU."""
     from . import host_time
@@ -181,7 +200,7 @@ def _device_names(options: Namespace) -> list[str]:
     return names
 
 
-def _check_chosen(workloads: Sequence[Workload], words: Sequence[str]) -> None:
+def _check_chosen(workloads: Sequence[object], words: Sequence[str]) -> None:
     if not workloads:
         raise _UsageError(
             f"no workload's name contains {' and '.join(map(repr, words or ['anything']))}. "
@@ -238,6 +257,15 @@ def _parsers() -> dict[str, ArgumentParser]:
 
     add_device(add := command(_networks, 5))
     add("words", nargs="*", metavar="NETWORK", help="default: all")
+
+    add_filter(add := command(_gpu, 0.3))
+    add("--minutes", type=_positive, default=8, help="the time budget (default: 8)")
+    jobs = min(os.cpu_count() or 1, _MOST_JOBS)
+    add("--jobs", type=_count, default=jobs, help="processes that prepare cases side by side (default: %(default)s)")
+    add("--json", type=_output_file, default="gpu-run.json", metavar="FILE", help="default: %(default)s")
+    add("--without", action="append", default=[], choices=_PEERS, metavar="PEER", help="leave this peer out")
+    add("--rehearse", action="store_true", help="go through the steps with tiny arrays on the simulated GPU")
+    add("--list", action="store_true", help="print the steps in their order, and run nothing")
 
     command(_host_time)
 

@@ -59,7 +59,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if not standin.is_loaded():
         if not torch.version.cuda:
             parser.error(f"this needs a CUDA build of torch, not {torch.__version__}")
-        command = [sys.executable, "-m", "benchmarks.host_time", *arguments]
+        command = [sys.executable, "-m", "benchmarks", "host-time", *arguments]
         return subprocess.run(command, cwd=_CHECKOUT, env=standin.environment()).returncode
     counting = import_module("cuda_standin.counting")
     counting.install()
@@ -207,7 +207,3 @@ def _photos() -> Iterator[Comparison]:
         lambda: cupool.preprocess(next(batches), shorter_side=_SHORTER_SIDE, crop=_CROP, mean=0.5, std=0.25),
         lambda: torch.cat([center_crop(each) for each in next(batches)]).sub_(127.5).div_(63.75),
     )
-
-
-if __name__ == "__main__":
-    raise SystemExit(main())

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,11 +14,12 @@ import torch.nn.functional as F
 import cupool
 
 from .devices import Device
+from .peers import TORCH_COMPILE
 from .problem import Problem
 from .results import Comparison
 from .runner import prepare
 from .timing import host_timer, interleave
-from .workloads import Workload, resize
+from .workloads import Shape, Workload, resize
 
 _PHOTO_SIZES = [(375, 500), (900, 1200), (1944, 2592)]
 _PHOTOS = 15
@@ -69,12 +70,12 @@ def small_calls(device: Device, seconds: float) -> Iterator[Comparison]:
             yield Comparison(name, times[name] / count, against, times[against] / count)
 
 
-def new_sizes(device: Device) -> Iterator[Comparison]:
+def new_sizes(device: Device, photo_sizes: Sequence[Shape] | None = None) -> Iterator[Comparison]:
     for mode in ("bilinear", "bicubic"):
-        yield from (_first_calls(device, mode, sizes) for sizes in _PHOTO_SIZES)
+        yield from (_first_calls(device, mode, sizes) for sizes in photo_sizes or _PHOTO_SIZES)
 
 
-def _first_calls(device: Device, mode: str, around: tuple[int, int]) -> Comparison:
+def _first_calls(device: Device, mode: str, around: Shape) -> Comparison:
     """Each library's first call on each photo, which is in the cache for all alike.
 
     cupool is checked on the first size, which is not timed. onnxruntime's session is made outside the clock.
@@ -90,7 +91,7 @@ def _first_calls(device: Device, mode: str, around: tuple[int, int]) -> Comparis
         problem = Problem(photo(number), device.upload)
         calls = {"cupool": problem.cupool_call()}
         for peer in device.peers:
-            if peer.name in agreeing:
+            if peer.name in agreeing and peer is not TORCH_COMPILE:  # which would compile for every size
                 calls[peer.name] = next(iter(peer.forms(problem, device.threads)))
         for name in np.roll(list(calls), number).tolist():
             device.download(problem.x).max()  # on a GPU, this also waits for the call before

@@ -50,7 +50,7 @@ class Problem:
         self.result_shape = workload.shape if workload.backward else self.output_shape
         self.x: Array
         if workload.op == "preprocess":
-            self.x = [self._noise((*size, 3), "uint8") for size in PHOTO_SIZES]
+            self.x = [self._noise((*size, 3), "uint8") for size in PHOTO_SIZES[: workload.shape[0]]]
         else:
             self.x = self._laid_out(workload.shape)
         self.source = self._laid_out(self.output_shape) if workload.backward else self.x

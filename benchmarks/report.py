@@ -19,6 +19,8 @@ def as_document(command: str, runs: Sequence[Run]) -> dict[str, Any]:
 
 def as_text(run: Run) -> str:
     sections = [f"{run.device}: {listing(run.setup)}"]
+    if run.setup.get("rehearsal"):
+        sections.append("This was a rehearsal on the simulated GPU, with tiny arrays. Its times say nothing of a card.")
     if run.results:
         sections += [_case_table(run), _family_table(run), _overall_lines(run)]
     if run.comparisons:
@@ -43,7 +45,9 @@ def worst_first(run: Run) -> str:
 
 
 def listing(facts: dict[str, Any]) -> str:
-    return ", ".join(f"{name.replace('_', ' ')} {value}" for name, value in facts.items() if value is not None)
+    """Facts that are grouped under a name, such as versions, stand among the others."""
+    known = ((name.replace("_", " "), value) for name, value in facts.items() if value is not None)
+    return ", ".join(listing(value) if isinstance(value, dict) else f"{name} {value}" for name, value in known)
 
 
 def figure(value: float | None) -> str:

@@ -8,7 +8,7 @@ from functools import cache, partial
 from typing import Any
 
 import cupool
-from cupool._backends import native
+from cupool._backends import forcing_candidate, native
 
 from .checkout import Checkout
 from .problem import Array, Call, Problem
@@ -33,6 +33,25 @@ def cpu_twins(problem: Problem) -> Iterator[tuple[str, Call]]:
         call = narrower.inside(problem.cupool_call)(narrower.cupool)
         narrower.inside(call.run)()  # whatever the call imports, it does now
         yield name, call
+
+
+def cuda_candidates(problem: Problem) -> Iterator[tuple[str, Call]]:
+    """Each launch that the CUDA back end offers. A plan or a pullback keeps the one that it was made with."""
+    workload = problem.workload
+    if workload.op in ("pil.resize", "preprocess"):
+        return
+    with forcing_candidate() as names:
+        call = problem.cupool_call()
+        names.clear()  # for a backward, those were the forward's
+        call.run()
+    for name in dict.fromkeys(names):
+        with forcing_candidate(name):
+            call = problem.cupool_call()
+            if not workload.backward:
+                call = Call(
+                    partial(cupool.plan(getattr(cupool, workload.op), problem.x, **workload.arguments), problem.x)
+                )
+        yield f"candidate {name}", call
 
 
 @cache

@@ -22,10 +22,12 @@ class WorkerError(Exception):
 class Worker:
     """Functions, arguments and results travel as pickles."""
 
-    def __init__(self) -> None:
+    def __init__(self, **environment: str) -> None:
         command, pipe = [sys.executable, "-c", f"from {__name__} import serve; serve()"], subprocess.PIPE
         # In a session of its own, so that the compilers which it starts are stopped with it.
-        self._process: Any = subprocess.Popen(command, stdin=pipe, stdout=pipe, cwd=ROOT, start_new_session=True)
+        self._process: Any = subprocess.Popen(
+            command, stdin=pipe, stdout=pipe, cwd=ROOT, env=os.environ | environment, start_new_session=True
+        )
 
     def stop(self) -> None:
         with suppress(ProcessLookupError):
@@ -38,12 +40,12 @@ class Worker:
             pickle.dump((function, arguments), self._process.stdin)
             self._process.stdin.flush()
 
-    def receive(self, timeout: float | None = None) -> Any:
-        if timeout is not None and not select.select([self._process.stdout], [], [], max(timeout, 0))[0]:
+    def receive(self, timeout: float) -> Any:
+        if not select.select([self._process.stdout], [], [], max(timeout, 0))[0]:
             raise TimeoutError
         try:
             result = pickle.load(self._process.stdout)
-        except EOFError:
+        except (EOFError, pickle.UnpicklingError):
             raise WorkerError(f"the process ended with status {self._process.wait()}") from None
         if isinstance(result, WorkerError):
             raise result

@@ -14,7 +14,7 @@ from ..peers import CUDA_PEERS, Peer
 from ..problem import Array, Call
 from ..timing import Timer, host_timer
 from . import split_peers
-from .gpu import gpu_name
+from .gpu import SIMULATED, gpu_name
 
 # Below this a kernel can end before Python has launched the next, and events would time the host.
 _GRAPH_BELOW_BYTES = 200_000_000
@@ -82,6 +82,8 @@ class Cuda:
         return int(hook.peak)
 
     def method(self, call: Call, moved_bytes: int) -> str:
+        if call.captured_by == "torch" and gpu_name() == SIMULATED:  # which cannot capture torch's kernels
+            return "events"
         return "graph" if call.captured_by and moved_bytes < _GRAPH_BELOW_BYTES else "events"
 
     def timer(self, call: Call, moved_bytes: int) -> Timer:

@@ -6,7 +6,7 @@ from cupool._base.extras import require_cupy
 
 from . import Unavailable
 
-_SIMULATED = "Simulated GPU"
+SIMULATED = "Simulated GPU"
 
 
 def gpu_name() -> str:
@@ -23,5 +23,5 @@ def require_real_gpu() -> None:
         name = gpu_name()
     except ImportError as error:
         raise Unavailable(str(error)) from error
-    if name == _SIMULATED:
+    if name == SIMULATED:
         raise Unavailable("this refuses to time the simulated GPU, whose speed says nothing of a real one's")

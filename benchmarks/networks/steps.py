@@ -41,7 +41,8 @@ def time_network(name: str, device: Device, seconds: float, shape: tuple[int, ..
     # Both use the same parameters: where those happen to lie in memory would otherwise change the times by percents.
     shared = {id(tensor): tensor for tensor in (*original.parameters(), *original.buffers())}
     models = cupool.torch.convert(copy.deepcopy(original, shared)), original
-    optimizer = torch.optim.SGD(original.parameters(), lr=0)  # all the work of a step, and the same at every step
+    # A rate of 0 does all the work of a step, and the same at every step. The simulated GPU has no foreach kernels.
+    optimizer = torch.optim.SGD(original.parameters(), lr=0, foreach=False)
     x, tolerance = torch.randn(shape).to(device.name), _TOLERANCES[device.name]
     for work in ("forward", "training step"):
         calls = [

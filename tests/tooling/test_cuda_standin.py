@@ -50,7 +50,7 @@ def test_a_wait_invalidates_a_capture():
 
 
 def test_the_benchmark_of_the_hosts_time():
-    command = [sys.executable, "-m", "benchmarks.host_time", "--seconds", "0.01"]
+    command = [sys.executable, "-m", "benchmarks", "host-time", "--seconds", "0.01"]
     printed = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True, check=True).stdout
     rows = {line[:36].strip(): line[36:].split() for line in printed.splitlines()[2:]}
     assert rows["tensor"][3:] == ["1", "0", "0", "0"]  # launches, mallocs, copies and waits
