@@ -23,6 +23,8 @@ Array = Any  # NumPy's or CuPy's
 _INTEGER_RANGE = (48 / 256, 208 / 256)
 # Drawing a gigabyte takes seconds, so the noise repeats: after a prime, so that no two planes are alike.
 _PERIOD = 2**22 + 15
+# Of the floats in a workload with nodata.
+_SHARE_OF_GAPS = 0.07
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,8 @@ class Problem:
             self.x = [self._noise((*size, 3), "uint8") for size in PHOTO_SIZES[: workload.shape[0]]]
         else:
             self.x = self._laid_out(workload.shape)
+        if "nodata" in workload.arguments:
+            self.x[self.x < _SHARE_OF_GAPS] = workload.arguments["nodata"]
         self.source = self._laid_out(self.output_shape) if workload.backward else self.x
         self.inputs: tuple[Any, ...] = (self.x,)
         if workload.operation == "unpool":

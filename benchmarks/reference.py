@@ -54,8 +54,10 @@ class Reference:
         is_separable = workload.operation in ("mean", "resize", "max")
         if workload.op in ("pil.resize", "preprocess"):
             self._expected, self._scale = self._of_photos()
+        elif "nodata" in workload.arguments:
+            self._expected, self._scale = self._without_gaps()
         elif is_separable and not (workload.operation == "max" and (workload.backward or workload.returns_indices)):
-            self._expected, self._scale = self._by_weights()
+            self._expected, self._scale = self._by_weights(self._planes(problem.source).astype(np.float64))
         else:
             self._expected, self._scale = self._by_torch()
 
@@ -99,8 +101,9 @@ class Reference:
         if result.shape != shape or result.dtype.name != dtype:
             return f"{result.dtype} {result.shape} in place of {dtype} {shape}"
         expected = self._expected.clip(np.iinfo(dtype).min, np.iinfo(dtype).max) if "int" in dtype else self._expected
-        error = np.abs(self._sampled(self._planes(result)) - expected)
-        wrong = ~(error <= tolerance)  # so that NaN is wrong
+        actual = self._sampled(self._planes(result))
+        error = np.abs(actual - expected)
+        wrong = ~(error <= tolerance) & ~(np.isnan(actual) & np.isnan(expected))  # Any other NaN is wrong.
         return f"off by up to {error[wrong].max():.2g}" if wrong.any() else None
 
     def _planes(self, array: Array) -> Array:
@@ -113,9 +116,15 @@ class Reference:
 
     # Each of the following returns the expected values and S, which is 0 where the result must be exact.
 
-    def _by_weights(self) -> tuple[Array, Array]:
-        workload, values = self._workload, self._planes(self._problem.source).astype(np.float64)
-        peak, matrices = np.abs(values).max(), []
+    def _without_gaps(self) -> tuple[Array, Array]:
+        values = self._planes(self._problem.source).astype(np.float64)
+        (sums, scale), (weights, _) = (
+            self._by_weights(each) for each in (np.nan_to_num(values), 1.0 - np.isnan(values))
+        )
+        return sums / np.where(weights > 0, weights, np.nan), scale
+
+    def _by_weights(self, values: Array) -> tuple[Array, Array]:
+        workload, peak, matrices = self._workload, np.abs(values).max(), []
         for axis, positions in enumerate(self._positions):
             matrix = axis_weights(workload, axis, np.arange(values.shape[2 + axis]) if workload.backward else positions)
             matrices.append(matrix.T.tocsr()[positions] if workload.backward else matrix)

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+from scipy import ndimage, sparse
 
 from .problem import Array
 from .workloads import Workload
@@ -33,6 +33,9 @@ _FILTERS: dict[str, tuple[int, Callable[[Array], Array]]] = {
 def axis_weights(workload: Workload, axis: int, outputs: Array) -> Any:
     """A sparse matrix with a row for each of `outputs` and a column for each input. A max takes its entries."""
     n, m, i = workload.shape[2 + axis], workload.output_shape[2 + axis], outputs[:, None]
+    if workload.arguments.get("filter") == "spline3":  # with a reflected border, and no antialiasing
+        columns = [ndimage.zoom(impulse, m / n, order=3, mode="mirror", grid_mode=True) for impulse in np.eye(n)]
+        return sparse.csr_array(np.stack(columns, axis=1)[outputs])
     if window := workload.window:
         size, stride, padding, dilation = (field[axis] for field in window[:4])
         inputs = i * stride - padding + np.arange(size) * dilation

@@ -20,6 +20,7 @@ class Peer(NamedTuple):
     module: str
     packages: Sequence[str]
     function: str = "forms"
+    knows_measurements: bool = False  # whether it is asked for a workload with a border or with nodata
 
     def why_missing(self) -> str | None:
         for package in self.packages:
@@ -30,6 +31,8 @@ class Peer(NamedTuple):
         return None
 
     def forms(self, problem: Problem, threads: int) -> Iterable[Call]:
+        if problem.workload.arguments.keys() & {"border", "nodata"} and not self.knows_measurements:
+            return ()
         calls: Iterable[Call] = getattr(import_module(f"{__name__}.{self.module}"), self.function)(problem, threads)
         return calls
 
@@ -40,8 +43,10 @@ OPENCV = Peer("opencv", "opencv", ["cv2"])
 PILLOW = Peer("pillow", "pillow", ["PIL"])
 CYKOOZ = Peer("cykooz", "cykooz", ["cykooz_resizer"])
 SCIPY = Peer("scipy", "scipy", ["scipy"])
+SKIMAGE = Peer("scikit-image", "skimage", ["skimage"], knows_measurements=True)
+XARRAY = Peer("xarray", "xarray", ["xarray"], knows_measurements=True)
 TORCH_COMPILE = Peer("torch.compile", "torch", ["torch"], "compiled_forms")
 CUPY = Peer("cupy", "cupy", ["cupy"])
 
-CPU_PEERS = (TORCH, ONNXRUNTIME, OPENCV, PILLOW, CYKOOZ, SCIPY)
+CPU_PEERS = (TORCH, ONNXRUNTIME, OPENCV, PILLOW, CYKOOZ, SCIPY, SKIMAGE, XARRAY)
 CUDA_PEERS = (TORCH, TORCH_COMPILE, CUPY)

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from .cliffs import cliffs
 from .images import images
+from .measurements import measurements
 from .standard import kernelbench, standard
 from .sweep import sweep
 from .workload import MODES, Shape, Workload, resize
@@ -17,6 +18,7 @@ __all__ = ["MODES", "SUITES", "Shape", "Workload", "matching", "resize", "select
 SUITES: dict[str, Callable[[str], Iterable[Workload]]] = {
     "standard": standard,
     "images": images,
+    "measurements": measurements,
     "sweep": sweep,
     "cliffs": cliffs,
     "kernelbench": kernelbench,
