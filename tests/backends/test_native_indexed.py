@@ -31,14 +31,14 @@ from test_native_kernels import (
 )
 
 LANES = ["channels", "planes", "every column", "every other column", "every fourth column", "any columns"]
-MAX_METHODS = {*LANES, *(f"{lanes}, rows" for lanes in LANES), "scans"}
+MAX_METHODS = {*LANES, *(f"{lanes}, rows" for lanes in LANES), "reductions"}
 EXPONENTS = [0, 1, 2, 3, 6, 7, 8, -1, -2, -3, 0.5, -0.5, 1.5, 2.5, 1 / 3, -2 / 3, 1e-3, 3.9, 17.3, 101, 1e20, -math.inf]
 
 each_instruction_set = pytest.mark.parametrize("instruction_set", _extension.instruction_sets())
 
 
-def axes_of(source, target, third):
-    strides = [[stride // array.itemsize for stride in array.strides] for array in (source, target, third)]
+def axes_of(source, target, aux):
+    strides = [[stride // array.itemsize for stride in array.strides] for array in (source, target, aux)]
     return tuple(map(AuxAxis, source.shape, target.shape, *strides))
 
 
@@ -283,8 +283,8 @@ def sliding(in_size, size, stride):
         ([sliding(4, 3, 1), sliding(70_001, 2, 3)], 1, "any columns"),
         ([sliding(5, 3, 2), sliding(40, 3, 2), sliding(40, 3, 2)], 50, "channels"),
         ([sliding(40, 9, 1), sliding(44, 9, 1)], 100, "channels, rows"),
-        ([sliding(7, 3, 2), Windows.whole(40_000)], 1, "scans in parts"),
-        ([Windows.whole(300), Windows.whole(100)], 9, "scans in parts"),
+        ([sliding(7, 3, 2), Windows.whole(40_000)], 1, "reductions in parts"),
+        ([Windows.whole(300), Windows.whole(100)], 9, "reductions in parts"),
     ],
 )
 def test_one_large_plane_has_the_same_bits_for_any_thread_count(instruction_set, windows, channels, method):
@@ -318,11 +318,11 @@ def test_a_gradient_too_large_for_the_cache(instruction_set, channels):
     one = Pooling([], [sliding(61, 3, 2)] * 2, channels, "float32", "uint8")
     gradients, indices = rng.integers(99, size=one.shape("out_size")).astype(np.float32), random_indices(rng, one, 0)
     many = one._replace(batch=[2**23 // math.prod(one.shape("in_size"))])
-    source, third = (np.broadcast_to(array, many.shape("out_size")) for array in (gradients, indices))
+    source, aux = (np.broadcast_to(array, many.shape("out_size")) for array in (gradients, indices))
     target = np.full(many.shape("in_size"), np.nan, np.float32)
-    geometry = many.geometry(source, target, third)
+    geometry = many.geometry(source, target, aux)
     _extension.max_pool_backward(instruction_set, geometry, native._window_arrays(one.windows))[0](
-        source, target, third, None, 0
+        source, target, aux, None, 0
     )
     assert (target == one.plainly("max_pool_backward", gradients, "in_size", indices)).all()
 

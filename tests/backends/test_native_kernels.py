@@ -45,9 +45,15 @@ COMMON_METHODS = {
     "long runs",
     "running sums",
 }
-PICKING_METHODS = {"rows, pick", "pick, rows"}
-SHIFTING_METHODS = {"rows, shift", "shift, rows"}
-INTEGER_METHODS = {"byte rows, pick", "byte rows, shift", "byte rows, tile", "byte rows, channels", "pick bytes, rows"}
+SHUFFLING_METHODS = {"rows, shuffle", "shuffle, rows"}
+MASKED_LOAD_METHODS = {"rows, masked load", "masked load, rows"}
+INTEGER_METHODS = {
+    "byte rows, shuffle",
+    "byte rows, masked load",
+    "byte rows, tile",
+    "byte rows, channels",
+    "shuffle bytes, rows",
+}
 
 mprotect = ctypes.CDLL(None).mprotect
 mprotect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
@@ -307,7 +313,9 @@ def methods_checked(instruction_set, random_case, count, elements):
 
 def test_apply_tables(instruction_set):
     reached = methods_checked(instruction_set, tables_case, 1000, 40_000)
-    assert reached >= COMMON_METHODS | (set() if instruction_set == "portable" else PICKING_METHODS | SHIFTING_METHODS)
+    assert reached >= COMMON_METHODS | (
+        set() if instruction_set == "portable" else SHUFFLING_METHODS | MASKED_LOAD_METHODS
+    )
 
 
 def test_apply_tables_to_uint8(instruction_set):
@@ -317,12 +325,14 @@ def test_apply_tables_to_uint8(instruction_set):
 
 def test_apply_tables_of_two_rows(instruction_set):
     reached = methods_checked(instruction_set, two_rows_case, 500, 60_000)
-    picking = {"pick, blend", "pick bytes, blend", "shift, blend", "halves"}
-    assert reached >= picking or instruction_set == "portable"
+    blending = {"shuffle, blend", "shuffle bytes, blend", "masked load, blend", "downsample 2x2"}
+    assert reached >= blending or instruction_set == "portable"
 
 
 def test_apply_tables_that_halve_floats(instruction_set):
-    assert "halves" in methods_checked(instruction_set, halving_case, 200, 5000) or instruction_set == "portable"
+    assert (
+        "downsample 2x2" in methods_checked(instruction_set, halving_case, 200, 5000) or instruction_set == "portable"
+    )
 
 
 @pytest.mark.parametrize("channels", [1, 3, 20])

@@ -5,7 +5,7 @@
 #include <immintrin.h>
 
 #define CUPOOL_VECTOR_BYTES 32
-#define CUPOOL_CAN_PICK
+#define CUPOOL_CAN_SHUFFLE
 #define CUPOOL_CAN_MASK_LOADS
 #define CUPOOL_CAN_STREAM
 #define CUPOOL_CAN_PAIR_BYTES
@@ -74,16 +74,16 @@ CUPOOL_INLINE void transpose(Floats* rows) {
   }
 }
 
-CUPOOL_INLINE Ints pick_bytes(const char* line, const Index* starts, Ints control) {
+CUPOOL_INLINE Ints shuffle_segments(const char* line, const Index* starts, Ints control) {
   const __m256i front = _mm256_castsi128_si256(read<__m128i>(line + starts[0]));
-  const __m256i windows = _mm256_inserti128_si256(front, read<__m128i>(line + starts[1]), 1);
-  return Ints(_mm256_shuffle_epi8(windows, __m256i(control)));
+  const __m256i segments = _mm256_inserti128_si256(front, read<__m128i>(line + starts[1]), 1);
+  return Ints(_mm256_shuffle_epi8(segments, __m256i(control)));
 }
 
-constexpr Picking kPicking = {4, 4, 0x04040404, 0x03020100};
+constexpr SegmentShape kFloatSegments = {4, 4, 0x04040404, 0x03020100};
 
-CUPOOL_INLINE Floats pick(const char* line, const Index* starts, Ints control) {
-  return Floats(pick_bytes(line, starts, control));
+CUPOOL_INLINE Floats shuffle_floats(const char* line, const Index* starts, Ints control) {
+  return Floats(shuffle_segments(line, starts, control));
 }
 
 // Zipping works in each 16 bytes apart. This puts the four vectors that come of it in the bytes' order.

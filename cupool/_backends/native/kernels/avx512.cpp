@@ -8,7 +8,7 @@
 #include <immintrin.h>
 
 #define CUPOOL_VECTOR_BYTES 64
-#define CUPOOL_CAN_PICK
+#define CUPOOL_CAN_SHUFFLE
 #define CUPOOL_CAN_MASK_LOADS
 #define CUPOOL_CAN_STREAM
 #define CUPOOL_CAN_PAIR_BYTES
@@ -71,21 +71,21 @@ CUPOOL_INLINE void transpose(Floats* rows) {
   for (int i = 0; i < 4; i++) transpose_quarters(rows + i, 4);
 }
 
-constexpr Picking kPicking = {16, 32, 1, 0};
+constexpr SegmentShape kFloatSegments = {16, 32, 1, 0};
 
-CUPOOL_INLINE Floats pick(const char* line, const Index* starts, Ints control) {
+CUPOOL_INLINE Floats shuffle_floats(const char* line, const Index* starts, Ints control) {
   const __mmask16 is_used = _mm512_cmpge_epi32_mask(__m512i(control), _mm512_setzero_si512());
-  const char* window = line + starts[0];
-  return _mm512_maskz_permutex2var_ps(is_used, read<Floats>(window), __m512i(control),
-                                      read<Floats>(window + kVectorBytes));
+  const char* segment = line + starts[0];
+  return _mm512_maskz_permutex2var_ps(is_used, read<Floats>(segment), __m512i(control),
+                                      read<Floats>(segment + kVectorBytes));
 }
 
-CUPOOL_INLINE Ints pick_bytes(const char* line, const Index* starts, Ints control) {
-  __m512i windows = _mm512_castsi128_si512(read<__m128i>(line + starts[0]));
-  windows = _mm512_inserti32x4(windows, read<__m128i>(line + starts[1]), 1);
-  windows = _mm512_inserti32x4(windows, read<__m128i>(line + starts[2]), 2);
-  windows = _mm512_inserti32x4(windows, read<__m128i>(line + starts[3]), 3);
-  return Ints(_mm512_shuffle_epi8(windows, __m512i(control)));
+CUPOOL_INLINE Ints shuffle_segments(const char* line, const Index* starts, Ints control) {
+  __m512i segments = _mm512_castsi128_si512(read<__m128i>(line + starts[0]));
+  segments = _mm512_inserti32x4(segments, read<__m128i>(line + starts[1]), 1);
+  segments = _mm512_inserti32x4(segments, read<__m128i>(line + starts[2]), 2);
+  segments = _mm512_inserti32x4(segments, read<__m128i>(line + starts[3]), 3);
+  return Ints(_mm512_shuffle_epi8(segments, __m512i(control)));
 }
 
 // Zipping works in each 16 bytes apart. This puts the four vectors that come of it in the bytes' order.

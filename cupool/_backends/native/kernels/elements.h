@@ -1,4 +1,4 @@
-// Each element type as a struct that loads and stores one vector of its work type.
+// Each element type as a struct that loads and stores one vector of its accumulator type.
 #pragma once
 
 #include "kernels/vector_types.h"
@@ -10,7 +10,7 @@ constexpr Index kCacheLine = 64;
 
 template <Index kBytes, bool kInteger = false>
 struct SummedAsFloat {
-  using Work = float;
+  using Accumulator = float;
   using Vector = Floats;
   static constexpr bool kIsInteger = kInteger;
   static constexpr Index kSize = kBytes;
@@ -70,7 +70,7 @@ struct Int16 : SummedAsFloat<2, true> {
 };
 
 struct Float64 {
-  using Work = double;
+  using Accumulator = double;
   using Vector = Doubles;
   static constexpr bool kIsInteger = false;
   static constexpr Index kSize = 8;
@@ -101,7 +101,9 @@ CUPOOL_INLINE Floats splat(float value) { return value - Floats{}; }
 CUPOOL_INLINE Doubles splat(double value) { return value - Doubles{}; }
 
 CUPOOL_INLINE Doubles multiply_add(Doubles a, Doubles b, Doubles sum) { return a * b + sum; }
-CUPOOL_INLINE bool any_nan(Doubles values) { return any_nan(Floats(values != values)); }  // all bits set are a NaN
+CUPOOL_INLINE bool any_nan(Doubles values) {
+  return any_nan(Floats(values != values));
+}  // A true mask has all bits set, which is a NaN.
 
 CUPOOL_INLINE void transpose(Doubles* rows) {
   double square[Float64::kLanes][Float64::kLanes];

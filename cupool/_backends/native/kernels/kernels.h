@@ -3,7 +3,8 @@
 // This is the only header that code built for different instruction sets shares. It must hold no function body: the
 // linker would keep one copy, perhaps the one with instructions that this processor lacks.
 //
-// Sums are kept in the *work type*: double for float64, float for the rest. Strides count bytes, lengths elements.
+// Sums are kept in the *accumulator type*: double for float64, float for the rest. Strides count bytes, lengths
+// elements.
 #pragma once
 
 #include <stddef.h>
@@ -20,7 +21,7 @@ using Index = ptrdiff_t;
 enum Type { kFloat16, kBfloat16, kFloat32, kFloat64, kUint8, kUint16, kInt16, kSnappedUint8, kTypeCount };
 constexpr float kSnapRadius = 0x1p-10f;
 
-// A longer float sum would drift beyond the tolerance. Few kernels take more taps.
+// A float sum of more terms would drift beyond the tolerance, so most kernels take no more taps than this.
 constexpr Index kLongestRun = 32;
 // sum_tile adds more taps than that as runs of runs, which together drift no more than one longest run.
 constexpr Index kInnerRun = kLongestRun / 2;
@@ -31,8 +32,8 @@ constexpr Index kLongestByteRun = 256;
 constexpr Index kLinesAtOnce = 4;
 // Bytes. sum_each_line does shorter lines best when it gets several for each of kLinesAtOnce streams.
 constexpr Index kShortestCutLine = 65536;
-// Picking, shuffling and sum_pixels share each entry of their tables among this many lines.
-constexpr Index kPickedLines = 4;
+// The horizontal passes and the gather use each entry of their tables for this many lines at once.
+constexpr Index kLinesInBatch = 4;
 
 // Tap k of an output is input `first + k`, with weight number `offset + k * step`.
 struct Run {
@@ -114,14 +115,17 @@ struct PixelTable {
 
 // Both tables below cut a target line into blocks of one vector. The last block overlaps its neighbour if need be.
 
-// A step loads a window for each group of lanes, picks one element of it for each lane, and adds its product.
-// With a `spread` of 2 or 4, each output has so many neighbouring lanes, which are added up in the end. A block then
+// The table of a horizontal pass that has one output in each lane. A block is made in *steps*. Each step loads a short
+// *segment* of the line for each group of lanes, shuffles one of its elements into each lane, and adds the products
+// with the weights.
+//
+// With a `spread` of 2 or 4, each output has that many neighbouring lanes, which are added up at the end. A block then
 // has as many parts: of each four outputs, part 0 makes the first 4 / spread, part 1 the next, and so on.
-struct PickTable {
+struct LaneSteps {
   Index spread;
   Index even_steps;       // of every part, if all have as many and that is at most kMostEvenSteps; else 0
   const int32_t* steps;   // [block][part]: at least 1
-  const int32_t* starts;  // [step][group]: the window's first element
+  const int32_t* starts;  // [step][group]: the segment's first element
   const int32_t* lanes;   // [step][control, weight][lane]
 };
 
@@ -135,39 +139,40 @@ struct TileTable {
 
 constexpr Index kMostEvenSteps = 4;
 
-// A table for *shifting* differs in this. A step loads one vector, in which each lane takes the element that it finds,
-// or nothing if its weight is zero. So it has one start, which may lie outside the line, and no controls. The spread
-// may also be 8, and part 0 makes the first outputs of the block, part 1 the next, and so on.
+// A table for masked loads is a LaneSteps too. Its step loads one vector, masked where the weight is zero, so it has
+// one start, which may lie outside the line, and no controls. The spread may also be 8, and part 0 makes the first
+// outputs of the block, part 1 the next, and so on.
 constexpr Index kWidestSpread = 8;
 
-// The shape of a step. A control of `position * unit + bias` picks that element, and kPickZero a zero.
-struct Picking {
+// How an instruction set shuffles. A control of `position * unit + bias` selects that element of the segment, and
+// kShuffleZero gives a zero.
+struct SegmentShape {
   Index group_lanes;
-  Index window;
+  Index segment;
   int32_t unit;
   int32_t bias;
 };
-constexpr uint32_t kPickZero = 0x80808080;
+constexpr uint32_t kShuffleZero = 0x80808080;
 
 // A line of at least one vector, each of whose bytes is a byte of the source. Each step fills some bytes of a block,
-// and each kShuffleWindow bytes of it from a window of that size. The blocks are as above.
-struct ShuffleTable {
+// and each kSegmentBytes bytes of it from a segment of that size. The blocks are as above.
+struct GatherTable {
   Index length, steps;
   Index twin;               // if not 0, each target line is also written this many bytes further on
-  const int32_t* starts;    // [block][step][window]
-  const uint8_t* controls;  // [block][step][byte]: a place in the window, or a byte of kPickZero
+  const int32_t* starts;    // [block][step][segment]
+  const uint8_t* controls;  // [block][step][byte]: an offset in the segment, or a byte of kShuffleZero
 };
-constexpr Index kShuffleWindow = 16;
+constexpr Index kSegmentBytes = 16;
 
-// What a type's entry does with elements of that type. The other side of each has the work type.
+// What a type's entry does with elements of that type. The other side of each has the accumulator type.
 struct TypedKernels {
   void (*sum_lines_from)(const LineSums&);
   void (*sum_lines_to)(const LineSums&);
   // The sums over the one run of `rows` and each run of the job, with this type on both sides.
   void (*sum_windows)(const LineSums&, Runs rows, Index row_stride);
 
-  void (*pick_columns)(const Lines&, const PickTable&);   // null where lanes cannot be picked
-  void (*shift_columns)(const Lines&, const PickTable&);  // null where loads cannot be masked
+  void (*shuffle_columns)(const Lines&, const LaneSteps&);      // null without a variable shuffle
+  void (*masked_load_columns)(const Lines&, const LaneSteps&);  // null where loads cannot be masked
   // These two take one line for each lane: tile[j] is the vector of their elements j.
   void (*load_tile)(const Lines&, void* tile);
   void (*sum_tile)(const Lines&, const TileTable&, const void* tile);
@@ -182,7 +187,7 @@ struct TypedKernels {
   void (*sum_channels)(const char* source, Index stride, Index lines, Index length, void* sums);
 };
 
-struct WorkKernels {
+struct AccumulatorKernels {
   Index lanes;
   void (*add_to_totals)(const void* sums, Index length, double* totals);
   void (*round_totals)(const double* totals, Index length, void* sums);
@@ -195,44 +200,45 @@ struct ByteKernels {
   Index shortest_line;
   void (*sum_lines)(const LineSums&);  // each run's weights are padded to an even count
   // A lane's control and weight are two 16-bit halves, one for each tap.
-  void (*pick_columns)(const Lines&, const PickTable&);
-  void (*pick_and_blend)(const Lines&, const PickTable&);  // to uint8
-  void (*pick_and_blend_snapped)(const Lines&, const PickTable&);
-  Picking picking;
+  void (*shuffle_columns)(const Lines&, const LaneSteps&);
+  void (*shuffle_and_blend)(const Lines&, const LaneSteps&);  // to uint8
+  void (*shuffle_and_blend_snapped)(const Lines&, const LaneSteps&);
+  SegmentShape segments;
 };
 
 struct IndexedKernels;
 
 // Each dense target line is made of two source lines that are twice as long: each pixel is the mean of four.
-struct Halving {
+struct Downsampling {
   const char* source;
   Index source_stride;
   char* target;
   Index target_stride;
   Index lines, length;  // of the target
 };
-using HalveLines = void (*)(const Halving&);
-constexpr Index kMostHalvedChannels = 4;
+using Downsample2x2Kernel = void (*)(const Downsampling&);
+constexpr Index kMostDownsampledChannels = 4;
 
 struct Kernels {
   const char* name;
   TypedKernels typed[kTypeCount];
-  WorkKernels floats;
-  WorkKernels doubles;
-  Picking picking;
+  AccumulatorKernels floats;
+  AccumulatorKernels doubles;
+  SegmentShape segments;
   ByteKernels bytes;
   ImageKernels images;
   const IndexedKernels* indexed;
 
   // Rounds to whole numbers, ties to even. A mean that is approximate is first rounded to a multiple of 2**-30.
   void (*round_means)(const double* means, Index length, bool are_approximate, float* whole);
-  // From float to float. Like the kernels that blend, it takes multiples of kPickedLines.
+  // From float to float. Like the kernels that blend, it takes multiples of kLinesInBatch.
   void (*sum_pixels)(const Lines&, const PixelTable&);
-  // The rest are null where lanes cannot be picked.
-  void (*pick_and_blend)(const Lines&, const PickTable&);
-  void (*shift_and_blend)(const Lines&, const PickTable&);  // null like shift_columns
-  void (*shuffle_lines)(const Lines&, const ShuffleTable&);
-  HalveLines halve_bytes[kMostHalvedChannels], halve_floats[kMostHalvedChannels];  // for one channel, two, and so on
+  // The rest are null where the instruction set has no variable shuffle.
+  void (*shuffle_and_blend)(const Lines&, const LaneSteps&);
+  void (*masked_load_and_blend)(const Lines&, const LaneSteps&);  // null like masked_load_columns
+  void (*gather_lines)(const Lines&, const GatherTable&);
+  Downsample2x2Kernel downsample_2x2_bytes[kMostDownsampledChannels],
+      downsample_2x2_floats[kMostDownsampledChannels];  // for one channel, two, and so on
 };
 
 extern const Kernels kPortableKernels;

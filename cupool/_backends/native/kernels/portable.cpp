@@ -1,7 +1,7 @@
 // The kernels on 16-byte vectors, for any processor. Arm adds the few instructions that compilers do not find.
 #if defined(__aarch64__)
 #include <arm_neon.h>
-#define CUPOOL_CAN_PICK
+#define CUPOOL_CAN_SHUFFLE
 #endif
 
 #define CUPOOL_VECTOR_BYTES 16
@@ -58,14 +58,14 @@ CUPOOL_INLINE Ints round_between(Floats values, float low, float high) {
 // The sums of a's two pairs of lanes, then of b's.
 CUPOOL_INLINE Floats add_pairs(Floats a, Floats b) { return vpaddq_f32(a, b); }
 
-CUPOOL_INLINE Ints pick_bytes(const char* line, const Index* starts, Ints control) {
+CUPOOL_INLINE Ints shuffle_segments(const char* line, const Index* starts, Ints control) {
   return Ints(vqtbl1q_u8(read<uint8x16_t>(line + starts[0]), uint8x16_t(control)));
 }
 
-constexpr Picking kPicking = {4, 4, 0x04040404, 0x03020100};
+constexpr SegmentShape kFloatSegments = {4, 4, 0x04040404, 0x03020100};
 
-CUPOOL_INLINE Floats pick(const char* line, const Index* starts, Ints control) {
-  return Floats(pick_bytes(line, starts, control));
+CUPOOL_INLINE Floats shuffle_floats(const char* line, const Index* starts, Ints control) {
+  return Floats(shuffle_segments(line, starts, control));
 }
 
 #else

@@ -6,15 +6,15 @@
 #include "kernels/resample/float_line_sums.h"
 #include "kernels/resample/line_sums.h"
 #include "kernels/resample/pixel_sums.h"
-#include "kernels/resample/plain_sums.h"
+#include "kernels/resample/reductions.h"
 #include "kernels/resample/running_sums.h"
 #include "kernels/resample/tiles.h"
-#ifdef CUPOOL_CAN_PICK
-#include "kernels/resample/means.h"
-#include "kernels/resample/picks.h"
+#ifdef CUPOOL_CAN_SHUFFLE
+#include "kernels/resample/downsample_2x2.h"
+#include "kernels/resample/shuffles.h"
 #endif
 #ifdef CUPOOL_CAN_MASK_LOADS
-#include "kernels/resample/shifts.h"
+#include "kernels/resample/masked_loads.h"
 #endif
 #ifdef CUPOOL_CAN_PAIR_BYTES
 #include "kernels/resample/byte_sums.h"
@@ -24,31 +24,32 @@ namespace cupool {
 namespace {
 
 // `Source` loads what `Element` stores.
-template <class Element, class Work = Float32, class Source = Element>
+template <class Element, class Accumulator = Float32, class Source = Element>
 constexpr TypedKernels typed_kernels() {
   TypedKernels kernels = {};
-  kernels.sum_lines_from = sum_lines<Source, Work>;
-  kernels.sum_lines_to = sum_lines<Work, Element>;
+  kernels.sum_lines_from = sum_lines<Source, Accumulator>;
+  kernels.sum_lines_to = sum_lines<Accumulator, Element>;
   kernels.sum_windows = sum_windows<Element>;
-#ifdef CUPOOL_CAN_PICK
-  if constexpr (Work::kSize == sizeof(float)) kernels.pick_columns = pick_columns<FloatPicker, Element>;
+#ifdef CUPOOL_CAN_SHUFFLE
+  if constexpr (Accumulator::kSize == sizeof(float)) kernels.shuffle_columns = sum_in_steps<FloatShuffler, Element>;
 #endif
 #ifdef CUPOOL_CAN_MASK_LOADS
-  if constexpr (Work::kSize == sizeof(float)) kernels.shift_columns = pick_columns<Shifter, Element>;
+  if constexpr (Accumulator::kSize == sizeof(float)) kernels.masked_load_columns = sum_in_steps<MaskedLoader, Element>;
 #endif
   kernels.load_tile = load_tile<Source>;
-  kernels.sum_tile = sum_tile<Element, Work>;
+  kernels.sum_tile = sum_tile<Element, Accumulator>;
   if constexpr (Element::kIsInteger) kernels.divide_line = divide_line<Element>;
-  kernels.sum_each_line = sum_each_line<Source, typename Work::Work>;
+  kernels.sum_each_line = sum_each_line<Source, typename Accumulator::Accumulator>;
   if constexpr (Element::kIsInteger) kernels.sum_each_line_exactly = sum_each_line<Source, double>;
   kernels.sum_channels = sum_channels<Source>;
   return kernels;
 }
 
 template <class Element>
-constexpr WorkKernels work_kernels() {
-  using Work = typename Element::Work;
-  return {Element::kLanes, add_to_totals<Work>, round_totals<Work>, dot<Element>, sum_running<Work>};
+constexpr AccumulatorKernels accumulator_kernels() {
+  using Accumulator = typename Element::Accumulator;
+  return {Element::kLanes, add_to_totals<Accumulator>, round_totals<Accumulator>, dot<Element>,
+          sum_running<Accumulator>};
 }
 
 // Evaluated by the compiler: code that ran at import would run on any processor.
@@ -66,33 +67,33 @@ constexpr Kernels kernel_table(const char* name) {
   kernels.typed[kInt16] = typed_kernels<Int16>();
   kernels.typed[kSnappedUint8] = typed_kernels<SnappedUint8, Float32, Uint8>();
   kernels.images = kImageKernels;
-  kernels.floats = work_kernels<Float32>();
-  kernels.doubles = work_kernels<Float64>();
+  kernels.floats = accumulator_kernels<Float32>();
+  kernels.doubles = accumulator_kernels<Float64>();
   kernels.round_means = round_means;
   kernels.sum_pixels = sum_pixels;
-#ifdef CUPOOL_CAN_PICK
-  kernels.picking = kPicking;
-  kernels.pick_and_blend = pick_and_blend<FloatPicker, Float32>;
-  kernels.shuffle_lines = shuffle_lines;
-  kernels.halve_bytes[0] = halve_bytes<1>;
-  kernels.halve_bytes[1] = halve_bytes<2>;
-  kernels.halve_bytes[2] = halve_bytes<3>;
-  kernels.halve_bytes[3] = halve_bytes<4>;
-  kernels.halve_floats[0] = halve_floats<1>;
-  kernels.halve_floats[1] = halve_floats<2>;
-  kernels.halve_floats[2] = halve_floats<3>;
-  kernels.halve_floats[3] = halve_floats<4>;
+#ifdef CUPOOL_CAN_SHUFFLE
+  kernels.segments = kFloatSegments;
+  kernels.shuffle_and_blend = sum_in_steps_and_blend<FloatShuffler, Float32>;
+  kernels.gather_lines = gather_lines;
+  kernels.downsample_2x2_bytes[0] = downsample_2x2_bytes<1>;
+  kernels.downsample_2x2_bytes[1] = downsample_2x2_bytes<2>;
+  kernels.downsample_2x2_bytes[2] = downsample_2x2_bytes<3>;
+  kernels.downsample_2x2_bytes[3] = downsample_2x2_bytes<4>;
+  kernels.downsample_2x2_floats[0] = downsample_2x2_floats<1>;
+  kernels.downsample_2x2_floats[1] = downsample_2x2_floats<2>;
+  kernels.downsample_2x2_floats[2] = downsample_2x2_floats<3>;
+  kernels.downsample_2x2_floats[3] = downsample_2x2_floats<4>;
 #endif
 #ifdef CUPOOL_CAN_MASK_LOADS
-  kernels.shift_and_blend = pick_and_blend<Shifter, Float32>;
+  kernels.masked_load_and_blend = sum_in_steps_and_blend<MaskedLoader, Float32>;
 #endif
 #ifdef CUPOOL_CAN_PAIR_BYTES
   kernels.bytes = {kVectorBytes,
                    sum_byte_lines,
-                   pick_columns<BytePicker, Float32>,
-                   pick_and_blend<BytePicker, Uint8>,
-                   pick_and_blend<BytePicker, SnappedUint8>,
-                   kBytePicking};
+                   sum_in_steps<ByteShuffler, Float32>,
+                   sum_in_steps_and_blend<ByteShuffler, Uint8>,
+                   sum_in_steps_and_blend<ByteShuffler, SnappedUint8>,
+                   kByteSegments};
 #endif
   return kernels;
 }

@@ -45,16 +45,16 @@ CUPOOL_INLINE void write(void* address, Value value) {
   __builtin_memcpy(address, &value, sizeof value);
 }
 
-// Lane i of the result is lane `Order::source(i)` of a and b laid end to end.
-template <class Order, int... kLane>
+// Lane i of the result is lane `Permutation::source(i)` of a and b laid end to end.
+template <class Permutation, int... kLane>
 CUPOOL_INLINE Floats rearrange(Floats a, Floats b) {
   if constexpr (sizeof...(kLane) < kVectorBytes / sizeof(float)) {
-    return rearrange<Order, kLane..., sizeof...(kLane)>(a, b);
+    return rearrange<Permutation, kLane..., sizeof...(kLane)>(a, b);
   } else {
 #if defined(__clang__)
-    return __builtin_shufflevector(a, b, Order::source(kLane)...);
+    return __builtin_shufflevector(a, b, Permutation::source(kLane)...);
 #else
-    constexpr Ints kSources = {Order::source(kLane)...};
+    constexpr Ints kSources = {Permutation::source(kLane)...};
     return __builtin_shuffle(a, b, kSources);
 #endif
   }

@@ -6,7 +6,7 @@
 namespace cupool {
 namespace {
 
-// A run has a table with an entry for each gradient. Rows are joined while that fits the first cache.
+// A run has a table with an entry for each gradient. Rows are joined while that fits the first-level cache.
 constexpr Index kLongestRow = 1 << 20, kLongestJoinedRows = 4096;
 
 }  // namespace
@@ -27,7 +27,7 @@ GradientRuns::GradientRuns(const IndexedKernels& kernels, const IndexedGeometry&
   for (size_t i = 0; i < tables.size() && !is_flat_; i++) reach += double(UINT8_MAX) * tables[i].dilation * units[i];
   if ((reach + places) * channels_ > UINT32_MAX || !choose_axis(geometry, band_axis)) return;
 
-  route_run_ = kernels.route_run[is_flat_ ? 0 : tables.size()];
+  scatter_run_ = kernels.scatter_run[is_flat_ ? 0 : tables.size()];
   common_.are_windows_apart = are_windows_apart;
   common_.reaches_out = has_bands && !are_windows_apart;
   common_.beyond = uint32_t(-flat_limit);
@@ -102,13 +102,13 @@ GradientRun GradientRuns::run(Range range, const char* gradients, const char* in
 }
 
 void GradientRuns::add(GradientRun run, char* buffer) const {
-  if (!widen_) return route_run_(run);
+  if (!widen_) return scatter_run_(run);
   const char* stored = run.gradients;
   run.gradients = buffer;
   for (Index left = run.length; left > 0; left -= run.length) {
     run.length = left > kConvertedGradients ? kConvertedGradients / 2 : left;  // which leaves no sliver
     widen_(stored, buffer, run.length);
-    route_run_(run);
+    scatter_run_(run);
     stored += run.length * bytes_;
     run.indices += run.length * index_bytes_;
     run.bases += run.length;

@@ -1,5 +1,5 @@
-// Routes gradients by whole runs: the outputs along one axis and all those inside it, where they and their indices are
-// dense. It is the fast way to do what scatter.h does, for float sums of all channels.
+// The backward of a max on whole runs: the outputs along one axis and all those inside it, where they and their indices
+// are dense. It is the vectorised form of scatter.h, for float sums of all channels.
 #pragma once
 
 #include "runtime/staging.h"
@@ -13,8 +13,8 @@ struct Range {
 class GradientRuns {
  public:
   GradientRuns() = default;
-  // `units` are those of places.h, and no window is empty. The runs' axis is not outside `band_axis`, along which a
-  // plane `has_bands` if it is cut at all. Stays empty where there is no such run.
+  // `units` are those of flat_indices.h, and no window is empty. The runs' axis is not outside `band_axis`, along which
+  // a plane `has_bands` if it is cut at all. Stays empty where there is no such run.
   GradientRuns(const IndexedKernels&, const IndexedGeometry&, const std::vector<Windows>&,
                const std::vector<Index>& units, size_t band_axis, bool has_bands, bool are_windows_apart);
 
@@ -43,7 +43,7 @@ class GradientRuns {
   void list_bases(const std::vector<Windows>&, const std::vector<Index>& units);
   void find_units(const std::vector<Windows>&, const std::vector<Index>& units);
 
-  void (*route_run_)(const GradientRun&) = nullptr;
+  void (*scatter_run_)(const GradientRun&) = nullptr;
   Convert widen_ = nullptr;
   bool is_flat_ = false;
   Index bytes_ = 0, index_bytes_ = 0, channels_ = 0;

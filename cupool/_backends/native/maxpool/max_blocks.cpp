@@ -1,17 +1,20 @@
-// Maxima in blocks. An item of work is a range of rows, of columns and of channels, at one output of any further axes.
+// Maxima of small windows, in blocks. An item of work is a range of rows, of columns and of channels, at one output of
+// any further axes.
 //
-// Lanes hold channels or, where there is one, neighbouring columns. Small planes and irregular windows take planes as
-// their channels. A block is read and written in place where a kernel can do that, and else passes through the
-// thread's buffer. Large windows take two passes, columns first, which keeps the row-major order of ties.
+// Lanes hold channels or, where there is only one channel, neighbouring columns. Small planes and irregular windows are
+// transposed, so that lanes hold planes. A block is read and written in place where a kernel can do that, and otherwise
+// passes through the thread's buffer. Larger windows take two passes. The horizontal one is first, which keeps the row-
+// major order of ties.
 #include "maxpool/max_lanes.h"
 #include "runtime/threads.h"
 
 namespace cupool {
 namespace {
 
-// A block's inputs. The first fits the second cache, and the other bounds the buffer that very large windows need.
+// A block's inputs. The first fits the second-level cache, and the other bounds the buffer that very large windows
+// need.
 constexpr Index kBlockElements = 16384, kLargestBlock = 1 << 19;
-// Transposed planes are read again at once, so they should fit the first cache.
+// Transposed planes are read again at once, so they should fit the first-level cache.
 constexpr Index kTransposedElements = 4096;
 // A block reaches this many times as far as it overlaps its neighbour, while the buffer allows.
 constexpr Index kReachForEachOverlap = 6;
@@ -21,19 +24,19 @@ constexpr Index kLargestSmallPlane = 400;
 constexpr double kTapsForEachOutput = 4;
 constexpr double kCyclesForEachTap = 1.5, kCyclesForEachInput = 0.3;
 // A source in place is prefetched this far ahead, to cover memory's latency. In wider pixels than that, each tap
-// is a stream of its own, and together they must fit the first cache.
+// is a stream of its own, and together they must fit the first-level cache.
 constexpr Index kAhead = 2048, kAheadInWidePixels = 256;
 
 // Neighbouring outputs along an axis, the inputs of their windows, and the inputs that a kernel touches.
-struct Piece {
+struct Slab {
   Index first_output, outputs;
   Index first_input, inputs;
   Index touched_begin, touched_end;
 };
 
-// Pieces of `size`, but that the last takes in a rest of fewer than `fewest`.
-std::vector<Piece> cut(const PooledAxis& axis, Index size, Index fewest) {
-  std::vector<Piece> pieces;
+// Slabs of `size`, but that the last takes in a rest of fewer than `fewest`.
+std::vector<Slab> cut_into_slabs(const PooledAxis& axis, Index size, Index fewest) {
+  std::vector<Slab> slabs;
   for (Index first = 0, end; first < axis.target_size; first = end) {
     end = first + size + fewest > axis.target_size ? axis.target_size : first + size;
     Index low = first, high = end;
@@ -45,14 +48,14 @@ std::vector<Piece> cut(const PooledAxis& axis, Index size, Index fewest) {
         high = std::max(high, axis.end_of(axis.list[i]));
       }
     }
-    pieces.push_back({first, end - first, low, high - low, low, high});
+    slabs.push_back({first, end - first, low, high - low, low, high});
   }
-  return pieces;
+  return slabs;
 }
 
-Index largest(const std::vector<Piece>& pieces, Index Piece::* field) {
+Index largest(const std::vector<Slab>& slabs, Index Slab::* field) {
   Index most = 0;
-  for (const Piece& piece : pieces) most = std::max(most, piece.*field);
+  for (const Slab& slab : slabs) most = std::max(most, slab.*field);
   return most;
 }
 
@@ -76,8 +79,8 @@ struct Extent {
 Index largest_step(Stored type) { return kLargestLaneStep / (compared_type(type) == kAsFloat ? 1 : 2); }
 
 // What the lanes hold, and the size of a block.
-struct Shape {
-  explicit Shape(const MaxProblem& problem)
+struct BlockShape {
+  explicit BlockShape(const MaxProblem& problem)
       : batch(problem.geometry.batch),
         channels(problem.geometry.channels),
         regularity(problem.axes.back(), channels.target_size == 1 ? largest_step(problem.geometry.type) : 0) {
@@ -144,10 +147,10 @@ Index dense_source_bytes(const IndexedGeometry& geometry) {
   return bytes;
 }
 
-class MaxBlocks final : public TripleStep {
+class MaxBlocks final : public Step {
  public:
-  MaxBlocks(MaxProblem& problem, const Shape& shape)
-      : TripleStep(indices_written(problem.geometry)),
+  MaxBlocks(MaxProblem& problem, const BlockShape& shape)
+      : Step(indices_written(problem.geometry)),
         shape_(shape),
         kernels_(problem.kernels.compared[compared_type(problem.geometry.type)]),
         values_staging_(problem.kernels, problem.geometry.type),
@@ -161,16 +164,16 @@ class MaxBlocks final : public TripleStep {
     rows_ = outer_.empty() ? unpooled(shape.batch_rows) : std::move(outer_.back());
     if (!outer_.empty()) outer_.pop_back();
     const Index lanes = kernels_.lanes;
-    row_pieces_ = cut(rows_, shape.rows, 1);
-    column_pieces_ = cut(columns_, shape.columns, has_columns_in_lanes_ ? lanes : 1);
-    chunks_ = cut(unpooled(shape.channels), shape.chunk, lanes);
+    row_slabs_ = cut_into_slabs(rows_, shape.rows, 1);
+    column_slabs_ = cut_into_slabs(columns_, shape.columns, has_columns_in_lanes_ ? lanes : 1);
+    chunks_ = cut_into_slabs(unpooled(shape.channels), shape.chunk, lanes);
     if (has_columns_in_lanes_) prepare_lanes();
 
     sizes_ = sizes_of(shape.batch);
     for (const PooledAxis& axis : outer_) sizes_.push_back(axis.target_size);
     // Neighbouring items are neighbours in memory.
     sizes_.push_back(shape.has_planes_in_lanes ? chunks_.size() : 1);
-    sizes_.insert(sizes_.end(), {Index(row_pieces_.size()), Index(column_pieces_.size())});
+    sizes_.insert(sizes_.end(), {Index(row_slabs_.size()), Index(column_slabs_.size())});
     sizes_.push_back(shape.has_planes_in_lanes ? 1 : chunks_.size());
     lay_out_buffer();
 
@@ -196,10 +199,10 @@ class MaxBlocks final : public TripleStep {
   Index table_size() const override {
     Index bytes = bytes_of(rows_.list) + bytes_of(columns_.list) + lanes_.size();
     for (const PooledAxis& axis : outer_) bytes += bytes_of(axis.list);
-    return bytes + bytes_of(row_pieces_) + bytes_of(column_pieces_) + bytes_of(chunks_);
+    return bytes + bytes_of(row_slabs_) + bytes_of(column_slabs_) + bytes_of(chunks_);
   }
 
-  void run_with_third(const char* source, char* target, char* indices) const override {
+  void run(const char* source, char* target, char* indices, char*) const override {
     parallel_for(product(sizes_), cycles_, [&](Index begin, Index end) {
       char* buffer = layout_.thread_buffer();
       Counter counter(sizes_, begin);
@@ -211,7 +214,7 @@ class MaxBlocks final : public TripleStep {
  private:
   struct Block {
     Offsets offsets;  // of the first input and the first output
-    const Piece &rows, &columns;
+    const Slab &rows, &columns;
     Index channels;
     Layer* layers;
     Index layer_count;
@@ -221,28 +224,27 @@ class MaxBlocks final : public TripleStep {
     const Regularity& regularity = shape_.regularity;
     lanes_ = ColumnLanes(columns_, regularity, kernels_.lanes);
     const Index reach = (regularity.taps - 1) * columns_.dilation;
-    for (Piece& piece : column_pieces_) {
+    for (Slab& slab : column_slabs_) {
       if (regularity.step == 0) {
-        for (Index i = 0; i < piece.outputs; i++) {
-          piece.touched_end = std::max(piece.touched_end, columns_.list[piece.first_output + i].first + reach + 1);
+        for (Index i = 0; i < slab.outputs; i++) {
+          slab.touched_end = std::max(slab.touched_end, columns_.list[slab.first_output + i].first + reach + 1);
         }
       } else {
-        piece.touched_begin = regularity.start + piece.first_output * regularity.step;
-        piece.touched_end = piece.touched_begin + std::max(piece.outputs, kernels_.lanes) * regularity.step + reach;
+        slab.touched_begin = regularity.start + slab.first_output * regularity.step;
+        slab.touched_end = slab.touched_begin + std::max(slab.outputs, kernels_.lanes) * regularity.step + reach;
       }
     }
   }
 
   void lay_out_buffer() {
-    const Index bytes = kernels_.bytes, channels = largest(chunks_, &Piece::outputs);
-    const Index in_rows = largest(row_pieces_, &Piece::inputs),
-                line = largest(column_pieces_, &Piece::outputs) * channels;
-    const Index layer = in_rows * largest(column_pieces_, &Piece::inputs) * channels;
-    const Index outputs = largest(row_pieces_, &Piece::outputs) * line;
+    const Index bytes = kernels_.bytes, channels = largest(chunks_, &Slab::outputs);
+    const Index in_rows = largest(row_slabs_, &Slab::inputs), line = largest(column_slabs_, &Slab::outputs) * channels;
+    const Index layer = in_rows * largest(column_slabs_, &Slab::inputs) * channels;
+    const Index outputs = largest(row_slabs_, &Slab::outputs) * line;
     Index margin = 0;
-    for (const Piece& piece : column_pieces_) {
-      margin = std::max(
-          {margin, piece.first_input - piece.touched_begin, piece.touched_end - piece.first_input - piece.inputs});
+    for (const Slab& slab : column_slabs_) {
+      margin =
+          std::max({margin, slab.first_input - slab.touched_begin, slab.touched_end - slab.first_input - slab.inputs});
     }
     margin = round_up(margin * bytes, 64);
     const Index between = shape_.has_two_passes ? shape_.layers * in_rows * line * bytes : 0;
@@ -257,18 +259,18 @@ class MaxBlocks final : public TripleStep {
   }
 
   Block block_at(const Counter& counter, char* buffer) const {
-    const Index *outputs = counter.digits() + shape_.batch.size(), *pieces = outputs + outer_.size();
-    const Piece& chunk = chunks_[pieces[0] + pieces[3]];
+    const Index *outputs = counter.digits() + shape_.batch.size(), *slabs = outputs + outer_.size();
+    const Slab& chunk = chunks_[slabs[0] + slabs[3]];
     Block block = {counter.along(shape_.batch),
-                   row_pieces_[pieces[1]],
-                   column_pieces_[pieces[2]],
+                   row_slabs_[slabs[1]],
+                   column_slabs_[slabs[2]],
                    chunk.outputs,
                    reinterpret_cast<Layer*>(buffer + layers_),
                    1};
     const auto move = [&](const AuxAxis& axis, Index input, Index output) {
       block.offsets.source += input * axis.source_stride;
       block.offsets.target += output * axis.target_stride;
-      block.offsets.third += output * axis.aux_stride;
+      block.offsets.aux += output * axis.aux_stride;
     };
     move(shape_.channels, chunk.first_input, chunk.first_output);
     move(rows_, block.rows.first_input, block.rows.first_output);
@@ -297,7 +299,7 @@ class MaxBlocks final : public TripleStep {
     if (values_staging_.converts() ||
         (has_columns_in_lanes_ ? columns_.source_stride : shape_.channels.source_stride) != bytes)
       return false;
-    const Piece& columns = block.columns;
+    const Slab& columns = block.columns;
     const Index last_pixel = has_columns_in_lanes_ ? 1 : std::max(block.channels, kernels_.lanes);
     if (last_pixel == block.channels && columns.touched_begin >= 0 && columns.touched_end <= columns_.source_size)
       return true;
@@ -315,17 +317,17 @@ class MaxBlocks final : public TripleStep {
     return box.columns * box.channels >= kernels_.lanes && is_dense(box.spacing, box.columns, box.channels, bytes);
   }
 
-  static MaxAxis max_axis(const PooledAxis& axis, const Piece& piece) {
-    return {axis.list.empty() ? nullptr : &axis.list[piece.first_output],
-            piece.outputs,
-            piece.first_input,
+  static MaxAxis max_axis(const PooledAxis& axis, const Slab& slab) {
+    return {axis.list.empty() ? nullptr : &axis.list[slab.first_output],
+            slab.outputs,
+            slab.first_input,
             axis.source_stride,
             axis.dilation,
             axis.first_unit,
             axis.tap_unit};
   }
 
-  Box box_of(const Block& block, Index Piece::* size, Index AuxAxis::* stride) const {
+  Box box_of(const Block& block, Index Slab::* size, Index AuxAxis::* stride) const {
     return {block.rows.*size,
             block.columns.*size,
             block.channels,
@@ -348,8 +350,8 @@ class MaxBlocks final : public TripleStep {
     job.number_bytes = bytes;
     if (shape_.has_two_passes) pool_columns(block, job, buffer);
 
-    const Box values = box_of(block, &Piece::outputs, &AuxAxis::target_stride);
-    const Box numbers = box_of(block, &Piece::outputs, &AuxAxis::aux_stride);
+    const Box values = box_of(block, &Slab::outputs, &AuxAxis::target_stride);
+    const Box numbers = box_of(block, &Slab::outputs, &AuxAxis::aux_stride);
     const bool are_values_in_place = !values_staging_.converts() && can_write_in_place(values, bytes);
     const bool are_numbers_in_place =
         (index_bytes_ == 1 || index_bytes_ >= bytes) && can_write_in_place(numbers, index_bytes_);
@@ -359,7 +361,7 @@ class MaxBlocks final : public TripleStep {
       job.columns.value_stride = values.spacing.column;
     }
     if (are_numbers_in_place) {
-      job.numbers = indices + block.offsets.third;
+      job.numbers = indices + block.offsets.aux;
       job.number_bytes = index_bytes_;
       job.rows.number_stride = numbers.row_stride;
       job.columns.number_stride = numbers.spacing.column;
@@ -367,7 +369,7 @@ class MaxBlocks final : public TripleStep {
     shape_.has_two_passes ? kernels_.max_along_channels(job) : run_kernel(block, job);
     if (!are_values_in_place) values_staging_.store(job.values, target + block.offsets.target, values, buffer + spare_);
     if (indices && !are_numbers_in_place)
-      numbers_staging_.store(job.numbers, indices + block.offsets.third, numbers, buffer + spare_);
+      numbers_staging_.store(job.numbers, indices + block.offsets.aux, numbers, buffer + spare_);
   }
 
   void run_kernel(const Block& block, const Maxima& job) const {
@@ -377,7 +379,7 @@ class MaxBlocks final : public TripleStep {
 
   // Copies the block's inputs to the buffer, and points the job at them.
   void stage(const Block& block, Maxima& job, char* buffer) const {
-    const Box box = box_of(block, &Piece::inputs, &AuxAxis::source_stride);
+    const Box box = box_of(block, &Slab::inputs, &AuxAxis::source_stride);
     job.columns.stride = box.channels * kernels_.bytes;
     job.rows.stride = box.columns * job.columns.stride;
     for (Index i = 0; i < block.layer_count; i++) {
@@ -411,7 +413,7 @@ class MaxBlocks final : public TripleStep {
     job.ahead = 0;
   }
 
-  const Shape shape_;
+  const BlockShape shape_;
   const ComparedKernels& kernels_;
   const Staging values_staging_, numbers_staging_;
   const Index index_bytes_, source_bytes_;
@@ -419,8 +421,8 @@ class MaxBlocks final : public TripleStep {
   std::vector<PooledAxis> outer_;
   PooledAxis rows_, columns_;
   ColumnLanes lanes_;
-  std::vector<Piece> row_pieces_, column_pieces_, chunks_;
-  std::vector<Index> sizes_;  // of the batch, the outer outputs, and the pieces
+  std::vector<Slab> row_slabs_, column_slabs_, chunks_;
+  std::vector<Index> sizes_;  // of the batch, the outer outputs, and the slabs
   double cycles_;
   BufferLayout layout_;
   Index layers_, staged_, spare_, values_, numbers_, values_between_, numbers_between_;
@@ -429,7 +431,7 @@ class MaxBlocks final : public TripleStep {
 }  // namespace
 
 std::unique_ptr<Step> prepare_max_blocks(MaxProblem& problem) {
-  const Shape shape(problem);
+  const BlockShape shape(problem);
   return shape.fits ? std::make_unique<MaxBlocks>(problem, shape) : nullptr;
 }
 

@@ -3,13 +3,13 @@
 namespace cupool {
 namespace {
 
-// A place that is read with whole vectors costs less than half of one that is read lane by lane.
-constexpr Index kMostPlacesForEachTap = 2;
+// A slot that is read with whole vectors costs less than half of one that is read lane by lane.
+constexpr Index kMostSlotsForEachTap = 2;
 
 }  // namespace
 
 Regularity::Regularity(const PooledAxis& columns, Index largest_step) : taps(columns.radix) {
-  Index fewest = kMostPlacesForEachTap * columns.radix + 1;
+  Index fewest = kMostSlotsForEachTap * columns.radix + 1;
   for (Index tried = 1; tried <= largest_step; tried *= 2) {
     Index earliest = columns.list[0].first, latest = 0;
     bool is_in_phase = true;
@@ -19,11 +19,11 @@ Regularity::Regularity(const PooledAxis& columns, Index largest_step) : taps(col
       earliest = std::min(earliest, shifted.first);
       latest = std::max(latest, columns.end_of(shifted) - 1);
     }
-    const Index places = (latest - earliest) / columns.dilation + 1;
-    if (!is_in_phase || places >= fewest) continue;
+    const Index slots = (latest - earliest) / columns.dilation + 1;
+    if (!is_in_phase || slots >= fewest) continue;
     step = tried;
     start = earliest;
-    taps = fewest = places;
+    taps = fewest = slots;
   }
 }
 

@@ -5,7 +5,8 @@
 
 namespace cupool {
 
-// Windows as places at a regular step, where they are that.
+// Describes the windows as `taps` slots that move on by `step` for each output. The step is 0 if they are too irregular
+// for that.
 struct Regularity {
   Regularity(const PooledAxis& columns, Index largest_step);
 

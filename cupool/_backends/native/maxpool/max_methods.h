@@ -23,10 +23,10 @@ struct MaxProblem {
 std::unique_ptr<Step> prepare_max_blocks(MaxProblem&);
 
 // One window at a time, of any size.
-std::unique_ptr<Step> prepare_max_scans(MaxProblem&);
+std::unique_ptr<Step> prepare_max_reductions(MaxProblem&);
 
-inline Step::Third indices_written(const IndexedGeometry& geometry) {
-  return geometry.index_bytes ? Step::Third::kWritten : Step::Third::kNone;
+inline Step::Aux indices_written(const IndexedGeometry& geometry) {
+  return geometry.index_bytes ? Step::Aux::kWritten : Step::Aux::kNone;
 }
 
 }  // namespace cupool

@@ -3,8 +3,8 @@
 // row-major order, and writes the sums out unless they are the target itself. So no two threads add to one element.
 #include <cstring>
 
+#include "maxpool/flat_indices.h"
 #include "maxpool/gradient_runs.h"
-#include "maxpool/places.h"
 #include "maxpool/scatter.h"
 #include "runtime/overflow.h"
 #include "runtime/threads.h"
@@ -12,7 +12,8 @@
 namespace cupool {
 namespace {
 
-// Sums that fit the first cache, and as many as the second holds where a smaller band would visit too many windows.
+// Sums that fit the first-level cache, and as many as the second holds where a smaller band would visit too many
+// windows.
 constexpr Index kBandElements = 4096, kLargestBand = 65536;
 // A band reaches this many times as far as the windows overlap, so that few of them are visited twice.
 constexpr Index kReachForEachOverlap = 8;
@@ -20,7 +21,7 @@ constexpr Index kReachForEachOverlap = 8;
 constexpr Index kFewestChannels = 64;
 // Gradients that are converted or decoded at once.
 constexpr Index kPieceElements = GradientRuns::kConvertedGradients;
-// Positions are looked up while their table fits the first cache.
+// Positions are looked up while their table fits the first-level cache.
 constexpr double kMostListedTaps = 4096;
 // Planes of up to this many elements take turns, in a group of at least so many: their rows are too short to run along.
 constexpr Index kLargestSmallPlane = 400, kFewestSmallPlanes = 8;
@@ -68,11 +69,11 @@ Index most_overlapping(const Windows& table, Index in_size) {
   return most;
 }
 
-class MaxPoolBackward final : public TripleStep {
+class MaxPoolBackward final : public Step {
  public:
   MaxPoolBackward(const IndexedKernels& kernels, const IndexedGeometry& geometry, std::vector<Windows> tables,
                   bool sums_in_double = false)
-      : TripleStep(Third::kRead),
+      : Step(Aux::kRead),
         kernels_(kernels),
         geometry_(geometry),
         planes_(pop_or_unit(geometry_.batch)),
@@ -117,7 +118,7 @@ class MaxPoolBackward final : public TripleStep {
     return bytes;
   }
 
-  void run_with_third(const char* source, char* target, char* indices) const override {
+  void run(const char* source, char* target, char* indices, char*) const override {
     if (!raises(FE_OVERFLOW, [&] { run_bands(source, target, indices); }) || sum_bytes_ == sizeof(double)) return;
     // A sum in float may have overflowed on the way to a total that is in range.
     IndexedGeometry geometry = geometry_;
@@ -138,8 +139,8 @@ class MaxPoolBackward final : public TripleStep {
         std::memset(sums, 0, band.planes * plane_bytes);
         Offsets at = band.offsets;
         for (Index plane = 0; plane < (has_planes_across_ ? 1 : band.planes); plane++, at.move(planes_, 1)) {
-          add_rows({band, sums + plane * plane_bytes, buffer, outputs.data()}, 0, source + at.source,
-                   indices + at.third, 0);
+          add_rows({band, sums + plane * plane_bytes, buffer, outputs.data()}, 0, source + at.source, indices + at.aux,
+                   0);
         }
         if (!is_in_place) store(band, target, buffer);
       }

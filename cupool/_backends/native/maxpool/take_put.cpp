@@ -4,7 +4,7 @@
 // then fills from all of the plane's rows in order, so that the last of repeated indices wins on any thread count.
 #include <cstring>
 
-#include "maxpool/places.h"
+#include "maxpool/flat_indices.h"
 #include "runtime/threads.h"
 
 namespace cupool {
@@ -13,7 +13,7 @@ namespace {
 // Elements of a strip: enough to dwarf its start.
 constexpr Index kStripElements = 4096;
 // Each range of a plane reads all of its indices. So planes are cut only where they are too few for a few threads, and
-// only into ranges that fill the second cache.
+// only into ranges that fill the second-level cache.
 constexpr Index kEnoughPlanes = 4, kSmallestRangeBytes = 1 << 19;
 constexpr double kCyclesForEachIndex = 2, kCyclesForEachCleared = 0.3;
 
@@ -65,7 +65,7 @@ struct Moves {
 
 template <class Bits, bool kPuts, bool kIsEven>
 void move_elements(const Moves& given, const Unpooled& unpooled) {
-  const Moves job = given;  // which no store can change
+  const Moves job = given;  // Stores cannot alias a copy, so its fields stay in registers.
   const Index stride = unpooled.stride();
   const auto move = [&](Index column, Index channel) {
     uint64_t place;
@@ -103,10 +103,10 @@ MoveElements mover_for(Index bytes, const Unpooled& unpooled) {
   return bytes == 4 ? mover_of<kPuts, uint32_t>(unpooled) : mover_of<kPuts, uint64_t>(unpooled);
 }
 
-class Take final : public TripleStep {
+class Take final : public Step {
  public:
   Take(const IndexedGeometry& geometry, std::vector<Windows> tables)
-      : TripleStep(Third::kRead),
+      : Step(Aux::kRead),
         geometry_(geometry),
         tables_(std::move(tables)),
         units_(place_units(geometry.spatial, &AuxAxis::source_size)),
@@ -129,7 +129,7 @@ class Take final : public TripleStep {
   const char* method() const override { return geometry_.is_flat ? "flat indices" : "decoded positions"; }
   Index table_size() const override { return bytes_of(tables_); }
 
-  void run_with_third(const char* source, char* target, char* indices) const override {
+  void run(const char* source, char* target, char* indices, char*) const override {
     const AuxAxis &columns = geometry_.spatial.back(), &channels = geometry_.channels;
     const Index items = product(sizes_);
     parallel_for(items, double(items) * strip_ * chunk_ * kCyclesForEachIndex, [&](Index begin, Index end) {
@@ -142,7 +142,7 @@ class Take final : public TripleStep {
         at.move(channels, channel);
         Moves job = {target + at.target + column * columns.target_stride,
                      const_cast<char*>(source) + at.source,
-                     indices + at.third + column * columns.aux_stride,
+                     indices + at.aux + column * columns.aux_stride,
                      {columns.target_stride, channels.target_stride},
                      {columns.aux_stride, channels.aux_stride},
                      channels.source_stride,
@@ -181,10 +181,10 @@ class Take final : public TripleStep {
   BufferLayout layout_;
 };
 
-class Put final : public TripleStep {
+class Put final : public Step {
  public:
   explicit Put(const IndexedGeometry& geometry)
-      : TripleStep(Third::kRead),
+      : Step(Aux::kRead),
         geometry_(geometry),
         unpooled_(geometry.spatial, &AuxAxis::target_size, &AuxAxis::target_stride),
         move_(mover_for<true>(geometry.bytes, unpooled_)),
@@ -195,7 +195,7 @@ class Put final : public TripleStep {
 
   const char* method() const override { return "flat indices"; }
 
-  void run_with_third(const char* source, char* target, char* indices) const override {
+  void run(const char* source, char* target, char* indices, char*) const override {
     const AuxAxis &columns = geometry_.spatial.back(), &channels = geometry_.channels;
     const Index planes = product(sizes_), places = unpooled_.places;
     const Index worthwhile = places * channels.target_size * geometry_.bytes / kSmallestRangeBytes;
@@ -215,7 +215,7 @@ class Put final : public TripleStep {
           const Offsets in_plane = row.along(rows_);
           move_({const_cast<char*>(source) + at.source + in_plane.source,
                  target + at.target,
-                 indices + at.third + in_plane.third,
+                 indices + at.aux + in_plane.aux,
                  {columns.source_stride, channels.source_stride},
                  {columns.aux_stride, channels.aux_stride},
                  channels.target_stride,

@@ -7,13 +7,13 @@ namespace cupool {
 namespace {
 
 // From this many taps in a row, a window repays what a scan spends on each line.
-constexpr Index kFewestScannedTaps = 96;
+constexpr Index kFewestReducedTaps = 96;
 // Blocks share the work of windows that overlap, which pays once each input lies in this many.
-constexpr Index kMostScannedOverlap = 4;
+constexpr Index kMostReducedOverlap = 4;
 
-bool suits_scans(const PooledAxis& columns) {
-  return columns.radix >= kFewestScannedTaps && columns.dilation == 1 &&
-         columns.target_size <= kMostScannedOverlap * columns.source_size / columns.radix;
+bool suits_reductions(const PooledAxis& columns) {
+  return columns.radix >= kFewestReducedTaps && columns.dilation == 1 &&
+         columns.target_size <= kMostReducedOverlap * columns.source_size / columns.radix;
 }
 
 // The bits of -inf or of the lowest integer.
@@ -25,7 +25,7 @@ uint64_t lowest_bits(Stored type) {
 
 // Only a dilation that steps over a whole axis leaves a window empty. So the methods give such a window one tap, and
 // this overwrites what they find.
-class WithEmptyWindows final : public TripleStep {
+class WithEmptyWindows final : public Step {
  public:
   struct Slice {
     size_t axis;
@@ -33,13 +33,13 @@ class WithEmptyWindows final : public TripleStep {
   };
 
   WithEmptyWindows(std::unique_ptr<Step> maxima, const IndexedGeometry& geometry, std::vector<Slice> slices)
-      : TripleStep(maxima->third()), maxima_(std::move(maxima)), geometry_(geometry), slices_(std::move(slices)) {}
+      : Step(maxima->aux()), maxima_(std::move(maxima)), geometry_(geometry), slices_(std::move(slices)) {}
 
   const char* method() const override { return maxima_->method(); }
   Index table_size() const override { return maxima_->table_size() + bytes_of(slices_); }
 
-  void run_with_third(const char* source, char* target, char* indices) const override {
-    maxima_->run_with_third(source, target, indices);
+  void run(const char* source, char* target, char* indices, char*) const override {
+    maxima_->run(source, target, indices, nullptr);
     std::vector<AuxAxis> axes = geometry_.spatial;
     axes.insert(axes.end(), geometry_.batch.begin(), geometry_.batch.end());
     axes.push_back(geometry_.channels);
@@ -51,7 +51,7 @@ class WithEmptyWindows final : public TripleStep {
         Offsets at = counter.along(axes);
         at.move(axes[slice.axis], slice.output);
         write_index(target + at.target, lowest_bits(geometry_.type), geometry_.bytes);
-        if (indices) write_index(indices + at.third, geometry_.is_flat ? -1 : 0, geometry_.index_bytes);
+        if (indices) write_index(indices + at.aux, geometry_.is_flat ? -1 : 0, geometry_.index_bytes);
       } while (counter.advance());
     }
   }
@@ -84,8 +84,8 @@ std::unique_ptr<Step> prepare_window_max(const IndexedKernels& kernels, const In
   }
 
   std::unique_ptr<Step> step;
-  if (unit <= UINT32_MAX && !suits_scans(problem.axes.back())) step = prepare_max_blocks(problem);
-  if (!step) step = prepare_max_scans(problem);
+  if (unit <= UINT32_MAX && !suits_reductions(problem.axes.back())) step = prepare_max_blocks(problem);
+  if (!step) step = prepare_max_reductions(problem);
   if (empty.empty()) return step;
   return std::make_unique<WithEmptyWindows>(std::move(step), geometry, std::move(empty));
 }

@@ -22,14 +22,14 @@ Axis read_axis(PyObject* tuple, const Geometry& geometry) {
   return axis;
 }
 
-AuxAxis read_triple_axis(PyObject* tuple, Index source_bytes, Index target_bytes, Index third_bytes) {
+AuxAxis read_aux_axis(PyObject* tuple, Index source_bytes, Index target_bytes, Index aux_bytes) {
   AuxAxis axis;
   check(PyArg_Parse(tuple, "(nnnnn)", &axis.source_size, &axis.target_size, &axis.source_stride, &axis.target_stride,
                     &axis.aux_stride));
   require(axis.source_size > 0 && axis.target_size > 0, "an axis is empty");
   axis.source_stride *= axis.source_size > 1 ? source_bytes : 0;
   axis.target_stride *= axis.target_size > 1 ? target_bytes : 0;
-  axis.aux_stride *= std::max(axis.source_size, axis.target_size) > 1 ? third_bytes : 0;
+  axis.aux_stride *= std::max(axis.source_size, axis.target_size) > 1 ? aux_bytes : 0;
   return axis;
 }
 
@@ -61,7 +61,8 @@ Geometry read_geometry(PyObject* sized) {
 Geometry read_summed_geometry(PyObject* sized) {
   Geometry geometry = read_geometry(sized);
   const Type source = geometry.source_type, target = geometry.target_type;
-  const bool is_in_float = work_type(source) == work_type(target) && (source == kFloat32 || target == kFloat32);
+  const bool is_in_float =
+      accumulator_type(source) == accumulator_type(target) && (source == kFloat32 || target == kFloat32);
   require(source != kTypeCount && target != kTypeCount && (source == target || is_in_float || is_wide_mean(geometry)),
           "no kernel sums between these types");
   return geometry;
@@ -98,10 +99,10 @@ Stored stored_named(const char* name) {
   return Stored(found - kNames);
 }
 
-std::vector<AuxAxis> read_aux_axes(PyObject* tuple, Index source_bytes, Index target_bytes, Index third_bytes) {
+std::vector<AuxAxis> read_aux_axes(PyObject* tuple, Index source_bytes, Index target_bytes, Index aux_bytes) {
   std::vector<AuxAxis> axes;
   for (Index i = 0; i < PyTuple_GET_SIZE(tuple); i++) {
-    axes.push_back(read_triple_axis(PyTuple_GET_ITEM(tuple, i), source_bytes, target_bytes, third_bytes));
+    axes.push_back(read_aux_axis(PyTuple_GET_ITEM(tuple, i), source_bytes, target_bytes, aux_bytes));
   }
   return axes;
 }
@@ -116,7 +117,7 @@ IndexedGeometry read_indexed_geometry(PyObject* tuple) {
   const Index bytes = stored_bytes(type), index_bytes = index_name ? stored_bytes(stored_named(index_name)) : 0;
   return {read_aux_axes(batch, bytes, bytes, index_bytes),
           read_aux_axes(spatial, bytes, bytes, index_bytes),
-          read_triple_axis(channels, bytes, bytes, index_bytes),
+          read_aux_axis(channels, bytes, bytes, index_bytes),
           type,
           bytes,
           index_bytes,

@@ -16,7 +16,7 @@ Stored stored_named(const char* name);
 Geometry read_geometry(PyObject* sized);
 // The same, of types that a kernel sums between.
 Geometry read_summed_geometry(PyObject* sized);
-std::vector<AuxAxis> read_aux_axes(PyObject* tuple, Index source_bytes, Index target_bytes, Index third_bytes);
+std::vector<AuxAxis> read_aux_axes(PyObject* tuple, Index source_bytes, Index target_bytes, Index aux_bytes);
 IndexedGeometry read_indexed_geometry(PyObject* tuple);
 
 // Holds the arrays of (first, count, offset, weights, step).

@@ -9,7 +9,7 @@ Step* step_in(PyObject* capsule) { return static_cast<Step*>(PyCapsule_GetPointe
 
 // While the interpreter exits, taking the GIL back ends a daemon thread by unwinding its stack. So nothing from here
 // up to Python may have a destructor or be noexcept.
-PyObject* run_without_gil(const Step& step, const Py_buffer& source, const Py_buffer& target, const Py_buffer& third,
+PyObject* run_without_gil(const Step& step, const Py_buffer& source, const Py_buffer& target, const Py_buffer& aux,
                           const Py_buffer& scratch, int borrowed_threads) {
   const bool is_address = scratch.buf && !scratch.obj;
   if (!is_address && scratch.len < step.scratch_size())
@@ -18,12 +18,8 @@ PyObject* run_without_gil(const Step& step, const Py_buffer& source, const Py_bu
   PyThreadState* state = PyEval_SaveThread();
   borrow_threads(borrowed_threads);
   try {
-    if (step.third() == Step::Third::kNone) {
-      step.run(static_cast<char*>(source.buf), static_cast<char*>(target.buf), static_cast<char*>(scratch.buf));
-    } else {
-      step.run_with_third(static_cast<char*>(source.buf), static_cast<char*>(target.buf),
-                          static_cast<char*>(third.buf));
-    }
+    step.run(static_cast<char*>(source.buf), static_cast<char*>(target.buf), static_cast<char*>(aux.buf),
+             static_cast<char*>(scratch.buf));
   } catch (const std::bad_alloc&) {
     is_out_of_memory = true;
   }
@@ -41,20 +37,20 @@ bool get_memory(PyObject* object, Py_buffer& view, int flags) {
 
 PyObject* run(PyObject* capsule, PyObject* const* arguments, Py_ssize_t count) {
   const Step& step = *step_in(capsule);
-  const bool has_third = step.third() != Step::Third::kNone;
-  if (count != 4 + has_third) return PyErr_Format(PyExc_TypeError, "run takes %d arguments", 4 + has_third);
-  const long threads = PyLong_AsLong(arguments[3 + has_third]);
+  const bool has_aux = step.aux() != Step::Aux::kNone;
+  if (count != 4 + has_aux) return PyErr_Format(PyExc_TypeError, "run takes %d arguments", 4 + has_aux);
+  const long threads = PyLong_AsLong(arguments[3 + has_aux]);
   if (threads == -1 && PyErr_Occurred()) return nullptr;
-  const int third_flags = PyBUF_STRIDES | (step.third() == Step::Third::kWritten ? PyBUF_WRITABLE : 0);
+  const int aux_flags = PyBUF_STRIDES | (step.aux() == Step::Aux::kWritten ? PyBUF_WRITABLE : 0);
   // Never asks for the format, which a bfloat16 array does not have.
-  Py_buffer source = {}, target = {}, third = {}, scratch = {};
+  Py_buffer source = {}, target = {}, aux = {}, scratch = {};
   const bool has_all =
       get_memory(arguments[0], source, PyBUF_STRIDES) &&
       get_memory(arguments[1], target, PyBUF_STRIDES | PyBUF_WRITABLE) &&
-      (!has_third || get_memory(arguments[2], third, third_flags)) &&
-      (arguments[2 + has_third] == Py_None || get_memory(arguments[2 + has_third], scratch, PyBUF_WRITABLE));
-  PyObject* result = has_all ? run_without_gil(step, source, target, third, scratch, int(threads)) : nullptr;
-  for (Py_buffer* view : {&source, &target, &third, &scratch}) PyBuffer_Release(view);
+      (!has_aux || get_memory(arguments[2], aux, aux_flags)) &&
+      (arguments[2 + has_aux] == Py_None || get_memory(arguments[2 + has_aux], scratch, PyBUF_WRITABLE));
+  PyObject* result = has_all ? run_without_gil(step, source, target, aux, scratch, int(threads)) : nullptr;
+  for (Py_buffer* view : {&source, &target, &aux, &scratch}) PyBuffer_Release(view);
   return result;
 }
 

@@ -17,15 +17,15 @@ constexpr double kByteTap = 1.4;       // the same from uint8 in integers
 constexpr double kFloatStore = 1.1;
 constexpr double kConvertedStore = 4.2;
 constexpr double kUnstreamedStore = 4.6;  // on top, for a pass that cannot write straight past the cache
-constexpr double kPickStep = 2.8;
-constexpr double kShiftStep = 1.7;
-constexpr double kSparseShiftStep = 2.4;  // where many inputs have no tap, and loads reach cache lines for nothing
-constexpr double kBytePickStep = 3.2;
+constexpr double kShuffleStep = 2.8;
+constexpr double kMaskedLoadStep = 1.7;
+constexpr double kSparseMaskedLoadStep = 2.4;  // where many inputs have no tap, and loads reach cache lines for nothing
+constexpr double kByteShuffleStep = 3.2;
 constexpr double kAddedPairs = 5.5;  // for each part of a spread block but the first
 constexpr double kBlockStore = 1.1;  // after any steps
 constexpr double kBlend = 1.8;
-constexpr double kHalving = 5.3;
-constexpr double kHalvedPixel = 0.6;  // of floats, as a share of that
+constexpr double kDownsampledVector = 5.3;
+constexpr double kDownsampledPixel = 0.6;  // of floats, as a share of that
 constexpr double kTileTap = 1.6;
 constexpr double kTransposition = 4.1;
 constexpr double kPartialVector = 13;  // on top, for a load or store of less than a vector
@@ -41,7 +41,7 @@ constexpr double kRunningTap = 3, kRunningVector = 1.2;
 // Cycles whatever the length.
 constexpr double kLineStart = 24;
 constexpr double kTapStart = 5.5;
-constexpr double kPickedLineStart = 10;
+constexpr double kBatchedLineStart = 10;
 constexpr double kWindowTapStart = 1;
 constexpr double kBlendStart = 15;
 constexpr double kLongRunStart = 55;
@@ -62,15 +62,15 @@ class CostModel {
       : problem_(problem),
         kernels_(problem.kernels),
         geometry_(problem.geometry),
-        work_(work_type(geometry_.source_type)),
-        lanes_(work_kernels(kernels_, work_).lanes),
+        accumulator_(accumulator_type(geometry_.source_type)),
+        lanes_(accumulator_kernels(kernels_, accumulator_).lanes),
         channels_(geometry_.channels.source_size),
         planes_(plane_count(geometry_.batch)),
         source_length_(geometry_.columns.source_size * channels_),
         target_length_(geometry_.columns.target_size * channels_),
         is_source_dense_(has_dense_source_rows(geometry_)) {}
 
-  double windows() const {
+  double small_windows() const {
     const Summary &rows = problem_.row_summary, &columns = problem_.column_summary;
     const bool has_dense_channels = channels_ == 1 || (geometry_.channels.source_stride == geometry_.source_bytes &&
                                                        geometry_.channels.target_stride == geometry_.target_bytes);
@@ -93,7 +93,7 @@ class CostModel {
     const Index longest = std::max(problem_.row_summary.longest, problem_.column_summary.longest);
     if (!is_dense || source_plane < lanes_ || largest > kLargestSmallPlane || longest > kLongestRun) return INFINITY;
     const double row_pass =
-        line_sums(problem_.row_summary.taps, rows.target_size, source_length_ * lanes_, work_, work_);
+        line_sums(problem_.row_summary.taps, rows.target_size, source_length_ * lanes_, accumulator_, accumulator_);
     return in_batches(1, lanes_) *
            (row_pass / lanes_ + tiles(source_plane, target_plane, geometry_.source_type, geometry_.target_type));
   }
@@ -101,8 +101,9 @@ class CostModel {
   double long_runs() const {
     if (problem_.divides) return INFINITY;
     const Index taps = problem_.column_summary.taps, outputs = problem_.columns.out_size;
-    const double sums = channels_ == 1 ? taps * kTapStart / lanes_ + std::min(taps, outputs * lanes_ / 2) * kTapStart
-                                       : line_sums(taps, outputs, std::max(channels_, lanes_), work_, work_);
+    const double sums = channels_ == 1
+                            ? taps * kTapStart / lanes_ + std::min(taps, outputs * lanes_ / 2) * kTapStart
+                            : line_sums(taps, outputs, std::max(channels_, lanes_), accumulator_, accumulator_);
     const double totals = (outputs + 4) * kLongRunStart + vectors(target_length_) * 4 * kConvertedStore;
     return first_row_pass(false) + problem_.rows.out_size * (sums + totals);
   }
@@ -113,18 +114,19 @@ class CostModel {
     const double walks = problem_.column_summary.overlap > 0 ? 2 : 1;
     const double pixel =
         channels_ <= 4 ? kRunningTap : kRunningTap + kRunningVector * channels_ / kernels_.doubles.lanes;
-    const bool is_in_place = problem_.row_summary.is_identity && geometry_.source_type == work_;
+    const bool is_in_place = problem_.row_summary.is_identity && geometry_.source_type == accumulator_;
     return (is_in_place ? 0 : first_row_pass(false)) +
            problem_.rows.out_size * ((walks * inputs + 2 * outputs) * pixel + 4 * kLongRunStart);
   }
 
-  double halves() const {
+  double downsample_2x2() const {
     if (!problem_.row_summary.is_halving || !problem_.column_summary.is_halving) return INFINITY;
-    if (!halving_kernel(kernels_, geometry_)) return INFINITY;
+    if (!downsample_2x2_kernel(kernels_, geometry_)) return INFINITY;
     if (geometry_.source_type == kUint8 && target_length_ < 3 * lanes_) return INFINITY;
-    const double blocks = geometry_.source_type == kUint8 || channels_ == 1 ? vectors(target_length_)
-                                                                            : kHalvedPixel * problem_.columns.out_size;
-    return problem_.rows.out_size * (blocks * kHalving + kPickedLineStart);
+    const double blocks = geometry_.source_type == kUint8 || channels_ == 1
+                              ? vectors(target_length_)
+                              : kDownsampledPixel * problem_.columns.out_size;
+    return problem_.rows.out_size * (blocks * kDownsampledVector + kBatchedLineStart);
   }
 
   // Fills in the rest of `choice`.
@@ -135,18 +137,19 @@ class CostModel {
       return INFINITY;
     if (!choice.is_vertical_first() && (std::max(rows.longest, rows.overlap) > kLongestRun || rows.is_identity))
       return INFINITY;
-    if (!is_available(choice.method) || (choice.order == Order::kBlended && !can_blend(choice.method))) return INFINITY;
+    if (!is_available(choice.method) || (choice.order == PassOrder::kBlended && !can_blend(choice.method)))
+      return INFINITY;
 
-    const Type source = geometry_.source_type, last = problem_.divides ? work_ : geometry_.target_type;
-    const Type target = choice.is_vertical_first() ? last : work_;
+    const Type source = geometry_.source_type, last = problem_.divides ? accumulator_ : geometry_.target_type;
+    const Type target = choice.is_vertical_first() ? last : accumulator_;
     choice.reads_in_place =
         (!choice.is_vertical_first() || rows.is_identity) && can_read_in_place(choice.method, target);
-    const Type read = choice.reads_in_place ? source : work_;
-    const bool is_bytes = choice.method == ColumnMethod::kPickBytes;
+    const Type read = choice.reads_in_place ? source : accumulator_;
+    const bool is_bytes = choice.method == ColumnMethod::kShuffleBytes;
     if (is_bytes && (choice.is_vertical_first() || !choice.reads_in_place || column_factor() == 0)) return INFINITY;
 
     const double outputs = problem_.rows.out_size;
-    const bool is_delivered = choice.order != Order::kHorizontalFirst && is_too_large_to_cache(geometry_);
+    const bool is_delivered = choice.order != PassOrder::kHorizontalFirst && is_too_large_to_cache(geometry_);
     const double scatter = !has_dense_target_rows(geometry_)
                                ? target_elements() * kStridedCopy
                                : is_delivered * outputs * vectors(target_length_) * kUnstreamedStore;
@@ -156,15 +159,16 @@ class CostModel {
       return first + column_pass(choice, outputs, read, target) + scatter;
     }
     choice.integer_factor = is_bytes ? column_factor() : 0;
-    if (choice.order == Order::kBlended) {
+    if (choice.order == PassOrder::kBlended) {
       const double blending = vectors(target_length_) * (kBlend + store(source) - kFloatStore - kBlockStore);
       return in_one_pass(column_pass(choice, 2 * outputs, read, target) + outputs * (blending + kBlendStart)) + scatter;
     }
-    const double staging = choice.reads_in_place ? 0
-                                                 : line_sums(rows.needed, rows.needed, source_length_, source, work_) +
-                                                       packing(rows.needed);
+    const double staging =
+        choice.reads_in_place
+            ? 0
+            : line_sums(rows.needed, rows.needed, source_length_, source, accumulator_) + packing(rows.needed);
     return staging + column_pass(choice, rows.needed, read, target) +
-           line_sums(rows.taps, outputs, target_length_, work_, last) + scatter;
+           line_sums(rows.taps, outputs, target_length_, accumulator_, last) + scatter;
   }
 
   // What the whole call takes, given a method's cycles for a plane.
@@ -182,8 +186,8 @@ class CostModel {
 
   double vectors(Index length) const { return divide_up(length, lanes_); }
   double target_elements() const { return double(problem_.rows.out_size) * target_length_; }
-  double tap(Type type) const { return type == work_ ? kFloatTap : kConvertedTap; }
-  double store(Type type) const { return type == work_ ? kFloatStore : kConvertedStore; }
+  double tap(Type type) const { return type == accumulator_ ? kFloatTap : kConvertedTap; }
+  double store(Type type) const { return type == accumulator_ ? kFloatStore : kConvertedStore; }
   double partial(Index length) const { return length < lanes_ ? kPartialVector : 0; }
   double packing(double rows) const { return is_source_dense_ ? 0 : rows * source_length_ * kStridedCopy; }
 
@@ -194,7 +198,7 @@ class CostModel {
 
   double first_row_pass(bool is_integer) const {
     const double taps = problem_.row_summary.taps;
-    const double sums = line_sums(taps, problem_.rows.out_size, source_length_, geometry_.source_type, work_);
+    const double sums = line_sums(taps, problem_.rows.out_size, source_length_, geometry_.source_type, accumulator_);
     return sums + packing(taps) - (is_integer ? taps * vectors(source_length_) * (kConvertedTap - kByteTap) : 0);
   }
 
@@ -214,24 +218,28 @@ class CostModel {
     const double sums = channels_ < lanes_ || lanes_ == 4
                             ? divide_up(channels_, 4) * (taps * kQuadTap + outputs * kQuadStore)
                             : vectors(channels_) * (taps * kPixelTap + outputs * kPixelStore);
-    return sums + outputs * kPixelStart + (target == work_ ? 0 : line_sums(1, 1, target_length_, work_, target));
+    return sums + outputs * kPixelStart +
+           (target == accumulator_ ? 0 : line_sums(1, 1, target_length_, accumulator_, target));
   }
 
   // The best spread, and its cycles for a block.
-  struct Picks {
+  struct Spread {
     Index spread = 0;
     double cycles = INFINITY;
   };
 
-  const Picks& picks(ColumnMethod method) const {
-    const bool is_bytes = method == ColumnMethod::kPickBytes;
-    Picks& best = picks_[int(method)];
+  const Spread& best_spread(ColumnMethod method) const {
+    const bool is_bytes = method == ColumnMethod::kShuffleBytes;
+    Spread& best = spreads_[int(method)];
     if (best.spread) return best;
     const bool is_sparse = 3 * problem_.column_summary.needed < 2 * problem_.columns.in_size;
-    const double shift_step = is_sparse ? kSparseShiftStep : kShiftStep;
-    const double step = is_bytes ? kBytePickStep : method == ColumnMethod::kShift ? shift_step : kPickStep;
+    const double masked_load_step = is_sparse ? kSparseMaskedLoadStep : kMaskedLoadStep;
+    const double step = is_bytes                              ? kByteShuffleStep
+                        : method == ColumnMethod::kMaskedLoad ? masked_load_step
+                                                              : kShuffleStep;
     for (const Index spread : {1, 2, 4, 8}) {
-      if (spread == kWidestSpread && (method != ColumnMethod::kShift || problem_.column_summary.longest <= 4)) break;
+      if (spread == kWidestSpread && (method != ColumnMethod::kMaskedLoad || problem_.column_summary.longest <= 4))
+        break;
       const double adding = (spread - 1) * kAddedPairs;
       if (spread * step + adding >= best.cycles) break;
       const double cycles = steps_for_each_block(kernels_, method, problem_.columns, channels_, spread) * step + adding;
@@ -245,28 +253,29 @@ class CostModel {
     const Index taps = problem_.column_summary.taps, outputs = problem_.columns.out_size;
     const ColumnMethod method = choice.method;
     if (method == ColumnMethod::kChannels) return lines * line_sums(taps, outputs, channels_, source, target);
-    if (method == ColumnMethod::kPixels) return in_batches(lines, kPickedLines) * pixels(target);
+    if (method == ColumnMethod::kPixels) return in_batches(lines, kLinesInBatch) * pixels(target);
     if (method == ColumnMethod::kTile)
       return in_batches(lines, lanes_) * tiles(source_length_, target_length_, source, target);
-    choice.spread = picks(method).spread;
-    const double block = picks(method).cycles + kBlockStore + store(target) - kFloatStore + partial(target_length_);
-    return lines * (vectors(target_length_) * block + kPickedLineStart);
+    choice.spread = best_spread(method).spread;
+    const double block =
+        best_spread(method).cycles + kBlockStore + store(target) - kFloatStore + partial(target_length_);
+    return lines * (vectors(target_length_) * block + kBatchedLineStart);
   }
 
   bool can_blend(ColumnMethod method) const {
     const Summary& rows = problem_.row_summary;
     return takes_steps(method) && !problem_.divides && rows.shortest > 0 && rows.longest <= 2 &&
            geometry_.source_type == geometry_.target_type && target_length_ >= lanes_ &&
-           can_read_in_place(method, work_);
+           can_read_in_place(method, accumulator_);
   }
 
   bool is_available(ColumnMethod method) const {
     if (method == ColumnMethod::kChannels) return true;
-    if (method == ColumnMethod::kPixels) return work_ == kFloat32 && channels_ >= 3;
+    if (method == ColumnMethod::kPixels) return accumulator_ == kFloat32 && channels_ >= 3;
     // With more channels than this, lanes are hardly wasted along them.
     if (channels_ > 4 * lanes_ || expanded_taps() > most_expanded_taps()) return false;
-    if (method == ColumnMethod::kPick) return kernels_.typed[work_].pick_columns != nullptr;
-    if (method == ColumnMethod::kShift) return kernels_.typed[work_].shift_columns != nullptr;
+    if (method == ColumnMethod::kShuffle) return kernels_.typed[accumulator_].shuffle_columns != nullptr;
+    if (method == ColumnMethod::kMaskedLoad) return kernels_.typed[accumulator_].masked_load_columns != nullptr;
     return method == ColumnMethod::kTile || is_integer_possible();
   }
 
@@ -278,9 +287,9 @@ class CostModel {
   bool can_read_in_place(ColumnMethod method, Type target) const {
     const Type source = geometry_.source_type;
     if (!is_source_dense_ || source_length_ < shortest_line(kernels_, method, source)) return false;
-    if (method == ColumnMethod::kPick || method == ColumnMethod::kShift || method == ColumnMethod::kPixels)
-      return source == work_;
-    return method != ColumnMethod::kChannels || source == work_ || target == work_;
+    if (method == ColumnMethod::kShuffle || method == ColumnMethod::kMaskedLoad || method == ColumnMethod::kPixels)
+      return source == accumulator_;
+    return method != ColumnMethod::kChannels || source == accumulator_ || target == accumulator_;
   }
 
   bool is_integer_possible() const {
@@ -306,23 +315,23 @@ class CostModel {
   const Problem& problem_;
   const Kernels& kernels_;
   const Geometry& geometry_;
-  const Type work_;
+  const Type accumulator_;
   const Index lanes_, channels_, planes_, source_length_, target_length_;
   const bool is_source_dense_;
   // Found when first needed.
   mutable double row_factor_ = -1, column_factor_ = -1;
-  mutable Picks picks_[3];
+  mutable Spread spreads_[3];
 };
 
 // `given` is the problem as it came, before any change of weights or types for an exact mean.
 std::unique_ptr<Step> prepare_cheapest(const Problem& problem, const Problem& given) {
-  if (auto step = prepare_shorts(problem)) return step;
+  if (auto step = prepare_int16_fixed_point(problem)) return step;
   const CostModel model(problem);
 
   TwoPasses best = {};
   double two_passes = INFINITY;
-  for (const Order order : {Order::kVerticalFirst, Order::kHorizontalFirst, Order::kBlended}) {
-    for (const ColumnMethod method : {ColumnMethod::kPick, ColumnMethod::kPickBytes, ColumnMethod::kShift,
+  for (const PassOrder order : {PassOrder::kVerticalFirst, PassOrder::kHorizontalFirst, PassOrder::kBlended}) {
+    for (const ColumnMethod method : {ColumnMethod::kShuffle, ColumnMethod::kShuffleBytes, ColumnMethod::kMaskedLoad,
                                       ColumnMethod::kTile, ColumnMethod::kChannels, ColumnMethod::kPixels}) {
       TwoPasses choice = {order, method, 1, false, 0};
       const double cycles = model.two_passes(choice);
@@ -333,13 +342,14 @@ std::unique_ptr<Step> prepare_cheapest(const Problem& problem, const Problem& gi
     }
   }
 
-  const double windows = model.windows(), small_planes = model.small_planes(), long_runs = model.long_runs();
-  const double halves = model.halves(), running_sums = model.running_sums();
-  const double least = std::min({halves, windows, small_planes, two_passes, running_sums, long_runs});
+  const double small_windows = model.small_windows(), small_planes = model.small_planes(),
+               long_runs = model.long_runs();
+  const double downsample_2x2 = model.downsample_2x2(), running_sums = model.running_sums();
+  const double least = std::min({downsample_2x2, small_windows, small_planes, two_passes, running_sums, long_runs});
   const double cycles = model.total(least);
   if (running_sums == least) return prepare_running_sums(given, cycles);
-  if (halves == least) return prepare_halves(problem, cycles);
-  if (windows == least) return prepare_windows(problem, cycles);
+  if (downsample_2x2 == least) return prepare_downsample_2x2(problem, cycles);
+  if (small_windows == least) return prepare_small_windows(problem, cycles);
   if (small_planes == least) return prepare_small_planes(problem, cycles);
   if (two_passes == least) return prepare_two_passes(problem, best, cycles);
   return prepare_long_runs(problem, cycles);
@@ -347,7 +357,8 @@ std::unique_ptr<Step> prepare_cheapest(const Problem& problem, const Problem& gi
 
 std::unique_ptr<Step> prepare_in_double(const Problem& problem) {
   const CostModel model(problem);
-  if (model.running_sums() == INFINITY) throw std::invalid_argument("the runs of an integer mean are not windows");
+  if (model.running_sums() == INFINITY)
+    throw std::invalid_argument("the runs of an integer mean are not small_windows");
   return prepare_running_sums(problem, model.total(model.running_sums()));
 }
 

@@ -10,9 +10,9 @@ namespace {
 constexpr Index kMostLanes = 16;
 constexpr Index kBytesOf[kTypeCount] = {2, 2, 4, 8, 1, 2, 2, 1};
 
-Picking picking_of(const Kernels& kernels, ColumnMethod method) {
-  if (method == ColumnMethod::kShift) return {kernels.floats.lanes, 1, 0, 0};
-  return method == ColumnMethod::kPickBytes ? kernels.bytes.picking : kernels.picking;
+SegmentShape segment_shape_of(const Kernels& kernels, ColumnMethod method) {
+  if (method == ColumnMethod::kMaskedLoad) return {kernels.floats.lanes, 1, 0, 0};
+  return method == ColumnMethod::kShuffleBytes ? kernels.bytes.segments : kernels.segments;
 }
 
 // The taps that an output element has yet to add.
@@ -40,16 +40,17 @@ void find_lanes(const Taps& taps, const Strip& strip, Index channels, Index star
   }
 }
 
-// Covers a block's taps with steps. Each group's window starts at the earliest tap that the group has left, and every
-// lane takes what it can from it. In shifting, each lane has a window of one element, just after its neighbour's.
-class PickPlanner {
+// Covers a block's taps with steps. Each group's segment starts at the earliest tap that the group has left, and every
+// lane takes what it can from it. With masked loads, each lane has a segment of one element, just after its
+// neighbour's.
+class StepPlanner {
  public:
-  PickPlanner(const Kernels& kernels, ColumnMethod method, const Taps& taps, const Strip& strip, Index channels,
+  StepPlanner(const Kernels& kernels, ColumnMethod method, const Taps& taps, const Strip& strip, Index channels,
               Index spread)
-      : picking_(picking_of(kernels, method)),
+      : segments_(segment_shape_of(kernels, method)),
         lane_count_(kernels.floats.lanes),
-        taps_at_once_(method == ColumnMethod::kPickBytes ? 2 : 1),
-        shift_(method == ColumnMethod::kShift),
+        taps_at_once_(method == ColumnMethod::kShuffleBytes ? 2 : 1),
+        lane_offset_(method == ColumnMethod::kMaskedLoad),
         taps_(taps),
         strip_(strip),
         channels_(channels),
@@ -57,12 +58,12 @@ class PickPlanner {
     for (Index part = 0; part < spread; part++) {
       for (Index i = 0; i < lane_count_; i++) {
         output_of_[part][i] =
-            uint8_t(shift_ ? (part * lane_count_ + i) / spread : i / 4 * 4 + (4 * part + i % 4) / spread);
+            uint8_t(lane_offset_ ? (part * lane_count_ + i) / spread : i / 4 * 4 + (4 * part + i % 4) / spread);
       }
     }
   }
 
-  // Calls `take(lane, slot, place in the window, weight)` for each tap, `end_step(starts)` and `end_part(steps)`.
+  // Calls `take(lane, slot, offset in the segment, weight)` for each tap, `end_step(starts)` and `end_part(steps)`.
   template <class Take, class EndStep, class EndPart>
   void plan(Index start, const Take& take, const EndStep& end_step, const EndPart& end_part) const {
     Lane outputs[kMostLanes];
@@ -73,22 +74,23 @@ class PickPlanner {
  private:
   template <class Take, class EndStep>
   Index plan_part(Lane* outputs, const uint8_t* output_of, const Take& take, const EndStep& end_step) const {
-    const Index last_start = std::max<Index>(strip_.inputs * channels_ - picking_.window, 0);
+    const Index last_start = std::max<Index>(strip_.inputs * channels_ - segments_.segment, 0);
     Index left = 0, steps = 0;
     for (Index i = 0; i < lane_count_; i += spread_) left += outputs[output_of[i]].left;
     for (; left > 0 || steps == 0; steps++) {
       int32_t starts[kMostLanes];
-      for (Index group = 0, first = 0; first < lane_count_; group++, first += picking_.group_lanes) {
-        Index window = last_start;
-        for (Index i = first; i < first + picking_.group_lanes; i += spread_) {
-          if (outputs[output_of[i]].left) window = std::min(window, outputs[output_of[i]].position - i * shift_);
+      for (Index group = 0, first = 0; first < lane_count_; group++, first += segments_.group_lanes) {
+        Index segment = last_start;
+        for (Index i = first; i < first + segments_.group_lanes; i += spread_) {
+          if (outputs[output_of[i]].left)
+            segment = std::min(segment, outputs[output_of[i]].position - i * lane_offset_);
         }
-        starts[group] = int32_t(window);
-        for (Index i = first; i < first + picking_.group_lanes; i++) {
+        starts[group] = int32_t(segment);
+        for (Index i = first; i < first + segments_.group_lanes; i++) {
           Lane& lane = outputs[output_of[i]];
-          const Index stop = window + i * shift_ + picking_.window;
+          const Index stop = segment + i * lane_offset_ + segments_.segment;
           for (Index slot = 0; slot < taps_at_once_ && lane.left && lane.position < stop; slot++) {
-            take(i, slot, lane.position - window, *lane.weight);
+            take(i, slot, lane.position - segment, *lane.weight);
             lane = {lane.position + channels_, lane.left - 1, lane.weight + taps_.step};
             left--;
           }
@@ -99,8 +101,8 @@ class PickPlanner {
     return steps;
   }
 
-  const Picking picking_;
-  const Index lane_count_, taps_at_once_, shift_;
+  const SegmentShape segments_;
+  const Index lane_count_, taps_at_once_, lane_offset_;
   const Taps& taps_;
   const Strip strip_;
   const Index channels_, spread_;
@@ -123,13 +125,14 @@ Index fill_spare_lines(LineBatch& batch, Index count, Index at_once) {
 
 Index shortest_line(const Kernels& kernels, ColumnMethod method, Type type) {
   if (method == ColumnMethod::kChannels || method == ColumnMethod::kPixels) return 1;
-  return method == ColumnMethod::kTile ? work_kernels(kernels, type).lanes : picking_of(kernels, method).window;
+  return method == ColumnMethod::kTile ? accumulator_kernels(kernels, type).lanes
+                                       : segment_shape_of(kernels, method).segment;
 }
 
 double steps_for_each_block(const Kernels& kernels, ColumnMethod method, const Taps& taps, Index channels,
                             Index spread) {
   constexpr Index kSamples = 5;
-  const PickPlanner planner(kernels, method, taps, {0, taps.out_size, 0, taps.in_size}, channels, spread);
+  const StepPlanner planner(kernels, method, taps, {0, taps.out_size, 0, taps.in_size}, channels, spread);
   const Index blocks = divide_up(taps.out_size * channels, kernels.floats.lanes), samples = std::min(blocks, kSamples);
   const auto ignore = [](auto...) {};
   Index steps = 0;
@@ -145,7 +148,7 @@ ColumnPass::ColumnPass(const Kernels& kernels, ColumnMethod method, const Taps& 
     : kernels_(kernels),
       method_(method),
       channels_(channels),
-      lanes_(work_kernels(kernels, source).lanes),
+      lanes_(accumulator_kernels(kernels, source).lanes),
       spread_(spread),
       source_(source),
       target_(target) {
@@ -155,36 +158,37 @@ ColumnPass::ColumnPass(const Kernels& kernels, ColumnMethod method, const Taps& 
   }
   for (const Strip& strip : strips) {
     // Only one of the three grows.
-    places_.push_back({counts_.size(), starts_.size(), picks_.size() + float_weights_.size() + double_weights_.size()});
+    offsets_.push_back(
+        {counts_.size(), starts_.size(), lanes_of_steps_.size() + float_weights_.size() + double_weights_.size()});
     if (method != ColumnMethod::kTile) {
-      add_picks(taps, factor, strip);
-      if (target == kFloat32) even_out_steps(places_.back());
+      add_steps(taps, factor, strip);
+      if (target == kFloat32) even_out_steps(offsets_.back());
     } else if (source == kFloat64) {
       add_tiles(taps, factor, strip, double_weights_);
     } else {
       add_tiles(taps, factor, strip, float_weights_);
     }
   }
-  picks_.shrink_to_fit();
+  lanes_of_steps_.shrink_to_fit();
   float_weights_.shrink_to_fit();
   double_weights_.shrink_to_fit();
 }
 
-void ColumnPass::add_picks(const Taps& taps, double factor, const Strip& strip) {
-  const Picking picking = picking_of(kernels_, method_);
-  const PickPlanner planner(kernels_, method_, taps, strip, channels_, spread_);
+void ColumnPass::add_steps(const Taps& taps, double factor, const Strip& strip) {
+  const SegmentShape segments = segment_shape_of(kernels_, method_);
+  const StepPlanner planner(kernels_, method_, taps, strip, channels_, spread_);
   int32_t step[2 * kMostLanes];
   int32_t *controls = step, *weights = step + lanes_;
   const auto clear = [&] {
-    std::fill_n(controls, lanes_, int32_t(kPickZero));
+    std::fill_n(controls, lanes_, int32_t(kShuffleZero));
     std::fill_n(weights, lanes_, 0);
   };
   const auto put = [](int32_t* lane, Index slot, auto value) {
     std::memcpy(reinterpret_cast<char*>(lane) + slot * sizeof value, &value, sizeof value);
   };
-  const auto take = [&](Index lane, Index slot, Index place, double weight) {
-    const Index control = place * picking.unit + picking.bias;
-    if (method_ == ColumnMethod::kPickBytes) {
+  const auto take = [&](Index lane, Index slot, Index offset, double weight) {
+    const Index control = offset * segments.unit + segments.bias;
+    if (method_ == ColumnMethod::kShuffleBytes) {
       put(controls + lane, slot, uint16_t(control));
       put(weights + lane, slot, integer_weight(weight * factor));
     } else if (float(weight * factor) != 0) {
@@ -192,9 +196,10 @@ void ColumnPass::add_picks(const Taps& taps, double factor, const Strip& strip) 
       put(weights + lane, slot, float(weight * factor));
     }
   };
-  const auto end_step = [&, groups = lanes_ / picking.group_lanes](const int32_t* starts) {
+  const auto end_step = [&, groups = lanes_ / segments.group_lanes](const int32_t* starts) {
     starts_.insert(starts_.end(), starts, starts + groups);
-    picks_.insert(picks_.end(), method_ == ColumnMethod::kShift ? weights : controls, weights + lanes_);
+    lanes_of_steps_.insert(lanes_of_steps_.end(), method_ == ColumnMethod::kMaskedLoad ? weights : controls,
+                           weights + lanes_);
     clear();
   };
   clear();
@@ -204,32 +209,32 @@ void ColumnPass::add_picks(const Taps& taps, double factor, const Strip& strip) 
 }
 
 // Gives the last strip's parts steps that add nothing, where a few of those make them all alike.
-void ColumnPass::even_out_steps(Place& place) {
+void ColumnPass::even_out_steps(TableOffsets& at) {
   constexpr double kMostIdleSteps = 0.25;  // as a share of all; about what counting them costs
-  const Index parts = counts_.size() - place.counts, groups = lanes_ / picking_of(kernels_, method_).group_lanes;
-  const Index most = *std::max_element(counts_.begin() + place.counts, counts_.end());
-  const Index steps = (starts_.size() - place.starts) / groups, width = (picks_.size() - place.lanes) / steps;
+  const Index parts = counts_.size() - at.counts, groups = lanes_ / segment_shape_of(kernels_, method_).group_lanes;
+  const Index most = *std::max_element(counts_.begin() + at.counts, counts_.end());
+  const Index steps = (starts_.size() - at.starts) / groups, width = (lanes_of_steps_.size() - at.lanes) / steps;
   if (most * spread_ > kMostEvenSteps || steps < parts * most * (1 - kMostIdleSteps)) return;
-  place.even_steps = most;
-  starts_.resize(place.starts + parts * most * groups);
-  picks_.resize(place.lanes + parts * most * width);
-  int32_t *starts = &starts_[place.starts], *picks = &picks_[place.lanes];
+  at.even_steps = most;
+  starts_.resize(at.starts + parts * most * groups);
+  lanes_of_steps_.resize(at.lanes + parts * most * width);
+  int32_t *starts = &starts_[at.starts], *lanes = &lanes_of_steps_[at.lanes];
   for (Index to = parts * most, from = steps; from < to--;) {
-    int32_t* step = picks + to * width;
-    if (to % most < counts_[place.counts + to / most]) {
+    int32_t* step = lanes + to * width;
+    if (to % most < counts_[at.counts + to / most]) {
       from--;
       std::memmove(starts + to * groups, starts + from * groups, groups * sizeof *starts);
-      std::memmove(step, picks + from * width, width * sizeof *picks);
+      std::memmove(step, lanes + from * width, width * sizeof *lanes);
     } else {
       std::fill_n(starts + to * groups, groups, 0);
-      std::fill_n(std::fill_n(step, width - lanes_, int32_t(kPickZero)), lanes_, 0);
+      std::fill_n(std::fill_n(step, width - lanes_, int32_t(kShuffleZero)), lanes_, 0);
     }
   }
-  std::fill(counts_.begin() + place.counts, counts_.end(), most);
+  std::fill(counts_.begin() + at.counts, counts_.end(), most);
 }
 
-template <class Work>
-void ColumnPass::add_tiles(const Taps& taps, double factor, const Strip& strip, std::vector<Work>& weights) {
+template <class Accumulator>
+void ColumnPass::add_tiles(const Taps& taps, double factor, const Strip& strip, std::vector<Accumulator>& weights) {
   for (Index start = 0; start < strip.outputs * channels_; start += lanes_) {
     Lane lanes[kMostLanes];
     find_lanes(taps, strip, channels_, start, lanes_, lanes);
@@ -244,7 +249,7 @@ void ColumnPass::add_tiles(const Taps& taps, double factor, const Strip& strip, 
       const Index lead = excess > 0 ? divide_up(excess, channels_) : 0;
       starts_.push_back(int32_t(lanes[i].position - lead * channels_));
       for (Index k = 0; k < lanes[i].left; k++) {
-        weights[block + (lead + k) * lanes_ + i] = Work(lanes[i].weight[k * taps.step] * factor);
+        weights[block + (lead + k) * lanes_ + i] = Accumulator(lanes[i].weight[k * taps.step] * factor);
       }
     }
   }
@@ -255,10 +260,10 @@ Lines ColumnPass::lines_of(const Strip& strip, const LineBatch& batch, Index cou
           batch.upcoming, upcoming_bytes, batch.blend};
 }
 
-PickTable ColumnPass::pick_table(Index strip_number) const {
-  const Place& place = places_[strip_number];
-  return {spread_, place.even_steps, counts_.data() + place.counts, starts_.data() + place.starts,
-          picks_.data() + place.lanes};
+LaneSteps ColumnPass::lane_steps(Index strip_number) const {
+  const TableOffsets& at = offsets_[strip_number];
+  return {spread_, at.even_steps, counts_.data() + at.counts, starts_.data() + at.starts,
+          lanes_of_steps_.data() + at.lanes};
 }
 
 PixelTable ColumnPass::pixel_table(const Strip& strip) const {
@@ -269,10 +274,10 @@ void ColumnPass::run(Index strip_number, const Strip& strip, LineBatch& batch, I
                      char* tile) const {
   if (method_ == ColumnMethod::kChannels) return run_channels(strip, batch, count, upcoming_bytes);
   if (takes_steps(method_)) {
-    const auto pick = method_ == ColumnMethod::kPick    ? kernels_.typed[target_].pick_columns
-                      : method_ == ColumnMethod::kShift ? kernels_.typed[target_].shift_columns
-                                                        : kernels_.bytes.pick_columns;
-    return pick(lines_of(strip, batch, count, upcoming_bytes), pick_table(strip_number));
+    const auto kernel = method_ == ColumnMethod::kShuffle      ? kernels_.typed[target_].shuffle_columns
+                        : method_ == ColumnMethod::kMaskedLoad ? kernels_.typed[target_].masked_load_columns
+                                                               : kernels_.bytes.shuffle_columns;
+    return kernel(lines_of(strip, batch, count, upcoming_bytes), lane_steps(strip_number));
   }
 
   const Index at_once = lines_at_once(), filled = fill_spare_lines<1>(batch, count, at_once);
@@ -292,17 +297,17 @@ void ColumnPass::run(Index strip_number, const Strip& strip, LineBatch& batch, I
 
 void ColumnPass::run_and_blend(Index strip_number, const Strip& strip, LineBatch& batch, Index count,
                                Index upcoming_bytes) const {
-  const Lines lines = lines_of(strip, batch, fill_spare_lines<2>(batch, count, kPickedLines), upcoming_bytes);
-  const auto pick = method_ == ColumnMethod::kPick    ? kernels_.pick_and_blend
-                    : method_ == ColumnMethod::kShift ? kernels_.shift_and_blend
-                    : source_ == kUint8               ? kernels_.bytes.pick_and_blend
-                                                      : kernels_.bytes.pick_and_blend_snapped;
-  pick(lines, pick_table(strip_number));
+  const Lines lines = lines_of(strip, batch, fill_spare_lines<2>(batch, count, kLinesInBatch), upcoming_bytes);
+  const auto kernel = method_ == ColumnMethod::kShuffle      ? kernels_.shuffle_and_blend
+                      : method_ == ColumnMethod::kMaskedLoad ? kernels_.masked_load_and_blend
+                      : source_ == kUint8                    ? kernels_.bytes.shuffle_and_blend
+                                                             : kernels_.bytes.shuffle_and_blend_snapped;
+  kernel(lines, lane_steps(strip_number));
 }
 
 void ColumnPass::run_channels(const Strip& strip, const LineBatch& batch, Index count, Index upcoming_bytes) const {
-  const auto sum_lines =
-      source_ == work_type(source_) ? kernels_.typed[target_].sum_lines_to : kernels_.typed[source_].sum_lines_from;
+  const auto sum_lines = source_ == accumulator_type(source_) ? kernels_.typed[target_].sum_lines_to
+                                                              : kernels_.typed[source_].sum_lines_from;
   for (Index i = 0; i < count; i++) {
     LineSums job = {batch.sources[i],
                     channels_ * kBytesOf[source_],
@@ -323,37 +328,37 @@ void ColumnPass::run_channels(const Strip& strip, const LineBatch& batch, Index 
 // Other targets than float are converted afterwards, when whole vectors can be.
 void ColumnPass::run_pixels(const Strip& strip, Lines lines, char* buffer) const {
   if (target_ == kFloat32) return kernels_.sum_pixels(lines, pixel_table(strip));
-  char *const *targets = lines.targets, *sums[kPickedLines];
-  for (Index i = 0; i < kPickedLines; i++)
+  char *const *targets = lines.targets, *sums[kLinesInBatch];
+  for (Index i = 0; i < kLinesInBatch; i++)
     sums[i] = buffer + i * BufferLayout::padded(lines.target_length * sizeof(float));
   lines.targets = sums;
   kernels_.sum_pixels(lines, pixel_table(strip));
-  for (Index i = 0; i < kPickedLines; i++) {
+  for (Index i = 0; i < kLinesInBatch; i++) {
     scale_line(kernels_.typed[target_].sum_lines_to, target_, sums[i], targets[i], lines.target_length, 1);
   }
 }
 
 void ColumnPass::sum_tile(Index strip_number, const Lines& lines, const char* tile) const {
-  const Place& place = places_[strip_number];
-  const void* weights = source_ == kFloat64 ? static_cast<const void*>(double_weights_.data() + place.lanes)
-                                            : float_weights_.data() + place.lanes;
-  kernels_.typed[target_].sum_tile(
-      lines, {counts_.data() + place.counts, starts_.data() + place.starts, weights, channels_}, tile);
+  const TableOffsets& at = offsets_[strip_number];
+  const void* weights = source_ == kFloat64 ? static_cast<const void*>(double_weights_.data() + at.lanes)
+                                            : float_weights_.data() + at.lanes;
+  kernels_.typed[target_].sum_tile(lines, {counts_.data() + at.counts, starts_.data() + at.starts, weights, channels_},
+                                   tile);
 }
 
 Index ColumnPass::lines_at_once() const {
-  return method_ == ColumnMethod::kChannels ? 1 : method_ == ColumnMethod::kTile ? lanes_ : kPickedLines;
+  return method_ == ColumnMethod::kChannels ? 1 : method_ == ColumnMethod::kTile ? lanes_ : kLinesInBatch;
 }
 
 Index ColumnPass::tile_size(Index longest_source, Index longest_target) const {
   if (method_ == ColumnMethod::kPixels && target_ != kFloat32) {
-    return kPickedLines * BufferLayout::padded(longest_target * sizeof(float));
+    return kLinesInBatch * BufferLayout::padded(longest_target * sizeof(float));
   }
-  return method_ == ColumnMethod::kTile ? std::max(longest_source, lanes_) * lanes_ * work_bytes(source_) : 0;
+  return method_ == ColumnMethod::kTile ? std::max(longest_source, lanes_) * lanes_ * accumulator_bytes(source_) : 0;
 }
 
 Index ColumnPass::table_size() const {
-  return table_.size() + bytes_of(places_) + bytes_of(counts_) + bytes_of(starts_) + bytes_of(picks_) +
+  return table_.size() + bytes_of(offsets_) + bytes_of(counts_) + bytes_of(starts_) + bytes_of(lanes_of_steps_) +
          bytes_of(float_weights_) + bytes_of(double_weights_);
 }
 

@@ -1,4 +1,4 @@
-// The pass along columns, on dense lines: its methods, and the tables that each needs for each strip.
+// The horizontal pass, on dense lines: its methods, and the tables that each needs for each strip.
 #pragma once
 
 #include <new>
@@ -8,15 +8,15 @@
 
 namespace cupool {
 
-enum class ColumnMethod { kPick, kPickBytes, kShift, kTile, kChannels, kPixels };
+enum class ColumnMethod { kShuffle, kShuffleBytes, kMaskedLoad, kTile, kChannels, kPixels };
 
-// Whether a method has a PickTable.
-inline bool takes_steps(ColumnMethod method) { return method <= ColumnMethod::kShift; }
+// Whether a method has a LaneSteps.
+inline bool takes_steps(ColumnMethod method) { return method <= ColumnMethod::kMaskedLoad; }
 
 // The shortest line that a method can read without running over its end.
 Index shortest_line(const Kernels&, ColumnMethod, Type type);
 
-// The steps that picking takes for one vector of outputs, on average over a sample.
+// How many steps one vector of outputs takes, on average over a sample.
 double steps_for_each_block(const Kernels&, ColumnMethod, const Taps&, Index channels, Index spread);
 
 // Room for the lists of a `Lines`.
@@ -32,8 +32,8 @@ inline uintptr_t address_of(const char* pointer) { return reinterpret_cast<uintp
 
 class ColumnPass {
  public:
-  // Picking reads only float or, as bytes, uint8, and shifting and pixels only float. Along channels, one of the two
-  // types is the work type. `spread` is that of a PickTable.
+  // Shuffles read only float or, as bytes, uint8. Masked loads and pixels read only float. Along channels, one of the
+  // two types is the accumulator type. `spread` is that of a LaneSteps.
   ColumnPass(const Kernels&, ColumnMethod, const Taps&, double factor, const std::vector<Strip>&, Index channels,
              Type source, Type target, Index spread = 1);
 
@@ -51,30 +51,30 @@ class ColumnPass {
 
  private:
   // Where a strip's part of each table starts.
-  struct Place {
+  struct TableOffsets {
     size_t counts, starts, lanes;
-    Index even_steps = 0;  // as in a PickTable
+    Index even_steps = 0;  // as in a LaneSteps
   };
 
   Lines lines_of(const Strip&, const LineBatch&, Index count, Index upcoming_bytes) const;
-  PickTable pick_table(Index strip_number) const;
+  LaneSteps lane_steps(Index strip_number) const;
   PixelTable pixel_table(const Strip&) const;
   void run_channels(const Strip&, const LineBatch&, Index count, Index upcoming_bytes) const;
   void run_pixels(const Strip&, Lines, char* buffer) const;
 
-  void add_picks(const Taps&, double factor, const Strip&);
-  void even_out_steps(Place&);
-  template <class Work>
-  void add_tiles(const Taps&, double factor, const Strip&, std::vector<Work>& weights);
+  void add_steps(const Taps&, double factor, const Strip&);
+  void even_out_steps(TableOffsets&);
+  template <class Accumulator>
+  void add_tiles(const Taps&, double factor, const Strip&, std::vector<Accumulator>& weights);
 
   const Kernels& kernels_;
   ColumnMethod method_;
   Index channels_, lanes_, spread_;
   Type source_, target_;
   Table table_;
-  std::vector<Place> places_;
+  std::vector<TableOffsets> offsets_;
   std::vector<int32_t> counts_, starts_;
-  std::vector<int32_t, OnCacheLines<int32_t>> picks_;
+  std::vector<int32_t, OnCacheLines<int32_t>> lanes_of_steps_;
   std::vector<float> float_weights_;
   std::vector<double> double_weights_;
 };

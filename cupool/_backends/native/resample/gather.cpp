@@ -70,42 +70,42 @@ class Shuffles {
   Shuffles(const std::vector<int32_t>& columns, Index source_bytes, Index pixel_bytes, Index vector_bytes)
       : length_(columns.size() * pixel_bytes) {
     const Index most_steps = std::min(vector_bytes / pixel_bytes / kPixelsForEachStep, kMostSteps);
-    if (most_steps == 0 || length_ < vector_bytes || source_bytes < kShuffleWindow || source_bytes > INT32_MAX) return;
-    std::vector<Index> places;
-    places.reserve(length_);
+    if (most_steps == 0 || length_ < vector_bytes || source_bytes < kSegmentBytes || source_bytes > INT32_MAX) return;
+    std::vector<Index> offsets;
+    offsets.reserve(length_);
     for (const Index column : columns) {
-      for (Index i = 0; i < pixel_bytes; i++) places.push_back(column * pixel_bytes + i);
+      for (Index i = 0; i < pixel_bytes; i++) offsets.push_back(column * pixel_bytes + i);
     }
     for (steps_ = 1; steps_ <= most_steps; steps_++) {
-      if (try_to_cover(places, source_bytes - kShuffleWindow, vector_bytes)) return;
+      if (try_to_cover(offsets, source_bytes - kSegmentBytes, vector_bytes)) return;
     }
     *this = {};
   }
 
   bool empty() const { return controls_.empty(); }
-  ShuffleTable table() const { return {length_, steps_, 0, starts_.data(), controls_.data()}; }
+  GatherTable table() const { return {length_, steps_, 0, starts_.data(), controls_.data()}; }
   Index size() const { return bytes_of(starts_) + bytes_of(controls_); }
 
  private:
-  // Each window starts at the earliest byte that its part of the block still lacks.
-  bool try_to_cover(const std::vector<Index>& places, Index last_start, Index vector_bytes) {
-    controls_.assign(round_up(length_, vector_bytes) * steps_, uint8_t(kPickZero));
-    starts_.resize(controls_.size() / kShuffleWindow);
-    for (Index part = 0; part < round_up(length_, vector_bytes); part += kShuffleWindow) {
+  // Each segment starts at the earliest byte that its part of the block still lacks.
+  bool try_to_cover(const std::vector<Index>& offsets, Index last_start, Index vector_bytes) {
+    controls_.assign(round_up(length_, vector_bytes) * steps_, uint8_t(kShuffleZero));
+    starts_.resize(controls_.size() / kSegmentBytes);
+    for (Index part = 0; part < round_up(length_, vector_bytes); part += kSegmentBytes) {
       const Index in_block = part % vector_bytes, block = part - in_block;
-      const Index* wanted = places.data() + std::min(block, length_ - vector_bytes) + in_block;
+      const Index* wanted = offsets.data() + std::min(block, length_ - vector_bytes) + in_block;
       Index covered = 0;
       for (Index step = 0; step < steps_; step++) {
         const Index at = block * steps_ + step * vector_bytes + in_block;
         Index start = last_start;
-        for (Index i = 0; i < kShuffleWindow; i++) start = wanted[i] >= covered ? std::min(start, wanted[i]) : start;
-        covered = start + kShuffleWindow;
-        starts_[at / kShuffleWindow] = int32_t(start);
-        for (Index i = 0; i < kShuffleWindow; i++) {
+        for (Index i = 0; i < kSegmentBytes; i++) start = wanted[i] >= covered ? std::min(start, wanted[i]) : start;
+        covered = start + kSegmentBytes;
+        starts_[at / kSegmentBytes] = int32_t(start);
+        for (Index i = 0; i < kSegmentBytes; i++) {
           if (wanted[i] >= start && wanted[i] < covered) controls_[at + i] = uint8_t(wanted[i] - start);
         }
       }
-      if (*std::max_element(wanted, wanted + kShuffleWindow) >= covered) return false;
+      if (*std::max_element(wanted, wanted + kSegmentBytes) >= covered) return false;
     }
     return true;
   }
@@ -119,7 +119,7 @@ class Gather final : public Step {
  public:
   Gather(const Kernels& kernels, const Geometry& geometry, const int64_t* rows, const int64_t* columns)
       : geometry_(geometry),
-        shuffle_lines_(kernels.shuffle_lines),
+        gather_lines_(kernels.gather_lines),
         rows_(rows, rows + geometry.rows.target_size),
         columns_(columns, columns + geometry.columns.target_size) {
     const Axis& channels = geometry.channels;
@@ -141,7 +141,7 @@ class Gather final : public Step {
     }
     copies_whole_rows_ = is_dense;
     for (size_t i = 0; i < columns_.size(); i++) copies_whole_rows_ &= columns_[i] == columns_[0] + Index(i);
-    if (shuffle_lines_ && is_dense && !copies_whole_rows_ && strip_ == geometry.columns.target_size) {
+    if (gather_lines_ && is_dense && !copies_whole_rows_ && strip_ == geometry.columns.target_size) {
       shuffles_ = Shuffles(columns_, geometry.columns.source_size * all_channels, all_channels,
                            kernels.floats.lanes * sizeof(float));
     }
@@ -150,7 +150,7 @@ class Gather final : public Step {
   const char* method() const override { return shuffles_.empty() ? "copy pixels" : "shuffle"; }
   Index table_size() const override { return bytes_of(rows_) + bytes_of(columns_) + shuffles_.size(); }
 
-  void run(const char* source, char* target, char*) const override {
+  void run(const char* source, char* target, char*, char*) const override {
     const Index rows = rows_.size(), all_rows = plane_count(geometry_.batch) * rows, columns = columns_.size();
     const double cycles =
         double(all_rows) * columns * pixels_in_column_ * (kCyclesForEachPixel + pixel_bytes_ * kCyclesForEachByte);
@@ -181,9 +181,9 @@ class Gather final : public Step {
     LineBatch singles, twins;
     Index single_count = 0, twin_count = 0;
     const auto flush = [&](LineBatch& batch, Index& count, Index twin) {
-      ShuffleTable table = shuffles_.table();
+      GatherTable table = shuffles_.table();
       table.twin = twin;
-      shuffle_lines_({batch.sources, batch.targets, count, 0, 0, nullptr, 0}, table);
+      gather_lines_({batch.sources, batch.targets, count, 0, 0, nullptr, 0}, table);
       count = 0;
     };
     Planes planes(geometry_.batch, begin / rows.target_size);
@@ -233,7 +233,7 @@ class Gather final : public Step {
   }
 
   const Geometry geometry_;
-  void (*const shuffle_lines_)(const Lines&, const ShuffleTable&);
+  void (*const gather_lines_)(const Lines&, const GatherTable&);
   const std::vector<int32_t> rows_, columns_;
   Shuffles shuffles_;
   Index pixel_bytes_, pixels_in_column_, strip_;

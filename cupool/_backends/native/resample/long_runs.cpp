@@ -18,7 +18,7 @@ class LongRuns final : public Step {
       : geometry_(problem.geometry),
         cycles_(cycles),
         kernels_(problem.kernels),
-        work_(work_kernels(kernels_, geometry_.source_type)),
+        accumulator_(accumulator_kernels(kernels_, geometry_.source_type)),
         item_channels_(even_piece(geometry_.channels.source_size, kMostChannels)),
         line_columns_(kLongestLine / item_channels_),
         strips_(cut_into_strips(problem.columns,
@@ -34,7 +34,7 @@ class LongRuns final : public Step {
   const char* method() const override { return "long runs"; }
   Index table_size() const override { return bytes_of(strips_) + rows_.table_size() + columns_.size(); }
 
-  void run(const char* source, char* target, char*) const override {
+  void run(const char* source, char* target, char*, char*) const override {
     const Index rows = geometry_.rows.target_size, channels = geometry_.channels.source_size;
     const Index strips = strips_.size(), in_row = strips * divide_up(channels, item_channels_);
     parallel_for(plane_count(geometry_.batch) * rows * in_row, cycles_, [&](Index begin, Index end) {
@@ -67,9 +67,9 @@ class LongRuns final : public Step {
   bool can_read_in_place() const {
     const Axis& channels = geometry_.channels;
     if (channels.source_size > 1) {
-      return channels.source_size >= work_.lanes && channels.source_stride == geometry_.source_bytes;
+      return channels.source_size >= accumulator_.lanes && channels.source_stride == geometry_.source_bytes;
     }
-    return has_dense_source_rows(geometry_) && geometry_.source_type == work_type(geometry_.source_type);
+    return has_dense_source_rows(geometry_) && geometry_.source_type == accumulator_type(geometry_.source_type);
   }
 
   void run_item(const char* source, char* target, Index row, const Strip& strip, Index channels, char* buffer) const {
@@ -79,7 +79,7 @@ class LongRuns final : public Step {
     std::fill_n(totals, length, 0);
     for (Index first = strip.first_input; first < stop;) {
       const char* corner = source + first * column_stride;
-      Line line = {buffer + line_at_, channels * work_bytes(geometry_.source_type), first,
+      Line line = {buffer + line_at_, channels * accumulator_bytes(geometry_.source_type), first,
                    std::min(first + line_columns_, stop)};
       if (reads_in_place_) {
         line = {corner + row * geometry_.rows.source_stride, column_stride, first, stop};
@@ -93,7 +93,7 @@ class LongRuns final : public Step {
     }
 
     const Index bytes = geometry_.target_bytes;
-    work_.round_totals(totals, length, buffer + sums_at_);
+    accumulator_.round_totals(totals, length, buffer + sums_at_);
     scale_line(kernels_.typed[geometry_.target_type].sum_lines_to, geometry_.target_type, buffer + sums_at_,
                buffer + line_at_, length, 1);
     target += row * geometry_.rows.target_stride + strip.first_output * geometry_.columns.target_stride;
@@ -111,25 +111,26 @@ class LongRuns final : public Step {
 
     if (geometry_.channels.source_size == 1) {
       const char* weights =
-          static_cast<const char*>(taps.weights) + offset_of(first) * work_bytes(geometry_.source_type);
-      *totals += work_.dot(line.elements + (first - line.first) * line.column_stride, weights, taps.step, stop - first);
+          static_cast<const char*>(taps.weights) + offset_of(first) * accumulator_bytes(geometry_.source_type);
+      *totals +=
+          accumulator_.dot(line.elements + (first - line.first) * line.column_stride, weights, taps.step, stop - first);
       return;
     }
     // The buffer has slack, so there a few channels can be summed as a whole vector.
-    const Index length = reads_in_place_ ? channels : std::max(channels, work_.lanes);
-    const Type type = reads_in_place_ ? geometry_.source_type : work_type(geometry_.source_type);
+    const Index length = reads_in_place_ ? channels : std::max(channels, accumulator_.lanes);
+    const Type type = reads_in_place_ ? geometry_.source_type : accumulator_type(geometry_.source_type);
     for (Index input = first; input < stop; input += kLongestRun) {
       const Run part = {int32_t(input), int32_t(std::min(kLongestRun, stop - input)), offset_of(input)};
       taps.runs = &part;
       kernels_.typed[type].sum_lines_from({line.elements, line.column_stride, sums, 0, taps, 1, length, line.first});
-      work_.add_to_totals(sums, channels, totals);
+      accumulator_.add_to_totals(sums, channels, totals);
     }
   }
 
   const Geometry geometry_;
   const double cycles_;
   const Kernels& kernels_;
-  const WorkKernels& work_;
+  const AccumulatorKernels& accumulator_;
   const Index item_channels_, line_columns_;
   const std::vector<Strip> strips_;
   const bool reads_in_place_;

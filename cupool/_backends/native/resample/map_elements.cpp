@@ -7,14 +7,14 @@
 namespace cupool {
 namespace {
 
-// Three such tiles and a spare one fit the first cache.
+// Three such tiles and a spare one fit the first-level cache.
 constexpr Index kTileElements = 2048;
 constexpr double kCyclesForEachElement = 1;
 
-class MapElements final : public TripleStep {
+class MapElements final : public Step {
  public:
   MapElements(const IndexedKernels& kernels, const Elementwise& elementwise)
-      : TripleStep(elementwise.has_factors ? Third::kRead : Third::kNone),
+      : Step(elementwise.has_factors ? Aux::kRead : Aux::kNone),
         mapping_(elementwise.mapping),
         bytes_(kernels.compared[compared_type(elementwise.source_type)].bytes),
         map_line_(bytes_ == sizeof(float) ? kernels.map_floats : kernels.map_doubles),
@@ -35,7 +35,7 @@ class MapElements final : public TripleStep {
 
   const char* method() const override { return "tiles"; }
 
-  void run_with_third(const char* source, char* target, char* factors) const override {
+  void run(const char* source, char* target, char* factors, char*) const override {
     const Index items = product(sizes_);
     const auto map_tiles = [&](Index begin, Index end) {
       char* buffer = layout_.thread_buffer();
@@ -71,7 +71,7 @@ class MapElements final : public TripleStep {
       return buffer + place;
     };
     source = load(source_staging_, source + at.source, box_of(&AuxAxis::source_stride), sources_);
-    if (factors) factors = load(factor_staging_, factors + at.third, box_of(&AuxAxis::aux_stride), factors_);
+    if (factors) factors = load(factor_staging_, factors + at.aux, box_of(&AuxAxis::aux_stride), factors_);
     const Box results = box_of(&AuxAxis::target_stride);
     const bool is_staged = !is_in_place(target_staging_, results);
     map_line_(mapping_, source, factors, is_staged ? buffer + targets_ : target + at.target, lines * length);

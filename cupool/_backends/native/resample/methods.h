@@ -18,11 +18,11 @@ struct Problem {
 // The most elements in a line between two passes, which bounds each thread's buffer.
 constexpr Index kLongestLine = 8192;
 
-enum class Order {
+enum class PassOrder {
   kVerticalFirst,
   // Neither a run of rows nor their overlap is longer than kLongestRun.
   kHorizontalFirst,
-  // Columns first, but the sums of a run's one or two rows stay in registers. The source is read in place, the types
+  // Horizontal first, but the sums of a run's one or two rows stay in registers. The source is read in place, the types
   // are equal, the method takes steps, and a target row fills a vector.
   kBlended,
 };
@@ -30,19 +30,20 @@ enum class Order {
 // Two passes, with a few lines between them. A run of columns fits a line, and has at most kLongestRun taps or, in
 // tiles, kLongestTileRun.
 struct TwoPasses {
-  Order order;
+  PassOrder order;
   ColumnMethod method;
-  Index spread;           // of a PickTable
-  bool reads_in_place;    // the column pass reads the source itself, which rows first means that rows stay as they are
+  Index spread;         // of a LaneSteps
+  bool reads_in_place;  // The horizontal pass reads the source itself. With kVerticalFirst, the rows then stay as they
+                        // are.
   double integer_factor;  // of the first pass, or 0 if it is in floats
 
-  bool is_vertical_first() const { return order == Order::kVerticalFirst; }
+  bool is_vertical_first() const { return order == PassOrder::kVerticalFirst; }
 };
 std::unique_ptr<Step> prepare_two_passes(const Problem&, TwoPasses, double cycles);
 
 // One pass with channels in lanes, for windows of at most kLongestRun elements. Channels are dense on both sides.
 // The types are equal unless the rows stay as they are.
-std::unique_ptr<Step> prepare_windows(const Problem&, double cycles);
+std::unique_ptr<Step> prepare_small_windows(const Problem&, double cycles);
 
 // A plane for each lane. Planes are dense on both sides, fill a vector, and have at most kLargestSmallPlane elements
 // before, between and after the passes. Runs have at most kLongestRun taps.
@@ -50,12 +51,12 @@ constexpr Index kLargestSmallPlane = 1024;
 std::unique_ptr<Step> prepare_small_planes(const Problem&, double cycles);
 
 // Both tables halve, and the geometry has a kernel for that.
-HalveLines halving_kernel(const Kernels&, const Geometry&);
-std::unique_ptr<Step> prepare_halves(const Problem&, double cycles);
+Downsample2x2Kernel downsample_2x2_kernel(const Kernels&, const Geometry&);
+std::unique_ptr<Step> prepare_downsample_2x2(const Problem&, double cycles);
 
 // For uint8 photos whose rows shrink under a filter, and null for all else. Where it applies, no other method is much
 // faster, and weighing them would take longer than a small photo does.
-std::unique_ptr<Step> prepare_shorts(const Problem&);
+std::unique_ptr<Step> prepare_int16_fixed_point(const Problem&);
 
 // The rows are uniform, and the columns' runs are windows. Any strides, and any two types.
 std::unique_ptr<Step> prepare_running_sums(const Problem&, double cycles);

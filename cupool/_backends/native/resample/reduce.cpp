@@ -40,7 +40,7 @@ class GroupedStep : public Step {
 
   GroupedStep(const Kernels& kernels, const Geometry& geometry, double scale)
       : geometry_(geometry),
-        work_(work_kernels(kernels, geometry.source_type)),
+        accumulator_(accumulator_kernels(kernels, geometry.source_type)),
         from_(kernels.typed[geometry.source_type]),
         to_(kernels.typed[geometry.target_type]),
         scale_(scale),
@@ -53,7 +53,7 @@ class GroupedStep : public Step {
       across_ = outer_.back();
       outer_.pop_back();
     }
-    const Index at_once = kLinesAtOnce * work_.lanes, lines = kItemElements / length_ / at_once * at_once;
+    const Index at_once = kLinesAtOnce * accumulator_.lanes, lines = kItemElements / length_ / at_once * at_once;
     const Index fewest_lines = length_ * geometry.source_bytes < kShortestCutLine ? 4 * kLinesAtOnce : 1;
     group_ = has_channels_ ? even_piece(across_.source_size, kLargestGroup)
                            : std::min(std::clamp<Index>(lines, fewest_lines, kLargestGroup), across_.source_size);
@@ -92,7 +92,7 @@ class GroupedStep : public Step {
   }
 
   const Geometry geometry_;
-  const WorkKernels& work_;
+  const AccumulatorKernels& accumulator_;
   const TypedKernels &from_, &to_;
   const double scale_;
   const Index length_;
@@ -116,7 +116,7 @@ class Reduce final : public GroupedStep {
             (is_wide_mean(geometry) ||
              std::max<double>(length_, std::abs(divisor_of(scale))) * peak(geometry.source_type) > kLargestExactFloat)),
         sum_each_line_(is_exact_ ? from_.sum_each_line_exactly : from_.sum_each_line),
-        results_(is_exact_ ? kernels.doubles : work_),
+        results_(is_exact_ ? kernels.doubles : accumulator_),
         kernels_(kernels) {
     const Index longest = std::max(group_, 2 * kFoldedLine) * sizeof(double);
     sums_at_ = layout_.reserve(longest);
@@ -127,7 +127,7 @@ class Reduce final : public GroupedStep {
   const char* method() const override { return has_channels_ ? "sum channels" : "sum lines"; }
   Index scratch_size() const override { return parts_ == 1 ? 0 : all_groups_ * parts_ * part_bytes(); }
 
-  void run(const char* source, char* target, char* scratch) const override {
+  void run(const char* source, char* target, char*, char* scratch) const override {
     for_each_item(source, target, parts_, cycles(), [&](const Item& item, char* buffer) {
       has_channels_ ? sum_channels(item, buffer) : sum_lines(item, buffer);
       if (parts_ == 1) return store(item, buffer);
@@ -145,7 +145,7 @@ class Reduce final : public GroupedStep {
   }
 
  private:
-  Index part_bytes() const { return group_ * (is_exact_ ? sizeof(double) : work_bytes(geometry_.source_type)); }
+  Index part_bytes() const { return group_ * (is_exact_ ? sizeof(double) : accumulator_bytes(geometry_.source_type)); }
 
   double* cleared_totals(char* buffer, Index count) const {
     double* totals = reinterpret_cast<double*>(buffer + totals_at_);
@@ -192,7 +192,7 @@ class Reduce final : public GroupedStep {
         stride = width * channels * bytes_;
       }
       from_.sum_channels(block, stride, lines, width * channels, sums);
-      work_.add_to_totals(sums, width * channels, totals);
+      accumulator_.add_to_totals(sums, width * channels, totals);
       done += lines * width;
     }
     for (Index i = channels; i < fold * channels; i += channels) {
@@ -203,9 +203,9 @@ class Reduce final : public GroupedStep {
 
   // Enough to fill a vector, and more only while there are many lines left to spread the cost of unfolding.
   Index folded_columns(const Item& item) const {
-    const Index fold =
-        std::clamp(item.columns / kLongestRun, divide_up(work_.lanes, item.size), divide_up(kFoldedLine, item.size));
-    return fold > work_.lanes ? fold / work_.lanes * work_.lanes : fold;
+    const Index fold = std::clamp(item.columns / kLongestRun, divide_up(accumulator_.lanes, item.size),
+                                  divide_up(kFoldedLine, item.size));
+    return fold > accumulator_.lanes ? fold / accumulator_.lanes * accumulator_.lanes : fold;
   }
 
   void store_from_doubles(const Item& item, char* buffer) const {
@@ -240,7 +240,7 @@ class Reduce final : public GroupedStep {
   const bool is_strided_, can_fold_;
   const bool is_exact_;  // Sums of integers are kept in double, since float would round them or their mean.
   const decltype(TypedKernels::sum_each_line) sum_each_line_;
-  const WorkKernels& results_;  // for the type of a group's finished sums
+  const AccumulatorKernels& results_;  // for the type of a group's finished sums
   const Kernels& kernels_;
   Index sums_at_, totals_at_, packed_at_ = 0;
 };
@@ -281,7 +281,7 @@ class Broadcast final : public GroupedStep {
 
   const char* method() const override { return has_channels_ ? "repeat channels" : "fill lines"; }
 
-  void run(const char* source, char* target, char*) const override {
+  void run(const char* source, char* target, char*, char*) const override {
     for_each_item(source, target, parts_, cycles(), [&](const Item& item, char* buffer) {
       char *scaled = buffer + scaled_at_, *values = buffer + values_at_;
       const Index bytes = geometry_.source_bytes;

@@ -76,8 +76,8 @@ class WithRescue final : public Step {
   Index table_size() const override { return sums_->table_size() + rows_.size() + columns_.size(); }
   Index scratch_size() const override { return sums_->scratch_size(); }
 
-  void run(const char* source, char* target, char* scratch) const override {
-    if (!raises(FE_OVERFLOW, [&] { sums_->run(source, target, scratch); })) return;
+  void run(const char* source, char* target, char*, char* scratch) const override {
+    if (!raises(FE_OVERFLOW, [&] { sums_->run(source, target, nullptr, scratch); })) return;
     const Index rows = geometry_.rows.target_size, all_rows = plane_count(geometry_.batch) * rows;
     const double outputs = double(all_rows) * geometry_.columns.target_size * geometry_.channels.target_size;
     parallel_for(all_rows, outputs * kCyclesForEachOutput, [&](Index begin, Index end) {

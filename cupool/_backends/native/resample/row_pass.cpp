@@ -9,7 +9,7 @@ namespace {
 constexpr Index kPackedRows = 8;
 // A long run is read this many rows at a time: prefetchers lose track of more.
 constexpr Index kMostStreams = 16;
-// The sums of so few parts of a run are added in the work type, and those of more in double.
+// The sums of so few parts of a run are added in the accumulator type, and those of more in double.
 constexpr Index kMostParts = 6;
 // Reading this much takes about as long as memory takes to answer.
 constexpr Index kBytesInFlight = 2048;
@@ -22,9 +22,9 @@ constexpr Index kAheadAlongLine = 512;
 
 RowPass::RowPass(const Kernels& kernels, const Geometry& geometry, const Taps& taps, Weighting weighting,
                  Index channels, Index longest_line, BufferLayout& layout)
-    : work_(work_kernels(kernels, geometry.source_type)),
+    : accumulator_(accumulator_kernels(kernels, geometry.source_type)),
       sum_lines_(weighting.is_integer ? kernels.bytes.sum_lines : kernels.typed[geometry.source_type].sum_lines_from),
-      add_lines_(kernels.typed[work_type(geometry.source_type)].sum_lines_to),
+      add_lines_(kernels.typed[accumulator_type(geometry.source_type)].sum_lines_to),
       type_(geometry.source_type),
       table_(taps, geometry.source_type, weighting),
       row_stride_(geometry.rows.source_stride),
@@ -48,12 +48,12 @@ RowPass::RowPass(const Kernels& kernels, const Geometry& geometry, const Taps& t
     packed_at_ = layout.reserve(kPackedRows * packed_stride_);
   }
   if (is_dense_ && !is_long_) return;
-  part_stride_ = BufferLayout::padded(longest_line * work_bytes(type_));
+  part_stride_ = BufferLayout::padded(longest_line * accumulator_bytes(type_));
   parts_at_ = layout.reserve(kMostParts * part_stride_);
   totals_at_ = layout.reserve(longest_line * sizeof(double));
 }
 
-void RowPass::run(Piece piece, Index first_row, Index rows, char* lines, Index line_stride, char* buffer) const {
+void RowPass::run(SourcePiece piece, Index first_row, Index rows, char* lines, Index line_stride, char* buffer) const {
   if (is_dense_ && !is_long_) {
     LineSums job = {piece.corner, row_stride_, lines, line_stride, table_.from(first_row), rows, 0};
     job.length = piece.columns * piece.channels;
@@ -67,7 +67,7 @@ void RowPass::run(Piece piece, Index first_row, Index rows, char* lines, Index l
 Index RowPass::rows_at_once() const { return is_dense_ ? kMostStreams : kPackedRows; }
 
 // Sums as many of an output row's taps as are read at once.
-void RowPass::sum_part(Piece piece, Index row, Index first_tap, char* line, char* buffer) const {
+void RowPass::sum_part(SourcePiece piece, Index row, Index first_tap, char* line, char* buffer) const {
   LineSums job = {piece.corner, row_stride_, line, 0, table_.from(row), 1, piece.columns * piece.channels};
   const Run whole = table_.runs[row];
   const Run part = {int32_t(whole.first + first_tap), int32_t(std::min(rows_at_once(), whole.count - first_tap)),
@@ -89,7 +89,7 @@ void RowPass::sum_part(Piece piece, Index row, Index first_tap, char* line, char
   sum_lines_(job);
 }
 
-void RowPass::sum_in_runs(Piece piece, Index row, char* line, char* buffer) const {
+void RowPass::sum_in_runs(SourcePiece piece, Index row, char* line, char* buffer) const {
   const Index length = piece.columns * piece.channels, parts = divide_up(table_.runs[row].count, rows_at_once());
   if (parts <= 1) return sum_part(piece, row, 0, line, buffer);
   if (parts <= kMostParts) {
@@ -99,15 +99,15 @@ void RowPass::sum_in_runs(Piece piece, Index row, char* line, char* buffer) cons
   }
   double* totals = reinterpret_cast<double*>(buffer + totals_at_);
   sum_in_double(piece, row, totals, buffer);
-  work_.round_totals(totals, length, line);
+  accumulator_.round_totals(totals, length, line);
 }
 
-void RowPass::sum_in_double(Piece piece, Index row, double* totals, char* buffer) const {
+void RowPass::sum_in_double(SourcePiece piece, Index row, double* totals, char* buffer) const {
   const Index length = piece.columns * piece.channels;
   std::fill_n(totals, length, 0);
   for (Index k = 0; k < table_.runs[row].count; k += rows_at_once()) {
     sum_part(piece, row, k, buffer + parts_at_, buffer);
-    work_.add_to_totals(buffer + parts_at_, length, totals);
+    accumulator_.add_to_totals(buffer + parts_at_, length, totals);
   }
 }
 

@@ -30,7 +30,7 @@ class RunningSumStep final : public Step {
         item_channels_(channels_for(problem)),
         line_columns_(kLongestLine / item_channels_),
         reads_in_place_(
-            problem.row_summary.is_identity && geometry_.source_type == work_type(geometry_.source_type) &&
+            problem.row_summary.is_identity && geometry_.source_type == accumulator_type(geometry_.source_type) &&
             (geometry_.channels.source_size == 1 || geometry_.channels.source_stride == geometry_.source_bytes)),
         rows_(kernels_, geometry_, UnitTaps(problem.rows), {}, item_channels_,
               std::min(line_columns_, geometry_.columns.source_size) * item_channels_, layout_),
@@ -50,7 +50,7 @@ class RunningSumStep final : public Step {
     return bytes_of(strips_) + rows_.table_size() + bytes_of(row_factors_) + bytes_of(runs_) + bytes_of(weights_);
   }
 
-  void run(const char* source, char* target, char*) const override {
+  void run(const char* source, char* target, char*, char*) const override {
     const Index rows = geometry_.rows.target_size, channels = geometry_.channels.source_size;
     const Index strips = strips_.size(), in_row = strips * divide_up(channels, item_channels_);
     parallel_for(plane_count(geometry_.batch) * rows * in_row, cycles_, [&](Index begin, Index end) {
@@ -134,7 +134,7 @@ class RunningSumStep final : public Step {
     const Index low = item.strip.first_input, high = low + item.strip.inputs;
     const Index first = is_backward ? std::max(input + 1 - step.line_columns_, low) : input;
     const Index stop = std::min(first + step.line_columns_, high);
-    const Piece piece = {item.source + first * step.geometry_.columns.source_stride, stop - first, item.channels};
+    const SourcePiece piece = {item.source + first * step.geometry_.columns.source_stride, stop - first, item.channels};
     char* line = item.buffer + step.line_at_;
     if (step.has_double_lines_ && step.geometry_.source_type != kFloat64) {
       step.rows_.sum_in_double(piece, item.row, reinterpret_cast<double*>(line), item.buffer);

@@ -39,10 +39,10 @@ class SmallPlanes final : public Step {
       : geometry_(problem.geometry),
         cycles_(cycles),
         load_tile_(problem.kernels.typed[geometry_.source_type].load_tile),
-        sum_rows_(problem.kernels.typed[work_type(geometry_.source_type)].sum_lines_to),
-        lanes_(work_kernels(problem.kernels, geometry_.source_type).lanes),
+        sum_rows_(problem.kernels.typed[accumulator_type(geometry_.source_type)].sum_lines_to),
+        lanes_(accumulator_kernels(problem.kernels, geometry_.source_type).lanes),
         row_length_(geometry_.columns.source_size * geometry_.channels.source_size),
-        tile_row_bytes_(row_length_ * lanes_ * work_bytes(geometry_.source_type)),
+        tile_row_bytes_(row_length_ * lanes_ * accumulator_bytes(geometry_.source_type)),
         plane_{0, problem.rows.out_size * problem.columns.out_size, 0, problem.rows.out_size * problem.columns.in_size},
         rows_(problem.rows, geometry_.source_type),
         columns_(for_rows_end_to_end(problem, plane_)),
@@ -62,7 +62,7 @@ class SmallPlanes final : public Step {
   const char* method() const override { return "small planes"; }
   Index table_size() const override { return rows_.size() + columns_.table_size() + bytes_of(divisors_); }
 
-  void run(const char* source, char* target, char*) const override {
+  void run(const char* source, char* target, char*, char*) const override {
     const Index all_planes = plane_count(geometry_.batch), length = geometry_.rows.source_size * row_length_;
     const Index ahead = geometry_.batch.empty() ? 0 : lanes_ * geometry_.batch.back().source_stride;
     parallel_for(divide_up(all_planes, lanes_), cycles_, [&](Index begin, Index end) {

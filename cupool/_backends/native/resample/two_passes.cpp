@@ -40,9 +40,9 @@ StripLimits strip_limits(const Problem& problem, TwoPasses choice) {
   const Kernels& kernels = problem.kernels;
   const Index channels = problem.geometry.channels.source_size;
   const Summary& columns = problem.column_summary;
-  const Index lines_held = choice.method == ColumnMethod::kTile ? 2 * kernels.floats.lanes : kPickedLines;
+  const Index lines_held = choice.method == ColumnMethod::kTile ? 2 * kernels.floats.lanes : kLinesInBatch;
   const Index line =
-      kHeldElements / (lines_held + (choice.order == Order::kHorizontalFirst ? problem.row_summary.longest : 0));
+      kHeldElements / (lines_held + (choice.order == PassOrder::kHorizontalFirst ? problem.row_summary.longest : 0));
   // What neighbouring strips both read should be a small part of either.
   const Index for_overlap = 8 * columns.overlap;
   const Index most =
@@ -50,14 +50,14 @@ StripLimits strip_limits(const Problem& problem, TwoPasses choice) {
   Index shortest = shortest_line(kernels, choice.method, problem.geometry.source_type);
   if (choice.is_vertical_first() && choice.integer_factor) shortest = std::max(shortest, kernels.bytes.shortest_line);
   // Only a ring makes the length of target lines matter much, since they are written once and in order.
-  const Index most_outputs = choice.order == Order::kHorizontalFirst ? most : 4 * most;
-  if (choice.order != Order::kBlended) return {most_outputs, most, divide_up(shortest, channels)};
+  const Index most_outputs = choice.order == PassOrder::kHorizontalFirst ? most : 4 * most;
+  if (choice.order != PassOrder::kBlended) return {most_outputs, most, divide_up(shortest, channels)};
   return {most_outputs, 4 * most, divide_up(shortest, channels), divide_up(kernels.floats.lanes, channels)};
 }
 
 class TwoPassStep : public Step {
  public:
-  void run(const char* source, char* target, char*) const final {
+  void run(const char* source, char* target, char*, char*) const final {
     const Index rows = plane_count(geometry_.batch) * geometry_.rows.target_size;
     parallel_for(strips_.size() * rows, cycles_, [&](Index begin, Index end) {
       char* buffer = layout_.thread_buffer();
@@ -72,7 +72,7 @@ class TwoPassStep : public Step {
   }
 
  protected:
-  struct Place {
+  struct StripJob {
     Index number;
     const Strip& strip;
     const char* source;  // the strip's corner in the first plane
@@ -89,8 +89,9 @@ class TwoPassStep : public Step {
         line_type_(divide_line_ ? kFloat32 : geometry_.target_type),
         strips_(cut_into_strips(problem.columns, strip_limits(problem, choice))),
         columns_(problem.kernels, choice.method, problem.columns, factor(!choice.is_vertical_first()), strips_,
-                 channels_, choice.reads_in_place ? geometry_.source_type : work_type(geometry_.source_type),
-                 choice.order == Order::kHorizontalFirst ? work_type(line_type_) : line_type_, choice.spread),
+                 channels_, choice.reads_in_place ? geometry_.source_type : accumulator_type(geometry_.source_type),
+                 choice.order == PassOrder::kHorizontalFirst ? accumulator_type(line_type_) : line_type_,
+                 choice.spread),
         is_source_dense_(has_dense_source_rows(geometry_)),
         is_prefetched_(is_source_dense_ && is_worth_prefetching(geometry_) && !are_columns_sparse(problem)),
         streams_lines_(streams_lines(geometry_) && !divide_line_),
@@ -104,7 +105,7 @@ class TwoPassStep : public Step {
         is_prefetched_ && choice.is_vertical_first() ? kPrefetchedBatchElements : kBatchElements;
     batch_ = std::clamp(batch_elements / longest / at_once * at_once, at_once, LineBatch::kMostLines);
     tile_at_ = layout_.reserve(columns_.tile_size(longest_source_, longest_target_));
-    source_line_stride_ = BufferLayout::padded(longest_source_ * work_bytes(geometry_.source_type));
+    source_line_stride_ = BufferLayout::padded(longest_source_ * accumulator_bytes(geometry_.source_type));
     if (!choice.reads_in_place) source_lines_at_ = layout_.reserve(batch_ * source_line_stride_);
     target_line_stride_ =
         BufferLayout::padded(longest_target_ * (divide_line_ ? sizeof(float) : geometry_.target_bytes));
@@ -119,7 +120,7 @@ class TwoPassStep : public Step {
   }
 
   // Computes rows [begin, end) of a strip, numbered through all planes.
-  virtual void run_strip(const Place&, Index begin, Index end) const = 0;
+  virtual void run_strip(const StripJob&, Index begin, Index end) const = 0;
 
   double factor(bool is_first_pass) const {
     return choice_.integer_factor == 0 ? 1 : is_first_pass ? choice_.integer_factor : 1 / choice_.integer_factor;
@@ -134,8 +135,8 @@ class TwoPassStep : public Step {
     return rows * geometry_.rows.source_stride;
   }
 
-  Index upcoming_bytes(const Place& place) const {
-    return is_prefetched_ ? place.strip.inputs * channels_ * geometry_.source_bytes : 0;
+  Index upcoming_bytes(const StripJob& at) const {
+    return is_prefetched_ ? at.strip.inputs * channels_ * geometry_.source_bytes : 0;
   }
 
   Index shared_table_size() const {
@@ -143,17 +144,17 @@ class TwoPassStep : public Step {
   }
 
   // Moves a line from the buffer to `row`, which is row `number` of its plane.
-  void deliver(const Place& place, const char* line, char* row, Index number) const {
+  void deliver(const StripJob& at, const char* line, char* row, Index number) const {
     const Index bytes = geometry_.target_bytes;
     if (divide_line_) {
-      char* means = has_dense_target_rows(geometry_) ? row : place.buffer + means_at_;
-      divide_line_(reinterpret_cast<const float*>(line), &column_divisors_[place.strip.first_output * channels_],
-                   row_divisors_[number], place.strip.outputs * channels_, means);
+      char* means = has_dense_target_rows(geometry_) ? row : at.buffer + means_at_;
+      divide_line_(reinterpret_cast<const float*>(line), &column_divisors_[at.strip.first_output * channels_],
+                   row_divisors_[number], at.strip.outputs * channels_, means);
       if (means == row) return;
       line = means;
     }
-    if (streams_lines_) return stream_bytes(row, line, place.strip.outputs * channels_ * bytes);
-    copy_piece(line, dense_spacing(channels_, bytes), row, target_spacing(geometry_), place.strip.outputs, channels_,
+    if (streams_lines_) return stream_bytes(row, line, at.strip.outputs * channels_ * bytes);
+    copy_piece(line, dense_spacing(channels_, bytes), row, target_spacing(geometry_), at.strip.outputs, channels_,
                bytes);
   }
 
@@ -183,15 +184,16 @@ class VerticalFirst final : public TwoPassStep {
 
   const char* method() const override {
     static const char* const kNames[2][6] = {
-        {"rows, pick", "", "rows, shift", "rows, tile", "rows, channels", "rows, pixels"},
-        {"byte rows, pick", "", "byte rows, shift", "byte rows, tile", "byte rows, channels", "byte rows, pixels"}};
+        {"rows, shuffle", "", "rows, masked load", "rows, tile", "rows, channels", "rows, pixels"},
+        {"byte rows, shuffle", "", "byte rows, masked load", "byte rows, tile", "byte rows, channels",
+         "byte rows, pixels"}};
     return kNames[choice_.integer_factor != 0][int(choice_.method)];
   }
 
   Index table_size() const override { return shared_table_size() + rows_.table_size(); }
 
  private:
-  void run_strip(const Place& place, Index begin, Index end) const override {
+  void run_strip(const StripJob& at, Index begin, Index end) const override {
     const Axis axis = geometry_.rows;
     Planes planes(geometry_.batch, begin / axis.target_size);
     Index row = begin % axis.target_size;
@@ -199,26 +201,26 @@ class VerticalFirst final : public TwoPassStep {
     char* delivered[LineBatch::kMostLines];
     char** targets = is_target_direct_ ? batch.targets : delivered;
     for (Index i = 0; i < batch_; i++) {
-      if (!choice_.reads_in_place) batch.sources[i] = place.buffer + source_lines_at_ + i * source_line_stride_;
-      if (!is_target_direct_) batch.targets[i] = place.buffer + target_lines_at_ + i * target_line_stride_;
+      if (!choice_.reads_in_place) batch.sources[i] = at.buffer + source_lines_at_ + i * source_line_stride_;
+      if (!is_target_direct_) batch.targets[i] = at.buffer + target_lines_at_ + i * target_line_stride_;
     }
 
     for (; begin < end; begin += batch_) {
       const Index count = std::min(batch_, end - begin), first_row = row;
       for (Index filled = 0; filled < count;) {
         const Index rows = std::min(count - filled, axis.target_size - row);
-        const char* corner = place.source + planes.source;
+        const char* corner = at.source + planes.source;
         if (choice_.reads_in_place) {
           for (Index i = 0; i < rows; i++) batch.sources[filled + i] = corner + (row + i) * axis.source_stride;
         } else {
-          char* lines = place.buffer + source_lines_at_ + filled * source_line_stride_;
-          rows_.run({corner, place.strip.inputs, channels_}, row, rows, lines, source_line_stride_, place.buffer);
+          char* lines = at.buffer + source_lines_at_ + filled * source_line_stride_;
+          rows_.run({corner, at.strip.inputs, channels_}, row, rows, lines, source_line_stride_, at.buffer);
         }
         for (Index i = 0; i < rows && is_prefetched_; i++) {
           batch.upcoming[filled + i] =
               address_of(corner) + rows_.last_input(row + i) * axis.source_stride + next_batch_;
         }
-        char* first_target = place.target + planes.target + row * axis.target_stride;
+        char* first_target = at.target + planes.target + row * axis.target_stride;
         for (Index i = 0; i < rows; i++) targets[filled + i] = first_target + i * axis.target_stride;
         filled += rows;
         if ((row += rows) == axis.target_size) {
@@ -226,9 +228,9 @@ class VerticalFirst final : public TwoPassStep {
           planes.advance();
         }
       }
-      columns_.run(place.number, place.strip, batch, count, upcoming_bytes(place), place.buffer + tile_at_);
+      columns_.run(at.number, at.strip, batch, count, upcoming_bytes(at), at.buffer + tile_at_);
       for (Index i = 0, number = first_row; i < count && !is_target_direct_; i++) {
-        deliver(place, batch.targets[i], delivered[i], number);
+        deliver(at, batch.targets[i], delivered[i], number);
         if (++number == axis.target_size) number = 0;
       }
     }
@@ -254,14 +256,14 @@ class HorizontalFirst final : public TwoPassStep {
     number_needed_rows();
     const Index reach = find_positions_held();
     while (ring_lines_ < reach + batch_ - 1) ring_lines_ *= 2;
-    ring_stride_ = BufferLayout::padded(longest_target_ * work_bytes(geometry_.source_type));
+    ring_stride_ = BufferLayout::padded(longest_target_ * accumulator_bytes(geometry_.source_type));
     ring_at_ = layout_.reserve(ring_lines_ * ring_stride_);
     if (!is_source_dense_) packed_at_ = layout_.reserve(longest_source_ * geometry_.source_bytes);
   }
 
   const char* method() const override {
-    static const char* const kNames[] = {"pick, rows", "pick bytes, rows", "shift, rows",
-                                         "tile, rows", "channels, rows",   "pixels, rows"};
+    static const char* const kNames[] = {"shuffle, rows", "shuffle bytes, rows", "masked load, rows",
+                                         "tile, rows",    "channels, rows",      "pixels, rows"};
     return kNames[int(choice_.method)];
   }
 
@@ -304,24 +306,24 @@ class HorizontalFirst final : public TwoPassStep {
     return reach;
   }
 
-  // Copies the row's part of a strip to a line of the work type.
-  const char* stage(const Place& place, const char* row, Index slot) const {
-    const Index bytes = geometry_.source_bytes, inputs = place.strip.inputs;
+  // Copies the row's part of a strip to a line of the accumulator type.
+  const char* stage(const StripJob& at, const char* row, Index slot) const {
+    const Index bytes = geometry_.source_bytes, inputs = at.strip.inputs;
     if (!is_source_dense_) {
-      char* packed = place.buffer + packed_at_;
+      char* packed = at.buffer + packed_at_;
       copy_piece(row, source_spacing(geometry_), packed, dense_spacing(channels_, bytes), inputs, channels_, bytes);
       row = packed;
     }
-    char* line = place.buffer + source_lines_at_ + slot * source_line_stride_;
+    char* line = at.buffer + source_lines_at_ + slot * source_line_stride_;
     scale_line(load_, geometry_.source_type, row, line, inputs * channels_, 1);
     return line;
   }
 
   // Sums the ring into rows [row, row + count) of the plane whose positions start at `plane_start`.
-  void emit(const Place& place, char* plane, Index plane_start, Index row, Index count) const {
+  void emit(const StripJob& at, char* plane, Index plane_start, Index row, Index count) const {
     const Index stride = geometry_.rows.target_stride;
-    LineSums job = {place.buffer + ring_at_, ring_stride_, plane + row * stride, stride, rows_.from(row), count, 0};
-    job.length = place.strip.outputs * channels_;
+    LineSums job = {at.buffer + ring_at_, ring_stride_, plane + row * stride, stride, rows_.from(row), count, 0};
+    job.length = at.strip.outputs * channels_;
     job.origin = -plane_start;
     job.mask = ring_lines_ - 1;
     job.storing = storing_.at(plane);
@@ -329,17 +331,17 @@ class HorizontalFirst final : public TwoPassStep {
       return sum_rows_(job);
     }
     job.storing = Storing::kCached;
-    job.target = place.buffer + target_lines_at_;
+    job.target = at.buffer + target_lines_at_;
     job.outputs = 1;
     for (Index i = row; i < row + count; i++) {
       job.taps = rows_.from(i);
       sum_rows_(job);
-      deliver(place, job.target, plane + i * stride, i);
+      deliver(at, job.target, plane + i * stride, i);
     }
   }
 
   // The same, but neighbouring rows without taps are cleared at once.
-  void emit_or_clear(const Place& place, char* plane, Index plane_start, Index row, Index count) const {
+  void emit_or_clear(const StripJob& at, char* plane, Index plane_start, Index row, Index count) const {
     const Index stride = geometry_.rows.target_stride;
     for (Index end = row + count, next = row; row < end; row = next) {
       const bool is_blank = rows_.runs[row].count == 0;
@@ -347,12 +349,12 @@ class HorizontalFirst final : public TwoPassStep {
       if (is_blank) {
         std::memset(plane + row * stride, 0, (next - row) * stride);
       } else {
-        emit(place, plane, plane_start, row, next - row);
+        emit(at, plane, plane_start, row, next - row);
       }
     }
   }
 
-  void run_strip(const Place& place, Index begin, Index end) const override {
+  void run_strip(const StripJob& at, Index begin, Index end) const override {
     const Index rows = geometry_.rows.target_size, needed = needed_.size();
     Planes reading(geometry_.batch, begin / rows), writing = reading;
     Index row = begin % rows, plane_start = 0;
@@ -366,9 +368,9 @@ class HorizontalFirst final : public TwoPassStep {
       Index ready = 0;
       while (ready < most && plane_start + held_[row + ready].stop <= made) ready++;
       if (ready > 0) {
-        char* plane = place.target + writing.target;
-        clears_blank_rows_ ? emit_or_clear(place, plane, plane_start, row, ready)
-                           : emit(place, plane, plane_start, row, ready);
+        char* plane = at.target + writing.target;
+        clears_blank_rows_ ? emit_or_clear(at, plane, plane_start, row, ready)
+                           : emit(at, plane, plane_start, row, ready);
         begin += ready;
         if ((row += ready) == rows) {
           row = 0;
@@ -386,7 +388,7 @@ class HorizontalFirst final : public TwoPassStep {
         }
         const Index lines = std::min(count - filled, needed - next_needed);
         const int32_t* numbers = &needed_[next_needed];
-        const char* corner = place.source + reading.source;
+        const char* corner = at.source + reading.source;
         for (Index i = 0; i < lines; i++) batch.sources[filled + i] = corner + numbers[i] * stride;
         for (Index i = 0; i < lines && is_prefetched_; i++) {
           const bool is_near_end = next_needed + i + batch_ >= needed;
@@ -396,11 +398,11 @@ class HorizontalFirst final : public TwoPassStep {
         next_needed += lines;
         filled += lines;
       }
-      for (Index i = 0; i < count && !choice_.reads_in_place; i++) batch.sources[i] = stage(place, batch.sources[i], i);
-      char* const ring = place.buffer + ring_at_;
+      for (Index i = 0; i < count && !choice_.reads_in_place; i++) batch.sources[i] = stage(at, batch.sources[i], i);
+      char* const ring = at.buffer + ring_at_;
       for (Index i = 0, mask = ring_lines_ - 1, spacing = ring_stride_; i < count; i++)
         batch.targets[i] = ring + (made++ & mask) * spacing;
-      columns_.run(place.number, place.strip, batch, count, upcoming_bytes(place), place.buffer + tile_at_);
+      columns_.run(at.number, at.strip, batch, count, upcoming_bytes(at), at.buffer + tile_at_);
     }
   }
 
@@ -430,7 +432,7 @@ class Blended final : public TwoPassStep {
   }
 
   const char* method() const override {
-    static const char* const kNames[] = {"pick, blend", "pick bytes, blend", "shift, blend"};
+    static const char* const kNames[] = {"shuffle, blend", "shuffle bytes, blend", "masked load, blend"};
     return kNames[int(choice_.method)];
   }
 
@@ -442,7 +444,7 @@ class Blended final : public TwoPassStep {
     float weights[2];
   };
 
-  void run_strip(const Place& place, Index begin, Index end) const override {
+  void run_strip(const StripJob& at, Index begin, Index end) const override {
     const Axis axis = geometry_.rows;
     const Index at_once = batch_ / 2;
     Planes planes(geometry_.batch, begin / axis.target_size);
@@ -451,13 +453,13 @@ class Blended final : public TwoPassStep {
     char* delivered[LineBatch::kMostLines];
     char** targets = is_target_direct_ ? batch.targets : delivered;
     for (Index i = 0; i < at_once && !is_target_direct_; i++) {
-      batch.targets[i] = place.buffer + target_lines_at_ + i * target_line_stride_;
+      batch.targets[i] = at.buffer + target_lines_at_ + i * target_line_stride_;
     }
 
     for (; begin < end; begin += at_once) {
       const Index count = std::min(at_once, end - begin);
       for (Index i = 0; i < count; i++) {
-        const char* corner = place.source + planes.source;
+        const char* corner = at.source + planes.source;
         const bool is_near_end = row + at_once >= axis.target_size;
         const Pair &pair = pairs_[row], &later = is_near_end ? pair : pairs_[row + at_once];
         for (Index k = 0; k < 2; k++) {
@@ -466,13 +468,13 @@ class Blended final : public TwoPassStep {
               address_of(corner) + later.rows[k] * axis.source_stride + (is_near_end ? next_batch_ : 0);
           batch.blend[2 * i + k] = pair.weights[k];
         }
-        targets[i] = place.target + planes.target + row * axis.target_stride;
+        targets[i] = at.target + planes.target + row * axis.target_stride;
         if (++row < axis.target_size) continue;
         row = 0;
         planes.advance();
       }
-      columns_.run_and_blend(place.number, place.strip, batch, 2 * count, upcoming_bytes(place));
-      for (Index i = 0; i < count && !is_target_direct_; i++) deliver(place, batch.targets[i], delivered[i], 0);
+      columns_.run_and_blend(at.number, at.strip, batch, 2 * count, upcoming_bytes(at));
+      for (Index i = 0; i < count && !is_target_direct_; i++) deliver(at, batch.targets[i], delivered[i], 0);
     }
   }
 
@@ -484,7 +486,7 @@ class Blended final : public TwoPassStep {
 
 std::unique_ptr<Step> prepare_two_passes(const Problem& problem, TwoPasses choice, double cycles) {
   if (choice.is_vertical_first()) return std::make_unique<VerticalFirst>(problem, choice, cycles);
-  if (choice.order == Order::kBlended) return std::make_unique<Blended>(problem, choice, cycles);
+  if (choice.order == PassOrder::kBlended) return std::make_unique<Blended>(problem, choice, cycles);
   return std::make_unique<HorizontalFirst>(problem, choice, cycles);
 }
 

@@ -1,4 +1,4 @@
-// The C++ side of the primitives that have a third array: indices, or factors.
+// The C++ side of the primitives that have an aux array: indices, or factors.
 #pragma once
 
 #include "kernels/maxpool/indexed_kernels.h"
@@ -33,16 +33,6 @@ struct Elementwise {
   Stored source_type, target_type, factor_type;
   bool has_factors;
   Mapping mapping;
-};
-
-class TripleStep : public Step {
- public:
-  explicit TripleStep(Third third) : third_(third) {}
-  Third third() const final { return third_; }
-  void run(const char* source, char* target, char*) const final { run_with_third(source, target, nullptr); }
-
- private:
-  const Third third_;
 };
 
 std::unique_ptr<Step> prepare_window_max(const IndexedKernels&, const IndexedGeometry&, std::vector<Windows>);
@@ -80,14 +70,14 @@ inline AuxAxis pop_or_unit(std::vector<AuxAxis>& axes) {
   return last;
 }
 
-// A place in each of the three arrays.
+// Byte offsets into the source, the target and the aux array.
 struct Offsets {
-  Index source = 0, target = 0, third = 0;
+  Index source = 0, target = 0, aux = 0;
 
   void move(const AuxAxis& axis, Index steps) {
     source += steps * axis.source_stride;
     target += steps * axis.target_stride;
-    third += steps * axis.aux_stride;
+    aux += steps * axis.aux_stride;
   }
 };
 

@@ -24,7 +24,7 @@ struct Geometry {
   Index source_bytes, target_bytes;
 };
 
-// A view of Python's table, valid only while a step is being prepared.
+// A view of Python's table (see _tables/taps.py), valid only while a step is being prepared.
 struct Taps {
   Index in_size, out_size;
   const int64_t *first, *count, *offset;
@@ -36,17 +36,21 @@ struct Taps {
 
 class Step {
  public:
+  // What the step does with an aux array, which holds indices or factors.
+  enum class Aux { kNone, kRead, kWritten };
+
+  explicit Step(Aux aux = Aux::kNone) : aux_(aux) {}
   virtual ~Step() = default;
-  // Several threads may be in here at once.
-  virtual void run(const char* source, char* target, char* scratch) const = 0;
-  // A step with a third array, of indices or factors, is run by the second of these instead.
-  enum class Third { kNone, kRead, kWritten };
-  virtual Third third() const { return Third::kNone; }
-  virtual void run_with_third(const char* /*source*/, char* /*target*/, char* /*third*/) const {}
+  // Several threads may be in here at once. `aux` and `scratch` are null where the step has none.
+  virtual void run(const char* source, char* target, char* aux, char* scratch) const = 0;
+  Aux aux() const { return aux_; }
   // For tests and profiles.
   virtual const char* method() const = 0;
   virtual Index table_size() const { return 0; }
   virtual Index scratch_size() const { return 0; }
+
+ private:
+  const Aux aux_;
 };
 
 std::unique_ptr<Step> prepare_apply_tables(const Kernels&, const Geometry&, const Taps& rows, const Taps& columns);
@@ -54,9 +58,9 @@ std::unique_ptr<Step> prepare_gather(const Kernels&, const Geometry&, const int6
 std::unique_ptr<Step> prepare_reduce(const Kernels&, const Geometry&, double scale);
 std::unique_ptr<Step> prepare_broadcast(const Kernels&, const Geometry&, double scale);
 
-inline Type work_type(Type type) { return type == kFloat64 ? kFloat64 : kFloat32; }
-inline Index work_bytes(Type type) { return type == kFloat64 ? sizeof(double) : sizeof(float); }
-inline const WorkKernels& work_kernels(const Kernels& kernels, Type type) {
+inline Type accumulator_type(Type type) { return type == kFloat64 ? kFloat64 : kFloat32; }
+inline Index accumulator_bytes(Type type) { return type == kFloat64 ? sizeof(double) : sizeof(float); }
+inline const AccumulatorKernels& accumulator_kernels(const Kernels& kernels, Type type) {
   return type == kFloat64 ? kernels.doubles : kernels.floats;
 }
 

@@ -115,7 +115,7 @@ class Pool {
       job.work();
 
       lock.lock();
-      vacancies_ = 0;  // no piece is left
+      vacancies_ = 0;  // No piece is left for a late worker.
       if (--working_ == 0) all_left_.notify_one();
     }
   }

@@ -88,7 +88,7 @@ inline void scale_line(void (*sum_lines)(const LineSums&), Type type, const char
   sum_alike(sum_lines, type, source, 0, 1, target, length, scale);
 }
 
-// The places of a step's temporaries in the buffer of whichever thread runs it.
+// The offsets of a step's temporaries in the buffer of whichever thread runs it.
 class BufferLayout {
  public:
   // A piece starts on a cache line, and a kernel may run this far over its end.

@@ -13,8 +13,8 @@ constexpr int kMostChannelVectors = 4;
 
 // The last vector starts `last` bytes after the first, and may overlap its neighbour.
 template <class As, Numbering kNumbering, int kVectors, bool kIsCareful>
-CUPOOL_INLINE void hold_contests(const Maxima& job, const char* corner, TapRange rows, TapRange columns, Index last,
-                                 Contest<As, kIsCareful>* contests) {
+CUPOOL_INLINE void find_maxima(const Maxima& job, const char* corner, TapRange rows, TapRange columns, Index last,
+                               ArgMax<As, kIsCareful>* argmaxes) {
   using Numbers = typename As::Numbers;
   const auto numbers_at = [&](const char* tap, Numbers of_tap) CUPOOL_INLINE_LAMBDA {
     return kNumbering == Numbering::kCarried ? of_tap + read<Numbers>(tap + job.carried) : of_tap;
@@ -29,7 +29,7 @@ CUPOOL_INLINE void hold_contests(const Maxima& job, const char* corner, TapRange
   const Numbers first_number = As::repeat(job.layers->number + rows.number);
   CUPOOL_UNROLL
   for (int i = 0; i < kVectors; i++) {
-    contests[i].start(numbers_at(corner + job.layers->offset + rows.offset + place(i), first_number));
+    argmaxes[i].start(numbers_at(corner + job.layers->offset + rows.offset + place(i), first_number));
   }
   for_each_line<0>(job, corner, rows, [&](const char* tap, Index number) CUPOOL_INLINE_LAMBDA {
     Numbers of_tap = As::repeat(number);
@@ -39,8 +39,8 @@ CUPOOL_INLINE void hold_contests(const Maxima& job, const char* corner, TapRange
       ahead += drift;
       CUPOOL_UNROLL
       for (int i = 0; i < kVectors; i++) {
-        contests[i].template offer<kNumbering != Numbering::kNone>(read<typename As::Vector>(tap + place(i)),
-                                                                   numbers_at(tap + place(i), of_tap));
+        argmaxes[i].template update_max<kNumbering != Numbering::kNone>(read<typename As::Vector>(tap + place(i)),
+                                                                        numbers_at(tap + place(i), of_tap));
       }
       if (--left == 0) break;
     }
@@ -50,20 +50,20 @@ CUPOOL_INLINE void hold_contests(const Maxima& job, const char* corner, TapRange
 // The same for one vector of a window that has `kSide` rows and columns in one layer. On so few channels, the loops
 // above would take longer than the comparing.
 template <class As, bool kIsNumbered, int kSide>
-CUPOOL_INLINE void hold_square_contest(const Maxima& job, const char* corner, TapRange rows, TapRange columns,
-                                       Contest<As, false>& contest) {
+CUPOOL_INLINE void find_square_maximum(const Maxima& job, const char* corner, TapRange rows, TapRange columns,
+                                       ArgMax<As, false>& argmax) {
   const Index spacing = job.columns.stride * job.columns.dilation;
   rows = {rows.offset + columns.offset + job.layers->offset, kSide, rows.number + columns.number + job.layers->number};
-  contest.start(As::repeat(rows.number));
+  argmax.start(As::repeat(rows.number));
   for_each_line<kSide>(job, corner, rows, [&](const char* line, Index number) CUPOOL_INLINE_LAMBDA {
     typename As::Vector in_line = -typename As::Vector{};
     CUPOOL_UNROLL
     for (Index k = 0; k < kSide; k++) {
-      const auto rivals = read<typename As::Vector>(line + k * spacing);
-      contest.template compare<kIsNumbered>(rivals, As::repeat(number + k * job.columns.tap_unit));
-      in_line += rivals;
+      const auto candidates = read<typename As::Vector>(line + k * spacing);
+      argmax.template compare<kIsNumbered>(candidates, As::repeat(number + k * job.columns.tap_unit));
+      in_line += candidates;
     }
-    contest.watch(in_line);
+    argmax.watch(in_line);
   });
 }
 
@@ -71,22 +71,22 @@ template <class As>
 __attribute__((noinline)) void redo_channels(const Maxima& job, Index row, Index column, Index channel) {
   const char* corner = job.source + channel * As::kSize;
   const TapRange rows = taps_of(job.rows, row), columns = taps_of(job.columns, column);
-  Contest<As, true> contest;
+  ArgMax<As, true> argmax;
   if (job.carried) {
-    hold_contests<As, Numbering::kCarried, 1>(job, corner, rows, columns, 0, &contest);
+    find_maxima<As, Numbering::kCarried, 1>(job, corner, rows, columns, 0, &argmax);
   } else {
-    hold_contests<As, Numbering::kOfTaps, 1>(job, corner, rows, columns, 0, &contest);
+    find_maxima<As, Numbering::kOfTaps, 1>(job, corner, rows, columns, 0, &argmax);
   }
   write(job.values + row * job.rows.value_stride + column * job.columns.value_stride + channel * As::kSize,
-        contest.values);
+        argmax.values);
   if (!job.numbers) return;
   char* numbers = job.numbers + row * job.rows.number_stride + column * job.columns.number_stride;
-  store_numbers<As>(numbers + channel * job.number_bytes, contest.numbers, job.number_bytes);
+  store_numbers<As>(numbers + channel * job.number_bytes, argmax.numbers, job.number_bytes);
 }
 
 template <class As, Numbering kNumbering, int kVectors>
 void max_of_groups(const Maxima& given) {
-  const Maxima job = given;  // which no store can change
+  const Maxima job = given;  // Stores cannot alias a copy, so its fields stay in registers.
   constexpr Index kGroup = kVectors * As::kLanes;
   constexpr bool kUnrolls = kVectors == 1 && As::kSize == sizeof(float) && kNumbering != Numbering::kCarried;
   const Index last_group = greater(job.channels - kGroup, 0);
@@ -98,25 +98,25 @@ void max_of_groups(const Maxima& given) {
     for (Index column = 0; column < job.columns.outputs; column++) {
       const TapRange columns = taps_of(job.columns, column);
       for (Index group = 0;; group = lesser(group + kGroup, last_group)) {
-        Contest<As, false> contests[kVectors];
+        ArgMax<As, false> argmaxes[kVectors];
         const char* corner = job.source + group * As::kSize;
         if (kUnrolls && side == 2 && columns.count == 2) {
-          hold_square_contest<As, kNumbering != Numbering::kNone, 2>(job, corner, rows, columns, contests[0]);
+          find_square_maximum<As, kNumbering != Numbering::kNone, 2>(job, corner, rows, columns, argmaxes[0]);
         } else if (kUnrolls && side == 3 && columns.count == 3) {
-          hold_square_contest<As, kNumbering != Numbering::kNone, 3>(job, corner, rows, columns, contests[0]);
+          find_square_maximum<As, kNumbering != Numbering::kNone, 3>(job, corner, rows, columns, argmaxes[0]);
         } else {
-          hold_contests<As, kNumbering, kVectors>(job, corner, rows, columns, last * As::kSize, contests);
+          find_maxima<As, kNumbering, kVectors>(job, corner, rows, columns, last * As::kSize, argmaxes);
         }
-        typename As::Vector sum = contests[0].sum;
+        typename As::Vector sum = argmaxes[0].sum;
         CUPOOL_UNROLL
         for (int i = 0; i < kVectors; i++) {
           const Index channel = group + (i > 0 && i == kVectors - 1 ? last : i * As::kLanes);
-          write(job.values + values + channel * As::kSize, contests[i].values);
+          write(job.values + values + channel * As::kSize, argmaxes[i].values);
           if constexpr (kNumbering != Numbering::kNone) {
-            store_numbers<As>(job.numbers + numbers + channel * job.number_bytes, contests[i].numbers,
+            store_numbers<As>(job.numbers + numbers + channel * job.number_bytes, argmaxes[i].numbers,
                               job.number_bytes);
           }
-          if (i > 0) sum += contests[i].sum;
+          if (i > 0) sum += argmaxes[i].sum;
         }
         if (needs_care<As>(sum)) {
           for (int i = 0; i < kVectors; i++)

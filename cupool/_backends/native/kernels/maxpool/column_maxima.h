@@ -11,11 +11,11 @@ namespace {
 
 // The even or odd elements of two vectors. With 32 bytes they stay in their halves, which leaves the lanes out of
 // order. That is put right once for a window instead of once for each tap.
-template <int k, int kWords>
+template <int k, int kWidth>
 struct Alternating {
-  static constexpr int source(int word) {
-    if (kVectorBytes == 32 && word >= 2 && word < 6) word ^= 6;
-    return word / kWords * 2 * kWords + k * kWords + word % kWords;
+  static constexpr int source(int lane) {
+    if (kVectorBytes == 32 && lane >= 2 && lane < 6) lane ^= 6;
+    return lane / kWidth * 2 * kWidth + k * kWidth + lane % kWidth;
   }
 };
 
@@ -25,21 +25,21 @@ CUPOOL_INLINE Vector alternate(Vector first, Vector second) {
 }
 
 template <class As, int... kLane>
-CUPOOL_INLINE typename As::Vector load_each(const char* line, const Index* places) {
+CUPOOL_INLINE typename As::Vector load_each(const char* line, const Index* slots) {
   if constexpr (sizeof...(kLane) < As::kLanes) {
-    return load_each<As, kLane..., sizeof...(kLane)>(line, places);
+    return load_each<As, kLane..., sizeof...(kLane)>(line, slots);
   } else {
-    return typename As::Vector{read<typename As::Value>(line + places[kLane] * As::kSize)...};
+    return typename As::Vector{read<typename As::Value>(line + slots[kLane] * As::kSize)...};
   }
 }
 
 // From the outputs' order to that in which a step leaves them, or back.
 template <int kStep, bool kIsBack>
 struct Reordering {
-  static constexpr int source(int word) {
-    if (kVectorBytes != 32 || kStep < 2) return word;
-    if (kStep == 2) return word >= 2 && word < 6 ? word ^ 6 : word;
-    return kIsBack ? word % 2 * 4 + word / 2 : word % 4 * 2 + word / 4;
+  static constexpr int source(int lane) {
+    if (kVectorBytes != 32 || kStep < 2) return lane;
+    if (kStep == 2) return lane >= 2 && lane < 6 ? lane ^ 6 : lane;
+    return kIsBack ? lane % 2 * 4 + lane / 2 : lane % 4 * 2 + lane / 4;
   }
 };
 
@@ -66,7 +66,7 @@ CUPOOL_INLINE typename As::Numbers load_numbers(const uint32_t* table) {
 }
 
 // Writes the vector of outputs that starts at `column`, and returns whether that must be done again with care.
-// kTaps is the count of places where they are dense and the count is known, and else 0.
+// kTaps is the count of slots where they are dense and the count is known, and else 0.
 template <class As, int kStep, int kTaps, int kLines, bool kIsNumbered, bool kIsMasked, bool kIsCareful>
 CUPOOL_INLINE bool max_of_lanes(const Maxima& job, const LaneTable& table, TapRange rows, Index column, char* values,
                                 char* numbers) {
@@ -79,60 +79,60 @@ CUPOOL_INLINE bool max_of_lanes(const Maxima& job, const LaneTable& table, TapRa
     skips = reorder<kStep, false>(load_numbers<As>(table.skips + column));
     counts = reorder<kStep, false>(load_numbers<As>(table.counts + column));
   }
-  Index places[As::kLanes];
+  Index slots[As::kLanes];
   const char* corner = job.source;
   if constexpr (kStep == 0) {
     CUPOOL_UNROLL
     for (Index lane = 0; lane < As::kLanes; lane++) {
-      places[lane] = job.columns.windows[lesser(column + lane, job.columns.outputs - 1)].first - job.columns.origin;
+      slots[lane] = job.columns.windows[lesser(column + lane, job.columns.outputs - 1)].first - job.columns.origin;
     }
   } else {
     corner += (table.start + column * kStep - job.columns.origin) * As::kSize;
   }
 
-  Contest<As, kIsCareful> contest;
-  contest.start(As::repeat((kLines ? 0 : job.layers->number) + rows.number) + skips * tap_unit);
+  ArgMax<As, kIsCareful> argmax;
+  argmax.start(As::repeat((kLines ? 0 : job.layers->number) + rows.number) + skips * tap_unit);
   for_each_line<kLines>(job, corner, rows, [&](const char* line, Index number) CUPOOL_INLINE_LAMBDA {
     Numbers of_tap = As::repeat(number), used = -skips;
     Vector in_line = -Vector{};  // each line's sum is a chain of its own, which halves the wait for the last
-    const auto offer = [&](Index k) CUPOOL_INLINE_LAMBDA {
+    const auto update_max = [&](Index k) CUPOOL_INLINE_LAMBDA {
       const char* tap = line + k * spacing;
-      Vector rivals;
+      Vector candidates;
       if constexpr (kStep == 0) {
-        rivals = load_each<As>(tap, places);
+        candidates = load_each<As>(tap, slots);
       } else {
         // Known taps share their loads.
         const Index phase = kTaps ? k % kStep : 0;
         const char* first = tap - phase * As::kSize;
-        rivals = phase == 0   ? load_every<Vector, kStep, 0>(first)
-                 : phase == 1 ? load_every<Vector, kStep, 1 % kStep>(first)
-                 : phase == 2 ? load_every<Vector, kStep, 2 % kStep>(first)
-                              : load_every<Vector, kStep, 3 % kStep>(first);
+        candidates = phase == 0   ? load_every<Vector, kStep, 0>(first)
+                     : phase == 1 ? load_every<Vector, kStep, 1 % kStep>(first)
+                     : phase == 2 ? load_every<Vector, kStep, 2 % kStep>(first)
+                                  : load_every<Vector, kStep, 3 % kStep>(first);
       }
-      if constexpr (kIsMasked) rivals = used < counts ? rivals : As::lowest();
-      contest.template compare<kIsNumbered>(rivals, of_tap);
+      if constexpr (kIsMasked) candidates = used < counts ? candidates : As::lowest();
+      argmax.template compare<kIsNumbered>(candidates, of_tap);
       constexpr bool kIsMiddleInOthers = kStep == 1 && kTaps == 3 && !kIsMasked;
-      if (As::kHasNans && !(kIsMiddleInOthers && k == 1)) in_line += rivals;
+      if (As::kHasNans && !(kIsMiddleInOthers && k == 1)) in_line += candidates;
       of_tap += tap_unit;
       used += 1;
     };
     if constexpr (kStep > 0) prefetch<kStep * kVectorBytes>(line, job.ahead);
     if constexpr (kTaps > 0) {
       CUPOOL_UNROLL
-      for (Index k = 0; k < kTaps; k++) offer(k);
+      for (Index k = 0; k < kTaps; k++) update_max(k);
     } else {
-      for (Index k = 0; k < taps; k++) offer(k);
+      for (Index k = 0; k < taps; k++) update_max(k);
     }
-    contest.watch(in_line);
+    argmax.watch(in_line);
   });
 
-  write(values + column * As::kSize, reorder<kStep, true>(contest.values));
+  write(values + column * As::kSize, reorder<kStep, true>(argmax.values));
   if (kIsNumbered && numbers) {
-    const Numbers whole = reorder<kStep, true>(contest.numbers) + load_numbers<As>(table.bases + column);
+    const Numbers whole = reorder<kStep, true>(argmax.numbers) + load_numbers<As>(table.bases + column);
     store_numbers<As>(numbers + column * job.number_bytes, As::kSize == 4 ? whole : whole & UINT32_MAX,
                       job.number_bytes);
   }
-  return needs_care<As>(contest.sum);
+  return needs_care<As>(argmax.sum);
 }
 
 template <class As, int kStep>
@@ -150,7 +150,7 @@ CUPOOL_INLINE bool is_square(const Maxima& job, TapRange rows) {
 // Goes on from `row` while the windows are square, or while they are not, and returns the row at which that ends.
 template <class As, int kStep, int kTaps, int kLines, bool kIsNumbered>
 __attribute__((noinline)) Index max_of_like_rows(const Maxima& given, const LaneTable& given_table, Index row) {
-  const Maxima job = given;  // which no store can change
+  const Maxima job = given;  // Stores cannot alias a copy, so its fields stay in registers.
   const LaneTable table = given_table;
   const Index last = greater(job.columns.outputs - As::kLanes, 0);
   for (; row < job.rows.outputs; row++) {

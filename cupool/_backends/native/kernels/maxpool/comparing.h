@@ -30,40 +30,40 @@ using AsFloat = ComparedAs<float, uint32_t, true>;
 using AsDouble = ComparedAs<double, uint64_t, true>;
 using AsInt64 = ComparedAs<int64_t, uint64_t, false>;
 
-// The winners so far in a vector of windows, whose taps are offered in row-major order.
+// The running maxima of a vector of windows, and the numbers of the taps that have them. Taps come in row-major order.
 //
-// Minding NaNs would double the work. So a hasty contest only adds up what it is offered, and is held again with care
-// if that sum is a NaN.
+// Handling NaNs in each comparison would double the work. So the fast form only adds up the taps that it sees, and the
+// caller repeats the window with kIsCareful if that sum is a NaN.
 template <class As, bool kIsCareful>
-struct Contest {
+struct ArgMax {
   using Vector = typename As::Vector;
   using Numbers = typename As::Numbers;
 
   CUPOOL_INLINE void start(Numbers first_number) {
     values = As::lowest();
     numbers = first_number;
-    sum = -Vector{};  // which the first addition can leave out
+    sum = -Vector{};  // Adding to -0 changes nothing, so the compiler drops the first addition.
   }
 
   template <bool kIsNumbered>
-  CUPOOL_INLINE void offer(Vector rivals, Numbers their_numbers) {
-    compare<kIsNumbered>(rivals, their_numbers);
-    watch(rivals);
+  CUPOOL_INLINE void update_max(Vector candidates, Numbers their_numbers) {
+    compare<kIsNumbered>(candidates, their_numbers);
+    watch(candidates);
   }
 
-  // The two halves of an offer. It is enough to watch a sum that holds the rivals.
-  CUPOOL_INLINE void watch(Vector rivals) {
-    if constexpr (As::kHasNans && !kIsCareful) sum += rivals;
+  // update_max is `compare` and then `watch`. A caller may instead watch one sum of several candidates.
+  CUPOOL_INLINE void watch(Vector candidates) {
+    if constexpr (As::kHasNans && !kIsCareful) sum += candidates;
   }
 
   template <bool kIsNumbered>
-  CUPOOL_INLINE void compare(Vector rivals, Numbers their_numbers) {
+  CUPOOL_INLINE void compare(Vector candidates, Numbers their_numbers) {
     if constexpr (kIsCareful) {
-      const auto wins = (rivals > values) | (rivals != rivals);
+      const auto wins = (candidates > values) | (candidates != candidates);
       numbers = wins ? their_numbers : numbers;
-      values = wins ? rivals : values;
+      values = wins ? candidates : values;
     } else {
-      const Vector larger = larger_or_second(rivals, values);
+      const Vector larger = larger_or_second(candidates, values);
       if constexpr (kIsNumbered) numbers = larger > values ? their_numbers : numbers;
       values = larger;
     }

@@ -48,11 +48,12 @@ struct MaxAxis {
 // Steps are powers of two, and at most half of this where the compared type has 8 bytes.
 constexpr Index kLargestLaneStep = 4;
 
-// Columns in lanes: every output has `taps` places a dilation apart, of which it skips some and then uses its count.
-// Output i's first place is input `start + i * step`, or its window's first tap where the step is 0.
+// The table for outputs in lanes. Every output has `taps` slots a dilation apart. It skips the first few, which are
+// padding, and then uses `count` of them. Output i's first slot is input `start + i * step`, or its window's first tap
+// where the step is 0.
 struct LaneTable {
   Index step, start, taps;
-  Index whole_begin, whole_end;            // outputs that use all of their places
+  Index whole_begin, whole_end;            // outputs that use all of their slots
   const uint32_t *skips, *counts, *bases;  // [output], and a vector more; a base is added to the output's number
 };
 
@@ -72,8 +73,8 @@ struct Maxima {
   bool is_one_run = false;  // the source is one dense window, so the next can be prefetched in the order of memory
 };
 
-// The winner so far among the taps of one window.
-struct Winner {
+// The maximum so far among the taps of one window.
+struct Maximum {
   char value[8];
   Index number;
 };
@@ -82,10 +83,11 @@ struct ComparedKernels {
   Index lanes, bytes;
   void (*max_along_channels)(const Maxima&);
   void (*max_along_columns)(const Maxima&, const LaneTable&);
-  // Offers a dense line to the winner, whose number stays right only if it is wanted.
-  void (*scan_line)(const char* line, Index length, Index first_number, Index tap_unit, bool wants_number, Winner*);
-  // Offers each of the values, with its number if there are any, to a winner of its own.
-  void (*offer_each)(const char* values, const char* numbers, Index count, Index first_number, Index tap_unit, Winner*);
+  // Updates the maximum with a dense line. Its number is right only with `wants_number`.
+  void (*reduce_line)(const char* line, Index length, Index first_number, Index tap_unit, bool wants_number, Maximum*);
+  // Updates maximum i with value i, and with number i if there are numbers.
+  void (*update_each)(const char* values, const char* numbers, Index count, Index first_number, Index tap_unit,
+                      Maximum*);
 };
 
 // At least a vector of dense gradients and indices, for at least a vector of sums. Places count elements, modulo 2**32.
@@ -131,7 +133,8 @@ struct IndexedKernels {
   // Element j of line i becomes element i of line j. Elements have 4 bytes, and both counts fill a vector.
   void (*transpose_lines)(const char* source, Index source_stride, char* target, Index target_stride, Index lines,
                           Index length);
-  void (*route_run[kMostDigits + 1])(const GradientRun&);  // for flat indices, then by the digits of a 1-byte position
+  void (*scatter_run[kMostDigits + 1])(
+      const GradientRun&);  // for flat indices, then by the digits of a 1-byte position
   MapLine map_floats, map_doubles;
 };
 

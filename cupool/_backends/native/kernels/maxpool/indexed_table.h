@@ -5,15 +5,15 @@
 #include "kernels/maxpool/column_maxima.h"
 #include "kernels/maxpool/conversions.h"
 #include "kernels/maxpool/line_maxima.h"
+#include "kernels/maxpool/max_pool_backward.h"
 #include "kernels/maxpool/powers.h"
-#include "kernels/maxpool/routes.h"
 
 namespace cupool {
 namespace {
 
 template <class As>
 constexpr ComparedKernels kComparedKernels = {
-    As::kLanes, As::kSize, max_along_channels<As>, max_along_columns<As>, scan_line<As>, offer_each<As>};
+    As::kLanes, As::kSize, max_along_channels<As>, max_along_columns<As>, reduce_line<As>, update_each<As>};
 
 constexpr IndexedKernels indexed_kernel_table() {
   IndexedKernels kernels = {};
@@ -36,10 +36,10 @@ constexpr IndexedKernels indexed_kernel_table() {
   kernels.resize_numbers[1][1] = convert_scalars<uint64_t, uint16_t>;
   kernels.resize_numbers[1][2] = convert_scalars<uint64_t, uint32_t>;
   kernels.transpose_lines = transpose_lines;
-  kernels.route_run[0] = route_run<0>;
-  kernels.route_run[1] = route_run<1>;
-  kernels.route_run[2] = route_run<2>;
-  kernels.route_run[3] = route_run<3>;
+  kernels.scatter_run[0] = scatter_run<0>;
+  kernels.scatter_run[1] = scatter_run<1>;
+  kernels.scatter_run[2] = scatter_run<2>;
+  kernels.scatter_run[3] = scatter_run<3>;
   kernels.map_floats = map_line<AsFloat>;
   kernels.map_doubles = map_line<AsDouble>;
   return kernels;

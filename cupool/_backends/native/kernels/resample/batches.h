@@ -1,4 +1,4 @@
-// What the passes along columns share: each works on a few lines at once, a block of each at a time.
+// What the horizontal passes share: each works on a few lines at once, a block of each at a time.
 #pragma once
 
 #include "kernels/elements.h"
@@ -41,11 +41,11 @@ CUPOOL_INLINE void store_blocks(char* const* targets, const typename Target::Vec
   for (Index i = 0; i < kLines; i++) Target::store(targets[i] + offset, sums[i]);
 }
 
-// Turns the sums of kPickedLines lines into the weighted sums of their pairs, in the first half of `sums`.
+// Turns the sums of kLinesInBatch lines into the weighted sums of their pairs, in the first half of `sums`.
 template <class Vector>
 CUPOOL_INLINE void blend_pairs(Vector* sums, const float* weights) {
   CUPOOL_UNROLL
-  for (Index i = 0; i < kPickedLines; i += 2) {
+  for (Index i = 0; i < kLinesInBatch; i += 2) {
     sums[i / 2] = multiply_add(sums[i + 1], weights[i + 1] - Vector{}, sums[i] * weights[i]);
   }
 }

@@ -2,18 +2,18 @@
 // The sums are exact, so nothing is rounded between the passes.
 #pragma once
 
-#include "kernels/resample/picks.h"
+#include "kernels/resample/shuffles.h"
 
 namespace cupool {
 namespace {
 
-constexpr Picking kBytePicking = {4, 16, 1, 0x8000};
+constexpr SegmentShape kByteSegments = {4, 16, 1, 0x8000};
 
-struct BytePicker : WindowPicker<kBytePicking.group_lanes, 1> {
+struct ByteShuffler : Shuffler<kByteSegments.group_lanes, 1> {
   using Sum = Ints;
-  using WindowPicker::WindowPicker;
+  using Shuffler::Shuffler;
   CUPOOL_INLINE Ints add(const char* line, Ints sum) const {
-    return sum + multiply_pairs(pick_bytes(line, starts, control), weights);
+    return sum + multiply_pairs(shuffle_segments(line, starts, control), weights);
   }
 };
 
@@ -50,7 +50,7 @@ CUPOOL_INLINE void sum_byte_block(const LineSums& job, Run run, char* target, In
 }
 
 void sum_byte_lines(const LineSums& given) {
-  const LineSums job = given;  // a copy, which stores cannot alias
+  const LineSums job = given;  // Stores cannot alias a copy, so its fields stay in registers.
   for (Index i = 0; i < job.outputs; i++) {
     char* target = job.target + i * job.target_stride;
     Index done = 0;

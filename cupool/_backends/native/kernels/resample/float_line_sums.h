@@ -67,7 +67,7 @@ template <bool kIsStreamed>
 CUPOOL_INLINE void clear_line(char* target, Index bytes) {
   Floats zeros = {};
   for (Index at = 0; at < bytes - kVectorBytes; at += kVectorBytes) {
-    asm("" : "+r"(at));  // or the loop becomes a call of memset
+    asm("" : "+r"(at));  // Without this, the compiler turns the loop into a call of memset.
     store_floats<kIsStreamed, 1>(target + at, &zeros);
   }
   store_floats<kIsStreamed, 1>(target + bytes - kVectorBytes, &zeros);
@@ -84,7 +84,7 @@ CUPOOL_INLINE void prefetch_line(const char* line, Index bytes, Index ahead) {
 
 template <bool kIsStreamed, bool kPrefetches>
 void sum_whole_float_lines(const LineSums& given) {
-  const LineSums job = given;  // a copy, which stores cannot alias
+  const LineSums job = given;  // Stores cannot alias a copy, so its fields stay in registers.
   const Index bytes = job.length * sizeof(float);
   char* target = job.target;
   for (const Run *run = job.taps.runs, *end = run + job.outputs; run < end; run++, target += job.target_stride) {

@@ -1,4 +1,4 @@
-// Weighted sums of whole lines: the pass along rows, and the pass along columns where channels fill vectors.
+// Weighted sums of whole lines: the vertical pass, and the horizontal pass where channels fill vectors.
 //
 // A block of vectors stays in registers while the taps go by, so each output is stored once. Up to four taps stay in
 // registers too. A line's last block overlaps the one before it rather than run over the end.
@@ -12,16 +12,16 @@ namespace {
 // Bytes. Farther ahead gains nothing, since stores do not wait.
 constexpr Index kTargetAhead = 512;
 
-template <class Work>
+template <class Accumulator>
 struct Tap {
   const char* line;
-  Work weight;
+  Accumulator weight;
 };
 
 // The taps of one output line. Those from `first_fresh` on are prefetched.
-template <class Work>
+template <class Accumulator>
 struct TapList {
-  const Tap<Work>* taps;
+  const Tap<Accumulator>* taps;
   Index count;
   Index first_fresh, ahead;
   Storing storing;
@@ -29,12 +29,12 @@ struct TapList {
 };
 
 template <class Source, class Target, int kVectors>
-CUPOOL_INLINE void sum_block(TapList<typename Source::Work> list, char* target, Index start) {
+CUPOOL_INLINE void sum_block(TapList<typename Source::Accumulator> list, char* target, Index start) {
   constexpr Index kSourceBytes = Source::kLanes * Source::kSize;
   // Adding to -0 leaves the first product as it is, like the kernels that start with it.
   typename Source::Vector sums[kVectors];
   CUPOOL_UNROLL
-  for (int i = 0; i < kVectors; i++) sums[i] = splat(typename Source::Work(list.count ? -0.0 : 0.0));
+  for (int i = 0; i < kVectors; i++) sums[i] = splat(typename Source::Accumulator(list.count ? -0.0 : 0.0));
   const auto add = [&](Index k) CUPOOL_INLINE_LAMBDA {
     const char* block = list.taps[k].line + start * Source::kSize;
     if (k >= list.first_fresh) prefetch<kVectors * kSourceBytes>(block, list.ahead);
@@ -73,7 +73,7 @@ CUPOOL_INLINE void sum_block(TapList<typename Source::Work> list, char* target, 
 
 // The rest of a line that has at least one vector.
 template <class Source, class Target>
-CUPOOL_INLINE void finish_line(TapList<typename Source::Work> list, char* target, Index done, Index length) {
+CUPOOL_INLINE void finish_line(TapList<typename Source::Accumulator> list, char* target, Index done, Index length) {
   constexpr Index kLanes = Source::kLanes;
   if (length >= 4 * kLanes) {
     for (; length - done > 2 * kLanes; done += 4 * kLanes) {
@@ -84,8 +84,8 @@ CUPOOL_INLINE void finish_line(TapList<typename Source::Work> list, char* target
 }
 
 template <class Source, class Target, Index kCount>
-CUPOOL_INLINE void sum_few_taps(TapList<typename Source::Work> list, char* target, Index length) {
-  Tap<typename Source::Work> taps[kCount];  // a copy, which stores cannot alias
+CUPOOL_INLINE void sum_few_taps(TapList<typename Source::Accumulator> list, char* target, Index length) {
+  Tap<typename Source::Accumulator> taps[kCount];  // Stores cannot alias a copy, so its fields stay in registers.
   CUPOOL_UNROLL
   for (Index k = 0; k < kCount; k++) taps[k] = {list.taps[k].line, list.taps[k].weight};
   finish_line<Source, Target>({taps, kCount, list.first_fresh, list.ahead, list.storing, list.divisor}, target, 0,
@@ -94,7 +94,7 @@ CUPOOL_INLINE void sum_few_taps(TapList<typename Source::Work> list, char* targe
 
 // Counts from `kFewest` to four get code of their own.
 template <class Source, class Target, Index kFewest>
-CUPOOL_INLINE void sum_line(TapList<typename Source::Work> list, char* target, Index length) {
+CUPOOL_INLINE void sum_line(TapList<typename Source::Accumulator> list, char* target, Index length) {
   // Enough independent sums to hide the latency of two multiply-add units.
   constexpr Index kWidestBlock = 8, kLanes = Source::kLanes;
   if (__builtin_expect(length < kLanes, false)) {
@@ -121,24 +121,24 @@ CUPOOL_INLINE bool is_zero(double weight) { return read<uint64_t>(&weight) << 1 
 
 template <class Source, class Target>
 void sum_lines(const LineSums& job) {
-  using Work = typename Source::Work;
+  using Accumulator = typename Source::Accumulator;
   char* target = job.target;
   for (const Run *run = job.taps.runs, *end = run + job.outputs; run < end; run++, target += job.target_stride) {
-    const Work* weights = static_cast<const Work*>(job.taps.weights) + run->offset;
+    const Accumulator* weights = static_cast<const Accumulator*>(job.taps.weights) + run->offset;
     const Index first = run->first - job.origin;
     const float divisor = job.divisors ? job.divisors[run - job.taps.runs] * job.divisor : 0;
     const auto tap = [&](Index k) CUPOOL_INLINE_LAMBDA {
-      return Tap<Work>{job.source + ((first + k) & job.mask) * job.source_stride, weights[k * job.taps.step]};
+      return Tap<Accumulator>{job.source + ((first + k) & job.mask) * job.source_stride, weights[k * job.taps.step]};
     };
     // The commonest runs have no room for a zero. On short lines, listing their taps would take as long as the sums.
     if (run->count == 2 && job.length >= Source::kLanes) {
-      const Tap<Work> taps[] = {tap(0), tap(1)};
+      const Tap<Accumulator> taps[] = {tap(0), tap(1)};
       finish_line<Source, Target>({taps, 2, 2 - job.fresh, job.ahead, job.storing, divisor}, target, 0, job.length);
     } else if (run->count == 1 && job.length >= Source::kLanes) {
-      const Tap<Work> taps[] = {tap(0)};
+      const Tap<Accumulator> taps[] = {tap(0)};
       finish_line<Source, Target>({taps, 1, 1 - job.fresh, job.ahead, job.storing, divisor}, target, 0, job.length);
     } else {
-      Tap<Work> taps[kLongestRun];
+      Tap<Accumulator> taps[kLongestRun];
       Index count = 0;
       for (Index k = 0; k < run->count; k++) {
         if (!is_zero(weights[k * job.taps.step])) taps[count++] = tap(k);
@@ -151,19 +151,19 @@ void sum_lines(const LineSums& job) {
 
 template <class Element>
 void sum_windows(const LineSums& job, Runs rows, Index row_stride) {
-  using Work = typename Element::Work;
+  using Accumulator = typename Element::Accumulator;
   const Run row_run = *rows.runs;
-  Tap<Work> row_taps[kLongestRun], taps[kLongestRun];
+  Tap<Accumulator> row_taps[kLongestRun], taps[kLongestRun];
   Index row_count = 0;
   for (Index k = 0; k < lesser(row_run.count, kLongestRun); k++) {
-    const Work weight = static_cast<const Work*>(rows.weights)[row_run.offset + k * rows.step];
+    const Accumulator weight = static_cast<const Accumulator*>(rows.weights)[row_run.offset + k * rows.step];
     if (!is_zero(weight)) row_taps[row_count++] = {job.source + (row_run.first + k) * row_stride, weight};
   }
 
   Index columns_read = 0;
   for (Index i = 0; i < job.outputs; i++) {
     const Run run = job.taps.runs[i];
-    const Work* weight = static_cast<const Work*>(job.taps.weights) + run.offset;
+    const Accumulator* weight = static_cast<const Accumulator*>(job.taps.weights) + run.offset;
     const Index stop = Index(run.first) + run.count;
     const Index fresh = job.fresh > 0 ? (stop - columns_read) * row_count : 0;
     char* target = job.target + i * job.target_stride;
@@ -171,10 +171,10 @@ void sum_windows(const LineSums& job, Runs rows, Index row_stride) {
     columns_read = stop;
     if (run.count == 2 && row_count == 2 && job.length >= Element::kLanes) {  // as in sum_lines
       const auto tap = [&](Index column, Index k) CUPOOL_INLINE_LAMBDA {
-        return Tap<Work>{row_taps[k].line + (run.first + column) * job.source_stride,
-                         row_taps[k].weight * weight[column * job.taps.step]};
+        return Tap<Accumulator>{row_taps[k].line + (run.first + column) * job.source_stride,
+                                row_taps[k].weight * weight[column * job.taps.step]};
       };
-      const Tap<Work> four[] = {tap(0, 0), tap(0, 1), tap(1, 0), tap(1, 1)};
+      const Tap<Accumulator> four[] = {tap(0, 0), tap(0, 1), tap(1, 0), tap(1, 1)};
       finish_line<Element, Element>({four, 4, 4 - fresh, job.ahead, job.storing, divisor}, target, 0, job.length);
       continue;
     }

@@ -1,4 +1,4 @@
-// The pass along columns with a pixel's channels in lanes, on a few float lines at once.
+// The horizontal pass with a pixel's channels in lanes, on a few float lines at once.
 //
 // The lines share each run's bookkeeping and weights, which on one line would take longer than the sums of a small
 // pixel. Pixels that do not fill a vector take vectors of four lanes, of which three channels leave one spare.
@@ -13,15 +13,15 @@ namespace {
 // Sums `kBytes` of one output pixel of each line. `source` and `target` are offsets into the lines.
 template <class Vector, Index kBytes>
 struct PixelSummer {
-  const char* sources[kPickedLines];
+  const char* sources[kLinesInBatch];
   char* const* targets;
   Index pixel_bytes, step;
 
   CUPOOL_INLINE void operator()(Index source, Index target, const float* weight, Index count) const {
-    Vector sums[kPickedLines] = {};
+    Vector sums[kLinesInBatch] = {};
     const auto add = [&]() CUPOOL_INLINE_LAMBDA {
       CUPOOL_UNROLL
-      for (Index i = 0; i < kPickedLines; i++) {
+      for (Index i = 0; i < kLinesInBatch; i++) {
         Vector values = {};
         __builtin_memcpy(&values, sources[i] + source, kBytes);
         sums[i] = multiply_add(values, *weight - Vector{}, sums[i]);
@@ -41,7 +41,7 @@ struct PixelSummer {
       }
     }
     CUPOOL_UNROLL
-    for (Index i = 0; i < kPickedLines; i++) {
+    for (Index i = 0; i < kLinesInBatch; i++) {
       const Vector sum = sums[i];
       __builtin_memcpy(targets[i] + target, &sum, kBytes);
     }
@@ -60,7 +60,7 @@ void sum_pixel_lines(const Lines& lines, Index first_line, const PixelTable& tab
       {sources[0], sources[1], sources[2], sources[3]}, lines.targets + first_line, pixel_bytes, table.taps.step};
   const float* weights = static_cast<const float*>(table.taps.weights);
   const Index origin = table.origin;
-  Upcoming<kPickedLines> upcoming(lines, first_line, table.outputs);
+  Upcoming<kLinesInBatch> upcoming(lines, first_line, table.outputs);
 
   Index target = 0;
   for (const Run *run = table.taps.runs, *end = run + table.outputs; run < end; run++, target += pixel_bytes) {
@@ -87,7 +87,7 @@ void sum_pixels(const Lines& lines, const PixelTable& table) {
   const auto sum = table.channels <= 4                ? sum_pixel_lines<Quad, true>
                    : table.channels < Float32::kLanes ? sum_pixel_lines<Quad, false>
                                                       : sum_pixel_lines<Floats, false>;
-  for (Index done = 0; done < lines.count; done += kPickedLines) sum(lines, done, table);
+  for (Index done = 0; done < lines.count; done += kLinesInBatch) sum(lines, done, table);
 }
 
 }  // namespace

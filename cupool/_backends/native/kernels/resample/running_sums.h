@@ -4,7 +4,7 @@
 // before the pivot plus a prefix of those after it. Nothing is subtracted, so an inf or a NaN stays in its own windows.
 #pragma once
 
-#include "kernels/resample/plain_sums.h"
+#include "kernels/resample/reductions.h"
 
 namespace cupool {
 namespace {
@@ -81,7 +81,7 @@ class RunningSum {
 
 template <class Value, Index kChannels, bool kWeighsInputs>
 void sum_groups(const RunningSums& given) {
-  const RunningSums job = given;  // Stores cannot alias a copy.
+  const RunningSums job = given;  // Stores cannot alias a copy, so its fields stay in registers.
   RunningSum<Value, kChannels, kWeighsInputs> running(job);
   const Index channels = running.channels();
   for (Index begin = 0, end; begin < job.outputs; begin = end) {

@@ -1,4 +1,4 @@
-// The pass along columns with a line in each lane: two transpositions, after which any table costs the same.
+// The horizontal pass with a line in each lane: two transpositions, after which any table costs the same.
 #pragma once
 
 #include "kernels/resample/batches.h"
@@ -36,7 +36,7 @@ struct TileBlock {
 
   const Vector* tile;
   const int32_t* starts;
-  const typename Element::Work* weights;
+  const typename Element::Accumulator* weights;
   Index taps, spacing;
 
   // Adds taps [begin, end) to the sums.
@@ -94,14 +94,14 @@ CUPOOL_INLINE void through_memory(Vector* sums, const Function& function) {
   for (Index i = 0; i < kCount; i++) sums[i] = spilled[i];
 }
 
-template <class Target, class Work>
+template <class Target, class Accumulator>
 void sum_tile(const Lines& lines, const TileTable& table, const void* tile) {
   using Vector = typename Target::Vector;
-  using Block = TileBlock<Work>;
+  using Block = TileBlock<Accumulator>;
   constexpr Index kLanes = Target::kLanes;
   const Index length = lines.target_length;
   Block block = {static_cast<const Vector*>(tile), table.starts,
-                 static_cast<const typename Target::Work*>(table.weights), 0, table.spacing};
+                 static_cast<const typename Target::Accumulator*>(table.weights), 0, table.spacing};
 
   for (Index start = 0; start < length; start += kLanes) {
     block.taps = table.taps[start / kLanes];

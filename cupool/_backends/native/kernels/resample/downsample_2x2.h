@@ -1,7 +1,7 @@
 // The means of 2 x 2 pixels, which is what halving an image and the commonest pooling come to.
 #pragma once
 
-#include "kernels/resample/picks.h"
+#include "kernels/resample/shuffles.h"
 
 namespace cupool {
 namespace {
@@ -9,26 +9,26 @@ namespace {
 typedef uint16_t Shorts __attribute__((vector_size(kVectorBytes)));
 typedef uint8_t NarrowedShorts __attribute__((vector_size(kVectorBytes / 2)));
 
-// Sums of four bytes are exact in 16 bits. Each window of the source gives as many whole pixels as it has pairs of, and
-// the next window's overwrite the rest.
+// Sums of four bytes are exact in 16 bits. Each segment of the source gives as many whole pixels as it has pairs of,
+// and the next segment's overwrite the rest.
 template <Index kChannels>
-CUPOOL_INLINE void halve_byte_line(const char* upper, const char* lower, char* target, Index length) {
-  constexpr Index kWindows = kVectorBytes / kShuffleWindow, kPairs = kShuffleWindow / 2;
-  constexpr Index kUsed = kPairs / kChannels * kChannels, kReach = (kWindows - 1) * kUsed + kPairs;
+CUPOOL_INLINE void downsample_byte_line(const char* upper, const char* lower, char* target, Index length) {
+  constexpr Index kSegments = kVectorBytes / kSegmentBytes, kPairs = kSegmentBytes / 2;
+  constexpr Index kUsed = kPairs / kChannels * kChannels, kReach = (kSegments - 1) * kUsed + kPairs;
   const auto first_tap = [](Index i) { return 2 * i - i % kChannels; };
   Shorts control = {};
-  Index starts[kWindows];
+  Index starts[kSegments];
   CUPOOL_UNROLL
-  for (Index window = 0; window < kWindows; window++) {
-    starts[window] = 2 * kUsed * window;
+  for (Index segment = 0; segment < kSegments; segment++) {
+    starts[segment] = 2 * kUsed * segment;
     CUPOOL_UNROLL
-    for (Index i = 0; i < kUsed; i++) control[window * kPairs + i] = first_tap(i) | (first_tap(i) + kChannels) << 8;
+    for (Index i = 0; i < kUsed; i++) control[segment * kPairs + i] = first_tap(i) | (first_tap(i) + kChannels) << 8;
   }
 
-  const auto halve_from = [&](Index start) CUPOOL_INLINE_LAMBDA {
+  const auto downsample_from = [&](Index start) CUPOOL_INLINE_LAMBDA {
     const auto pairs = [&](const char* line) CUPOOL_INLINE_LAMBDA {
       return kChannels == 1 ? read<Shorts>(line + 2 * start)
-                            : Shorts(pick_bytes(line + 2 * start, starts, Ints(control)));
+                            : Shorts(shuffle_segments(line + 2 * start, starts, Ints(control)));
     };
     const Shorts a = pairs(upper), b = pairs(lower);
     const Shorts sums = ((a & 0xFF) + (a >> 8)) + ((b & 0xFF) + (b >> 8));
@@ -36,16 +36,16 @@ CUPOOL_INLINE void halve_byte_line(const char* upper, const char* lower, char* t
     const NarrowedShorts means = __builtin_convertvector(rounded, NarrowedShorts);
     if constexpr (kUsed == kPairs) return write(target + start, means);
     CUPOOL_UNROLL
-    for (Index i = 0; i < kWindows; i++) {
+    for (Index i = 0; i < kSegments; i++) {
       __builtin_memcpy(target + start + i * kUsed, reinterpret_cast<const char*>(&means) + i * kPairs, kPairs);
     }
   };
   Index done = 0;
-  for (; done + kReach <= length; done += kWindows * kUsed) halve_from(done);
+  for (; done + kReach <= length; done += kSegments * kUsed) downsample_from(done);
   if (done > 0 && done < length) {
     const Index last = (length - kReach) / kChannels * kChannels;
-    halve_from(last);
-    done = last + kWindows * kUsed;
+    downsample_from(last);
+    done = last + kSegments * kUsed;
   }
   for (; done < length; done++) {
     const auto pair = [&](const char* line) {
@@ -57,15 +57,15 @@ CUPOOL_INLINE void halve_byte_line(const char* upper, const char* lower, char* t
 }
 
 template <Index kChannels>
-void halve_bytes(const Halving& job) {
+void downsample_2x2_bytes(const Downsampling& job) {
   for (Index i = 0; i < job.lines; i++) {
     const char* upper = job.source + 2 * i * job.source_stride;
-    halve_byte_line<kChannels>(upper, upper + job.source_stride, job.target + i * job.target_stride, job.length);
+    downsample_byte_line<kChannels>(upper, upper + job.source_stride, job.target + i * job.target_stride, job.length);
   }
 }
 
 // Bytes along the two lines. The processor's own prefetching is slow to follow them from line to line.
-constexpr Index kHalvingAhead = 1536;
+constexpr Index kDownsampleAhead = 1536;
 
 template <class Vector, Index kBytes = sizeof(Vector)>
 CUPOOL_INLINE Vector quarter_of_both(const char* upper, Index stride) {
@@ -77,7 +77,7 @@ CUPOOL_INLINE Vector quarter_of_both(const char* upper, Index stride) {
 
 // Makes a vector of single channels, or else a pixel in four lanes of which it reads and writes `kBytes`.
 template <Index kChannels, Index kBytes>
-CUPOOL_INLINE void halve_float_block(const char* upper, Index stride, char* target) {
+CUPOOL_INLINE void downsample_float_block(const char* upper, Index stride, char* target) {
   if constexpr (kChannels == 1 && kBytes == kVectorBytes) {
     const Floats sums =
         add_pairs(quarter_of_both<Floats>(upper, stride), quarter_of_both<Floats>(upper + kBytes, stride));
@@ -90,10 +90,10 @@ CUPOOL_INLINE void halve_float_block(const char* upper, Index stride, char* targ
 }
 
 template <Index kChannels>
-void halve_floats(const Halving& given) {
+void downsample_2x2_floats(const Downsampling& given) {
   constexpr Index kPixel = kChannels * sizeof(float), kBlock = kChannels == 1 ? kVectorBytes : sizeof(Quad);
   constexpr Index kStep = kChannels == 1 ? kBlock : kPixel, kAtOnce = kChannels == 1 ? 1 : 4;
-  const Halving job = given;  // a copy, which stores cannot alias
+  const Downsampling job = given;  // Stores cannot alias a copy, so its fields stay in registers.
   const Index bytes = job.length * sizeof(float), stride = job.source_stride;
   // Where lines lie end to end, a block may run over into the next, which is made later.
   const bool do_lines_touch = job.target_stride == bytes && stride >= 2 * bytes && stride <= 2 * bytes + kPixel;
@@ -103,16 +103,16 @@ void halve_floats(const Halving& given) {
     const Index room = do_lines_touch ? (job.lines - line) * bytes : bytes, end = lesser(bytes, room - kBlock + 1);
     Index at = 0;
     for (; at + (kAtOnce - 1) * kStep < end; at += kAtOnce * kStep) {
-      prefetch<2 * kAtOnce * kStep>(upper + 2 * at, kHalvingAhead);
-      prefetch<2 * kAtOnce * kStep>(upper + 2 * at + stride, kHalvingAhead);
+      prefetch<2 * kAtOnce * kStep>(upper + 2 * at, kDownsampleAhead);
+      prefetch<2 * kAtOnce * kStep>(upper + 2 * at + stride, kDownsampleAhead);
       CUPOOL_UNROLL
       for (Index i = 0; i < kAtOnce; i++) {
-        halve_float_block<kChannels, kBlock>(upper + 2 * (at + i * kStep), stride, target + at + i * kStep);
+        downsample_float_block<kChannels, kBlock>(upper + 2 * (at + i * kStep), stride, target + at + i * kStep);
       }
     }
     for (; kAtOnce > 1 && at < end; at += kStep)
-      halve_float_block<kChannels, kBlock>(upper + 2 * at, stride, target + at);
-    for (; at < bytes; at += kPixel) halve_float_block<kChannels, kPixel>(upper + 2 * at, stride, target + at);
+      downsample_float_block<kChannels, kBlock>(upper + 2 * at, stride, target + at);
+    for (; at < bytes; at += kPixel) downsample_float_block<kChannels, kPixel>(upper + 2 * at, stride, target + at);
   }
 }
 

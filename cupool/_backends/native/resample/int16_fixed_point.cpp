@@ -1,7 +1,8 @@
-// Two tables on uint8 pixels of a few channels, in integers: down the rows into 16 bits, and then along a tile.
+// Two tables on uint8 pixels of a few channels, in int16 fixed point: a vertical pass into 16 bits, and then a
+// horizontal one on a transposed tile.
 //
-// Its tables are the given ones rounded, with nothing laid out by lane, so a photo of a new size costs it little more
-// than one of a known size. The second pass is that of Pillow's bytes, on pairs of pixels.
+// Its tables are the given ones rounded, with nothing laid out by lane, so a photo of a new size costs little more than
+// one of a known size. The second pass uses the kernel of the image functions, on pairs of pixels.
 #include <cmath>
 #include <cstring>
 
@@ -19,16 +20,16 @@ constexpr int kMostBitsBetween = 6;
 constexpr double kLargestGain = 1.95;
 // More would leave too few of an int32's bits for the fraction between the passes.
 constexpr int kMostColumnBits = 17;
-// With fewer, picking the columns first is faster.
+// With fewer vertical taps than this, a horizontal first pass with shuffles is faster.
 constexpr Index kFewestRowTaps = 4;
 // Longer rows are cut into panels, whose lines stay in the second-level cache.
 constexpr Index kPanelElements = 1 << 14;
 constexpr double kCyclesForEachTap = 0.15;
 
 // A table with int16 weights.
-struct Rounded {
+struct FixedPointTable {
   // With `is_paired`, `first` and `count` are in pairs of inputs.
-  Rounded(const Taps& taps, Index longest, int most_bits, bool is_paired)
+  FixedPointTable(const Taps& taps, Index longest, int most_bits, bool is_paired)
       : first(taps.out_size),
         count(taps.out_size),
         pitch(round_up(longest + is_paired, 2)),
@@ -67,9 +68,9 @@ struct Rounded {
   double error = 0;              // the most that the rounding changes a sum of inputs between 0 and 1
 };
 
-class ShortPasses final : public Step {
+class FixedPointPasses final : public Step {
  public:
-  explicit ShortPasses(const Problem& problem)
+  explicit FixedPointPasses(const Problem& problem)
       : kernels_(problem.kernels.images),
         geometry_(problem.geometry),
         lanes_(problem.kernels.floats.lanes),
@@ -96,7 +97,7 @@ class ShortPasses final : public Step {
   }
 
   // An item of work is a band of a panel: an output row for each lane.
-  void run(const char* source, char* target, char*) const override {
+  void run(const char* source, char* target, char*, char*) const override {
     const Index bands = divide_up(geometry_.rows.target_size, lanes_), each = plane_count(geometry_.batch) * bands;
     parallel_for(panels_.size() * each, cycles_, [&](Index begin, Index end) {
       char* buffer = layout_.thread_buffer();
@@ -108,7 +109,7 @@ class ShortPasses final : public Step {
     });
   }
 
-  const char* method() const override { return "shorts"; }
+  const char* method() const override { return "int16 fixed point"; }
   Index table_size() const override {
     return rows_.size() + columns_.size() + bytes_of(column_weights_) + bytes_of(panels_) + bytes_of(strips_);
   }
@@ -193,7 +194,7 @@ class ShortPasses final : public Step {
   const Geometry geometry_;
   double cycles_;
   const Index lanes_, vector_bytes_, channels_, length_;
-  Rounded rows_, columns_;
+  FixedPointTable rows_, columns_;
   const Index longest_;  // run along the columns, in pairs
   const int between_bits_;
   std::vector<int32_t> column_weights_;  // as sum_pixels takes them
@@ -204,7 +205,7 @@ class ShortPasses final : public Step {
   Index line_stride_, result_stride_, lines_at_, results_at_, tile_at_, sums_at_;
 };
 
-bool suits_shorts(const Problem& problem) {
+bool suits_fixed_point(const Problem& problem) {
   const Geometry& geometry = problem.geometry;
   const Index lanes = problem.kernels.floats.lanes, channels = geometry.channels.source_size;
   const Taps &rows = problem.rows, &columns = problem.columns;
@@ -224,9 +225,9 @@ bool suits_shorts(const Problem& problem) {
 
 }  // namespace
 
-std::unique_ptr<Step> prepare_shorts(const Problem& problem) {
-  if (!suits_shorts(problem)) return nullptr;
-  auto step = std::make_unique<ShortPasses>(problem);
+std::unique_ptr<Step> prepare_int16_fixed_point(const Problem& problem) {
+  if (!suits_fixed_point(problem)) return nullptr;
+  auto step = std::make_unique<FixedPointPasses>(problem);
   return step->meets_tolerance() ? std::move(step) : nullptr;
 }
 

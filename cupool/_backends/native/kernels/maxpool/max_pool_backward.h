@@ -9,10 +9,10 @@
 namespace cupool {
 namespace {
 
-constexpr Index kRoutedAtOnce = 256;
+constexpr Index kScatteredAtOnce = 256;
 
 template <int kHalf>
-struct WordsOfIndices {
+struct HalvesOfIndices {
   static constexpr int source(int lane) { return 2 * lane + kHalf; }
 };
 
@@ -24,14 +24,14 @@ struct Places {
 // `kRank` is the number of digits in a position, or 0 for flat indices.
 template <int kRank>
 CUPOOL_INLINE Places places_at(const GradientRun& run, Index at) {
-  prefetch<1>(run.gradients + at * sizeof(float), kRoutedAtOnce * sizeof(float));
+  prefetch<1>(run.gradients + at * sizeof(float), kScatteredAtOnce * sizeof(float));
   Bits places = read<Bits>(run.bases + at) - run.origin;
   if constexpr (kRank == 0) {
     const char* indices = run.indices + at * sizeof(int64_t);
-    prefetch<2 * kVectorBytes>(indices, kRoutedAtOnce * sizeof(int64_t));
+    prefetch<2 * kVectorBytes>(indices, kScatteredAtOnce * sizeof(int64_t));
     const Floats front = read<Floats>(indices), back = read<Floats>(indices + kVectorBytes);
-    const Bits low = Bits(rearrange<WordsOfIndices<0>>(front, back));
-    return {places + low * run.units[0], Bits(rearrange<WordsOfIndices<1>>(front, back)) | (low & run.beyond)};
+    const Bits low = Bits(rearrange<HalvesOfIndices<0>>(front, back));
+    return {places + low * run.units[0], Bits(rearrange<HalvesOfIndices<1>>(front, back)) | (low & run.beyond)};
   } else {
     const Bits positions = Bits(load_uint8(run.indices + at));
     places += positions * run.units[0];
@@ -62,19 +62,20 @@ CUPOOL_INLINE bool list_places(const GradientRun& run, Index first, Index count,
   };
   for (Index at = 0; at < count - Float32::kLanes; at += Float32::kLanes) list_from(at);
   list_from(count - Float32::kLanes);
-  return kIsCareful || any_nan(Floats((excess != 0) | (largest > run.last)));  // all bits set are a NaN
+  return kIsCareful ||
+         any_nan(Floats((excess != 0) | (largest > run.last)));  // A true mask has all bits set, which is a NaN.
 }
 
 template <int kRank>
-void route_run(const GradientRun& given) {
-  constexpr Index kLongest = kRoutedAtOnce + Float32::kLanes;
-  const GradientRun run = given;  // a copy, which stores cannot alias
+void scatter_run(const GradientRun& given) {
+  constexpr Index kLongest = kScatteredAtOnce + Float32::kLanes;
+  const GradientRun run = given;  // Stores cannot alias a copy, so its fields stay in registers.
   uint32_t places[kLongest];
   char kept[kLongest * sizeof(float)];
   const auto sum_of = [&](Index i) CUPOOL_INLINE_LAMBDA { return run.sums + size_t(places[i]) * sizeof(float); };
 
   for (Index first = 0, count; first < run.length; first += count) {
-    count = run.length - first < kLongest ? run.length - first : kRoutedAtOnce;
+    count = run.length - first < kLongest ? run.length - first : kScatteredAtOnce;
     const char* gradients = run.gradients + first * sizeof(float);
     if (run.reaches_out || list_places<kRank, false>(run, first, count, places, nullptr)) {
       list_places<kRank, true>(run, first, count, places, kept);

@@ -1,6 +1,6 @@
-// The pass along columns with an output in each lane, whose taps are shuffled in from a window of the line.
+// The horizontal pass with an output in each lane, whose taps are shuffled in from a segment of the line.
 //
-// The fewer inputs lie between outputs, the fewer steps a block takes. Where a window reaches only one or two outputs,
+// The fewer inputs lie between outputs, the fewer steps a block takes. Where a segment reaches only one or two outputs,
 // those are spread over all its lanes.
 #pragma once
 
@@ -21,22 +21,22 @@ struct OutputsOfParts {
 CUPOOL_INLINE Floats as_floats(Floats sum) { return sum; }
 CUPOOL_INLINE Floats as_floats(Ints sum) { return to_floats(sum); }
 
-// Sums the next `kParts` parts of the table. A `Picker` is one step, which takes its entries off the table and can
-// `add` its products to a `Sum`. It also knows how to `join` two halves of some parts, and put a block's lanes in
-// order.
-template <class Picker, Index kLines, Index kParts, Index kSteps, bool kBlends>
-CUPOOL_INLINE void pick_parts(const char* const* sources, const float* blend, PickTable& table, Floats* results) {
+// Sums the next `kParts` parts of the table. A `LaneStep` takes one step's entries off the table when it is
+// constructed, and `add` adds its products to a `Sum`. Its `join` adds up the lanes of two halves of the parts, and
+// `in_order` puts a block's lanes in the outputs' order.
+template <class LaneStep, Index kLines, Index kParts, Index kSteps, bool kBlends>
+CUPOOL_INLINE void sum_parts(const char* const* sources, const float* blend, LaneSteps& table, Floats* results) {
   if constexpr (kParts > 1) {
     Floats others[kLines];
-    pick_parts<Picker, kLines, kParts / 2, kSteps, kBlends>(sources, blend, table, results);
-    pick_parts<Picker, kLines, kParts / 2, kSteps, kBlends>(sources, blend, table, others);
+    sum_parts<LaneStep, kLines, kParts / 2, kSteps, kBlends>(sources, blend, table, results);
+    sum_parts<LaneStep, kLines, kParts / 2, kSteps, kBlends>(sources, blend, table, others);
     CUPOOL_UNROLL
     for (Index i = 0; i < kLines / (1 + kBlends); i++)
-      results[i] = Picker::template join<kParts>(results[i], others[i]);
+      results[i] = LaneStep::template join<kParts>(results[i], others[i]);
   } else {
-    typename Picker::Sum sums[kLines] = {};
+    typename LaneStep::Sum sums[kLines] = {};
     const auto add_step = [&]() CUPOOL_INLINE_LAMBDA {
-      const Picker step(table);
+      const LaneStep step(table);
       CUPOOL_UNROLL
       for (Index i = 0; i < kLines; i++) sums[i] = step.add(sources[i], sums[i]);
     };
@@ -57,13 +57,13 @@ CUPOOL_INLINE void pick_parts(const char* const* sources, const float* blend, Pi
 }
 
 // Does lines [begin, end), `kLines` at a time. Only a single line may be shorter than a vector.
-template <class Picker, class Target, Index kLines, Index kSpread, Index kSteps, bool kBlends>
-__attribute__((noinline)) void pick_spread_lines(const Lines& lines, Index begin, Index end, const PickTable& given) {
+template <class LaneStep, class Target, Index kLines, Index kSpread, Index kSteps, bool kBlends>
+__attribute__((noinline)) void sum_spread_lines(const Lines& lines, Index begin, Index end, const LaneSteps& given) {
   constexpr Index kLanes = Target::kLanes, kTargets = kLines / (1 + kBlends);
   const Index length = lines.target_length;
   if (kLines > 1 && length < kLanes) __builtin_unreachable();
   for (Index line = begin; line < end; line += kLines) {
-    PickTable table = given;
+    LaneSteps table = given;
     const char* sources[kLines];
     char* targets[kTargets];
     float blend[kLines];
@@ -75,9 +75,9 @@ __attribute__((noinline)) void pick_spread_lines(const Lines& lines, Index begin
     }
     const auto do_block = [&](Index start) CUPOOL_INLINE_LAMBDA {
       Floats results[kLines];
-      pick_parts<Picker, kLines, kSpread, kSteps, kBlends>(sources, blend, table, results);
+      sum_parts<LaneStep, kLines, kSpread, kSteps, kBlends>(sources, blend, table, results);
       CUPOOL_UNROLL
-      for (Index i = 0; i < kTargets; i++) results[i] = Picker::template in_order<kSpread>(results[i]);
+      for (Index i = 0; i < kTargets; i++) results[i] = LaneStep::template in_order<kSpread>(results[i]);
       store_blocks<Target, kTargets>(targets, results, start, length);
     };
     // Without the prefetching, everything fits the registers.
@@ -94,40 +94,41 @@ __attribute__((noinline)) void pick_spread_lines(const Lines& lines, Index begin
 }
 
 // The few steps that most float tables have in each block get code of their own.
-template <class Picker, class Target, Index kLines, bool kBlends, Index kSpread = 1, Index kSteps = kMostEvenSteps>
-CUPOOL_INLINE void pick_lines(const Lines& lines, Index begin, Index end, const PickTable& table) {
+template <class LaneStep, class Target, Index kLines, bool kBlends, Index kSpread = 1, Index kSteps = kMostEvenSteps>
+CUPOOL_INLINE void sum_lines_in_steps(const Lines& lines, Index begin, Index end, const LaneSteps& table) {
   constexpr bool kIsUnrolled = kLines > 1 && kIsFloat32<Target> && kSpread * kSteps <= kMostEvenSteps;
-  if constexpr (kSpread < Picker::kSpreadLimit && kSteps == kMostEvenSteps) {
+  if constexpr (kSpread < LaneStep::kSpreadLimit && kSteps == kMostEvenSteps) {
     if (table.spread > kSpread)
-      return pick_lines<Picker, Target, kLines, kBlends, 2 * kSpread>(lines, begin, end, table);
+      return sum_lines_in_steps<LaneStep, Target, kLines, kBlends, 2 * kSpread>(lines, begin, end, table);
   }
   if constexpr (kSteps == 0 || kIsUnrolled) {
     if (kSteps == 0 || table.even_steps == kSteps) {
-      return pick_spread_lines<Picker, Target, kLines, kSpread, kSteps, kBlends>(lines, begin, end, table);
+      return sum_spread_lines<LaneStep, Target, kLines, kSpread, kSteps, kBlends>(lines, begin, end, table);
     }
   }
-  if constexpr (kSteps > 0) pick_lines<Picker, Target, kLines, kBlends, kSpread, kSteps - 1>(lines, begin, end, table);
+  if constexpr (kSteps > 0)
+    sum_lines_in_steps<LaneStep, Target, kLines, kBlends, kSpread, kSteps - 1>(lines, begin, end, table);
 }
 
-template <class Picker, class Target>
-void pick_columns(const Lines& lines, const PickTable& table) {
-  const Index together = lines.target_length < Target::kLanes ? 0 : lines.count & -kPickedLines;
-  if (together > 0) pick_lines<Picker, Target, kPickedLines, false>(lines, 0, together, table);
-  if (together < lines.count) pick_lines<Picker, Target, 1, false>(lines, together, lines.count, table);
+template <class LaneStep, class Target>
+void sum_in_steps(const Lines& lines, const LaneSteps& table) {
+  const Index together = lines.target_length < Target::kLanes ? 0 : lines.count & -kLinesInBatch;
+  if (together > 0) sum_lines_in_steps<LaneStep, Target, kLinesInBatch, false>(lines, 0, together, table);
+  if (together < lines.count) sum_lines_in_steps<LaneStep, Target, 1, false>(lines, together, lines.count, table);
 }
 
 // The targets have at least one vector.
-template <class Picker, class Target>
-void pick_and_blend(const Lines& lines, const PickTable& table) {
-  pick_lines<Picker, Target, kPickedLines, true>(lines, 0, lines.count, table);
+template <class LaneStep, class Target>
+void sum_in_steps_and_blend(const Lines& lines, const LaneSteps& table) {
+  sum_lines_in_steps<LaneStep, Target, kLinesInBatch, true>(lines, 0, lines.count, table);
 }
 
-// What the steps that shuffle their windows share.
+// What the steps that shuffle their segments share.
 template <Index kGroupLanes, Index kElementBytes>
-struct WindowPicker {
+struct Shuffler {
   static constexpr Index kLanes = Float32::kLanes, kGroups = kLanes / kGroupLanes, kSpreadLimit = 4;
 
-  CUPOOL_INLINE explicit WindowPicker(PickTable& table)
+  CUPOOL_INLINE explicit Shuffler(LaneSteps& table)
       : control(read<Ints>(table.lanes)), weights(read<Ints>(table.lanes + kLanes)) {
     CUPOOL_UNROLL
     for (Index group = 0; group < kGroups; group++) starts[group] = table.starts[group] * kElementBytes;
@@ -147,20 +148,20 @@ struct WindowPicker {
   Index starts[kGroups];
 };
 
-struct FloatPicker : WindowPicker<kPicking.group_lanes, sizeof(float)> {
+struct FloatShuffler : Shuffler<kFloatSegments.group_lanes, sizeof(float)> {
   using Sum = Floats;
-  using WindowPicker::WindowPicker;
+  using Shuffler::Shuffler;
   CUPOOL_INLINE Floats add(const char* line, Floats sum) const {
-    return multiply_add(pick(line, starts, control), Floats(weights), sum);
+    return multiply_add(shuffle_floats(line, starts, control), Floats(weights), sum);
   }
 };
 
-// Picking without the sums, for a gather. kSteps is the count of steps where it is known, and else 0.
+// A gather is the same shuffles without the sums. kSteps is the count of steps where it is known, and else 0.
 template <Index kLines, Index kSteps, bool kHasTwins>
-void shuffle_some_lines(const Lines& lines, Index begin, Index end, const ShuffleTable& given) {
-  constexpr Index kWindows = kVectorBytes / kShuffleWindow;
+void gather_some_lines(const Lines& lines, Index begin, Index end, const GatherTable& given) {
+  constexpr Index kSegments = kVectorBytes / kSegmentBytes;
   for (Index line = begin; line < end; line += kLines) {
-    ShuffleTable table = given;
+    GatherTable table = given;
     const char* sources[kLines];
     char* targets[kLines];
     CUPOOL_UNROLL
@@ -171,12 +172,13 @@ void shuffle_some_lines(const Lines& lines, Index begin, Index end, const Shuffl
     for (Index done = 0; done < table.length; done += kVectorBytes) {
       Ints blocks[kLines] = {};
       const auto step = [&]() CUPOOL_INLINE_LAMBDA {
-        Index starts[kWindows];
+        Index starts[kSegments];
         CUPOOL_UNROLL
-        for (Index i = 0; i < kWindows; i++) starts[i] = table.starts[i];
+        for (Index i = 0; i < kSegments; i++) starts[i] = table.starts[i];
         CUPOOL_UNROLL
-        for (Index i = 0; i < kLines; i++) blocks[i] |= pick_bytes(sources[i], starts, read<Ints>(table.controls));
-        table.starts += kWindows;
+        for (Index i = 0; i < kLines; i++)
+          blocks[i] |= shuffle_segments(sources[i], starts, read<Ints>(table.controls));
+        table.starts += kSegments;
         table.controls += kVectorBytes;
       };
       step();
@@ -192,18 +194,18 @@ void shuffle_some_lines(const Lines& lines, Index begin, Index end, const Shuffl
 }
 
 template <bool kHasTwins>
-CUPOOL_INLINE void shuffle_all_lines(const Lines& lines, const ShuffleTable& table) {
-  constexpr Index kLines = kPickedLines / (1 + kHasTwins);
-  const auto shuffle = table.steps == 1   ? shuffle_some_lines<kLines, 1, kHasTwins>
-                       : table.steps == 2 ? shuffle_some_lines<kLines, 2, kHasTwins>
-                                          : shuffle_some_lines<kLines, 0, kHasTwins>;
+CUPOOL_INLINE void gather_all_lines(const Lines& lines, const GatherTable& table) {
+  constexpr Index kLines = kLinesInBatch / (1 + kHasTwins);
+  const auto shuffle = table.steps == 1   ? gather_some_lines<kLines, 1, kHasTwins>
+                       : table.steps == 2 ? gather_some_lines<kLines, 2, kHasTwins>
+                                          : gather_some_lines<kLines, 0, kHasTwins>;
   const Index together = lines.count & -kLines;
   shuffle(lines, 0, together, table);
-  shuffle_some_lines<1, 0, kHasTwins>(lines, together, lines.count, table);
+  gather_some_lines<1, 0, kHasTwins>(lines, together, lines.count, table);
 }
 
-void shuffle_lines(const Lines& lines, const ShuffleTable& table) {
-  table.twin ? shuffle_all_lines<true>(lines, table) : shuffle_all_lines<false>(lines, table);
+void gather_lines(const Lines& lines, const GatherTable& table) {
+  table.twin ? gather_all_lines<true>(lines, table) : gather_all_lines<false>(lines, table);
 }
 
 }  // namespace

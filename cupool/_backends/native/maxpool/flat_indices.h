@@ -1,11 +1,13 @@
-// Which element an index names: its *place*, the row-major number within the unpooled spatial axes.
+// Turns positions within windows into flat indices. The code in this folder calls a flat index a *place*: an element's
+// row-major number within the unpooled spatial axes.
 #pragma once
 
 #include "runtime/staging.h"
 
 namespace cupool {
 
-// Stays far outside every plane when places, or itself once, are added to it modulo 2**64.
+// The place of a position that names no tap. It stays outside every plane when real places, or itself once, are added
+// to it modulo 2**64.
 constexpr uint64_t kNowhere = uint64_t(1) << 62;
 
 struct PositionRow {

@@ -1,5 +1,6 @@
-// Maxima of long windows. An item of work is some channels of one window, which it reads line by line in pieces that
-// stay in the first cache. Where there are few windows, each is cut into parts, whose winners meet at the end.
+// Maxima of long windows that hardly overlap, such as a global max. An item of work is some channels of one window,
+// which it reads line by line in pieces that stay in the first-level cache. Where there are few windows, each is cut
+// into parts for the threads, and their maxima are joined at the end.
 #include <cmath>
 #include <cstring>
 
@@ -9,9 +10,10 @@
 namespace cupool {
 namespace {
 
-// Fits the first cache, for a second look or after a conversion.
+// Fits the first-level cache, for a second look or after a conversion.
 constexpr Index kPieceElements = 4096;
-// With channels in lanes, each piece's maxima are offered to the winners one by one. This many taps dwarf that.
+// With channels in lanes, each piece's maxima update the running maxima one by one. A piece has at least this many
+// taps, so that the updates cost little beside it.
 constexpr Index kFewestTapsInPiece = 32;
 // Bounds a thread's buffer.
 constexpr Index kMostChannels = 512;
@@ -19,10 +21,10 @@ constexpr Index kMostChannels = 512;
 constexpr Index kEnoughItems = 64, kFewestElementsInPart = 32768;
 constexpr double kCyclesForEachElement = 0.4, kCyclesForEachItem = 100;
 
-class MaxScans final : public TripleStep {
+class MaxReductions final : public Step {
  public:
-  explicit MaxScans(MaxProblem& problem)
-      : TripleStep(indices_written(problem.geometry)),
+  explicit MaxReductions(MaxProblem& problem)
+      : Step(indices_written(problem.geometry)),
         geometry_(problem.geometry),
         kernels_(problem.kernels.compared[compared_type(geometry_.type)]),
         staging_(problem.kernels, geometry_.type),
@@ -44,7 +46,7 @@ class MaxScans final : public TripleStep {
     spare_ = layout_.reserve(piece_ * chunk_ * kernels_.bytes);
     values_ = layout_.reserve(chunk_ * kernels_.bytes);
     numbers_ = layout_.reserve(chunk_ * kernels_.bytes);
-    winners_ = layout_.reserve(chunk_ * sizeof(Winner));
+    maxima_ = layout_.reserve(chunk_ * sizeof(Maximum));
 
     const float lowest_float = -INFINITY;
     const double lowest_double = -INFINITY;
@@ -53,7 +55,7 @@ class MaxScans final : public TripleStep {
     std::memcpy(lowest_.value, lowest[compared_type(geometry_.type)], kernels_.bytes);
   }
 
-  const char* method() const override { return parts_ > 1 ? "scans in parts" : "scans"; }
+  const char* method() const override { return parts_ > 1 ? "reductions in parts" : "reductions"; }
 
   Index table_size() const override {
     Index bytes = 0;
@@ -61,16 +63,16 @@ class MaxScans final : public TripleStep {
     return bytes;
   }
 
-  void run_with_third(const char* source, char* target, char* indices) const override {
-    std::vector<Winner> of_parts(parts_ > 1 ? items_ * parts_ * chunk_ : 0);
+  void run(const char* source, char* target, char* indices, char*) const override {
+    std::vector<Maximum> of_parts(parts_ > 1 ? items_ * parts_ * chunk_ : 0);
     parallel_for(items_ * parts_, cycles_, [&](Index begin, Index end) {
       char* buffer = layout_.thread_buffer();
       Counter counter(sizes_, begin / parts_);
       for (Index at = begin, part = begin % parts_; at < end; at++) {
         const Item item = item_at(counter);
-        Winner* winners = parts_ > 1 ? &of_parts[at * chunk_] : reinterpret_cast<Winner*>(buffer + winners_);
-        scan(source, item, part, winners, buffer);
-        if (parts_ == 1) store(winners, item, target, indices, buffer);
+        Maximum* maxima = parts_ > 1 ? &of_parts[at * chunk_] : reinterpret_cast<Maximum*>(buffer + maxima_);
+        reduce(source, item, part, maxima, buffer);
+        if (parts_ == 1) store(maxima, item, target, indices, buffer);
         if (++part < parts_) continue;
         part = 0;
         counter.advance();
@@ -81,14 +83,14 @@ class MaxScans final : public TripleStep {
     Counter counter(sizes_, 0);
     for (Index at = 0; at < items_; at++, counter.advance()) {
       const Item item = item_at(counter);
-      Winner* winners = &of_parts[at * parts_ * chunk_];
+      Maximum* maxima = &of_parts[at * parts_ * chunk_];
       for (Index part = 1; part < parts_; part++) {
         for (Index i = 0; i < item.channels; i++) {
-          const Winner& rival = winners[part * chunk_ + i];
-          kernels_.offer_each(rival.value, nullptr, 1, rival.number, 0, winners + i);
+          const Maximum& candidate = maxima[part * chunk_ + i];
+          kernels_.update_each(candidate.value, nullptr, 1, candidate.number, 0, maxima + i);
         }
       }
-      store(winners, item, target, indices, layout_.thread_buffer());
+      store(maxima, item, target, indices, layout_.thread_buffer());
     }
   }
 
@@ -106,7 +108,7 @@ class MaxScans final : public TripleStep {
       const Window window = axis.list[item.outputs[i]];
       item.offsets.source += window.first * axis.source_stride;
       item.offsets.target += item.outputs[i] * axis.target_stride;
-      item.offsets.third += item.outputs[i] * axis.aux_stride;
+      item.offsets.aux += item.outputs[i] * axis.aux_stride;
       item.first_number += window.first * axis.first_unit;
       if (i + 1 < axes_.size()) item.lines *= window.count;
     }
@@ -127,7 +129,7 @@ class MaxScans final : public TripleStep {
     return layer;
   }
 
-  void scan(const char* source, const Item& item, Index part, Winner* winners, char* buffer) const {
+  void reduce(const char* source, const Item& item, Index part, Maximum* maxima, char* buffer) const {
     const PooledAxis& columns = axes_.back();
     const Index count = columns.list[item.outputs[axes_.size() - 1]].count;
     const Index pieces_in_line = count > piece_ ? divide_up(count, piece_) : 1;
@@ -139,22 +141,22 @@ class MaxScans final : public TripleStep {
       tap = first % pieces_in_line * piece_;
     }
     // A window of nothing but the lowest value keeps this number.
-    Winner start = lowest_;
+    Maximum start = lowest_;
     start.number = item.first_number;
-    std::fill_n(winners, item.channels, start);
+    std::fill_n(maxima, item.channels, start);
 
     const Spacing spacing = {columns.dilation * columns.source_stride, geometry_.channels.source_stride};
     for (; left > 0; line++, tap = 0) {
       const Layer layer = line_of(item, line);
       for (; left > 0 && tap < count; left--, tap += piece_) {
-        scan_piece(source + layer.offset + tap * spacing.column,
-                   {1, std::min(piece_, count - tap), item.channels, 0, spacing}, layer.number + tap * columns.tap_unit,
-                   winners, buffer);
+        reduce_piece(source + layer.offset + tap * spacing.column,
+                     {1, std::min(piece_, count - tap), item.channels, 0, spacing},
+                     layer.number + tap * columns.tap_unit, maxima, buffer);
       }
     }
   }
 
-  void scan_piece(const char* source, Box box, Index number, Winner* winners, char* buffer) const {
+  void reduce_piece(const char* source, Box box, Index number, Maximum* maxima, char* buffer) const {
     const Index bytes = kernels_.bytes, tap_unit = axes_.back().tap_unit;
     const bool has_dense_lanes = box.channels == 1 ? box.spacing.column == bytes
                                                    : box.spacing.channel == bytes && box.channels >= kernels_.lanes;
@@ -165,7 +167,7 @@ class MaxScans final : public TripleStep {
       box.spacing = dense_spacing(box.channels, bytes);
     }
     if (box.channels == 1)
-      return kernels_.scan_line(source, box.columns, number, tap_unit, geometry_.index_bytes, winners);
+      return kernels_.reduce_line(source, box.columns, number, tap_unit, geometry_.index_bytes, maxima);
 
     const Layer only = {};
     const Window whole = {0, box.columns};
@@ -178,15 +180,15 @@ class MaxScans final : public TripleStep {
     job.ahead = is_staged ? 0 : box.columns * box.spacing.column;
     job.is_one_run = is_dense(box.spacing, box.columns, box.channels, bytes);
     kernels_.max_along_channels(job);
-    kernels_.offer_each(job.values, job.numbers, box.channels, number, tap_unit, winners);
+    kernels_.update_each(job.values, job.numbers, box.channels, number, tap_unit, maxima);
   }
 
-  void store(const Winner* winners, const Item& item, char* target, char* indices, char* buffer) const {
+  void store(const Maximum* maxima, const Item& item, char* target, char* indices, char* buffer) const {
     const AuxAxis& channels = geometry_.channels;
     for (Index i = 0; i < item.channels; i++) {
-      std::memcpy(buffer + values_ + i * kernels_.bytes, winners[i].value, sizeof(Winner::value));
+      std::memcpy(buffer + values_ + i * kernels_.bytes, maxima[i].value, sizeof(Maximum::value));
       if (indices)
-        write_index(indices + item.offsets.third + i * channels.aux_stride, winners[i].number, geometry_.index_bytes);
+        write_index(indices + item.offsets.aux + i * channels.aux_stride, maxima[i].number, geometry_.index_bytes);
     }
     staging_.store(buffer + values_, target + item.offsets.target,
                    {1, 1, item.channels, 0, {0, channels.target_stride}}, buffer + spare_);
@@ -200,13 +202,13 @@ class MaxScans final : public TripleStep {
   std::vector<Index> sizes_;   // of the batch, the outputs and the chunks
   Index items_, parts_;
   double cycles_;
-  Winner lowest_ = {};
+  Maximum lowest_ = {};
   BufferLayout layout_;
-  Index staged_, spare_, values_, numbers_, winners_;
+  Index staged_, spare_, values_, numbers_, maxima_;
 };
 
 }  // namespace
 
-std::unique_ptr<Step> prepare_max_scans(MaxProblem& problem) { return std::make_unique<MaxScans>(problem); }
+std::unique_ptr<Step> prepare_max_reductions(MaxProblem& problem) { return std::make_unique<MaxReductions>(problem); }
 
 }  // namespace cupool

@@ -6,10 +6,10 @@
 namespace cupool {
 namespace {
 
-class Halves final : public Step {
+class Downsample2x2 final : public Step {
  public:
-  Halves(const Problem& problem, double cycles)
-      : geometry_(problem.geometry), cycles_(cycles), halve_lines_(halving_kernel(problem.kernels, geometry_)) {
+  Downsample2x2(const Problem& problem, double cycles)
+      : geometry_(problem.geometry), cycles_(cycles), downsample_(downsample_2x2_kernel(problem.kernels, geometry_)) {
     // Small planes that follow each other like their rows are taken as one.
     Axis& rows = geometry_.rows;
     while (!geometry_.batch.empty() && geometry_.batch.back().target_stride == rows.target_size * rows.target_stride &&
@@ -19,17 +19,17 @@ class Halves final : public Step {
     }
   }
 
-  const char* method() const override { return "halves"; }
+  const char* method() const override { return "downsample 2x2"; }
 
-  void run(const char* source, char* target, char*) const override {
+  void run(const char* source, char* target, char*, char*) const override {
     const Axis rows = geometry_.rows;
     const Index length = geometry_.columns.target_size * geometry_.channels.target_size;
     parallel_for(plane_count(geometry_.batch) * rows.target_size, cycles_, [&](Index begin, Index end) {
       Planes planes(geometry_.batch, begin / rows.target_size);
       for (Index row = begin % rows.target_size; begin < end; row = 0, planes.advance()) {
         const Index lines = std::min(rows.target_size - row, end - begin);
-        halve_lines_({source + planes.source + 2 * row * rows.source_stride, rows.source_stride,
-                      target + planes.target + row * rows.target_stride, rows.target_stride, lines, length});
+        downsample_({source + planes.source + 2 * row * rows.source_stride, rows.source_stride,
+                     target + planes.target + row * rows.target_stride, rows.target_stride, lines, length});
         begin += lines;
       }
     });
@@ -38,21 +38,21 @@ class Halves final : public Step {
  private:
   Geometry geometry_;
   const double cycles_;
-  const HalveLines halve_lines_;
+  const Downsample2x2Kernel downsample_;
 };
 
 }  // namespace
 
-HalveLines halving_kernel(const Kernels& kernels, const Geometry& geometry) {
+Downsample2x2Kernel downsample_2x2_kernel(const Kernels& kernels, const Geometry& geometry) {
   const Index channels = geometry.channels.source_size;
-  if (geometry.source_type != geometry.target_type || channels > kMostHalvedChannels) return nullptr;
+  if (geometry.source_type != geometry.target_type || channels > kMostDownsampledChannels) return nullptr;
   if (!has_dense_source_rows(geometry) || !has_dense_target_rows(geometry)) return nullptr;
-  if (geometry.source_type == kFloat32) return kernels.halve_floats[channels - 1];
-  return geometry.source_type == kUint8 ? kernels.halve_bytes[channels - 1] : nullptr;
+  if (geometry.source_type == kFloat32) return kernels.downsample_2x2_floats[channels - 1];
+  return geometry.source_type == kUint8 ? kernels.downsample_2x2_bytes[channels - 1] : nullptr;
 }
 
-std::unique_ptr<Step> prepare_halves(const Problem& problem, double cycles) {
-  return std::make_unique<Halves>(problem, cycles);
+std::unique_ptr<Step> prepare_downsample_2x2(const Problem& problem, double cycles) {
+  return std::make_unique<Downsample2x2>(problem, cycles);
 }
 
 }  // namespace cupool

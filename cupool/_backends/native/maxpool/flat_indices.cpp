@@ -1,4 +1,4 @@
-#include "maxpool/places.h"
+#include "maxpool/flat_indices.h"
 
 namespace cupool {
 

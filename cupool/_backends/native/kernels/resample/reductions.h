@@ -55,7 +55,7 @@ CUPOOL_INLINE void sum_in_lanes(const char* line, Index apart, Index length, typ
     Vector lane = {};
     CUPOOL_UNROLL
     for (Index i = 0; i < kLanes; i++) lane[i] = i;
-    const Mask is_left = lane >= typename Source::Work(kLanes - left);
+    const Mask is_left = lane >= typename Source::Accumulator(kLanes - left);
     const char* last = line + (length - kLanes) * Source::kSize;
     CUPOOL_UNROLL
     for (Index i = 0; i < kLines; i++) sums[i][1] += Vector(is_left & Mask(Source::load(last + i * apart)));
@@ -129,14 +129,14 @@ CUPOOL_INLINE double sum_long_line(const char* line, Index length) {
   return total + lane_total(last);
 }
 
-template <class Source, class Work>
+template <class Source, class Accumulator>
 void sum_each_line(const char* source, Index stride, Index lines, Index length, void* sums_address) {
   using Vector = typename Source::Vector;
   constexpr Index kLanes = Source::kLanes, kPiece = kLongestRun * 2 * kLanes;
   // A float holds the sum of 256 integers of 16 bits exactly.
   constexpr Index kLongestShortLine =
-      sizeof(Work) == sizeof(double) && Source::kSize == 2 && kPiece > 256 ? 256 : kPiece;
-  Work* sums = static_cast<Work*>(sums_address);
+      sizeof(Accumulator) == sizeof(double) && Source::kSize == 2 && kPiece > 256 ? 256 : kPiece;
+  Accumulator* sums = static_cast<Accumulator*>(sums_address);
 
   if (length < kLanes) {
     // A whole vector can be loaded wherever it runs into the lines that follow.
@@ -144,7 +144,7 @@ void sum_each_line(const char* source, Index stride, Index lines, Index length, 
       const char* line = source + i * stride;
       const bool has_room = stride == length * Source::kSize && (lines - i) * length >= kLanes;
       const Vector values = has_room ? Source::load(line) : load_few<Source>(line, length);
-      typename Source::Work sum = 0;
+      typename Source::Accumulator sum = 0;
       for (Index j = 0; j < length; j++) sum += values[j];
       sums[i] = sum;
     }
@@ -161,9 +161,10 @@ void sum_each_line(const char* source, Index stride, Index lines, Index length, 
         sum_in_lanes<Source, kStreams>(source + i * stride + done * Source::kSize, share * stride, piece, parts);
         for (Index k = 0; k < kStreams; k++) totals[k] += lane_total(parts[k]);
       }
-      for (Index k = 0; k < kStreams; k++) sums[k * share + i] = Work(totals[k]);
+      for (Index k = 0; k < kStreams; k++) sums[k * share + i] = Accumulator(totals[k]);
     }
-    for (Index i = kStreams * share; i < lines; i++) sums[i] = Work(sum_long_line<Source>(source + i * stride, length));
+    for (Index i = kStreams * share; i < lines; i++)
+      sums[i] = Accumulator(sum_long_line<Source>(source + i * stride, length));
   }
 }
 
@@ -217,41 +218,41 @@ void sum_channels(const char* source, Index stride, Index lines, Index length, v
     }
     last += Source::load(line + last_offset);
   }
-  if (length % kLanes) write(static_cast<typename Source::Work*>(sums_address) + length - kLanes, last);
+  if (length % kLanes) write(static_cast<typename Source::Accumulator*>(sums_address) + length - kLanes, last);
 }
 
-template <class Work>
+template <class Accumulator>
 void add_to_totals(const void* __restrict sums, Index length, double* __restrict totals) {
-  for (Index i = 0; i < length; i++) totals[i] += static_cast<const Work*>(sums)[i];
+  for (Index i = 0; i < length; i++) totals[i] += static_cast<const Accumulator*>(sums)[i];
 }
 
-template <class Work>
+template <class Accumulator>
 void round_totals(const double* __restrict totals, Index length, void* __restrict sums) {
-  for (Index i = 0; i < length; i++) static_cast<Work*>(sums)[i] = Work(totals[i]);
+  for (Index i = 0; i < length; i++) static_cast<Accumulator*>(sums)[i] = Accumulator(totals[i]);
 }
 
 template <class Element>
 double dot(const void* values_address, const void* weights_address, Index step, Index length) {
   using Vector = typename Element::Vector;
-  using Work = typename Element::Work;
+  using Accumulator = typename Element::Accumulator;
   using Mask = decltype(Vector{} != Vector{});
   constexpr Index kLanes = Element::kLanes;
   const char* values = static_cast<const char*>(values_address);
-  const Work* weights = static_cast<const Work*>(weights_address);
+  const Accumulator* weights = static_cast<const Accumulator*>(weights_address);
   double total = 0;
   Index done = 0;
   while (done + kLanes <= length) {
     Vector sum = {};
     for (const Index last = lesser(done + kLongestRun * kLanes, length) - kLanes; done <= last; done += kLanes) {
       const Vector weight = step ? read<Vector>(weights + done) : splat(*weights);
-      const Mask used = (weight != 0) & Mask(Element::load(values + done * sizeof(Work)));
+      const Mask used = (weight != 0) & Mask(Element::load(values + done * sizeof(Accumulator)));
       sum = multiply_add(Vector(used), weight, sum);
     }
     total += lane_total(sum);
   }
   for (; done < length; done++) {
     const double weight = weights[done * step];
-    if (weight != 0) total += weight * read<Work>(values + done * sizeof(Work));
+    if (weight != 0) total += weight * read<Accumulator>(values + done * sizeof(Accumulator));
   }
   return total;
 }

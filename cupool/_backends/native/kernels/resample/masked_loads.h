@@ -1,10 +1,10 @@
-// The pass along columns with an output in each lane, whose taps are loaded straight into their lanes.
+// The horizontal pass with an output in each lane, whose taps a masked load puts straight into their lanes.
 //
-// A step costs half as much as one that picks, but serves only the lanes whose taps lie as far apart as they do. That
-// is most lanes where outputs are about one spread apart, and where a vector holds only a few pixels.
+// A step costs half as much as one that shuffles, but serves only the lanes whose taps lie as far apart as the lanes
+// do. That is most lanes where outputs are about one spread apart, and where a vector holds only a few pixels.
 #pragma once
 
-#include "kernels/resample/picks.h"
+#include "kernels/resample/shuffles.h"
 
 namespace cupool {
 namespace {
@@ -19,11 +19,11 @@ struct HalvesOfEightParts {
   }
 };
 
-struct Shifter {
+struct MaskedLoader {
   using Sum = Floats;
   static constexpr Index kSpreadLimit = kWidestSpread;
 
-  CUPOOL_INLINE explicit Shifter(PickTable& table) : weights(read<Floats>(table.lanes)), start(*table.starts++) {
+  CUPOOL_INLINE explicit MaskedLoader(LaneSteps& table) : weights(read<Floats>(table.lanes)), start(*table.starts++) {
     table.lanes += Float32::kLanes;
   }
 

@@ -17,9 +17,9 @@ constexpr Index kItemElements = 65536;
 // Bytes along a source row: about what is read while memory answers.
 constexpr Index kAhead = 2048;
 
-class Windows final : public Step {
+class SmallWindows final : public Step {
  public:
-  Windows(const Problem& problem, double cycles)
+  SmallWindows(const Problem& problem, double cycles)
       : geometry_(problem.geometry),
         cycles_(cycles),
         rows_(problem.rows, geometry_.source_type),
@@ -42,7 +42,7 @@ class Windows final : public Step {
     return rows_.size() + columns_.size() + bytes_of(row_divisors_) + bytes_of(column_divisors_);
   }
 
-  void run(const char* source, char* target, char*) const override {
+  void run(const char* source, char* target, char*, char*) const override {
     const Index rows = geometry_.rows.target_size;
     const Index strips = divide_up(geometry_.columns.target_size, item_columns_);
     const Index in_row = strips * divide_up(geometry_.channels.target_size, item_channels_);
@@ -92,7 +92,7 @@ class Windows final : public Step {
     }
     job.source += row * rows.source_stride;
     job.fresh = is_prefetched_ ? divide_up(columns.source_size, columns.target_size) : 0;
-    (geometry_.source_type == work_type(geometry_.source_type) ? to_.sum_lines_to : from_.sum_lines_from)(job);
+    (geometry_.source_type == accumulator_type(geometry_.source_type) ? to_.sum_lines_to : from_.sum_lines_from)(job);
   }
 
   // How many of a run's rows the run before it did not read.
@@ -114,8 +114,8 @@ class Windows final : public Step {
 
 }  // namespace
 
-std::unique_ptr<Step> prepare_windows(const Problem& problem, double cycles) {
-  return std::make_unique<Windows>(problem, cycles);
+std::unique_ptr<Step> prepare_small_windows(const Problem& problem, double cycles) {
+  return std::make_unique<SmallWindows>(problem, cycles);
 }
 
 }  // namespace cupool
