@@ -31,7 +31,8 @@ from test_native_kernels import (
 )
 
 LANES = ["channels", "planes", "every column", "every other column", "every fourth column", "any columns"]
-MAX_METHODS = {*LANES, *(f"{lanes}, rows" for lanes in LANES), "reductions"}
+SEPARABLE_METHODS = {"separable", "separable, shifts", "separable, scans"}
+MAX_METHODS = {*LANES, *(f"{lanes}, rows" for lanes in LANES), "reductions", *SEPARABLE_METHODS}
 EXPONENTS = [0, 1, 2, 3, 6, 7, 8, -1, -2, -3, 0.5, -0.5, 1.5, 2.5, 1 / 3, -2 / 3, 1e-3, 3.9, 17.3, 101, 1e20, -math.inf]
 
 each_instruction_set = pytest.mark.parametrize("instruction_set", _extension.instruction_sets())
@@ -283,6 +284,7 @@ def sliding(in_size, size, stride):
         ([sliding(4, 3, 1), sliding(70_001, 2, 3)], 1, "any columns"),
         ([sliding(5, 3, 2), sliding(40, 3, 2), sliding(40, 3, 2)], 50, "channels"),
         ([sliding(40, 9, 1), sliding(44, 9, 1)], 100, "channels, rows"),
+        ([sliding(400, 40, 1), sliding(600, 51, 1)], 1, "separable, scans"),
         ([sliding(7, 3, 2), Windows.whole(40_000)], 1, "reductions in parts"),
         ([Windows.whole(300), Windows.whole(100)], 9, "reductions in parts"),
     ],

@@ -271,7 +271,7 @@ def halving_case(rng, elements):
     sizes = [2 * log_uniform(rng, largest) + choose(rng, [0, 0, 1]) for largest in (10, 60)]
     tables = [window_taps(size, size // 2, window, count_padding=True, divisor=None) for size in sizes]
     batch = random_batch(rng, elements // math.prod(sizes) // channels)
-    return case_of_tables(rng, batch, *tables, channels, ["float32"] * 2)
+    return case_of_tables(rng, batch, *tables, channels, [choose(rng, ["float32", "float32", "uint16", "int16"])] * 2)
 
 
 def case_of_tables(rng, batch, rows, columns, channels, dtypes):
@@ -329,9 +329,9 @@ def test_apply_tables_of_two_rows(instruction_set):
     assert reached >= blending or instruction_set == "portable"
 
 
-def test_apply_tables_that_halve_floats(instruction_set):
+def test_apply_tables_that_halve(instruction_set):
     assert (
-        "downsample 2x2" in methods_checked(instruction_set, halving_case, 200, 5000) or instruction_set == "portable"
+        "downsample 2x2" in methods_checked(instruction_set, halving_case, 400, 5000) or instruction_set == "portable"
     )
 
 
@@ -413,7 +413,7 @@ def converted(instruction_set, values, source_dtype, target_dtype):
     source = values.reshape(1, 1, -1)
     target = np.empty(source.shape, STORAGE[target_dtype])
     geometry = geometry_of(source, target, source_dtype, target_dtype)
-    _extension.reduce(instruction_set, native._sized(geometry), 1.0)[0](source, target, None)
+    _extension.reduce(instruction_set, native._sized(geometry), 1.0)[0](source, target, None, 0)
     return target.ravel()
 
 

@@ -96,5 +96,5 @@ CUPOOL_INLINE void order_zipped(Floats* vectors) { transpose_quarters(vectors, 1
 
 #include "kernels/table.h"
 
-constexpr cupool::Kernels cupool::kAvx512Kernels = cupool::kernel_table("avx512");
+constexpr cupool::Kernels cupool::kAvx512Kernels = cupool::kernel_table("avx512", &kAvx2Kernels);
 #endif

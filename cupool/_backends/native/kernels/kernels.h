@@ -164,6 +164,17 @@ struct GatherTable {
 };
 constexpr Index kSegmentBytes = 16;
 
+// Each dense target line is made of two source lines that are twice as long: each pixel is the mean of four.
+struct Downsampling {
+  const char* source;
+  Index source_stride;
+  char* target;
+  Index target_stride;
+  Index lines, length;  // of the target
+};
+using Downsample2x2Kernel = void (*)(const Downsampling&);
+constexpr Index kMostDownsampledChannels = 4;
+
 // What a type's entry does with elements of that type. The other side of each has the accumulator type.
 struct TypedKernels {
   void (*sum_lines_from)(const LineSums&);
@@ -177,6 +188,8 @@ struct TypedKernels {
   void (*load_tile)(const Lines&, void* tile);
   void (*sum_tile)(const Lines&, const TileTable&, const void* tile);
 
+  // With this type on both sides, for one channel, two, and so on. Null for some types and instruction sets.
+  Downsample2x2Kernel downsample_2x2[kMostDownsampledChannels];
   // For the integer types: element i is `sums[i] / (divisors[i] * common)`. It may read a vector past their ends.
   void (*divide_line)(const float* sums, const float* divisors, float common, Index length, char* target);
 
@@ -208,19 +221,9 @@ struct ByteKernels {
 
 struct IndexedKernels;
 
-// Each dense target line is made of two source lines that are twice as long: each pixel is the mean of four.
-struct Downsampling {
-  const char* source;
-  Index source_stride;
-  char* target;
-  Index target_stride;
-  Index lines, length;  // of the target
-};
-using Downsample2x2Kernel = void (*)(const Downsampling&);
-constexpr Index kMostDownsampledChannels = 4;
-
 struct Kernels {
   const char* name;
+  const Kernels* narrower;  // for lines too short for these vectors, or null
   TypedKernels typed[kTypeCount];
   AccumulatorKernels floats;
   AccumulatorKernels doubles;
@@ -237,8 +240,9 @@ struct Kernels {
   void (*shuffle_and_blend)(const Lines&, const LaneSteps&);
   void (*masked_load_and_blend)(const Lines&, const LaneSteps&);  // null like masked_load_columns
   void (*gather_lines)(const Lines&, const GatherTable&);
-  Downsample2x2Kernel downsample_2x2_bytes[kMostDownsampledChannels],
-      downsample_2x2_floats[kMostDownsampledChannels];  // for one channel, two, and so on
+  // Copies `count` segments, each shuffled by `control`, in order. The target's may overlap.
+  void (*copy_segments)(const char* source, Index source_step, char* target, Index target_step, Index count,
+                        const uint8_t* control);
 };
 
 extern const Kernels kPortableKernels;

@@ -62,6 +62,10 @@ CUPOOL_INLINE Ints shuffle_segments(const char* line, const Index* starts, Ints 
   return Ints(vqtbl1q_u8(read<uint8x16_t>(line + starts[0]), uint8x16_t(control)));
 }
 
+CUPOOL_INLINE Segment shuffle_segment(Segment a, Segment control) {
+  return Segment(vqtbl1q_u8(uint8x16_t(a), uint8x16_t(control)));
+}
+
 constexpr SegmentShape kFloatSegments = {4, 4, 0x04040404, 0x03020100};
 
 CUPOOL_INLINE Floats shuffle_floats(const char* line, const Index* starts, Ints control) {

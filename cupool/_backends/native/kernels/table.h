@@ -53,9 +53,10 @@ constexpr AccumulatorKernels accumulator_kernels() {
 }
 
 // Evaluated by the compiler: code that ran at import would run on any processor.
-constexpr Kernels kernel_table(const char* name) {
+constexpr Kernels kernel_table(const char* name, const Kernels* narrower = nullptr) {
   Kernels kernels = {};
   kernels.name = name;
+  kernels.narrower = narrower;
   kernels.indexed = &kIndexedKernels;
   kernels.typed[kFloat16] = typed_kernels<Float16>();
   kernels.typed[kBfloat16] = typed_kernels<Bfloat16>();
@@ -75,14 +76,11 @@ constexpr Kernels kernel_table(const char* name) {
   kernels.segments = kFloatSegments;
   kernels.shuffle_and_blend = sum_in_steps_and_blend<FloatShuffler, Float32>;
   kernels.gather_lines = gather_lines;
-  kernels.downsample_2x2_bytes[0] = downsample_2x2_bytes<1>;
-  kernels.downsample_2x2_bytes[1] = downsample_2x2_bytes<2>;
-  kernels.downsample_2x2_bytes[2] = downsample_2x2_bytes<3>;
-  kernels.downsample_2x2_bytes[3] = downsample_2x2_bytes<4>;
-  kernels.downsample_2x2_floats[0] = downsample_2x2_floats<1>;
-  kernels.downsample_2x2_floats[1] = downsample_2x2_floats<2>;
-  kernels.downsample_2x2_floats[2] = downsample_2x2_floats<3>;
-  kernels.downsample_2x2_floats[3] = downsample_2x2_floats<4>;
+  kernels.copy_segments = copy_segments;
+  add_downsampling<uint8_t>(kernels.typed[kUint8]);
+  add_downsampling<uint16_t>(kernels.typed[kUint16]);
+  add_downsampling<int16_t>(kernels.typed[kInt16]);
+  add_downsampling<float>(kernels.typed[kFloat32]);
 #endif
 #ifdef CUPOOL_CAN_MASK_LOADS
   kernels.masked_load_and_blend = sum_in_steps_and_blend<MaskedLoader, Float32>;

@@ -33,6 +33,10 @@ CUPOOL_INLINE Ints shuffle_bytes(Ints a, Ints control) {
   return Ints(CUPOOL_X86(shuffle_epi8)(Register(a), Register(control)));
 }
 
+CUPOOL_INLINE Segment shuffle_segment(Segment a, Segment control) {
+  return Segment(_mm_shuffle_epi8(__m128i(a), __m128i(control)));
+}
+
 // Two vectors as int16.
 CUPOOL_INLINE Ints pack_shorts(Ints a, Ints b) { return Ints(CUPOOL_X86(packs_epi32)(Register(a), Register(b))); }
 

@@ -6,6 +6,7 @@
 // passes through the thread's buffer. Larger windows take two passes. The horizontal one is first, which keeps the row-
 // major order of ties.
 #include "maxpool/max_lanes.h"
+#include "maxpool/slabs.h"
 #include "runtime/threads.h"
 
 namespace cupool {
@@ -16,8 +17,6 @@ namespace {
 constexpr Index kBlockElements = 16384, kLargestBlock = 1 << 19;
 // Transposed planes are read again at once, so they should fit the first-level cache.
 constexpr Index kTransposedElements = 4096;
-// A block reaches this many times as far as it overlaps its neighbour, while the buffer allows.
-constexpr Index kReachForEachOverlap = 6;
 // Up to here, starting a block for each plane costs more than transposing it.
 constexpr Index kLargestSmallPlane = 400;
 // What a pass spends on a vector of outputs beside its taps, counted in taps.
@@ -27,54 +26,11 @@ constexpr double kCyclesForEachTap = 1.5, kCyclesForEachInput = 0.3;
 // is a stream of its own, and together they must fit the first-level cache.
 constexpr Index kAhead = 2048, kAheadInWidePixels = 256;
 
-// Neighbouring outputs along an axis, the inputs of their windows, and the inputs that a kernel touches.
-struct Slab {
-  Index first_output, outputs;
-  Index first_input, inputs;
-  Index touched_begin, touched_end;
-};
-
-// Slabs of `size`, but that the last takes in a rest of fewer than `fewest`.
-std::vector<Slab> cut_into_slabs(const PooledAxis& axis, Index size, Index fewest) {
-  std::vector<Slab> slabs;
-  for (Index first = 0, end; first < axis.target_size; first = end) {
-    end = first + size + fewest > axis.target_size ? axis.target_size : first + size;
-    Index low = first, high = end;
-    if (!axis.list.empty()) {
-      low = axis.source_size;
-      high = 0;
-      for (Index i = first; i < end; i++) {
-        low = std::min(low, axis.list[i].first);
-        high = std::max(high, axis.end_of(axis.list[i]));
-      }
-    }
-    slabs.push_back({first, end - first, low, high - low, low, high});
-  }
-  return slabs;
-}
-
 Index largest(const std::vector<Slab>& slabs, Index Slab::* field) {
   Index most = 0;
   for (const Slab& slab : slabs) most = std::max(most, slab.*field);
   return most;
 }
-
-PooledAxis unpooled(const AuxAxis& axis) { return {axis, {{}, 1, 1}, 0, 0}; }
-
-// How many outputs of an axis a block has.
-struct Extent {
-  explicit Extent(const PooledAxis& axis)
-      : outputs(axis.target_size),
-        span(axis.span()),
-        in_size(axis.source_size),
-        step(double(std::max<Index>(in_size - (span - 1) / 2, 1)) / axis.target_size) {}
-
-  double inputs() const { return std::min<double>(span + (outputs - 1) * step, in_size); }
-  Index fewest_worthwhile() const { return Index(kReachForEachOverlap * std::max(span - step, 0.0) / step) + 1; }
-
-  Index outputs, span, in_size;
-  double step;
-};
 
 Index largest_step(Stored type) { return kLargestLaneStep / (compared_type(type) == kAsFloat ? 1 : 2); }
 
@@ -267,20 +223,15 @@ class MaxBlocks final : public Step {
                    chunk.outputs,
                    reinterpret_cast<Layer*>(buffer + layers_),
                    1};
-    const auto move = [&](const AuxAxis& axis, Index input, Index output) {
-      block.offsets.source += input * axis.source_stride;
-      block.offsets.target += output * axis.target_stride;
-      block.offsets.aux += output * axis.aux_stride;
-    };
-    move(shape_.channels, chunk.first_input, chunk.first_output);
-    move(rows_, block.rows.first_input, block.rows.first_output);
-    move(columns_, block.columns.first_input, block.columns.first_output);
+    block.offsets.move(shape_.channels, chunk.first_input, chunk.first_output);
+    block.offsets.move(rows_, block.rows.first_input, block.rows.first_output);
+    block.offsets.move(columns_, block.columns.first_input, block.columns.first_output);
 
     block.layers[0] = {};
     for (size_t i = 0; i < outer_.size(); i++) {
       const PooledAxis& axis = outer_[i];
       const Window window = axis.list[outputs[i]];
-      move(axis, window.first, outputs[i]);
+      block.offsets.move(axis, window.first, outputs[i]);
       for (Index old = block.layer_count; old-- > 0;) {
         const Layer layer = block.layers[old];
         for (Index k = 0; k < window.count; k++) {
@@ -315,16 +266,6 @@ class MaxBlocks final : public Step {
     if (!has_columns_in_lanes_ && !shape_.has_two_passes)
       return box.channels >= kernels_.lanes && box.spacing.channel == bytes;
     return box.columns * box.channels >= kernels_.lanes && is_dense(box.spacing, box.columns, box.channels, bytes);
-  }
-
-  static MaxAxis max_axis(const PooledAxis& axis, const Slab& slab) {
-    return {axis.list.empty() ? nullptr : &axis.list[slab.first_output],
-            slab.outputs,
-            slab.first_input,
-            axis.source_stride,
-            axis.dilation,
-            axis.first_unit,
-            axis.tap_unit};
   }
 
   Box box_of(const Block& block, Index Slab::* size, Index AuxAxis::* stride) const {

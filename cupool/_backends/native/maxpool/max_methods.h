@@ -25,6 +25,18 @@ std::unique_ptr<Step> prepare_max_blocks(MaxProblem&);
 // One window at a time, of any size.
 std::unique_ptr<Step> prepare_max_reductions(MaxProblem&);
 
+// One axis at a time: for long sliding windows, narrow elements or pixels, and axes that are not in memory order.
+bool has_long_overlap(const MaxProblem&);
+bool suits_separable(const MaxProblem&);
+std::unique_ptr<Step> prepare_max_separable(MaxProblem&);
+
+// The bits of -inf or of the lowest integer.
+inline uint64_t lowest_bits(Stored type) {
+  constexpr uint64_t kBits[kStoredCount] = {0xFC00, 0xFF80,          0xFF800000, 0,          0x80, 0,
+                                            0x8000, 0xFFF0ull << 48, 0,          0x80000000, 0,    1ull << 63};
+  return kBits[int(type)];
+}
+
 inline Step::Aux indices_written(const IndexedGeometry& geometry) {
   return geometry.index_bytes ? Step::Aux::kWritten : Step::Aux::kNone;
 }

@@ -174,6 +174,8 @@ class MaxPoolBackward final : public Step {
     chunk_ = even_piece(channels, std::max(kLargestBand / units_[axis_], kFewestChannels));
     const Index slice = units_[axis_] * chunk_, size = spatial[axis_].target_size;
     band_ = std::max(kBandElements / slice, std::min(fewest_slices(axis_), kLargestBand / slice));
+    // However long the windows are, each of them reaches into only a few bands.
+    band_ = std::max(band_, fewest_slices(axis_) / kReachForEachOverlap);
     // Whole strides, so that windows that do not overlap lie in one band.
     const Index stride = std::max<Index>(size / spatial[axis_].source_size, 1);
     band_ = std::clamp<Index>(band_ > stride ? band_ / stride * stride : band_, 1, size);

@@ -16,13 +16,6 @@ bool suits_reductions(const PooledAxis& columns) {
          columns.target_size <= kMostReducedOverlap * columns.source_size / columns.radix;
 }
 
-// The bits of -inf or of the lowest integer.
-uint64_t lowest_bits(Stored type) {
-  constexpr uint64_t kBits[kStoredCount] = {0xFC00, 0xFF80,          0xFF800000, 0,          0x80, 0,
-                                            0x8000, 0xFFF0ull << 48, 0,          0x80000000, 0,    1ull << 63};
-  return kBits[int(type)];
-}
-
 // Only a dilation that steps over a whole axis leaves a window empty. So the methods give such a window one tap, and
 // this overwrites what they find.
 class WithEmptyWindows final : public Step {
@@ -84,7 +77,11 @@ std::unique_ptr<Step> prepare_window_max(const IndexedKernels& kernels, const In
   }
 
   std::unique_ptr<Step> step;
-  if (unit <= UINT32_MAX && !suits_reductions(problem.axes.back())) step = prepare_max_blocks(problem);
+  if (unit <= UINT32_MAX && !suits_reductions(problem.axes.back())) {
+    step = suits_separable(problem) ? prepare_max_separable(problem) : prepare_max_blocks(problem);
+  } else if (unit <= UINT32_MAX && has_long_overlap(problem)) {
+    step = prepare_max_separable(problem);
+  }
   if (!step) step = prepare_max_reductions(problem);
   if (empty.empty()) return step;
   return std::make_unique<WithEmptyWindows>(std::move(step), geometry, std::move(empty));

@@ -8,6 +8,7 @@
 #include "python/table_functions.h"
 #include "runtime/overflow.h"
 #include "runtime/threads.h"
+#include "runtime/views.h"
 
 namespace cupool {
 namespace {
@@ -195,4 +196,7 @@ PyModuleDef definition = {
 }  // namespace
 }  // namespace cupool
 
-PyMODINIT_FUNC PyInit__extension() { return PyModuleDef_Init(&cupool::definition); }
+PyMODINIT_FUNC PyInit__extension() {
+  cupool::copy_segments = cupool::usable_kernels().back()->copy_segments;
+  return PyModuleDef_Init(&cupool::definition);
+}

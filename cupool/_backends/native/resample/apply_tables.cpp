@@ -122,8 +122,7 @@ class CostModel {
   double downsample_2x2() const {
     if (!problem_.row_summary.is_halving || !problem_.column_summary.is_halving) return INFINITY;
     if (!downsample_2x2_kernel(kernels_, geometry_)) return INFINITY;
-    if (geometry_.source_type == kUint8 && target_length_ < 3 * lanes_) return INFINITY;
-    const double blocks = geometry_.source_type == kUint8 || channels_ == 1
+    const double blocks = geometry_.source_type != kFloat32 || channels_ == 1
                               ? vectors(target_length_)
                               : kDownsampledPixel * problem_.columns.out_size;
     return problem_.rows.out_size * (blocks * kDownsampledVector + kBatchedLineStart);
@@ -151,7 +150,7 @@ class CostModel {
     const double outputs = problem_.rows.out_size;
     const bool is_delivered = choice.order != PassOrder::kHorizontalFirst && is_too_large_to_cache(geometry_);
     const double scatter = !has_dense_target_rows(geometry_)
-                               ? target_elements() * kStridedCopy
+                               ? target_elements() * copy_cycles(target_spacing(geometry_), geometry_.target_bytes)
                                : is_delivered * outputs * vectors(target_length_) * kUnstreamedStore;
     if (choice.is_vertical_first()) {
       choice.integer_factor = choice.reads_in_place ? 0 : row_factor();
@@ -189,7 +188,13 @@ class CostModel {
   double tap(Type type) const { return type == accumulator_ ? kFloatTap : kConvertedTap; }
   double store(Type type) const { return type == accumulator_ ? kFloatStore : kConvertedStore; }
   double partial(Index length) const { return length < lanes_ ? kPartialVector : 0; }
-  double packing(double rows) const { return is_source_dense_ ? 0 : rows * source_length_ * kStridedCopy; }
+  double copy_cycles(Spacing spacing, Index bytes) const {
+    return kStridedCopy / std::max<Index>(pixels_in_segment(spacing, channels_, bytes) * channels_, 1);
+  }
+  double packing(double rows) const {
+    return is_source_dense_ ? 0
+                            : rows * source_length_ * copy_cycles(source_spacing(geometry_), geometry_.source_bytes);
+  }
 
   double line_sums(double taps, double outputs, Index length, Type source, Type target) const {
     return taps * (vectors(length) * tap(source) + kTapStart + partial(length)) +
@@ -400,6 +405,8 @@ std::unique_ptr<Step> prepare_exact_mean(const Problem& given) {
 
 std::unique_ptr<Step> prepare_apply_tables(const Kernels& kernels, const Geometry& geometry, const Taps& rows,
                                            const Taps& columns) {
+  if (geometry.columns.source_stride < 0 || geometry.channels.source_stride < 0)
+    return prepare_unflipped(kernels, geometry, rows, columns);
   const Problem problem = {kernels, geometry, rows, columns, Summary(rows), Summary(columns)};
   if (is_wide_mean(geometry)) return prepare_in_double(problem);
   const bool is_exact = is_exact_mean(geometry, rows, columns) && problem.column_summary.are_windows;

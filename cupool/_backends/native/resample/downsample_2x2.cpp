@@ -47,8 +47,11 @@ Downsample2x2Kernel downsample_2x2_kernel(const Kernels& kernels, const Geometry
   const Index channels = geometry.channels.source_size;
   if (geometry.source_type != geometry.target_type || channels > kMostDownsampledChannels) return nullptr;
   if (!has_dense_source_rows(geometry) || !has_dense_target_rows(geometry)) return nullptr;
-  if (geometry.source_type == kFloat32) return kernels.downsample_2x2_floats[channels - 1];
-  return geometry.source_type == kUint8 ? kernels.downsample_2x2_bytes[channels - 1] : nullptr;
+  // The integer kernels leave a line of fewer than about three vectors of floats to scalar code.
+  if (geometry.source_type != kFloat32 && geometry.columns.target_size * channels < 3 * kernels.floats.lanes) {
+    return kernels.narrower ? downsample_2x2_kernel(*kernels.narrower, geometry) : nullptr;
+  }
+  return kernels.typed[geometry.source_type].downsample_2x2[channels - 1];
 }
 
 std::unique_ptr<Step> prepare_downsample_2x2(const Problem& problem, double cycles) {

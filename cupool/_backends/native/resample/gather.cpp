@@ -1,7 +1,7 @@
 // Copies the chosen rows and columns, a *pixel* at a time: all channels where they are dense, else one element.
 //
 // An item of work is one strip of one output row. A row that repeats the one before it is copied from that.
-// Small pixels that lie close together in dense rows are shuffled into place a vector at a time.
+// Small pixels that lie close together are shuffled into place a vector at a time.
 #include <cstring>
 
 #include "resample/column_pass.h"
@@ -61,20 +61,28 @@ CopyPixels copier_for(Index bytes) {
   return copy_large_pixels;
 }
 
-// The table that shuffles a dense row of pixels.
+// The table that shuffles a row of pixels into a dense one.
 class Shuffles {
  public:
   Shuffles() = default;
 
   // Stays empty where copying each pixel is faster.
-  Shuffles(const std::vector<int32_t>& columns, Index source_bytes, Index pixel_bytes, Index vector_bytes)
-      : length_(columns.size() * pixel_bytes) {
-    const Index most_steps = std::min(vector_bytes / pixel_bytes / kPixelsForEachStep, kMostSteps);
+  Shuffles(const std::vector<int32_t>& columns, const Geometry& geometry, Index vector_bytes)
+      : length_(columns.size() * geometry.channels.source_size * geometry.source_bytes) {
+    const Index channels = geometry.channels.source_size, bytes = geometry.source_bytes;
+    const Spacing spacing = source_spacing(geometry);
+    const Index across = (geometry.columns.source_size - 1) * spacing.column, within = (channels - 1) * spacing.channel;
+    const Index source_bytes = std::abs(across) + std::abs(within) + bytes;
+    const Index most_steps = std::min(vector_bytes / (channels * bytes) / kPixelsForEachStep, kMostSteps);
     if (most_steps == 0 || length_ < vector_bytes || source_bytes < kSegmentBytes || source_bytes > INT32_MAX) return;
+    lowest = std::min<Index>(across, 0) + std::min<Index>(within, 0);
     std::vector<Index> offsets;
     offsets.reserve(length_);
     for (const Index column : columns) {
-      for (Index i = 0; i < pixel_bytes; i++) offsets.push_back(column * pixel_bytes + i);
+      for (Index channel = 0; channel < channels; channel++) {
+        for (Index i = 0; i < bytes; i++)
+          offsets.push_back(column * spacing.column + channel * spacing.channel + i - lowest);
+      }
     }
     for (steps_ = 1; steps_ <= most_steps; steps_++) {
       if (try_to_cover(offsets, source_bytes - kSegmentBytes, vector_bytes)) return;
@@ -85,6 +93,8 @@ class Shuffles {
   bool empty() const { return controls_.empty(); }
   GatherTable table() const { return {length_, steps_, 0, starts_.data(), controls_.data()}; }
   Index size() const { return bytes_of(starts_) + bytes_of(controls_); }
+
+  Index lowest = 0;  // the offset of a source row's lowest byte, from which the table counts
 
  private:
   // Each segment starts at the earliest byte that its part of the block still lacks.
@@ -119,7 +129,6 @@ class Gather final : public Step {
  public:
   Gather(const Kernels& kernels, const Geometry& geometry, const int64_t* rows, const int64_t* columns)
       : geometry_(geometry),
-        gather_lines_(kernels.gather_lines),
         rows_(rows, rows + geometry.rows.target_size),
         columns_(columns, columns + geometry.columns.target_size) {
     const Axis& channels = geometry.channels;
@@ -141,9 +150,10 @@ class Gather final : public Step {
     }
     copies_whole_rows_ = is_dense;
     for (size_t i = 0; i < columns_.size(); i++) copies_whole_rows_ &= columns_[i] == columns_[0] + Index(i);
-    if (gather_lines_ && is_dense && !copies_whole_rows_ && strip_ == geometry.columns.target_size) {
-      shuffles_ = Shuffles(columns_, geometry.columns.source_size * all_channels, all_channels,
-                           kernels.floats.lanes * sizeof(float));
+    if (!is_target_dense_ || copies_whole_rows_ || strip_ < geometry.columns.target_size) return;
+    for (const Kernels* set = &kernels; set && set->gather_lines && shuffles_.empty(); set = set->narrower) {
+      shuffles_ = Shuffles(columns_, geometry, set->floats.lanes * sizeof(float));
+      gather_lines_ = set->gather_lines;
     }
   }
 
@@ -189,7 +199,7 @@ class Gather final : public Step {
     Planes planes(geometry_.batch, begin / rows.target_size);
     for (Index row = begin % rows.target_size; begin < end; row = 0, planes.advance()) {
       const Index stop = std::min(rows.target_size, row + end - begin);
-      const char* const corner = source + planes.source;
+      const char* const corner = source + planes.source + shuffles_.lowest;
       char* line = target + planes.target + row * rows.target_stride;
       const auto add = [&](LineBatch& batch, Index& count, Index size) {
         batch.sources[count] = corner + numbers[row] * rows.source_stride;
@@ -233,7 +243,7 @@ class Gather final : public Step {
   }
 
   const Geometry geometry_;
-  void (*const gather_lines_)(const Lines&, const GatherTable&);
+  void (*gather_lines_)(const Lines&, const GatherTable&) = nullptr;
   const std::vector<int32_t> rows_, columns_;
   Shuffles shuffles_;
   Index pixel_bytes_, pixels_in_column_, strip_;

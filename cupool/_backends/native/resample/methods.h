@@ -64,6 +64,9 @@ std::unique_ptr<Step> prepare_running_sums(const Problem&, double cycles);
 // Any tables and any strides.
 std::unique_ptr<Step> prepare_long_runs(const Problem&, double cycles);
 
+// For a source with a negative stride along its columns or channels.
+std::unique_ptr<Step> prepare_unflipped(const Kernels&, Geometry, const Taps& rows, Taps columns);
+
 // Follows a step with the recomputation of any output that overflowed on the way.
 std::unique_ptr<Step> with_rescue(std::unique_ptr<Step>, const Kernels&, const Geometry&, const Taps& rows,
                                   const Taps& columns);

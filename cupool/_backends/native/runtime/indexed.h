@@ -74,8 +74,9 @@ inline AuxAxis pop_or_unit(std::vector<AuxAxis>& axes) {
 struct Offsets {
   Index source = 0, target = 0, aux = 0;
 
-  void move(const AuxAxis& axis, Index steps) {
-    source += steps * axis.source_stride;
+  void move(const AuxAxis& axis, Index steps) { move(axis, steps, steps); }
+  void move(const AuxAxis& axis, Index source_steps, Index steps) {
+    source += source_steps * axis.source_stride;
     target += steps * axis.target_stride;
     aux += steps * axis.aux_stride;
   }

@@ -16,6 +16,9 @@ struct Box {
 class Staging {
  public:
   Staging(const IndexedKernels&, Stored type);
+  // For elements of this size that stay as they are.
+  Staging(const IndexedKernels& kernels, Index bytes)
+      : kernels_(kernels), conversion_{}, array_bytes_(bytes), buffer_bytes_(bytes) {}
   // For storing numbers as indices.
   Staging(const IndexedKernels&, Index number_bytes, Index index_bytes);
 

@@ -31,6 +31,37 @@ void copy_spaced(const char* source, Index from, char* target, Index to, Index c
   }
 }
 
+void copy_each_channel(const char* source, Spacing from, char* target, Spacing to, Index columns, Index channels,
+                       Index bytes) {
+  for (Index i = 0; i < channels; i++) {
+    copy_spaced(source + i * from.channel, from.column, target + i * to.channel, to.column, columns, bytes);
+  }
+}
+
+// Copies to a dense target, `pixels` at a time. No load leaves the span of the source's elements, and no store the
+// target.
+void copy_shuffled(const char* source, Spacing from, char* target, Index columns, Index channels, Index bytes,
+                   Index pixels) {
+  const Index pixel_bytes = channels * bytes;
+  const Index lowest =
+      std::min<Index>((pixels - 1) * from.column, 0) + std::min<Index>((channels - 1) * from.channel, 0);
+  uint8_t control[kSegmentBytes] = {}, *next = control;
+  for (Index i = 0; i < pixels; i++) {
+    for (Index c = 0; c < channels; c++) {
+      for (Index b = 0; b < bytes; b++) *next++ = uint8_t(i * from.column + c * from.channel + b - lowest);
+    }
+  }
+  const Index margin = divide_up(kSegmentBytes, std::min(pixel_bytes, std::abs(from.column)));
+  const Index head = from.column < 0 ? margin : 0, count = std::max<Index>(columns - head - margin, 0) / pixels;
+  const Index done = head + count * pixels;
+  const Spacing to = dense_spacing(channels, bytes);
+  copy_each_channel(source, from, target, to, head, channels, bytes);
+  copy_segments(source + head * from.column + lowest, pixels * from.column, target + head * pixel_bytes,
+                pixels * pixel_bytes, count, control);
+  copy_each_channel(source + done * from.column, from, target + done * pixel_bytes, to, columns - done, channels,
+                    bytes);
+}
+
 // Streaming saves reading what is about to be overwritten, but leaves nothing in the cache for the next op. So it is
 // for targets that would not stay there anyway: those beyond the last-level cache, or beyond a fair share of a huge
 // one.
@@ -66,22 +97,37 @@ void Planes::seek(Index plane) {
   }
 }
 
+Index pixels_in_segment(Spacing spacing, Index channels, Index bytes) {
+  const Index room = kSegmentBytes - (channels - 1) * std::abs(spacing.channel) - bytes;
+  if (!copy_segments || room < 0 || spacing.column == 0) return 0;
+  return std::min(room / std::abs(spacing.column) + 1, kSegmentBytes / (channels * bytes));
+}
+
 void copy_piece(const char* source, Spacing from, char* target, Spacing to, Index columns, Index channels,
                 Index bytes) {
   // Below this, a call of memcpy for each column costs more than a loop for each channel.
   constexpr Index kFewestChannelsToCall = 8;
-  if (is_dense(from, columns, channels, bytes) && is_dense(to, columns, channels, bytes)) {
-    std::memcpy(target, source, columns * channels * bytes);
-  } else if (channels >= kFewestChannelsToCall && from.channel == bytes && to.channel == bytes) {
+  // Fewer columns do not repay the making of a shuffle's control.
+  constexpr Index kFewestShuffledColumns = 48;
+  const auto flip = [&](Index Spacing::* stride, Index count) {
+    source += (count - 1) * (from.*stride), target += (count - 1) * (to.*stride);
+    from.*stride *= -1, to.*stride *= -1;
+  };
+  if (to.column < 0) flip(&Spacing::column, columns);
+  if (to.channel < 0) flip(&Spacing::channel, channels);
+  if (is_dense(to, columns, channels, bytes)) {
+    if (is_dense(from, columns, channels, bytes)) return void(std::memcpy(target, source, columns * channels * bytes));
+    const Index pixels = columns < kFewestShuffledColumns ? 0 : pixels_in_segment(from, channels, bytes);
+    if (pixels * channels > 1) return copy_shuffled(source, from, target, columns, channels, bytes, pixels);
+  }
+  if (channels >= kFewestChannelsToCall && from.channel == bytes && to.channel == bytes) {
     for (Index i = 0; i < columns; i++) std::memcpy(target + i * to.column, source + i * from.column, channels * bytes);
   } else if (channels > columns) {
     for (Index i = 0; i < columns; i++) {
       copy_spaced(source + i * from.column, from.channel, target + i * to.column, to.channel, channels, bytes);
     }
   } else {
-    for (Index i = 0; i < channels; i++) {
-      copy_spaced(source + i * from.channel, from.column, target + i * to.channel, to.column, columns, bytes);
-    }
+    copy_each_channel(source, from, target, to, columns, channels, bytes);
   }
 }
 

@@ -46,6 +46,11 @@ inline bool has_dense_target_rows(const Geometry& g) {
   return is_dense(target_spacing(g), g.columns.target_size, g.channels.target_size, g.target_bytes);
 }
 
+// How many whole pixels one shuffle can move, where they lie close together. It is 0 without such a kernel.
+Index pixels_in_segment(Spacing, Index channels, Index bytes);
+// From the widest kernels that the processor can run: a copy has the same result on all of them.
+inline decltype(Kernels::copy_segments) copy_segments = nullptr;
+
 void copy_piece(const char* source, Spacing from, char* target, Spacing to, Index columns, Index channels, Index bytes);
 
 // Whether a geometry's arrays are unlikely to be in the cache. Prefetching those that are only costs time.

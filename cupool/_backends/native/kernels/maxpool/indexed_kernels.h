@@ -79,6 +79,23 @@ struct Maximum {
   Index number;
 };
 
+// The maxima along the middle axis of a dense (lines, inputs, inner) array, from the prefixes and suffixes of blocks of
+// `radix` taps. The array is overwritten.
+struct RunningMaxima {
+  char *source, *prefixes, *target;  // `prefixes` has room for one line
+  Index numbers_apart;               // bytes from a value to its number in each of the three, or 0 for no numbers
+  bool has_carried_numbers;          // The source has numbers from an earlier pass, to which this one adds.
+  Index lines, inputs, inner, radix;
+  MaxAxis axis;
+};
+
+struct SeparableKernels {
+  // Each target element is the maximum of `count` taps: `stride` bytes apart, but for the last, which is at
+  // `last_offset`. It reads and writes whole vectors, and the target may be the source.
+  void (*max_of_taps)(const char* source, Index stride, Index count, Index last_offset, char* target, Index bytes);
+  void (*running_max)(const RunningMaxima&);
+};
+
 struct ComparedKernels {
   Index lanes, bytes;
   void (*max_along_channels)(const Maxima&);
@@ -88,6 +105,7 @@ struct ComparedKernels {
   // Updates maximum i with value i, and with number i if there are numbers.
   void (*update_each)(const char* values, const char* numbers, Index count, Index first_number, Index tap_unit,
                       Maximum*);
+  SeparableKernels separable;
 };
 
 // At least a vector of dense gradients and indices, for at least a vector of sums. Places count elements, modulo 2**32.
@@ -128,6 +146,7 @@ using MapLine = void (*)(const Mapping&, const char* source, const char* factors
 
 struct IndexedKernels {
   ComparedKernels compared[kComparedCount];
+  SeparableKernels narrow[4];  // for uint8, int8, uint16 and int16 as they are, without numbers
   Conversion conversions[kStoredCount];
   Convert resize_numbers[2][4];  // from 4 or 8 bytes to 1, 2, 4 or 8; null where they stay
   // Element j of line i becomes element i of line j. Elements have 4 bytes, and both counts fill a vector.

@@ -7,19 +7,32 @@
 #include "kernels/maxpool/line_maxima.h"
 #include "kernels/maxpool/max_pool_backward.h"
 #include "kernels/maxpool/powers.h"
+#include "kernels/maxpool/separable_maxima.h"
 
 namespace cupool {
 namespace {
 
+template <class Value, class Number = Value>
+constexpr SeparableKernels kSeparableKernels = {max_of_taps<Value>, running_max<Value, Number>};
+
 template <class As>
-constexpr ComparedKernels kComparedKernels = {
-    As::kLanes, As::kSize, max_along_channels<As>, max_along_columns<As>, reduce_line<As>, update_each<As>};
+constexpr ComparedKernels kComparedKernels = {As::kLanes,
+                                              As::kSize,
+                                              max_along_channels<As>,
+                                              max_along_columns<As>,
+                                              reduce_line<As>,
+                                              update_each<As>,
+                                              kSeparableKernels<typename As::Value, typename As::Number>};
 
 constexpr IndexedKernels indexed_kernel_table() {
   IndexedKernels kernels = {};
   kernels.compared[kAsFloat] = kComparedKernels<AsFloat>;
   kernels.compared[kAsDouble] = kComparedKernels<AsDouble>;
   kernels.compared[kAsInt64] = kComparedKernels<AsInt64>;
+  kernels.narrow[0] = kSeparableKernels<uint8_t>;
+  kernels.narrow[1] = kSeparableKernels<int8_t>;
+  kernels.narrow[2] = kSeparableKernels<uint16_t>;
+  kernels.narrow[3] = kSeparableKernels<int16_t>;
   kernels.conversions[int(Stored::kFloat16)] = kByVectors<Float16>;
   kernels.conversions[int(Stored::kBfloat16)] = kByVectors<Bfloat16>;
   kernels.conversions[int(Stored::kUint8)] = kByVectors<Uint8>;

@@ -6,38 +6,45 @@
 namespace cupool {
 namespace {
 
-typedef uint16_t Shorts __attribute__((vector_size(kVectorBytes)));
-typedef uint8_t NarrowedShorts __attribute__((vector_size(kVectorBytes / 2)));
+// Bytes along the two lines. The processor's own prefetching is slow to follow them from line to line.
+constexpr Index kDownsampleAhead = 1536;
 
-// Sums of four bytes are exact in 16 bits. Each segment of the source gives as many whole pixels as it has pairs of,
-// and the next segment's overwrite the rest.
-template <Index kChannels>
-CUPOOL_INLINE void downsample_byte_line(const char* upper, const char* lower, char* target, Index length) {
-  constexpr Index kSegments = kVectorBytes / kSegmentBytes, kPairs = kSegmentBytes / 2;
+// A pair of neighbours shares a lane of type `Pair`, in which the sum of four is exact. Each segment of the source
+// gives as many whole pixels as it has pairs of, and the next segment's results overwrite the rest.
+template <class Value, class Pair, Index kChannels>
+CUPOOL_INLINE void downsample_integer_line(const char* upper, const char* lower, char* target, Index length) {
+  constexpr Index kSize = sizeof(Value), kBits = 8 * kSize, kSegments = kVectorBytes / kSegmentBytes;
+  constexpr Index kPairs = kSegmentBytes / sizeof(Pair), kLanes = kSegments * kPairs;
   constexpr Index kUsed = kPairs / kChannels * kChannels, kReach = (kSegments - 1) * kUsed + kPairs;
+  using Pairs = typename VectorOf<Pair, kLanes>::Type;
   const auto first_tap = [](Index i) { return 2 * i - i % kChannels; };
-  Shorts control = {};
+  const auto bytes_of = [](Index tap) { return kSize == 1 ? tap : 0x0202 * tap + 0x0100; };
+  Pairs control = {};
   Index starts[kSegments];
   CUPOOL_UNROLL
   for (Index segment = 0; segment < kSegments; segment++) {
-    starts[segment] = 2 * kUsed * segment;
+    starts[segment] = 2 * kUsed * kSize * segment;
     CUPOOL_UNROLL
-    for (Index i = 0; i < kUsed; i++) control[segment * kPairs + i] = first_tap(i) | (first_tap(i) + kChannels) << 8;
+    for (Index i = 0; i < kUsed; i++)
+      control[segment * kPairs + i] = bytes_of(first_tap(i)) | bytes_of(first_tap(i) + kChannels) << kBits;
   }
 
   const auto downsample_from = [&](Index start) CUPOOL_INLINE_LAMBDA {
-    const auto pairs = [&](const char* line) CUPOOL_INLINE_LAMBDA {
-      return kChannels == 1 ? read<Shorts>(line + 2 * start)
-                            : Shorts(shuffle_segments(line + 2 * start, starts, Ints(control)));
+    const auto pair_sums = [&](const char* line) CUPOOL_INLINE_LAMBDA {
+      line += 2 * start * kSize;
+      if (kSize > 1) prefetch<kVectorBytes>(line, kDownsampleAhead);
+      const Pairs pairs = kChannels == 1 ? read<Pairs>(line) : Pairs(shuffle_segments(line, starts, Ints(control)));
+      constexpr Pair kMask = (1 << kBits) - 1, kSign = Value(-1) < 0 ? 1 << (kBits - 1) : 0;
+      return (((pairs & kMask) ^ kSign) - kSign) + (pairs >> kBits);
     };
-    const Shorts a = pairs(upper), b = pairs(lower);
-    const Shorts sums = ((a & 0xFF) + (a >> 8)) + ((b & 0xFF) + (b >> 8));
-    const Shorts rounded = (sums + 1 + (sums >> 2 & 1)) >> 2;  // ties to even, like every other method
-    const NarrowedShorts means = __builtin_convertvector(rounded, NarrowedShorts);
-    if constexpr (kUsed == kPairs) return write(target + start, means);
+    const Pairs sums = pair_sums(upper) + pair_sums(lower);
+    const Pairs rounded = (sums + 1 + (sums >> 2 & 1)) >> 2;  // Ties go to even, as in every other method.
+    const auto means = __builtin_convertvector(rounded, typename VectorOf<Value, kLanes>::Type);
+    if constexpr (kUsed == kPairs) return write(target + start * kSize, means);
     CUPOOL_UNROLL
     for (Index i = 0; i < kSegments; i++) {
-      __builtin_memcpy(target + start + i * kUsed, reinterpret_cast<const char*>(&means) + i * kPairs, kPairs);
+      __builtin_memcpy(target + (start + i * kUsed) * kSize, reinterpret_cast<const char*>(&means) + i * kPairs * kSize,
+                       kPairs * kSize);
     }
   };
   Index done = 0;
@@ -49,23 +56,21 @@ CUPOOL_INLINE void downsample_byte_line(const char* upper, const char* lower, ch
   }
   for (; done < length; done++) {
     const auto pair = [&](const char* line) {
-      return uint8_t(line[first_tap(done)]) + uint8_t(line[first_tap(done) + kChannels]);
+      return read<Value>(line + first_tap(done) * kSize) + read<Value>(line + (first_tap(done) + kChannels) * kSize);
     };
     const int sum = pair(upper) + pair(lower);
-    target[done] = char((sum + 1 + (sum >> 2 & 1)) >> 2);
+    write(target + done * kSize, Value((sum + 1 + (sum >> 2 & 1)) >> 2));
   }
 }
 
-template <Index kChannels>
-void downsample_2x2_bytes(const Downsampling& job) {
+template <class Value, class Pair, Index kChannels>
+void downsample_2x2_integers(const Downsampling& job) {
   for (Index i = 0; i < job.lines; i++) {
     const char* upper = job.source + 2 * i * job.source_stride;
-    downsample_byte_line<kChannels>(upper, upper + job.source_stride, job.target + i * job.target_stride, job.length);
+    downsample_integer_line<Value, Pair, kChannels>(upper, upper + job.source_stride,
+                                                    job.target + i * job.target_stride, job.length);
   }
 }
-
-// Bytes along the two lines. The processor's own prefetching is slow to follow them from line to line.
-constexpr Index kDownsampleAhead = 1536;
 
 template <class Vector, Index kBytes = sizeof(Vector)>
 CUPOOL_INLINE Vector quarter_of_both(const char* upper, Index stride) {
@@ -114,6 +119,21 @@ void downsample_2x2_floats(const Downsampling& given) {
       downsample_float_block<kChannels, kBlock>(upper + 2 * at, stride, target + at);
     for (; at < bytes; at += kPixel) downsample_float_block<kChannels, kPixel>(upper + 2 * at, stride, target + at);
   }
+}
+
+template <class Value, Index kChannels = kMostDownsampledChannels>
+constexpr void add_downsampling(TypedKernels& kernels) {
+  Downsample2x2Kernel& kernel = kernels.downsample_2x2[kChannels - 1];
+  if constexpr (sizeof(Value) == sizeof(float)) {
+    kernel = downsample_2x2_floats<kChannels>;
+  } else if constexpr (sizeof(Value) == 1) {
+    kernel = downsample_2x2_integers<Value, uint16_t, kChannels>;
+  } else if constexpr (Value(-1) < 0) {
+    kernel = downsample_2x2_integers<Value, int32_t, kChannels>;
+  } else {
+    kernel = downsample_2x2_integers<Value, uint32_t, kChannels>;
+  }
+  if constexpr (kChannels > 1) add_downsampling<Value, kChannels - 1>(kernels);
 }
 
 }  // namespace

@@ -208,5 +208,13 @@ void gather_lines(const Lines& lines, const GatherTable& table) {
   table.twin ? gather_all_lines<true>(lines, table) : gather_all_lines<false>(lines, table);
 }
 
+void copy_segments(const char* source, Index source_step, char* target, Index target_step, Index count,
+                   const uint8_t* control) {
+  const Segment order = read<Segment>(control);
+#pragma GCC unroll 4
+  for (Index i = 0; i < count; i++)
+    write(target + i * target_step, shuffle_segment(read<Segment>(source + i * source_step), order));
+}
+
 }  // namespace
 }  // namespace cupool
