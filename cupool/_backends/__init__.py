@@ -114,13 +114,20 @@ def is_numpy(backend: Backend | None) -> bool:
     return backend is numpy
 
 
-def built_in_table(backend: Backend, spec: TableSpec) -> Taps | None:
+def built_in_table(backend: Backend, spec: TableSpec, outputs: range | None = None) -> Taps | None:
     """From the extension. The NumPy back end keeps to Python's tables, so that it stays a check on the others."""
     build, in_size, out_size, options = spec
     if backend is numpy or build not in (resized_taps, filtered_taps):
         return None
-    sampling = options[0].sampling(in_size, out_size) if build is resized_taps else options
-    return filter_tables.filtered_taps(in_size, out_size, *sampling)
+    grid, *sampling = options[0].sampling(in_size, out_size) if build is resized_taps else options
+    if outputs is not None:
+        grid, out_size = grid._replace(start=grid.start + outputs.start * grid.step), len(outputs)
+    return filter_tables.filtered_taps(in_size, out_size, grid, *sampling)
+
+
+def is_on_cpu(backend: Backend) -> bool:
+    """Only there may a step prepare others while it runs."""
+    return backend in (native, numpy)
 
 
 def built_in_ragged_taps(

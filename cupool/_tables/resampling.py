@@ -12,8 +12,8 @@ from .._base.limits import check_table_fits
 from .filters import Filter
 from .taps import Floats, Ints, Taps, output_indices
 
-# From here on float32 cannot hold i + 0.5.
-_FLOAT32_AXIS_LIMIT = 2**23
+#: From here on float32 cannot hold i + 0.5.
+FLOAT32_AXIS_LIMIT = 2**23
 # Small enough that coordinates on the longest axis stay inside int64.
 _LARGEST_DENOMINATOR = 2**20
 # A sum that is this small beside its largest term is zero but for rounding.
@@ -85,7 +85,7 @@ def nearest_taps(
     The position is rounded to float32, as torch rounds it, so that a trained model keeps its output.
     """
     i = output_indices(out_size, outputs)
-    if max(in_size, out_size) >= _FLOAT32_AXIS_LIMIT:
+    if max(in_size, out_size) >= FLOAT32_AXIS_LIMIT:
         inputs, per_outputs = size_ratio(in_size, out_size, scale_factor, align_corners=False)
         position = (2 * i + from_centre) * inputs // (2 * per_outputs)
     else:

@@ -103,8 +103,8 @@ class Taps:
     def cropped(self, inputs: range) -> Taps:
         """The taps among `inputs`, as a table of those alone. Their weights stay as they are."""
         first, stop = ((edge - inputs.start).clip(0, len(inputs)) for edge in (self.first, self.first + self.count))
-        if not self.step:
-            return Taps(len(inputs), first, stop - first, self.offset, self.weights, step=0)
+        if not self.step or (stop - first == self.count).all():
+            return Taps(len(inputs), first, stop - first, self.offset, self.weights, self.step)
         k = np.arange((stop - first).max(initial=1))
         rows = self.weights.take((self.offset + first + inputs.start - self.first)[:, None] + k, mode="clip")
         rows[k >= (stop - first)[:, None]] = 0

@@ -73,7 +73,7 @@ def test_photos_that_shrink_in_16_bits(instruction_set):  # noqa: F811
         rows, columns = (antialiased_taps(n, m, Grid.of_pixel_centres(n, m), filter) for n, m in sizes)
         case = case_of_tables(rng, choose(rng, [[], [2]]), rows, columns, int(rng.integers(1, 5)), ["uint8"] * 2)
         methods.append(case.check(instruction_set))
-    assert methods.count("shorts") > 30 or instruction_set == "portable"
+    assert methods.count("int16 fixed point") > 30 or instruction_set == "portable"
 
 
 @pytest.mark.parametrize(("channels", "inputs", "outputs"), [(3, 12_001, 2817), (4, 90, 8321), (1, 40_000, 1000)])
@@ -83,7 +83,7 @@ def test_wide_photos_go_in_panels(instruction_set, channels, inputs, outputs):  
     cases = (
         case_of_tables(np.random.default_rng(seed), [2], rows, columns, channels, ["uint8"] * 2) for seed in range(3)
     )
-    assert "shorts" in {case.check(instruction_set) for case in cases} or instruction_set == "portable"
+    assert "int16 fixed point" in {case.check(instruction_set) for case in cases} or instruction_set == "portable"
 
 
 @pytest.mark.parametrize("mode", ["bilinear", "bicubic", "lanczos"])

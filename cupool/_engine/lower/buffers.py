@@ -46,7 +46,14 @@ def tables_of(problem: Problem) -> dict[int, Any]:
     return {axis: built[spec] for axis in problem.order if (spec := problem.tables[axis])}
 
 
+def given_table(in_size: int, out_size: int, table: Any) -> Any:
+    """The builder of a table that exists already, which is never cached."""
+    return table
+
+
 def cached_table(spec: TableSpec) -> Any:
+    if spec.build is given_table:
+        return spec.table()
     table = cache.find(spec)
     if table is None:
         table = spec.table()

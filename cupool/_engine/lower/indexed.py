@@ -11,12 +11,17 @@ from ..._specs.spec import Role
 from ..._tables.windows import Windows
 from ..problem import Problem
 from .buffers import Buffer, Pass, aux_axes, tables_of
+from .long_axes import in_stretches
 
 
 def indexed_pass(
     problem: Problem, source: Buffer, target: Buffer, indices: Buffer | None, role: Role | None = None
 ) -> Pass:
     role = role or problem.role
+    if not indices and (
+        stretches := in_stretches(problem, source, target, False, lambda a, b, c: [indexed_pass(a, b, c, None, role)])
+    ):
+        return stretches
     is_unpool = isinstance(problem.spec, MaxUnpool)
     pooled_is_source = role is (Role.FORWARD if is_unpool else Role.BACKWARD)
     axes = aux_axes(source, target, indices)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from functools import partial
 from itertools import accumulate
 
 import numpy as np
@@ -23,6 +24,7 @@ from ..problem import Problem
 from .buffers import Buffer, Pass, tables_of
 from .elementwise import elementwise_pass
 from .grouping import pass_groups
+from .long_axes import in_stretches
 
 _KEEP_ONE = Taps.selecting(np.zeros(1, np.int64), 1)
 _MOST_JOINED_ROWS = 2**20  # bounds their table
@@ -30,6 +32,8 @@ _MOST_JOINED_ROWS = 2**20  # bounds their table
 
 def linear_passes(problem: Problem, source: Buffer, target: Buffer, role: Role | None = None) -> list[Pass]:
     is_backward = (role or problem.role) is Role.BACKWARD
+    if stretches := in_stretches(problem, source, target, is_backward, partial(linear_passes, role=role)):
+        return [stretches]
     tables = tables_of(problem)
     if any(isinstance(table, DilatedTaps) for table in tables.values()):
         return list(_dilated(problem, tables, source, target, is_backward))

@@ -1,0 +1,208 @@
+"""Lower a very long axis a stretch at a time, so that its table never dwarfs the arrays.
+
+Where the table repeats, one stretch serves the whole middle of the axis, whose repeats become a batch axis. Otherwise
+the CPU builds each stretch's table when it gets there, and drops it afterwards.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..._backends import built_in_table, is_on_cpu
+from ..._backends.interface import Memory, Step
+from ..._base.dtypes import STORAGE
+from ..._tables.dilated import DilatedTaps
+from ..._tables.periods import is_steady, period
+from ..._tables.spec import TableSpec
+from ..._tables.taps import Taps
+from ..problem import Problem
+from .buffers import Buffer, Pass, given_table, in_sequence
+
+# An entry is an output or a weight, and takes about 20 bytes once it is prepared. Up to this many, two plans fit the
+# cache together.
+_MOST_KEPT_ENTRIES = 3 * 2**19
+# From this length on, the CPU gains by the repeats even with a smaller table, unless there are many lines to share it.
+_SHORTEST_REPEATED_AXIS, _MOST_LINES = 2**15, 16
+# A stretch that repeats stays in the cache. One that is built each time must outweigh the Python that builds it.
+_REPEATED_ENTRIES, _PASSING_ENTRIES = 2**13, 2**17
+# A stretch is at least this many times as long as a window, since it shares one window's inputs with its neighbour.
+_WINDOWS_IN_STRETCH = 4
+
+Lower = Callable[[Problem, Buffer, Buffer], list[Pass]]
+
+
+class _Stretch(NamedTuple):
+    """The table between some outputs and some inputs, and how often it repeats at the given steps."""
+
+    outputs: range
+    inputs: range
+    table: Any
+    repeats: int = 1
+    output_step: int = 0
+    input_step: int = 0
+
+
+def in_stretches(problem: Problem, source: Buffer, target: Buffer, is_backward: bool, lower: Lower) -> Pass | None:
+    """One pass that runs what `lower` makes of each stretch. None where no axis is that long."""
+    if max(*source.shape, *target.shape) < _SHORTEST_REPEATED_AXIS:
+        return None
+    on_cpu = is_on_cpu(problem.backend)
+    for number, spec in enumerate(problem.tables):
+        if not spec or max(spec[1:3]) < _SHORTEST_REPEATED_AXIS or spec.out_size < 4 or not is_steady(spec):
+            continue
+        axis = _LongAxis(problem, spec, is_backward)
+        is_large = axis.entries > _MOST_KEPT_ENTRIES
+        lines = math.prod(source.shape) // source.shape[number]
+        is_worth_repeating = is_large or (on_cpu and lines <= _MOST_LINES and axis.entries > 4 * _REPEATED_ENTRIES)
+        if is_worth_repeating and (stretches := axis.repeated()):
+            steps = [_lowered(problem, number, each, source, target, is_backward, lower) for each in stretches]
+            return Pass(_one_after_another(steps), (source, target))
+        if is_large and on_cpu:
+            run = _built_in_passing(problem, number, axis, source, target, is_backward, lower)
+            return Pass(Step(run), (source, target))
+    return None
+
+
+class _LongAxis:
+    def __init__(self, problem: Problem, spec: TableSpec, is_backward: bool) -> None:
+        self._backend, self._spec, self._is_backward = problem.backend, spec, is_backward
+        middle = self._rows(range(spec.out_size // 2, spec.out_size // 2 + 1))
+        entries = 1 + (middle.longest if isinstance(middle, Taps) and middle.step else 0)
+        # A transposed table has an entry for each input, and so has the order in which a dilation reads them.
+        has_inputs = is_backward or isinstance(middle, DilatedTaps)
+        self.entries = entries * spec.out_size + has_inputs * spec.in_size
+        self._reach = max(len(_span(middle)), 1) + 2
+        self._overlap = self._reach * spec.out_size // spec.in_size + 1  # in outputs
+
+    def repeated(self) -> list[_Stretch] | None:
+        """The two ends, and between them a stretch that repeats."""
+        _, in_size, out_size, _ = self._spec
+        ratio = period(self._spec)
+        if ratio is None:
+            return None
+        size = self._outputs_for(_REPEATED_ENTRIES)
+        size += -size % ratio.denominator
+        if 4 * size > out_size:
+            return None
+        start, step = (out_size - size) // 2, int(size * ratio)
+        middle = self._stretch(start, start + size)
+        touched = _span(self._rows(middle.outputs))
+        # The repeats stay a window away from the edges, and leave some outputs to each end.
+        before = min((touched.start - self._reach) // step, (middle.outputs.start - 1) // size)
+        after = min((in_size - touched.stop - self._reach) // step, (out_size - middle.outputs.stop - 1) // size)
+        if min(before, after) < 0 or not touched:
+            return None
+        middle = self._stretch(start - before * size, start - (before - 1) * size)
+        return [
+            self._stretch(0, start - before * size),
+            middle._replace(repeats=before + 1 + after, output_step=size, input_step=step),
+            self._stretch(start + (after + 1) * size, out_size),
+        ]
+
+    def passing(self) -> Iterator[_Stretch]:
+        size, out_size = self._outputs_for(_PASSING_ENTRIES), self._spec.out_size
+        return (self._stretch(start, min(start + size, out_size)) for start in range(0, out_size, size))
+
+    def _outputs_for(self, entries: int) -> int:
+        return max(entries * self._spec.out_size // self.entries, _WINDOWS_IN_STRETCH * self._overlap)
+
+    def _stretch(self, start: int, stop: int) -> _Stretch:
+        """Forward, it makes these outputs. Backward, it makes the gradients from output `start`'s first input on."""
+        _, in_size, out_size, _ = self._spec
+        if not self._is_backward:
+            table = self._rows(range(start, stop))
+            inputs = _span(table) or range(1)
+            return _Stretch(range(start, stop), inputs, table.cropped(inputs))
+        margin = 2 * self._overlap
+        while True:
+            outputs = range(max(start - margin, 0), min(stop + margin, out_size))
+            table = self._rows(outputs)
+            first = _runs(table).first
+            low = int(first[start - outputs.start]) if start else 0
+            high = int(first[stop - outputs.start]) if stop < out_size else in_size
+            has_all_before = outputs.start == 0 or first[0] + 2 * self._reach <= low
+            if has_all_before and (outputs.stop == out_size or first[-1] - self._reach >= high):
+                return _Stretch(outputs, range(low, high), table.cropped(range(low, max(high, low + 1))))
+            margin *= 2
+
+    def _rows(self, outputs: range) -> Any:
+        build, in_size, out_size, options = self._spec
+        return built_in_table(self._backend, self._spec, outputs) or build(in_size, out_size, *options, outputs=outputs)
+
+
+def _runs(table: Any) -> Any:
+    return table.windows if isinstance(table, DilatedTaps) else table
+
+
+def _span(table: Any) -> range:
+    """From the first input that has a tap to the last."""
+    runs = _runs(table)
+    is_used = runs.count > 0
+    last = runs.first + (runs.count - 1) * getattr(runs, "dilation", 1)
+    return range(runs.first.min(where=is_used, initial=runs.in_size), last.max(where=is_used, initial=-1) + 1)
+
+
+def _lowered(
+    problem: Problem, axis: int, stretch: _Stretch, source: Buffer, target: Buffer, is_backward: bool, lower: Lower
+) -> Step:
+    """A step on the whole arrays that makes the stretch's part of the target. The repeats become axis 0."""
+    outputs, inputs, table, repeats, output_step, input_step = stretch
+    if not inputs:
+        return Step(lambda *_: None)
+
+    def resized(shape: tuple[int, ...], size: int) -> tuple[int, ...]:
+        return (repeats, *shape[:axis], size, *shape[axis + 1 :])
+
+    def view(buffer: Buffer, part: range, step: int) -> tuple[Buffer, int]:
+        stride = buffer.strides[axis]
+        viewed = Buffer(resized(buffer.shape, len(part)), (step * stride, *buffer.strides), buffer.dtype)
+        return viewed, part.start * stride * STORAGE[buffer.dtype].itemsize
+
+    order = [number + 1 for number in problem.order]
+    order.insert(problem.order.index(axis), 0)
+    spec = TableSpec(given_table, len(inputs), len(outputs), (table,))
+    part = replace(
+        problem,
+        in_shape=resized(problem.in_shape, len(inputs)),
+        out_shape=resized(problem.out_shape, len(outputs)),
+        order=tuple(order),
+        tables=(None, *problem.tables[:axis], spec, *problem.tables[axis + 1 :]),
+    )
+    read, written = [(inputs, input_step), (outputs, output_step)][:: -1 if is_backward else 1]
+    (source, source_offset), (target, target_offset) = view(source, *read), view(target, *written)
+    passes = lower(part, source, target)
+    launch, scratch_size = in_sequence((source, target), passes)
+
+    def run(source: Memory, target: Memory, scratch: int | None, context: int) -> None:
+        launch(_address(source) + source_offset, _address(target) + target_offset, scratch, context)
+
+    return Step(run, sum(each.step.table_size for each in passes), scratch_size)
+
+
+def _one_after_another(steps: list[Step]) -> Step:
+    def run(*arguments: Any) -> None:
+        for step in steps:
+            step.run(*arguments)
+
+    return Step(run, sum(step.table_size for step in steps), max(step.scratch_size for step in steps))
+
+
+def _built_in_passing(
+    problem: Problem, number: int, axis: _LongAxis, source: Buffer, target: Buffer, is_backward: bool, lower: Lower
+) -> Callable[..., None]:
+    def run(source_memory: Memory, target_memory: Memory, _: None, context: int) -> None:
+        for stretch in axis.passing():
+            step = _lowered(problem, number, stretch, source, target, is_backward, lower)
+            scratch = np.empty(step.scratch_size, np.uint8)
+            step.run(source_memory, target_memory, scratch.ctypes.data, context)
+
+    return run
+
+
+def _address(memory: Memory) -> int:
+    return memory if isinstance(memory, int) else memory.ctypes.data

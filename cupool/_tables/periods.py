@@ -1,0 +1,62 @@
+"""Which tables move steadily along their axis, and after how many outputs they repeat."""
+
+from __future__ import annotations
+
+import math
+from fractions import Fraction
+
+import numpy as np
+
+from . import pooling, resampling
+from .spec import TableSpec
+
+# The builders whose runs never move backward by more than their own length, and how many options each takes.
+_STEADY = {
+    pooling.window_taps: 3,
+    pooling.average_taps: 2,
+    pooling.window_sum_taps: 1,
+    pooling.sliding_windows: 1,
+    pooling.adaptive_taps: 0,
+    pooling.adaptive_windows: 0,
+    resampling.coverage_taps: 2,
+    resampling.nearest_taps: 2,
+    resampling.rounded_taps: 2,
+    resampling.filtered_taps: 4,
+    resampling.resized_taps: 1,
+}
+
+
+def is_steady(spec: TableSpec) -> bool:
+    """Whether the table can be built for any range of outputs, whose inputs are then a range that moves on with it."""
+    return _STEADY.get(spec.build) == len(spec.options) and ((grid := _grid(spec)) is None or grid.step > 0)
+
+
+def period(spec: TableSpec) -> Fraction | None:
+    """Of a steady table: away from the edges, output ``i + denominator`` is output i, `numerator` inputs further on."""
+    build, in_size, out_size, options = spec
+    if options and isinstance(options[0], pooling.Window):
+        return Fraction(options[0].stride)
+    if grid := _grid(spec):
+        return _whole_ratio(grid.step, grid.unit) if float(grid.start).is_integer() else None
+    if build is resampling.coverage_taps:
+        return _whole_ratio(options[1] - options[0], out_size) if float(options[0]).is_integer() else None
+    if build is not resampling.nearest_taps:
+        return Fraction(in_size, out_size)
+    ratio = _whole_ratio(*resampling.size_ratio(in_size, out_size, options[0], align_corners=False))
+    if ratio is None or max(in_size, out_size) >= resampling.FLOAT32_AXIS_LIMIT:
+        return ratio
+    # Shorter axes round their positions to float32, which repeats only if it changes nothing.
+    odd_part = ratio.numerator // math.gcd(ratio.numerator, 2**32)
+    return ratio if float(np.float32(ratio)) == ratio and 2 * out_size * odd_part <= 2**24 else None
+
+
+def _grid(spec: TableSpec) -> resampling.Grid | None:
+    first = spec.options[0] if spec.options else None
+    if isinstance(first, resampling.Resizing):
+        return first.sampling(spec.in_size, spec.out_size)[0]
+    return first if isinstance(first, resampling.Grid) else None
+
+
+def _whole_ratio(inputs: float, outputs: float) -> Fraction | None:
+    is_whole = inputs > 0 and float(inputs).is_integer() and float(outputs).is_integer()
+    return Fraction(int(inputs), int(outputs)) if is_whole else None

@@ -1,0 +1,134 @@
+"""Work and memory follow the arrays, not the length of an axis or of a window. They are counted, never timed."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import cupool
+from cupool._backends import native
+from cupool._backends.numpy import indexed, linear
+from cupool._engine.cache import cache
+from cupool._engine.lower import long_axes
+
+import layouts
+from seeding import seeded
+
+LONG = 20_000
+ALONG = {"axes": -1}
+CALLS = {
+    "doubling": (cupool.interpolate, {"scale_factor": 2, "mode": "linear"}),
+    "corners": (cupool.interpolate, {"size": 17_001, "mode": "linear", "align_corners": True}),
+    "nearest": (cupool.interpolate, {"scale_factor": 1.5}),
+    "nearest halving": (cupool.interpolate, {"scale_factor": 0.5, "mode": "nearest-exact"}),
+    "lanczos": (cupool.resize, {"size": 6000, "filter": "lanczos3", **ALONG}),
+    "cubic": (cupool.resize, {"size": 29_989, "filter": "cubic", **ALONG}),
+    "sparse": (cupool.resize, {"size": 2000, "antialias": False, **ALONG}),
+    "area": (cupool.resize, {"size": 8000, "filter": "area", **ALONG}),
+    "adaptive": (cupool.adaptive_avg_pool1d, {"output_size": 7500}),
+    "sliding": (cupool.avg_pool1d, {"kernel_size": 41, "stride": 1, "padding": 20, "count_include_pad": False}),
+    "padded": (cupool.avg_pool, {"window": 3, "stride": 5, "padding": 900, **ALONG}),
+    "dilated": (cupool.avg_pool, {"window": 4, "stride": 3, "padding": 7, "dilation": 6, **ALONG}),
+    "two axes": (cupool.resize, {"size": (5, 30_000), "axes": (1, 2)}),
+    "lp": (cupool.lp_pool1d, {"norm_type": 2, "kernel_size": 3, "stride": 2, "ceil_mode": True}),
+    "max": (cupool.max_pool1d, {"kernel_size": 4, "stride": 3, "padding": 2, "dilation": 2}),
+    "adaptive max": (cupool.adaptive_max_pool1d, {"output_size": 6001}),
+}
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_stretches_give_what_the_whole_table_does(backend, name, monkeypatch, cold_cache):
+    if backend.name == "cuda" and name not in ("doubling", "sliding", "max"):
+        pytest.skip("each kernel costs a compilation")
+    op, options = CALLS[name]
+    random = seeded("stretches", name)
+    x = random.uniform(1, 2, (1, 2, LONG))
+    monkeypatch.setattr(long_axes, "_SHORTEST_REPEATED_AXIS", 2**31)
+    with cupool.cpu_backend("numpy"):
+        expected, pullback = cupool.vjp(op, x, **options)
+        grad_y = random.uniform(1, 2, expected.shape)
+        expected_gradient = pullback(grad_y)
+    cache.clear()
+
+    lowered, lower = [], long_axes._lowered
+    monkeypatch.setattr(long_axes, "_lowered", lambda *arguments: lowered.append(1) or lower(*arguments))
+    for constant, value in [("MOST_KEPT", 1000), ("REPEATED", 500), ("PASSING", 5000)]:
+        monkeypatch.setattr(long_axes, f"_{constant}_ENTRIES", value)
+    monkeypatch.setattr(long_axes, "_SHORTEST_REPEATED_AXIS", 1000)
+    for layout in [layouts.contiguous] if backend.name == "cuda" else [*layouts.DENSE, layouts.reversed_]:
+        np.testing.assert_allclose(backend.get(op(backend.put(layout(x)), **options)), expected, 1e-12)
+        grad_x = cupool.vjp(op, backend.put(layout(x)), **options)[1](backend.put(layout(grad_y)))
+        np.testing.assert_allclose(backend.get(grad_x), expected_gradient, 1e-12)
+    assert lowered
+
+
+@pytest.mark.parametrize("name", ["numpy", "native"])
+@pytest.mark.parametrize(("size", "filter"), [(4_000_000, "linear"), (1_200_007, "linear"), (125_000, "lanczos3")])
+def test_a_long_axis_takes_little_memory(name, size, filter, cold_cache):
+    x = np.ones(2_000_000, np.float32)
+    with cupool.cpu_backend(name):
+        tracemalloc.start()
+        try:
+            y = cupool.resize(x, size, axes=0, filter=filter)
+            peak = tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+    np.testing.assert_allclose(y, 1, 2e-6)
+    assert peak - y.nbytes < 30 * 2**20
+    assert cache.nbytes < 4 * 2**20
+
+
+def test_the_axis_that_shrinks_goes_first(backend):
+    x = backend.put(np.ones((2, 300, 300), np.float32))
+    plan = cupool.plan(cupool.resize, x, (300, 2, 300), axes=(0, 1, 2))
+    assert plan.workspace_size < x.nbytes
+    x = backend.put(np.ones((200, 200, 10), np.float32))
+    plan = cupool.plan(cupool.resize, x, (4, 4, 500), axes=(0, 1, 2))
+    assert plan.workspace_size < x.nbytes / 20
+
+
+@pytest.mark.parametrize("window", [33, 100, 700])
+@pytest.mark.parametrize("shape", [(1, 2, 3000), (1, 1, 800, 900)])
+def test_numpy_does_not_go_through_the_taps_of_long_windows(shape, window, monkeypatch, cold_cache):
+    def refuse(*_):
+        raise AssertionError("went through the taps")
+
+    monkeypatch.setattr(indexed, "_compare_taps", refuse)
+    monkeypatch.setattr(linear.np, "einsum", refuse)
+    x, rank = np.ones(shape, np.float32), len(shape) - 2
+    with cupool.cpu_backend("numpy"):
+        for name in ("avg", "max"):
+            y, pullback = cupool.vjp(getattr(cupool, f"{name}_pool{rank}d"), x, window, 1, window // 2)
+            assert pullback(y).shape == shape
+
+
+@pytest.mark.parametrize("window", [100, 701])
+@pytest.mark.parametrize("shape", [(1, 2, 3000), (1, 1, 800, 900)])
+def test_the_native_back_end_scans_long_windows(shape, window, monkeypatch, cold_cache):
+    methods = []
+    for primitive in ("apply_tables", "window_max"):
+        prepare = getattr(native._extension, primitive)
+        record = lambda *arguments, prepare=prepare: methods.append(prepare(*arguments)) or methods[-1]  # noqa: E731
+        monkeypatch.setattr(native._extension, primitive, record)
+    x, rank = np.ones(shape, np.float32), len(shape) - 2
+    with cupool.cpu_backend("native"):
+        for name in ("avg", "max"):
+            y, pullback = cupool.vjp(getattr(cupool, f"{name}_pool{rank}d"), x, window, 1, window // 2)
+            pullback(y)
+    assert {method for *_, method in methods} == {"running sums", "separable, scans"}
+
+
+@pytest.mark.parametrize(("window", "stride", "dilation"), [(40, 1, 1), (75, 2, 1), (36, 1, 3), (300, 1, 1)])
+def test_long_windows_keep_infs_and_nans_local(backend, window, stride, dilation):
+    random = seeded("long windows", window)
+    x = random.integers(50, size=(2, 1000)).astype(np.float32)
+    x[0, [100, 700, 710]] = np.inf, np.nan, np.nan
+    options = {"window": window, "stride": stride, "dilation": dilation, "axes": 1}
+    windows = np.lib.stride_tricks.sliding_window_view(x, (window - 1) * dilation + 1, 1)[:, ::stride, ::dilation]
+    np.testing.assert_allclose(backend.get(cupool.avg_pool(backend.put(x), **options)), windows.mean(2, "f8"), 2e-6)
+    np.testing.assert_array_equal(backend.get(cupool.max_pool(backend.put(x), **options)), windows.max(2))
+
+    is_nan = np.isnan(windows)
+    taps = np.where(is_nan.any(2), window - 1 - is_nan[..., ::-1].argmax(2), windows.argmax(2))
+    indices = cupool.max_pool1d(backend.put(x), window, stride, 0, dilation, return_indices=True)[1]
+    np.testing.assert_array_equal(backend.get(indices), np.arange(taps.shape[1]) * stride + taps * dilation)
