@@ -15,6 +15,7 @@ from ._ops.average import (
 )
 from ._ops.gradcheck import GradcheckReport, gradcheck
 from ._ops.interpolate import interpolate
+from ._ops.labels import resize_argmax, resize_labels
 from ._ops.lp import lp_pool1d, lp_pool2d, lp_pool3d
 from ._ops.maximum import (
     adaptive_max_pool1d,
@@ -69,6 +70,8 @@ __all__ = [
     "plan",
     "preprocess",
     "resize",
+    "resize_argmax",
+    "resize_labels",
     "set_num_threads",
     "sum_pool",
     "vjp",

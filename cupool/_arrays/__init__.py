@@ -17,7 +17,17 @@ from .operand import Operand, Signature
 __all__ = ["Operand", "Signature", "address_of", "as_operand", "as_operands", "is_of", "memory_of"]
 
 #: The ops that take a Dask array.
-LAZY_OPS = ("resize", "avg_pool", "max_pool", "sum_pool", "blur_pool", "global_avg_pool", "global_max_pool")
+LAZY_OPS = (
+    "resize",
+    "resize_labels",
+    "resize_argmax",
+    "avg_pool",
+    "max_pool",
+    "sum_pool",
+    "blur_pool",
+    "global_avg_pool",
+    "global_max_pool",
+)
 
 
 def is_of(value: Any, library: str, kind: str) -> bool:

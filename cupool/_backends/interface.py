@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol, runtime_checkable
 
-from .._base.layout import AuxAxis, Geometry, IndexedGeometry
+from .._base.layout import AuxAxis, Axis, Geometry, IndexedGeometry
 from .._tables.resampling import Resizing
 from .._tables.spec import TableSpec
 from .._tables.taps import Ints, Taps
@@ -20,6 +20,9 @@ Memory = Any
 
 #: Each piece of a workspace starts at a multiple of this many bytes.
 WORKSPACE_ALIGNMENT = 256
+#: In a vote, weights that are this close count as equal. Sizes such as 500 give weights that differ by exactly 1e-6,
+#: so it lies just below that, where rounding errors cannot decide.
+VOTE_TIE = 1e-6 - 1e-12
 
 
 class Step(NamedTuple):
@@ -155,6 +158,19 @@ class Backend(Protocol):
 
     def convert_elements(self, conversion: Conversion) -> Step:
         """The dtypes that no sum takes, the masks of missing inputs, and constant borders."""
+
+    def vote(self, axes: Sequence[Axis], tables: Sequence[Taps | None], dtype: str) -> Step:
+        """Each output is the label whose taps weigh most, and the smallest of those within `VOTE_TIE` of that.
+
+        Integers of any type. The axes are in the target's memory order, and at least one has a table. A tap's weight is
+        the product of its weights in the tables, which are positive, and add up to 1 in each run.
+        """
+
+    def argmax(self, geometry: Geometry) -> Step:
+        """The target's one column is the number of the source's largest, as `numpy.argmax` gives it.
+
+        Unlike in `window_max`, the first of several NaNs wins. Floats and every integer type, to any integer type.
+        """
 
 
 @runtime_checkable

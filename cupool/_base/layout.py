@@ -41,6 +41,14 @@ def dense_strides(shape: Shape, order: Order) -> Strides:
     return tuple(strides)
 
 
+def without_axis(shape: Shape, order: Order, axis: int | None) -> tuple[Shape, Order]:
+    """The shape and the memory order of an array that has lost an axis, if any."""
+    if axis is None:
+        return shape, order
+    axis %= len(shape)
+    return shape[:axis] + shape[axis + 1 :], tuple([each - (each > axis) for each in order if each != axis])
+
+
 def extent(shape: Shape, strides: Strides) -> tuple[int, int]:
     """The offset of an array's lowest element from its first, and one past that of its highest, or (0, 0)."""
     start, stop = 0, 1

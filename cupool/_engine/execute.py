@@ -66,8 +66,8 @@ def execute(
 
 
 def _plan_for(problem: Problem, source: Operand, aux: Operand | None, outs: list[Operand], ready: Plan | None) -> Plan:
-    shape = problem.target.shape
-    results = [each.strides for each in outs] or [dense_strides(shape, problem.order)] * (1 + problem.writes_indices)
+    shape, order = problem.target.shape, problem.target_order
+    results = [each.strides for each in outs] or [dense_strides(shape, order)] * (1 + problem.writes_indices)
     strides = (source.strides, *results, *([aux.strides] if aux else []))
     if ready and all(map(same_strides, (source.shape, shape, aux.shape if aux else shape), strides, ready.strides)):
         return ready

@@ -42,7 +42,7 @@ class Plan:
     @classmethod
     def dense(cls, problem: Problem, source_strides: Strides, aux_strides: Strides | None = None) -> Plan:
         """For results in new arrays. `aux_strides` are those of an auxiliary array that is read."""
-        results = [dense_strides(problem.target.shape, problem.order)] * (1 + problem.writes_indices)
+        results = [dense_strides(problem.target.shape, problem.target_order)] * (1 + problem.writes_indices)
         return cls.of(problem, (source_strides, *results, *([] if aux_strides is None else [aux_strides])))
 
     @classmethod
@@ -55,7 +55,7 @@ class Plan:
         """For arrays of the source's library or, if `is_mixed`, of any. They must fit the plan: nothing is checked."""
         problem, launch, size = self.problem, self._launch, self.workspace_size
         _, shape, dtype = problem.target
-        allocate = source.allocator(shape, problem.order, dtype)
+        allocate = source.allocator(shape, problem.target_order, dtype)
         allocate_indices = problem.writes_indices and source.allocator(shape, problem.order, problem.index_dtype)
         allocate_workspace = size and source.allocator((size,), (0,), "uint8")
         memory, address = (memory_of, address_of) if is_mixed else (source.memory_reader(), source.address_reader())

@@ -9,7 +9,7 @@ from .._arrays import Operand
 from .._backends import backend_for
 from .._backends.interface import Backend
 from .._base.dtypes import FLAT_INDEX, position_type
-from .._base.layout import Order, Shape, memory_order
+from .._base.layout import Order, Shape, memory_order, without_axis
 from .._base.limits import check_result_fits
 from .._specs.spec import MaxSpec, Request, Role, Spec
 from .._tables.spec import TableSpec
@@ -74,7 +74,11 @@ class Problem:
     def target(self) -> ArrayType:
         if self.role is Role.BACKWARD:
             return ArrayType("out", self.in_shape, self.dtype)
-        return ArrayType("out", self.out_shape, self.out_dtype)
+        return ArrayType("out", without_axis(self.out_shape, self.order, self.spec.dropped_axis())[0], self.out_dtype)
+
+    @property
+    def target_order(self) -> Order:
+        return without_axis(self.out_shape, self.order, self.spec.dropped_axis())[1]
 
     @property
     def writes_indices(self) -> bool:

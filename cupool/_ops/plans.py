@@ -71,7 +71,7 @@ class Plan:
                 output, aux = dense_strides(problem.out_shape, problem.order), problem.spec.reads.get(Role.BACKWARD)
                 aux_strides = indices.strides if indices else aux and (strides if aux.has_input_shape else output)
                 self._backward = engine.Plan.dense(self._backward_problem, output, aux_strides)
-        self.output_shape = problem.out_shape
+        self.output_shape = problem.target.shape
         self.workspace_size = max(
             each.workspace_size + each.spared_size for each in (self._forward, self._backward) if each
         )

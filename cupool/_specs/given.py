@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from .._base.layout import Shape
 from .._tables.spec import TableSpec
+from .labels import LabelSpec
 from .spec import LinearSpec, MaxSpec, Request, Role, Spec, TableSpecs
 
 
@@ -47,6 +48,19 @@ class GivenNorm(_Given):
     """The `p`-th roots of weighted sums of ``abs(x) ** p``."""
 
     p: float
+
+
+@dataclass(frozen=True)
+class GivenLabels(_Given, LabelSpec):
+    in_dtype: str
+    out_dtype: str
+    class_axis: int | None
+
+    def conversion(self) -> tuple[str, str]:
+        return self.in_dtype, self.out_dtype
+
+    def dropped_axis(self) -> int | None:
+        return self.class_axis
 
 
 def linear_request(

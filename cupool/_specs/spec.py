@@ -83,6 +83,10 @@ class Spec:
         """The spec without any constant that its forward adds, which is that of its derivatives."""
         return self
 
+    def dropped_axis(self) -> int | None:
+        """An axis, counted from the end, that has one element in the output's sizes and that the result lacks."""
+        return None
+
     def result_dtype(self, in_dtype: str) -> str:
         conversion = self.conversion()
         return conversion[1] if conversion else in_dtype

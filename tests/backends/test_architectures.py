@@ -27,9 +27,15 @@ CALLS = [
     (cupool.max_pool2d, (2, 16, 8, 16), {"kernel_size": 3, "stride": 2, "padding": 1}),
     (cupool.adaptive_max_pool1d, (1, 16, 9001), {"output_size": 2, "return_indices": True}),
     (cupool.avg_pool, (1, 1, 64), {"window": 2, "axes": 2, "nodata": 0}),
+    (cupool.resize_argmax, (1, 16, 9), {"size": 9, "axes": 2, "class_axis": 1}),
     (cupool.max_unpool1d, (1, 2, 4), {"indices": np.zeros((1, 2, 4), np.int64), "kernel_size": 2}),
 ]
 FLOAT_CALLS = [(cupool.lp_pool1d, (1, 1, 400), {"norm_type": 2, "kernel_size": 200})]
+# The votes of 8 and 27 taps in registers, and those of a warp and of a block in a table.
+INTEGER_CALLS = [
+    (cupool.resize_labels, (1, 2, 12, 12, 12), {"size": size, "axes": (2, 3, 4), "filter": filter})
+    for size, filter in [(20, "linear"), (4, "area"), (6, "linear"), (2, "linear")]
+]
 # Slower to compile for every dtype: long runs, and the float32 between two passes.
 MORE_CALLS = [
     (cupool.avg_pool1d, (1, 2, 9000), {"kernel_size": 4500}),
@@ -48,7 +54,7 @@ QUICK_DTYPES = {
 
 
 def calls_for(dtype):
-    calls = [*CALLS, *(FLOAT_CALLS if np.dtype(dtype) in FLOATS else [])]
+    calls = [*CALLS, *(FLOAT_CALLS if np.dtype(dtype) in FLOATS else INTEGER_CALLS)]
     return [(call, dtype, layout) for call in calls for layout in layouts.DENSE]
 
 
@@ -125,6 +131,13 @@ def test_the_calls_reach_every_kernel(gpu, monkeypatch):
 )
 def test_every_kernel_for_every_dtype(gpu, monkeypatch, architecture, dtype):
     compile_for(architecture, kernels_of(calls_for(dtype), gpu, monkeypatch))
+
+
+@pytest.mark.parametrize("architecture", ["sm_90", pytest.param("sm_75", marks=pytest.mark.slow)])
+def test_the_votes_of_wide_labels_and_of_large_maps(gpu, monkeypatch, architecture):
+    large = cupool.resize_labels, (1, 1, 90, 90, 90), {"size": 45, "axes": (2, 3, 4)}
+    calls = [(call, "int64", layouts.contiguous) for call in [*INTEGER_CALLS, large]]
+    compile_for(architecture, kernels_of(calls, gpu, monkeypatch))
 
 
 @pytest.mark.parametrize(("architecture", "store"), [("sm_75", (1, "bfloat16", False)), ("sm_90", (3, "uint8", True))])

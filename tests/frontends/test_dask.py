@@ -33,6 +33,28 @@ def ragged(random, x, most=3):
     )
 
 
+def test_labels_and_argmax_have_no_seams():
+    random = seeded("dask labels")
+    for _ in range(12):
+        case = resizing(random, ["linear", "linear", "area", "nearest"])
+        labels, most = random.integers(-1, 3, case.shape, np.int16), 1 if len(case.shape) > 2 else 3
+        scores = random.normal(size=(*case.shape[:-1], 4, case.shape[-1]))
+        axes = [axis % labels.ndim + (axis % labels.ndim == labels.ndim - 1) for axis in case.options["axes"]]
+        options = case.options | {"axes": axes, "filter": pick(random, ["linear", "spline3", "nearest"])}
+        options |= {"border": pick(random, ["drop", "wrap", "constant"]), "class_axis": -2, "dtype": "uint8"}
+        for op, x, given in (cupool.resize_labels, labels, case.options), (cupool.resize_argmax, scores, options):
+            lazy, expected = op(ragged(random, x, most), **given), op(x, **given)
+            with naming(op, x.shape, given):
+                assert (lazy.shape, lazy.dtype) == (expected.shape, expected.dtype)
+                np.testing.assert_array_equal(lazy.compute(), expected, strict=True)
+
+
+def test_a_vote_over_many_chunks_counts_them_together():
+    """Label 2 comes second in every chunk, and first in all."""
+    labels = np.concatenate([[own] * 30 + [2] * 20 for own in range(3, 11)])
+    assert cupool.resize_labels(da.from_array(labels, 50), 1, filter="area").compute().tolist() == [2]
+
+
 @pytest.mark.parametrize("family", [resizing, averaging, maximising])
 def test_ragged_chunks_leave_no_seams(family):
     random = seeded(family, "dask")

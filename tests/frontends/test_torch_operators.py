@@ -38,6 +38,11 @@ OWN_CALLS = [
     lambda x: cupool.avg_pool(x, 2, axes=2, stride=1, padding="same", dilation=2),
     lambda x: cupool.max_pool(x, 2, axes=(2, 0), stride=1, padding=[(1, 0), 0]),
 ]
+LABEL_CALLS = [
+    lambda x: cupool.resize_labels((4 * x).int(), (7, 3), axes=(2, 3)),
+    lambda x: cupool.resize_argmax(x, (7, 9), axes=(2, 3), class_axis=1, filter="cubic"),
+    lambda x: cupool.resize_argmax(x, 3, axes=1, class_axis=-1, dtype=torch.uint8),
+]
 every_call = pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
 
 
@@ -70,6 +75,8 @@ def operator_calls():
         for call in [*(partial(each, cupool) for each in CALLS.values()), *OWN_CALLS]:
             call(x.detach())
             torch.autograd.grad(call(x).square().sum(), x, create_graph=True)[0].sum().backward()
+        for call in LABEL_CALLS:
+            call(x.detach())
     return calls
 
 
@@ -81,8 +88,32 @@ def test_opcheck_gradcheck_and_gradgradcheck(operator_calls, name):
         for each in operator_calls[operator]
     ]
     torch.library.opcheck(operator, args)
+    if name in ("resize_labels", "resize_argmax"):
+        assert not operator(*args).requires_grad
+        return
     assert torch.autograd.gradcheck(operator, args, check_forward_ad=True, check_batched_grad=True)
     assert torch.autograd.gradgradcheck(operator, args, check_fwd_over_rev=True, fast_mode=True)
+
+
+@pytest.mark.parametrize("last", [False, True], ids=["contiguous", "channels_last"])
+def test_labels_from_tensors_that_require_grad_are_mapped_or_are_compiled(last):
+    def labels(x):
+        return [call(x) for call in LABEL_CALLS]
+
+    compiled = torch.compile(labels, backend="aot_eager", fullgraph=True, dynamic=True)
+    for shape in (2, 3, 4, 6), (3, 5, 6, 8):
+        x = sample(*shape, last=last)
+        expected = [
+            torch.from_numpy(cupool.resize_labels((4 * x.numpy()).astype("int32"), (7, 3), axes=(2, 3))),
+            cupool.resize(x, (7, 9), axes=(2, 3), filter="cubic").argmax(1),
+            cupool.resize(x, 3, axes=1).argmax(-1).byte(),
+        ]
+        eager = labels(x)
+        for results in eager, labels(x.requires_grad_()), labels(x), compiled(x):
+            torch.testing.assert_close(results, expected)
+            assert [each.stride() for each in results] == [each.stride() for each in eager]
+        mapped = torch.func.vmap(labels, 2)(torch.stack([x * 0, x], 2))
+        torch.testing.assert_close([each[1] for each in mapped], expected)
 
 
 @every_call

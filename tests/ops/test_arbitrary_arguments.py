@@ -84,6 +84,8 @@ def good_call(op, x, **options):
 
 OWN_OPS = {
     "resize": good_call(cupool.resize, X64, size=3, axes=(2, 3)),
+    "resize_labels": good_call(cupool.resize_labels, (X64 * 3).astype(np.int32), size=3, axes=(2, 3)),
+    "resize_argmax": good_call(cupool.resize_argmax, X64, size=3, axes=(2, 3), class_axis=1),
     "avg_pool": good_call(cupool.avg_pool, X64, window=2, axes=(2, 3)),
     "max_pool": good_call(cupool.max_pool, X64, window=2, axes=3),
     "sum_pool": good_call(cupool.sum_pool, X64, window=2, axes=3, padding=1, border="constant", nodata=0.5),

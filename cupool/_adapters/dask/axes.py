@@ -71,13 +71,13 @@ def chunk_lengths(recipes: Sequence[TableSpec | None], chunks: Sequence[Sequence
     return lengths
 
 
-def output_chunks(recipe: TableSpec | None, sizes: Sequence[int], step: int) -> list[Chunk]:
+def output_chunks(recipe: TableSpec | None, sizes: Sequence[int], step: int, has_parts: bool) -> list[Chunk]:
     """`sizes` are those of the input's chunks. The output's are all `step` long, as a Zarr store wants them."""
     if recipe is None:
         return [Chunk(size, [Part((Piece(chunk, 0, size, False),), None)]) for chunk, size in enumerate(sizes)]
     edges, longest = [0, *accumulate(sizes)], max(sizes)
     share = step * recipe.in_size // recipe.out_size if step > 1 else 0
-    at_once = max(max(share, longest) + longest, _ELEMENTS_AT_ONCE)
+    at_once = max(max(share, longest) + longest, _ELEMENTS_AT_ONCE) if has_parts else recipe.in_size
     bounds = pairwise([*range(0, recipe.out_size, step), recipe.out_size])
     return [Chunk(stop - start, _parts(recipe, range(start, stop), edges, at_once)) for start, stop in bounds]
 

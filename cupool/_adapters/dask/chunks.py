@@ -14,7 +14,7 @@ from ..._arrays.ndarrays import Ndarray, element_type
 from ..._backends import cpu_backend
 from ..._base.dtypes import FLOATS
 from ..._engine.execute import compute
-from ..._specs.given import linear_request, max_request
+from ..._specs.given import GivenLabels, linear_request, max_request
 from ..._tables.pooling import Window, average_taps, sliding_windows
 from ..._tables.spec import TableSpec
 from .axes import Part, Piece
@@ -38,6 +38,8 @@ class Work(NamedTuple):
     declared: str  # the dtype that x says its chunks have
     result: str
     rounds_away: bool
+    gives_labels: bool
+    class_axis: int | None  # of an argmax, in whose chunks it keeps one element
 
     def checked(self, piece: Any) -> Any:
         """Dask never checks a chunk's dtype. A scaled NIfTI image declares int16, and yields float64."""
@@ -59,10 +61,13 @@ class Work(NamedTuple):
             source = _OnOneThread(source.value, None)
         if self.is_max:
             request = max_request(self.op, source.shape, recipes)
+        elif self.gives_labels:
+            request = GivenLabels(tuple(recipes), source.dtype, dtype, self.class_axis).request(self.op, source.shape)
         else:
             request = linear_request(self.op, source.shape, recipes, source.dtype, dtype, self.rounds_away)
         with cpu_backend("numpy") if self.uses_numpy else nullcontext():
-            return compute(request, source)
+            result = compute(request, source)
+        return result if self.class_axis is None else np.expand_dims(result, self.class_axis)
 
 
 def copy_halos(halos: Sequence[Collection[Piece]], chunk: Any) -> dict[tuple[int, Piece], Any]:

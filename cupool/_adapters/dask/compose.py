@@ -14,7 +14,8 @@ from ..._arrays.ndarrays import element_type
 from ..._base.dtypes import FLOATS, holds, limits, sum_type
 from ..._engine.execute import compute
 from ..._specs.axes_pools import MaskedMaxPool
-from ..._specs.given import linear_request, max_request
+from ..._specs.given import GivenLabels, linear_request, max_request
+from ..._specs.labels import LabelSpec
 from ..._specs.measurements import MaskedSpec
 from ..._specs.resize import MaskedResize
 from ..._specs.spec import Request, TableSpecs
@@ -35,6 +36,10 @@ def lazy_result(request: Request, x: Any, out: Any) -> Any:
         if table and table.build is folded_taps and (table.options[1].is_made or table.options[1].mode == "wrap"):
             tables[axis], border = table.options
             x = _padded(op, x, axis, border)
+    if isinstance(spec, LabelSpec):
+        class_axis = spec.dropped_axis()
+        labels = plain_result(GivenLabels(tuple(tables), x.dtype.name, dtype, class_axis).request(op, x.shape), x)
+        return labels if class_axis is None else labels[(slice(None),) * (x.ndim + class_axis) + (0,)]
     only_copies = isinstance(spec, MaskedResize) and spec.filter == "nearest" and dtype == x.dtype.name
     if isinstance(spec, MaskedSpec) and not only_copies:
         return _masked(op, spec, tables, x, dtype)

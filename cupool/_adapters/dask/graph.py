@@ -17,6 +17,7 @@ from ..._arrays import Signature, as_operand
 from ..._arrays.ndarrays import element_type
 from ..._backends import choice, is_numpy
 from ..._base.dtypes import COMPLEX, peak, sum_type
+from ..._specs.labels import LabelSpec
 from ..._specs.spec import MaxSpec, Request, TableSpecs
 from .axes import Chunk, Part, Piece, chunk_lengths, output_chunks
 from .chunks import Work, combine, compute_part, copy_halos
@@ -38,7 +39,7 @@ def signature(op: str, name: str, x: Any) -> Signature:
 
 
 def plain_result(request: Request, x: Any) -> Any:
-    """For sums or maxima whose tables say it all."""
+    """For sums, maxima or labels whose tables say it all."""
     op = request.op
     as_operand(op, "a chunk of x", x._meta)
     # Under array.query-planning, x is an expression, whose chunks have no keys until it is optimised.
@@ -47,7 +48,9 @@ def plain_result(request: Request, x: Any) -> Any:
     tables = request.tables(x.shape)
     lengths = chunk_lengths(tables, x.chunks)
     _check_proportion(request, tables, x, lengths)
-    axes = list(map(output_chunks, tables, x.chunks, lengths))
+    axes = list(
+        map(partial(output_chunks, has_parts=not isinstance(request.spec, LabelSpec)), tables, x.chunks, lengths)
+    )
     graph = _Graph(request, tables, x)
     graph.add_halos(axes)
     keys = list(product([graph.name], *(range(len(chunks)) for chunks in axes)))
@@ -82,7 +85,8 @@ class _Graph:
         in_dtype: str = x.dtype.name
         self.dtype = request.spec.result_dtype(in_dtype)
         is_max, rounds_away = isinstance(request.spec, MaxSpec), request.spec.rounds_away and peak(self.dtype) > 0
-        self._work = Work(request.op, is_max, is_numpy(choice.backend), in_dtype, self.dtype, rounds_away)
+        labels = isinstance(request.spec, LabelSpec), request.spec.dropped_axis()
+        self._work = Work(request.op, is_max, is_numpy(choice.backend), in_dtype, self.dtype, rounds_away, *labels)
         # Shares of a sum are kept as wide as sums are between passes, so that the result is rounded once.
         wide = "float64" if rounds_away else sum_type(in_dtype, self.dtype)
         if in_dtype in COMPLEX:

@@ -149,7 +149,7 @@ def record(problem: Problem, source: Operand, aux: Operand | None, keep: Keep | 
 
 
 def _arguments_of(problem: Problem) -> Arguments:
-    size = problem.target.shape[-problem.rank :]
+    size = (problem.in_shape if problem.role is Role.BACKWARD else problem.out_shape)[-problem.rank :]
     return Arguments(problem.spec, size, problem.order, getattr(torch, problem.index_dtype))
 
 

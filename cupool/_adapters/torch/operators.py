@@ -23,7 +23,7 @@ from ..._arrays import Operand
 from ..._arrays.tensors import Tensor, dtype_name, holds_own_memory
 from ..._backends import backend_for, choice
 from ..._base.dtypes import DIFFERENTIABLE, FLAT_INDEX
-from ..._base.layout import Order, dense_strides, memory_order
+from ..._base.layout import Order, dense_strides, memory_order, without_axis
 from ..._engine.cache import cache
 from ..._engine.calls import matching, remember
 from ..._engine.checks import check_index_range, checked_aux
@@ -39,6 +39,7 @@ from ..._specs.axes_pools import (
     MaskedSumPool,
 )
 from ..._specs.interpolate import Interpolate
+from ..._specs.labels import ResizeArgmax, ResizeLabels
 from ..._specs.measurements import canonical
 from ..._specs.pools import AdaptiveAvgPool, AdaptiveMaxPool, AvgPool, LpPool, MaxPool, MaxUnpool
 from ..._specs.resize import MaskedResize, Resize
@@ -47,7 +48,7 @@ from ..._specs.zoom import Zoom
 
 _SPECS: Sequence[type[Spec]] = (
     *(AvgPool, AdaptiveAvgPool, MaxPool, AdaptiveMaxPool, MaxUnpool, LpPool, Interpolate),
-    *(Resize, AxesAvgPool, AxesMaxPool, AxesSumPool, BlurPool, Zoom),
+    *(Resize, AxesAvgPool, AxesMaxPool, AxesSumPool, BlurPool, Zoom, ResizeLabels, ResizeArgmax),
     *(MaskedResize, MaskedAvgPool, MaskedMaxPool, MaskedSumPool),
 )
 _INDEX_TYPES = (FLAT_INDEX, "uint8", "uint16", "uint32", "uint64")
@@ -158,10 +159,11 @@ class Operator:
 
     def _fake(self, source: torch.Tensor, aux: torch.Tensor | None, arguments: Arguments) -> Any:
         spec, size, order, index_dtype = arguments
-        shape = (*source.shape[: -len(size)], *size)
+        order = order or order_of(source)
+        shape, order = without_axis((*source.shape[: -len(size)], *size), order, spec.dropped_axis())
         strides = [0] * len(shape)
         stride = 1
-        for axis in reversed(order or order_of(source)):
+        for axis in reversed(order):
             strides[axis] = stride
             stride *= torch.sym_max(shape[axis], 1)
         dtype = getattr(torch, self.dtypes(spec, dtype_name(source.dtype))[1])

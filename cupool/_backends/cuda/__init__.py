@@ -8,11 +8,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from ..._base.layout import Geometry, IndexedGeometry
+from ..._base.layout import Axis, Geometry, IndexedGeometry
 from ..._tables.taps import Ints, Taps
 from ..._tables.windows import Windows
 from ..images import ImageBatch
 from ..interface import Conversion, Elementwise, Step, Tuning
+from .labels.argmax import argmax
+from .labels.vote import vote
 from .maxpool.by_index import put, take
 from .maxpool.indexed import Arrays
 from .maxpool.max_pool_backward import max_pool_backward
@@ -73,6 +75,12 @@ class CudaBackend:
 
     def convert_elements(self, conversion: Conversion) -> Step:
         return convert_elements(self._device, conversion)
+
+    def vote(self, axes: Sequence[Axis], tables: Sequence[Taps | None], dtype: str) -> Step:
+        return vote(self._device, axes, tables, dtype)
+
+    def argmax(self, geometry: Geometry) -> Step:
+        return argmax(self._device, geometry)
 
     def _prepare(self, primitive: Callable[..., _Prepared], geometry: Geometry, *arguments: Any) -> _Prepared:
         if not self._is_timed:

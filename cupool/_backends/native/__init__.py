@@ -12,14 +12,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..._base.dtypes import STORAGE
-from ..._base.layout import Geometry, IndexedGeometry
+from ..._base.layout import Axis, Geometry, IndexedGeometry
 from ..._base.limits import usable_cpus
 from ..._tables.resampling import Resizing
 from ..._tables.spec import TableSpec
 from ..._tables.taps import Ints, Taps
 from ..._tables.windows import Windows
 from ..images import ImageBatch
-from ..interface import Elementwise, LpKind, Step
+from ..interface import VOTE_TIE, Elementwise, LpKind, Step
 from ..numpy import convert_elements as convert_elements
 from ..numpy import overflow
 from .filter_tables import filtered_bytes
@@ -86,6 +86,16 @@ def map_elements(elementwise: Elementwise) -> Step:
 
 def rescue_lp(geometry: IndexedGeometry, tables: Sequence[TableSpec], p: float, kind: LpKind) -> Step:
     return overflow.rescue_lp(geometry, tables, p, kind, _extension.take_range_flag)
+
+
+def vote(axes: Sequence[Axis], tables: Sequence[Taps | None], dtype: str) -> Step:
+    arrays, storage = tuple(_arrays(taps) if taps else None for taps in tables), STORAGE[dtype]
+    is_signed = storage.kind == "i"
+    return Step(*_extension.vote(_instruction_set, tuple(axes), arrays, storage.itemsize, is_signed, VOTE_TIE)[:3])
+
+
+def argmax(geometry: Geometry) -> Step:
+    return Step(*_extension.argmax(_instruction_set, _sized(geometry), geometry.source_dtype)[:3])
 
 
 def resample_images(batch: ImageBatch) -> Step:

@@ -1,7 +1,7 @@
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from ..._base.layout import Geometry, IndexedGeometry
+from ..._base.layout import Axis, Geometry, IndexedGeometry
 from ..._tables.ragged import Stretch
 from ..._tables.resampling import Grid
 from ..._tables.taps import Floats, Ints
@@ -30,6 +30,16 @@ def max_pool_backward(instruction_set: str, geometry: IndexedGeometry, windows: 
 def take(instruction_set: str, geometry: IndexedGeometry, windows: WindowArrays, /) -> Prepared: ...
 def put(instruction_set: str, geometry: IndexedGeometry, windows: WindowArrays, /) -> Prepared: ...
 def map_elements(instruction_set: str, elementwise: Elementwise, /) -> Prepared: ...
+def vote(
+    instruction_set: str,
+    axes: tuple[Axis, ...],
+    tables: tuple[TapArrays | None, ...],
+    label_bytes: int,
+    is_signed: bool,
+    tie: float,
+    /,
+) -> Prepared: ...
+def argmax(instruction_set: str, geometry: SizedGeometry, source_dtype: str, /) -> Prepared: ...
 def resample_images(
     instruction_set: str,
     batch: ImageBatch,

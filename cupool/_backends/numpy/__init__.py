@@ -4,11 +4,13 @@ from .conversions import convert_elements
 from .elements import map_elements
 from .images import resample_images
 from .indexed import max_pool_backward, put, take, window_max
+from .labels import argmax, vote
 from .linear import apply_tables, broadcast, gather, reduce
 from .overflow import rescue_lp
 
 __all__ = [
     "apply_tables",
+    "argmax",
     "broadcast",
     "convert_elements",
     "gather",
@@ -19,5 +21,6 @@ __all__ = [
     "resample_images",
     "rescue_lp",
     "take",
+    "vote",
     "window_max",
 ]

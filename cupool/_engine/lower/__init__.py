@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from ..._specs.axes_pools import MaskedMaxPool
 from ..._specs.given import GivenNorm
+from ..._specs.labels import LabelSpec
 from ..._specs.measurements import MaskedSpec
 from ..._specs.pools import LpPool
 from ..._specs.spec import LinearSpec
 from ..problem import Problem
 from .buffers import Buffer, Pass
+from .labels import label_passes
 from .lp import lp_passes, norm_passes
 from .maxima import masked_max_passes, max_pass
 from .sums import sum_passes
@@ -24,5 +26,7 @@ def lower(problem: Problem, source: Buffer, target: Buffer, aux: Buffer | None =
             return lp_passes(problem, spec, source, target, aux)
         case GivenNorm():
             return norm_passes(problem, spec.p, source, target)
+        case LabelSpec():
+            return label_passes(problem, source, target)
         case _:
             return [max_pass(problem, source, target, aux)]

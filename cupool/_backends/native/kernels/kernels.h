@@ -220,6 +220,7 @@ struct ByteKernels {
 };
 
 struct IndexedKernels;
+struct LabelKernels;
 
 struct Kernels {
   const char* name;
@@ -231,6 +232,7 @@ struct Kernels {
   ByteKernels bytes;
   ImageKernels images;
   const IndexedKernels* indexed;
+  const LabelKernels* labels;
 
   // Rounds to whole numbers, ties to even. A mean that is approximate is first rounded to a multiple of 2**-30.
   void (*round_means)(const double* means, Index length, bool are_approximate, float* whole);

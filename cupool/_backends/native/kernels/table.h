@@ -1,6 +1,7 @@
 // Instantiates every kernel for the instruction set whose file includes this one.
 #pragma once
 
+#include "kernels/labels/label_table.h"
 #include "kernels/maxpool/indexed_table.h"
 #include "kernels/ragged/image_table.h"
 #include "kernels/resample/float_line_sums.h"
@@ -58,6 +59,7 @@ constexpr Kernels kernel_table(const char* name, const Kernels* narrower = nullp
   kernels.name = name;
   kernels.narrower = narrower;
   kernels.indexed = &kIndexedKernels;
+  kernels.labels = &kLabelKernels;
   kernels.typed[kFloat16] = typed_kernels<Float16>();
   kernels.typed[kBfloat16] = typed_kernels<Bfloat16>();
   kernels.typed[kFloat32] = typed_kernels<Float32>();

@@ -13,15 +13,6 @@ PyObject* item(PyObject* tuple, Index index) {
   return found;
 }
 
-Axis read_axis(PyObject* tuple, const Geometry& geometry) {
-  Axis axis;
-  check(PyArg_Parse(tuple, "(nnnn)", &axis.source_size, &axis.target_size, &axis.source_stride, &axis.target_stride));
-  require(axis.source_size > 0 && axis.target_size > 0, "an axis is empty");
-  axis.source_stride *= axis.source_size > 1 ? geometry.source_bytes : 0;
-  axis.target_stride *= axis.target_size > 1 ? geometry.target_bytes : 0;
-  return axis;
-}
-
 AuxAxis read_aux_axis(PyObject* tuple, Index source_bytes, Index target_bytes, Index aux_bytes) {
   AuxAxis axis;
   check(PyArg_Parse(tuple, "(nnnnn)", &axis.source_size, &axis.target_size, &axis.source_stride, &axis.target_stride,
@@ -41,6 +32,15 @@ Type type_named(const char* name) {
   return found == std::end(kNames) ? kTypeCount : Type(found - kNames);
 }
 
+Axis read_axis(PyObject* tuple, Index source_bytes, Index target_bytes) {
+  Axis axis;
+  check(PyArg_Parse(tuple, "(nnnn)", &axis.source_size, &axis.target_size, &axis.source_stride, &axis.target_stride));
+  require(axis.source_size > 0 && axis.target_size > 0, "an axis is empty");
+  axis.source_stride *= axis.source_size > 1 ? source_bytes : 0;
+  axis.target_stride *= axis.target_size > 1 ? target_bytes : 0;
+  return axis;
+}
+
 Geometry read_geometry(PyObject* sized) {
   Geometry geometry;
   PyObject *batch, *rows, *columns, *channels;
@@ -49,12 +49,11 @@ Geometry read_geometry(PyObject* sized) {
                     &target_type, &geometry.source_bytes, &geometry.target_bytes));
   geometry.source_type = type_named(source_type);
   geometry.target_type = type_named(target_type);
-  for (Index i = 0; i < PyTuple_GET_SIZE(batch); i++) {
-    geometry.batch.push_back(read_axis(PyTuple_GET_ITEM(batch, i), geometry));
-  }
-  geometry.rows = read_axis(rows, geometry);
-  geometry.columns = read_axis(columns, geometry);
-  geometry.channels = read_axis(channels, geometry);
+  const auto read = [&](PyObject* axis) { return read_axis(axis, geometry.source_bytes, geometry.target_bytes); };
+  for (Index i = 0; i < PyTuple_GET_SIZE(batch); i++) geometry.batch.push_back(read(PyTuple_GET_ITEM(batch, i)));
+  geometry.rows = read(rows);
+  geometry.columns = read(columns);
+  geometry.channels = read(channels);
   return geometry;
 }
 

@@ -12,6 +12,7 @@ namespace cupool {
 Type type_named(const char* name);
 Stored stored_named(const char* name);
 
+Axis read_axis(PyObject* tuple, Index source_bytes, Index target_bytes);
 // From (geometry, bytes of a source element, bytes of a target element).
 Geometry read_geometry(PyObject* sized);
 // The same, of types that a kernel sums between.

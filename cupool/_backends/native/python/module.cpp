@@ -2,8 +2,10 @@
 #include "python/arguments.h"
 
 #include <cstring>
+#include <list>
 #include <utility>
 
+#include "labels/labels.h"
 #include "python/step_function.h"
 #include "python/table_functions.h"
 #include "runtime/overflow.h"
@@ -94,6 +96,38 @@ PyObject* with_indices(PyObject*, PyObject* arguments) {
   });
 }
 
+PyObject* vote(PyObject*, PyObject* arguments) {
+  return guarded([&] {
+    const char* instruction_set;
+    PyObject *described, *arrays;
+    Index bytes;
+    int is_signed;
+    double tie;
+    check(PyArg_ParseTuple(arguments, "sO!O!npd", &instruction_set, &PyTuple_Type, &described, &PyTuple_Type, &arrays,
+                           &bytes, &is_signed, &tie));
+    const Index rank = PyTuple_GET_SIZE(described);
+    require(rank > 0 && rank == PyTuple_GET_SIZE(arrays), "the tables do not fit the axes");
+    std::vector<Axis> axes;
+    std::list<HeldTaps> held;
+    std::vector<const Taps*> tables;
+    for (Index i = 0; i < rank; i++) {
+      axes.push_back(read_axis(PyTuple_GET_ITEM(described, i), bytes, bytes));
+      PyObject* table = PyTuple_GET_ITEM(arrays, i);
+      tables.push_back(table == Py_None ? nullptr : &held.emplace_back(table, axes[i]).taps);
+    }
+    return wrap(prepare_vote(*kernels_named(instruction_set).labels, axes, tables, bytes, is_signed, tie));
+  });
+}
+
+PyObject* argmax(PyObject*, PyObject* arguments) {
+  return guarded([&] {
+    const char *instruction_set, *type;
+    PyObject* sized;
+    check(PyArg_ParseTuple(arguments, "sOs", &instruction_set, &sized, &type));
+    return wrap(prepare_argmax(*kernels_named(instruction_set).labels, read_geometry(sized), stored_named(type)));
+  });
+}
+
 PyObject* map_elements(PyObject*, PyObject* arguments) {
   return guarded([&] {
     static const char* const kFunctions[] = {"power", "power_or_zero", "abs", "sign"};
@@ -179,6 +213,8 @@ PyMethodDef functions[] = {
     {"max_pool_backward", with_indices<prepare_max_pool_backward, true, Needs::kBoth>, METH_VARARGS, nullptr},
     {"take", with_indices<prepare_take, false, Needs::kIndices>, METH_VARARGS, nullptr},
     {"put", with_indices<prepare_put, true, Needs::kIndices>, METH_VARARGS, nullptr},
+    {"vote", vote, METH_VARARGS, nullptr},
+    {"argmax", argmax, METH_VARARGS, nullptr},
     {"map_elements", map_elements, METH_VARARGS, nullptr},
     {"resample_images", run_images, METH_VARARGS, nullptr},
     {"filtered_taps", build_filtered_taps, METH_VARARGS, nullptr},

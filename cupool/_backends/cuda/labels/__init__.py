@@ -1,0 +1,1 @@
+"""Launches of the kernels whose results are labels."""

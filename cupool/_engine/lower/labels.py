@@ -1,0 +1,64 @@
+"""The passes of a vote, and of an argmax of resized scores."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from ..._backends.interface import Step
+from ..._base.layout import UNIT_AXIS, Axis, Geometry, joined, merged
+from ..._specs.given import GivenSums
+from ..._tables.taps import Taps
+from ..problem import Problem
+from .buffers import Buffer, Pass, tables_of
+from .linear import linear_passes
+from .slabs import in_slabs
+from .sums import sum_passes
+
+
+def label_passes(problem: Problem, source: Buffer, target: Buffer) -> list[Pass]:
+    if (class_axis := problem.spec.dropped_axis()) is None:
+        return _vote_passes(problem, source, target)
+    return _argmax_passes(problem, class_axis % len(source.shape), source, target)
+
+
+def _vote_passes(problem: Problem, source: Buffer, target: Buffer) -> list[Pass]:
+    by_axis: dict[int, Taps] = {axis: taps for axis, taps in tables_of(problem).items() if not taps.is_identity}
+    if all(taps.is_selection for taps in by_axis.values()):
+        return linear_passes(problem, source, target)
+    axes: list[Axis] = []
+    tables: list[Taps | None] = []
+    for axis in problem.order:
+        along = Axis(source.shape[axis], target.shape[axis], source.strides[axis], target.strides[axis])
+        if axis not in by_axis and tables and tables[-1] is None and (joint := joined(axes[-1], along)):
+            axes[-1] = joint
+        elif axis in by_axis or along.target_size > 1:
+            axes.append(along)
+            tables.append(by_axis.get(axis))
+    dtype = "uint8" if source.dtype == "bool" else source.dtype
+    return [Pass(problem.backend.vote(axes, tables, dtype), (source, target))]
+
+
+def _argmax_passes(problem: Problem, at: int, source: Buffer, target: Buffer) -> list[Pass]:
+    """Each slab of the output has its scores resized into a temporary, whose argmax along axis `at` is the target's."""
+    target_strides = (*target.strides[:at], 0, *target.strides[at:])
+    kept = Buffer(problem.out_shape, target_strides, target.dtype)
+    tables = [None if axis == at else table for axis, table in enumerate(problem.tables)]
+    if not any(tables):
+        return [Pass(_argmax(problem, at, source, kept), (source, target))]
+
+    def lower_slab(slab: Problem, scores: Buffer, labels: Buffer) -> list[Pass]:
+        shape = (*labels.shape[:at], scores.shape[at], *labels.shape[at + 1 :])
+        resized = Buffer.temporary(shape, problem.order, scores.dtype)
+        sums = GivenSums((*slab.tables[:at], None, *slab.tables[at + 1 :]), scores.dtype, scores.dtype)
+        resize = replace(slab, spec=sums, out_shape=shape, tables=sums.given)
+        return [*sum_passes(resize, scores, resized), Pass(_argmax(problem, at, resized, labels), (resized, labels))]
+
+    return [Pass(in_slabs(problem, source, kept, lower_slab), (source, target))]
+
+
+def _argmax(problem: Problem, class_axis: int, source: Buffer, target: Buffer) -> Step:
+    along = list(map(Axis, source.shape, target.shape, source.strides, target.strides))
+    *batch, channels = merged([along[axis] for axis in problem.order if axis != class_axis]) or [UNIT_AXIS]
+    return problem.backend.argmax(
+        Geometry(tuple(batch), UNIT_AXIS, along[class_axis], channels, source.dtype, target.dtype)
+    )
