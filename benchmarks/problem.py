@@ -53,6 +53,10 @@ class Problem:
         self.x: Array
         if workload.op == "preprocess":
             self.x = [self._noise((*size, 3), "uint8") for size in PHOTO_SIZES[: workload.shape[0]]]
+        elif workload.labels:
+            count, side = workload.labels
+            cubes = np.random.default_rng(0).integers(count, size=workload.shape).astype(workload.dtype)
+            self.x = upload(np.ascontiguousarray(cubes[np.ix_(*[np.arange(n) // side for n in workload.shape])]))
         else:
             self.x = self._laid_out(workload.shape)
         if "nodata" in workload.arguments:
@@ -78,6 +82,8 @@ class Problem:
         if workload.backward:
             _, pullback = library.vjp(op, *self.inputs, **workload.arguments)
             return Call(partial(pullback, self.source))
+        if workload.op == "resize_argmax":
+            return Call(partial(op, self.x, **workload.arguments), lambda labels: labels[:, None])
         captured_by: Any = None if workload.op == "preprocess" else "cupy"
         return Call(partial(op, *self.inputs, **workload.arguments), captured_by=captured_by)
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 from cupool._engine.cache import cache
 
 from .devices import Device
+from .label_reference import LabelReference
 from .peers import Peer
 from .problem import Call, Problem
 from .reference import Reference
@@ -37,7 +38,7 @@ class Case:
     """A problem, and the calls that are known to compute it."""
 
     problem: Problem
-    reference: Reference
+    reference: Reference | LabelReference
     call: Call
     first_peak_bytes: int
     peer_calls: dict[str, list[Call]] = field(default_factory=dict)
@@ -55,7 +56,8 @@ def prepare(workload: Workload, device: Device, twins: Twins | None = None, in_a
     if (available := device.memory_bytes()) and (needed := needed_bytes(workload)) > available:
         raise MemoryError(f"needs about {needed / 1e9:.1f} GB of memory, and the device has {available / 1e9:.1f} GB")
     problem = Problem(workload, device.upload)
-    reference, call, results = Reference(problem, device.download), problem.cupool_call(), []
+    reference = (LabelReference if workload.operation == "labels" else Reference)(problem, device.download)
+    call, results = problem.cupool_call(), []
     case = Case(problem, reference, call, device.peak_bytes(Call(lambda: results.append(call.run()))))
     if difference := reference.strict_difference(call.to_array(results.pop())):
         raise WrongResult(f"cupool's result differs from float64: {difference}")

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from .cliffs import cliffs
 from .images import images
+from .labels import labels
 from .measurements import measurements
 from .standard import kernelbench, standard
 from .sweep import sweep
@@ -19,6 +20,7 @@ SUITES: dict[str, Callable[[str], Iterable[Workload]]] = {
     "standard": standard,
     "images": images,
     "measurements": measurements,
+    "labels": labels,
     "sweep": sweep,
     "cliffs": cliffs,
     "kernelbench": kernelbench,

@@ -48,6 +48,7 @@ class Workload:
     detail: str = ""  # what tells it from others of its family and shape
     is_first_call: bool = False  # whether cupool's cache is emptied before every call
     alternates_with: Workload | None = None  # another call that is made, and timed, with each of this one
+    labels: tuple[int, int] | None = None  # for a vote: how many there are to draw from, and the side of their cubes
 
     @property
     def name(self) -> str:
@@ -86,7 +87,9 @@ class Workload:
 
     @property
     def operation(self) -> str:
-        """One of "mean", "max", "lp", "unpool", "resize", "pil.resize" and "preprocess"."""
+        """One of "mean", "max", "lp", "unpool", "resize", "pil.resize", "preprocess" and "labels"."""
+        if self.op in ("resize_labels", "resize_argmax"):
+            return "labels"
         if self.op == "interpolate":
             return "mean" if self.arguments["mode"] == "area" else "resize"
         words = {"avg": "mean", "unpool": "unpool", "max": "max", "lp_": "lp"}
@@ -105,10 +108,10 @@ class Workload:
 
     @property
     def sampling(self) -> Sampling | None:
-        if self.operation != "resize":
+        if self.operation not in ("resize", "labels"):
             return None
         get = self.arguments.get
-        antialias, name = get("antialias", self.op == "resize"), get("filter", "linear")
+        antialias, name = get("antialias", self.op != "interpolate"), get("filter", "linear")
         if self.op == "interpolate":
             names = {"nearest": "floor", "nearest-exact": "nearest", "lanczos": "lanczos3"}
             name = (names | {"bicubic": "cubic" if antialias else "sharp cubic"}).get(self.arguments["mode"], "linear")
@@ -132,7 +135,7 @@ class Workload:
             sizes = self.arguments["size"][::-1]
         elif self.op != "preprocess":
             sizes = self.arguments.get("size") or self.arguments.get("output_size") or (1,) * self.rank
-        return (*self.shape[:2], *sizes)
+        return (self.shape[0], 1 if self.op == "resize_argmax" else self.shape[1], *sizes)
 
     @property
     def itemsize(self) -> int:

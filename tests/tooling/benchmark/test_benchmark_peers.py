@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 
@@ -10,7 +11,7 @@ from benchmarks import peers, report, runner
 from benchmarks.devices import cpu
 from benchmarks.problem import Call
 from benchmarks.results import Run
-from benchmarks.workloads import resize
+from benchmarks.workloads import resize, select
 from benchmarks.workloads.workload import on_any_axes
 from cupool._backends import native
 
@@ -62,6 +63,17 @@ def test_a_peer_computes_the_same(peer, computed, layout, host):
         case = runner.prepare(replace(workload, layout=layout) if workload.shape[1] > 1 else workload, host)
         assert peer.name in case.peer_calls, (workload.name, case.left_out)
         assert len(case.peer_calls[peer.name]) == len(list(peer.forms(case.problem, 1))), workload.name
+
+
+@pytest.mark.parametrize(("peer", "word"), [(peers.SKIMAGE, "50 labels as noise"), (peers.TORCH, "argmax")])
+def test_labels_are_checked_and_a_wrong_one_is_found(peer, word, host):
+    host.peers = [peer, peers.OPENCV]
+    workload = select("cpu", [word], suite="labels")[0]
+    small = replace(workload, shape=(*workload.shape[:2], 4, 5, 6), arguments=workload.arguments | {"size": (7, 9, 8)})
+    case = runner.prepare(small, host)
+    assert (list(case.peer_calls), case.left_out) == ([peer.name], {})
+    shifted = np.roll(case.call.to_array(case.call.run()), 1, axis=-1)
+    assert "behind the best" in case.reference.loose_difference(shifted)
 
 
 @pytest.mark.parametrize("peer", peers.CPU_PEERS[1:], ids=lambda peer: peer.name)
