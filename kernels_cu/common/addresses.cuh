@@ -1,29 +1,17 @@
-// Addresses as plain numbers, for the inner loops.
-//
-// Left to itself the compiler builds each 64-bit address in three or four instructions, and saves registers by working
-// it out again at each use. In these kernels that arithmetic would outweigh the sums.
+// Addresses in global and shared memory as plain numbers, for kernels that count their pitches in bytes.
 #pragma once
 
 #include "common/pack.cuh"
-
-// The value, which the compiler must now keep instead of computing or loading it again.
-template <class T>
-__device__ inline T kept(const T& value) {
-  auto vectors = same_bits<Pack<uint32, sizeof(T) / 4>>(value);
-#pragma unroll
-  for (uint32& vector : vectors.at) asm("" : "+r"(vector));
-  return same_bits<T>(vectors);
-}
 
 struct GlobalAddress {
   uint64 bits;
 
   __device__ static GlobalAddress of(const void* pointer) { return {uint64(pointer)}; }
 
-  // `count` steps of `bytes` further on, in one instruction.
+  // One instruction. Left to itself, the compiler widens `bytes` ahead of a loop and multiplies 64 bits inside it.
   __device__ GlobalAddress stepped(int count, int bytes) const {
     GlobalAddress result;
-    asm volatile("mad.wide.s32 %0, %1, %2, %3;" : "=l"(result.bits) : "r"(count), "r"(bytes), "l"(bits));
+    asm("mad.wide.s32 %0, %1, %2, %3;" : "=l"(result.bits) : "r"(count), "r"(bytes), "l"(bits));
     return result;
   }
 
@@ -36,41 +24,12 @@ struct GlobalAddress {
   // From an array that the kernel does not write. The address is a multiple of sizeof(T).
   template <class T>
   __device__ T load() const {
-    Vec<T, 1> vector;
-    if constexpr (sizeof(T) == 16) {
-      asm volatile("ld.global.nc.v4.b32 {%0, %1, %2, %3}, [%4];"
-                   : "=r"(vector.x), "=r"(vector.y), "=r"(vector.z), "=r"(vector.w)
-                   : "l"(bits));
-    } else if constexpr (sizeof(T) == 8) {
-      asm volatile("ld.global.nc.v2.b32 {%0, %1}, [%2];" : "=r"(vector.x), "=r"(vector.y) : "l"(bits));
-    } else if constexpr (sizeof(T) == 4) {
-      asm volatile("ld.global.nc.b32 %0, [%1];" : "=r"(vector) : "l"(bits));
-    } else if constexpr (sizeof(T) == 2) {
-      asm volatile("ld.global.nc.b16 %0, [%1];" : "=h"(vector) : "l"(bits));
-    } else {
-      uint32 wide;
-      asm volatile("ld.global.nc.u8 %0, [%1];" : "=r"(wide) : "l"(bits));
-      __builtin_assume(wide < 256);
-      vector = wide;
-    }
-    return same_bits<T>(vector);
+    return same_bits<T>(__ldg(vector<T>()));
   }
 
   template <class T>
   __device__ void store(const T& value) const {
-    const auto vector = same_bits<Vec<T, 1>>(value);
-    if constexpr (sizeof(T) == 16) {
-      asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(bits), "r"(vector.x), "r"(vector.y), "r"(vector.z),
-                   "r"(vector.w));
-    } else if constexpr (sizeof(T) == 8) {
-      asm volatile("st.global.v2.b32 [%0], {%1, %2};" ::"l"(bits), "r"(vector.x), "r"(vector.y));
-    } else if constexpr (sizeof(T) == 4) {
-      asm volatile("st.global.b32 [%0], %1;" ::"l"(bits), "r"(vector));
-    } else if constexpr (sizeof(T) == 2) {
-      asm volatile("st.global.b16 [%0], %1;" ::"l"(bits), "h"(vector));
-    } else {
-      asm volatile("st.global.u8 [%0], %1;" ::"l"(bits), "r"(uint32(vector)));
-    }
+    __stwb(vector<T>(), same_bits<Vec<T, 1>>(value));
   }
 
   // The first `count` elements of a pack: as one vector if `is_one_vec`.
@@ -81,6 +40,12 @@ struct GlobalAddress {
     for (int i = 0; i < N; ++i) {
       if (i < count) (*this + i * sizeof(T)).store(pack.at[i]);
     }
+  }
+
+ private:
+  template <class T>
+  __device__ Vec<T, 1>* vector() const {
+    return static_cast<Vec<T, 1>*>(__cvta_global_to_generic(bits));
   }
 };
 
@@ -93,13 +58,7 @@ struct SharedAddress {
     return {uint32(__cvta_generic_to_shared(shared_vectors))};
   }
 
-  // `count` steps of `bytes` further on, in one instruction.
-  __device__ SharedAddress stepped(int count, int bytes) const {
-    SharedAddress result;
-    asm volatile("mad.lo.s32 %0, %1, %2, %3;" : "=r"(result.bits) : "r"(count), "r"(bytes), "r"(bits));
-    return result;
-  }
-
+  __device__ SharedAddress stepped(int count, int bytes) const { return {bits + count * bytes}; }
   __device__ SharedAddress operator+(int bytes) const { return {bits + bytes}; }
 
   // Element `index` of an array of T that starts here. One of 16 bytes is a single access.
@@ -111,7 +70,14 @@ struct SharedAddress {
 
   template <class T>
   __device__ void store(const T& value, int index = 0) const {
-    vectors<T>()[index] = same_bits<Vec<T, 1>>(value);
+    const auto vector = same_bits<Vec<T, 1>>(value);
+    if constexpr (sizeof(T) == 16) {  // the compiler would store floats one by one, with conflicts in the banks
+      asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(bits + 16 * index), "r"(vector.x), "r"(vector.y),
+                   "r"(vector.z), "r"(vector.w)
+                   : "memory");
+    } else {
+      vectors<T>()[index] = vector;
+    }
   }
 
  private:

@@ -31,6 +31,19 @@ struct FastDivmod {
   }
 };
 
+// The same for numbers that are known to fit an int.
+struct FastDivmod32 {
+  int value;
+  uint32 multiplier;
+  uint32 shift;
+
+  __device__ int divmod(int& n) const {
+    const int whole = n;
+    n = (__umulhi(whole, multiplier) + uint32(whole)) >> shift;
+    return whole - n * value;
+  }
+};
+
 struct Axis {
   int64 source_size;
   FastDivmod target_size;

@@ -1,4 +1,5 @@
-// A pack is the N neighbouring elements that one thread moves with one access, at most 16 bytes.
+// A pack is N neighbouring elements that one thread holds. Where it is aligned and has at most 16 bytes, it moves in
+// one access as a vector, Vec<T, N>. The widest vector, of 128 bits, is uint4.
 #pragma once
 
 #include "common/elements.cuh"

@@ -17,7 +17,7 @@ template <class Index>
 struct Link {
   bool exists;
   bool is_named = false;
-  Spot<Index> spot;
+  IndexedOffsets<Index> offsets;
   Index order;   // of the pooled element within its channel
   Index number;  // of the unpooled element, through (batch, spatial, channels)
 
@@ -28,11 +28,11 @@ struct Link {
     const Index channel = geometry.channels.pooled_size.divmod(pixel);
     exists = pixel < Index(p.pixels);
     if (!exists) return;
-    spot = geometry.template locate<true>(pixel, channel, output);
-    const uint64 index = geometry.index_type.read(indices, spot.index);
+    offsets = geometry.template locate<true>(pixel, channel, output);
+    const uint64 index = geometry.index_type.read(indices, offsets.index);
     is_named = geometry.decode(index, geometry.index_type.is_flat, output, input);
 #pragma unroll
-    for (int axis = 0; axis < Spatial; ++axis) spot.move_unpooled(geometry.spatial[axis], input[axis]);
+    for (int axis = 0; axis < Spatial; ++axis) offsets.move_unpooled(geometry.spatial[axis], input[axis]);
     order = p.pooled_plane.divmod(pixel);
     number = pixel * Index(p.unpooled_plane) + geometry.template flat<false>(input);
     number = number * Index(geometry.channels.pooled_size.value) + channel;
@@ -44,7 +44,7 @@ __global__ void __launch_bounds__(kBlockSize)
     take(const T* __restrict__ source, T* __restrict__ target, const void* __restrict__ indices,
          const ByIndexParameters<Rank, Spatial> p) {
   const Link<Index> link(p, indices);
-  if (link.exists) target[link.spot.pooled] = link.is_named ? source[link.spot.unpooled] : 0;
+  if (link.exists) target[link.offsets.pooled] = link.is_named ? source[link.offsets.unpooled] : 0;
 }
 
 // Leaves, in each zeroed claim, the order of the last pooled element that names it. A maximum ignores arrival order.
@@ -55,13 +55,13 @@ __global__ void __launch_bounds__(kBlockSize)
   if (link.is_named) atomicMax(claims + link.number, link.order);
 }
 
-// Into a zeroed target. Without IsContested, a channel has one pooled element, and `claims` is not read.
-template <class Index, int Rank, int Spatial, class T, bool IsContested>
+// Into a zeroed target. Without MayRepeat, a channel has one pooled element, and `claims` is not read.
+template <class Index, int Rank, int Spatial, class T, bool MayRepeat>
 __global__ void __launch_bounds__(kBlockSize)
     put(const T* __restrict__ source, T* __restrict__ target, const void* __restrict__ indices,
         const Index* __restrict__ claims, const ByIndexParameters<Rank, Spatial> p) {
   const Link<Index> link(p, indices);
-  if (link.is_named && (!IsContested || claims[link.number] == link.order)) {
-    target[link.spot.unpooled] = source[link.spot.pooled];
+  if (link.is_named && (!MayRepeat || claims[link.number] == link.order)) {
+    target[link.offsets.unpooled] = source[link.offsets.pooled];
   }
 }

@@ -20,7 +20,7 @@ struct IndexedAxis {
 
 // An offset into each of the three arrays.
 template <class Index>
-struct Spot {
+struct IndexedOffsets {
   Index pooled = 0;
   Index unpooled = 0;
   Index index = 0;
@@ -87,22 +87,22 @@ struct IndexedGeometry {
 
   // Where a channel starts, and its pixel's coordinates. Pixels are numbered through the batch and spatial axes.
   template <bool IsPooled, class Index>
-  __device__ Spot<Index> locate(Index pixel, Index channel, Index (&coordinates)[Spatial]) const {
+  __device__ IndexedOffsets<Index> locate(Index pixel, Index channel, Index (&coordinates)[Spatial]) const {
 #pragma unroll
     for (int axis = Spatial - 1; axis >= 0; --axis) {
       coordinates[axis] = (IsPooled ? spatial[axis].pooled_size : spatial[axis].unpooled_size).divmod(pixel);
     }
-    Spot<Index> spot;
+    IndexedOffsets<Index> offsets;
 #pragma unroll
-    for (int axis = Rank - 1; axis > 0; --axis) spot.move(batch[axis], batch[axis].pooled_size.divmod(pixel));
-    spot.move(batch[0], pixel);
-    spot.move(channels, channel);
+    for (int axis = Rank - 1; axis > 0; --axis) offsets.move(batch[axis], batch[axis].pooled_size.divmod(pixel));
+    offsets.move(batch[0], pixel);
+    offsets.move(channels, channel);
 #pragma unroll
     for (int axis = 0; axis < Spatial; ++axis) {
-      IsPooled ? spot.move_pooled(spatial[axis], coordinates[axis])
-               : spot.move_unpooled(spatial[axis], coordinates[axis]);
+      IsPooled ? offsets.move_pooled(spatial[axis], coordinates[axis])
+               : offsets.move_unpooled(spatial[axis], coordinates[axis]);
     }
-    return spot;
+    return offsets;
   }
 
   // The row-major number of an element within the pooled or the unpooled spatial axes.

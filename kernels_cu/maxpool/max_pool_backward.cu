@@ -1,9 +1,9 @@
 // The gradient of the maxima of any windows, on any number of axes, with any strides.
 //
-// A thread owns N channels of one unpooled pixel, and asks each window that covers the pixel whether it won there.
+// A thread owns N channels of one unpooled pixel, and compares its place with the index of each window over it.
 // So every sum has one writer and a fixed order.
 
-#include "common/pack.cuh"
+#include "common/headroom.cuh"
 #include "maxpool/indexed.cuh"
 
 template <int Rank, int Spatial>
@@ -11,27 +11,32 @@ struct MaxPoolBackwardParameters {
   IndexedGeometry<Rank, Spatial> geometry;
   FastDivmod packs;  // of a pixel
   int64 pixels;
+  float headroom;  // see headroom.cuh
+  float gain;
 };
 
 template <class T, class Total, class Index, int Rank, int Spatial, int N>
-struct Inquiry {
+struct WindowScan {
   const IndexedGeometry<Rank, Spatial>& geometry;
   const T* source;
   const void* indices;
   int channels;
+  Total headroom;
   Index input[Spatial];
   Pack<Total, N> totals;
 
-  // `position` is the pixel's in the windows so far, and `spot` is theirs.
+  // `position` is the pixel's in the windows so far, and `offsets` is theirs.
   template <int Axis = 0>
-  __device__ void ask(Spot<Index> spot, Index position) {
+  __device__ void visit(IndexedOffsets<Index> offsets, Index position) {
     if constexpr (Axis == Spatial) {
       const uint64 wanted = geometry.index_type.is_flat ? geometry.template flat<false>(input) : position;
-      const Pack<T, N> terms = load<N>(source + spot.pooled, Index(geometry.channels.pooled_stride), 0, channels);
+      const Pack<T, N> terms = load<N>(source + offsets.pooled, Index(geometry.channels.pooled_stride), 0, channels);
 #pragma unroll
       for (int i = 0; i < N; ++i) {
-        if (i < channels && geometry.index_type.read(indices, spot.index) == wanted) totals.at[i] += widen(terms.at[i]);
-        spot.move_pooled(geometry.channels, 1);
+        if (i < channels && geometry.index_type.read(indices, offsets.index) == wanted) {
+          totals.at[i] = multiply_add(headroom, widen(terms.at[i]), totals.at[i]);
+        }
+        offsets.move_pooled(geometry.channels, 1);
       }
     } else {
       const WindowTable& table = geometry.windows[Axis];
@@ -42,9 +47,9 @@ struct Inquiry {
         const Span<Index> window = table.window(output);
         Index tap = input[Axis] - window.first;
         if (tap < 0 || table.dilation.divmod(tap) != 0 || tap >= window.count) continue;
-        Spot<Index> inner = spot;
+        IndexedOffsets<Index> inner = offsets;
         inner.move_pooled(geometry.spatial[Axis], output);
-        ask<Axis + 1>(inner, position * Index(table.radix.value) + tap);
+        visit<Axis + 1>(inner, position * Index(table.radix.value) + tap);
       }
     }
   }
@@ -61,8 +66,9 @@ __global__ void __launch_bounds__(kBlockSize, kIndexedBlocks<Index>)
   if (pixel >= Index(p.pixels)) return;
 
   const int count = filled<N>(Index(channels.pooled_size.value) - channel);
-  Inquiry<T, Total, Index, Rank, Spatial, N> inquiry{p.geometry, source, indices, count};
-  const Spot<Index> spot = p.geometry.template locate<false>(pixel, channel, inquiry.input);
-  inquiry.ask(spot, 0);
-  store(target + spot.unpooled, Index(channels.unpooled_stride), count, rounded<T>(inquiry.totals));
+  WindowScan<T, Total, Index, Rank, Spatial, N> scan{p.geometry, source, indices, count, p.headroom};
+  const IndexedOffsets<Index> offsets = p.geometry.template locate<false>(pixel, channel, scan.input);
+  scan.visit(offsets, 0);
+  store(target + offsets.unpooled, Index(channels.unpooled_stride), count,
+        rounded<T>(restored<T>(scan.totals, p.gain)));
 }

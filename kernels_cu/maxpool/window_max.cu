@@ -1,12 +1,12 @@
 // The maxima of any windows, on any number of axes, with any strides.
 //
-// A thread owns Channels channels of one output pixel. A long window is shared by a team, whose members take every
-// so-manyth tap along each axis, so that neighbours read neighbours: up to a warp's lanes, which meet by shuffles,
-// times a number of parts, which leave their candidates in the scratch for `max_of_parts`.
+// A thread owns Channels channels of one output pixel. A long window is shared by a team, whose members take evenly
+// spaced taps along each axis, so that neighbours read neighbours: up to a warp's lanes, which are reduced by shuffles,
+// times a number of parts, which leave their partials in the scratch for `max_of_parts`.
 // Where the last axis is dense and its windows are long, a member reads aligned packs of Taps taps.
 
+#include "maxpool/argmax.cuh"
 #include "maxpool/indexed.cuh"
-#include "maxpool/maxima.cuh"
 
 template <int Rank, int Spatial>
 struct WindowMaxParameters {
@@ -22,7 +22,7 @@ struct WindowMaxParameters {
 
 // One member's share of a window.
 template <class T, class Index, int Rank, int Spatial, int Channels, int Taps>
-struct Search {
+struct WindowScan {
   const WindowMaxParameters<Rank, Spatial>& p;
   const T* source;
   int channels;
@@ -48,7 +48,7 @@ struct Search {
     } else {
 #pragma unroll 1
       for (Index k = first_taps[Axis]; k < count; k += ways) {
-        meet_pixel(load<Channels>(source + (offset + k * step), 1, 0, channels), position + k);
+        update_pixel(load<Channels>(source + (offset + k * step), 1, 0, channels), position + k);
       }
     }
   }
@@ -60,7 +60,7 @@ struct Search {
     return same_bits<Pack<T, N>>(__ldg(reinterpret_cast<const Vec<T, N>*>(source + offset)));
   }
 
-  __device__ void meet_pixel(const Pack<T, Channels>& pack, Index position) {
+  __device__ void update_pixel(const Pack<T, Channels>& pack, Index position) {
 #pragma unroll
     for (int i = 0; i < Channels; ++i) best[i].update_max(key_of(pack.at[i]), position);
   }
@@ -69,34 +69,34 @@ struct Search {
   __device__ void scan_taps(Index k, Index count, Index ways, Index position, Load load_tap) {
     for (; k + ways < count; k += 2 * ways) {
       const Pack<T, Channels> first = load_tap(k), second = load_tap(k + ways);
-      meet_pixel(first, position + k);
-      meet_pixel(second, position + k + ways);
+      update_pixel(first, position + k);
+      update_pixel(second, position + k + ways);
     }
-    if (k < count) meet_pixel(load_tap(k), position + k);
+    if (k < count) update_pixel(load_tap(k), position + k);
   }
 
   // The taps before the first aligned pack, the packs, and the taps after the last.
   __device__ void scan_run(const T* run, Index count, Index member, Index ways, Index position) {
     const Index head = min(count, Index(-uint32(uint64(run)) % (Taps * sizeof(T)) / sizeof(T)));
     const Index tail = head + (count - head) / Taps * Taps;
-    const auto meet_taps = [&](Index begin, Index end) {
+    const auto update_taps = [&](Index begin, Index end) {
 #pragma unroll 1
       for (Index k = begin + member; k < end; k += ways) best[0].update_max(key_of(run[k]), position + k);
     };
-    const auto meet_pack = [&](const Pack<T, Taps>& pack, Index k) {
+    const auto update_pack = [&](const Pack<T, Taps>& pack, Index k) {
 #pragma unroll
       for (int i = 0; i < Taps; ++i) best[0].update_max(key_of(pack.at[i]), position + k + i);
     };
-    meet_taps(0, head);
+    update_taps(0, head);
     const Index offset = run - source, step = ways * Taps;
     Index k = head + member * Taps;
     for (; k + step < tail; k += 2 * step) {
       const Pack<T, Taps> first = load_vec<Taps>(offset + k), second = load_vec<Taps>(offset + k + step);
-      meet_pack(first, k);
-      meet_pack(second, k + step);
+      update_pack(first, k);
+      update_pack(second, k + step);
     }
-    if (k < tail) meet_pack(load_vec<Taps>(offset + k), k);
-    meet_taps(tail, count);
+    if (k < tail) update_pack(load_vec<Taps>(offset + k), k);
+    update_taps(tail, count);
   }
 };
 
@@ -110,7 +110,7 @@ __device__ inline Index index_of(const IndexedGeometry<Rank, Spatial>& geometry,
 
 template <class T, class Index, int Rank, int Spatial, int Channels, int Taps>
 __global__ void __launch_bounds__(kBlockSize, kIndexedBlocks<Index>)
-    window_max(const T* __restrict__ source, T* target, void* indices, ArgMax<T, Index>* candidates,
+    window_max(const T* __restrict__ source, T* target, void* indices, ArgMax<T, Index>* partials,
                const WindowMaxParameters<Rank, Spatial> p) {
   const auto& geometry = p.geometry;
   const Index width = geometry.channels.pooled_size.value;
@@ -121,44 +121,45 @@ __global__ void __launch_bounds__(kBlockSize, kIndexedBlocks<Index>)
   const bool has_work = pixel < Index(p.pixels) && channel < width;  // a lane without any still has to shuffle
 
   Index output[Spatial];
-  Spot<Index> spot = geometry.template locate<true>(pixel, channel, output);
-  Search<T, Index, Rank, Spatial, Channels, Taps> search{p, source, filled<Channels>(width - channel)};
+  IndexedOffsets<Index> offsets = geometry.template locate<true>(pixel, channel, output);
+  WindowScan<T, Index, Rank, Spatial, Channels, Taps> window_scan{p, source, filled<Channels>(width - channel)};
   if (has_work) {
     Index member = part * Index(p.lanes.value) + lane;
 #pragma unroll
     for (int axis = Spatial - 1; axis >= 0; --axis) {
-      search.windows[axis] = geometry.windows[axis].window(output[axis]);
-      search.first_taps[axis] = axis ? p.ways[axis].divmod(member) : member;
+      window_scan.windows[axis] = geometry.windows[axis].window(output[axis]);
+      window_scan.first_taps[axis] = axis ? p.ways[axis].divmod(member) : member;
     }
-    search.scan(spot.unpooled, 0);
+    window_scan.scan(offsets.unpooled, 0);
   }
 #pragma unroll
-  for (auto& best : search.best) best.meet_lanes(p.strip_packs.value, p.strip_packs.value * p.lanes.value);
+  for (auto& best : window_scan.best) best.warp_reduce(p.strip_packs.value, p.strip_packs.value * p.lanes.value);
   if (!has_work || lane != 0) return;
 
   if (p.parts.value > 1) {
 #pragma unroll
     for (int i = 0; i < Channels; ++i) {
-      if (i < search.channels) candidates[(pixel * Index(p.parts.value) + part) * width + channel + i] = search.best[i];
+      if (i < window_scan.channels)
+        partials[(pixel * Index(p.parts.value) + part) * width + channel + i] = window_scan.best[i];
     }
     return;
   }
   Pack<T, Channels> values;
 #pragma unroll
-  for (int i = 0; i < Channels; ++i) from_key(values.at[i], search.best[i].value);
-  store(target + spot.pooled, Index(geometry.channels.pooled_stride), search.channels, values);
+  for (int i = 0; i < Channels; ++i) from_key(values.at[i], window_scan.best[i].value);
+  store(target + offsets.pooled, Index(geometry.channels.pooled_stride), window_scan.channels, values);
   if (geometry.index_type.size == 0) return;
 #pragma unroll
   for (int i = 0; i < Channels; ++i) {
-    if (i >= search.channels) break;
-    geometry.index_type.write(indices, spot.index, index_of(geometry, output, search.best[i].position));
-    spot.move_pooled(geometry.channels, 1);
+    if (i >= window_scan.channels) break;
+    geometry.index_type.write(indices, offsets.index, index_of(geometry, output, window_scan.best[i].position));
+    offsets.move_pooled(geometry.channels, 1);
   }
 }
 
 // The same digits as above, without the parts: here the lanes share those, and a pack is one channel.
 template <class T, class Index, int Rank, int Spatial>
-__global__ void __launch_bounds__(kBlockSize) max_of_parts(const ArgMax<T, Index>* __restrict__ candidates, T* target,
+__global__ void __launch_bounds__(kBlockSize) max_of_parts(const ArgMax<T, Index>* __restrict__ partials, T* target,
                                                            void* indices, const WindowMaxParameters<Rank, Spatial> p) {
   const auto& geometry = p.geometry;
   const Index width = geometry.channels.pooled_size.value, parts = p.parts.value;
@@ -170,13 +171,13 @@ __global__ void __launch_bounds__(kBlockSize) max_of_parts(const ArgMax<T, Index
   ArgMax<T, Index> best;
 #pragma unroll 4
   for (Index part = lane; part < (has_work ? parts : 0); part += Index(p.lanes.value)) {
-    best.meet(ArgMax<T, Index>(candidates[(pixel * parts + part) * width + channel]));
+    best.merge(ArgMax<T, Index>(partials[(pixel * parts + part) * width + channel]));
   }
-  best.meet_lanes(p.strip_packs.value, p.strip_packs.value * p.lanes.value);
+  best.warp_reduce(p.strip_packs.value, p.strip_packs.value * p.lanes.value);
   if (!has_work || lane != 0) return;
 
   Index output[Spatial];
-  const Spot<Index> spot = geometry.template locate<true>(pixel, channel, output);
-  from_key(target[spot.pooled], best.value);
-  geometry.index_type.write(indices, spot.index, index_of(geometry, output, best.position));
+  const IndexedOffsets<Index> offsets = geometry.template locate<true>(pixel, channel, output);
+  from_key(target[offsets.pooled], best.value);
+  geometry.index_type.write(indices, offsets.index, index_of(geometry, output, best.position));
 }

@@ -26,39 +26,39 @@ struct HorizontalFirstParameters {
 // A pack of more than 16 bytes lies in as many slabs as it has vectors, so that the vectors of neighbouring threads are
 // neighbours too and meet no bank conflict. A pack of any length but a power of two needs no such help.
 template <class Value, int N>
-struct Between {
-  static constexpr int kInPiece = N & (N - 1) ? N : 16 / sizeof(Value);
-  static constexpr int kPieceSize = kInPiece * sizeof(Value);
-  static constexpr int kSlabs = N / kInPiece;
-  using Piece = Pack<Value, kInPiece>;
+struct SharedSums {
+  static constexpr int kInSlab = N & (N - 1) ? N : 16 / sizeof(Value);
+  static constexpr int kSlabPartSize = kInSlab * sizeof(Value);
+  static constexpr int kSlabs = N / kInSlab;
+  using SlabPart = Pack<Value, kInSlab>;
 
   SharedAddress start;
   int slab_size;
 
   __device__ SharedAddress element(uint32 number) const {
     if constexpr (kSlabs == 1) return start.stepped(number, sizeof(Value));
-    return start.stepped(number / N, kPieceSize)
-        .stepped(number / kInPiece % kSlabs, slab_size)
-        .stepped(number % kInPiece, sizeof(Value));
+    return start.stepped(number / N, kSlabPartSize)
+        .stepped(number / kInSlab % kSlabs, slab_size)
+        .stepped(number % kInSlab, sizeof(Value));
   }
 
   __device__ Pack<Value, N> read(SharedAddress pack) const {
-    Pack<Piece, kSlabs> pieces;
+    Pack<SlabPart, kSlabs> parts;
     if constexpr (N & (N - 1)) {
       constexpr int kInAccess = N & -N;
       Pack<Pack<Value, kInAccess>, N / kInAccess> accesses;
 #pragma unroll
       for (int i = 0; i < N / kInAccess; ++i) accesses.at[i] = pack.load<Pack<Value, kInAccess>>(i);
-      pieces.at[0] = same_bits<Piece>(accesses);
+      parts.at[0] = same_bits<SlabPart>(accesses);
     } else {
 #pragma unroll
-      for (int slab = 0; slab < kSlabs; ++slab) pieces.at[slab] = (pack + slab * slab_size).template load<Piece>();
+      for (int slab = 0; slab < kSlabs; ++slab) parts.at[slab] = (pack + slab * slab_size).template load<SlabPart>();
     }
-    return same_bits<Pack<Value, N>>(pieces);
+    return same_bits<Pack<Value, N>>(parts);
   }
 };
 
-template <class Source, class Target, int N, bool HasLayers>
+template <class Source, class Target, int N>
 class HorizontalFirst {
   using Value = Sum<Source>;
   static constexpr bool kIsStaged = N * sizeof(Target) != 16;
@@ -68,9 +68,8 @@ class HorizontalFirst {
       : p_(p),
         tiling_(p.tiling),
         tile_(p.tiling, blockIdx.x),
-        layers_(p.tiling, tile_),
-        between_{SharedAddress::start(), p.slab_size},
-        length_(kept(tile_.columns * tiling_.channels.value)),
+        sums_{SharedAddress::start(), p.slab_size},
+        length_(tile_.columns * tiling_.channels.value),
         source_(GlobalAddress::of(source) + tile_.source_offset),
         target_((GlobalAddress::of(target) + tile_.target_offset)
                     .stepped(tile_.first_column * tiling_.channels.value, sizeof(Target))) {}
@@ -78,15 +77,12 @@ class HorizontalFirst {
   __device__ void run() const {
     if (length_ % N) fill_up_last_packs();
     for (int first_line = tile_.first_line; first_line < tile_.line_stop; first_line += p_.chunk_lines) {
-      const int lines = kept(min(p_.chunk_lines, tile_.line_stop - first_line));
+      const int lines = min(p_.chunk_lines, tile_.line_stop - first_line);
       const InputLines inputs = input_lines<Value>(tiling_, first_line, first_line + lines - 1);
-      if (!HasLayers && tiling_.prefetches.value) prefetch_inputs(inputs);
-      for (int layer = layers_.start; layer < layers_.stop; ++layer) {
-        apply_columns(layer, inputs);
-        __syncthreads();
-        finish_chunk(layers_.output(target_, layer).stepped(first_line, tiling_.target_pitch), first_line, lines,
-                     inputs.start);
-      }
+      if (tiling_.prefetches.value) prefetch_inputs(inputs);
+      apply_columns(inputs);
+      __syncthreads();  // the sums of the columns are complete
+      finish_chunk(target_.stepped(first_line, tiling_.target_pitch), first_line, lines, inputs.start);
     }
   }
 
@@ -101,7 +97,7 @@ class HorizontalFirst {
   // The rows' pass and the stores. The sums in shared memory are free again once it returns.
   __device__ void finish_chunk(GlobalAddress outputs, int first_line, int lines, int first_input) const {
     if constexpr (kIsStaged) {
-      const SharedAddress staged{kept(between_.start.bits + p_.staging_start + uint32(outputs.bits) % 16)};
+      const SharedAddress staged{sums_.start.bits + p_.staging_start + uint32(outputs.bits) % 16};
       apply_rows(first_line, lines, first_input, [&](int line, int pack, int count, const Pack<Value, N>& sums) {
         const SharedAddress place = staged.stepped(line, p_.staging_pitch).stepped(pack, N * sizeof(Target));
 #pragma unroll
@@ -114,7 +110,7 @@ class HorizontalFirst {
       __syncthreads();
       copy_out(staged, outputs, p_.is_one_span ? 1 : lines, (p_.is_one_span ? lines : 1) * length_ * sizeof(Target));
     } else {
-      const int whole = kept(outputs.is_multiple_of(16) ? N : length_ + 1);  // the least count that makes a vector
+      const int whole = outputs.is_multiple_of(16) ? N : length_ + 1;  // the least count that makes a vector
       apply_rows(first_line, lines, first_input, [&](int line, int pack, int count, const Pack<Value, N>& sums) {
         outputs.stepped(line, tiling_.target_pitch)
             .stepped(pack, 16)
@@ -127,44 +123,38 @@ class HorizontalFirst {
   // The rows' pass reads whole packs.
   __device__ void fill_up_last_packs() const {
 #pragma unroll 1
-    for (int line = threadIdx.x; line < p_.input_lines; line += kBlockSize) {
+    for (int line = threadIdx.x; line < p_.input_lines; line += blockDim.x) {
 #pragma unroll 1
       for (uint32 element = length_; element % N; ++element) {
-        between_.element(element).stepped(line, p_.packs.value * between_.kPieceSize).store(Value(0));
+        sums_.element(element).stepped(line, p_.packs.value * sums_.kSlabPartSize).store(Value(0));
       }
     }
   }
 
-  __device__ void apply_columns(int layer, InputLines inputs) const {
-    const int last_line = kept(inputs.stop - inputs.start - 1), groups = kept(LineGroup::count(last_line + 1));
-    const int items = kept(groups * p_.line_items.value), pitch = kept(p_.packs.value * between_.kPieceSize);
-    const int pixel_size = kept(tiling_.channels.value * int(sizeof(Source)));
+  __device__ void apply_columns(InputLines inputs) const {
+    const int last_line = inputs.stop - inputs.start - 1, groups = LineGroup::count(last_line + 1);
+    const int items = groups * p_.line_items.value, pitch = p_.packs.value * sums_.kSlabPartSize;
+    const int pixel_size = tiling_.channels.value * int(sizeof(Source));
     const GlobalAddress top = source_.stepped(inputs.start, tiling_.source_pitch);
 #pragma unroll 1
-    for (int item = threadIdx.x; item < items; item += kBlockSize) {
+    for (int item = threadIdx.x; item < items; item += blockDim.x) {
       int group = item;
       const int element = p_.line_items.divmod(group);
       if (element >= length_) continue;
       int column = element;
       const GlobalAddress channel = top.stepped(tiling_.channels.divmod(column), sizeof(Source));
       const LineGroup own(group, groups, last_line);
-      const auto sums =
-          layers_.template apply<Value, kLinesPerThread>(layer, channel, [&](GlobalAddress left, auto start) {
-            return tiling_.columns.apply<Value, kLinesPerThread, !HasLayers>(
-                tile_.first_column + column,
-                [&](int x) {
-                  const GlobalAddress first = left.stepped(x, pixel_size);
-                  Pack<Source, kLinesPerThread> values;
+      const auto sums = tiling_.columns.apply<Value, kLinesPerThread>(tile_.first_column + column, [&](int x) {
+        const GlobalAddress first = channel.stepped(x, pixel_size);
+        Pack<Source, kLinesPerThread> values;
 #pragma unroll
-                  for (int i = 0; i < kLinesPerThread; ++i) {
-                    values.at[i] = first.stepped(own.at[i], tiling_.source_pitch).template load<Source>();
-                  }
-                  return widen(values);
-                },
-                start);
-          });
+        for (int i = 0; i < kLinesPerThread; ++i) {
+          values.at[i] = first.stepped(own.at[i], tiling_.source_pitch).template load<Source>();
+        }
+        return widen(values);
+      });
       // There is room for whole groups, so a repeated line has a place of its own.
-      SharedAddress place = between_.element(element).stepped(group, pitch);
+      SharedAddress place = sums_.element(element).stepped(group, pitch);
 #pragma unroll
       for (int i = 0; i < kLinesPerThread; ++i) {
         if (i > 0) place = place.stepped(groups, pitch);
@@ -176,25 +166,25 @@ class HorizontalFirst {
   // Calls finish(line in the chunk, pack, elements from its first to the line's end, sums).
   template <class Finish>
   __device__ void apply_rows(int first_line, int lines, int first_input, Finish finish) const {
-    const int items = kept(lines * p_.packs.value), pitch = kept(p_.packs.value * between_.kPieceSize);
-    const SharedAddress line_zero = between_.start.stepped(-first_input, pitch);
+    const int items = lines * p_.packs.value, pitch = p_.packs.value * sums_.kSlabPartSize;
+    const SharedAddress line_zero = sums_.start.stepped(-first_input, pitch);
 #pragma unroll 1
-    for (int item = threadIdx.x; item < items; item += kBlockSize) {
+    for (int item = threadIdx.x; item < items; item += blockDim.x) {
       int in_chunk = item;
       const int pack = p_.packs.divmod(in_chunk), count = length_ - pack * N;
       if (count <= 0) continue;
       const Line line(tiling_, first_line + in_chunk);
-      const SharedAddress top = line_zero.stepped(line.plane_start, pitch).stepped(pack, between_.kPieceSize);
-      const auto read = [&](int y) { return between_.read(top.stepped(y, pitch)); };
+      const SharedAddress top = line_zero.stepped(line.plane_start, pitch).stepped(pack, sums_.kSlabPartSize);
+      const auto read = [&](int y) { return sums_.read(top.stepped(y, pitch)); };
       finish(in_chunk, pack, count, restored<Source>(tiling_.rows.apply<Value, N>(line.row, read), tiling_.gain));
     }
   }
 
   // Copies `spans` runs of `size` bytes: their whole vectors, then the elements before and after those.
   __device__ void copy_out(SharedAddress staged, GlobalAddress outputs, int spans, int size) const {
-    const int items = kept(spans * p_.span_vectors.value);
+    const int items = spans * p_.span_vectors.value;
 #pragma unroll 1
-    for (int item = threadIdx.x; item < items; item += kBlockSize) {
+    for (int item = threadIdx.x; item < items; item += blockDim.x) {
       int span = item;
       const int vector = p_.span_vectors.divmod(span);
       const SharedAddress from = staged.stepped(span, p_.staging_pitch);
@@ -205,7 +195,7 @@ class HorizontalFirst {
     constexpr int kInVector = 16 / sizeof(Target);
     const bool is_tail = threadIdx.x & kInVector;
 #pragma unroll 1
-    for (int span = threadIdx.x / (2 * kInVector); span < spans; span += kBlockSize / (2 * kInVector)) {
+    for (int span = threadIdx.x / (2 * kInVector); span < spans; span += blockDim.x / (2 * kInVector)) {
       const SharedAddress from = staged.stepped(span, p_.staging_pitch);
       const int head = min(int(-from.bits & 15), size);
       const int offset = threadIdx.x % kInVector * sizeof(Target) + (is_tail ? head + ((size - head) & -16) : 0);
@@ -217,15 +207,13 @@ class HorizontalFirst {
   const HorizontalFirstParameters& p_;
   const Tiling& tiling_;
   const Tile tile_;
-  const Layers<HasLayers> layers_;
-  const Between<Value, N> between_;
+  const SharedSums<Value, N> sums_;
   const int length_;                     // elements in a line of the tile
   const GlobalAddress source_, target_;  // in the stack's first line: its start, and the tile's
 };
 
-template <class Source, class Target, int N, bool HasLayers>
+template <class Source, class Target, int N>
 __global__ void __launch_bounds__(kBlockSize, kResidentBlocksFor<Source>)
-    horizontal_first(const Source* source, Target* target, const HorizontalFirstParameters parameters) {
-  const HorizontalFirstParameters p = kept(parameters);
-  HorizontalFirst<Source, Target, N, HasLayers>(source, target, p).run();
+    horizontal_first(const Source* source, Target* target, const HorizontalFirstParameters p) {
+  HorizontalFirst<Source, Target, N>(source, target, p).run();
 }

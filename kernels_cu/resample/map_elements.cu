@@ -30,12 +30,12 @@ struct MapParameters {
 };
 
 template <class Index, int N>
-struct PackPlace {
+struct PackOffsets {
   Index source = 0, target = 0, factor = 0;
   int count;
 
   template <int Rank>
-  __device__ PackPlace(const MapParameters<Rank>& p, Index number) {
+  __device__ PackOffsets(const MapParameters<Rank>& p, Index number) {
 #pragma unroll
     for (int axis = Rank - 1; axis >= 0; --axis) {
       Index at = axis ? p.axes[axis].size.divmod(number) : number;
@@ -67,18 +67,18 @@ __global__ void __launch_bounds__(kBlockSize) map_elements(const Source* __restr
                                                            const Factor* factors, const MapParameters<Rank> p) {
   using Value = Sum<Source>;
   if (thread_number<Index>() >= Index(p.packs)) return;
-  const PackPlace<Index, N> place(p, thread_number<Index>());
+  const PackOffsets<Index, N> offsets(p, thread_number<Index>());
   const ElementAxis& last = p.axes[Rank - 1];
-  Pack<Value, N> values = widen(load<N>(source + place.source, Index(last.source_stride), 0, place.count));
+  Pack<Value, N> values = widen(load<N>(source + offsets.source, Index(last.source_stride), 0, offsets.count));
   Pack<Value, N> weights;
-  if (p.has_factor) weights = widen(load<N>(factors + place.factor, Index(last.factor_stride), 0, place.count));
+  if (p.has_factor) weights = widen(load<N>(factors + offsets.factor, Index(last.factor_stride), 0, offsets.count));
 #pragma unroll
   for (int i = 0; i < N; ++i) {
     const Value x = values.at[i], weight = p.has_factor ? weights.at[i] : 1;
     const Value result = evaluate<F>(x, Value(p.exponent)) * Value(p.scale) * weight;
     values.at[i] = weight == 0 || (p.keeps_zero && x == 0) ? 0 : result;
   }
-  store(target + place.target, Index(last.target_stride), place.count, rounded<Target>(values));
+  store(target + offsets.target, Index(last.target_stride), offsets.count, rounded<Target>(values));
 }
 
 template <int F, class Target, class Source, class Aux>
@@ -122,6 +122,6 @@ __global__ void __launch_bounds__(kBlockSize)
 template <class T, class Index, int Rank, int N>
 __global__ void __launch_bounds__(kBlockSize) clear(T* target, const MapParameters<Rank> p) {
   if (thread_number<Index>() >= Index(p.packs)) return;
-  const PackPlace<Index, N> place(p, thread_number<Index>());
-  store(target + place.target, Index(p.axes[Rank - 1].target_stride), place.count, Pack<T, N>{});
+  const PackOffsets<Index, N> offsets(p, thread_number<Index>());
+  store(target + offsets.target, Index(p.axes[Rank - 1].target_stride), offsets.count, Pack<T, N>{});
 }

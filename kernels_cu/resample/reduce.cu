@@ -51,7 +51,7 @@ __global__ void __launch_bounds__(kBlockSize, N < 16 ? kResidentBlocks : kReside
   const Axis& columns = p.geometry.columns;
   const int lanes = 1 << p.lanes_log2;
   const int lane = threadIdx.x & (lanes - 1);
-  Index plane = thread_number<Index>() >> p.lanes_log2;
+  Index plane = (Index(blockIdx.x) * blockDim.x + threadIdx.x) >> p.lanes_log2;
   const bool has_work = plane < Index(p.groups);  // a lane without any still has to shuffle
   const Index part = columns.target_size.divmod(plane);
   const Offsets<Index> start = p.geometry.of_plane(plane);
@@ -63,13 +63,13 @@ __global__ void __launch_bounds__(kBlockSize, N < 16 ? kResidentBlocks : kReside
   // Packs are aligned to the array's start, not to the address: a misaligned view then gives the same bits.
   const int lead = stride == 1 && has_work ? int(offset) & (N - 1) : 0;
   // A pack at either end of a run is loaded whole where the array has it, and its other elements are left out.
-  const bool is_aligned = stride == 1 && uint64(source) % sizeof(Vec<Source, N>) == 0;
-  const auto fetch = [&](Index k) {
-    const Index place = offset + k * stride;
-    if (is_aligned && place >= Index(p.source_extent[0]) && place + N <= Index(p.source_extent[1])) {
-      return __ldg(reinterpret_cast<const Vec<Source, N>*>(source + place));
-    }
-    return load_vec<N>(source + place, stride, k < 0 ? int(-k) : 0, filled<N>(length - k));
+  const bool has_whole_packs = stride == 1 && uint64(source) % sizeof(Vec<Source, N>) == 0 &&
+                               offset - lead >= Index(p.source_extent[0]) &&
+                               offset + length + (N - 1) <= Index(p.source_extent[1]);
+  const Source* const run = source + offset;
+  const auto fetch_whole = [&](Index k) { return __ldg(reinterpret_cast<const Vec<Source, N>*>(run + k)); };
+  const auto fetch_any = [&](Index k) {
+    return load_vec<N>(run + k * stride, stride, k < 0 ? int(-k) : 0, filled<N>(length - k));
   };
   const auto unpack = [&](const Vec<Source, N>& vector, Index k) {
     Pack<Value, N> values = widen_vec<Source, N>(vector);
@@ -88,7 +88,10 @@ __global__ void __launch_bounds__(kBlockSize, N < 16 ? kResidentBlocks : kReside
     }
     return Pack<Value, 1>{values.at[0]};
   };
-  Pack<Total, 1> total = streamed_sum<Total, Value, 1, Index>(lane * N - lead, length, lanes * N, 1, fetch, unpack);
+  const auto sum_by = [&](auto fetch) {
+    return streamed_sum<Total, Value, 1, Index>(lane * N - lead, length, lanes * N, 1, fetch, unpack);
+  };
+  Pack<Total, 1> total = has_whole_packs ? sum_by(fetch_whole) : sum_by(fetch_any);
 
   add_across_lanes(total, 1, min(lanes, kWarpSize));
   if (lanes > kWarpSize) {
@@ -104,7 +107,7 @@ __global__ void __launch_bounds__(kBlockSize, N < 16 ? kResidentBlocks : kReside
 }
 
 // Several channels. A block sums one strip of channels over one part of one plane: `lanes` threads lie across the
-// strip, each with a pack, and the others take every so-manyth column. They add up by shuffles, then between warps.
+// strip, each with a pack, and the others take the columns in turn. They add up by shuffles, then between warps.
 // The source's pixels may be several real ones folded into one, which the target's smaller count of channels shows.
 template <class Source, class Target, class Index, int Rank, int N>
 __global__ void __launch_bounds__(kBlockSize, N < 16 ? kResidentBlocks : kResidentBlocks - 1)

@@ -3,31 +3,15 @@
 // Planes that follow each other in both arrays make a stack, whose rows are numbered through as lines, so that small
 // planes fill a block. A block owns a band of a stack's output lines, and a tile of its output columns. It walks down
 // the band, which spreads the cost of the columns' table and of the band's first inputs over many lines.
-// With a third table, the planes are the layers of a volume. The block then owns its band in a few output layers, and
-// runs its first pass on each of a layer's taps.
 // Offsets between lines have 64 bits, and those within a line 32.
 #pragma once
 
 #include "common/geometry.cuh"
 #include "common/headroom.cuh"
-#include "resample/triples.cuh"
+#include "resample/packed_taps.cuh"
 
 // A thread of the columns' pass applies its taps to this many lines, which share the cost of finding them.
 constexpr int kLinesPerThread = 8;
-
-// A FastDivmod for numbers that are known to fit an int.
-struct FastDivmod32 {
-  int value;
-  uint32 multiplier;
-  uint32 shift;
-
-  // Returns the remainder, and leaves the quotient in n.
-  __device__ int divmod(int& n) const {
-    const int whole = n;
-    n = kept((__umulhi(whole, multiplier) + uint32(whole)) >> shift);
-    return kept(whole - n * value);
-  }
-};
 
 struct Stacks {
   FastDivmod32 inner_count;
@@ -37,9 +21,8 @@ struct Stacks {
 
 struct Tiling {
   Stacks stacks;
-  TripleTable layers;  // the inner axis of the stacks then counts groups of `band_layers`, and has no strides
-  TripleTable rows;
-  TripleTable columns;
+  PackedTaps rows;
+  PackedTaps columns;
   FastDivmod32 plane_lines;  // output rows
   FastDivmod32 channels;
   FastDivmod32 tiles;       // across a line
@@ -50,9 +33,6 @@ struct Tiling {
   int lines;  // of a stack's outputs
   int band_lines;
   int tile_columns;
-  int source_layer_pitch;
-  int target_layer_pitch;
-  int band_layers;
   float gain;  // see headroom.cuh
 };
 
@@ -62,7 +42,6 @@ struct Tile {
   int64 target_offset = 0;
   int first_line, line_stop;
   int first_column, columns;
-  int inner = 0;  // its stack's place on that axis
 
   __device__ Tile(const Tiling& tiling, int block) {
     first_column = tiling.tiles.divmod(block) * tiling.tile_columns;
@@ -71,39 +50,9 @@ struct Tile {
     line_stop = min(first_line + tiling.band_lines, tiling.lines);
     if (block == 0) return;
     const Stacks& stacks = tiling.stacks;
-    inner = stacks.inner_count.divmod(block);
+    const int inner = stacks.inner_count.divmod(block);
     source_offset = block * stacks.source_stride[0] + inner * stacks.source_stride[1];
     target_offset = block * stacks.target_stride[0] + inner * stacks.target_stride[1];
-  }
-};
-
-// A block's output layers. Without a table there is one, and it costs nothing.
-template <bool HasTable>
-struct Layers {
-  const Tiling& tiling;
-  int start = 0, stop = 1;
-
-  __device__ Layers(const Tiling& tiling, const Tile& tile) : tiling(tiling) {
-    if constexpr (HasTable) {
-      start = tile.inner * tiling.band_layers;
-      stop = min(start + tiling.band_layers, tiling.layers.outputs);
-    }
-  }
-
-  __device__ GlobalAddress output(GlobalAddress in_layer_zero, int layer) const {
-    return HasTable ? in_layer_zero.stepped(layer, tiling.target_layer_pitch) : in_layer_zero;
-  }
-
-  // A first pass over all of an output layer's taps. sum_in(the same place in an input layer, start) does one of them.
-  template <class Value, int N, class SumIn>
-  __device__ Pack<Value, N> apply(int layer, GlobalAddress in_layer_zero, SumIn sum_in) const {
-    if constexpr (HasTable) {
-      return tiling.layers.apply_around<Value, N>(layer, [&](int z, const auto& start) {
-        return sum_in(in_layer_zero.stepped(z, tiling.source_layer_pitch), start);
-      });
-    } else {
-      return sum_in(in_layer_zero, FromZero{});
-    }
   }
 };
 
@@ -125,14 +74,14 @@ struct InputLines {
 template <class Value>
 __device__ inline InputLines input_lines(const Tiling& tiling, int first_line, int last_line) {
   const Line first(tiling, first_line), last(tiling, last_line);
-  return {kept(first.plane_start + tiling.rows.first_input<Value>(first.row)),
-          kept(last.plane_start + tiling.rows.input_stop(last.row))};
+  return {first.plane_start + tiling.rows.first_input<Value>(first.row),
+          last.plane_start + tiling.rows.input_stop(last.row)};
 }
 
 // Asks for `size` bytes of each of a chunk's input lines at once. A thread's own few loads leave the memory idle.
 __device__ inline void prefetch(const Tiling& tiling, GlobalAddress in_line_zero, InputLines inputs, int size) {
 #pragma unroll 1
-  for (int item = threadIdx.x; item < (inputs.stop - inputs.start) * tiling.prefetches.value; item += kBlockSize) {
+  for (int item = threadIdx.x; item < (inputs.stop - inputs.start) * tiling.prefetches.value; item += blockDim.x) {
     int line = item;
     const int offset = 128 * tiling.prefetches.divmod(line);
     if (offset < size) (in_line_zero.stepped(inputs.start + line, tiling.source_pitch) + offset).prefetch();
@@ -149,6 +98,6 @@ struct LineGroup {
   __device__ LineGroup(int group, int groups, int last_line) {
     at[0] = group;
 #pragma unroll
-    for (int i = 1; i < kLinesPerThread; ++i) at[i] = kept(min(at[i - 1] + groups, last_line));
+    for (int i = 1; i < kLinesPerThread; ++i) at[i] = min(at[i - 1] + groups, last_line);
   }
 };

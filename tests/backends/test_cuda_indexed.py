@@ -14,64 +14,23 @@ from reference import random_values
 from seeding import naming, seeded
 from test_maxima import assert_same, check, check_random, expected_maxima, troubled_values
 
-WINDOWS = [(3, 2), (2, 2), (3, 1), (2, 1), (3, 3), (5, 1)]
-# The layout, channels and widths that give each form of the kernels for sliding windows its work.
+# The layout, channels and widths that give each form of the kernels for stencils its work.
 FORMS = {
-    "runs": (layouts.contiguous, [1, 3, 70], [8, 16, 48]),
+    "rows": (layouts.contiguous, [1, 3, 70], [8, 16, 48]),
     "pixels": (layouts.channels_last, [8, 40, 136], [5, 6, 19]),
-    "staged": (layouts.channels_last, [1, 3, 5], [5, 7, 37]),
+    "narrow pixels": (layouts.channels_last, [1, 3, 5], [5, 7, 37]),
 }
 
 
 @pytest.fixture(params=[1, 132])
 def multiprocessors(request, cold_cache, monkeypatch):
-    """On a small device, small arrays get the long strips and full tiles of large ones."""
+    """On a small device, small arrays get the tall tiles and the vectors of large ones."""
     monkeypatch.setattr(backend_for(0)._device, "multiprocessors", request.param)
-
-
-def sliding_case(random, channels, width, taps, stride, padding=None):
-    shape = (cases.pick(random, [1, 2]), channels, int(random.integers(taps, 24)), width)
-    padding = (taps - 1) // 2 if padding is None else padding
-    options = {"kernel_size": taps, "stride": stride, "padding": padding, "ceil_mode": padding == 0}
-    return cases.Case(cupool.max_pool2d, shape, options)
 
 
 def check_case(gpu, case, dtype, layout, random):
     with naming(case, dtype, layout):
         check(gpu, case, layout(troubled_values(random, case.shape, dtype), random), random, layout)
-
-
-def kernel_names(log):
-    return {backend_for(0)._device.kernels[launch.name].name for launch in log.launches}
-
-
-@pytest.mark.parametrize(
-    ("taps", "stride", "dtype"),
-    [
-        *((*window, "float16") for window in WINDOWS),
-        *((3, 2, dtype) for dtype in ("float32", "bfloat16", "float64", "int8", "uint64")),
-    ],
-)
-@pytest.mark.parametrize("form", FORMS)
-def test_sliding_windows(gpu, multiprocessors, form, taps, stride, dtype):
-    layout, channels, widths = FORMS[form]
-    random = seeded(form, taps, stride, dtype)
-    for count, width in zip(channels, random.permutation(widths).tolist(), strict=True):
-        padding = None if form == "runs" else int(random.integers(taps // 2 + 1))
-        check_case(gpu, sliding_case(random, count, width, taps, stride, padding), dtype, layout, random)
-
-
-@pytest.mark.parametrize("form", FORMS)
-@pytest.mark.parametrize("multiprocessors", [1], indirect=True)
-def test_each_form_moves_its_bulk_in_16_byte_words(gpu, record, multiprocessors, form):
-    layout, channels, widths = FORMS[form]
-    x = gpu.put(layout(np.zeros((2, channels[1], 64, widths[2]), np.float16)))
-    with record() as log:
-        y, pullback = cupool.vjp(cupool.max_pool2d, x, 3, 2, 1)
-        pullback(y)
-    assert kernel_names(log) == {f"max_of_{form}", f"route_to_{form}"}
-    forward, backward = log.launches
-    assert min(forward.global_memory.loads[16], backward.global_memory.stores[16]) * 16 >= 0.95 * x.nbytes
 
 
 @pytest.mark.parametrize("layout", layouts.WRITABLE)

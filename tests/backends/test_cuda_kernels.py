@@ -37,8 +37,8 @@ PATHS = {
     "narrow planes": (Case(cupool.avg_pool2d, (3, 11, 37, 37), {"kernel_size": 3, "stride": 2}), contiguous),
     "one up, one down": (resize((1, 2, 60, 438), (83, 120), "bicubic", True), contiguous),
     "several blocks of taps": (resize((1, 2, 400, 330), (11, 9), "bicubic", True), contiguous),
-    "patches": (resize((2, 48, 21, 37), (33, 50)), channels_last),
-    "patches of short packs": (resize((2, 20, 33, 50), (21, 37)), channels_last),
+    "pixels": (resize((2, 48, 21, 37), (33, 50)), channels_last),
+    "pixels of short vectors": (resize((2, 20, 33, 50), (21, 37)), channels_last),
     "wide pixels": (resize((1, 24, 61, 150), (13, 37), "bicubic", True), channels_last),
     "cropped stacks": (resize((3, 2, 40, 150), (23, 90), antialias=True), layouts.cropped),
     "two passes": (resize((1, 1, 500, 450), (3, 2), antialias=True), contiguous),
@@ -97,7 +97,7 @@ def test_the_bits_do_not_depend_on_where_the_arrays_start(gpu, path, dtype):
 
 
 @pytest.mark.parametrize(
-    "path", ["odd lines", "skipped lines", "narrow planes", "patches", "wide pixels", "skipped layers", "short runs"]
+    "path", ["odd lines", "skipped lines", "narrow planes", "pixels", "wide pixels", "skipped layers", "short runs"]
 )
 def test_a_nan_reaches_only_what_depends_on_it(gpu, path):
     (case, layout), random = PATHS[path], seeded(path)

@@ -94,8 +94,6 @@ def test_an_overflow_on_any_thread_is_noticed(backend):
 
 
 def test_gradients_of_a_max_that_cancel(backend):
-    if backend.name == "cuda":
-        pytest.skip("the CUDA kernel adds these in float32")
     limit = largest("float32")
     _, pullback = cupool.vjp(cupool.max_pool1d, backend.put(np.float32([[[0, 0, 1, 0, 0]]])), 3, 1)
     grad_x = backend.get(pullback(backend.put(np.float32([[[limit, limit, -limit]]]))))

@@ -58,18 +58,18 @@ def take(device: Device, arrays: Arrays, windows: Sequence[Windows] | None) -> S
 
 def put(device: Device, arrays: Arrays, windows: Sequence[Windows] | None = None) -> Step:
     launches = _Launches(device, arrays, windows)
-    is_contested = launches.pooled_plane > 1
+    may_repeat = launches.pooled_plane > 1
     clear = clearer(device, bits_of(arrays.dtype), [(axis.unpooled_size, axis.unpooled_stride) for axis in arrays.axes])
     place = launches.of(
-        "put", ("source", "target", "aux", "scratch" if is_contested else "aux"), bits_of(arrays.dtype), is_contested
+        "put", ("source", "target", "aux", "scratch" if may_repeat else "aux"), bits_of(arrays.dtype), may_repeat
     )
 
-    def run_uncontested(source: int, target: int, indices: int, scratch: None, stream: int) -> None:
+    def run_without_repeats(source: int, target: int, indices: int, scratch: None, stream: int) -> None:
         clear(source, target, None, stream)
         place(source, target, indices, None, stream)
 
-    if not is_contested:
-        return Step(run_uncontested, launches.table_size)
+    if not may_repeat:
+        return Step(run_without_repeats, launches.table_size)
 
     count, claim_type = arrays.unpooled_pixels * arrays.channels.unpooled_size, offset_dtype(launches.offsets)
     clear_claims, claim = (

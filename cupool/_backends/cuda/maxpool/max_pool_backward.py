@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
@@ -12,22 +12,35 @@ from ...._base.dtypes import sum_type
 from ...._tables.taps import Ints
 from ...._tables.windows import Windows
 from ...interface import Step
+from ..resample.direct import in_order
+from ..resample.sums import headroom
 from ..runtime.device import Device, Kernel
 from ..runtime.structs import BLOCK_SIZE, FAST_DIVMOD, LONGEST_RUN, Struct, ceil_div, fast_divmod, pack_length
 from .by_index import put
 from .indexed import Arrays, indexed_struct
-from .sliding import sliding
+from .stencil_max import stencil_max
 
 
 @cache
 def _parameters(rank: int, spatial: int) -> Struct:
     geometry = indexed_struct(rank, spatial)
-    return Struct(f"MaxPoolBackwardParameters<{rank}, {spatial}>", geometry=geometry, packs=FAST_DIVMOD, pixels="int64")
+    return Struct(
+        f"MaxPoolBackwardParameters<{rank}, {spatial}>",
+        geometry=geometry,
+        packs=FAST_DIVMOD,
+        pixels="int64",
+        headroom="float32",
+        gain="float32",
+    )
 
 
 def max_pool_backward(device: Device, arrays: Arrays, windows: Sequence[Windows]) -> Step:
-    if step := sliding(device, arrays, windows, is_backward=True):
-        return step
+    stencils, is_preferred = stencil_max(device, arrays, windows, is_backward=True)
+    general = partial(_any_windows, device, arrays, windows)
+    return device.choose(in_order(stencils, {"any windows": general}, is_preferred))
+
+
+def _any_windows(device: Device, arrays: Arrays, windows: Sequence[Windows]) -> Step:
     if all(table.out_size == 1 for table in windows):  # nothing to add up
         return put(device, arrays, windows)
     covers = [_covers(table) if table.out_size > 1 else None for table in windows]
@@ -49,6 +62,8 @@ def max_pool_backward(device: Device, arrays: Arrays, windows: Sequence[Windows]
         ("source", "target", "aux"),
     )
     values = {"geometry": geometry, "packs": fast_divmod(packs), "pixels": arrays.unpooled_pixels}
+    down = headroom(arrays.dtype, terms) if terms > 2 else 1.0  # two terms overflow only if their exact sum does
+    values |= {"headroom": down, "gain": 1 / down}
     blocks = ceil_div(arrays.unpooled_pixels * packs, BLOCK_SIZE)
     return Step(device.launcher(kernel, blocks, values, tables), tables.nbytes)
 

@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from ...._tables.windows import Windows
 from ...interface import Step
+from ..resample.direct import in_order
 from ..runtime.device import Device, Kernel
 from ..runtime.launch import Role
 from ..runtime.structs import BLOCK_SIZE, FAST_DIVMOD, VEC128_BYTES, WARP_SIZE, Struct, ceil_div, fast_divmod
 from .indexed import Arrays, indexed_struct, offset_dtype
-from .sliding import sliding
+from .stencil_max import stencil_max
 
 # Threads for each multiprocessor that keep enough loads in flight.
 _THREADS_TO_FILL = 1024
-# Loads that a lane should make, so that finding its window and meeting the others are a small share of its work.
+# Loads that a lane should make, so that finding its window and merging with the others are a small share of its work.
 _LOADS_PER_LANE = 8
 # A window is cut, at the price of one more launch, only into parts that give each thread this many loads.
 _LOADS_PER_PART = 8
@@ -60,8 +61,12 @@ def _parameters(rank: int, spatial: int) -> Struct:
 
 
 def window_max(device: Device, arrays: Arrays, windows: Sequence[Windows]) -> Step:
-    if step := sliding(device, arrays, windows, is_backward=False):
-        return step
+    stencils, is_preferred = stencil_max(device, arrays, windows, is_backward=False)
+    general = partial(_any_windows, device, arrays, windows)
+    return device.choose(in_order(stencils, {"any windows": general}, is_preferred))
+
+
+def _any_windows(device: Device, arrays: Arrays, windows: Sequence[Windows]) -> Step:
     width, pixels = arrays.channels.pooled_size, arrays.pooled_pixels
     channel_pack, tap_pack = _packs(arrays, windows[-1])
     loads = [*(table.radix for table in windows[:-1]), ceil_div(windows[-1].radix, tap_pack)]
@@ -97,8 +102,8 @@ def window_max(device: Device, arrays: Arrays, windows: Sequence[Windows]) -> St
         search(*addresses_and_stream)
         finish(*addresses_and_stream)
 
-    candidate_size = 2 * max(arrays.itemsize, offset_dtype(offsets).itemsize)
-    return Step(run_in_parts, tables.nbytes, pixels * parts * width * candidate_size)
+    partial_size = 2 * max(arrays.itemsize, offset_dtype(offsets).itemsize)
+    return Step(run_in_parts, tables.nbytes, pixels * parts * width * partial_size)
 
 
 def _packs(arrays: Arrays, last: Windows) -> tuple[int, int]:

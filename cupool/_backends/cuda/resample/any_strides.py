@@ -31,7 +31,7 @@ from ..runtime.structs import (
 from .sums import table_headroom, value_type
 
 # Pixels of at least this many packs fill the sectors that they touch.
-_WIDE_PIXEL = 2
+_PACKS_IN_WIDE_PIXEL = 2
 
 _RUN = Struct("Run", first="int32", count="int32", offset="int64")
 _TABLE = Struct("Table", runs=POINTER, weights=POINTER, step="int64")
@@ -48,7 +48,7 @@ def any_strides(device: Device, geometry: Geometry, rows: Taps, columns: Taps) -
     types = geometry.source_dtype, geometry.target_dtype
     value = value_type(geometry, rows, columns)
     channels = geometry.channels.target_size
-    is_wide = channels >= _WIDE_PIXEL * pack_length(*types)
+    is_wide = channels >= _PACKS_IN_WIDE_PIXEL * pack_length(*types)
     pack = min(pack_length(*types), 4 * pack_length(value)) if is_wide else 1
     lanes = WARP_SIZE if not is_wide and columns.longest > LONGEST_RUN else 1
     groups = plane_count(geometry) * rows.out_size * columns.out_size * ceil_div(channels, pack)

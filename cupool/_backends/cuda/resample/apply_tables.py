@@ -1,11 +1,15 @@
-"""Choose the kernels for a pair of tables, by their structure and the arrays' strides."""
+"""Choose the kernels for a pass of sums, by the tables' structure and the arrays' strides.
+
+In order of preference: a stencil, which needs no table; short tables, held in registers; tiles in shared memory; one
+table at a time; and the kernel for any strides. Where several can do a pass, the others are candidates for `autotune`.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from functools import partial
 
 import numpy as np
 
@@ -15,158 +19,126 @@ from ...._tables.taps import Taps
 from ...interface import Step
 from ..runtime.device import Device
 from .any_strides import any_strides
+from .direct import Candidates, in_order
 from .horizontal_first import horizontal_first
-from .patches import patches
+from .packed_taps import PackedTaps
+from .short_tables import short_tables
+from .stencil_sums import stencil_sums
 from .sums import is_integer_mean, table_headroom, value_type
-from .tiles import Launch, Stacked
-from .triples import TAPS_IN_BLOCK, Triples
+from .tiles import Stacked
 from .vertical_first import vertical_first
 
-# Pixels of more bytes than this fill most of the sectors that they touch.
-_WIDE_PIXEL = 16
-# Up to this many taps in all, their product costs less than two passes.
-_FEW_TAPS = 9
 # The tiled kernels share weights between eight lines, and with fewer than this mostly repeat the last one.
 _FEWEST_LINES = 3
-# The cost of moving the larger array element by element, which the estimates do not see.
-_PRICE_OF_NARROW_ACCESSES = 1.1
-# Bytes that a large card moves in the two microseconds that one more launch takes.
-_PRICE_OF_A_LAUNCH = 6_000_000
-# A volume's blocks wait at barriers in each layer, so one of fewer elements would leave most of their threads idle.
-_SMALLEST_LAYER = 4096
-# One launch for a volume repeats its first pass for each tap across the layers: about twice, for a linear filter.
-_MOST_REPEATS = 2.2
-
-
-class _Pass(NamedTuple):
-    geometry: Geometry
-    rows: Taps
-    columns: Taps
-
-
-class _Tiled(NamedTuple):
-    stacked: Stacked
-    launch: Launch
-
-    def step(self) -> Step:
-        return self.stacked.step(self.launch)
+# Up to this many taps in all, their product costs less than two passes.
+_FEW_TAPS_IN_ALL = 36
+# Blocks that each own fewer outputs than this leave most threads idle in their second pass, or the device without work.
+_FEWEST_BLOCK_OUTPUTS = 16
+# The tiles that `autotune` tries, as multiples of the usual work.
+_TILE_SIZES = {"": 1.0, ", small": 0.5, ", large": 2.0}
 
 
 def apply_tables(device: Device, geometry: Geometry, rows: Taps, columns: Taps) -> Step:
-    whole = _Pass(geometry, rows, columns)
-    fused = _cheapest(device, whole)
-    may_split = rows.longest * columns.longest > _FEW_TAPS and min(rows.longest, columns.longest) > 1
-    # A plan's workspace is sized for dense arrays, so a view that rules the tiles out must not ask for more.
-    may_split = may_split and _is_dense_enough(geometry)
-    # Two passes move both arrays and their scratch: seldom less than one and a half times the arrays' bytes.
-    if may_split and (not fused or fused.launch.cost > 1.5 * sum(fused.stacked.array_sizes()) + _PRICE_OF_A_LAUNCH):
-        halves = _halves(whole)
-        tiles = [_cheapest(device, half) for half in halves]
-        cost = sum(tiled.launch.cost if tiled else math.inf for tiled in tiles) + _PRICE_OF_A_LAUNCH
-        if not fused or cost < fused.launch.cost:
-            steps = [
-                tiled.step() if tiled else any_strides(device, *half) for half, tiled in zip(halves, tiles, strict=True)
-            ]
-            return _through_scratch(steps[0], steps[1], halves[0].geometry)
-    return fused.step() if fused else any_strides(device, *whole)
+    stencils, is_preferred = stencil_sums(device, geometry, without_identities(rows, columns))
+    # A plan's workspace is sized for dense arrays, so strides have no say in whether a pass needs some.
+    is_long = rows.longest * columns.longest > _FEW_TAPS_IN_ALL and min(rows.longest, columns.longest) > 1
+    if is_long and not stencils and _needs_two_passes(device, geometry, rows, columns):
+        return _in_two_passes(device, geometry, rows, columns)
+    by_tables = partial(_by_tables, device, geometry, rows, columns)
+    return device.choose(in_order(stencils, {"tables": by_tables}, is_preferred)) if stencils else by_tables()
 
 
-def apply_to_volumes(device: Device, geometry: Geometry, layers: Taps, rows: Taps, columns: Taps) -> Step | None:
-    """One launch, where that beats a pass over the planes and another across them."""
-    stacked = Stacked(device, geometry, Triples(rows), Triples(columns), in_depth := Triples(layers))
-    plane = stacked.channels * max(rows.in_size * columns.in_size, rows.out_size * columns.out_size)
-    if (
-        not stacked.has_dense_lines
-        or is_integer_mean(geometry, layers, rows, columns)
-        or stacked.channels * stacked.source_size > _WIDE_PIXEL
-        or plane < _SMALLEST_LAYER
-        or in_depth.longest * max(stacked.rows.longest, stacked.columns.longest) > TAPS_IN_BLOCK
-        or in_depth.mean_taps > _MOST_REPEATS * max(in_depth.slope, 1)
-    ):
-        return None
-    tiled = _cheapest_of(stacked)
-    return tiled.step() if tiled else None
+def apply_to_volumes(device: Device, geometry: Geometry, *tables: Taps) -> Step | None:
+    """One launch of a direct kernel. Longer tables take a pass over the planes and another across them."""
+    stencils, is_preferred = stencil_sums(device, geometry, tables)
+    short: Candidates = {}
+    if not is_preferred and _has_plain_sums(geometry, tables):
+        short, _ = short_tables(device, geometry, list(map(PackedTaps, tables)))
+    return device.choose(short | stencils) if short or is_preferred else None
 
 
-def in_tiles(device: Device, geometry: Geometry, rows: Taps, columns: Taps) -> Step | None:
-    """One launch of a tiled kernel, if one of them can do it."""
-    tiled = _cheapest(device, _Pass(geometry, rows, columns))
-    return tiled.step() if tiled else None
+def without_identities(*tables: Taps) -> Sequence[Taps]:
+    """The direct kernels treat the axes of leading identities as batch axes."""
+    return without_identities(*tables[1:]) if tables and tables[0].is_identity else tables
 
 
-def _cheapest(device: Device, one: _Pass) -> _Tiled | None:
-    if is_integer_mean(*one) or value_type(*one) != sum_type(one.geometry.source_dtype):
-        return None
-    return _cheapest_of(Stacked(device, one.geometry, Triples(one.rows), Triples(one.columns)))
+def _has_plain_sums(geometry: Geometry, tables: Sequence[Taps]) -> bool:
+    """Whether the kernels that take packed tables are exact enough."""
+    return value_type(geometry, *tables) == sum_type(geometry.source_dtype) and not is_integer_mean(geometry, *tables)
 
 
-def _cheapest_of(stacked: Stacked) -> _Tiled | None:
-    launch = min(_candidates(stacked), key=lambda launch: launch.cost, default=None) if stacked.fits else None
-    return _Tiled(stacked, launch) if launch else None
+def _by_tables(device: Device, geometry: Geometry, rows: Taps, columns: Taps) -> Step:
+    candidates: Candidates = {}
+    if _has_plain_sums(geometry, (rows, columns)):
+        packed = PackedTaps(rows), PackedTaps(columns)
+        short, is_short = short_tables(device, geometry, packed[1:] if rows.is_identity else packed)
+        candidates = in_order(short, _tiled(Stacked(device, geometry, *packed), not is_short), is_short)
+    return device.choose(candidates) if candidates else any_strides(device, geometry, rows, columns)
 
 
-def _candidates(stacked: Stacked) -> Iterator[Launch]:
-    """Estimates take time, so they end where the choice is clear."""
-    taps = stacked.rows.longest * stacked.columns.longest
-    is_wide = stacked.has_dense_pixels and stacked.channels * stacked.source_size > _WIDE_PIXEL
-    if is_wide and (launch := patches(stacked)):
-        yield launch
-        if taps <= _FEW_TAPS:
-            return
-    if not stacked.has_dense_lines or (not is_wide and max(stacked.lines, stacked.line.source_size) < _FEWEST_LINES):
-        return
-    source_size, target_size = stacked.array_sizes()
-    natural, other = (
-        (vertical_first, horizontal_first) if source_size >= target_size else (horizontal_first, vertical_first)
+def _tiled(stacked: Stacked, is_default: bool) -> Candidates:
+    """The pass that reads or writes the larger array does it in whole vectors, unless the other order saves work."""
+    rows, columns = stacked.rows, stacked.columns
+    is_one_line = stacked.channels == 1 and max(stacked.lines, stacked.line.source_size) < _FEWEST_LINES
+    if is_one_line or not (stacked.fits and rows.fits and columns.fits):
+        return {}
+    orders = {"vertical first": vertical_first, "horizontal first": horizontal_first}
+    shrinks = stacked.source_bytes >= stacked.target_bytes
+    if (rows.slope - 1) * (columns.slope - 1) < 0:
+        shrinks = rows.slope > 1
+    if not shrinks:
+        orders = dict(reversed(orders.items()))
+
+    def step(order: str, size: float) -> Step:
+        launches = (each(stacked, size) for each in (orders[order], *orders.values()))
+        launch = next(filter(None, launches), None)
+        return (
+            stacked.step(launch) if launch else any_strides(stacked.device, stacked.geometry, rows.taps, columns.taps)
+        )
+
+    sizes = _TILE_SIZES if is_default else {"": 1.0}
+    return {order + name: partial(step, order, size) for order in orders for name, size in sizes.items()}
+
+
+def _needs_two_passes(device: Device, geometry: Geometry, rows: Taps, columns: Taps) -> bool:
+    """Whether the taps are too many for the tiled kernels, or the outputs too few."""
+    if not _has_plain_sums(geometry, (rows, columns)):
+        return True
+    stacked = Stacked(device, geometry, PackedTaps(rows), PackedTaps(columns))
+    run = min(stacked.columns.longest * stacked.channels, stacked.rows.longest * 8) * stacked.value_size
+    return (
+        not (stacked.rows.fits and stacked.columns.fits)
+        or run > device.tile_size // 2
+        or stacked.target_bytes // stacked.target_size < _FEWEST_BLOCK_OUTPUTS * stacked.wanted_blocks
     )
-    if launch := natural(stacked):
-        yield launch
-        if (stacked.rows.slope >= 1) == (stacked.columns.slope >= 1):
-            return
-    if launch := other(stacked):
-        yield launch._replace(cost=launch.cost * _PRICE_OF_NARROW_ACCESSES)
 
 
-def _is_dense_enough(geometry: Geometry) -> bool:
-    """Whether both arrays have dense pixels and, unless those are wide, dense lines."""
-    columns, channels = geometry.columns, geometry.channels
-    width = channels.target_size
-    is_wide = width * STORAGE[geometry.source_dtype].itemsize > _WIDE_PIXEL
-    has_dense_lines = all(size == 1 or stride == width for size, stride in zip(columns[:2], columns[2:], strict=True))
-    return (width == 1 or channels.source_stride == channels.target_stride == 1) and (is_wide or has_dense_lines)
-
-
-def _halves(whole: _Pass) -> tuple[_Pass, _Pass]:
-    """For any ratio: one table at a time, through a dense array of sums. The one that shrinks more goes first."""
-    geometry, rows, columns = whole
+def _in_two_passes(device: Device, geometry: Geometry, rows: Taps, columns: Taps) -> Step:
+    """One table at a time, through a dense array of sums. The one that shrinks more goes first."""
     rows_go_first = rows.out_size * columns.in_size <= columns.out_size * rows.in_size
+    value = value_type(geometry, rows, columns)
     # The sums between the passes are scaled down, so that they cannot overflow either.
     scale = table_headroom(geometry.source_dtype, rows if rows_go_first else columns) ** (1 if rows_go_first else -1)
-    rows, columns = replace(rows, weights=rows.weights * scale), replace(columns, weights=columns.weights / scale)
+    if not is_integer_mean(geometry, rows, columns):
+        rows, columns = replace(rows, weights=rows.weights * scale), replace(columns, weights=columns.weights / scale)
     shape = [axis.target_size for axis in geometry.axes]
     waiting = -2 if rows_go_first else -3
     shape[waiting] = geometry.axes[waiting].source_size
     between = list(zip(geometry.axes, shape, dense_strides(tuple(shape), tuple(range(len(shape)))), strict=True))
 
-    def half(axes: list[Axis], source_dtype: str, target_dtype: str, along_rows: bool) -> _Pass:
+    def half(axes: list[Axis], source_dtype: str, target_dtype: str, along_rows: bool) -> Step:
         size = axes[-2 if along_rows else -3].target_size
         unchanged = Taps.selecting(np.arange(size), size)
-        tables = (rows, unchanged) if along_rows else (unchanged, columns)
-        return _Pass(Geometry(tuple(axes[:-3]), axes[-3], axes[-2], axes[-1], source_dtype, target_dtype), *tables)
+        one = Geometry(tuple(axes[:-3]), axes[-3], axes[-2], axes[-1], source_dtype, target_dtype)
+        return apply_tables(device, one, *((rows, unchanged) if along_rows else (unchanged, columns)))
 
     into = [axis._replace(target_size=size, target_stride=stride) for axis, size, stride in between]
     out_of = [axis._replace(source_size=size, source_stride=stride) for axis, size, stride in between]
-    value = value_type(*whole)
-    return (
-        half(into, geometry.source_dtype, value, rows_go_first),
-        half(out_of, value, geometry.target_dtype, not rows_go_first),
-    )
+    first = half(into, geometry.source_dtype, value, rows_go_first)
+    second = half(out_of, value, geometry.target_dtype, not rows_go_first)
 
-
-def _through_scratch(first: Step, second: Step, into_scratch: Geometry) -> Step:
     def run(source: int, target: int, scratch: int, stream: int) -> None:
         first.run(source, scratch, None, stream)
         second.run(scratch, target, None, stream)
 
-    size = math.prod(axis.target_size for axis in into_scratch.axes) * STORAGE[into_scratch.target_dtype].itemsize
-    return Step(run, first.table_size + second.table_size, size)
+    return Step(run, first.table_size + second.table_size, math.prod(shape) * STORAGE[value].itemsize)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -27,7 +27,11 @@ from ..runtime.structs import (
     packed_geometry,
     plane_count,
 )
-from .apply_tables import in_tiles
+from .apply_tables import without_identities
+from .direct import BLOCKS_TO_FILL, Candidates, in_order
+from .packed_taps import PackedTaps
+from .short_tables import short_tables
+from .stencil_sums import stencil_copy
 
 # Packs that a thread of a broadcast stores at most. Its one load is then a small share of the traffic.
 _BROADCAST_ROUNDS = 32
@@ -47,14 +51,21 @@ def _parameters(name: str, rank: int) -> Struct:
 
 def gather(device: Device, geometry: Geometry, rows: Ints, columns: Ints) -> Step:
     bits = bits_of(geometry.source_dtype)
-    # Narrow elements would cost a load each. Their bits, as integers, pass through the tiled sums unchanged.
-    if bits in ("uint8", "uint16") and geometry.channels.target_size % pack_length(bits):
-        selections = (
-            Taps.selecting(rows, geometry.rows.source_size),
-            Taps.selecting(columns, geometry.columns.source_size),
-        )
-        if step := in_tiles(device, geometry._replace(source_dtype=bits, target_dtype=bits), *selections):
-            return step
+    selections = without_identities(
+        Taps.selecting(rows, geometry.rows.source_size), Taps.selecting(columns, geometry.columns.source_size)
+    )
+    stencils, is_preferred = stencil_copy(device, geometry, selections)
+    others: Candidates = {"gather": partial(_gather, device, geometry, rows, columns)}
+    # Narrow elements would cost two lookups each. Their bits, as integers, pass through the sums unchanged.
+    if selections and bits in ("uint8", "uint16") and geometry.channels.target_size % pack_length(bits):
+        packed = list(map(PackedTaps, selections))
+        if all(table.longest == 1 for table in packed):
+            others = short_tables(device, geometry._replace(source_dtype=bits, target_dtype=bits), packed)[0] | others
+    return device.choose(in_order(stencils, others, is_preferred))
+
+
+def _gather(device: Device, geometry: Geometry, rows: Ints, columns: Ints) -> Step:
+    bits = bits_of(geometry.source_dtype)
     tables = device.upload(rows.astype(np.int32), columns.astype(np.int32))
     outputs, rank = _output_count(geometry), batch_rank(geometry)
     pack = pack_length(bits) if _has_dense_target(geometry) else 1
@@ -78,7 +89,7 @@ def broadcast(device: Device, geometry: Geometry, scale: float) -> Step:
     period = channels // math.gcd(channels, pack)  # packs until one starts at the same channel again
     step = period * max(BLOCK_SIZE // period, 1)
     slices, steps = ceil_div(step, BLOCK_SIZE), ceil_div(outputs, step * pack)
-    rounds = min(max(steps * slices // device.fewest_blocks, 1), _BROADCAST_ROUNDS)
+    rounds = min(max(int(steps * slices / (BLOCKS_TO_FILL * device.multiprocessors)), 1), _BROADCAST_ROUNDS)
     is_dense = _has_dense_target(geometry)
     blocks = slices * ceil_div(steps, rounds) if is_dense else ceil_div(outputs, BLOCK_SIZE)
     index = index_type(geometry, outputs + (rounds + 1) * step * pack)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from functools import cache
+from functools import cache, partial
 
 from ...._base.dtypes import STORAGE
 from ...._base.layout import UNIT_AXIS, Axis, Geometry, dense_strides
@@ -24,6 +24,7 @@ from ..runtime.structs import (
     plane_count,
     source_extent,
 )
+from .direct import fills, launch_shape
 from .sums import headroom
 
 # Blocks for each multiprocessor that keep enough loads in flight.
@@ -32,6 +33,8 @@ _BLOCKS_TO_FILL = 8
 _WAVES = 4
 # Packs that a thread loads at once: kLoadsInFlight.
 _PACKS_AT_ONCE = 4
+# The candidates, by the packs that a thread of a short run loads. With fewer, finding the run is most of its work.
+_LOADS_OF_A_LANE = {"reduce": 2 * _PACKS_AT_ONCE, "reduce, more lanes": _PACKS_AT_ONCE}
 # Packs for each thread of a part, so that adding up between threads is a small share of its work.
 _PACKS_PER_PART = 16
 # The most terms of a streamed_sum.
@@ -62,17 +65,18 @@ def _parameters(rank: int) -> Struct:
 def reduce(device: Device, geometry: Geometry, scale: float) -> Step:
     dtype = geometry.source_dtype
     down = headroom(dtype, geometry.columns.source_size if dtype == "float64" else _LONGEST_FLOAT_SUM)
-    return _reduce(device, geometry, down, scale / down)
+    step = partial(_reduce, device, geometry, down, scale / down)
+    return device.choose({name: partial(step, loads) for name, loads in _LOADS_OF_A_LANE.items()})
 
 
-def _reduce(device: Device, geometry: Geometry, down: float, gain: float) -> Step:
-    """`down` multiplies each term, and `gain` each sum."""
+def _reduce(device: Device, geometry: Geometry, down: float, gain: float, loads: int) -> Step:
+    """`down` multiplies each term, and `gain` each sum. A lane of a short run makes about `loads` loads."""
     pack, planes = pack_length(geometry.source_dtype), plane_count(geometry)
     columns, channels = geometry.columns, geometry.channels
     fold = _fold(geometry, pack)
     width, length = channels.source_size * fold, ceil_div(columns.source_size, fold)
     if width == 1:
-        lanes = _lanes_along(device, ceil_div(length, pack), planes)
+        lanes = _lanes_along(device, ceil_div(length, pack), planes, loads)
         strips, group_size, columns_per_load = 1, lanes, lanes * pack
     else:
         packs = ceil_div(width, pack)
@@ -105,11 +109,12 @@ def _reduce(device: Device, geometry: Geometry, down: float, gain: float) -> Ste
         "gain": gain if rest is None else 1.0,
         "lanes_log2": lanes.bit_length() - 1,
     }
-    launch = device.launcher(kernel, ceil_div(threads, BLOCK_SIZE), values)
+    block_size = BLOCK_SIZE if fills(device, threads, BLOCK_SIZE) else max(group_size, launch_shape(device, threads)[1])
+    launch = device.launcher(kernel, ceil_div(threads, block_size), values, threads=block_size)
     if rest is None:
         return Step(launch)
 
-    finish = _reduce(device, rest, 1.0, gain)
+    finish = _reduce(device, rest, 1.0, gain, loads)
     size = planes * parts * channels.source_size * STORAGE[rest.source_dtype].itemsize
     size += -size % WORKSPACE_ALIGNMENT
 
@@ -120,11 +125,13 @@ def _reduce(device: Device, geometry: Geometry, down: float, gain: float) -> Ste
     return Step(run, scratch_size=size + finish.scratch_size)
 
 
-def _lanes_along(device: Device, packs: int, planes: int) -> int:
+def _lanes_along(device: Device, packs: int, planes: int, loads: int) -> int:
     """Threads for one run: a warp, fewer for a short one, and up to a block where runs are few or very long."""
     to_fill_device = ceil_div(_WAVES * device.multiprocessors * _BLOCKS_TO_FILL * BLOCK_SIZE, planes)
     wanted = _power_of_two(max(to_fill_device, ceil_div(packs, _MOST_PACKS), WARP_SIZE), BLOCK_SIZE)
-    return _power_of_two(ceil_div(packs, _PACKS_AT_ONCE), wanted)
+    if planes * ceil_div(packs, loads) < device.fewest_blocks * BLOCK_SIZE:
+        loads = _PACKS_AT_ONCE  # more lanes cost less than a second launch
+    return _power_of_two(ceil_div(packs, loads), wanted)
 
 
 def _lanes_across(device: Device, packs: int, planes: int, length: int) -> int:

@@ -24,6 +24,11 @@ _MOST_BLOCKS = 2**31 - 1
 _Built = TypeVar("_Built")
 
 
+def instance(template: str, *arguments: str | int | bool) -> str:
+    """The C++ name of a template's instance."""
+    return f"{template}<{', '.join(each if isinstance(each, str) else str(each).lower() for each in arguments)}>"
+
+
 class Kernel(NamedTuple):
     """One instance of a kernel template. It names no size, so a new size costs no compilation."""
 
@@ -36,7 +41,7 @@ class Kernel(NamedTuple):
 
     @property
     def expression(self) -> str:
-        return f"{self.name}<{', '.join(str(argument).lower() for argument in self.arguments)}>"
+        return instance(self.name, *self.arguments)
 
     @property
     def code(self) -> str:

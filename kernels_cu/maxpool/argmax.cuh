@@ -39,26 +39,41 @@ __device__ inline bool beats(Value later, Value best) {
   return (later > best) | (later != later);
 }
 
+// Where no index is kept. One instruction does it for floats, though it keeps neither a NaN's payload nor a zero's
+// sign.
+template <class Value>
+__device__ inline Value max_or_nan(Value best, Value later) {
+  return beats(later, best) ? later : best;
+}
+#if __CUDA_ARCH__ >= 800
+__device__ inline float max_or_nan(float best, float later) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(best) : "f"(later));
+  return best;
+}
+#endif
+
 // The best of some of a window's taps. It starts at position 0, which is right if nothing beats the lowest value.
 template <class T, class Index>
 struct ArgMax {
   Key<T> value = lowest_key<T>();
   Index position = 0;
 
-  __device__ void update_max(Key<T> rival, Index rival_position) {
-    const bool loses = beats(rival, value);
-    value = loses ? rival : value;
-    position = loses ? rival_position : position;
+  // For a tap that comes after all earlier ones.
+  __device__ void update_max(Key<T> other, Index other_position) {
+    const bool is_beaten = beats(other, value);
+    value = is_beaten ? other : value;
+    position = is_beaten ? other_position : position;
   }
 
-  __device__ void meet(const ArgMax& rival) {
-    if (rival.position > position ? beats(rival.value, value) : !beats(value, rival.value)) *this = rival;
+  // For taps in any order.
+  __device__ void merge(const ArgMax& other) {
+    if (other.position > position ? beats(other.value, value) : !beats(value, other.value)) *this = other;
   }
 
   // Among the lanes whose numbers differ only in the bits from `lowest` up to `limit`. The whole warp must call it.
-  __device__ void meet_lanes(int lowest, int limit) {
+  __device__ void warp_reduce(int lowest, int limit) {
     for (int distance = lowest; distance < limit; distance *= 2) {
-      meet({__shfl_xor_sync(0xffffffff, value, distance), __shfl_xor_sync(0xffffffff, position, distance)});
+      merge({__shfl_xor_sync(0xffffffff, value, distance), __shfl_xor_sync(0xffffffff, position, distance)});
     }
   }
 };

@@ -1,0 +1,111 @@
+"""Launches of short_tables.cu."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import cache, partial
+from typing import NamedTuple
+
+from ...._base.layout import Geometry
+from ...interface import Step
+from ..runtime.device import Device, Kernel
+from ..runtime.launch import Run
+from ..runtime.structs import VEC128_BYTES, Struct, ceil_div, fits_int
+from ..runtime.tables import Tables
+from .direct import FEW_TAPS, NARROW_PIXEL, Candidates, DirectArrays, direct_struct, fills, launch_shape
+from .packed_taps import PACKED_TAPS, PackedTaps, upload_packed
+
+# The most taps along an axis, and in all, for which the kernel is compiled.
+_MOST_TAPS = 6
+_MOST_PRODUCT = 36
+# The items of a thread where pixels fill no vector, and the most weights that it keeps for them.
+_ITEMS = 4
+_MOST_WEIGHTS = 16
+# Rows that a thread walks down, to spread the cost of its columns' weights. More leave the device few, long blocks.
+_STRIP_ROWS = 16
+# If the columns shrink by more than this, adjacent items put the loads of a warp in too many lines of the cache.
+_MOST_ADJACENT_SLOPE = 2
+
+
+class _Form(NamedTuple):
+    """The last arguments of the kernel's template."""
+
+    channels: int = 1
+    items: int = 1
+    is_adjacent: bool = False
+    keeps_rows: bool = False
+    pixel_length: int = 0
+
+
+@cache
+def _parameters(rank: int) -> Struct:
+    fields = {"geometry": direct_struct(rank), "tables": (PACKED_TAPS, 3), "strip_rows": "int32", "gain": "float32"}
+    return Struct(f"ShortTablesParameters<{rank}>", **fields)
+
+
+def short_tables(device: Device, geometry: Geometry, tables: Sequence[PackedTaps]) -> tuple[Candidates, bool]:
+    """The candidates, if the tables are short, and whether they should come before the tiled kernels."""
+    arrays = DirectArrays.of_geometry(geometry, len(tables))
+    # All tables count as equally long, so that new sizes meet few instances of the kernel.
+    taps = max(table.longest for table in tables)
+    outputs = math.prod(axis.target_size for axis in arrays.axes)
+    if taps > _MOST_TAPS or taps ** len(tables) > _MOST_PRODUCT or not arrays.fits or not fits_int(outputs // 8):
+        return {}, False
+    taps += taps == 5
+
+    form = _vector_form(arrays, tables, taps)
+    is_preferred = taps <= FEW_TAPS or form.channels > 1
+    rows = _STRIP_ROWS
+    while rows > 1 and not fills(device, _counts(arrays, form, rows)[1]):
+        rows -= 1
+    scalar = _Form(1, min(form.items * form.channels, _ITEMS), False, *form[3:])
+    launches = {
+        "table": (_Form(), 1) if arrays.is_small(device) else (form, rows),
+        "table, tall": (form, 2 * rows),
+        "table, short": (form, ceil_div(rows, 2)),
+        "table, scalar": (scalar, rows),
+    }
+
+    def launcher(form: _Form, strip_rows: int, uploaded: Tables, described: list[tuple[int, ...]], gain: float) -> Run:
+        counts, threads = _counts(arrays, form, strip_rows)
+        lengths = [0] * (3 - len(tables)) + [taps] * len(tables)
+        arguments: tuple[str | int, ...] = (geometry.source_dtype, geometry.target_dtype, arrays.rank, *lengths, *form)
+        kernel = Kernel("resample/short_tables.cu", "short_tables", arguments, _parameters(arrays.rank))
+        values = {"geometry": arrays.packed(counts, threads), "strip_rows": strip_rows, "gain": gain}
+        values["tables"] = [(0,) * 5] * (3 - len(tables)) + described
+        vectors = form.channels, form.items if form.is_adjacent else form.channels
+        misaligned = arrays.misaligned(vectors, partial(launcher, scalar, strip_rows, uploaded, described, gain))
+        blocks, block_size = launch_shape(device, threads)
+        return device.launcher(kernel, blocks, values, uploaded, misaligned=misaligned, threads=block_size)
+
+    def step(form: _Form, strip_rows: int) -> Step:
+        uploaded, described, gain = upload_packed(device, geometry.source_dtype, tables)
+        return Step(launcher(form, strip_rows, uploaded, described, gain), uploaded.nbytes)
+
+    possible = {name: launch for name, launch in launches.items() if fits_int(_counts(arrays, *launch)[1])}
+    return {name: partial(step, *launch) for name, launch in possible.items()}, is_preferred
+
+
+def _vector_form(arrays: DirectArrays, tables: Sequence[PackedTaps], taps: int) -> _Form:
+    # Where most input rows serve two or more output rows.
+    keeps_rows = len(tables) > 1 and (tables[-2].slope < 1 or round(2 * tables[-2].slope) <= taps)
+    if arrays.has_dense_pixels(0) and arrays.has_dense_pixels(1):
+        pack = min(*(arrays.alignment(array, arrays.channels, 1) for array in (0, 1)), 8)
+        if pack * max(arrays.itemsizes) >= VEC128_BYTES // 2 and pack > 1:
+            return _Form(pack, 1, False, keeps_rows)
+    pixel_length = arrays.channels if arrays.channels <= NARROW_PIXEL and arrays.has_dense_rows(0) else 0
+    items = min(_ITEMS, _MOST_WEIGHTS // taps)
+    if arrays.has_dense_rows(1) and tables[-1].slope <= _MOST_ADJACENT_SLOPE:
+        vector = arrays.alignment(1, arrays.axes[-2].target_size * arrays.channels, 2)
+        vector = math.gcd(vector, 8 if taps <= 2 else items)
+        if vector >= min(items, VEC128_BYTES // arrays.itemsizes[1]):
+            return _Form(1, vector, True, keeps_rows, pixel_length)
+    return _Form(1, items, False, keeps_rows, pixel_length)
+
+
+def _counts(arrays: DirectArrays, form: _Form, strip_rows: int) -> tuple[list[int], int]:
+    """The ``tiles`` of each axis, and the number of threads."""
+    counts = arrays.tile_counts((1, strip_rows, 1, form.channels))
+    counts[-2] = ceil_div(counts[-2] * counts[-1], form.items)
+    return counts, math.prod(counts[:-1])
