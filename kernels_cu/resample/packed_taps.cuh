@@ -8,7 +8,7 @@
 #include "common/addresses.cuh"
 
 // Sums are added in blocks of this many groups. With as many blocks at most, no term meets more than 32 roundings.
-constexpr int kGroupsInBlock = 8;
+[[maybe_unused]] constexpr int kGroupsInBlock = 8;
 
 template <class Value>
 struct alignas(16) TapGroup {

@@ -19,7 +19,10 @@ struct AxisWeights {
   __device__ Value factor(int position, int size, Value usual) const {
 #pragma unroll
     for (int i = 0; i < Edge; ++i) {
-      usual = position == i ? leading[i] : position == size - 1 - i ? trailing[i] : usual;
+      // Both are read first. Otherwise the compiler branches, and the loads on each side wait for each other.
+      const Value near_start = leading[i], near_end = trailing[i];
+      usual = position == size - 1 - i ? near_end : usual;
+      usual = position == i ? near_start : usual;
     }
     return usual;
   }

@@ -77,13 +77,14 @@ def stencil_tiles(device: Device, work: StencilPass) -> dict[str, StencilTile]:
     plain = StencilTile(layers, rows, columns, 1)
     widest = _row_tile(work) or plain
     tallest = _tallest(work, widest)
-    tile = tallest
-    while tile.rows > widest.rows and not fills(device, thread_count(work, tile)):
-        tile = tile._replace(rows=tile.rows // 2)
+    # The default has one of only two heights, so that new sizes meet few instances of the kernel.
+    medium, short = (tallest._replace(rows=max(tallest.rows // share, widest.rows)) for share in (2, 4))
+    tile = tallest if fills(device, thread_count(work, tallest)) else short
     tiles = {
         "stencil": plain if work.arrays.is_small(device) else tile,
         "stencil, tall": tallest,
-        "stencil, short": tallest._replace(rows=max(tile.rows // 2, widest.rows)),
+        "stencil, medium": medium,
+        "stencil, short": short,
         "stencil, wide": _tallest(work, _row_tile(work, at_least=2 * widest.columns) or widest),
         "stencil, scalar": _tallest(work, plain),
     }
