@@ -4,7 +4,7 @@
 #include "common/pack.cuh"
 
 // Runs of 32 floats meet the tolerance; runs of 64 do not.
-constexpr int kLongestRun = 32;
+[[maybe_unused]] constexpr int kLongestRun = 32;
 
 // Calls add_term(sum, k) for k = begin, begin + step, ... below end. Unless IsLong, that is one run at most.
 template <class Value, int N, bool IsLong, class Index, class AddTerm>

@@ -80,7 +80,7 @@ def test_every_launch_goes_on_the_current_or_the_given_stream(gpu, record):
         for form in forms:
             plan(x, stream=form)
             plan.backward(y, stream=form)
-    assert [launch.stream for launch in log.launches] == [stream.ptr] * 18
+    assert [launch.stream for launch in log.launches] == [stream.ptr] * 9
     assert cupy.cuda.get_current_stream().ptr == 0
     with pytest.raises(TypeError, match="stream 'fast' is not an integer handle"):
         plan(x, stream="fast")

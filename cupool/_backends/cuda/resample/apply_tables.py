@@ -71,7 +71,7 @@ def _by_tables(device: Device, geometry: Geometry, rows: Taps, columns: Taps) ->
     candidates: Candidates = {}
     if _has_plain_sums(geometry, (rows, columns)):
         packed = PackedTaps(rows), PackedTaps(columns)
-        short, is_short = short_tables(device, geometry, packed[1:] if rows.is_identity else packed)
+        short, is_short = short_tables(device, geometry, packed)
         candidates = in_order(short, _tiled(Stacked(device, geometry, *packed), not is_short), is_short)
     return device.choose(candidates) if candidates else any_strides(device, geometry, rows, columns)
 

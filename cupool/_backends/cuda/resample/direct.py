@@ -80,7 +80,7 @@ class DirectArrays(NamedTuple):
         return fits_int(*counts, max(columns[:2]) * self.channels)
 
     def is_small(self, device: Device, times: int = 1) -> bool:
-        """Even if they are read so many `times`. Small arrays share one form of a kernel, to spare compilations."""
+        """Even if they are read so many `times`. Small arrays get fewer forms of a kernel, to spare compilations."""
         size = sum(self.itemsizes[array] * math.prod(axis[array] for axis in self.axes) for array in (0, 1))
         return times * size < _SMALL_SHARE * device.multiprocessors
 

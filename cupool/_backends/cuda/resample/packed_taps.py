@@ -57,10 +57,11 @@ class PackedTaps:
         return groups
 
 
-def upload_packed(
-    device: Device, dtype: str, tables: Sequence[PackedTaps]
-) -> tuple[Tables, list[tuple[int, ...]], float]:
-    """The tables on the device, the value of each one's struct, and the gain that undoes their scaling."""
+#: Tables on the device, the value of each one's struct, and the gain that undoes their scaling.
+Uploaded = tuple[Tables, list[tuple[int, ...]], float]
+
+
+def upload_packed(device: Device, dtype: str, tables: Sequence[PackedTaps]) -> Uploaded:
     scales = [table_headroom(dtype, table.taps) for table in tables]
     groups = [table.groups(sum_type(dtype), scale) for table, scale in zip(tables, scales, strict=True)]
     uploaded = device.upload(*groups, *(table.stop.astype(np.int32) for table in tables))

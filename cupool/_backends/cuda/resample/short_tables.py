@@ -12,9 +12,8 @@ from ...interface import Step
 from ..runtime.device import Device, Kernel
 from ..runtime.launch import Run
 from ..runtime.structs import VEC128_BYTES, Struct, ceil_div, fits_int
-from ..runtime.tables import Tables
 from .direct import FEW_TAPS, NARROW_PIXEL, Candidates, DirectArrays, direct_struct, fills, launch_shape
-from .packed_taps import PACKED_TAPS, PackedTaps, upload_packed
+from .packed_taps import PACKED_TAPS, PackedTaps, Uploaded, upload_packed
 
 # The most taps along an axis, and in all, for which the kernel is compiled.
 _MOST_TAPS = 6
@@ -29,8 +28,9 @@ _MOST_ADJACENT_SLOPE = 2
 
 
 class _Form(NamedTuple):
-    """The last arguments of the kernel's template."""
+    """The taps of each table, and the last arguments of the kernel's template."""
 
+    taps: int
     channels: int = 1
     items: int = 1
     is_adjacent: bool = False
@@ -47,6 +47,8 @@ def _parameters(rank: int) -> Struct:
 def short_tables(device: Device, geometry: Geometry, tables: Sequence[PackedTaps]) -> tuple[Candidates, bool]:
     """The candidates, if the tables are short, and whether they should come before the tiled kernels."""
     arrays = DirectArrays.of_geometry(geometry, len(tables))
+    if len(tables) == 2 and tables[0].taps.is_identity and not arrays.is_small(device):
+        return short_tables(device, geometry, tables[1:])  # the rows then share the columns' weights
     # All tables count as equally long, so that new sizes meet few instances of the kernel.
     taps = max(table.longest for table in tables)
     outputs = math.prod(axis.target_size for axis in arrays.axes)
@@ -59,32 +61,45 @@ def short_tables(device: Device, geometry: Geometry, tables: Sequence[PackedTaps
     rows = _STRIP_ROWS
     while rows > 1 and not fills(device, _counts(arrays, form, rows)[1]):
         rows -= 1
-    scalar = _Form(1, min(form.items * form.channels, _ITEMS), False, *form[3:])
     launches = {
-        "table": (_Form(), 1) if arrays.is_small(device) else (form, rows),
+        "table": (_small_form(form) if arrays.is_small(device) and len(tables) < 3 else form, rows),
         "table, tall": (form, 2 * rows),
         "table, short": (form, ceil_div(rows, 2)),
-        "table, scalar": (scalar, rows),
+        "table, scalar": (_scalar_form(form), rows),
     }
 
-    def launcher(form: _Form, strip_rows: int, uploaded: Tables, described: list[tuple[int, ...]], gain: float) -> Run:
-        counts, threads = _counts(arrays, form, strip_rows)
-        lengths = [0] * (3 - len(tables)) + [taps] * len(tables)
-        arguments: tuple[str | int, ...] = (geometry.source_dtype, geometry.target_dtype, arrays.rank, *lengths, *form)
-        kernel = Kernel("resample/short_tables.cu", "short_tables", arguments, _parameters(arrays.rank))
-        values = {"geometry": arrays.packed(counts, threads), "strip_rows": strip_rows, "gain": gain}
-        values["tables"] = [(0,) * 5] * (3 - len(tables)) + described
-        vectors = form.channels, form.items if form.is_adjacent else form.channels
-        misaligned = arrays.misaligned(vectors, partial(launcher, scalar, strip_rows, uploaded, described, gain))
-        blocks, block_size = launch_shape(device, threads)
-        return device.launcher(kernel, blocks, values, uploaded, misaligned=misaligned, threads=block_size)
-
     def step(form: _Form, strip_rows: int) -> Step:
-        uploaded, described, gain = upload_packed(device, geometry.source_dtype, tables)
-        return Step(launcher(form, strip_rows, uploaded, described, gain), uploaded.nbytes)
+        uploaded = upload_packed(device, geometry.source_dtype, tables)
+        return Step(_launcher(device, geometry, arrays, uploaded, form, strip_rows), uploaded[0].nbytes)
 
     possible = {name: launch for name, launch in launches.items() if fits_int(_counts(arrays, *launch)[1])}
     return {name: partial(step, *launch) for name, launch in possible.items()}, is_preferred
+
+
+def _launcher(
+    device: Device, geometry: Geometry, arrays: DirectArrays, uploaded: Uploaded, form: _Form, strip_rows: int
+) -> Run:
+    tables, described, gain = uploaded
+    counts, threads = _counts(arrays, form, strip_rows)
+    absent = 3 - len(described)
+    lengths = [0] * absent + [form.taps] * len(described)
+    arguments: tuple[str | int, ...] = (geometry.source_dtype, geometry.target_dtype, arrays.rank, *lengths, *form[1:])
+    kernel = Kernel("resample/short_tables.cu", "short_tables", arguments, _parameters(arrays.rank))
+    values = {"geometry": arrays.packed(counts, threads), "tables": [(0,) * 5] * absent + described}
+    values |= {"strip_rows": strip_rows, "gain": gain}
+    by_element = partial(_launcher, device, geometry, arrays, uploaded, _scalar_form(form), strip_rows)
+    misaligned = arrays.misaligned((form.channels, form.items if form.is_adjacent else form.channels), by_element)
+    blocks, block_size = launch_shape(device, threads)
+    return device.launcher(kernel, blocks, values, tables, misaligned=misaligned, threads=block_size)
+
+
+def _scalar_form(form: _Form) -> _Form:
+    return form._replace(channels=1, items=min(form.items * form.channels, _ITEMS), is_adjacent=False)
+
+
+def _small_form(form: _Form) -> _Form:
+    """One of few, for an array so small that a compilation costs more than it can save."""
+    return _Form(max(form.taps, FEW_TAPS), form.channels, form.items if form.is_adjacent else 1, form.is_adjacent)
 
 
 def _vector_form(arrays: DirectArrays, tables: Sequence[PackedTaps], taps: int) -> _Form:
@@ -93,15 +108,15 @@ def _vector_form(arrays: DirectArrays, tables: Sequence[PackedTaps], taps: int) 
     if arrays.has_dense_pixels(0) and arrays.has_dense_pixels(1):
         pack = min(*(arrays.alignment(array, arrays.channels, 1) for array in (0, 1)), 8)
         if pack * max(arrays.itemsizes) >= VEC128_BYTES // 2 and pack > 1:
-            return _Form(pack, 1, False, keeps_rows)
+            return _Form(taps, pack, 1, False, keeps_rows)
     pixel_length = arrays.channels if arrays.channels <= NARROW_PIXEL and arrays.has_dense_rows(0) else 0
     items = min(_ITEMS, _MOST_WEIGHTS // taps)
     if arrays.has_dense_rows(1) and tables[-1].slope <= _MOST_ADJACENT_SLOPE:
         vector = arrays.alignment(1, arrays.axes[-2].target_size * arrays.channels, 2)
-        vector = math.gcd(vector, 8 if taps <= 2 else items)
+        vector = math.gcd(vector, 2 * items if taps ** (len(tables) - 1) <= FEW_TAPS else items)
         if vector >= min(items, VEC128_BYTES // arrays.itemsizes[1]):
-            return _Form(1, vector, True, keeps_rows, pixel_length)
-    return _Form(1, items, False, keeps_rows, pixel_length)
+            return _Form(taps, 1, vector, True, keeps_rows, pixel_length)
+    return _Form(taps, 1, items, False, keeps_rows, pixel_length)
 
 
 def _counts(arrays: DirectArrays, form: _Form, strip_rows: int) -> tuple[list[int], int]:

@@ -80,8 +80,11 @@ def stencil_tiles(device: Device, work: StencilPass) -> dict[str, StencilTile]:
     # The default has one of only two heights, so that new sizes meet few instances of the kernel.
     medium, short = (tallest._replace(rows=max(tallest.rows // share, widest.rows)) for share in (2, 4))
     tile = tallest if fills(device, thread_count(work, tallest)) else short
+    if work.arrays.is_small(device):
+        has_whole_vectors = max(widest.vectors[:2]) * work.arrays.itemsizes[0] == VEC128_BYTES
+        tile = short if has_whole_vectors else plain
     tiles = {
-        "stencil": plain if work.arrays.is_small(device) else tile,
+        "stencil": tile,
         "stencil, tall": tallest,
         "stencil, medium": medium,
         "stencil, short": short,
@@ -98,24 +101,26 @@ def stencil_tiles(device: Device, work: StencilPass) -> dict[str, StencilTile]:
 def stencil_candidates(
     device: Device, work: StencilPass, tiles: dict[str, StencilTile], describe: Describe
 ) -> Candidates:
-    def launcher(tile: StencilTile) -> Run:
-        counts = _tile_counts(work, tile)
-        threads = math.prod(counts)
-        stencils = [
-            instance("Stencil", *stencil, outputs, is_rolled)
-            for stencil, outputs, is_rolled in zip(work.stencils, tile[:3], _loops(work, tile)[0], strict=True)
-        ]
-        layout = instance("Layout", tile.channels, tile.is_dense, *tile.vectors, tile.exchanges)
-        kernel, values = describe(stencils, layout, work.arrays.packed(counts, threads))
-        # The same tile adds in the same order, so the bits do not depend on where an array starts.
-        misaligned = work.arrays.misaligned(tile.vectors, partial(launcher, tile._replace(vectors=(1, 1, 1))))
-        blocks, block_size = launch_shape(device, threads)
-        return device.launcher(kernel, blocks, values, misaligned=misaligned, threads=block_size)
-
     def step(tile: StencilTile) -> Step:
-        return Step(launcher(tile))
+        return Step(_launcher(device, work, tile, describe))
 
     return {name: partial(step, tile) for name, tile in tiles.items()}
+
+
+def _launcher(device: Device, work: StencilPass, tile: StencilTile, describe: Describe) -> Run:
+    counts = _tile_counts(work, tile)
+    threads = math.prod(counts)
+    stencils = [
+        instance("Stencil", *stencil, outputs, is_rolled)
+        for stencil, outputs, is_rolled in zip(work.stencils, tile[:3], _loops(work, tile)[0], strict=True)
+    ]
+    layout = instance("Layout", tile.channels, tile.is_dense, *tile.vectors, tile.exchanges)
+    kernel, values = describe(stencils, layout, work.arrays.packed(counts, threads))
+    # The same tile adds in the same order, so the bits do not depend on where an array starts.
+    by_element = partial(_launcher, device, work, tile._replace(vectors=(1, 1, 1)), describe)
+    misaligned = work.arrays.misaligned(tile.vectors, by_element)
+    blocks, block_size = launch_shape(device, threads)
+    return device.launcher(kernel, blocks, values, misaligned=misaligned, threads=block_size)
 
 
 def thread_count(work: StencilPass, tile: StencilTile) -> int:
