@@ -3,6 +3,7 @@
 // A block takes its band a chunk of lines at a time. In the rows' pass a thread owns 16 bytes of one line, and adds up
 // its taps straight from global memory, whatever their alignment, into shared memory. In the columns' pass it owns one
 // element of kLinesPerThread lines or, with IsWide, a vector of one pixel's sums; either way they share their weights.
+// A block has fewer than kBlockSize threads only if it still has one for each item of both passes.
 
 #include "common/any_alignment.cuh"
 #include "resample/tiles.cuh"
@@ -90,7 +91,7 @@ class VerticalFirst {
   __device__ void apply_rows(int first_line, int lines, Fetch fetch, Select select) const {
     const int items = lines * p_.packs.value, pitch = tiling_.source_pitch;
 #pragma unroll 1
-    for (int item = threadIdx.x; item < items; item += blockDim.x) {
+    for (int item = threadIdx.x; item < items; item += kBlockSize) {
       int in_chunk = item;
       const int pack = p_.packs.divmod(in_chunk);
       if (pack >= in_packs_) continue;
@@ -114,7 +115,7 @@ class VerticalFirst {
     const int groups = IsWide ? lines : LineGroup::count(lines), items = groups * p_.line_items.value;
     const int pitch = p_.shared_pitch;
 #pragma unroll 1
-    for (int item = threadIdx.x; item < items; item += blockDim.x) {
+    for (int item = threadIdx.x; item < items; item += kBlockSize) {
       int group = item;
       const int element = p_.line_items.divmod(group) * kLength;
       int column = element;
