@@ -1,7 +1,7 @@
 // The column of the first largest element, where a NaN is larger than any number.
 
 #include "common/geometry.cuh"
-#include "maxpool/maxima.cuh"
+#include "maxpool/argmax.cuh"
 
 template <int Rank>
 struct ArgmaxParameters {

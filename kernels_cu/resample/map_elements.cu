@@ -103,19 +103,19 @@ template <class Source, class Target, class Aux, class Index, int Rank, int N, i
 __global__ void __launch_bounds__(kBlockSize)
     convert_elements(const Source* source, Target* target, const Aux* aux, const MapParameters<Rank> p) {
   if (thread_number<Index>() >= Index(p.packs)) return;
-  const PackPlace<Index, N> place(p, thread_number<Index>());
+  const PackOffsets<Index, N> offsets(p, thread_number<Index>());
   const ElementAxis& last = p.axes[Rank - 1];
   Pack<Source, N> values{};
   Pack<Aux, N> weights{};
-  if (F != kFill) values = load<N>(source + place.source, Index(last.source_stride), 0, place.count);
-  if (p.has_factor) weights = load<N>(aux + place.factor, Index(last.factor_stride), 0, place.count);
+  if (F != kFill) values = load<N>(source + offsets.source, Index(last.source_stride), 0, offsets.count);
+  if (p.has_factor) weights = load<N>(aux + offsets.factor, Index(last.factor_stride), 0, offsets.count);
   Pack<Target, N> results;
 #pragma unroll
   for (int i = 0; i < N; ++i) {
     const Target result = convert<F, Target>(values.at[i], weights.at[i], p.constant, p.rounds_away);
     results.at[i] = p.has_factor && number(weights.at[i]) == 0 ? from_bits<Target>(p.constant) : result;
   }
-  store(target + place.target, Index(last.target_stride), place.count, results);
+  store(target + offsets.target, Index(last.target_stride), offsets.count, results);
 }
 
 // T is any unsigned type of the elements' size.
