@@ -200,8 +200,11 @@ def _photos() -> Iterator[Comparison]:
         resized = as_floats(photo, (height, width), "bilinear")
         return resized.narrow(2, (height - _CROP) // 2, _CROP).narrow(3, (width - _CROP) // 2, _CROP)
 
-    sizes = np.random.default_rng(0).integers(*_BATCH_SIDES, (50, _BATCH, 2)).tolist()
-    batches = itertools.cycle([[photo(*size) for size in batch] for batch in sizes])
+    # As in a data loader, no batch comes twice. Drawing one from photos that exist takes a few microseconds.
+    photos = [photo(*size) for size in np.random.default_rng(0).integers(*_BATCH_SIDES, (2000, 2)).tolist()]
+    batches = (
+        photos[start : start + step * _BATCH : step] for step in itertools.cycle(range(1, 30)) for start in range(1000)
+    )
     yield Comparison(
         f"preprocess, {_BATCH} tensors",
         lambda: cupool.preprocess(next(batches), shorter_side=_SHORTER_SIDE, crop=_CROP, mean=0.5, std=0.25),

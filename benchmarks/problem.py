@@ -14,7 +14,7 @@ import cupool
 from cupool._base.extras import require
 
 from .workloads import Shape, Workload
-from .workloads.images import PHOTO_SIZES
+from .workloads.images import FRAME_SIZE, PHOTO_SIZES
 
 Array = Any  # NumPy's or CuPy's
 
@@ -44,15 +44,16 @@ class Problem:
     """Seeded noise for a workload. `upload` moves a C-contiguous NumPy array to the device.
 
     `inputs` are the op's positional arguments. `source` is what the timed call reads: `x` in the forward, and the
-    output's gradient in the backward. For `preprocess`, `x` is the list of photos.
+    output's gradient in the backward. Where the op takes photos, `x` is their list.
     """
 
     def __init__(self, workload: Workload, upload: Callable[[Array], Array]) -> None:
         self.workload, self.output_shape, self._upload = workload, workload.output_shape, upload
         self.result_shape = workload.shape if workload.backward else self.output_shape
         self.x: Array
-        if workload.op == "preprocess":
-            self.x = [self._noise((*size, 3), "uint8") for size in PHOTO_SIZES[: workload.shape[0]]]
+        if workload.takes_photos:
+            sizes = PHOTO_SIZES if workload.op == "preprocess" else [FRAME_SIZE] * workload.shape[0]
+            self.x = [self._noise((*size, 3), "uint8") for size in sizes[: workload.shape[0]]]
         elif workload.labels:
             count, side = workload.labels
             cubes = np.random.default_rng(0).integers(count, size=workload.shape).astype(workload.dtype)
@@ -84,8 +85,17 @@ class Problem:
             return Call(partial(pullback, self.source))
         if workload.op == "resize_argmax":
             return Call(partial(op, self.x, **workload.arguments), lambda labels: labels[:, None])
-        captured_by: Any = None if workload.op == "preprocess" else "cupy"
-        return Call(partial(op, *self.inputs, **workload.arguments), captured_by=captured_by)
+        run = partial(op, *self.inputs, **workload.arguments)
+        return Call(run, self.from_patches) if workload.op == "preprocess_patches" else Call(run)
+
+    def from_patches(self, rows: Array) -> Array:
+        """The (N, C, H, W) photos, from the last copy of each of their patches."""
+        (count, channels, height, width), arguments = self.workload.shape, self.workload.arguments
+        patch, merge = arguments["patch"], arguments["merge"]
+        blocks = rows.reshape(
+            count, height // (patch * merge), -1, merge, merge, channels, arguments["repeat"], patch, patch
+        )
+        return blocks[..., -1, :, :].transpose(0, 5, 1, 3, 6, 2, 4, 7).reshape(count, channels, height, width)
 
     def unreversed(self, array: Array) -> Array:
         """Under the layout "reversed", view the channels in the other order. Doing so twice changes nothing."""

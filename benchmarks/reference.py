@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from .peers.torch import functional, resized_and_cropped, values_of
+from .peers.torch import framed, functional, resized_photo, values_of
 from .problem import Array, Problem, pil_image
 from .weights import axis_weights
 
@@ -52,7 +52,7 @@ class Reference:
         self._read_share = 1.0
 
         is_separable = workload.operation in ("mean", "resize", "max")
-        if workload.op in ("pil.resize", "preprocess"):
+        if workload.op == "pil.resize" or workload.takes_photos:
             self._expected, self._scale = self._of_photos()
         elif "nodata" in workload.arguments:
             self._expected, self._scale = self._without_gaps()
@@ -61,9 +61,10 @@ class Reference:
         else:
             self._expected, self._scale = self._by_torch()
 
-        sources = problem.x if workload.op == "preprocess" else [problem.source]
+        sources = problem.x if workload.takes_photos else [problem.source]
         self.read_bytes: int = round(sum(each.nbytes for each in sources) * self._read_share)
         self.written_bytes: int = math.prod(problem.result_shape) * workload.itemsize
+        self.written_bytes *= workload.arguments.get("repeat", 1)
         if workload.returns_indices:
             self.written_bytes += math.prod(problem.output_shape) * _INDEX_BYTES
         elif workload.operation == "max" and workload.backward:
@@ -85,7 +86,7 @@ class Reference:
         """How a result differs by more than a peer's rounding explains, if it does."""
         workload = self._workload
         share = _PEER_TOLERANCES.get(workload.dtype, _PEER_TOLERANCE)
-        if workload.op == "preprocess":
+        if workload.takes_photos:
             share += _PEER_LEVELS / 255
         elif workload.sampling:
             share = max(share, _PEER_POSITIONS * max(*workload.shape[2:], *workload.output_shape[2:]))
@@ -165,18 +166,19 @@ class Reference:
             planes = np.stack([np.atleast_3d(photo) for photo in photos]).transpose(0, 3, 1, 2)
             return self._sampled(planes), np.zeros(1)
 
-        def resize(x: torch.Tensor, size: list[int]) -> torch.Tensor:
-            if arguments["pillow"]:
+        def resize(x: torch.Tensor, size: list[int]) -> Any:
+            if arguments.get("pillow"):
                 resample = {"linear": 2, "cubic": 3}[arguments["filter"]]
                 resized = pil_image(x[0].permute(1, 2, 0).numpy()).resize(size[::-1], resample)
                 return torch.from_numpy(np.array(resized, np.float64)).permute(2, 0, 1)[None]
-            return torch.nn.functional.interpolate(x.double(), size, mode=f"bi{arguments['filter']}", antialias=True)
+            return resized_photo(x.double(), size, arguments)
 
         tensors = [torch.from_numpy(self._download(problem.x[image])) for image in self._images]
-        crops = np.stack([resized_and_cropped(each, arguments, resize).numpy() for each in tensors])
+        crops = np.stack([framed(each, arguments, resize).numpy() for each in tensors])
         mean, std = (np.reshape(arguments[name], (3, 1, 1)) for name in ("mean", "std"))
-        squares = sum(min(photo.shape[:2]) ** 2 for photo in problem.x) / sum(photo.size / 3 for photo in problem.x)
-        self._read_share = squares * (arguments["crop"] / arguments["shorter_side"]) ** 2  # the pixels under the crops
+        if "crop" in arguments:  # only the pixels under the crops are read
+            squares = sum(min(photo.shape[:2]) ** 2 for photo in problem.x) / sum(photo.size / 3 for photo in problem.x)
+            self._read_share = squares * (arguments["crop"] / arguments["shorter_side"]) ** 2
         return (crops / 255 - mean) / std, 1 / std
 
 

@@ -28,7 +28,7 @@ from ._ops.maximum import (
 )
 from ._ops.plans import Plan, plan, vjp
 from ._ops.pools import avg_pool, blur_pool, max_pool, sum_pool
-from ._ops.preprocess import preprocess
+from ._ops.preprocess import preprocess, preprocess_patches
 from ._ops.resize import resize
 from ._ops.unpool import max_unpool1d, max_unpool2d, max_unpool3d
 from ._tables.filters import Filter
@@ -69,6 +69,7 @@ __all__ = [
     "max_unpool3d",
     "plan",
     "preprocess",
+    "preprocess_patches",
     "resize",
     "resize_argmax",
     "resize_labels",

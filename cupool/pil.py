@@ -40,22 +40,28 @@ def resize(
     resample: int | None = BICUBIC,
     box: _Sequence[_SupportsFloat] | None = None,
     *,
+    mode: str | None = None,
     version: str = "13",
 ) -> _Any:
-    """Resize an 8-bit image, or a batch of them, to exactly the bytes that Pillow gives on x86.
+    """Resize an image, or a batch of them, as Pillow does on x86.
+
+    The 8-bit modes, P and 1 give exactly Pillow's bytes. I and I;16 are within 1 of its values, and F within float32's
+    rounding.
 
     Parameters
     ----------
     image : array or PIL.Image.Image
-        A uint8 array of shape (H, W), (H, W, C) or (N, H, W, C) with any strides, whose 1 to 4 channels are L, LA, RGB
-        or RGBA; or a PIL image of one of those modes. As in Pillow, alpha multiplies the colours while they are
-        filtered.
+        A PIL image of any mode, or an array of shape (H, W), (H, W, C) or (N, H, W, C) with any strides and 1 to 4
+        channels. As in Pillow, the alpha of LA and RGBA multiplies the colours while they are filtered.
     size : (int, int)
         The result's (width, height), in Pillow's order.
     resample : int, optional
         One of this module's filters, or of ``PIL.Image.Resampling``. None is ``BICUBIC``.
     box : (float, float, float, float), optional
         The (left, upper, right, lower) edges of the region to resize. The filter also reads the pixels around it.
+    mode : str, optional
+        What an array is, such as ``"CMYK"`` or ``"P"``. By default uint8 is L, LA, RGB or RGBA; and each channel of
+        bool, uint16, int32 and float32 is 1, I;16, I and F.
     version : {"13", "12.3", "11.3"}
         The Pillow to match. They differ in when they resize the height first, which changes the rounding.
         Pillow 12.0 and 12.1 are ``"11.3"``.
@@ -69,4 +75,4 @@ def resize(
     --------
     cupool.preprocess : Photos of mixed sizes to one normalised batch.
     """
-    return _call_on_images(_pillow_resize, image, (size, resample, box, version))
+    return _call_on_images(_pillow_resize, image, (size, resample, box, mode, version))

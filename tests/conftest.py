@@ -73,3 +73,18 @@ def cold_cache():
     clear()
     yield
     clear()
+
+
+@pytest.fixture
+def copied_pixels(monkeypatch):
+    """The number of pixels in each copy that is taken out of a PIL image."""
+    from PIL import Image
+
+    counts, tobytes = [], Image.Image.tobytes
+
+    def counted(image, *arguments):
+        counts.append(image.width * image.height)
+        return tobytes(image, *arguments)
+
+    monkeypatch.setattr(Image.Image, "tobytes", counted)
+    return counts

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..problem import Array, Call, Problem
 from ..workloads import Shape
-from .shapes import is_image, kept_of_filter, whole_windows
+from .shapes import is_image, kept_of_filter, letterbox, whole_windows
 
 _FILTERS = {
     "floor": cv2.INTER_NEAREST,
@@ -30,6 +30,8 @@ def forms(problem: Problem, threads: int) -> Iterator[Call]:
         return
     if workload.op == "global_avg_pool":
         yield _mean(problem)
+    elif workload.family == "letterbox":
+        yield _letterbox(problem)
     elif not is_image(workload) or (workload.channels_last and workload.shape[1] > _MOST_CHANNELS):
         return
     elif whole_windows(workload) or (sampling and sampling.filter in _FILTERS and not any(sampling[1:])):
@@ -51,6 +53,27 @@ def _mean(problem: Problem) -> Call:
     else:
         matrices, axis = [problem.x.reshape(batch * channels, -1)], 1
     return Call(lambda: [cv2.reduce(matrix, axis, cv2.REDUCE_AVG) for matrix in matrices], problem.from_images)
+
+
+def _letterbox(problem: Problem) -> Call:
+    """NumPy normalises each photo straight into the batch, in two passes."""
+    arguments = problem.workload.arguments
+    mean, std = (np.array(arguments[name], np.float32).reshape(3, 1, 1) for name in ("mean", "std"))
+    scale, offset = 1 / (255 * std), mean / std
+
+    def run() -> Array:
+        batch = np.empty(problem.workload.shape, np.float32)
+        for target, photo in zip(batch, problem.x, strict=True):
+            (height, width), (top, bottom, left, right) = letterbox(photo.shape[:2], arguments)
+            resized = cv2.resize(photo, (width, height), interpolation=cv2.INTER_LINEAR)
+            padded = cv2.copyMakeBorder(
+                resized, top, bottom, left, right, cv2.BORDER_CONSTANT, value=[arguments["fill"]] * 3
+            )
+            np.multiply(cv2.split(padded), scale, out=target)
+            target -= offset
+        return batch
+
+    return Call(run)
 
 
 def _for_each_image(problem: Problem, size: Shape, function: Callable[..., Any]) -> Callable[[], Array]:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from typing import Any
 
 from ..workloads import Shape, Workload
 
@@ -15,6 +17,12 @@ _LONG_WINDOW = 30
 def is_image(workload: Workload) -> bool:
     """Whether it is the forward of images or planes that lie in memory one after the other, each row by row."""
     return workload.rank == 2 and not workload.backward and workload.layout != "fortran"
+
+
+def letterbox(sizes: Sequence[int], arguments: dict[str, Any]) -> tuple[list[int], list[int]]:
+    """A photo's new height and width, and its top, bottom, left and right margins."""
+    size = [round(n * (arguments["longer_side"] / max(sizes))) for n in sizes]
+    return size, [(arguments["pad"] - n + is_after) // 2 for n in size for is_after in (0, 1)]
 
 
 def whole_windows(workload: Workload) -> Shape | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -13,7 +13,7 @@ from torch.utils.dlpack import from_dlpack
 
 from ..problem import Array, Call, Problem
 from ..workloads import Workload
-from .shapes import has_too_many_taps
+from .shapes import has_too_many_taps, letterbox
 
 Function = Callable[..., Any]
 
@@ -47,18 +47,28 @@ def values_of(result: torch.Tensor | tuple[torch.Tensor, torch.Tensor]) -> torch
     return result[0] if isinstance(result, tuple) else result
 
 
-def resized_and_cropped(photo: torch.Tensor, arguments: dict[str, Any], resize: Function) -> torch.Tensor:
-    """`preprocess`'s geometry, from (H, W, C) to (C, H, W). `resize` takes a batch of one and its new size."""
-    crop, size = arguments["crop"], [int(arguments["shorter_side"] * n / min(photo.shape[:2])) for n in photo.shape[:2]]
+def resized_photo(x: torch.Tensor, size: Sequence[int], arguments: dict[str, Any]) -> Any:
+    mode = f"bi{arguments.get('filter', 'linear')}"
+    return F.interpolate(x, size, mode=mode, antialias=arguments.get("antialias", True))
+
+
+def framed(photo: torch.Tensor, arguments: dict[str, Any], resize: Function) -> Any:
+    """A workload's geometry, from (H, W, C) to (C, H, W). `resize` takes a batch of one and its new size."""
+    x, sizes = photo[None].permute(0, 3, 1, 2), photo.shape[:2]
+    if "sizes" in arguments:
+        return resize(x, arguments["sizes"])[0]
+    if "pad" in arguments:
+        size, (top, bottom, left, right) = letterbox(sizes, arguments)
+        return F.pad(resize(x, size)[0], (left, right, top, bottom), value=arguments["fill"])
+    crop, size = arguments["crop"], [int(arguments["shorter_side"] * n / min(sizes)) for n in sizes]
     top, left = (round((side - crop) / 2) for side in size)
-    resized: torch.Tensor = resize(photo[None].permute(0, 3, 1, 2), size)
-    return resized[0, :, top : top + crop, left : left + crop]
+    return resize(x, size)[0, :, top : top + crop, left : left + crop]
 
 
 def forms(problem: Problem, threads: int) -> Iterator[Call]:
     torch.set_num_threads(threads)
     workload = problem.workload
-    if workload.op == "preprocess":
+    if workload.takes_photos:
         yield _preprocessing(problem)
     elif _has_operation(workload):
         x, *indices = (_tensor(problem, array) for array in problem.inputs)
@@ -91,7 +101,7 @@ def _has_operation(workload: Workload) -> bool:
             return False
     if window and workload.operation == "mean" and max(window.dilation) > 1:
         return False
-    return workload.op not in ("pil.resize", "preprocess") and not has_too_many_taps(workload)
+    return workload.op != "pil.resize" and not workload.takes_photos and not has_too_many_taps(workload)
 
 
 def _max_backward(workload: Workload, x: torch.Tensor) -> Function:
@@ -130,14 +140,22 @@ def _preprocessing(problem: Problem) -> Call:
     mean, std = (255 * torch.tensor(arguments[name], device=device).view(3, 1, 1) for name in ("mean", "std"))
 
     def resize(x: torch.Tensor, size: list[int]) -> Any:
-        return F.interpolate(x.float() if x.is_cuda else x, size, mode=f"bi{arguments['filter']}", antialias=True)
+        return resized_photo(x.float() if x.is_cuda else x, size, arguments)
 
     def run() -> torch.Tensor:
         batch = torch.empty(workload.shape, memory_format=layout, device=device)
         for target, photo in zip(batch, photos, strict=True):
-            target.copy_(resized_and_cropped(photo, arguments, resize)).sub_(mean).div_(std)
+            target.copy_(framed(photo, arguments, resize)).sub_(mean).div_(std)
         return batch.to(getattr(torch, workload.dtype))
 
+    def run_to_patches() -> torch.Tensor:
+        (count, channels, height, _), patch, merge = workload.shape, arguments["patch"], arguments["merge"]
+        blocks = run().view(count, channels, 1, height // (patch * merge), merge, patch, -1, merge, patch)
+        repeated = blocks.expand(-1, -1, arguments["repeat"], *blocks.shape[3:])
+        return repeated.permute(0, 3, 6, 4, 7, 1, 2, 5, 8).flatten(5).flatten(0, 4)
+
+    if workload.op == "preprocess_patches":
+        return Call(run_to_patches, lambda rows: problem.from_patches(rows.cpu().numpy()), captured_by=None)
     return Call(run, lambda batch: batch.cpu().numpy(), captured_by=None)
 
 

@@ -1,4 +1,4 @@
-"""`cupool.pil.resize` and `cupool.preprocess`."""
+"""`cupool.pil.resize`, `cupool.preprocess` and `cupool.preprocess_patches`."""
 
 from __future__ import annotations
 
@@ -16,7 +16,11 @@ _USUAL_SIZES = [(375, 500)] * 3 + [(333, 500), (500, 375), (480, 640), (768, 102
 #: What `preprocess` is given. No two photos have the same size, so no two share a table.
 PHOTO_SIZES = [(h + n, w + n) for n, (h, w) in enumerate(_USUAL_SIZES * 4 + [(240, 320), (1080, 1920)] * 2)]
 
-_IMAGENET = {"shorter_side": 256, "crop": 224, "mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
+_IMAGENET = {"shorter_side": 256, "crop": 224}
+_MOMENTS = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
+_LETTERBOX = {"longer_side": 640, "pad": 640, "fill": 114, "antialias": False}
+#: What `preprocess_patches` is given.
+FRAME_SIZE = 1080, 1920
 _RESIZES = [
     ((375, 500), (224, 224)),
     ((906, 438), (196, 320)),
@@ -41,6 +45,9 @@ def images(device: str) -> Iterator[Workload]:
         _preprocess(dtype="float16"),
         _preprocess("cubic"),
         _preprocess(pillow=True),
+        Workload("letterbox", "preprocess", (len(PHOTO_SIZES), 3, 640, 640), _LETTERBOX | _MOMENTS),
+        _patches(pillow=False),
+        _patches(pillow=True),
     ]
     return (replace(workload, is_first_call=device == "cpu") for workload in workloads)
 
@@ -56,4 +63,10 @@ def _preprocess(
 ) -> Workload:
     arguments = {"filter": filter, "dtype": dtype, "channels_last": layout == "channels_last", "pillow": pillow}
     shape, detail = (len(PHOTO_SIZES), 3, 224, 224), filter + " pillow" * pillow
-    return Workload("preprocess", "preprocess", shape, _IMAGENET | arguments, dtype, layout, detail=detail)
+    return Workload("preprocess", "preprocess", shape, _IMAGENET | _MOMENTS | arguments, dtype, layout, detail=detail)
+
+
+def _patches(pillow: bool) -> Workload:
+    """As Qwen2-VL takes a frame: at the nearest size of whole blocks."""
+    arguments = {"sizes": (1092, 1932), "patch": 14, "merge": 2, "repeat": 2, "filter": "cubic", "pillow": pillow}
+    return Workload("patches", "preprocess_patches", (1, 3, 1092, 1932), arguments | _MOMENTS, detail="pillow" * pillow)

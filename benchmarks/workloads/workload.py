@@ -35,7 +35,8 @@ class Workload:
     """``cupool.<op>(x, **arguments)``, or its backward, for an (N, C, ...) array x.
 
     The layout is "contiguous", "channels_last", "fortran", "reversed" (channels_last, with BGR viewed as RGB) or "PIL".
-    An op on any axes names all the spatial ones. For `preprocess`, the shape, dtype and layout are the result's.
+    An op on any axes names all the spatial ones. For `preprocess`, the shape, dtype and layout are the result's,
+    and for `preprocess_patches` those of the resized photos before they are cut up.
     """
 
     family: str
@@ -86,8 +87,13 @@ class Workload:
         return (0, *axes[2:], 1) if self.channels_last else axes[::-1] if self.layout == "fortran" else axes
 
     @property
+    def takes_photos(self) -> bool:
+        """Whether the input is a list of uint8 photos."""
+        return self.op in ("preprocess", "preprocess_patches")
+
+    @property
     def operation(self) -> str:
-        """One of "mean", "max", "lp", "unpool", "resize", "pil.resize", "preprocess" and "labels"."""
+        """One of "mean", "max", "lp", "unpool", "resize", "labels" and the names of the image functions."""
         if self.op in ("resize_labels", "resize_argmax"):
             return "labels"
         if self.op == "interpolate":
@@ -133,7 +139,7 @@ class Workload:
             sizes = tuple(_window_count(*axis, window.ceil_mode) for axis in zip(sizes, *window[:4], strict=True))
         elif self.op == "pil.resize":
             sizes = self.arguments["size"][::-1]
-        elif self.op != "preprocess":
+        elif not self.takes_photos:
             sizes = self.arguments.get("size") or self.arguments.get("output_size") or (1,) * self.rank
         return (self.shape[0], 1 if self.op == "resize_argmax" else self.shape[1], *sizes)
 

@@ -131,10 +131,10 @@ def is_on_cpu(backend: Backend) -> bool:
 
 
 def built_in_ragged_taps(
-    backend: Backend, stretches: Sequence[Stretch], filter: str, weight_dtype: str
+    backend: Backend, stretches: Sequence[Stretch], filter: str, antialias: bool, weight_dtype: str
 ) -> RaggedTaps | None:
     """As `built_in_table`, for a batch of images."""
-    return None if backend is numpy else filter_tables.ragged_taps(stretches, filter, weight_dtype)
+    return None if backend is numpy else filter_tables.ragged_taps(stretches, filter, antialias, weight_dtype)
 
 
 def map_elements(backend: Backend, elementwise: Elementwise) -> Step:

@@ -17,12 +17,22 @@ MOST_CHANNELS = 4
 class Stack(NamedTuple):
     """Images of one size that are all treated alike."""
 
-    shape: Shape  # (N, H, W, C)
+    shape: Shape  # (N, H, W, C). Its L, LA, RGB or RGBA become the target's channels first, as in Pillow's `convert`
     strides: Strides
-    offset: int = 0  # elements from the start of its source
+    offset: int = 0  # bytes from the start of its source
     vertical_first: bool = False  # the order of the passes, where it shows
     has_alpha: bool = False  # the last channel multiplies the others before the passes, and divides them after
-    is_flipped: bool = False  # the target gets its columns in reverse
+    is_flipped: bool = False  # its outputs are stored with their columns in reverse
+    corner: Shape = (0, 0)  # the top and left of its outputs in the target. With a top just below it, they are left out
+
+
+class Patches(NamedTuple):
+    """A target that holds square patches: by image, then by block of `merge` x `merge`, then within the block."""
+
+    size: int
+    merge: int
+    repeat: int  # how many times each patch is stored
+    repeat_stride: int
 
 
 class ImageBatch(NamedTuple):
@@ -32,6 +42,9 @@ class ImageBatch(NamedTuple):
     ``clip((sum + ONE // 2) >> FRACTION_BITS)`` in uint8, and every back end gives the same bits. Alpha multiplies as
     ``(value * alpha + 127) // 255``, and unless it is 0 it divides as ``min(value * 255 // alpha, 255)``. Only with
     `levels` or `affine` may a stack be flipped.
+
+    With float64 weights, the images have the target's channels and its type, which is uint16 or int32. Each pass then
+    rounds half away from zero and clips, and none of the later fields is given.
     """
 
     stacks: Sequence[Stack]
@@ -45,3 +58,7 @@ class ImageBatch(NamedTuple):
     #: (2, channel): the target gets ``sum * affine[0] + affine[1]``. Nothing is clipped, or rounded beyond float32,
     #: before that. No stack has alpha.
     affine: NDArray[np.float32] | None = None
+    #: (channel,): what the target gets around each image's outputs, if they do not all cover it. A stack is one image.
+    fill: NDArray[Any] | None = None
+    #: With these, `shape` and `strides` are those of (patch, y, x, channel). Each stack is one image of whole blocks.
+    patches: Patches | None = None

@@ -38,6 +38,14 @@ class _Sighting(NamedTuple):
     nbytes: int = 0
 
 
+def refuse_traced(op: str, array: Operand) -> None:
+    """Before anything reads the array's sizes, which a tracer makes tensors too."""
+    if array.is_traced:
+        raise TypeError(
+            f"{op}: has no torch operator, so it cannot be traced or transformed; call it outside the traced function"
+        )
+
+
 def execute_images(request: ImageRequest, out: Any, keep: Keep | None) -> Any:
     """`keep` gets a call on one source that can be repeated on arrays like it."""
     op, spec, sources, names, _, out_shape, order, is_list = request
@@ -46,10 +54,8 @@ def execute_images(request: ImageRequest, out: Any, keep: Keep | None) -> Any:
     problem = Problem(op, spec, Role.FORWARD, first.shape, out_shape, 2, order, first.dtype, FLAT_INDEX, backend, ())
     inputs = dict(zip(names, sources, strict=True))
     target = None if out is None else checked_outs(problem, out, first.device, inputs)["out"]
-    if first.is_traced or (target and target.is_traced):
-        raise TypeError(
-            f"{op}: has no torch operator, so it cannot be traced or transformed; call it outside the traced function"
-        )
+    if target:
+        refuse_traced(op, target)
     values = [each.value for each in sources]
     is_mixed = len({*map(type, values), type((target or first).value)}) > 1
     with first.on_stream():

@@ -8,20 +8,21 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import numpy as np
-
-from .._arrays import Operand, is_of
+from .._arrays import Operand, as_operand
+from .._arrays.pictures import MODES, read_pixels
 from .._backends import choice
-from .._backends.images import MOST_CHANNELS
 from .._base.layout import Shape
 from .._base.limits import AXIS_LIMIT
 from .._engine.cache import cache
 from .._engine.calls import matching, remember
 from .._specs.arguments import is_sequence
+from .._specs.images import Cut, ImageSpec
 from .._tables.pillow import Resampling
+from .._tables.ragged import Stretch
 from .keys import typed_key
 
-_MODES = ("L", "LA", "RGB", "RGBA")
+# Reading a row of a PIL image on its own costs about as much as copying this many bytes.
+_FEWEST_SKIPPED_BYTES = 2**14
 
 
 def call_on_images(first_call: Callable[..., Any], images: Any, options: tuple[Any, ...], out: Any = None) -> Any:
@@ -41,31 +42,23 @@ def call_on_images(first_call: Callable[..., Any], images: Any, options: tuple[A
     return call.run(*arrays) if call else first_call(images, out, partial(remember, key), *options)
 
 
-def is_pil_image(value: Any) -> bool:
-    return is_of(value, "PIL.Image", "Image")
+def read_picture(op: str, picture: Any, mode: str, spec: ImageSpec, cut: Cut) -> tuple[Operand, Cut]:
+    """A copy, in `mode`, of as much of a PIL image as the cut reads, and the same cut of that copy."""
+    rows, columns = spec.inputs(cut.rows), spec.inputs(cut.columns)
+    bands, down = [rows], cut.rows._replace(origin=cut.rows.origin - rows.start)
+    skipped_pixels = (cut.rows.step - 1) * len(columns)
+    if spec.filter in ("nearest", Resampling.NEAREST) and skipped_pixels * MODES[mode][0] > _FEWEST_SKIPPED_BYTES:
+        taps = spec.table(op, cut.rows).table()
+        if taps.count.all():
+            bands = [range(row, row + 1) for row in (taps.first + cut.rows.origin).tolist()]
+            down = Stretch(0, len(bands), len(bands), 0, len(bands), 0.0, 1.0, True)
+    across = cut.columns._replace(origin=cut.columns.origin - columns.start)
+    return as_operand(op, "image", read_pixels(picture, mode, bands, columns)), cut._replace(rows=down, columns=across)
 
 
-def as_array(op: str, name: str, value: Any) -> Any:
-    """A PIL image becomes an (H, W, C) NumPy array."""
-    if not is_pil_image(value):
-        return value
-    if value.mode not in _MODES:
-        raise ValueError(f"{op}: {name} has mode {value.mode!r}, not one of {', '.join(_MODES)}; convert it first")
-    return np.atleast_3d(np.asarray(value))
-
-
-def check_image(op: str, name: str, image: Operand, batch_shape: Shape) -> None:
-    _, height, width, channels = batch_shape
-    if image.dtype != "uint8":
-        raise TypeError(f"{op}: {name} has dtype {image.dtype}, but must have uint8")
-    if not 1 <= channels <= MOST_CHANNELS:
-        raise ValueError(
-            f"{op}: {name} has shape {image.shape}, but its last axis must be 1 to {MOST_CHANNELS} channels"
-        )
-    if not (0 < height < AXIS_LIMIT and 0 < width < AXIS_LIMIT):
-        raise ValueError(
-            f"{op}: {name} has shape {image.shape}, but its height and width must be at least 1 and below 2**31"
-        )
+def check_size(op: str, name: str, shape: Shape, batch_shape: Shape) -> None:
+    if not (0 < batch_shape[1] < AXIS_LIMIT and 0 < batch_shape[2] < AXIS_LIMIT):
+        raise ValueError(f"{op}: {name} has shape {shape}, but its height and width must be at least 1 and below 2**31")
 
 
 def checked_resample(op: str, name: str, value: Any) -> Resampling:

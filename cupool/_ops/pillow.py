@@ -2,34 +2,76 @@
 
 from __future__ import annotations
 
-import sys
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from .._arrays import as_operand
-from .._base.layout import memory_order
+from .._arrays import Operand, as_operand
+from .._arrays.pictures import MODES, PLAIN_MODES, picture_like, picture_type
+from .._backends.images import MOST_CHANNELS
+from .._base.layout import Shape, memory_order
 from .._engine.calls import Keep
-from .._engine.images import ImageRequest, execute_images
+from .._engine.images import ImageRequest, execute_images, refuse_traced
 from .._specs.arguments import integer, is_sequence, real
 from .._specs.images import Cut, PillowResize, batch_view
 from .._tables.pillow import GOES_VERTICALLY_FIRST, Resampling, pillow_stretches, premultiplies
-from .images import as_array, check_image, checked_resample, is_pil_image
+from .images import check_size, checked_resample, read_picture
 
 OP = "pil.resize"
+_DTYPES = {mode: dtype.name for mode, (_, dtype) in MODES.items()}
+_MODES_BY_DTYPE = {"bool": "1", "uint16": "I;16", "int32": "I", "float32": "F"}
 
 
-def pillow_resize(given: Any, out: None, keep: Keep | None, size: Any, resample: Any, box: Any, version: Any) -> Any:
-    image = as_operand(OP, "image", as_array(OP, "image", given))
-    rank = len(image.shape)
-    if rank not in (2, 3, 4):
-        raise ValueError(f"{OP}: image has shape {image.shape}, but must be (H, W), (H, W, C) or (N, H, W, C)")
-    view = batch_view(image.shape, image.strides)
-    check_image(OP, "image", image, view[0])
-    count, height, width, channels = view[0]
+def pillow_resize(given: Any, out: None, keep: Keep | None, *options: Any) -> Any:
+    size, resample, box, mode, version = options
+    if not isinstance(given, picture_type()):
+        image = as_operand(OP, "image", given)
+        refuse_traced(OP, image)
+        if len(image.shape) not in (2, 3, 4):
+            raise ValueError(f"{OP}: image has shape {image.shape}, but must be (H, W), (H, W, C) or (N, H, W, C)")
+        shape = batch_view(image.shape, image.strides)[0]
+        check_size(OP, "image", image.shape, shape)
+        mode = _checked_mode(image, shape[3], mode)
+        spec = _spec(shape[1], shape[2], image.dtype, mode, size, resample, box, version)
+        return _resized(image, spec, mode, keep if image.value is given else None)
+
+    picture: Any = given
+    picture.load()  # which may settle the mode and the size
+    if picture.mode not in MODES or mode not in (None, picture.mode):
+        expected = f"one of {', '.join(MODES)}" if mode is None else f"mode {mode!r}, which is only for arrays"
+        raise ValueError(f"{OP}: image has mode {picture.mode!r}, not {expected}")
+    mode, (width, height) = picture.mode, picture.size
+    check_size(OP, "image", (height, width), (1, height, width))
+    spec = _spec(height, width, _DTYPES[mode], mode, size, resample, box, version)
+    image, cut = read_picture(OP, picture, mode, spec, spec.cuts[0])
+    return picture_like(picture, _resized(image, replace(spec, cuts=(cut,)), mode, None))
+
+
+def _checked_mode(image: Operand, channels: int, mode: Any) -> str:
+    """A mode of one channel, such as F, takes each of several channels as an image of its own."""
+    if not 1 <= channels <= MOST_CHANNELS:
+        raise ValueError(f"{OP}: image has shape {image.shape}, but its last axis must be 1 to 4 channels")
+    if image.dtype != "uint8" and image.dtype not in _MODES_BY_DTYPE:
+        raise TypeError(f"{OP}: image has dtype {image.dtype}, but must have uint8, {', '.join(_MODES_BY_DTYPE)}")
+    if mode is None:
+        return _MODES_BY_DTYPE.get(image.dtype, PLAIN_MODES[channels])
+    if not isinstance(mode, str) or mode not in MODES:
+        raise ValueError(f"{OP}: mode {mode!r} is not one of {', '.join(MODES)}")
+    if _DTYPES[mode] != image.dtype or (image.dtype == "uint8" and MODES[mode][0] != channels):
+        raise ValueError(
+            f"{OP}: mode {mode!r} has {MODES[mode][0]} channels of {_DTYPES[mode]}, "
+            f"but image has {channels} of {image.dtype}"
+        )
+    return mode
+
+
+def _spec(
+    height: int, width: int, dtype: str, mode: str, size: Any, resample: Any, box: Any, version: Any
+) -> PillowResize:
     if not is_sequence(size) or len(size) != 2:
         raise (ValueError if is_sequence(size) else TypeError)(f"{OP}: size {size!r} must be (width, height)")
-    new_width, new_height = (integer(OP, "size", entry, 1, size) for entry in size)
+    new_width, new_height = [integer(OP, "size", entry, 1, size) for entry in size]
     if not isinstance(version, str) or version not in GOES_VERTICALLY_FIRST:
         raise ValueError(f"{OP}: version {version!r} is not one of {', '.join(map(repr, GOES_VERTICALLY_FIRST))}")
     resample = Resampling.BICUBIC if resample is None else checked_resample(OP, "resample", resample)
@@ -38,19 +80,29 @@ def pillow_resize(given: Any, out: None, keep: Keep | None, size: Any, resample:
     left, upper, right, lower = edges = (0, 0, width, height) if box is None else _checked_box(box, width, height)
 
     is_unchanged = (height, width) == (new_height, new_width) and edges == (0, 0, width, height)
-    resample = Resampling.NEAREST if is_unchanged else resample
+    resample = Resampling.NEAREST if is_unchanged or mode in ("1", "P") else resample
     rows, columns = pillow_stretches((height, width), (new_height, new_width), [(upper, lower), (left, right)])
     vertical_first = GOES_VERTICALLY_FIRST[version](height, width, new_height, new_width)
-    cut = Cut(rows, columns, vertical_first, premultiplies(channels, resample, is_unchanged))
-    shape = (count, new_height, new_width, channels)[rank < 4 : rank + 1]
-    spec, order = PillowResize((cut,), resample, True), memory_order(image.shape, image.strides)
-    request = ImageRequest(OP, spec, [image], ["image"], (view,), shape, order)
-    result = execute_images(request, None, keep if image.value is given else None)
-    if not is_pil_image(given):
-        return result
-    resized = sys.modules["PIL.Image"].frombytes(given.mode, result.shape[1::-1], result)
-    resized.info = given.info.copy()
-    return resized
+    has_alpha = mode in ("LA", "RGBA") and premultiplies(len(mode), resample, is_unchanged)
+    return PillowResize((Cut(rows, columns, vertical_first, has_alpha),), resample, True, True, dtype)
+
+
+def _resized(image: Operand, spec: PillowResize, mode: str, keep: Keep | None) -> Any:
+    view, (rows, columns, *_), rank = batch_view(image.shape, image.strides), spec.cuts[0], len(image.shape)
+    shape: Shape = (view[0][0], rows.outputs, columns.outputs, view[0][3])[rank < 4 : rank + 1]
+    request = ImageRequest(OP, spec, [image], ["image"], (view,), shape, memory_order(image.shape, image.strides))
+    if mode != "LAB":
+        return execute_images(request, None, keep)
+    # Pillow gives and takes the A and B of LAB as signed bytes, and resizes them with 128 added.
+    with image.on_stream():
+        shifted, result = image.empty(image.shape, request.order, "uint8"), image.empty(shape, request.order, "uint8")
+        shifted.array[...] = image.array
+        image.finish_reading()
+        shifted.array[..., 1:] ^= 128
+        views = (batch_view(shifted.shape, shifted.strides),)
+        execute_images(request._replace(sources=[shifted], views=views), result.value, None)
+        result.array[..., 1:] ^= 128
+        return image.export(result.value)
 
 
 def _checked_box(box: Any, width: int, height: int) -> tuple[float, ...]:

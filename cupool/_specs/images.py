@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from .._base.layout import Shape, Strides
 from .._tables.filters import NAMED, Filter, guarded
-from .._tables.pillow import Resampling, pillow_taps
+from .._tables.pillow import FILTERS, Resampling, pillow_taps
 from .._tables.ragged import Stretch
 from .._tables.resampling import Grid, Resizing, coverage_taps, resized_taps, rounded_taps
 from .._tables.spec import TableSpec
@@ -18,6 +19,8 @@ ImageFilter = str | Resampling | Filter
 #: The shape and strides of an array of images, seen as (N, H, W, C).
 View = tuple[Shape, Strides]
 
+_FILTERS: dict[object, Filter] = {**NAMED, **FILTERS}  # type: ignore[dict-item]
+
 
 class Cut(NamedTuple):
     """What becomes of one image."""
@@ -27,12 +30,22 @@ class Cut(NamedTuple):
     vertical_first: bool = False
     has_alpha: bool = False  # whether alpha multiplies the colours while they are filtered
     is_flipped: bool = False
+    corner: Shape = (0, 0)  # the top and left of its outputs in the result, after the flip
+
+
+class Normalisation(NamedTuple):
+    """A pixel x becomes ``(x / 255 - mean) / std``, or for uint8 the nearest byte."""
+
+    dtype: str
+    means: tuple[float, ...]  # one for each channel of the result
+    stds: tuple[float, ...]
 
 
 @dataclass(frozen=True)
 class ImageSpec(Spec):
     cuts: tuple[Cut, ...]  # one for each image, or one for all
     filter: ImageFilter
+    antialias: bool
     is_pillows: bool  # whether the arithmetic is Pillow's, and not float32
 
     def target_view(self, shape: Shape, strides: Strides) -> View:
@@ -43,32 +56,59 @@ class ImageSpec(Spec):
         _, n, m, skipped, outputs, start, step, is_copy = stretch
         filter, kept = self.filter, range(skipped, skipped + outputs)
         if isinstance(filter, Resampling):
-            return TableSpec(pillow_taps, n, m, (start, step, is_copy, filter, kept))
+            return TableSpec(pillow_taps, n, m, (start, step, None if is_copy else filter, self.antialias, kept))
         if filter == "nearest" or is_copy:
             return TableSpec(rounded_taps, n, m, (Grid.of_pixel_centres(n, m), "half up", kept))
         if filter == "area":
             return TableSpec(coverage_taps, n, m, (0, n, kept))
         filter = NAMED[filter] if isinstance(filter, str) else guarded(op, filter)
-        return TableSpec(resized_taps, n, m, (Resizing(filter, antialias=True), kept))
+        return TableSpec(resized_taps, n, m, (Resizing(filter, self.antialias), kept))
+
+    def inputs(self, stretch: Stretch) -> range:
+        """Those of a whole axis that a stretch's table can name, and a few to spare."""
+        origin, n, _, skipped, outputs, start, step, _ = stretch
+        filter = self.filter if isinstance(self.filter, Filter) else _FILTERS.get(self.filter)
+        reach = (math.floor(filter.support) + 1 if filter else 1) * max(step, 1) + 2
+        first, stop = int(start + skipped * step - reach), int(start + (skipped + outputs) * step + reach)
+        return range(origin + max(first, 0), origin + min(stop, n))
 
 
 @dataclass(frozen=True)
 class PillowResize(ImageSpec):
+    dtype: str
+
     def target_view(self, shape: Shape, strides: Strides) -> View:
         return batch_view(shape, strides)
+
+    def table(self, op: str, stretch: Stretch) -> TableSpec:
+        """Pillow's nearest takes 16-bit images another way, which finds each centre on its own, as a copy does."""
+        is_exact = self.dtype == "uint16" and self.filter is Resampling.NEAREST
+        return super().table(op, stretch._replace(is_copy=True) if is_exact else stretch)
 
 
 @dataclass(frozen=True)
 class Preprocess(ImageSpec):
-    dtype: str
-    means: tuple[float, ...]  # one for each channel
-    stds: tuple[float, ...]
+    normalisation: Normalisation
+    fill: tuple[float, ...] | None  # the pixel around the photos, if they do not all cover the result
 
     def conversion(self) -> tuple[str, str]:
-        return "uint8", self.dtype
+        return "uint8", self.normalisation.dtype
 
     def target_view(self, shape: Shape, strides: Strides) -> View:
         return (shape[0], *shape[2:], shape[1]), (strides[0], *strides[2:], strides[1])
+
+
+@dataclass(frozen=True)
+class PreprocessPatches(Preprocess):
+    patch: int
+    merge: int
+    repeat: int
+
+    def target_view(self, shape: Shape, strides: Strides) -> View:
+        """Each patch is an image here."""
+        side, channels = self.patch, len(self.normalisation.means)
+        row, element = strides
+        return (shape[0], side, side, channels), (row, side * element, element, self.repeat * side**2 * element)
 
 
 def batch_view(shape: Shape, strides: Strides) -> View:

@@ -84,7 +84,7 @@ _mks2013 = _magic_kernel(32, (-56, 0, 34), (32, -88, 56), (-4, 20, -25))
 _mks2021 = _magic_kernel(144, (-239, 0, 144.25), (140, -379, 239), (-24, 113, -130), (4, -27, 45), (-0.5, 4.5, -10.125))
 
 
-_FILTERS = {
+FILTERS = {
     Resampling.BOX: Filter(_box, 0.5),
     Resampling.BILINEAR: Filter(_bilinear, 1),
     Resampling.HAMMING: Filter(_hamming, 1),
@@ -109,20 +109,23 @@ def pillow_stretches(
 
 
 def pillow_taps(
-    in_size: int, out_size: int, start: float, step: float, is_copy: bool, resample: Resampling, outputs: range
+    in_size: int, out_size: int, start: float, step: float, resample: Resampling | None, antialias: bool, outputs: range
 ) -> Taps:
-    """Of a `Stretch`. Taps beyond an edge are dropped and the rest renormalised. An output with none left is 0."""
+    """Of a `Stretch`. Taps beyond an edge are dropped and the rest renormalised. An output with none left is 0.
+
+    With no `resample`, each output is the input under its centre. Pillow's NEAREST finds that centre less exactly.
+    """
     centre = start + (output_indices(out_size, outputs) + 0.5) * step
-    if is_copy:
-        return Taps.selecting(centre.astype(np.int64), in_size)
-    if resample == Resampling.NEAREST:
+    if resample is Resampling.NEAREST:
         check_table_fits(outputs.stop)
         steps = np.full(outputs.stop, step)
         steps[0] = start + step / 2
-        index = steps.cumsum()[outputs.start :].astype(np.int64)  # a running sum, with all of its rounding
+        centre = steps.cumsum()[outputs.start :]  # a running sum, with all of its rounding
+    if resample is None or resample is Resampling.NEAREST:
+        index = centre.astype(np.int64)
         return Taps.general(np.minimum(index, in_size - 1), (index < in_size)[:, None].astype(np.float64), in_size)
 
-    filter, width = _FILTERS[resample], max(step, 1)
+    filter, width = FILTERS[resample], max(step, 1) if antialias else 1
     first = np.maximum(centre - filter.support * width + 0.5, 0).astype(np.int64)
     stop = np.minimum(centre + filter.support * width + 0.5, in_size).astype(np.int64)
     longest = int((stop - first).max(initial=1))

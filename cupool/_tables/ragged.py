@@ -41,7 +41,7 @@ class RaggedTaps(NamedTuple):
 
     words: NDArray[np.int32]
     tables: Sequence[tuple[int, int, int, float]]  # of each: its first word, outputs, longest run and slope
-    weight_dtype: str  # "float32", or "int32" in units of ``1 / ONE``
+    weight_dtype: str  # "float32", "float64", or "int32" in units of ``1 / ONE``
     #: No output's weights have magnitudes that add up to more. This value holds for every built-in filter.
     gain: float = 1.9
 

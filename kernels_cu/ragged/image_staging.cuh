@@ -9,7 +9,7 @@
 struct Window {
   uint64 corner;
   int64 row_stride, pixel_stride, channel_stride;
-  int rows, pixels;
+  int rows, pixels, channels;
 };
 
 enum class Reading { kInterleaved, kPlanar, kByByte };
@@ -17,6 +17,7 @@ enum class Reading { kInterleaved, kPlanar, kByByte };
 // Whole words reach past a window's rows, so they serve only where the source's memory goes on that far.
 template <int Channels>
 __device__ inline Reading reading_for(const Window& window, uint64 source_start, uint64 source_stop) {
+  if (window.channels != Channels) return Reading::kByByte;
   const int64 down = (window.rows - 1) * window.row_stride, deep = (Channels - 1) * window.channel_stride;
   const uint64 lowest = window.corner + min(down, 0ll) + min(deep, 0ll);
   const uint64 past = window.corner + max(down, 0ll) + max(deep, 0ll) + (window.pixels + 3) * window.pixel_stride + 4;
@@ -87,10 +88,10 @@ __device__ inline void load_quad(const Window& window, int row, int quad, bool h
     for (uint32& word : words) word = 0;
 #pragma unroll 1
     for (int pixel = min(4 * quad + 4, window.pixels) - 1; pixel >= 4 * quad; --pixel) {
+      uint32 values[Channels];
+      load_pixel(start + pixel * window.pixel_stride, window.channel_stride, window.channels, values);
 #pragma unroll
-      for (int c = 0; c < Channels; ++c) {
-        words[c] = words[c] << 8 | (start + (pixel * window.pixel_stride + c * window.channel_stride)).load<uint8>();
-      }
+      for (int c = 0; c < Channels; ++c) words[c] = words[c] << 8 | values[c];
     }
   }
   if (Channels % 2 == 0 && has_alpha) multiply_by_alpha(words);

@@ -176,7 +176,7 @@ struct FirstSum<kAffine> {
   using Type = float;
 };
 
-template <class Target, Store kStore, int Channels>
+template <class Target, Store kStore, int Channels, bool kPatches>
 struct Tile {
   const ImageParameters& parameters;
   Tables tables;
@@ -185,6 +185,7 @@ struct Tile {
   SharedAddress first_runs, second_runs, between, staged;
   int between_pitch, staged_pitch;
   bool has_alpha;
+  uint64 first_patch;
 
   // The staged lines are those from `done` on, and the first `skipped` are left out. Each result is a byte of a quad,
   // or a float.
@@ -214,15 +215,21 @@ struct Tile {
     }
   }
 
+  // Where output (i, j) of the tile goes, given where it would go in a target of whole images.
+  __device__ uint64 placed(uint64 address, int i, int j) const {
+    return kPatches ? first_patch + parameters.in_patches(stack, along.start + i, across.start + j) : address;
+  }
+
   __device__ void store_pixel(uint64 address, const uint32 (&pixel)[Channels]) const {
     if (kStore == kBytes && parameters.channel_stride == 1) {
 #pragma unroll
-      for (int c = 0; c < Channels; ++c) parameters.store_byte<Target, kStore>(tables, address + c, c, pixel[c]);
+      for (int c = 0; c < Channels; ++c)
+        parameters.store_byte<Target, kStore, kPatches>(tables, address + c, c, pixel[c]);
       return;
     }
 #pragma unroll
     for (int c = 0; c < Channels; ++c)
-      parameters.store_byte<Target, kStore>(tables, address + c * parameters.channel_stride, c, pixel[c]);
+      parameters.store_byte<Target, kStore, kPatches>(tables, address + c * parameters.channel_stride, c, pixel[c]);
   }
 
   // Where rows went first the lanes lie down a column, so the pixels wait as words in the staging area.
@@ -252,7 +259,7 @@ struct Tile {
             word = c ? __byte_perm(word, pixel[c], 0x3210 + ((4 - c) << 4 * c)) : pixel[0];
           waiting(lane + 32 * n, j).store(word);
         } else {
-          store_pixel(address + 32 * n * along_stride, pixel);
+          store_pixel(placed(address + 32 * n * along_stride, lane + 32 * n, j), pixel);
         }
       }
     }
@@ -268,7 +275,7 @@ struct Tile {
       uint32 pixel[Channels];
 #pragma unroll
       for (int c = 0; c < Channels; ++c) pixel[c] = __byte_perm(word, 0, 0x4440 + c);
-      store_pixel(target + i * along_stride + j * across_stride, pixel);
+      store_pixel(placed(target + i * along_stride + j * across_stride, i, j), pixel);
     }
   }
 
@@ -297,15 +304,16 @@ struct Tile {
 #pragma unroll
         for (int c = 0; c < Channels; ++c) totals[c] += sums[c];
       }
-      const uint64 address = target + i * along_stride + j * across_stride;
+      const uint64 address = placed(target + i * along_stride + j * across_stride, i, j);
 #pragma unroll
       for (int c = 0; c < Channels; ++c)
-        parameters.store_sum<Target>(address + c * parameters.channel_stride, c, totals[c] / (1 << kWideFractionBits));
+        parameters.store_sum<Target, kPatches>(address + c * parameters.channel_stride, c,
+                                               totals[c] / (1 << kWideFractionBits));
     }
   }
 };
 
-template <class Target, Store kStore, int Channels>
+template <class Target, Store kStore, int Channels, bool kPatches>
 __global__ void __launch_bounds__(kBlockSize, 4) image_tiles(const uint8* source, uint8* batch, const uint8* scratch,
                                                              const __grid_constant__ ImageParameters parameters) {
   const Tables tables{parameters.tables ? parameters.tables : scratch};
@@ -318,18 +326,19 @@ __global__ void __launch_bounds__(kBlockSize, 4) image_tiles(const uint8* source
   const bool vertical_first = kStore != kAffine && stack.vertical_first,
              has_alpha = kStore != kAffine && stack.has_alpha;
   const SharedAddress shared = SharedAddress::start();
-  const Tile<Target, kStore, Channels> tile{parameters,
-                                            tables,
-                                            stack,
-                                            along,
-                                            across,
-                                            shared,
-                                            shared + stack.second_runs_start,
-                                            shared + stack.between_start,
-                                            shared + stack.staged_start,
-                                            stack.between_pitch,
-                                            stack.staged_pitch,
-                                            has_alpha};
+  const Tile<Target, kStore, Channels, kPatches> tile{parameters,
+                                                      tables,
+                                                      stack,
+                                                      along,
+                                                      across,
+                                                      shared,
+                                                      shared + stack.second_runs_start,
+                                                      shared + stack.between_start,
+                                                      shared + stack.staged_start,
+                                                      stack.between_pitch,
+                                                      stack.staged_pitch,
+                                                      has_alpha,
+                                                      uint64(batch) + stack.target};
 
   stage_weights<Channels, kStore == kAffine ? Groups::kWide : Groups::kNarrow>(tables, first_pass, along,
                                                                                tile.first_runs);
@@ -347,8 +356,9 @@ __global__ void __launch_bounds__(kBlockSize, 4) image_tiles(const uint8* source
     const int64 along_stride = first_pass.source_stride, across_stride = second_pass.source_stride;
     const uint64 corner = uint64(source) + stack.source + image * stack.image_stride + along.first * along_stride +
                           (across.first + first_line) * across_stride;
-    return vertical_first ? Window{corner, along_stride, across_stride, stack.channel_stride, along.inputs, lines}
-                          : Window{corner, across_stride, along_stride, stack.channel_stride, lines, along.inputs};
+    return vertical_first
+               ? Window{corner, along_stride, across_stride, stack.channel_stride, along.inputs, lines, stack.channels}
+               : Window{corner, across_stride, along_stride, stack.channel_stride, lines, along.inputs, stack.channels};
   };
   const Reading reading = reading_for<Channels>(window_of(0, across.inputs), uint64(source) + stack.source_start,
                                                 uint64(source) + stack.source_stop);

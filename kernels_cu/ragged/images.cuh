@@ -9,9 +9,9 @@
 constexpr int kFractionBits = 22;
 [[maybe_unused]] constexpr int kHalfUnit = 1 << (kFractionBits - 1);
 
-// What becomes of the second pass's sums.
+// What becomes of the second pass's sums. With kWide the pixels are uint16 or int32, and the weights doubles.
 using Store = int;
-[[maybe_unused]] constexpr Store kBytes = 0, kLevels = 1, kAffine = 2;
+[[maybe_unused]] constexpr Store kBytes = 0, kLevels = 1, kAffine = 2, kWide = 3;
 
 // The kernels get one block of tables, which starts with the stacks. Places in it count bytes from that start.
 struct Tables {
@@ -41,6 +41,7 @@ struct ImageStack {
   int64 target;  // of the first image, from the kernel's `target`. A flipped target has a negative stride
   int64 image_stride, channel_stride;
   ImageAxis first_pass, second_pass;
+  int channels;  // of the source
   int vertical_first, has_alpha;
   int chunk;  // 32 or 64 lines
   // A tile's shared memory, in bytes: the runs of each pass, the lines between the passes, and a chunk of source lines.
@@ -53,8 +54,10 @@ struct ImageParameters {
   int64 first_blocks;   // the place of each stack's first block, and then their total
   int64 levels;
   int64 image_stride, channel_stride;  // of the target
+  int64 repeat_stride;
   float scales[4], offsets[4];
   int stack_count;
+  uint32 patch, merge, repeat;
 
   // The stack that a block works on. Leaves the block's number within it.
   __device__ const ImageStack& find(Tables tables, int& block) const {
@@ -68,19 +71,50 @@ struct ImageParameters {
     return tables.at<ImageStack>(0)[low];
   }
 
-  template <class Target, Store kStore>
-  __device__ void store_byte(Tables tables, uint64 address, int channel, uint32 byte) const {
-    using Bits = Vec<Target, 1>;
-    GlobalAddress{address}.store(kStore == kBytes ? Bits(byte) : __ldg(tables.at<Bits>(levels) + 256 * channel + byte));
+  // The bytes from an image's first patch to output i of its first pass and output j of its second.
+  __device__ int64 in_patches(const ImageStack& stack, uint32 i, uint32 j) const {
+    const uint32 width = (stack.vertical_first ? stack.second_pass : stack.first_pass).outputs;
+    const uint32 patch_i = i / patch, patch_j = j / patch;
+    const uint32 down = stack.vertical_first ? patch_i : patch_j, right = stack.vertical_first ? patch_j : patch_i;
+    const uint32 inner_down = down % merge, inner_right = right % merge;
+    const int64 number = int64(down - inner_down) * (width / patch) + int64(right - inner_right + inner_down) * merge;
+    return (number + inner_right) * image_stride + (i - patch_i * patch) * stack.first_pass.target_stride +
+           (j - patch_j * patch) * stack.second_pass.target_stride;
   }
 
-  template <class Target>
+  template <bool kPatches, class Value>
+  __device__ void store(uint64 address, Value value) const {
+    GlobalAddress{address}.store(value);
+#pragma unroll 1
+    for (uint32 copy = 1; kPatches && copy < repeat; ++copy) GlobalAddress{address + copy * repeat_stride}.store(value);
+  }
+
+  template <class Target, Store kStore, bool kPatches>
+  __device__ void store_byte(Tables tables, uint64 address, int channel, uint32 byte) const {
+    using Bits = Vec<Target, 1>;
+    store<kPatches>(address, kStore == kBytes ? Bits(byte) : __ldg(tables.at<Bits>(levels) + 256 * channel + byte));
+  }
+
+  template <class Target, bool kPatches>
   __device__ void store_sum(uint64 address, int channel, float sum) const {
     Target value;
     round_into(value, fmaf(sum, scales[channel], offsets[channel]));
-    GlobalAddress{address}.store(value);
+    store<kPatches>(address, value);
   }
 };
+
+// A pixel of `given` channels, converted among L, LA, RGB and RGBA as Pillow does it.
+template <int Channels>
+__device__ inline void load_pixel(GlobalAddress pixel, int64 channel_stride, int given, uint32 (&values)[Channels]) {
+  const auto load = [&](int c) -> uint32 { return (pixel + c * channel_stride).template load<uint8>(); };
+  const uint32 red = load(0), green = given > 2 ? load(1) : red, blue = given > 2 ? load(2) : red;
+  if constexpr (Channels > 2) {
+    values[0] = red, values[1] = green, values[2] = blue;
+  } else {
+    values[0] = (red * 19595 + green * 38470 + blue * 7471 + 0x8000) >> 16;
+  }
+  if constexpr (Channels % 2 == 0) values[Channels - 1] = given % 2 ? 255 : load(given - 1);
+}
 
 // Divides numbers below 2^15 by one below 2^15.
 struct SmallDivisor {

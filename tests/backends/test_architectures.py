@@ -96,6 +96,10 @@ def image_kernels(gpu, monkeypatch, stores):
                     cupool.pil.resize(photo, (1, 1))
             else:
                 cupool.preprocess(photos, size=1, dtype=dtype, pillow=pillow)
+            if channels == 3:
+                cupool.preprocess(photos, size=1, pad=2, dtype=dtype, pillow=pillow)
+                cupool.preprocess_patches(photos, 1, 1, dtype=dtype, pillow=pillow)
+                cupool.pil.resize(gpu.put(np.zeros((2, 4), np.int32)), (1, 1))
     return list(kernels.values())
 
 

@@ -68,11 +68,11 @@ def as_matrix(taps, number, inputs):
     return matrix[:, :inputs]
 
 
-def assert_same_tables(stretches, filter):
+def assert_same_tables(stretches, filter, antialias=True):
     is_pillows = isinstance(filter, Resampling)
-    spec, dtype = ImageSpec((), filter, is_pillows), "int32" if is_pillows else "float32"
+    spec, dtype = ImageSpec((), filter, antialias, is_pillows), "int32" if is_pillows else "float32"
     expected = packed_taps(stretches, {each: spec.table("", each).table() for each in stretches}, dtype)
-    built = filter_tables.ragged_taps(stretches, filter.name if is_pillows else filter, dtype)
+    built = filter_tables.ragged_taps(stretches, filter.name if is_pillows else filter, antialias, dtype)
     assert expected.gain <= built.gain * (1 + 1e-9)
     for n, stretch in enumerate(stretches):
         ours, theirs = (as_matrix(taps, n, stretch.origin + stretch.in_size) for taps in (built, expected))
@@ -92,7 +92,7 @@ def test_a_batchs_tables_are_the_same(filter):
             stretches += [Stretch(int(rng.integers(9)), n, m, skipped, outputs, 0.0, n / m, n == m)] * rng.integers(
                 1, 4
             )
-        assert_same_tables(stretches, filter)
+        assert_same_tables(stretches, filter, rng.random() < 0.7)
 
 
 @pytest.mark.parametrize("filter", Resampling, ids=lambda each: each.name)

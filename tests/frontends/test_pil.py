@@ -15,7 +15,7 @@ from cupool import pil
 from cupool._engine.cache import cache
 
 import layouts
-from photos import MODES, log_uniform, photo, pillows_resize, random_box, to_pillow
+from photos import MODES, WIDE_MODES, log_uniform, photo, picture, pillows_resize, random_box, to_pillow
 
 INSTALLED = tuple(map(int, PIL.__version__.split(".")[:2]))
 VERSION = "13" if INSTALLED >= (13,) else "12.3" if INSTALLED >= (12, 2) else "11.3"
@@ -140,6 +140,73 @@ def test_a_pil_image_gives_a_pil_image(channels):
     assert not result.readonly
 
 
+def assert_close_to_pillow(result, image, *arguments):
+    """Pillow 13 filters I;16B and I;16N in the wrong byte order, so those are held to the same values as I;16."""
+    original = np.asarray(image)
+    expected = np.asarray(
+        (Image.fromarray(original.astype("<u2")) if image.mode in ("I;16B", "I;16N") else image).resize(*arguments)
+    )
+    tolerance = 2e-6 * np.abs(original).max() if image.mode == "F" else int(image.mode in WIDE_MODES)
+    assert (result.shape, result.dtype.name) == (expected.shape, expected.dtype.name)
+    assert np.abs(result.astype(float) - expected).max() <= tolerance, (image, arguments)
+
+
+def random_arguments(random, image, largest):
+    size = log_uniform(random, largest), log_uniform(random, largest)
+    return size, FILTERS[random.integers(len(FILTERS))], random_box(random, *image.size)
+
+
+@pytest.mark.parametrize(("count", "largest"), [(12, 80), pytest.param(60, 400, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("mode", Image.MODES)
+def test_arrays_of_every_mode(backend, mode, count, largest):
+    random = np.random.default_rng(list(mode.encode()))
+    for _ in range(count):
+        image = picture(random, mode, log_uniform(random, largest), log_uniform(random, largest))
+        arguments, array = random_arguments(random, image, largest), np.asarray(image)
+        array = layouts.WRITABLE[random.integers(len(layouts.WRITABLE))](array.astype(array.dtype.name), random)
+        is_default = mode in ("1", "I", "I;16", "F", *MODES.values())
+        result = pil.resize(backend.put(array), *arguments, mode=None if is_default else mode, version=VERSION)
+        assert_close_to_pillow(backend.get(result), image, *arguments)
+
+
+@pytest.mark.parametrize("mode", Image.MODES)
+def test_pictures_of_every_mode(mode):
+    random = np.random.default_rng(list(mode.encode()))
+    for _ in range(60):
+        image = picture(random, mode, log_uniform(random, 200), log_uniform(random, 200))
+        arguments = random_arguments(random, image, 200)
+        result = pil.resize(image, *arguments, version=VERSION)
+        assert (result.mode, result.getpalette()) == (mode, image.getpalette())
+        assert_close_to_pillow(np.asarray(result), image, *arguments)
+
+
+@pytest.mark.parametrize("dtype", ["uint16", "int32", "float32"])
+def test_wide_channels_are_images_of_their_own(backend, dtype):
+    batch = np.random.default_rng(0).integers(0, 60_000, (2, 9, 14, 2)).astype(dtype)
+    for arguments in [((5, 11), pil.LANCZOS), ((3, 2), pil.NEAREST, (14, 0, 14, 9))]:
+        result = backend.get(pil.resize(backend.put(batch), *arguments, version=VERSION))
+        for n, c in np.ndindex(2, 2):
+            assert_close_to_pillow(result[n, ..., c], Image.fromarray(batch[n, ..., c]), *arguments)
+
+
+def test_an_overshoot_of_int32_is_clipped(backend):
+    """Pillow's is undefined there."""
+    step = np.repeat(np.array([[-(2**31), 2**31 - 1]], np.int32), 4, axis=1)
+    result = backend.get(pil.resize(backend.put(step), (16, 1), pil.BICUBIC))[0]
+    assert result[:7].tolist() == [-(2**31)] * 7
+    assert result[9:].tolist() == [2**31 - 1] * 7
+
+
+@pytest.mark.parametrize("mode", ["RGB", "F", "I;16", "1"])
+def test_a_picture_is_copied_only_as_far_as_it_is_read(copied_pixels, mode):
+    image = picture(np.random.default_rng(0), mode, 700, 2000)
+    for arguments in [((9, 9), pil.LANCZOS, (900.5, 300, 930, 340)), ((40, 7), pil.NEAREST)]:
+        copied_pixels.clear()
+        result = pil.resize(image, *arguments, version=VERSION)
+        assert 0 < sum(copied_pixels) <= 700 * 2000 / 100
+        assert_close_to_pillow(np.asarray(result), image, *arguments)
+
+
 def test_tensors_and_other_dlpack_arrays_keep_their_kind():
     jnp = pytest.importorskip("jax.numpy")
     pixels = photo(np.random.default_rng(0), 20, 30, 3)
@@ -187,11 +254,13 @@ GOOD = np.zeros((4, 6, 3), np.uint8)
 @pytest.mark.parametrize(
     ("changes", "error", "message"),
     [
-        ({"image": GOOD.astype(np.float32)}, TypeError, "image has dtype float32, but must have uint8"),
+        ({"image": GOOD.astype(np.float64)}, TypeError, "image has dtype float64, but must have uint8"),
         ({"image": GOOD[0, 0]}, ValueError, r"image has shape \(3,\)"),
         ({"image": GOOD.transpose(2, 0, 1)}, ValueError, "last axis must be 1 to 4 channels"),
         ({"image": GOOD[:0]}, ValueError, "height and width must be at least 1"),
-        ({"image": Image.new("P", (4, 4))}, ValueError, "mode 'P', not one of L, LA, RGB, RGBA"),
+        ({"image": Image.new("P", (4, 4)), "mode": "L"}, ValueError, "image has mode 'P', not mode 'L'"),
+        ({"mode": "CMYK"}, ValueError, "mode 'CMYK' has 4 channels of uint8, but image has 3 of uint8"),
+        ({"mode": "BGR"}, ValueError, "mode 'BGR' is not one of"),
         ({"image": "photo.jpg"}, TypeError, "image is a str"),
         ({"size": 3}, TypeError, r"size 3 must be \(width, height\)"),
         ({"size": (3, 0)}, ValueError, "must be at least 1"),

@@ -4,6 +4,8 @@ import numpy as np
 from PIL import Image
 
 MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
+WIDE_MODES = [mode for mode in Image.MODES if mode[0] in "IF"]
+EIGHT_BIT_MODES = [mode for mode in Image.MODES if mode not in WIDE_MODES]
 
 
 def log_uniform(random, largest):
@@ -17,6 +19,20 @@ def photo(random, height, width, channels):
 
 def to_pillow(pixels):
     return Image.frombytes(MODES[pixels.shape[2]], pixels.shape[1::-1], pixels.tobytes())
+
+
+def picture(random, mode, height, width):
+    """Noise in any mode. That of I is not so large that a filter's overshoot would overflow."""
+    if mode in WIDE_MODES:
+        values = random.uniform(-0.3, 1.3, (height, width)).clip(0, 1)
+        values = values * 65535 if ";" in mode else (values - 0.5) * 2.0 ** random.integers(3, 30)
+        return Image.frombytes(
+            mode, (width, height), values.astype(np.asarray(Image.new(mode, (1, 1))).dtype).tobytes()
+        )
+    image = Image.frombytes(mode, (width, height), photo(random, height, width, 4).tobytes())
+    if mode in ("P", "PA"):
+        image.putpalette(random.bytes(768))
+    return image
 
 
 def pillows_resize(pixels, size, resample, box=None):

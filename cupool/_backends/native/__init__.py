@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 import os
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -186,7 +186,5 @@ def _default_instruction_set() -> str:
 
 _instruction_set = _default_instruction_set()
 _num_threads = _default_num_threads()
-#: ``borrow_threads(n)`` makes this thread's calls use n of another library's OpenMP threads, until it is called with 0.
-borrow_threads: Callable[[int], object] = _extension.borrow_threads if is_built() else bool
 if is_built():
     _extension.set_num_threads(_num_threads, False)

@@ -49,7 +49,7 @@ def filtered_taps(in_size: int, *arguments: Any) -> Taps | None:
     return Taps(in_size, first, count, offset, np.frombuffer(built[3]), step=1)
 
 
-def ragged_taps(stretches: Sequence[Stretch], filter: str, weight_dtype: str) -> RaggedTaps | None:
+def ragged_taps(stretches: Sequence[Stretch], filter: str, antialias: bool, weight_dtype: str) -> RaggedTaps | None:
     """For the filter that `resize` or Pillow has under this name."""
-    built = _extension.ragged_taps(stretches, filter, weight_dtype) if _NAMES else None
+    built = _extension.ragged_taps(stretches, filter, antialias, weight_dtype) if _NAMES else None
     return built and RaggedTaps(np.frombuffer(built[0], np.int32), built[1], weight_dtype)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -10,52 +10,65 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._backends import built_in_ragged_taps
-from ..._backends.images import ImageBatch, Stack
+from ..._backends.images import ImageBatch, Patches, Stack
 from ..._backends.interface import Step
 from ..._base.dtypes import encode
-from ..._base.layout import UNIT_AXIS, Axis, Geometry, merged
-from ..._specs.images import ImageSpec, PillowResize, Preprocess, View
+from ..._base.layout import UNIT_AXIS, Axis, Geometry, Shape, merged
+from ..._specs.images import ImageSpec, Normalisation, PillowResize, Preprocess, PreprocessPatches, View
 from ..._tables.filters import Filter
 from ..._tables.pillow import Resampling
 from ..._tables.ragged import RaggedTaps, packed_taps
 from ..._tables.resampling import UnusableWeightsError
+from ..._tables.taps import Taps
 from ..problem import Problem
 from .buffers import Buffer, cached_table
 
 
 def image_step(problem: Problem, spec: ImageSpec, sources: Sequence[View], is_list: bool, target: Buffer) -> Step:
     """A list has a source for each of the spec's cuts. Otherwise there is one for all of them."""
-    shape, strides = spec.target_view(target.shape, target.strides)
-    taps = _ragged_taps(problem, spec, "int32" if spec.is_pillows else "float32")
+    view, backend = spec.target_view(target.shape, target.strides), problem.backend
+    dtype = "uint8" if target.dtype == "bool" else target.dtype
+    if isinstance(spec, PillowResize) and dtype == "float32" and spec.filter is not Resampling.NEAREST:
+        return backend.apply_tables(_geometry(sources[0], view, dtype), *_float_tables(problem, spec, sources[0][0]))
+    is_wide = isinstance(spec, PillowResize) and dtype != "uint8"
+    taps = _ragged_taps(problem, spec, "float64" if is_wide else "int32" if spec.is_pillows else "float32")
     if isinstance(spec, PillowResize) and spec.filter is Resampling.NEAREST:
         (rows, row_counts, _), (columns, column_counts, _) = taps.table(0), taps.table(1)
         if row_counts.all() and column_counts.all():
-            geometry = _geometry(sources[0], (shape, strides), target.dtype)
-            return problem.backend.gather(geometry, rows.astype(np.int64), columns.astype(np.int64))
+            return backend.gather(_geometry(sources[0], view, dtype), rows.astype(np.int64), columns.astype(np.int64))
+        dtype = "int32" if dtype == "float32" else dtype  # weights of 0 and 1 only move bits
 
     if len(sources) == len(spec.cuts):
-        stacks = [Stack(*view, 0, *cut[2:]) for view, cut in zip(sources, spec.cuts, strict=True)]
+        stacks = [Stack._make((*source, 0, *cut[2:])) for source, cut in zip(sources, spec.cuts, strict=True)]
     else:
         (_, *each), steps = sources[0]
         stacks = [Stack((1, *each), steps, n * steps[0], *cut[2:]) for n, cut in enumerate(spec.cuts)]
-    levels = affine = None
+    levels = affine = fill = patches = None
     if isinstance(spec, Preprocess):
-        levels, affine = _store(spec.means, spec.stds, spec.dtype, spec.is_pillows)
-    batch = ImageBatch(stacks, taps, shape, strides, not is_list, target.dtype, levels, affine)
-    return problem.backend.resample_images(batch)
+        levels, affine, fill = _stores(spec.normalisation, spec.is_pillows, spec.fill)
+    if isinstance(spec, PreprocessPatches):
+        patches = Patches(spec.patch, spec.merge, spec.repeat, spec.patch**2 * target.strides[1])
+    return backend.resample_images(ImageBatch(stacks, taps, *view, not is_list, dtype, levels, affine, fill, patches))
 
 
 def _ragged_taps(problem: Problem, spec: ImageSpec, weight_dtype: str) -> RaggedTaps:
     stretches = [stretch for cut in spec.cuts for stretch in cut[:2]]
-    if not isinstance(spec.filter, Filter):
+    if not isinstance(spec.filter, Filter) and weight_dtype != "float64":
         name = spec.filter if isinstance(spec.filter, str) else spec.filter.name
-        if taps := built_in_ragged_taps(problem.backend, stretches, name, weight_dtype):
+        if taps := built_in_ragged_taps(problem.backend, stretches, name, spec.antialias, weight_dtype):
             return taps
     try:
         tables = {stretch: cached_table(spec.table(problem.op, stretch)) for stretch in dict.fromkeys(stretches)}
     except UnusableWeightsError as error:
         raise ValueError(f"{problem.op}: {str(error).removeprefix('resize: ')}") from None
     return packed_taps(stretches, tables, weight_dtype)
+
+
+def _float_tables(problem: Problem, spec: PillowResize, shape: Shape) -> Iterator[Taps]:
+    """Of the rows and of the columns. The source may be only a part of the image."""
+    for stretch, size in zip(spec.cuts[0][:2], shape[1:3], strict=True):
+        taps = cached_table(spec.table(problem.op, stretch))
+        yield taps if size == stretch.in_size else taps.cropped(range(-stretch.origin, size - stretch.origin))
 
 
 def _geometry(source: View, target: View, dtype: str) -> Geometry:
@@ -66,13 +79,19 @@ def _geometry(source: View, target: View, dtype: str) -> Geometry:
 
 
 @lru_cache(maxsize=16)
-def _store(
-    means: tuple[float, ...], stds: tuple[float, ...], dtype: str, is_pillows: bool
-) -> tuple[NDArray[Any] | None, NDArray[np.float32] | None]:
-    """An `ImageBatch`'s levels and affine. The levels are the formula's values, so no back end's arithmetic shows."""
+def _stores(
+    normalisation: Normalisation, is_pillows: bool, fill: tuple[float, ...] | None
+) -> tuple[NDArray[Any] | None, NDArray[np.float32] | None, NDArray[Any] | None]:
+    """An `ImageBatch`'s levels, affine and fill. Levels are the formula's values, so no back end's arithmetic shows."""
+    dtype, means, stds = normalisation
+
+    def normalised(pixels: NDArray[np.float32]) -> NDArray[Any]:
+        mean, std = np.array([means, stds], np.float32)[..., None]
+        return encode(pixels if dtype == "uint8" else (pixels / np.float32(255) - mean) / std, dtype)
+
     with np.errstate(over="ignore"):
+        filled = None if fill is None else normalised(np.array(fill, np.float32)[:, None]).ravel()
         if is_pillows:
-            mean, std = np.array([means, stds], np.float32)[..., None]
-            return encode((np.arange(256, dtype=np.float32) / np.float32(255) - mean) / std, dtype), None
+            return normalised(np.tile(np.arange(256, dtype=np.float32), (len(means), 1))), None, filled
         mean, std = np.array([means, stds])
-        return None, np.array([1 / (255 * std), -mean / std], np.float32)
+        return None, np.array([1 / (std if dtype == "uint8" else 255 * std), -mean / std], np.float32), filled

@@ -63,7 +63,14 @@ def test_the_sweeps_other_ranks_are_checked_with_their_peers(word, host):
 
 
 @pytest.mark.parametrize(
-    ("words", "peer"), [(["375x500", "lanczos"], "pillow"), (["pillow"], "torch"), (["float16"], "torch")]
+    ("words", "peer"),
+    [
+        (["375x500", "lanczos"], "pillow"),
+        (["preprocess", "pillow"], "torch"),
+        (["float16"], "torch"),
+        pytest.param(["letterbox"], "torch", marks=pytest.mark.slow),
+        pytest.param(["patches", "pillow"], "torch", marks=pytest.mark.slow),
+    ],
 )
 def test_an_image_job_is_checked_with_its_peer(words, peer, host):
     host.peers = [peers.TORCH, peers.PILLOW]

@@ -47,7 +47,8 @@ bool is_same(const Stretch& a, const Stretch& b) {
 // One stretch's table after another. The loops run along the outputs, which makes them vector loops.
 class StretchTable {
  public:
-  StretchTable(const Filter& filter, bool has_integers) : filter_(filter), has_integers_(has_integers) {}
+  StretchTable(const Filter& filter, bool antialias, bool has_integers)
+      : filter_(filter), antialias_(antialias), has_integers_(has_integers) {}
 
   // Returns the length of the longest run.
   Index find_runs(const Stretch& stretch, int32_t* first, int32_t* count) {
@@ -57,7 +58,7 @@ class StretchTable {
     if (selects(stretch) && !stretch.is_copy) return find_nearest(stretch, first, count);
     const double reach = stretch.is_copy                       ? 0.5
                          : filter_.kind == Filter::Kind::kArea ? (step + 1) / 2
-                                                               : filter_.support * std::max(step, 1.0);
+                                                               : filter_.support * width(stretch);
     double* centre = centre_.data();
     int32_t longest = 1;
     for (int32_t i = 0, outputs = outputs_; i < outputs; i++) {
@@ -85,6 +86,7 @@ class StretchTable {
   }
 
  private:
+  double width(const Stretch& stretch) const { return antialias_ ? std::max(stretch.step, 1.0) : 1; }
   bool selects(const Stretch& stretch) const { return stretch.is_copy || filter_.support == 0; }
 
   // Pillow finds the input under each centre by a running sum, with all of its rounding.
@@ -105,7 +107,7 @@ class StretchTable {
                  int32_t k) {
     const Index outputs = outputs_;
     const double *centre = centre_.data(), step = stretch.step;
-    const double reciprocal = filter_.kind == Filter::Kind::kArea ? 1 : 1 / std::max(step, 1.0);
+    const double reciprocal = filter_.kind == Filter::Kind::kArea ? 1 : 1 / width(stretch);
     double *values = &raw_[k * outputs], *total = total_.data();
     for (Index i = 0; i < outputs; i++) values[i] = (first[i] + double(k) - centre[i] + 0.5) * reciprocal;
     if (selects(stretch)) {
@@ -151,7 +153,7 @@ class StretchTable {
   }
 
   const Filter& filter_;
-  const bool has_integers_;
+  const bool antialias_, has_integers_;
   Index outputs_ = 0;
   std::vector<double> centre_, total_, raw_;
 };
@@ -198,7 +200,8 @@ std::optional<FilteredTaps> filtered_taps(const Filter& filter, const Sampling& 
   return taps;
 }
 
-std::optional<RaggedTaps> ragged_taps(const Filter& filter, const std::vector<Stretch>& stretches, bool has_integers) {
+std::optional<RaggedTaps> ragged_taps(const Filter& filter, const std::vector<Stretch>& stretches, bool antialias,
+                                      bool has_integers) {
   // Rows and columns take turns, so images of one size repeat every other stretch.
   const auto is_repeat = [&](size_t n) { return n > 1 && is_same(stretches[n], stretches[n - 2]); };
   double room = 0;
@@ -210,7 +213,7 @@ std::optional<RaggedTaps> ragged_taps(const Filter& filter, const std::vector<St
 
   RaggedTaps taps;
   taps.words.reserve(size_t(room));
-  StretchTable table(filter, has_integers);
+  StretchTable table(filter, antialias, has_integers);
   for (size_t n = 0; n < stretches.size(); n++) {
     if (is_repeat(n)) {
       taps.tables.push_back(taps.tables[n - 2]);

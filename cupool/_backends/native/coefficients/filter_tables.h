@@ -40,6 +40,6 @@ struct RaggedTaps {
 };
 
 // The weights are integers, which round as Pillow's do, or floats.
-std::optional<RaggedTaps> ragged_taps(const Filter&, const std::vector<Stretch>&, bool has_integers);
+std::optional<RaggedTaps> ragged_taps(const Filter&, const std::vector<Stretch>&, bool antialias, bool has_integers);
 
 }  // namespace cupool

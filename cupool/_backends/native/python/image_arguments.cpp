@@ -1,6 +1,8 @@
 // Reads a batch of images from Python, and checks that no tap leaves its image or its table.
 #include "python/arguments.h"
 
+#include <cstring>
+
 namespace cupool {
 namespace {
 
@@ -37,11 +39,11 @@ struct Span {
 Reference item(PyObject* sequence, Index number) { return own(PySequence_GetItem(sequence, number)); }
 
 // One table of a RaggedTaps.
-ImageTable read_table(const Reference& place, Span<int32_t> words, Index inputs) {
+ImageTable read_table(const Reference& place, Span<int32_t> words, Index weight_words, Index inputs) {
   Index start, outputs, longest;
   double slope;
   check(PyArg_Parse(place.get(), "(nnnd)", &start, &outputs, &longest, &slope));
-  require(start >= 0 && outputs > 0 && longest > 0 && longest <= (words.size - start) / outputs - 2,
+  require(start >= 0 && outputs > 0 && longest > 0 && longest <= ((words.size - start) / outputs - 2) / weight_words,
           "a table leaves its array");
   const int32_t* first = words.data + start;
   const ImageTable table = {first, first + outputs, first + 2 * outputs, outputs, longest};
@@ -58,45 +60,57 @@ ImageTable read_table(const Reference& place, Span<int32_t> words, Index inputs)
 
 ImageBatch read_image_batch(PyObject* description, PyObject* sources, PyObject* target) {
   ImageBatch batch;
-  PyObject *stacks, *tables;
+  PyObject *stacks, *tables, *patches;
   const char *weight_type, *target_type;
   double gain;
   int has_one_source;
   Span<int32_t> words;
-  Span<char> levels;
+  Span<char> levels, fill;
   Span<float> affine;
   auto& [images, height, width, channels] = batch.target.sizes;
   Index* strides = batch.target.strides;
-  check(PyArg_Parse(description, "(O(O&Osd)(nnnn)(nnnn)psO&O&)", &stacks, words.read, &words, &tables, &weight_type,
+  check(PyArg_Parse(description, "(O(O&Osd)(nnnn)(nnnn)psO&O&O&O)", &stacks, words.read, &words, &tables, &weight_type,
                     &gain, &images, &height, &width, &channels, strides, strides + 1, strides + 2, strides + 3,
-                    &has_one_source, &target_type, levels.read, &levels, affine.read, &affine));
+                    &has_one_source, &target_type, levels.read, &levels, affine.read, &affine, fill.read, &fill,
+                    &patches));
+  auto& [patch, merge, repeat, repeat_stride] = batch.patches;
+  check(patches == Py_None || PyArg_Parse(patches, "(nnnn)", &patch, &merge, &repeat, &repeat_stride));
   batch.target.data = address_of(target, PyBUF_STRIDES | PyBUF_WRITABLE);
   batch.target_type = type_named(target_type);
-  batch.levels = levels.data;
-  batch.affine = affine.data;
-  const bool has_store = batch.target_type == kUint8 ? !levels.data && !affine.data
-                         : affine.data               ? affine.size == 2 * channels
-                                                     : levels.size == 256 * channels * batch.target_bytes();
-  require(has_store && (batch.target_type <= kFloat32 || batch.target_type == kUint8) && channels <= kMostChannels,
+  batch.target_bytes = stored_bytes(stored_named(target_type));
+  batch.is_wide = !std::strcmp(weight_type, "float64");
+  batch.levels = levels.data, batch.fill = fill.data, batch.affine = affine.data;
+  const bool has_store =
+      batch.is_wide ? batch.target_bytes == 2 || batch.target_bytes == 4
+      : affine.data ? affine.size == 2 * channels && (batch.target_type <= kFloat32 || batch.target_type == kUint8)
+      : levels.data ? levels.size == 256 * channels * batch.target_bytes && batch.target_bytes <= 4
+                    : batch.target_type == kUint8 && !patch;
+  require(has_store && channels <= kMostChannels && (!fill.data || fill.size == channels * batch.target_bytes),
           "no kernel makes such images");
 
-  for (Index& stride : batch.target.strides) stride *= batch.target_bytes();
-  const Index count = PySequence_Size(stacks);
+  for (Index& stride : batch.target.strides) stride *= batch.target_bytes;
+  if (patch) repeat_stride *= batch.target_bytes;
+  const Index count = PySequence_Size(stacks), source_bytes = batch.is_wide ? batch.target_bytes : 1;
   Index done = 0;
   for (Index n = 0; n < count; n++) {
     ImageArray source;
-    Index offset, *sizes = source.sizes;
+    Index offset, top, left, *sizes = source.sizes;
     int vertical_first, has_alpha, is_flipped;
     strides = source.strides;
-    check(PyArg_Parse(item(stacks, n).get(), "((nnnn)(nnnn)nppp)", sizes, sizes + 1, sizes + 2, sizes + 3, strides,
-                      strides + 1, strides + 2, strides + 3, &offset, &vertical_first, &has_alpha, &is_flipped));
+    check(PyArg_Parse(item(stacks, n).get(), "((nnnn)(nnnn)nppp(nn))", sizes, sizes + 1, sizes + 2, sizes + 3, strides,
+                      strides + 1, strides + 2, strides + 3, &offset, &vertical_first, &has_alpha, &is_flipped, &top,
+                      &left));
+    for (Index& stride : source.strides) stride *= source_bytes;
     source.data = address_of(has_one_source ? sources : item(sources, n).get(), PyBUF_STRIDES) + offset;
-    const ImageTable rows = read_table(item(tables, 2 * n), words, sizes[1]);
-    const ImageTable columns = read_table(item(tables, 2 * n + 1), words, sizes[2]);
-    require(rows.outputs == height && columns.outputs == width && sizes[3] == channels,
-            "a stack does not fit the target");
-    batch.stacks.push_back({source, rows, columns, bool(vertical_first), bool(has_alpha), bool(is_flipped), done});
-    done += sizes[0];
+    const ImageTable rows = read_table(item(tables, 2 * n), words, 1 + batch.is_wide, sizes[1]);
+    const ImageTable columns = read_table(item(tables, 2 * n + 1), words, 1 + batch.is_wide, sizes[2]);
+    const bool fits = patch ? merge > 0 && rows.outputs % (patch * merge) == 0 && columns.outputs % (patch * merge) == 0
+                            : top >= 0 && left >= 0 && (top + rows.outputs <= height || top == height) &&
+                                  left + columns.outputs <= width;
+    require(fits && sizes[3] >= 1 && sizes[3] <= kMostChannels, "a stack does not fit the target");
+    batch.stacks.push_back(
+        {source, rows, columns, bool(vertical_first), bool(has_alpha), bool(is_flipped), top, left, done});
+    done += patch ? rows.outputs / patch * (columns.outputs / patch) : sizes[0];
   }
   require(done == images, "the sources do not fill the target");
   return batch;

@@ -195,13 +195,6 @@ PyObject* set_num_threads(PyObject*, PyObject* arguments) {
   Py_RETURN_NONE;
 }
 
-PyObject* borrow(PyObject*, PyObject* argument) {
-  const long count = PyLong_AsLong(argument);
-  if (count == -1 && PyErr_Occurred()) return nullptr;
-  borrow_threads(int(count));
-  Py_RETURN_NONE;
-}
-
 PyObject* take_range_flag(PyObject*, PyObject*) { return PyBool_FromLong(std::exchange(has_left_range, false)); }
 
 PyMethodDef functions[] = {
@@ -222,7 +215,6 @@ PyMethodDef functions[] = {
     {"instruction_sets", instruction_sets, METH_NOARGS, nullptr},
     {"take_range_flag", take_range_flag, METH_NOARGS, nullptr},
     {"set_num_threads", set_num_threads, METH_VARARGS, nullptr},
-    {"borrow_threads", borrow, METH_O, nullptr},
     {},
 };
 

@@ -56,13 +56,14 @@ PyObject* build_ragged_taps(PyObject*, PyObject* arguments) {
   return guarded([&] {
     PyObject* given;
     const char *name, *weight_type;
-    check(PyArg_ParseTuple(arguments, "Oss", &given, &name, &weight_type));
+    int antialias;
+    check(PyArg_ParseTuple(arguments, "Osps", &given, &name, &antialias, &weight_type));
     std::vector<Stretch> stretches;
     for (Index n = 0, count = PySequence_Size(given); n < count; n++) {
       stretches.push_back(read_stretch(own(PySequence_GetItem(given, n)).get()));
     }
     check(!PyErr_Occurred());
-    const auto taps = ragged_taps(known_filter(name), stretches, !std::strcmp(weight_type, "int32"));
+    const auto taps = ragged_taps(known_filter(name), stretches, antialias, !std::strcmp(weight_type, "int32"));
     if (!taps) return Py_NewRef(Py_None);
     const Reference tables = own(PyList_New(stretches.size()));
     for (size_t n = 0; n < stretches.size(); n++) {

@@ -42,7 +42,7 @@ class BytePasses final : public ImagePasses {
         bytes_(kernels_.bytes),
         copies_columns_(is_copy(columns_)),
         vertical_first_(stack.vertical_first || copies_columns_),
-        writes_in_place_(batch.target_type == kUint8 && !stack.has_alpha && width_ >= vector_bytes_ &&
+        writes_in_place_(!batch.levels && !stack.has_alpha && width_ >= vector_bytes_ &&
                          is_dense(target_spacing_, 2, channels_, 1)) {
     choose_strips(vector_bytes_);  // bytes are stored in whole vectors
     const Index line = std::max(span_, vector_bytes_), ring_row = !vertical_first_  ? width_
@@ -106,16 +106,24 @@ class BytePasses final : public ImagePasses {
 
   void store(char* line, Index y) const {
     if (stack_.has_alpha) bytes_.divide_by_alpha(line, width_, channels_);
-    char* target = target_row(y);
     Spacing spacing = target_spacing_;
     if (!batch_.levels)
-      return copy_piece(line, dense_spacing(channels_, 1), target, spacing, columns_.outputs, channels_, 1);
+      return copy_piece(line, dense_spacing(channels_, 1), target_row(y), spacing, columns_.outputs, channels_, 1);
+    const auto look_up = (target_bytes_ == 4   ? kLookUps<uint32_t>
+                          : target_bytes_ == 2 ? kLookUps<uint16_t>
+                                               : kLookUps<uint8_t>)[channels_ - 1];
+    if (batch_.patches.size) {
+      char* row = row_in_patches(y);
+      return for_each_patch([&](Index x, Index offset) {
+        look_up(line + x * channels_, batch_.levels, row + offset, spacing, batch_.patches.size);
+      });
+    }
+    char* target = target_row(y);
     if (stack_.is_flipped) {
       target += (columns_.outputs - 1) * spacing.column;
       spacing.column = -spacing.column;
     }
-    (target_bytes_ == 2 ? kLookUps<uint16_t> : kLookUps<uint32_t>)[channels_ - 1](line, batch_.levels, target, spacing,
-                                                                                  columns_.outputs);
+    look_up(line, batch_.levels, target, spacing, columns_.outputs);
   }
 
   const ByteImageKernels& bytes_;

@@ -1,15 +1,29 @@
 // Passes with floats after each: down the rows, which leaves the least to transpose, and then along them.
+#include <cstring>
+
 #include "ragged/image_passes.h"
 
 namespace cupool {
 namespace {
+
+// A patch's row is so short that a call of memcpy would cost more than the copy.
+inline void copy_short(char* target, const char* source, Index bytes) {
+  constexpr Index kPiece = 16;
+  if (bytes < kPiece) return void(std::memcpy(target, source, bytes));
+  for (Index done = 0; done < bytes; done += kPiece) {
+    const Index start = std::min(done, bytes - kPiece);
+    std::memcpy(target + start, source + start, kPiece);
+  }
+}
 
 class FloatPasses final : public ImagePasses {
  public:
   FloatPasses(const Kernels& kernels, const ImageBatch& batch, const ImageStack& stack)
       : ImagePasses(kernels, batch, stack),
         floats_(kernels_.floats),
-        is_planar_(target_spacing_.column == target_bytes_),
+        is_planar_(target_spacing_.column == target_bytes_ && columns_.outputs >= lanes_),
+        result_spacing_(is_planar_ ? Spacing{target_bytes_, columns_.outputs * target_bytes_}
+                                   : dense_spacing(channels_, target_bytes_)),
         length_(std::max(span_, vector_bytes_)) {
     choose_strips(1);
     lay_out_buffer({(width_ + lanes_) * vector_bytes_, round_up(length_, vector_bytes_) * Index(sizeof(float)),
@@ -24,7 +38,7 @@ class FloatPasses final : public ImagePasses {
   void run_rows(Index begin, Index end) override {
     for (Index top = begin; top < end; top += lanes_) {
       const Index count = std::min(lanes_, end - top);
-      const bool is_in_place = count == lanes_ && columns_.outputs >= lanes_ &&
+      const bool is_in_place = count == lanes_ && columns_.outputs >= lanes_ && !batch_.patches.size &&
                                (is_planar_ || is_dense(target_spacing_, 2, channels_, target_bytes_));
       const char* sources[kMostTileLines];
       char* targets[kMostTileLines];
@@ -34,11 +48,30 @@ class FloatPasses final : public ImagePasses {
         targets[i] = is_in_place ? target_row(top + i) : results_[i];
       }
       sum_columns(sources, targets, is_in_place);
-      for (Index i = 0; i < count && !is_in_place; i++) {
-        copy_piece(targets[i], dense_spacing(channels_, target_bytes_), target_row(top + i), target_spacing_,
-                   columns_.outputs, channels_, target_bytes_);
+      if (batch_.patches.size) {
+        store_patches(top, count);
+      } else if (!is_in_place) {
+        for (Index i = 0; i < count; i++) copy_result(results_[i], target_row(top + i), columns_.outputs);
       }
     }
+  }
+
+  void copy_result(const char* result, char* target, Index columns) const {
+    if (!is_planar_)
+      return copy_piece(result, result_spacing_, target, target_spacing_, columns, channels_, target_bytes_);
+    for (Index c = 0; c < channels_; c++) {
+      copy_short(target + c * target_spacing_.channel, result + c * result_spacing_.channel, columns * target_bytes_);
+    }
+  }
+
+  // One patch after another, since the rows of a patch are neighbours in the target.
+  void store_patches(Index top, Index count) const {
+    char* rows[kMostTileLines];
+    for (Index i = 0; i < count; i++) rows[i] = row_in_patches(top + i);
+    for_each_patch([&](Index x, Index offset) {
+      for (Index i = 0; i < count; i++)
+        copy_result(results_[i] + x * result_spacing_.column, rows[i] + offset, batch_.patches.size);
+    });
   }
 
   // Stores as it goes, so that the wait for the target's memory is spread over the sums.
@@ -67,13 +100,14 @@ class FloatPasses final : public ImagePasses {
   void store(Index column, Index count, char* const* targets, bool is_in_place) const {
     const auto store_tile = floats_.store_tile[batch_.target_type];
     const Index ahead = is_in_place ? lanes_ * batch_.target.strides[1] : 0;
-    if (!(is_in_place && is_planar_)) {
+    if (!is_planar_) {
       return store_tile(
           {sum_at(column), 1, targets, column * channels_ * target_bytes_, std::max(count * channels_, lanes_), ahead});
     }
     for (Index c = 0; c < channels_; c++) {
       store_tile({sum_at(column) + c * vector_bytes_, channels_, targets,
-                  c * target_spacing_.channel + column * target_bytes_, count, ahead});
+                  c * (is_in_place ? target_spacing_ : result_spacing_).channel + column * target_bytes_, count,
+                  ahead});
     }
   }
 
@@ -81,7 +115,8 @@ class FloatPasses final : public ImagePasses {
 
   const FloatImageKernels& floats_;
   const bool is_planar_;
-  const Index length_;  // bytes of a source row that are summed
+  const Spacing result_spacing_;  // of rows that wait in the buffer, because they cannot be stored in place
+  const Index length_;            // bytes of a source row that are summed
 };
 
 }  // namespace

@@ -1,5 +1,7 @@
 #include "ragged/image_passes.h"
 
+#include <cstring>
+
 namespace cupool {
 namespace {
 
@@ -16,18 +18,19 @@ ImagePasses::ImagePasses(const Kernels& kernels, const ImageBatch& batch, const 
       columns_(stack.columns),
       lanes_(kernels.floats.lanes),
       vector_bytes_(lanes_ * sizeof(float)),
-      channels_(batch.target.sizes[3]),
+      channels_(batch.channels()),
       origin_(columns_.first[0]),
       span_(end_of(columns_.outputs)),
       width_(columns_.outputs * channels_),
-      target_bytes_(batch.target_bytes()),
+      target_bytes_(batch.target_bytes),
       source_spacing_{stack.source.strides[2], stack.source.strides[3]},
       target_spacing_{batch.target.strides[2], batch.target.strides[3]},
-      reads_in_place_(!stack.has_alpha && span_ >= vector_bytes_ && is_dense(source_spacing_, 2, channels_, 1)) {}
+      has_dense_source_(stack.source.sizes[3] == channels_ && is_dense(source_spacing_, 2, channels_, 1)),
+      reads_in_place_(!stack.has_alpha && span_ >= vector_bytes_ && has_dense_source_) {}
 
 void ImagePasses::run(Index image, Index begin, Index end) {
   source_ = stack_.source.data + image * stack_.source.strides[0];
-  target_ = batch_.target.data + (stack_.first_image + image) * batch_.target.strides[0];
+  target_ = batch_.target_of(stack_, image);
   ready_ = 0;
   run_rows(begin, end);
 }
@@ -72,8 +75,19 @@ void ImagePasses::lay_out_buffer(Needs needs) {
   ring_ = {buffer + ring, ring_stride, ring_rows - 1};
 }
 
+char* ImagePasses::row_in_patches(Index row) const {
+  const Index size = batch_.patches.size, merge = batch_.patches.merge, down = row / size;
+  const Index patch = (down - down % merge) * (columns_.outputs / size) + down % merge * merge;
+  return target_ + patch * batch_.target.strides[0] + row % size * batch_.target.strides[1];
+}
+
 const char* ImagePasses::packed(Index row, char* line) const {
-  copy_piece(source_row(row), source_spacing_, line, dense_spacing(channels_, 1), span_ / channels_, channels_, 1);
+  if (has_dense_source_) {
+    std::memcpy(line, source_row(row), span_);
+  } else {
+    kernels_.conversions[stack_.source.sizes[3] - 1].to[channels_ - 1](
+        source_row(row), source_spacing_.column, source_spacing_.channel, line, span_ / channels_);
+  }
   if (stack_.has_alpha) kernels_.bytes.multiply_by_alpha(line, span_, channels_);
   return line;
 }

@@ -46,7 +46,20 @@ class ImagePasses {
     return source_ + row * stack_.source.strides[1] + origin_ * source_spacing_.column;
   }
   char* target_row(Index row) const { return target_ + row * batch_.target.strides[1]; }
-  // Makes a source row dense, and multiplies it by its alpha.
+  // Where a row lies in the leftmost of its patches.
+  char* row_in_patches(Index row) const;
+  // Calls `store(x, offset)` for each copy of each patch along a row: its first column, and its bytes from the
+  // leftmost.
+  template <class Store>
+  void for_each_patch(const Store& store) const {
+    const auto [size, merge, repeat, repeat_stride] = batch_.patches;
+    for (Index x = 0, block = 0; x < columns_.outputs; block += merge * merge) {
+      for (Index patch = block; patch < block + merge; patch++, x += size) {
+        for (Index copy = 0; copy < repeat; copy++) store(x, patch * batch_.target.strides[0] + copy * repeat_stride);
+      }
+    }
+  }
+  // Makes a source row dense, converts its channels, and multiplies it by its alpha.
   const char* packed(Index row, char* line) const;
 
   // Output row y from `length` bytes of these rows.
@@ -73,7 +86,7 @@ class ImagePasses {
   const Index span_, width_;  // elements of a row that are read, and that are written
   const Index target_bytes_;
   const Spacing source_spacing_, target_spacing_;
-  const bool reads_in_place_;
+  const bool has_dense_source_, reads_in_place_;
   Index strip_;  // outputs of a strip
 
   char *tile_, *sums_;

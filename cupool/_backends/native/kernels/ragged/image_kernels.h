@@ -74,7 +74,7 @@ struct FloatImageKernels {
   void (*load_tile)(const char* const* lines, ptrdiff_t length, ptrdiff_t begin, ptrdiff_t end, void* tile);
   // Applies `affine`, the channels' scales and then their offsets. `step` is in vectors, from one output to the next.
   void (*sum_pixels[kMostChannels])(const PixelRuns&, const float* affine, void* sums, ptrdiff_t step);
-  void (*store_tile[3])(const TileStore&);  // by Type
+  void (*store_tile[5])(const TileStore&);  // by Type, and null for float64
 };
 
 // One output row in int16: the weighted sum of `count` rows, rounded by `shift` bits.
@@ -96,7 +96,13 @@ struct ShortImageKernels {
   void (*load_tile[kMostChannels])(const char* lines, ptrdiff_t stride, ptrdiff_t pairs, void* tile);
 };
 
+// From pixels with any strides to a dense line, by the line's number of channels less one.
+struct PixelConversions {
+  void (*to[kMostChannels])(const char* source, ptrdiff_t column, ptrdiff_t channel, char* line, ptrdiff_t count);
+};
+
 struct ImageKernels {
+  PixelConversions conversions[kMostChannels];  // by the source's number of channels less one
   ByteImageKernels bytes;
   FloatImageKernels floats;
   ShortImageKernels shorts;

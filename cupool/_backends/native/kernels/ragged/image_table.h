@@ -3,6 +3,7 @@
 
 #include "kernels/ragged/image_alpha.h"
 #include "kernels/ragged/image_bytes.h"
+#include "kernels/ragged/image_channels.h"
 #include "kernels/ragged/image_floats.h"
 #ifdef CUPOOL_CAN_PAIR_BYTES
 #include "kernels/ragged/image_shorts.h"
@@ -12,6 +13,7 @@ namespace cupool {
 namespace {
 
 constexpr ImageKernels kImageKernels = {
+    {kConversionsFrom<1>, kConversionsFrom<2>, kConversionsFrom<3>, kConversionsFrom<4>},
     {
         sum_rows_to_bytes,
         encode_pixel_weights,
@@ -25,7 +27,8 @@ constexpr ImageKernels kImageKernels = {
         sum_rows_to_floats,
         load_float_tile,
         {sum_float_pixels<1>, sum_float_pixels<2>, sum_float_pixels<3>, sum_float_pixels<4>},
-        {store_float_tile<Float16>, store_float_tile<Bfloat16>, store_float_tile<Float32>},
+        {store_float_tile<Float16>, store_float_tile<Bfloat16>, store_float_tile<Float32>, nullptr,
+         store_float_tile<Uint8>},
     },
 #ifdef CUPOOL_CAN_PAIR_BYTES
     {sum_rows_to_shorts, {load_short_tile<1>, load_short_tile<2>, load_short_tile<3>, load_short_tile<4>}},
