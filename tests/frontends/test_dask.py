@@ -189,6 +189,24 @@ def test_halos_cost_one_task_for_each_chunk_and_leave_no_seams(op, options):
     np.testing.assert_allclose(lazy.compute(), op(x, **options), rtol=0, atol=4e-6 * np.abs(x).max())
 
 
+def test_long_ragged_chunks_leave_no_seams_at_any_ratio():
+    random = seeded("halos")
+    for _ in range(30):
+        x = random.random(random.integers(60, 200, 2))
+        size, window = random.integers(2, 300, 2).tolist(), random.integers(1, 20, 2).tolist()
+        sliding = {"window": window, "stride": pick(random, [1, 3, window]), "dilation": pick(random, [1, 2])}
+        op, options = pick(
+            random,
+            [
+                (cupool.resize, {"size": size, "filter": pick(random, ["nearest", "linear", "lanczos3", "area"])}),
+                (pick(random, [cupool.avg_pool, cupool.max_pool]), {**sliding, "padding": pick(random, [0, "same"])}),
+            ],
+        )
+        lazy = op(chunked := ragged(random, x, 6), **options)
+        with naming(op, options, chunked.chunks):
+            np.testing.assert_allclose(lazy.compute(), op(x, **options), rtol=0, atol=1e-10, strict=True)
+
+
 def test_a_mean_of_integers_across_chunks_has_the_same_bytes():
     x = random_values(seeded(), (64, 66), "uint8")
     np.testing.assert_array_equal(cupool.avg_pool(da.from_array(x, 17), (2, 3)).compute(), cupool.avg_pool(x, (2, 3)))
