@@ -125,39 +125,35 @@ def _kernel(name: str, operator: _Operator, original: Callable[..., Any], own_ke
     function, translate, is_wrapped = operator
     function_name, find_again, torchs_globals = function.name, cache.find_again, vars(F)
 
-    def on_torch(input: torch.Tensor, args: tuple[Any, ...]) -> Any:
-        with torch._C._ExcludeDispatchKeyGuard(own_key):
-            return original(input, *args)
-
-    # A repeated call runs no Python function here but the call's own two, since each costs a tenth of torch's call.
+    # This is the repeat of a call that was taken. Each function that it calls adds about a tenth of torch's time.
     def kernel(input: torch.Tensor, *args: Any) -> Any:
-        key: object
         try:
             key = name, input.nbytes, choice.key, dumps(args, MARSHAL_VERSION)
-            call = None if current_hooks() else find_again(key) or cache.find(key)
-        except (RuntimeError, TypeError, ValueError):  # There is a second tensor, or a shape that is not plain.
-            key = call = None
+            reports = _get_obj_in_tls(_REPORTS)
+            caller = is_wrapped and _getframe(1)
+        except (RuntimeError, ValueError):  # A second tensor, a shape that is not plain, or no report or caller.
+            return any_call(input, args, None, None)
+        call = find_again(key) or cache.find(key)
         while call is not None and not call.matches(input):
             call = call.next
-        if call is not None:
-            result = call.run(input)
-        elif _is_traced():
-            return on_torch(input, args)
-        else:
-            result = _first_call(function, input, *translate(input, *args), key)
-
-        try:
-            reports = _get_obj_in_tls(_REPORTS)
-            is_inside_torch = is_wrapped and _getframe(1).f_globals is torchs_globals
-        except (RuntimeError, ValueError):  # Only the key came to this thread, or no Python code made the call.
-            reports, is_inside_torch = _reports(), False
-        called = _name_called(function_name, _getframe(1)) if is_inside_torch else function_name
-        if type(result) is str:
-            _count_passed(called, result)
-            return on_torch(input, args)
+        if call is None or (input.requires_grad and current_hooks()):
+            return any_call(input, args, key, None)
+        result = call.run(input)
+        if type(result) is str or (caller and caller.f_globals is torchs_globals):
+            return any_call(input, args, key, result)
         for report in reports:
-            report.taken[called] += 1
+            report.taken[function_name] += 1
         return result
+
+    def any_call(input: torch.Tensor, args: tuple[Any, ...], key: object, result: Any) -> Any:
+        if result is None and not _is_traced():
+            result = _first_call(function, input, *translate(input, *args), key)
+        if result is not None:
+            _count(_name_called(function_name, _getframe(1).f_back), result)
+            if type(result) is not str:
+                return result
+        with torch._C._ExcludeDispatchKeyGuard(own_key):
+            return original(input, *args)
 
     return kernel
 
@@ -187,19 +183,20 @@ def _deterministic_resize(original: Callable[..., Any], input: torch.Tensor, *ar
         arguments = _resize("bilinear" if input.ndim == 4 else "trilinear", False, input, *args)
         with torch._C._DisableAutocast():
             result = _first_call(FUNCTIONS["interpolate"], input, *arguments, None)
+    _count("interpolate", result)
     if isinstance(result, str):
-        _count_passed("interpolate", result)
         return original(input, *args)
-    for report in _reports():
-        report.taken["interpolate"] += 1
     return result.contiguous() if input.is_cuda and input.shape[1] < _FEWEST_CHANNELS_LAST else result
 
 
-def _count_passed(name: str, reason: str) -> None:
+def _count(name: str, result: Any) -> None:
     for report in _reports():
-        report.passed[name] += 1
-        reasons = report.reasons.setdefault(name, {})
-        reasons[reason] = reasons.get(reason, 0) + 1
+        if isinstance(result, str):
+            report.passed[name] += 1
+            reasons = report.reasons.setdefault(name, {})
+            reasons[result] = reasons.get(result, 0) + 1
+        else:
+            report.taken[name] += 1
 
 
 def _name_called(name: str, frame: FrameType | None) -> str:
@@ -241,7 +238,7 @@ class _Operator(NamedTuple):
 _POOL_OPERATORS = (
     ("avg_pool", "", _as_they_are, True),
     ("adaptive_avg_pool", "", _as_they_are, True),
-    ("max_pool", "", _as_they_are, True),
+    ("max_pool", "", _as_they_are, False),
     ("max_pool", "_with_indices", _with_indices, False),
     ("adaptive_max_pool", "", _with_indices, False),
     ("max_unpool", "", _unpool, True),

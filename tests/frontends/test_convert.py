@@ -337,6 +337,23 @@ def test_what_cupool_would_not_give_alike_goes_to_torch(function, x, options):
     assert type(result) is type(x)
 
 
+def test_a_repeated_call_decides_nothing_again_and_keeps_its_name_and_layout(cold_cache, monkeypatch):
+    x = sample(2, 3, 4, 6, 6).contiguous(memory_format=torch.channels_last_3d)
+
+    def calls():
+        pooled = F.avg_pool3d(x, 2), F.lp_pool3d(x, 1, 2), F.adaptive_avg_pool3d(x, 3)
+        return *pooled, F.interpolate(x, 3, mode="area"), F.interpolate(x, scale_factor=1.1)
+
+    with patch():
+        calls()
+    monkeypatch.setattr("cupool.torch._intercept.take", None)
+    with patch() as repeated:
+        results = calls()
+    torch.testing.assert_close(results, calls(), check_stride=True)
+    assert repeated.taken == {"avg_pool3d": 1, "lp_pool3d": 1, "adaptive_avg_pool3d": 1, "interpolate": 1}
+    assert repeated.passed == {"interpolate": 1} and "ignore scale_factor" in str(repeated.reasons)
+
+
 def test_an_error_is_torchs_own():
     with patch(), pytest.raises(RuntimeError, match="pad should be"):
         F.avg_pool2d(sample(1, 1, 4, 4), 2, 1, 2)
