@@ -5,18 +5,20 @@ import os
 import sys
 import time
 from collections import deque
+from dataclasses import replace
 
 import pytest
 
-from benchmarks import command
+from benchmarks import command, runner
 from benchmarks.devices import Unavailable
 from benchmarks.gpu_run import GpuRun
 from benchmarks.gpu_steps import Step, steps
 from benchmarks.results import Comparison, Run
+from benchmarks.twins import cuda_candidates
 from benchmarks.workloads import select
 
 import cuda_standin
-from small_workloads import BRIEFLY
+from small_workloads import AVERAGE, BRIEFLY, as_backward
 
 
 def test_every_family_comes_before_any_comes_twice():
@@ -98,3 +100,14 @@ def test_another_file_is_not_overwritten(tmp_path):
     (file := tmp_path / "notes.json").write_text("[]")
     with pytest.raises(Unavailable, match="is not a run that can be resumed"):
         GpuRun(file, "", True)
+
+
+@pytest.mark.parametrize("workload", [AVERAGE, *as_backward(AVERAGE)], ids=["forward", "backward"])
+def test_each_candidate_is_checked_and_launches_its_own_kernel(workload, card, record):
+    case = runner.prepare(replace(workload, shape=(2, 4, 32, 32)), card, cuda_candidates)
+    launches = set()
+    for (call,) in case.twin_calls.values():
+        with record() as log:
+            call.run()
+        launches.add(tuple((launch.name, launch.grid, launch.block) for launch in log.launches))
+    assert case.left_out == {} and len(launches) > 1
