@@ -19,10 +19,10 @@ __all__ = ["Operand", "Signature", "address_of", "as_operand", "as_operands", "i
 #: The ops that take a Dask array.
 LAZY_OPS = (
     "resize",
-    "resize_labels",
-    "resize_argmax",
     "avg_pool",
     "max_pool",
+    "resize_labels",
+    "resize_argmax",
     "sum_pool",
     "blur_pool",
     "global_avg_pool",
