@@ -1,6 +1,7 @@
 """Pooling and image resizing, forward and backward, for CuPy arrays, NumPy arrays and torch tensors."""
 
 import importlib as _importlib
+import typing as _typing
 from types import ModuleType as _ModuleType
 
 from ._backends import autotune, cpu_backend, get_num_threads, set_num_threads
@@ -32,6 +33,13 @@ from ._ops.preprocess import preprocess, preprocess_patches
 from ._ops.resize import resize
 from ._ops.unpool import max_unpool1d, max_unpool2d, max_unpool3d
 from ._tables.filters import Filter
+
+if _typing.TYPE_CHECKING:
+    from . import onnx as onnx
+    from . import pil as pil
+    from . import scipy as scipy
+    from . import skimage as skimage
+    from . import torch as torch
 
 __version__ = "0.1.0"
 
@@ -78,9 +86,15 @@ __all__ = [
     "vjp",
 ]
 
+_FRONT_ENDS = ("onnx", "pil", "scipy", "skimage", "torch")
 
-def __getattr__(name: str) -> _ModuleType:
-    """Load an adapter, and with it its library, on first use."""
-    if name in ("onnx", "pil", "scipy", "skimage", "torch"):
+
+def _front_end(name: str) -> _ModuleType:
+    """Load a front end, and with it its library, on first use."""
+    if name in _FRONT_ENDS:
         return _importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+if not _typing.TYPE_CHECKING:  # A type checker would take any misspelt name for a module.
+    __getattr__ = _front_end

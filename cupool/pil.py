@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence as _Sequence
 from typing import Any as _Any
+from typing import Literal as _Literal
 from typing import SupportsFloat as _SupportsFloat
 from typing import SupportsIndex as _SupportsIndex
 
 from ._ops.images import call_on_images as _call_on_images
 from ._ops.pillow import pillow_resize as _pillow_resize
+from ._ops.types import typed_as_op as _typed_as_op
 from ._tables.pillow import Resampling
 
 __all__ = [
@@ -34,6 +36,7 @@ MKS2013 = Resampling.MKS2013
 MKS2021 = Resampling.MKS2021
 
 
+@_typed_as_op
 def resize(
     image: _Any,
     size: _Sequence[_SupportsIndex],
@@ -41,7 +44,7 @@ def resize(
     box: _Sequence[_SupportsFloat] | None = None,
     *,
     mode: str | None = None,
-    version: str = "13",
+    version: _Literal["13", "12.3", "11.3"] = "13",
 ) -> _Any:
     """Resize an image, or a batch of them, as Pillow does on x86.
 

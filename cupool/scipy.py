@@ -8,6 +8,8 @@ from typing import Any as _Any
 from ._base.dtypes import COMPLEX as _COMPLEX
 from ._ops import zoom as _ops
 from ._ops.dispatch import OPS as _OPS
+from ._ops.types import ScipyMode as _ScipyMode
+from ._ops.types import typed_as_op as _typed_as_op
 from ._specs.arguments import dtype_name as _dtype_name
 from ._specs.arguments import flag as _flag
 
@@ -21,12 +23,13 @@ class _ArgumentError(ValueError, RuntimeError):
     """SciPy raises the second where cupool's functions raise the first."""
 
 
+@_typed_as_op
 def zoom(
     input: _Any,
     zoom: _Any,
     output: _Any = None,
     order: int = 3,
-    mode: str = "constant",
+    mode: _ScipyMode = "constant",
     cval: complex = 0.0,
     prefilter: bool = True,
     *,

@@ -15,16 +15,19 @@ from ._arrays import is_of as _is_of
 from ._base import dtypes as _dtypes
 from ._ops import zoom as _ops
 from ._ops.dispatch import OPS as _OPS
+from ._ops.types import SkimageMode as _SkimageMode
+from ._ops.types import typed_as_op as _typed_as_op
 from ._specs import arguments as _arguments
 
 __all__ = ["rescale", "resize"]
 
 
+@_typed_as_op
 def resize(
     image: _Any,
     output_shape: _Any,
     order: int | None = None,
-    mode: str = "reflect",
+    mode: _SkimageMode = "reflect",
     cval: float = 0,
     clip: bool = True,
     preserve_range: bool = False,
@@ -88,11 +91,12 @@ def resize(
     return result
 
 
+@_typed_as_op
 def rescale(
     image: _Any,
     scale: _Any,
     order: int | None = None,
-    mode: str = "reflect",
+    mode: _SkimageMode = "reflect",
     cval: float = 0,
     clip: bool = True,
     preserve_range: bool = False,

@@ -14,7 +14,7 @@ import sys
 from collections.abc import Callable
 from functools import partial, wraps
 from marshal import dumps
-from typing import Any, ParamSpec
+from typing import Any, Concatenate
 
 from .._arrays import LAZY_OPS, Operand, Signature, as_operand, is_of
 from .._arrays.streams import stream_handle
@@ -29,8 +29,8 @@ from .._engine.plan import Plan
 from .._engine.problem import Problem
 from .._specs.spec import Request
 from .keys import MARSHAL_VERSION, is_plain, typed_key
+from .types import Op, Options
 
-_Arguments = ParamSpec("_Arguments")
 _TORCH_ADAPTER = "cupool._adapters.torch"
 _LAZY_DEFINITIONS = (*LAZY_OPS, "zoom", "skimage_resize")
 _NOT_GIVEN: Any = object()
@@ -55,7 +55,7 @@ class Definition:
 OPS: dict[Callable[..., Any], Definition] = {}
 
 
-def public_op(function: Callable[_Arguments, Request]) -> Callable[_Arguments, Any]:
+def public_op(function: Callable[Concatenate[Any, Options], Request]) -> Op[Options]:
     """The op that `function` defines. `out` is in the definition's signature for its readers, and never reaches it."""
     definition, find_again, modules = Definition(function), cache.find_again, sys.modules
 
@@ -89,7 +89,7 @@ def public_op(function: Callable[_Arguments, Request]) -> Callable[_Arguments, A
     return _published(op, definition)
 
 
-def uncached_op(function: Callable[_Arguments, Request]) -> Callable[_Arguments, Any]:
+def uncached_op(function: Callable[Concatenate[Any, Options], Request]) -> Op[Options]:
     """As `public_op`, for an op with a second array among its arguments, whose values are checked in every call."""
     definition = Definition(function)
 

@@ -17,6 +17,7 @@ from .._specs.arguments import (
 from .._specs.interpolate import MODES, Interpolate, check_mode
 from .._specs.spec import Request
 from .dispatch import public_op
+from .types import InterpolationMode
 
 
 @public_op
@@ -24,7 +25,7 @@ def interpolate(
     input: Any,
     size: Sizes | None = None,
     scale_factor: Factors | None = None,
-    mode: str = "nearest",
+    mode: InterpolationMode = "nearest",
     align_corners: bool | None = None,
     recompute_scale_factor: bool | None = None,
     antialias: bool = False,

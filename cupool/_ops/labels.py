@@ -15,6 +15,7 @@ from .._specs.spec import Axes, OptionalReals, Request
 from .._tables.filters import Filter
 from .dispatch import public_op
 from .resize import resize_request
+from .types import BorderName, FilterName, LabelFilterName
 
 
 @public_op
@@ -23,11 +24,11 @@ def resize_labels(
     size: Sizes,
     *,
     axes: Sizes | None = None,
-    filter: str | Sequence[str] = "linear",
+    filter: LabelFilterName | Sequence[LabelFilterName] = "linear",
     antialias: bool = True,
     align_corners: bool = False,
     box: Sequence[Sequence[SupportsFloat]] | None = None,
-    border: str | Sequence[str] = "drop",
+    border: BorderName | Sequence[BorderName] = "drop",
     out: Any = None,
 ) -> Request:
     """Resize a map of labels by a vote: each output is the label whose inputs weigh most.
@@ -77,11 +78,11 @@ def resize_argmax(
     *,
     axes: Sizes,
     class_axis: SupportsIndex,
-    filter: str | Filter | Sequence[str | Filter] = "linear",
+    filter: FilterName | Filter | Sequence[FilterName | Filter] = "linear",
     antialias: bool = True,
     align_corners: bool = False,
     box: Sequence[Sequence[SupportsFloat]] | None = None,
-    border: str | Sequence[str] = "drop",
+    border: BorderName | Sequence[BorderName] = "drop",
     dtype: Any = "int64",
     out: Any = None,
 ) -> Request:

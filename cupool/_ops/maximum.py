@@ -14,8 +14,10 @@ from .._specs.pools import AdaptiveMaxPool, MaxPool
 from .._specs.spec import Request, Role
 from .._specs.windows import adaptive_sizes, global_sizes, pooled_sizes, window_arguments, window_counts
 from .dispatch import public_op
+from .types import typed_as_max
 
 
+@typed_as_max
 @public_op
 def max_pool1d(
     input: Any,
@@ -32,6 +34,7 @@ def max_pool1d(
     return _sliding("max_pool1d", 1, input, kernel_size, stride, padding, dilation, ceil_mode, return_indices)
 
 
+@typed_as_max
 @public_op
 def max_pool2d(
     input: Any,
@@ -72,6 +75,7 @@ def max_pool2d(
     return _sliding("max_pool2d", 2, input, kernel_size, stride, padding, dilation, ceil_mode, return_indices)
 
 
+@typed_as_max
 @public_op
 def max_pool3d(
     input: Any,
@@ -88,6 +92,7 @@ def max_pool3d(
     return _sliding("max_pool3d", 3, input, kernel_size, stride, padding, dilation, ceil_mode, return_indices)
 
 
+@typed_as_max
 @public_op
 def adaptive_max_pool1d(
     input: Any, output_size: OptionalSizes, return_indices: bool = False, *, out: Any = None
@@ -96,6 +101,7 @@ def adaptive_max_pool1d(
     return _adaptive("adaptive_max_pool1d", 1, input, output_size, return_indices)
 
 
+@typed_as_max
 @public_op
 def adaptive_max_pool2d(
     input: Any, output_size: OptionalSizes, return_indices: bool = False, *, out: Any = None
@@ -107,6 +113,7 @@ def adaptive_max_pool2d(
     return _adaptive("adaptive_max_pool2d", 2, input, output_size, return_indices)
 
 
+@typed_as_max
 @public_op
 def adaptive_max_pool3d(
     input: Any, output_size: OptionalSizes, return_indices: bool = False, *, out: Any = None

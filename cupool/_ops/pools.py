@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, SupportsComplex, SupportsFloat
+from typing import Any, Literal, SupportsComplex, SupportsFloat
 
 from .._arrays import Signature
 from .._base.dtypes import COMPARED, FLOATS, SUMMED
@@ -24,8 +24,9 @@ from .._specs.measurements import border_field, borders_of, fill_field, nodata_f
 from .._specs.spec import Request
 from .._tables.pooling import Window, same_padding
 from .dispatch import public_op
+from .types import BorderName
 
-Padding = Sizes | Sequence[Sizes] | str
+Padding = Sizes | Sequence[Sizes] | Literal["same"]
 #: The fields that all specs have: the axes, then those of their windows.
 _Fields = tuple[Shape, Shape, Shape, Shape, Shape, Shape]
 
@@ -41,7 +42,7 @@ def avg_pool(
     dilation: Sizes = 1,
     count_include_pad: bool = False,
     ceil_mode: bool = False,
-    border: str | Sequence[str] = "drop",
+    border: BorderName | Sequence[BorderName] = "drop",
     fill: SupportsFloat | SupportsComplex = 0,
     nodata: SupportsFloat | None = None,
     dtype: Any = None,
@@ -110,7 +111,7 @@ def sum_pool(
     padding: Padding = 0,
     dilation: Sizes = 1,
     ceil_mode: bool = False,
-    border: str | Sequence[str] = "drop",
+    border: BorderName | Sequence[BorderName] = "drop",
     fill: SupportsFloat | SupportsComplex = 0,
     nodata: SupportsFloat | None = None,
     dtype: Any = None,
@@ -141,7 +142,7 @@ def blur_pool(
     *,
     axes: Sizes | None = None,
     stride: Sizes = 2,
-    border: str | Sequence[str] = "reflect",
+    border: BorderName | Sequence[BorderName] = "reflect",
     out: Any = None,
 ) -> Request:
     """Blur with binomial weights, and keep every `stride`-th element, as timm's ``BlurPool2d`` does.

@@ -18,10 +18,12 @@ from .._tables.ragged import Stretch
 from .framing import Rectangle, framing, pairs
 from .images import call_on_images
 from .photos import Photos, checked_filter, checked_normalisation, per_channel
+from .types import PhotoFilterName, typed_for_photos
 
 _PLANAR, _CHANNELS_LAST = (0, 1, 2, 3), (0, 2, 3, 1)
 
 
+@typed_for_photos
 def preprocess(
     images: Any,
     *,
@@ -34,7 +36,7 @@ def preprocess(
     offsets: Sizes | Sequence[Sizes] | None = None,
     boxes: Any = None,
     flip: Any = None,
-    filter: str | int | Filter = "linear",
+    filter: PhotoFilterName | int | Filter = "linear",
     antialias: bool = True,
     channels: SupportsIndex | None = None,
     channel_axis: SupportsIndex = -1,
@@ -119,6 +121,7 @@ def preprocess(
     return call_on_images(_preprocess, images, (geometry, pixels, fill, channels_last, return_placements), out)
 
 
+@typed_for_photos
 def preprocess_patches(
     images: Any,
     sizes: Sizes | Sequence[Sizes],
@@ -126,7 +129,7 @@ def preprocess_patches(
     *,
     merge: SupportsIndex = 1,
     repeat: SupportsIndex = 1,
-    filter: str | int | Filter = "linear",
+    filter: PhotoFilterName | int | Filter = "linear",
     antialias: bool = True,
     channels: SupportsIndex | None = None,
     channel_axis: SupportsIndex = -1,

@@ -14,6 +14,7 @@ from .._specs.resize import MaskedResize, Resize, filter_field
 from .._specs.spec import Request
 from .._tables.filters import Filter
 from .dispatch import public_op
+from .types import BorderName, FilterName
 
 
 @public_op
@@ -22,11 +23,11 @@ def resize(
     size: Sizes,
     *,
     axes: Sizes | None = None,
-    filter: str | Filter | Sequence[str | Filter] = "linear",
+    filter: FilterName | Filter | Sequence[FilterName | Filter] = "linear",
     antialias: bool = True,
     align_corners: bool = False,
     box: Sequence[Sequence[SupportsFloat]] | None = None,
-    border: str | Sequence[str] = "drop",
+    border: BorderName | Sequence[BorderName] = "drop",
     fill: SupportsFloat | SupportsComplex = 0,
     nodata: SupportsFloat | None = None,
     dtype: Any = None,
