@@ -1,4 +1,4 @@
-"""Draw the pictures of conventions.rst."""
+"""Draw the manual's pictures."""
 
 from pathlib import Path
 
@@ -31,6 +31,40 @@ def draw_aliasing() -> None:
     write_side_by_side({caption: y[0].transpose(1, 2, 0) for caption, y in results.items()}, HERE / "aliasing.png")
 
 
+def draw_borders(side: int = 48) -> None:
+    y, x = np.mgrid[:side, :side] / side
+    picture = np.stack([x, y, np.hypot(x - 0.3, y - 0.35) < 0.2], axis=-1) * 0.8 + 0.1
+    borders = ["edge", "reflect", "symmetric", "wrap", "constant"]
+    figure, panels = plt.subplots(1, len(borders), figsize=(9, 2.1), layout="constrained")
+    coarse, margin = cupool.resize(picture, (8, 8), axes=(0, 1)), 4  # Few pixels show how the two mirrors differ.
+    for panel, border in zip(panels, borders, strict=True):
+        box = [(-margin, 8 + margin)] * 2
+        panel.imshow(cupool.resize(coarse, 8 + 2 * margin, axes=(0, 1), box=box, border=border, fill=0.9))
+        panel.add_patch(plt.Rectangle((margin - 0.5, margin - 0.5), 8, 8, fill=False, edgecolor="black"))
+        panel.set(title=border, xticks=[], yticks=[])
+    figure.savefig(HERE / "borders.png", dpi=80)
+
+
+def draw_vote(side: int = 160, ratio: int = 8) -> None:
+    y, x = np.mgrid[:side, :side] / side
+    labels = np.select([np.hypot(x - 0.4, y - 0.4) < 0.27, y > 0.65 + 0.1 * np.sin(9 * x)], [1, 2]).astype(np.uint8)
+    random = np.random.default_rng(0)
+    labels = np.where(random.random(labels.shape) < 0.1, random.integers(4, size=labels.shape), labels)
+    size = (side // ratio,) * 2
+    results = {
+        "labels": labels,
+        'resize(filter="nearest")': cupool.resize(labels, size, filter="nearest"),
+        "resize_labels": cupool.resize_labels(labels, size),
+    }
+    figure, panels = plt.subplots(1, len(results), figsize=(7.5, 2.8), layout="constrained")
+    for panel, (title, result) in zip(panels, results.items(), strict=True):
+        panel.imshow(result, cmap="tab10", vmin=0, vmax=9, interpolation="nearest")
+        panel.set(title=title, xticks=[], yticks=[])
+    figure.savefig(HERE / "vote.png", dpi=80)
+
+
 if __name__ == "__main__":
     draw_grids()
     draw_aliasing()
+    draw_borders()
+    draw_vote()
