@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol, runtime_checkable
 
+from .._base.dtypes import stored
 from .._base.layout import AuxAxis, Axis, Geometry, IndexedGeometry
 from .._tables.resampling import Resizing
 from .._tables.spec import TableSpec
@@ -71,8 +72,8 @@ class Elementwise(NamedTuple):
 class Conversion(NamedTuple):
     """``target = function(source)`` between any two real types, and the constant wherever an aux array is 0.
 
-    A "copy" within one type keeps the bits. A "quotient" divides by the aux array. "differs" is 1 where the source is
-    not the constant, which may be NaN, and else 0. A "fill" is the constant, and reads no source.
+    A "copy" within one type keeps the bits. A "quotient" divides by the aux array. "differs" gives uint8: 1 where the
+    source is not the constant, which may be NaN. A "fill" is the constant, and reads no source.
 
     Integers are clipped, and a NaN becomes 0. Sums in float64 miss a tie by their rounding errors, so a value v within
     ``2**-30 + min(abs(v), 2**40) * 2**-50`` of one counts as that tie.
@@ -85,6 +86,11 @@ class Conversion(NamedTuple):
     function: Literal["copy", "quotient", "differs", "fill"]
     constant: float  # a value of the target's type or, for "differs", of the source's
     rounds_away: bool  # whether ties go away from zero, and not to even
+
+    @property
+    def element(self) -> Array:
+        """The constant, in a NumPy array of its type."""
+        return stored(self.constant, self.source_dtype if self.function == "differs" else self.target_dtype)
 
 
 #: The forward of lp pooling, that of a true norm, which takes magnitudes, or the backward.
@@ -190,6 +196,17 @@ class TakesVolumes(Protocol):
 
     def apply_to_volumes(self, geometry: Geometry, layers: Taps, rows: Taps, columns: Taps) -> Step | None:
         """`apply_tables`, with `layers` along the last batch axis. None where two passes are faster."""
+
+
+@runtime_checkable
+class MasksSums(Protocol):
+    """A back end that can leave out missing inputs without a masked copy of the source."""
+
+    def masked_sums(self, geometry: Geometry, tables: Sequence[Taps], nodata: float, finish: Conversion) -> Step | None:
+        """One to three tables, as in `apply_to_volumes`, over the inputs other than `nodata`. None where it declines.
+
+        `finish`, whose axes do not count, makes the target of those sums, with the sums of their weights as its aux.
+        """
 
 
 @runtime_checkable

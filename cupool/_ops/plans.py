@@ -105,9 +105,9 @@ class Plan:
     ) -> Any:
         """The gradient of the input, in its memory order, for the gradient `grad_y` of the output.
 
-        `grad_y` may have any strides. `out`, `workspace` and `stream` are as in a call. An lp pool also needs its
-        input `x`. A max needs the `indices` of the forward (``return_indices=True``) or else `x`, from which it finds
-        them again, in new memory. Other ops use neither.
+        `grad_y` may have any strides. `out`, `workspace` and `stream` are as in a call. An lp pool, and an op with
+        `nodata`, also needs its input `x`. A max needs the `indices` of the forward (``return_indices=True``) or else
+        `x`, from which it finds them again, in new memory. Other ops use neither.
         """
         problem, aux = self._backward_problem, None
         _check_differentiable(problem)

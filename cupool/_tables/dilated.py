@@ -24,6 +24,10 @@ class DilatedTaps:
     def longest(self) -> int:
         return self.windows.radix
 
+    @property
+    def weights(self) -> Floats:
+        return self.scale
+
     def cropped(self, inputs: range) -> DilatedTaps:
         """The taps among `inputs`, as a table of those alone."""
         return DilatedTaps(self.windows.cropped(inputs), self.scale)

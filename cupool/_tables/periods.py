@@ -7,8 +7,8 @@ from fractions import Fraction
 
 import numpy as np
 
-from . import pooling, resampling
-from .spec import TableSpec
+from . import pooling, resampling, zoom
+from .spec import TableSpec, part_of_table
 
 # The builders whose runs never move backward by more than their own length, and how many options each takes.
 _STEADY = {
@@ -23,17 +23,31 @@ _STEADY = {
     resampling.rounded_taps: 2,
     resampling.filtered_taps: 4,
     resampling.resized_taps: 1,
+    pooling.binomial_taps: 1,
+    zoom.zoomed_taps: 1,
 }
+# These keep the runs of the table that is their first option.
+_DERIVED = (part_of_table, pooling.equally_weighted_taps)
 
 
 def is_steady(spec: TableSpec) -> bool:
     """Whether the table can be built for any range of outputs, whose inputs are then a range that moves on with it."""
+    if spec.build in (*_DERIVED, pooling.scaling_taps):
+        return is_steady(spec.options[0])
+    if spec.build is zoom.zoomed_taps and spec.options[0].mode == "wrap" and spec.options[0].grid_mode:
+        return False  # Its first outputs read the far end.
     return _STEADY.get(spec.build) == len(spec.options) and ((grid := _grid(spec)) is None or grid.step > 0)
 
 
 def period(spec: TableSpec) -> Fraction | None:
     """Of a steady table: away from the edges, output ``i + denominator`` is output i, `numerator` inputs further on."""
     build, in_size, out_size, options = spec
+    if build in _DERIVED:
+        return period(options[0])
+    if build is pooling.scaling_taps:
+        return Fraction(1) if (whole := period(options[0])) and whole.denominator == 1 else None
+    if build is zoom.zoomed_taps and options[0].order == 0:
+        return None  # Its positions are rounded floats.
     if options and isinstance(options[0], pooling.Window):
         return Fraction(options[0].stride)
     if grid := _grid(spec):
@@ -54,6 +68,8 @@ def _grid(spec: TableSpec) -> resampling.Grid | None:
     first = spec.options[0] if spec.options else None
     if isinstance(first, resampling.Resizing):
         return first.sampling(spec.in_size, spec.out_size)[0]
+    if isinstance(first, zoom.Zooming):
+        return first.grid(spec.in_size - 2 * first.padding, spec.out_size)
     return first if isinstance(first, resampling.Grid) else None
 
 

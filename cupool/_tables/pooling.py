@@ -83,11 +83,10 @@ def equally_weighted_taps(
     return taps if taps.step else replace(taps, weights=np.full_like(taps.weights, weight))
 
 
-def scaling_taps(in_size: int, out_size: int, table: TableSpec) -> Taps:
+def scaling_taps(in_size: int, out_size: int, table: TableSpec, outputs: range | None = None) -> Taps:
     """Multiply the sum of each window of a uniform table by that window's weight."""
-    taps, outputs = table.table(), output_indices(out_size, None)
-    weights = taps.scale if isinstance(taps, DilatedTaps) else taps.weights
-    return Taps.uniform(outputs, np.ones_like(outputs), weights, out_size)
+    i = output_indices(out_size, outputs)
+    return Taps.uniform(i, np.ones_like(i), table.rows(outputs).weights, in_size)
 
 
 def binomial_taps(in_size: int, out_size: int, window: Window, outputs: range | None = None) -> Taps:

@@ -25,10 +25,10 @@ class TableSpec(NamedTuple):
         """The taps of these outputs among these inputs, as a table of those alone."""
         if (outputs, inputs) == (range(self.out_size), range(self.in_size)):
             return self
-        return TableSpec(_part, len(inputs), len(outputs), (self, outputs, inputs))
+        return TableSpec(part_of_table, len(inputs), len(outputs), (self, outputs, inputs))
 
 
-def _part(
+def part_of_table(
     in_size: int, out_size: int, whole: TableSpec, kept: range, inputs: range, outputs: range | None = None
 ) -> Any:
     return whole.rows(kept if outputs is None else kept[outputs.start : outputs.stop]).cropped(inputs)

@@ -53,15 +53,17 @@ class Zooming(NamedTuple):
         """No tap lies farther outside the axis than this."""
         return math.ceil(self.filter.support) + self.radius + 1
 
+    def grid(self, in_size: int, out_size: int) -> Grid:
+        if self.grid_mode:
+            return Grid.of_pixel_centres(in_size, out_size)
+        return Grid.of_corners(in_size - 1, max(out_size - 1, 1))
+
 
 def zoomed_taps(padded_size: int, out_size: int, zooming: Zooming, outputs: range | None = None) -> Taps:
     """The table of an axis with `zooming.padding` on each side."""
     size, mode, border = padded_size - 2 * zooming.padding, zooming.mode, BORDERS[zooming.mode]
     i = output_indices(out_size, outputs)
-    if zooming.grid_mode:
-        grid = Grid.of_pixel_centres(size, out_size)
-    else:
-        grid = Grid.of_corners(size - 1, max(out_size - 1, 1))
+    grid = zooming.grid(size, out_size)
     centre, last = (grid.start + i * grid.step).astype(np.int64), (size - 1) * int(grid.unit)
     is_outside = (centre < 0) | (centre > last)
     moved = np.where(is_outside, centre % max(last, 1) * (last > 0), centre) if mode == "wrap" else centre

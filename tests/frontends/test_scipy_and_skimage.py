@@ -113,6 +113,12 @@ def test_integers_are_clipped_and_their_ties_go_away_from_zero(backend, dtype):
         np.testing.assert_array_equal(y, scipy.ndimage.zoom(x, **options), strict=True)
 
 
+@pytest.mark.parametrize("mode", ["constant", "grid-constant", "mirror", "wrap", "grid-wrap"])
+def test_zoom_of_a_long_signal(mode):
+    x, options = random_values(seeded(), 70_000, "float64"), {"mode": mode, "grid_mode": True, "order": 2}
+    np.testing.assert_allclose(cupool.scipy.zoom(x, 1.5, **options), scipy.ndimage.zoom(x, 1.5, **options), 0, 2e-8)
+
+
 def test_outputs_of_zoom():
     x = random_values(seeded(), (4, 5), "float64") * 50
     for output in (np.float32, "int16", np.dtype("uint8")):

@@ -113,6 +113,21 @@ def test_a_large_mean_of_integers_has_the_bits_of_the_padded_one(backend, border
     np.testing.assert_array_equal(backend.get(y), np.rint(total / 6).astype(np.uint8), strict=True)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "int32"])
+@pytest.mark.parametrize("border", ["reflect", "wrap"])
+def test_a_long_axis_is_taken_in_stretches(border, dtype):
+    x = random_values(seeded(), 150_000, "int16").astype(dtype) // 1000
+    padded, options = np.pad(x, 4, border).astype(np.float64), {"stride": 1, "padding": 4, "border": border}
+    windows = np.lib.stride_tricks.sliding_window_view(padded, 9)
+    cubic = cupool.resize(padded, 225_000, filter="cubic", box=[(4, 150_004)])
+    for y, expected in [
+        (cupool.avg_pool(x, 9, **options), windows.mean(1)),
+        (cupool.avg_pool(x, 9, **options, nodata=0), windows.sum(1) / (windows != 0).sum(1)),
+        (cupool.resize(x, 225_000, filter="cubic", border=border), cubic),
+    ]:
+        assert np.abs(y - expected).max() <= 1e-4 + (dtype == "int32") / 2
+
+
 @pytest.mark.parametrize("order", [2, 3, 4, 5])
 @pytest.mark.parametrize(("border", "mode"), [("reflect", "mirror"), ("wrap", "grid-wrap"), ("edge", "nearest")])
 def test_splines_are_scipys(order, border, mode):

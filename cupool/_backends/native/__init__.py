@@ -19,13 +19,13 @@ from ..._tables.spec import TableSpec
 from ..._tables.taps import Ints, Taps
 from ..._tables.windows import Windows
 from ..images import ImageBatch
-from ..interface import VOTE_TIE, Elementwise, LpKind, Step
-from ..numpy import convert_elements as convert_elements
+from ..interface import VOTE_TIE, Conversion, Elementwise, LpKind, Step
 from ..numpy import overflow
 from .filter_tables import filtered_bytes
+from .masked import in_bands
 
 if TYPE_CHECKING:
-    from ._extension import SizedGeometry, TapArrays, WindowArrays
+    from ._extension import Converting, SizedGeometry, TapArrays, WindowArrays
 
 try:
     from . import _extension
@@ -82,6 +82,18 @@ def put(geometry: IndexedGeometry) -> Step:
 
 def map_elements(elementwise: Elementwise) -> Step:
     return Step(*_extension.map_elements(_instruction_set, elementwise)[:3])
+
+
+def convert_elements(conversion: Conversion) -> Step:
+    return Step(*_extension.convert_elements(_instruction_set, conversion.axes, _converting(conversion))[:3])
+
+
+def masked_sums(geometry: Geometry, tables: Sequence[Taps], nodata: float, finish: Conversion) -> Step | None:
+    arranged = in_bands(geometry, tables, finish)
+    if arranged is None:
+        return None
+    arrays, finishing = tuple(map(_arrays, arranged[1])), _converting(finish)
+    return Step(*_extension.masked_sums(_instruction_set, _sized(arranged[0]), arrays, nodata, finishing)[:3])
 
 
 def rescue_lp(geometry: IndexedGeometry, tables: Sequence[TableSpec], p: float, kind: LpKind) -> Step:
@@ -151,6 +163,18 @@ def get_num_threads() -> int:
 
 def _sized(geometry: Geometry) -> SizedGeometry:
     return geometry, STORAGE[geometry.source_dtype].itemsize, STORAGE[geometry.target_dtype].itemsize
+
+
+def _converting(conversion: Conversion) -> Converting:
+    source, target = ("uint8" if dtype == "bool" else dtype for dtype in conversion[1:3])
+    return (
+        source,
+        target,
+        conversion.aux_dtype,
+        conversion.function,
+        conversion.element.tobytes(),
+        conversion.rounds_away,
+    )
 
 
 def _ints(values: Ints) -> Ints:

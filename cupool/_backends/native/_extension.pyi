@@ -1,7 +1,7 @@
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from ..._base.layout import Axis, Geometry, IndexedGeometry
+from ..._base.layout import AuxAxis, Axis, Geometry, IndexedGeometry
 from ..._tables.ragged import Stretch
 from ..._tables.resampling import Grid
 from ..._tables.taps import Floats, Ints
@@ -16,6 +16,8 @@ TapArrays: TypeAlias = tuple[Ints, Ints, Ints, Floats, int]
 TapBytes: TypeAlias = tuple[bytes, bytes, bytes, bytes, int, int]
 # For each spatial axis: contiguous first and count, and the dilation.
 WindowArrays: TypeAlias = tuple[tuple[Ints, Ints, int], ...]
+# The fields of a `Conversion` after its axes, with the constant as the bytes of an element.
+Converting: TypeAlias = tuple[str, str, str | None, str, bytes, bool]
 # A step's fields, and the name of its method.
 Prepared: TypeAlias = tuple[Callable[..., None], int, int, str]
 
@@ -40,6 +42,10 @@ def vote(
     /,
 ) -> Prepared: ...
 def argmax(instruction_set: str, geometry: SizedGeometry, source_dtype: str, /) -> Prepared: ...
+def convert_elements(instruction_set: str, axes: tuple[AuxAxis, ...], converting: Converting, /) -> Prepared: ...
+def masked_sums(
+    instruction_set: str, geometry: SizedGeometry, tables: tuple[TapArrays, ...], nodata: float, finish: Converting, /
+) -> Prepared: ...
 def resample_images(
     instruction_set: str,
     batch: ImageBatch,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..._base.dtypes import FLOATS, STORAGE, decode, encode, limits, stored
+from ..._base.dtypes import FLOATS, STORAGE, decode, encode, limits
 from ..interface import Conversion, Step
 from .pieces import Block, piecewise
 
@@ -12,7 +12,7 @@ from .pieces import Block, piecewise
 def convert_elements(conversion: Conversion) -> Step:
     axes, source_dtype, target_dtype, aux_dtype, function, constant, rounds_away = conversion
     _, shape, *strides = zip(*axes, strict=True)
-    element = stored(constant, source_dtype if function == "differs" else target_dtype)
+    element = conversion.element
 
     def work(source: Block, target: Block, aux: Block | None = None) -> None:
         values = decode(source, source_dtype)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -14,7 +15,9 @@ from ..._base.layout import Order, Shape
 from ..._specs.spec import TableSpecs
 from ..._tables.borders import Border, padding_of
 from ..._tables.dilated import DilatedTaps
+from ..._tables.periods import is_steady
 from ..._tables.spec import TableSpec
+from ..._tables.taps import Ints
 from .buffers import Buffer, Pass, cached_table, in_sequence
 
 #: A range along each axis.
@@ -24,6 +27,8 @@ Box = tuple[range, ...]
 _PADDED_WHOLE = 2**16
 # A block is halved only if each half reads at most this share of its inputs, which bounds the work done twice.
 _LARGEST_SHARE_OF_A_HALF = 0.65
+# A table with more outputs than this is not built just to be looked at, since it could dwarf the arrays.
+_LONGEST_BUILT, _TYPICAL_ROWS = 2**16, 64
 
 
 class View(NamedTuple):
@@ -59,6 +64,13 @@ def shape_of(box: Box) -> Shape:
     return tuple(map(len, box))
 
 
+def typical_rows(table: TableSpec) -> Any:
+    """The table or, of a long and steady one, a few rows from its middle, which are like all the others."""
+    if table.out_size <= _LONGEST_BUILT or not is_steady(table):
+        return cached_table(table)
+    return table.rows(range(table.out_size // 2, table.out_size // 2 + _TYPICAL_ROWS))
+
+
 class Reach:
     """Which positions the outputs along one axis read. Those of a padded axis may lie outside it."""
 
@@ -69,25 +81,29 @@ class Reach:
         self._plain, self.border = padding_of(table) or (table, None)
         self._before = self.border.before if self.border else 0
         if self._plain:
-            built = cached_table(self._plain)
-            runs, dilation = (built.windows, built.windows.dilation) if isinstance(built, DilatedTaps) else (built, 1)
-            first = runs.first - self._before
-            self._first = np.where(runs.count > 0, first, np.iinfo(np.int64).max)
-            self._stop = np.where(runs.count > 0, first + (runs.count - 1) * dilation + 1, np.iinfo(np.int64).min)
+            self._first, self._stop = _ends(typical_rows(self._plain))
 
     def inputs(self, outputs: range) -> range:
-        if self._plain is None:
+        if (plain := self._plain) is None:
             return outputs
-        part = slice(outputs.start, outputs.stop)
-        first, stop = int(self._first[part].min()), int(self._stop[part].max())
-        return range(first, stop) if first < stop else range(1)
+        if len(self._first) == plain.out_size:
+            part = slice(outputs.start, outputs.stop)
+            first, stop = int(self._first[part].min()), int(self._stop[part].max())
+        else:  # The runs of a steady table go back by less than their own length.
+            margin = int((self._stop - self._first).max(initial=0)) + 2
+            (first, *_), (stop, *_) = _ends(plain.rows(outputs[:1]))[0], _ends(plain.rows(outputs[-1:]))[1]
+            first = max(int(first) - margin, 0) if first < plain.in_size else 0
+            stop = min(int(stop) + margin, plain.in_size) if stop else plain.in_size
+        return range(first - self._before, stop - self._before) if first < stop else range(1)
 
     def interior(self, out_size: int) -> range:
         """The outputs that read no padding."""
         if self.border is None:
             return range(out_size)
-        early, late = np.flatnonzero(self._first < 0), np.flatnonzero(self._stop > self.size)
-        return range(int(early[-1]) + 1 if len(early) else 0, int(late[0]) if len(late) else out_size)
+        start = bisect_left(range(out_size), True, key=lambda i: self.inputs(range(i, out_size)).start >= 0)
+        return range(
+            start, bisect_left(range(out_size), True, key=lambda i: self.inputs(range(i + 1)).stop > self.size)
+        )
 
     def table(self, outputs: range, inputs: range) -> TableSpec | None:
         """A plain one, from the `inputs` to the `outputs`."""
@@ -149,3 +165,10 @@ def _size(box: Box) -> int:
 
 def _replaced(box: Box, axis: int, span: range) -> Box:
     return (*box[:axis], span, *box[axis + 1 :])
+
+
+def _ends(table: Any) -> tuple[Ints, Ints]:
+    """The first input of each output, and one past its last. An output with none has the axis's size, and 0."""
+    runs, dilation = (table.windows, table.windows.dilation) if isinstance(table, DilatedTaps) else (table, 1)
+    is_used = runs.count > 0
+    return np.where(is_used, runs.first, runs.in_size), (runs.first + (runs.count - 1) * dilation + 1) * is_used

@@ -97,7 +97,7 @@ def _resamplings(problem: Problem, tables: dict[int, Taps], source: Buffer, targ
         return
     for group in groups:
         result = target if group is groups[-1] else _intermediate(problem.order, source, target, group, between)
-        geometry = _geometry(problem.order, group, source, result)
+        geometry = geometry_of(problem.order, group, source, result)
         rows, columns = [_KEEP_ONE, _KEEP_ONE, *(rescaled[axis] for axis in group)][-2:]
         if is_gather:
             yield Pass(problem.backend.gather(geometry, rows.first, columns.first), (source, result))
@@ -109,12 +109,12 @@ def _resamplings(problem: Problem, tables: dict[int, Taps], source: Buffer, targ
 def _sums_of_volumes(problem: Problem, tables: dict[int, Taps], source: Buffer, target: Buffer) -> Step | None:
     if not isinstance(problem.backend, TakesVolumes):
         return None
-    return problem.backend.apply_to_volumes(_geometry(problem.order, list(tables), source, target), *tables.values())
+    return problem.backend.apply_to_volumes(geometry_of(problem.order, list(tables), source, target), *tables.values())
 
 
 def _gather_of_volumes(problem: Problem, tables: dict[int, Taps], source: Buffer, target: Buffer) -> Step | None:
     """One pass for three axes, where the outer two can be walked as one."""
-    geometry = _geometry(problem.order, list(tables), source, target)
+    geometry = geometry_of(problem.order, list(tables), source, target)
     *batch, depth = geometry.batch
     both = joined(depth, geometry.rows)
     if both is None or max(both.source_size, both.target_size) > _MOST_JOINED_ROWS:
@@ -132,7 +132,7 @@ def _reductions(problem: Problem, axes: list[int], scale: float, source: Buffer,
         group, columns = _innermost_run(axes, source, target)
         axes = axes[: -len(group)]
         result = _intermediate(problem.order, source, target, group, between) if axes else target
-        geometry = _geometry(problem.order, group, source, result, columns)
+        geometry = geometry_of(problem.order, group, source, result, columns)
         # A power of two keeps an early pass's sums in range, and changes no bit of the result.
         headroom = 1.0 if is_exact_mean else 2.0 ** -columns.source_size.bit_length()
         yield Pass(problem.backend.reduce(geometry, headroom if axes else scale), (source, result))
@@ -147,7 +147,7 @@ def _broadcast(problem: Problem, axes: list[int], scale: float, source: Buffer, 
         tuple(0 if axis in axes else stride for axis, stride in enumerate(source.strides)),
         source.dtype,
     )
-    geometry = _geometry(problem.order, group, repeated, target, columns)
+    geometry = geometry_of(problem.order, group, repeated, target, columns)
     return Pass(problem.backend.broadcast(geometry, scale), (source, target))
 
 
@@ -167,7 +167,7 @@ def _axes(source: Buffer, target: Buffer) -> list[Axis]:
     return list(map(Axis, source.shape, target.shape, source.strides, target.strides))
 
 
-def _geometry(order: Order, group: list[int], source: Buffer, target: Buffer, joint: Axis | None = None) -> Geometry:
+def geometry_of(order: Order, group: list[int], source: Buffer, target: Buffer, joint: Axis | None = None) -> Geometry:
     """The last axes of `group` are the rows and columns, unless `joint` stands for them all as the columns.
 
     Of the other axes, those inside them in memory are the channels, and the rest the batch.

@@ -12,18 +12,32 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ..._backends import block_size
-from ..._base.dtypes import AVERAGED, COMPLEX, FLOATS, LARGEST_EXACT_FLOAT32, STORAGE, holds, peak, stored, sum_type
+from ..._backends.interface import Conversion, MasksSums, Step
+from ..._base.dtypes import (
+    AVERAGED,
+    COMPLEX,
+    FLOATS,
+    LARGEST_EXACT_FLOAT32,
+    STORAGE,
+    decode,
+    holds,
+    peak,
+    stored,
+    sum_type,
+)
 from ..._specs.given import GivenSums
 from ..._specs.measurements import MaskedSpec
 from ..._specs.spec import Role, TableSpecs
 from ..._tables.borders import padding_of, padding_taps, refilled, repeat_sum_taps, sorting_taps
 from ..._tables.pooling import equally_weighted_taps, scaling_taps
-from ..._tables.spec import TableSpec
+from ..._tables.resampling import rounded_taps
+from ..._tables.spec import TableSpec, part_of_table
+from ..._tables.taps import Taps
 from ..problem import Problem
-from .blocks import Box, Tiling, View, on_views, shape_of
+from .blocks import Box, Tiling, View, on_views, shape_of, typical_rows
 from .buffers import Buffer, Pass, cached_table
 from .elementwise import conversion_pass
-from .linear import linear_passes
+from .linear import geometry_of, linear_passes
 
 
 def sum_passes(problem: Problem, source: Buffer, target: Buffer, x: Buffer | None = None) -> list[Pass]:
@@ -171,13 +185,32 @@ class _Sums:
             tables = _reweighted(tables, lambda taps: 0.5 ** (taps - 1).bit_length())
         if peak(source.dtype) and peak(target.dtype):
             work = _whole_sum_type(tables, source.dtype)
+        finish = Conversion(
+            (), work, target.dtype, work, "quotient" if spec.renormalises else "copy", spec.missing, False
+        )
+        if step := self._masked_in_one_pass(tables, source, target, finish):
+            yield Pass(step, (source, target))
+            return
         mask, terms = self._temporary(source.shape, "uint8"), self._temporary(source.shape, source.dtype)
         weights, sums = (self._temporary(target.shape, work) for _ in range(2))
         yield conversion_pass(problem, source, mask, "differs", constant=spec.missing)
         yield conversion_pass(problem, source, terms, "copy", mask)
         yield from self._converting(tables, mask, weights)
         yield from self._converting(tables, terms, sums)
-        yield conversion_pass(problem, sums, target, "quotient" if spec.renormalises else "copy", weights, spec.missing)
+        yield conversion_pass(problem, sums, target, finish.function, weights, spec.missing)
+
+    def _masked_in_one_pass(
+        self, tables: TableSpecs, source: Buffer, target: Buffer, finish: Conversion
+    ) -> Step | None:
+        backend, order = self.problem.backend, self.problem.order
+        built = {axis: typical_rows(table) for axis in order if (table := tables[axis])}
+        are_whole = all(isinstance(taps, Taps) and taps.out_size == target.shape[axis] for axis, taps in built.items())
+        if not (isinstance(backend, MasksSums) and are_whole and 0 < len(built) <= 3):
+            return None
+        nodata = float(decode(stored(finish.constant, source.dtype), source.dtype)[0])
+        return backend.masked_sums(
+            geometry_of(order, list(built), source, target), list(built.values()), nodata, finish
+        )
 
     def _converting(self, tables: TableSpecs, source: Buffer, target: Buffer) -> Iterator[Pass]:
         """Sums between any two real dtypes, by tables that need no padding."""
@@ -189,16 +222,13 @@ class _Sums:
             yield from self._converting(tables, values, target)
         else:
             sums = self._temporary(target.shape, "float64")
-            if (
-                peak(source.dtype)
-                and peak(target.dtype)
-                and not any(cached_table(each).step for each in tables if each)
-            ):
+            rows = [typical_rows(each) for each in tables if each]
+            if peak(source.dtype) and peak(target.dtype) and not any(each.step for each in rows):
                 # A mean of integers is their exact sum, scaled afterwards, so that its ties can be told.
                 whole = self._temporary(target.shape, _whole_sum_type(tables, source.dtype))
                 yield from self._converting(_reweighted(tables, lambda _: 1), source, whole)
                 scales = [each and TableSpec(scaling_taps, each.out_size, each.out_size, (each,)) for each in tables]
-                if all(cached_table(each).is_identity for each in scales if each):
+                if all((each.weights == 1).all() for each in rows):
                     sums = whole
                 else:
                     yield from self._plain(scales, whole, sums)
@@ -214,19 +244,25 @@ class _Sums:
 
 
 def _only_copies(tables: TableSpecs, source: Buffer, target: Buffer) -> bool:
-    return source.dtype == target.dtype and all(cached_table(table).is_selection for table in tables if table)
+    return source.dtype == target.dtype and all(map(_selects, filter(None, tables)))
+
+
+def _selects(table: TableSpec) -> bool:
+    """A long table is built only where nothing else tells."""
+    whole = table.options[0] if table.build is part_of_table else table
+    return whole.build is rounded_taps or (typical_rows(table).is_selection and cached_table(table).is_selection)
 
 
 def _reweighted(tables: TableSpecs, weight: Callable[[int], float]) -> TableSpecs:
     """Each uniform table gets one weight for all its windows, which follows from the taps of the longest."""
     result = list(tables)
     for axis, table in enumerate(tables):
-        if table and not (built := cached_table(table)).step:
+        if table and not (built := typical_rows(table)).step:
             result[axis] = table._replace(build=equally_weighted_taps, options=(table, weight(max(built.longest, 1))))
     return result
 
 
 def _whole_sum_type(tables: TableSpecs, dtype: str) -> str:
     """float32 if that holds the sum of any output's integers exactly."""
-    taps = math.prod(max(cached_table(table).longest, 1) for table in tables if table)
+    taps = math.prod(max(typical_rows(table).longest, 1) for table in tables if table)
     return "float32" if taps * peak(dtype) <= LARGEST_EXACT_FLOAT32 else "float64"

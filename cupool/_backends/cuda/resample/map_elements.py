@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
-from ...._base.dtypes import stored
 from ...._base.layout import UNIT_AUX_AXIS, AuxAxis, merged
 from ...interface import Conversion, Elementwise, Step
 from ..runtime.device import Device, Kernel
@@ -56,8 +55,7 @@ def map_elements(device: Device, elementwise: Elementwise) -> Step:
 
 
 def convert_elements(device: Device, conversion: Conversion) -> Step:
-    axes, source_dtype, target_dtype, aux_dtype, function, constant, rounds_away = conversion
-    bits = stored(constant, source_dtype if function == "differs" else target_dtype).tobytes()
+    axes, source_dtype, target_dtype, aux_dtype, function, _, rounds_away = conversion
     dtypes = source_dtype, target_dtype, aux_dtype or source_dtype
     launch = _launcher(
         device,
@@ -67,7 +65,7 @@ def convert_elements(device: Device, conversion: Conversion) -> Step:
         axes,
         _CONVERSIONS.index(function),
         has_factor=aux_dtype is not None,
-        constant=int.from_bytes(bits, "little", signed=True),
+        constant=int.from_bytes(conversion.element.tobytes(), "little", signed=True),
         rounds_away=rounds_away,
     )
     return Step(launch)

@@ -176,9 +176,24 @@ using Downsample2x2Kernel = void (*)(const Downsampling&);
 constexpr Index kMostDownsampledChannels = 4;
 
 // What a type's entry does with elements of that type. The other side of each has the accumulator type.
+// Lines that are added at once: few enough for a sum of floats, and for the prefetching of each.
+constexpr Index kMostValidLines = 16;
+
+// Each sum is that of the lines' weighted elements other than `nodata`, and each total that of their weights. Both are
+// written in whole vectors of the accumulator type.
+struct ValidSums {
+  const char* lines[kMostValidLines];
+  double weights[kMostValidLines];
+  Index count = 0, length;
+  double nodata;
+  char *sums, *totals;
+  bool adds = false;  // to what they hold
+};
+
 struct TypedKernels {
   void (*sum_lines_from)(const LineSums&);
   void (*sum_lines_to)(const LineSums&);
+  void (*sum_valid_lines)(const ValidSums&);
   // The sums over the one run of `rows` and each run of the job, with this type on both sides.
   void (*sum_windows)(const LineSums&, Runs rows, Index row_stride);
 

@@ -10,6 +10,7 @@
 #include "kernels/resample/reductions.h"
 #include "kernels/resample/running_sums.h"
 #include "kernels/resample/tiles.h"
+#include "kernels/resample/valid_sums.h"
 #ifdef CUPOOL_CAN_SHUFFLE
 #include "kernels/resample/downsample_2x2.h"
 #include "kernels/resample/shuffles.h"
@@ -30,6 +31,7 @@ constexpr TypedKernels typed_kernels() {
   TypedKernels kernels = {};
   kernels.sum_lines_from = sum_lines<Source, Accumulator>;
   kernels.sum_lines_to = sum_lines<Accumulator, Element>;
+  kernels.sum_valid_lines = sum_valid_lines<Source>;
   kernels.sum_windows = sum_windows<Element>;
 #ifdef CUPOOL_CAN_SHUFFLE
   if constexpr (Accumulator::kSize == sizeof(float)) kernels.shuffle_columns = sum_in_steps<FloatShuffler, Element>;

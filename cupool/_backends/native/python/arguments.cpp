@@ -106,6 +106,28 @@ std::vector<AuxAxis> read_aux_axes(PyObject* tuple, Index source_bytes, Index ta
   return axes;
 }
 
+Converting read_converting(PyObject* tuple) {
+  static const char* const kFunctions[] = {"copy", "quotient", "differs", "fill"};
+  const char *source, *target, *aux, *function, *constant;
+  Py_ssize_t constant_bytes;
+  int rounds_away;
+  check(PyArg_Parse(tuple, "(sszsy#p)", &source, &target, &aux, &function, &constant, &constant_bytes, &rounds_away));
+  const auto found =
+      std::find_if(kFunctions, std::end(kFunctions), [&](auto* name) { return !std::strcmp(name, function); });
+  Converting job = {Converted(found - kFunctions), stored_named(source), stored_named(target),
+                    stored_named(aux ? aux : source)};
+  require(found != std::end(kFunctions) && constant_bytes <= Index(sizeof job.constant) &&
+              (job.function != Converted::kQuotient || aux) &&
+              (job.function != Converted::kDiffers || job.target_type == Stored::kUint8),
+          "no kernel has this conversion");
+  job.source_bytes = stored_bytes(job.source_type);
+  job.target_bytes = stored_bytes(job.target_type);
+  job.aux_bytes = aux ? stored_bytes(job.aux_type) : 0;
+  std::memcpy(job.constant, constant, constant_bytes);
+  job.rounds_away = rounds_away;
+  return job;
+}
+
 IndexedGeometry read_indexed_geometry(PyObject* tuple) {
   PyObject *batch, *spatial, *channels;
   const char *type_name, *index_name;

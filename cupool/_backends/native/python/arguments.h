@@ -18,6 +18,8 @@ Geometry read_geometry(PyObject* sized);
 // The same, of types that a kernel sums between.
 Geometry read_summed_geometry(PyObject* sized);
 std::vector<AuxAxis> read_aux_axes(PyObject* tuple, Index source_bytes, Index target_bytes, Index aux_bytes);
+// From (source type, target type, aux type or None, function, the bytes of the constant, whether ties round away).
+Converting read_converting(PyObject* tuple);
 IndexedGeometry read_indexed_geometry(PyObject* tuple);
 
 // Holds the arrays of (first, count, offset, weights, step).

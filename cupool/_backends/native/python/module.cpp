@@ -8,6 +8,7 @@
 #include "labels/labels.h"
 #include "python/step_function.h"
 #include "python/table_functions.h"
+#include "resample/masked_sums.h"
 #include "runtime/overflow.h"
 #include "runtime/threads.h"
 #include "runtime/views.h"
@@ -155,6 +156,37 @@ PyObject* map_elements(PyObject*, PyObject* arguments) {
   });
 }
 
+PyObject* convert_elements(PyObject*, PyObject* arguments) {
+  return guarded([&] {
+    const char* instruction_set;
+    PyObject *axes, *described;
+    check(PyArg_ParseTuple(arguments, "sO!O", &instruction_set, &PyTuple_Type, &axes, &described));
+    const Converting job = read_converting(described);
+    return wrap(prepare_convert_elements(*kernels_named(instruction_set).indexed,
+                                         read_aux_axes(axes, job.source_bytes, job.target_bytes, job.aux_bytes), job));
+  });
+}
+
+PyObject* masked_sums(PyObject*, PyObject* arguments) {
+  return guarded([&] {
+    const char* instruction_set;
+    PyObject *sized, *arrays[3], *described;
+    double nodata;
+    check(PyArg_ParseTuple(arguments, "sO(OOO)dO", &instruction_set, &sized, &arrays[0], &arrays[1], &arrays[2],
+                           &nodata, &described));
+    const Geometry geometry = read_geometry(sized);
+    const Converting finish = read_converting(described);
+    require(!geometry.batch.empty() && geometry.source_type != kTypeCount && has_dense_source_rows(geometry) &&
+                finish.source_bytes == accumulator_bytes(geometry.source_type) &&
+                finish.aux_bytes == finish.source_bytes && finish.target_bytes == geometry.target_bytes,
+            "no kernel has these masked sums");
+    const HeldTaps layers(arrays[0], geometry.batch.back()), rows(arrays[1], geometry.rows),
+        columns(arrays[2], geometry.columns);
+    return wrap(prepare_masked_sums(kernels_named(instruction_set), geometry, layers.taps, rows.taps, columns.taps,
+                                    nodata, finish));
+  });
+}
+
 // Runs at once, since such tables seldom serve twice. No destructor here needs the GIL.
 PyObject* run_images(PyObject*, PyObject* arguments) {
   return guarded([&] {
@@ -209,6 +241,8 @@ PyMethodDef functions[] = {
     {"vote", vote, METH_VARARGS, nullptr},
     {"argmax", argmax, METH_VARARGS, nullptr},
     {"map_elements", map_elements, METH_VARARGS, nullptr},
+    {"convert_elements", convert_elements, METH_VARARGS, nullptr},
+    {"masked_sums", masked_sums, METH_VARARGS, nullptr},
     {"resample_images", run_images, METH_VARARGS, nullptr},
     {"filtered_taps", build_filtered_taps, METH_VARARGS, nullptr},
     {"ragged_taps", build_ragged_taps, METH_VARARGS, nullptr},

@@ -11,17 +11,19 @@ namespace {
 constexpr Index kTileElements = 2048;
 constexpr double kCyclesForEachElement = 1;
 
+// `Line` takes the dense source, factors and target of a tile, and their length.
+template <class Line>
 class MapElements final : public Step {
  public:
-  MapElements(const IndexedKernels& kernels, const Elementwise& elementwise)
-      : Step(elementwise.has_factors ? Aux::kRead : Aux::kNone),
-        mapping_(elementwise.mapping),
-        bytes_(kernels.compared[compared_type(elementwise.source_type)].bytes),
-        map_line_(bytes_ == sizeof(float) ? kernels.map_floats : kernels.map_doubles),
-        source_staging_(kernels, elementwise.source_type),
-        target_staging_(kernels, elementwise.target_type),
-        factor_staging_(kernels, elementwise.factor_type),
-        outer_(elementwise.axes),
+  MapElements(std::vector<AuxAxis> axes, Staging source, Staging target, Staging factors, bool has_factors,
+              int range_flags, Line map_line)
+      : Step(has_factors ? Aux::kRead : Aux::kNone),
+        range_flags_(range_flags),
+        map_line_(map_line),
+        source_staging_(source),
+        target_staging_(target),
+        factor_staging_(factors),
+        outer_(std::move(axes)),
         inner_(pop_or_unit(outer_)),
         lines_(pop_or_unit(outer_)),
         tile_length_(even_piece(inner_.target_size, kTileElements)),
@@ -30,7 +32,7 @@ class MapElements final : public Step {
     sizes_.push_back(divide_up(lines_.target_size, tile_lines_));
     sizes_.push_back(divide_up(inner_.target_size, tile_length_));
     for (Index* place : {&sources_, &targets_, &factors_, &spare_})
-      *place = layout_.reserve(tile_lines_ * tile_length_ * bytes_);
+      *place = layout_.reserve(tile_lines_ * tile_length_ * sizeof(double));
   }
 
   const char* method() const override { return "tiles"; }
@@ -43,9 +45,7 @@ class MapElements final : public Step {
       for (Index item = begin; item < end; item++, counter.advance())
         map_tile(counter, source, target, factors, buffer);
     };
-    // The root of a negative power that has underflowed is inf.
-    const bool is_inverse = mapping_.function == Function::kPower && mapping_.exponent < 0 && !factors;
-    raises(FE_OVERFLOW | (is_inverse ? FE_UNDERFLOW : 0),
+    raises(range_flags_,
            [&] { parallel_for(items, double(items) * tile_lines_ * tile_length_ * kCyclesForEachElement, map_tiles); });
   }
 
@@ -63,7 +63,7 @@ class MapElements final : public Step {
       return Box{1, lines, length, 0, {lines_.*stride, inner_.*stride}};
     };
     const auto is_in_place = [&](const Staging& staging, const Box& box) {
-      return !staging.converts() && is_dense(box.spacing, lines, length, bytes_);
+      return !staging.converts() && is_dense(box.spacing, lines, length, staging.buffer_bytes());
     };
     const auto load = [&](const Staging& staging, const char* array, const Box& box, Index place) -> const char* {
       if (is_in_place(staging, box)) return array;
@@ -74,13 +74,12 @@ class MapElements final : public Step {
     if (factors) factors = load(factor_staging_, factors + at.aux, box_of(&AuxAxis::aux_stride), factors_);
     const Box results = box_of(&AuxAxis::target_stride);
     const bool is_staged = !is_in_place(target_staging_, results);
-    map_line_(mapping_, source, factors, is_staged ? buffer + targets_ : target + at.target, lines * length);
+    map_line_(source, factors, is_staged ? buffer + targets_ : target + at.target, lines * length);
     if (is_staged) target_staging_.store(buffer + targets_, target + at.target, results, buffer + spare_);
   }
 
-  const Mapping mapping_;
-  const Index bytes_;
-  const MapLine map_line_;
+  const int range_flags_;  // the floating-point flags that tell of a result out of range
+  const Line map_line_;
   const Staging source_staging_, target_staging_, factor_staging_;
   std::vector<AuxAxis> outer_;
   const AuxAxis inner_, lines_;
@@ -92,8 +91,23 @@ class MapElements final : public Step {
 
 }  // namespace
 
-std::unique_ptr<Step> prepare_map_elements(const IndexedKernels& kernels, const Elementwise& elementwise) {
-  return std::make_unique<MapElements>(kernels, elementwise);
+std::unique_ptr<Step> prepare_map_elements(const IndexedKernels& kernels, const Elementwise& job) {
+  const Mapping mapping = job.mapping;
+  const MapLine map_line = compared_type(job.source_type) == kAsFloat ? kernels.map_floats : kernels.map_doubles;
+  const auto line = [=](auto... arguments) { map_line(mapping, arguments...); };
+  // The root of a negative power that has underflowed is inf.
+  const bool is_inverse = mapping.function == Function::kPower && mapping.exponent < 0 && !job.has_factors;
+  return std::make_unique<MapElements<decltype(line)>>(
+      job.axes, Staging(kernels, job.source_type), Staging(kernels, job.target_type), Staging(kernels, job.factor_type),
+      job.has_factors, FE_OVERFLOW | (is_inverse ? FE_UNDERFLOW : 0), line);
+}
+
+std::unique_ptr<Step> prepare_convert_elements(const IndexedKernels& kernels, std::vector<AuxAxis> axes,
+                                               const Converting& job) {
+  const auto line = [job, convert_line = kernels.convert_line](auto... arguments) { convert_line(job, arguments...); };
+  return std::make_unique<MapElements<decltype(line)>>(std::move(axes), Staging(kernels, job.source_bytes),
+                                                       Staging(kernels, job.target_bytes),
+                                                       Staging(kernels, job.aux_bytes), job.aux_bytes > 0, 0, line);
 }
 
 }  // namespace cupool

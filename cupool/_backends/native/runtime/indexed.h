@@ -41,6 +41,7 @@ std::unique_ptr<Step> prepare_max_pool_backward(const IndexedKernels&, const Ind
 std::unique_ptr<Step> prepare_take(const IndexedKernels&, const IndexedGeometry&, std::vector<Windows>);
 std::unique_ptr<Step> prepare_put(const IndexedKernels&, const IndexedGeometry&, std::vector<Windows>);
 std::unique_ptr<Step> prepare_map_elements(const IndexedKernels&, const Elementwise&);
+std::unique_ptr<Step> prepare_convert_elements(const IndexedKernels&, std::vector<AuxAxis>, const Converting&);
 
 inline Compared compared_type(Stored type) {
   return type < Stored::kFloat64 ? kAsFloat : type < Stored::kUint64 ? kAsDouble : kAsInt64;

@@ -22,6 +22,7 @@ class Staging {
   // For storing numbers as indices.
   Staging(const IndexedKernels&, Index number_bytes, Index index_bytes);
 
+  Index buffer_bytes() const { return buffer_bytes_; }
   bool converts() const { return conversion_.narrow != nullptr; }
 
   // `spare` has room for the box in the wider of the two types. Only a staging that converts uses it.

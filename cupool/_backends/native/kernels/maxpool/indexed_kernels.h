@@ -144,6 +144,20 @@ struct Mapping {
 // The factors may be null. No two of the lines overlap.
 using MapLine = void (*)(const Mapping&, const char* source, const char* factors, char* target, Index length);
 
+enum class Converted { kCopy, kQuotient, kDiffers, kFill };
+
+// `Conversion` of interface.py, without its axes.
+struct Converting {
+  Converted function;
+  Stored source_type, target_type, aux_type;
+  Index source_bytes, target_bytes, aux_bytes;
+  char constant[8];
+  bool rounds_away;
+};
+
+// The aux line may be null. No two of the lines overlap, but for a fill's.
+using ConvertLine = void (*)(const Converting&, const char* source, const char* aux, char* target, Index length);
+
 struct IndexedKernels {
   ComparedKernels compared[kComparedCount];
   SeparableKernels narrow[4];  // for uint8, int8, uint16 and int16 as they are, without numbers
@@ -155,6 +169,7 @@ struct IndexedKernels {
   void (*scatter_run[kMostDigits + 1])(
       const GradientRun&);  // for flat indices, then by the digits of a 1-byte position
   MapLine map_floats, map_doubles;
+  ConvertLine convert_line;
 };
 
 }  // namespace cupool

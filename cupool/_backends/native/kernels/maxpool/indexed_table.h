@@ -8,6 +8,7 @@
 #include "kernels/maxpool/max_pool_backward.h"
 #include "kernels/maxpool/powers.h"
 #include "kernels/maxpool/separable_maxima.h"
+#include "kernels/resample/any_types.h"
 
 namespace cupool {
 namespace {
@@ -55,6 +56,7 @@ constexpr IndexedKernels indexed_kernel_table() {
   kernels.scatter_run[3] = scatter_run<3>;
   kernels.map_floats = map_line<AsFloat>;
   kernels.map_doubles = map_line<AsDouble>;
+  kernels.convert_line = convert_line;
   return kernels;
 }
 
