@@ -16,7 +16,7 @@ else:
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
 
 import cupool
-from cupool._backends import native
+from cupool._backends import backend_for, native
 from cupool._backends.cuda.runtime import tables
 from cupool._base.cache import Cache
 
@@ -33,6 +33,19 @@ def pooled_tables(monkeypatch):
     """Tables share their memory as they do for users."""
     for name, value in _POOLED.items():
         monkeypatch.setattr(tables, name, value)
+
+
+# A pool that the garbage collector took would call cudaFree at any moment, as during a later test's capture.
+_pools = []
+
+
+@pytest.fixture
+def new_pool(cold_cache, pooled_tables, monkeypatch):
+    """Device 0 starts with no memory for tables."""
+    device = backend_for(0)._device
+    _pools.append(tables.Pool(device.context))
+    monkeypatch.setattr(device, "pool", _pools[-1])
+    return device.pool
 
 
 @pytest.fixture(params=["numpy", "native", "cuda"])

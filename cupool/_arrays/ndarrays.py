@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from functools import cache, lru_cache
 from operator import attrgetter
@@ -70,7 +71,7 @@ class Ndarray(Operand):
         return lambda x: (
             type(x) is kind
             and (x.dtype is dtype or x.dtype == dtype)
-            and (x.ndim == rank if any_size else x.shape == shape)
+            and (x.ndim == rank and not math.gcd(*x.strides) % itemsize if any_size else x.shape == shape)
             and (any_size or (x._c_contiguous if is_contiguous else x.strides == strides))
             and (data := x.data).device_id == device == current_device()
             and not data.ptr % itemsize

@@ -218,3 +218,15 @@ class Rebinds(Protocol):
 
         None where lowering must decide, as for a user's filter, or for two tables that only select.
         """
+
+
+@runtime_checkable
+class ResizesAnySize(Protocol):
+    """A back end that can resize an input of a new size at once, with no step."""
+
+    def any_size(self, geometry: Geometry, rows: Resizing, columns: Resizing) -> Callable[..., bool] | None:
+        """``run(source, target, context, height, width, plane_stride, row_stride)``, which fills in the geometry's 0s.
+
+        There is at most one batch axis, and the strides are positive and in that order. It gives the bits of
+        `apply_tables`, or else does nothing and returns False: for a size that it cannot do, or that deserves a plan.
+        """

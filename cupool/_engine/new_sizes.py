@@ -1,4 +1,4 @@
-"""Rebind a resize's plan to an input of a new size, which needs only two new tables.
+"""Resize an input of a new size as an earlier call did, which needs only two new tables.
 
 In a data loader every photo has a new size, and the way through a spec and its lowering takes longer than a small photo
 does. The step that is made here is the one that lowering would have chosen.
@@ -6,15 +6,19 @@ does. The step that is made here is the one that lowering would have chosen.
 
 from __future__ import annotations
 
+import copy
 import math
+from collections.abc import Callable
+from functools import partial
+from operator import itemgetter
 from typing import Any
 
-from .._arrays import Operand
-from .._backends.interface import Rebinds
+from .._arrays import Operand, as_operand
+from .._backends.interface import Rebinds, ResizesAnySize
 from .._base.layout import UNIT_AXIS, Axis, Geometry, dense_strides
 from .._base.limits import AXIS_LIMIT
 from .._tables.resampling import Resizing, resized_taps
-from .calls import Call
+from .calls import Call, remember
 from .lower.buffers import Pass
 from .lower.grouping import MOST_HELD_ELEMENTS
 from .plan import Plan
@@ -24,6 +28,10 @@ from .problem import Problem
 _MOST_TAPS_AT_ONE_SIZE = 10
 
 
+#: From an input that passed its guard, and its key in the cache, to its result. None where it needs a plan of its own.
+NewSize = Callable[[Any, object], Any]
+
+
 class Rebinder:
     """For a filter on two axes, to sizes that the call gave.
 
@@ -31,29 +39,35 @@ class Rebinder:
     """
 
     @classmethod
-    def of(cls, problem: Problem) -> Rebinder | None:
+    def of(cls, problem: Problem, source: Operand) -> NewSize | None:
+        """For other inputs of the source's library, dtype, rank and device."""
         resized = [axis for axis in problem.order if problem.tables[axis]]
         builders = [table.build for table in problem.tables if table]
         if builders != [resized_taps] * 2 or problem.dtype != problem.out_dtype or 0 in problem.out_shape:
             return None
         axes = [axis for axis in problem.order if problem.in_shape[axis] > 1]
-        if not isinstance(problem.backend, Rebinds) or resized[0] not in axes or resized[1] not in axes:
+        if resized[0] not in axes or resized[1] not in axes:
             return None
         # Without two batch axes or two of channels there are none to merge, whatever the strides.
         inside = axes.index(resized[1]) + 1
-        return cls(problem, problem.backend, axes) if inside <= 3 and len(axes) - inside <= 1 else None
+        if inside > 3 or len(axes) - inside > 1:
+            return None
+        if isinstance(problem.backend, ResizesAnySize):
+            return cls(problem, axes)._without_a_plan(problem.backend, source)
+        return (
+            partial(cls(problem, axes)._with_a_plan, problem.backend) if isinstance(problem.backend, Rebinds) else None
+        )
 
-    def __init__(self, problem: Problem, backend: Rebinds, axes: list[int]) -> None:
+    def __init__(self, problem: Problem, axes: list[int]) -> None:
         """`axes` are those of more than one element, in memory order."""
-        self._problem, self._backend, self._axes = problem, backend, axes
+        self._problem, self._axes = problem, axes
         self._resizings: dict[int, Resizing] = {}
         for axis in axes:
             if table := problem.tables[axis]:
                 (self._resizings[axis],) = table.options
         self._target_strides = dense_strides(problem.out_shape, problem.order)
 
-    def call(self, x: Operand) -> Call | None:
-        """For an input of the problem's dtype, rank and device. None where it needs a problem of its own."""
+    def _geometry(self, x: Operand) -> Geometry | None:
         problem, sizes = self._problem, list(x.shape)
         batch: tuple[Any, ...] = ()
         plane: list[Any] = []
@@ -81,10 +95,50 @@ class Rebinder:
             > MOST_HELD_ELEMENTS * columns.target_size
         ):
             return None  # Lowering may give the columns a pass of their own.
-        geometry = Geometry._make((batch, *plane, channels, problem.dtype, problem.dtype))
-        step = self._backend.rebind(geometry, *self._resizings.values())
+        return Geometry._make((batch, *plane, channels, problem.dtype, problem.dtype))
+
+    def _with_a_plan(self, backend: Rebinds, value: Any, key: object) -> Any:
+        x = as_operand(self._problem.op, "input", value)
+        geometry = self._geometry(x)
+        step = geometry and backend.rebind(geometry, *self._resizings.values())
         if step is None or step.scratch_size:
             return None
         # A plan of one step asks its problem only about the target, which is the same for every size of input.
-        plan = Plan(problem, (x.strides, self._target_strides), (), [Pass(step, ())])
-        return Call(x.guard(), plan.runner(x), plan.nbytes)
+        plan = Plan(self._problem, (x.strides, self._target_strides), (), [Pass(step, ())])
+        call = Call(x.guard(), plan.runner(x), plan.nbytes)
+        remember(key, call)
+        return call.run(value)
+
+    def _without_a_plan(self, backend: ResizesAnySize, source: Operand) -> NewSize | None:
+        """For inputs that differ from the source only in their height and width, and in the strides outside a row."""
+        problem, (down, across), rank = self._problem, self._resizings, len(source.shape)
+        batch, geometry = self._axes[: self._axes.index(down)], self._geometry(source)
+        if geometry is None or len(batch) != len(geometry.batch) or min(source.strides) < 0:
+            return None
+        geometry = geometry._replace(
+            batch=tuple(axis._replace(source_stride=0) for axis in geometry.batch),
+            rows=geometry.rows._replace(source_size=0, source_stride=0),
+            columns=geometry.columns._replace(source_size=0),
+        )
+        resize = backend.any_size(geometry, *self._resizings.values())
+        if resize is None:
+            return None
+        sizes = [axis for axis in range(rank) if axis not in self._resizings]
+        fixed = itemgetter(*sizes, *(rank + axis for axis in self._axes[len(batch) + 1 :]))
+        expected, pixel = fixed(source.shape + source.strides), source.strides[across]
+        allocate = source.allocator(problem.out_shape, problem.order, problem.dtype)
+        address, context = source.address_reader(), source.context_reader()
+        kind = copy.copy(source)
+        kind.value = None  # the cache must not keep an input alive
+
+        def run(value: Any, key: object) -> Any:
+            x = kind.like(value)
+            shape, strides = x.shape, x.strides
+            height, row = shape[down], strides[down]
+            plane = strides[batch[0]] if batch else (height + 1) * row
+            if fixed(shape + strides) != expected or not plane > row > pixel or not x.is_inside_storage():
+                return None
+            y = allocate(value)
+            return y if resize(address(value), address(y), context(), height, shape[across], plane, row) else None
+
+        return source.profiled(problem.op, run)

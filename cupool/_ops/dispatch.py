@@ -76,7 +76,7 @@ def public_op(function: Callable[Concatenate[Any, Options], Request]) -> Op[Opti
             )
             call = find_again(key) or cache.find(key)
         except (AttributeError, RuntimeError, TypeError, ValueError):  # no size, a symbolic one, or no plain arguments
-            call = None
+            return _missed(definition, x, args, kwargs, out)
         while call is not None:
             if out is None:
                 if call.matches(x):
@@ -84,7 +84,8 @@ def public_op(function: Callable[Concatenate[Any, Options], Request]) -> Op[Opti
             elif call.matches(x, None, out, None):
                 return call.run(x, None, out, None)
             call = call.next
-        return _missed(definition, x, args, kwargs, out)
+        result = _of_new_size(x, key)
+        return _missed(definition, x, args, kwargs, out) if result is None else result
 
     return _published(op, definition)
 
@@ -121,7 +122,7 @@ def first_call(
 ) -> Any:
     """The whole way. `keep` gets the call if it can be repeated on arrays like these.
 
-    For a resize, `keep_for_any_size` may get one whose result, for an input of another size, is such a call or None.
+    For a resize, `keep_for_any_size` may get one whose `run` is a `new_sizes.NewSize`.
     """
     op, name = definition.name, definition.input_name
     if hasattr(x, "__torch_function__"):
@@ -154,9 +155,9 @@ def first_call(
         keep_for_any_size
         and request.is_size_given
         and not source.tracks_gradient
-        and (rebinder := Rebinder.of(problem))
+        and (new_size := Rebinder.of(problem, source))
     ):
-        keep_for_any_size(Call(source.guard(any_size=True), lambda x: rebinder.call(as_operand(op, name, x)), 0))
+        keep_for_any_size(Call(source.guard(any_size=True), new_size, 0))
     return result
 
 
@@ -189,7 +190,7 @@ def submit(
 
 
 def _missed(definition: Definition, x: Any, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> Any:
-    """Try the key for arguments that are not plain, then a call that differs only in size, and then the whole way."""
+    """Try the keys for arguments that are not plain, and then the whole way."""
     arguments: Any = typed_key(args, kwargs)
     try:
         key = definition, x.nbytes, choice.key, out is None, arguments
@@ -202,13 +203,18 @@ def _missed(definition: Definition, x: Any, args: tuple[Any, ...], kwargs: dict[
     if call := matching(call, *arrays):
         return call.run(*arrays)
 
-    any_size = definition, choice.key, arguments
     if is_plain((args, kwargs)):
         key = *key[:-1], dumps([args, kwargs] if kwargs else args, MARSHAL_VERSION)
-    if out is None and (rebinder := matching(cache.find(any_size), x)) and (call := rebinder.run(x)):
-        remember(key, call)
-        return call.run(x)
-    return first_call(definition, x, args, kwargs, out, partial(remember, key), partial(remember, any_size))
+    elif (result := _of_new_size(x, key)) is not None:
+        return result
+    keep_for_any_size = partial(remember, key[:1] + key[2:]) if out is None else None
+    return first_call(definition, x, args, kwargs, out, partial(remember, key), keep_for_any_size)
+
+
+def _of_new_size(x: Any, key: tuple[Any, ...]) -> Any:
+    """The result, if an earlier call differed only in the input's size and can be made to serve. Otherwise None."""
+    call = cache.find(key[:1] + key[2:])
+    return call and (call := matching(call, x)) and call.run(x, key)
 
 
 def _traced(definition: Definition, x: Any, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> Any:

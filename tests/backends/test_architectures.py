@@ -8,6 +8,7 @@ import pytest
 from cupy_backends.cuda.libs import nvrtc
 
 import cupool
+from cupool._backends.cuda.resample.any_size import TABLE_BUILDERS
 from cupool._backends.cuda.runtime import sources
 from cupool._backends.cuda.runtime.device import Device
 from cupool._engine.cache import cache
@@ -126,6 +127,7 @@ def test_the_calls_reach_every_kernel(gpu, monkeypatch):
     text = "".join(path.read_text() for path in sources.directory().rglob("*.cu"))
     names = {kernel.name for kernel in kernels_of(calls, gpu, monkeypatch)}
     names |= {kernel.name for kernel in image_kernels(gpu, monkeypatch, [(3, "uint8", True)])}
+    names |= {kernel.name for kernel in TABLE_BUILDERS.values()}
     assert names == set(re.findall(r"__launch_bounds__\(.*?\)\s+(\w+)", text))
 
 
@@ -146,6 +148,11 @@ def test_the_votes_of_wide_labels_and_of_large_maps(gpu, monkeypatch, architectu
     large = cupool.resize_labels, (1, 1, 90, 90, 90), {"size": 45, "axes": (2, 3, 4)}
     calls = [(call, "int64", layouts.contiguous) for call in [*INTEGER_CALLS, large]]
     compile_for(architecture, kernels_of(calls, gpu, monkeypatch))
+
+
+@pytest.mark.parametrize("architecture", QUICK_DTYPES)
+def test_the_kernels_that_build_tables(architecture):
+    compile_for(architecture, TABLE_BUILDERS.values())
 
 
 @pytest.mark.parametrize(("architecture", "store"), [("sm_75", (1, "bfloat16", False)), ("sm_90", (3, "uint8", True))])

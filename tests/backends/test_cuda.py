@@ -144,7 +144,7 @@ def test_new_sizes_need_only_a_handful_of_kernels(gpu, record):
 @pytest.mark.parametrize("layout", [*layouts.DENSE, layouts.reversed_])
 @pytest.mark.parametrize("family", [cases.global_, cases.nearest, cases.antialiased])
 def test_the_kernels_for_64_bit_offsets(gpu, cold_cache, monkeypatch, family, layout):
-    monkeypatch.setattr(structs, "_INT_LIMIT", 0)
+    monkeypatch.setattr(structs, "INT_LIMIT", 0)
     random = seeded(family, layout, 64)
     for _ in range(6):
         check_random(gpu, family, random, "float32", layout, layout)

@@ -72,7 +72,7 @@ def test_ties_and_nans_keep_their_order_in_a_shared_window(gpu, shape, dtype, la
 
 @pytest.mark.parametrize("layout", [*layouts.DENSE, layouts.reversed_])
 def test_the_kernels_for_64_bit_offsets(gpu, cold_cache, monkeypatch, layout):
-    monkeypatch.setattr(structs, "_INT_LIMIT", 0)
+    monkeypatch.setattr(structs, "INT_LIMIT", 0)
     random = seeded(layout, 64)
     for family in cases.MAXIMA * 2:
         check_random(gpu, family, random, "float32", layout, layout)

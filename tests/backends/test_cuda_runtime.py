@@ -32,13 +32,6 @@ def assert_shrunk(y, x=X):
     Reference(cupool.interpolate, x.shape, y.shape[2:], **ANTIALIASED).assert_forward(x, y.get())
 
 
-@pytest.fixture
-def new_pool(cold_cache, pooled_tables, monkeypatch):
-    device = backend_for(0)._device
-    monkeypatch.setattr(device, "_pool", tables.Pool(device.context))
-    return device._pool
-
-
 class TestTables:
     def test_new_sizes_need_no_malloc_and_no_wait(self, gpu, record, new_pool):
         x, outs = gpu.put(X), [cupy.empty((1, 3, size, size + 3), "float32") for size in range(8, 24)]

@@ -16,7 +16,6 @@ import cupool
 from benchmarks.networks.zoo import NETWORKS
 from cupool import _backends
 from cupool._backends import backend_for, forcing_candidate
-from cupool._backends.cuda.runtime import tables
 from cupool._engine.cache import cache
 from cupool.torch import convert, patch, report
 
@@ -193,9 +192,8 @@ class TestGraphs:
         assert_as_torch(CALLS["antialias"], results)
 
 
-def test_a_new_size_when_torchs_cache_holds_the_card(record, cold_cache, pooled_tables, monkeypatch):
-    device, x = backend_for(0)._device, X.cuda()
-    monkeypatch.setattr(device, "_pool", tables.Pool(device.context))
+def test_a_new_size_when_torchs_cache_holds_the_card(record, new_pool, monkeypatch):
+    x = X.cuda()
     cupy.get_default_memory_pool().free_all_blocks()
     torch.empty(2**25, dtype=torch.uint8, device="cuda")
     monkeypatch.setattr(hardware, "MEMORY_BYTES", hardware.MEMORY_BYTES - torch.cuda.mem_get_info()[0])
@@ -204,16 +202,25 @@ def test_a_new_size_when_torchs_cache_holds_the_card(record, cold_cache, pooled_
 
 
 def test_new_sizes_need_no_malloc_and_no_wait(record, cold_cache, pooled_tables):
-    photos = [X[:1, :3, :height, :width].contiguous() for height in range(17, 24) for width in (25, 30)]
-    on_card = [photo.cuda() for photo in photos]
+    def shrink(library, x):
+        return library.interpolate(x, (16, 20), mode="bilinear", antialias=True)
+
+    whole = torch.randn(1, 3, 90, 120, generator=torch.Generator().manual_seed(0))
+    crops = [np.s_[..., 3:height, :width] for height in range(25, 90, 9) for width in (31, 97)]
     with torch.cuda.stream(stream := torch.cuda.Stream()):
-        CALLS["antialias"](cupool, X[:1, :3].cuda())
+        shrink(cupool, on_card := whole.cuda())
         with record() as log:
-            results = [CALLS["antialias"](cupool, photo) for photo in on_card]
+            results = [shrink(cupool, on_card[crop]) for crop in crops]
     assert places(log) == {(0, stream.cuda_stream)} and {copy.stream for copy in log.copies} <= {stream.cuda_stream}
     assert len(log.mallocs) <= 1 and log.synchronisations == log.stream_waits == []  # the pool's slab may run out
-    for photo, result in zip(photos, results, strict=True):
-        assert_as_torch(CALLS["antialias"], [result], photo)
+    assert sum("filter_taps" in launch.name for launch in log.launches) > len(crops) / 2
+    for crop, result in zip(crops, results, strict=True):
+        assert_as_torch(shrink, [result], whole[crop])
+
+    cut_short = on_card[..., :77, :99]
+    on_card.untyped_storage().resize_(1000)
+    with pytest.raises(ValueError, match="reaches beyond its storage"):
+        shrink(cupool, cut_short)
 
 
 class TestConvertedModels:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from ..._base.layout import Axis, Geometry, IndexedGeometry
+from ..._tables.resampling import Resizing
 from ..._tables.taps import Ints, Taps
 from ..._tables.windows import Windows
 from ..images import ImageBatch
@@ -20,6 +21,7 @@ from .maxpool.indexed import Arrays
 from .maxpool.max_pool_backward import max_pool_backward
 from .maxpool.window_max import window_max
 from .ragged.images import resample_images
+from .resample.any_size import any_size
 from .resample.apply_tables import apply_tables, apply_to_volumes
 from .resample.fill import broadcast, gather
 from .resample.map_elements import convert_elements, map_elements
@@ -45,6 +47,9 @@ class CudaBackend:
 
     def apply_to_volumes(self, geometry: Geometry, layers: Taps, rows: Taps, columns: Taps) -> Step | None:
         return self._prepare(apply_to_volumes, geometry, layers, rows, columns)
+
+    def any_size(self, geometry: Geometry, rows: Resizing, columns: Resizing) -> Callable[..., bool] | None:
+        return None if self.tuning else any_size(self._device, geometry, rows, columns)
 
     def gather(self, geometry: Geometry, rows: Ints, columns: Ints) -> Step:
         return self._prepare(gather, geometry, rows, columns)

@@ -42,10 +42,18 @@ def apply_tables(device: Device, geometry: Geometry, rows: Taps, columns: Taps) 
     stencils, is_preferred = stencil_sums(device, geometry, without_identities(rows, columns))
     # A plan's workspace is sized for dense arrays, so strides have no say in whether a pass needs some.
     is_long = rows.longest * columns.longest > _FEW_TAPS_IN_ALL and min(rows.longest, columns.longest) > 1
-    if is_long and not stencils and _needs_two_passes(device, geometry, rows, columns):
+    if is_long and not stencils and _needs_two_passes(device, geometry, PackedTaps(rows), PackedTaps(columns)):
         return _in_two_passes(device, geometry, rows, columns)
     by_tables = partial(_by_tables, device, geometry, rows, columns)
     return device.choose(in_order(stencils, {"tables": by_tables}, is_preferred)) if stencils else by_tables()
+
+
+def in_one_launch(device: Device, geometry: Geometry, rows: PackedTaps, columns: PackedTaps) -> Step | None:
+    """What `apply_tables` gives for tables that are no stencils, if that is one launch on packed tables."""
+    if rows.longest * columns.longest > _FEW_TAPS_IN_ALL and _needs_two_passes(device, geometry, rows, columns):
+        return None
+    candidates = _with_packed_taps(device, geometry, rows, columns)
+    return device.choose(candidates) if candidates else None
 
 
 def apply_to_volumes(device: Device, geometry: Geometry, *tables: Taps) -> Step | None:
@@ -68,12 +76,15 @@ def _has_plain_sums(geometry: Geometry, tables: Sequence[Taps]) -> bool:
 
 
 def _by_tables(device: Device, geometry: Geometry, rows: Taps, columns: Taps) -> Step:
-    candidates: Candidates = {}
-    if _has_plain_sums(geometry, (rows, columns)):
-        packed = PackedTaps(rows), PackedTaps(columns)
-        short, is_short = short_tables(device, geometry, packed)
-        candidates = in_order(short, _tiled(Stacked(device, geometry, *packed), not is_short), is_short)
+    candidates = _with_packed_taps(device, geometry, PackedTaps(rows), PackedTaps(columns))
     return device.choose(candidates) if candidates else any_strides(device, geometry, rows, columns)
+
+
+def _with_packed_taps(device: Device, geometry: Geometry, rows: PackedTaps, columns: PackedTaps) -> Candidates:
+    if not _has_plain_sums(geometry, (rows.taps, columns.taps)):
+        return {}
+    short, is_short = short_tables(device, geometry, (rows, columns))
+    return in_order(short, _tiled(Stacked(device, geometry, rows, columns), not is_short), is_short)
 
 
 def _tiled(stacked: Stacked, is_default: bool) -> Candidates:
@@ -100,11 +111,11 @@ def _tiled(stacked: Stacked, is_default: bool) -> Candidates:
     return {order + name: partial(step, order, size) for order in orders for name, size in sizes.items()}
 
 
-def _needs_two_passes(device: Device, geometry: Geometry, rows: Taps, columns: Taps) -> bool:
+def _needs_two_passes(device: Device, geometry: Geometry, rows: PackedTaps, columns: PackedTaps) -> bool:
     """Whether the taps are too many for the tiled kernels, or the outputs too few."""
-    if not _has_plain_sums(geometry, (rows, columns)):
+    if not _has_plain_sums(geometry, (rows.taps, columns.taps)):
         return True
-    stacked = Stacked(device, geometry, PackedTaps(rows), PackedTaps(columns))
+    stacked = Stacked(device, geometry, rows, columns)
     run = min(stacked.columns.longest * stacked.channels, stacked.rows.longest * 8) * stacked.value_size
     return (
         not (stacked.rows.fits and stacked.columns.fits)

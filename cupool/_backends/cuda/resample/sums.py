@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import math
 
-import numpy as np
-
 from ...._base.dtypes import FLOATS, sum_type
 from ...._base.layout import Geometry
 from ...._tables.taps import Taps
@@ -20,7 +18,7 @@ def headroom(dtype: str, weight_sum: float) -> float:
 
 
 def table_headroom(dtype: str, taps: Taps) -> float:
-    return headroom(dtype, taps.longest * float(np.abs(taps.weights).max()))
+    return headroom(dtype, taps.gain)
 
 
 def is_integer_mean(geometry: Geometry, *tables: Taps) -> bool:

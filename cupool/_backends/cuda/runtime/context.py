@@ -31,7 +31,8 @@ class Context:
 
     def run_inside(self, function: Callable[..., _Result], *arguments: Any) -> _Result:
         """On a thread where another device may be current, or none yet."""
-        previous = driver.ctxGetCurrent()
+        if (previous := driver.ctxGetCurrent()) == self.handle:
+            return function(*arguments)
         # Going back with cudaSetDevice would make a context, of hundreds of MB, on a device that may never be used.
         driver.ctxSetCurrent(self.handle)
         try:

@@ -72,9 +72,10 @@ class Device:
                 max(attributes["MaxSharedMemoryPerMultiprocessor"] // 6, _TILE_SIZES[0]), _TILE_SIZES[1]
             )
             self.context = Context(number)
-        self._pool = Pool(self.context)
+        self.pool = Pool(self.context)
         self._compiled: dict[tuple[Any, ...], Any] = {}
         self.kernels: dict[str, Kernel] = {}  # those compiled so far, by their mangled names
+        self._copies_at_once = True
         self._forced: str | None = None
         self._offered: list[str] | None = None
 
@@ -96,16 +97,26 @@ class Device:
         forced._forced, forced._offered = name, offered
         return forced
 
+    def deferring_copies(self) -> Device:
+        """The same device, whose `upload` leaves every copy to the launches."""
+        deferring = copy.copy(self)
+        deferring._copies_at_once = False
+        return deferring
+
     def upload(self, *arrays: NDArray[Any]) -> Tables:
         """Arrays for launches to read. They are copied in the order of the current stream, and of any other at need."""
-        tables, stream = Tables(self._pool, arrays, VEC128_BYTES), cupy.cuda.get_current_stream().ptr
-        if cupy.cuda.driver.ctxGetCurrent() == self.context.handle and not is_capturing(stream):
+        tables, stream = Tables(self.pool, arrays, VEC128_BYTES), cupy.cuda.get_current_stream().ptr
+        if (
+            self._copies_at_once
+            and cupy.cuda.driver.ctxGetCurrent() == self.context.handle
+            and not is_capturing(stream)
+        ):
             tables.copy_for(stream, stream_key(stream))
         return tables
 
     def stage(self, data: bytes, stream: int) -> Block:
         """A copy for the launches of one call on this stream. It may be dropped as soon as they are submitted."""
-        return self.context.run_inside(lambda: self._pool.upload(data, stream, stream_key(stream)))
+        return self.context.run_inside(lambda: self.pool.upload(data, stream, stream_key(stream)))
 
     def launcher(
         self,
@@ -121,7 +132,6 @@ class Device:
         if blocks > _MOST_BLOCKS:
             raise MemoryError(f"the arrays need {blocks} blocks, which are too many for one launch; split the batch")
         function, struct = self._function(kernel), kernel.parameters.pack(**values).tobytes()
-        pointers = kernel.parameters.pointers
         launch = Launch(
             self.context,
             function.ptr,
@@ -129,8 +139,8 @@ class Device:
             threads,
             shared_size,
             kernel.arrays,
+            kernel.parameters,
             struct,
-            pointers,
             tables,
             misaligned,
         )

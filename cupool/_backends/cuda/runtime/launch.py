@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import struct
 import threading
 from array import array
 from collections.abc import Callable, Hashable, Sequence
@@ -11,6 +12,7 @@ from typing import Any, Literal, NamedTuple, get_args
 from cupy.cuda import driver, runtime
 
 from .context import LEGACY_STREAM, Context
+from .structs import Struct
 from .tables import MOST_STREAMS, UNBOUND, Tables, stream_key
 
 #: One of the arrays that a step is run with.
@@ -65,25 +67,31 @@ class Launch:
         threads: int,
         shared_size: int,
         roles: tuple[Role, ...],
-        struct: bytes,
-        pointers: Sequence[int],
+        layout: Struct,
+        packed: bytes,
         tables: Tables | None,
         misaligned: Misaligned | None,
     ) -> None:
         self._context, self._handle, self._function = context, context.handle, function
         self._blocks, self._threads, self._shared_size = blocks, threads, shared_size
         self._block = _argument_block(roles)
-        self._struct, self._pointers, self._tables, self._misaligned = struct, pointers, tables, misaligned
-        self._without_tables = None if tables else _in_memory(array("B", struct))
+        self.layout, self._packed, self.tables, self.misaligned = layout, packed, tables, misaligned
+        self._without_tables = None if tables else _in_memory(array("B", packed))
         self._by_stream: dict[Hashable, _Parameters] = {}
 
+    @staticmethod
+    def of(run: Any) -> Launch:
+        """The launch that `Device.launcher` made a step's `run` of."""
+        launch: Launch = run.__self__
+        return launch
+
     def run(self, source: int, target: int, scratch: int | None, stream: int) -> None:
-        if (other := self._misaligned) and (source & other.source_mask or target & other.target_mask):
+        if (other := self.misaligned) and (source & other.source_mask or target & other.target_mask):
             return other.run(source, target, scratch, stream)
         if _current_context() != self._handle:
             return self._context.run_inside(self.run, source, target, scratch, stream)
         parameters = self._without_tables or self._by_stream.get(stream)
-        if not parameters or (stream > LEGACY_STREAM and self._tables and _is_capturing(stream)):
+        if not parameters or (stream > LEGACY_STREAM and self.tables and _is_capturing(stream)):
             parameters = self._bind(stream)
         words, pointers = self._block.words_and_pointers
         words[0], words[1], words[-1] = source, target, parameters[0]
@@ -93,13 +101,13 @@ class Launch:
 
     # One method for both would cost each call a tuple or a second frame.
     def run_with_aux(self, source: int, target: int, aux: int, scratch: int | None, stream: int) -> None:
-        other = self._misaligned
+        other = self.misaligned
         if other and (source & other.source_mask or target & other.target_mask or aux & other.aux_mask):
             return other.run(source, target, aux, scratch, stream)
         if _current_context() != self._handle:
             return self._context.run_inside(self.run_with_aux, source, target, aux, scratch, stream)
         parameters = self._without_tables or self._by_stream.get(stream)
-        if not parameters or (stream > LEGACY_STREAM and self._tables and _is_capturing(stream)):
+        if not parameters or (stream > LEGACY_STREAM and self.tables and _is_capturing(stream)):
             parameters = self._bind(stream)
         words, pointers = self._block.words_and_pointers
         words[0], words[1], words[2], words[-1] = source, target, aux, parameters[0]
@@ -107,13 +115,40 @@ class Launch:
             words[3] = scratch
         _launch_kernel(self._function, self._blocks, 1, 1, self._threads, 1, 1, self._shared_size, stream, pointers, 0)
 
+    def with_fields(self, *paths: str) -> Callable[[int, int, int, Sequence[int]], None]:
+        """``run(source, target, stream, values)``, with new values for these integer fields, in the struct's order.
+
+        The caller sees to the tables, whose pointers must be among the fields, to the arrays' alignment and to the
+        context.
+        """
+        codes, end, pieces = "=", 0, []
+        for offset, size in map(self.layout.locate, paths):
+            codes += f"{offset - end}s{'q' if size == 8 else 'i'}"
+            pieces += [self._packed[end:offset], b""]
+            end = offset + size
+        pieces.append(self._packed[end:])
+        pack = struct.Struct(f"{codes}{len(pieces[-1])}s").pack
+
+        def launch(source: int, target: int, stream: int, values: Sequence[Any]) -> None:
+            filled = pieces.copy()
+            filled[1::2] = values
+            parameters = array("B", pack(*filled))
+            address = parameters.buffer_info()[0]
+            words, pointers = self._block.words_and_pointers
+            words[0], words[1], words[-1] = source, target, address
+            _launch_kernel(
+                self._function, self._blocks, 1, 1, self._threads, 1, 1, self._shared_size, stream, pointers, 0
+            )
+
+        return launch
+
     def _bind(self, stream: int) -> _Parameters:
         """The struct, with its pointers moved to the stream's copy of the tables."""
-        assert self._tables
+        assert self.tables
         key = stream_key(stream)
         if (parameters := self._by_stream.get(key)) is None:
-            copy, words = self._tables.copy_for(stream, key), array("Q", self._struct)
-            for pointer in self._pointers:
+            copy, words = self.tables.copy_for(stream, key), array("Q", self._packed)
+            for pointer in self.layout.pointers:
                 if abs(offset := words[pointer] - UNBOUND) < _TABLE_REACH:
                     words[pointer] = copy.address + offset
             if len(self._by_stream) >= MOST_STREAMS:
@@ -122,5 +157,5 @@ class Launch:
         return parameters
 
 
-def _in_memory(struct: array[int], tables: object = None) -> _Parameters:
-    return struct.buffer_info()[0], (struct, tables)
+def _in_memory(parameters: array[int], tables: object = None) -> _Parameters:
+    return parameters.buffer_info()[0], (parameters, tables)

@@ -22,7 +22,7 @@ LINE_SIZE = 128
 LONGEST_RUN = 32  # kLongestRun: the most terms of a sum of floats
 POINTER = "uint64"
 # Half of int's range: the rest is room for the threads and packs that round a launch up.
-_INT_LIMIT = 2**30
+INT_LIMIT = 2**30
 
 
 class Struct:
@@ -52,6 +52,15 @@ class Struct:
     def pack(self, **values: Any) -> np.void:
         """A value of an inner struct is a tuple, and of an array a list."""
         return np.array([tuple(values[field] for field in self.dtype.names or ())], self.dtype)[0]  # type: ignore[no-any-return]
+
+    def locate(self, path: str) -> tuple[int, int]:
+        """The offset and the size of a field, such as ``"axes.1.size"``."""
+        kind: Any = self.dtype
+        offset = 0
+        for name in path.split("."):
+            kind, inner = (kind.base, int(name) * kind.base.itemsize) if kind.shape else kind.fields[name][:2]
+            offset += inner
+        return offset, kind.itemsize
 
     def assertions(self) -> list[str]:
         lines = [f"static_assert(sizeof({self.name}) == {self.dtype.itemsize});"]
@@ -114,7 +123,7 @@ def index_type(geometry: Geometry, *counts: int) -> str:
 
 
 def fits_int(*counts: int) -> bool:
-    return max(counts) < _INT_LIMIT
+    return max(counts) < INT_LIMIT
 
 
 def ceil_div(count: int, size: int) -> int:

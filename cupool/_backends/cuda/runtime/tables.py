@@ -53,13 +53,19 @@ def stream_key(stream: int) -> Hashable:
 class Block:
     """Device memory that goes back to its pool when it is dropped, which takes no call to CUDA."""
 
-    __slots__ = ("_kind", "_pool", "_slab", "address")
+    __slots__ = ("_kind", "_pool", "_slab", "address", "size")
 
     def __init__(self, pool: Pool, kind: tuple[Hashable, int], address: int, slab: Any) -> None:
         self._pool, self._kind, self.address, self._slab = pool, kind, address, slab
+        self.size = kind[1]
 
     def __del__(self) -> None:
         self._pool.idle[self._kind].append((self.address, self._slab))
+
+
+class _Scratch(threading.local):
+    def __init__(self) -> None:
+        self.by_stream: dict[int, Block] = {}
 
 
 class Pool:
@@ -75,6 +81,7 @@ class Pool:
         self.idle: defaultdict[tuple[Hashable, int], list[tuple[int, Any]]] = defaultdict(list)
         self._slab: Any = None
         self._room = 0
+        self._scratch = _Scratch()
         self._in_graphs: dict[bytes, Block] = {}
 
     def upload(self, data: bytes, stream: int, key: Hashable) -> Block:
@@ -94,6 +101,15 @@ class Pool:
                 runtime.streamSynchronize(stream)
             self._in_graphs.setdefault(data, block)
         return self._in_graphs[data]
+
+    def scratch(self, size: int, stream: int) -> int:
+        """The address of memory that the calling thread may use on this stream, until it asks again."""
+        blocks = self._scratch.by_stream
+        if (block := blocks.get(stream)) is None or block.size < size:
+            if len(blocks) >= MOST_STREAMS:
+                blocks.clear()
+            block = blocks[stream] = self._allocate(size, stream_key(stream))
+        return block.address
 
     def _allocate(self, size: int, key: Hashable) -> Block:
         size = _block_size(size)
