@@ -108,7 +108,10 @@ def _is_exact_in_float32(geometry: Geometry, arrays: DirectArrays, fitted: Seque
     if geometry.source_dtype in FLOATS or geometry.target_dtype in FLOATS:
         return False
     taps = math.prod(each.stencil.taps for each in fitted)
-    divisor = math.prod(1 / min(map(abs, (each.usual, *each.leading, *each.trailing))) for each in fitted)
+    divisors = [[abs(1 / factor) for factor in (each.usual, *each.leading, *each.trailing)] for each in fitted]
+    if not all(math.isclose(divisor, round(divisor)) for of_axis in divisors for divisor in of_axis):
+        return False
+    divisor = math.prod(map(max, divisors))
     return max(taps, round(divisor) + 1) << 8 * max(arrays.itemsizes) <= _EXACT_FLOATS
 
 
