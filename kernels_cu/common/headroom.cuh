@@ -15,6 +15,16 @@ __device__ inline Result saturating_product(Value sum, Value gain) {
   return isinf(product) && !isinf(Result(sum * (gain * kLessTolerance))) ? copysign(kLargest, product) : product;
 }
 
+// A single sum times its gain, rounded to an element.
+template <class Target, class Total>
+__device__ inline void store_total(Target& to, Total total, double gain) {
+  if constexpr (kMayOverflow<Target>) {
+    round_into(to, saturating_product<Sum<Target>>(total, Total(gain)));
+  } else {
+    round_into(to, total * Total(gain));
+  }
+}
+
 // Sum i times gain_of(i), for sums of elements of type Source. The usual case costs one instruction beyond the product.
 template <class Source, class Value, int N, class GainOf>
 __device__ inline Pack<Value, N> amplified(const Pack<Value, N>& sums, GainOf gain_of) {

@@ -32,15 +32,6 @@ struct TotalOf<float16> {
   using Type = float;
 };
 
-template <class Target, class Total>
-__device__ inline void store_total(Target& to, Total total, double gain) {
-  if constexpr (kMayOverflow<Target>) {
-    round_into(to, saturating_product<Sum<Target>>(total, Total(gain)));
-  } else {
-    round_into(to, total * Total(gain));
-  }
-}
-
 // One channel. A group of threads, from one to a block, reads one part of one plane in packs. They add up by shuffles,
 // then between warps. Packs of bytes need the registers of one more block.
 template <class Source, class Target, class Index, int Rank, int N>

@@ -27,6 +27,8 @@ CALLS = [
     (cupool.interpolate, (1, 1, 8, 8), {"size": 16}),
     (cupool.interpolate, (1, 1, 8, 8), {"size": 13, "mode": "bilinear"}),
     (cupool.avg_pool1d, (1, 1, 400), {"kernel_size": 200}),
+    (cupool.avg_pool1d, (1, 1, 400), {"kernel_size": 100, "stride": 1}),
+    (cupool.max_pool1d, (1, 1, 400), {"kernel_size": 100, "stride": 1}),
     (cupool.avg_pool3d, (1, 1, 4, 64, 64), {"kernel_size": 2}),
     (cupool.max_pool2d, (2, 16, 8, 16), {"kernel_size": 3, "stride": 2, "padding": 1}),
     (cupool.max_pool1d, (2, 16, 40), {"kernel_size": 20, "stride": 5}),

@@ -10,12 +10,12 @@ from dataclasses import replace
 import cupy
 import numpy as np
 import pytest
+from counting import SAMPLED_BLOCKS, count, sample
 
 import cupool
 from benchmarks.workloads import select
 
 import simulated_gpu
-from counting import SAMPLED_BLOCKS, count, sample
 from simulated_gpu.resources import resources
 
 pytestmark = pytest.mark.skipif(not simulated_gpu.is_active(), reason="needs the simulated GPU")
@@ -80,7 +80,9 @@ def is_aligned(array):
     return innermost * array.itemsize % 16 == 0
 
 
-@pytest.mark.parametrize("name", [name if name in QUICK else pytest.param(name, marks=pytest.mark.slow) for name in WORKLOADS])
+@pytest.mark.parametrize(
+    "name", [name if name in QUICK else pytest.param(name, marks=pytest.mark.slow) for name in WORKLOADS]
+)
 def test_the_default_launch(name):
     workload = WORKLOADS[name]
     launches, (x, y, *_) = count(workload)
@@ -88,7 +90,9 @@ def test_the_default_launch(name):
 
     instructions = sum(launch.instructions for launch in launches) / (4 * moved_elements(workload))
     open("/tmp/k_guard.txt", "a").write(f"{name}|{instructions:.2f}|{main.blocks}|{main.kernel.expression}\n")
-    assert instructions <= MORE_INSTRUCTIONS.get(name, 8 if workload.family == "antialias" else 5), main.kernel.expression
+    assert instructions <= MORE_INSTRUCTIONS.get(name, 8 if workload.family == "antialias" else 5), (
+        main.kernel.expression
+    )
     assert main.blocks >= FEWER_BLOCKS.get(name, FEWEST_BLOCKS), main.kernel.expression
 
     larger = max(x, y, key=lambda array: array.size)
@@ -147,7 +151,9 @@ def test_a_hundred_sizes_need_a_handful_of_kernels(op, options):
     assert len({launch.name for launch in log.launches}) <= 8
 
 
-@pytest.mark.parametrize("name", ["average 128x64x112x112", "adaptive 32x512x14x14", "bilinear up", "max 32x64x112x112"])
+@pytest.mark.parametrize(
+    "name", ["average 128x64x112x112", "adaptive 32x512x14x14", "bilinear up", "max 32x64x112x112"]
+)
 def test_a_regular_table_is_not_uploaded(cold_cache, name):
     for workload in (each for each in STANDARD.values() if name in each.name and each.dtype == "float32"):
         with simulated_gpu.record() as log:

@@ -14,6 +14,7 @@ from ..runtime.device import Device, Kernel
 from ..runtime.launch import Role
 from ..runtime.structs import BLOCK_SIZE, FAST_DIVMOD, VEC128_BYTES, WARP_SIZE, Struct, ceil_div, fast_divmod
 from .indexed import Arrays, indexed_struct, offset_dtype
+from .long_max import long_max
 from .stencil_max import stencil_max
 
 # Threads for each multiprocessor that keep enough loads in flight.
@@ -61,6 +62,8 @@ def _parameters(rank: int, spatial: int) -> Struct:
 
 
 def window_max(device: Device, arrays: Arrays, windows: Sequence[Windows]) -> Step:
+    if step := long_max(device, arrays, windows):
+        return step
     stencils, is_preferred = stencil_max(device, arrays, windows, is_backward=False)
     general = partial(_any_windows, device, arrays, windows)
     return device.choose(in_order(stencils, {"any windows": general}, is_preferred))

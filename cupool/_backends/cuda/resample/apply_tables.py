@@ -16,12 +16,13 @@ import numpy as np
 from ...._base.dtypes import STORAGE, sum_type
 from ...._base.layout import Axis, Geometry, dense_strides
 from ...._tables.taps import Taps
-from ...interface import Step
+from ...interface import WORKSPACE_ALIGNMENT, Step
 from ..runtime.device import Device
 from .any_strides import any_strides
 from .direct import Candidates, in_order
 from .horizontal_first import horizontal_first
 from .packed_taps import PackedTaps
+from .scans import long_sums
 from .short_tables import short_tables
 from .stencil_sums import stencil_sums
 from .sums import is_integer_mean, table_headroom, value_type
@@ -39,6 +40,8 @@ _TILE_SIZES = {"": 1.0, ", small": 0.5, ", large": 2.0}
 
 
 def apply_tables(device: Device, geometry: Geometry, rows: Taps, columns: Taps) -> Step:
+    if step := long_sums(device, geometry, rows, columns):
+        return step
     stencils, is_preferred = stencil_sums(device, geometry, without_identities(rows, columns))
     # A plan's workspace is sized for dense arrays, so strides have no say in whether a pass needs some.
     is_long = rows.longest * columns.longest > _FEW_TAPS_IN_ALL and min(rows.longest, columns.longest) > 1
@@ -147,9 +150,11 @@ def _in_two_passes(device: Device, geometry: Geometry, rows: Taps, columns: Taps
     out_of = [axis._replace(source_size=size, source_stride=stride) for axis, size, stride in between]
     first = half(into, geometry.source_dtype, value, rows_go_first)
     second = half(out_of, value, geometry.target_dtype, not rows_go_first)
+    size = math.prod(shape) * STORAGE[value].itemsize
+    size += -size % WORKSPACE_ALIGNMENT
 
     def run(source: int, target: int, scratch: int, stream: int) -> None:
-        first.run(source, scratch, None, stream)
-        second.run(scratch, target, None, stream)
+        first.run(source, scratch, scratch + size, stream)
+        second.run(scratch, target, scratch + size, stream)
 
-    return Step(run, first.table_size + second.table_size, math.prod(shape) * STORAGE[value].itemsize)
+    return Step(run, first.table_size + second.table_size, size + max(first.scratch_size, second.scratch_size))
