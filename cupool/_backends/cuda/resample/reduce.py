@@ -24,11 +24,11 @@ from ..runtime.structs import (
     plane_count,
     source_extent,
 )
-from .direct import fills, launch_shape
+from .direct import BLOCKS_TO_FILL, fills, launch_shape
 from .sums import headroom
 
 # Blocks for each multiprocessor that keep enough loads in flight.
-_BLOCKS_TO_FILL = 8
+_RESIDENT_BLOCKS = 8
 # Times that short sums should fill the device over, so that the last blocks to finish matter little.
 _WAVES = 4
 # Packs that a thread loads at once: kLoadsInFlight.
@@ -127,7 +127,7 @@ def _reduce(device: Device, geometry: Geometry, down: float, gain: float, loads:
 
 def _lanes_along(device: Device, packs: int, planes: int, loads: int) -> int:
     """Threads for one run: a warp, fewer for a short one, and up to a block where runs are few or very long."""
-    to_fill_device = ceil_div(_WAVES * device.multiprocessors * _BLOCKS_TO_FILL * BLOCK_SIZE, planes)
+    to_fill_device = ceil_div(_WAVES * device.multiprocessors * _RESIDENT_BLOCKS * BLOCK_SIZE, planes)
     wanted = _power_of_two(max(to_fill_device, ceil_div(packs, _MOST_PACKS), WARP_SIZE), BLOCK_SIZE)
     if planes * ceil_div(packs, loads) < device.fewest_blocks * BLOCK_SIZE:
         loads = _PACKS_AT_ONCE  # more lanes cost less than a second launch
@@ -152,8 +152,10 @@ def _loads_in_part(device: Device, loads: int, threads: int) -> int:
     is_brief = loads < 2 * _PACKS_PER_PART and loads * threads < fewest_threads * (_PACKS_AT_ONCE - 1)
     if threads >= fewest_threads or is_brief:
         return min(loads, _MOST_PACKS)
-    to_fill_device = loads * threads // (device.multiprocessors * _BLOCKS_TO_FILL * BLOCK_SIZE)
-    to_keep_busy = max(loads // ceil_div(fewest_threads, threads), _PACKS_AT_ONCE - 1)
+    to_fill_device = loads * threads // (device.multiprocessors * _RESIDENT_BLOCKS * BLOCK_SIZE)
+    to_keep_busy = max(
+        loads // math.ceil(BLOCKS_TO_FILL * device.multiprocessors * BLOCK_SIZE / threads), _PACKS_AT_ONCE - 1
+    )
     return min(max(to_fill_device, _PACKS_PER_PART), to_keep_busy, _MOST_PACKS)
 
 
