@@ -81,8 +81,11 @@ MORE_INSTRUCTIONS = {
     "adaptive 8x256x60x61 to 6x6 float32 contiguous backward": 5.2,
     "volume 1x1x256x256x257 to 192x192x193 float32 contiguous backward": 5.7,
 }
-# The same for the blocks. This one has a block for each output pixel.
-FEWER_BLOCKS = {"adaptive 8x96x60x60 to 6x6 float32 channels_last forward": 288}
+# The same for the blocks.
+FEWER_BLOCKS = {
+    "adaptive 8x96x60x60 to 6x6 float32 channels_last forward": 288,  # one for each output pixel
+    "global 32x3x112x112 float32 channels_last forward": 448,
+}
 
 
 def limit(exceptions, name, usual):
@@ -107,7 +110,6 @@ def test_the_default_launch(name):
     if workload.family == "max" and workload.backward:
         size += y.size  # it reads a byte for the position of each maximum
     instructions = sum(launch.instructions for launch in launches) / size
-    open("/tmp/k_guard.txt", "a").write(f"{name}|{instructions:.2f}|{main.blocks}|{main.kernel.expression}\n")
     most = limit(MORE_INSTRUCTIONS, name, 8 if workload.family == "antialias" else 5)
     assert instructions <= most, main.kernel.expression
     assert main.blocks >= limit(FEWER_BLOCKS, name, FEWEST_BLOCKS), main.kernel.expression

@@ -21,7 +21,8 @@ def long_max(device: Device, arrays: Arrays, windows: Sequence[Windows]) -> Step
         return None
     shape, strides = [axis.unpooled_size for axis in arrays.axes], [axis.unpooled_stride for axis in arrays.axes]
     order = tuple(sorted(range(len(shape)), key=lambda axis: -abs(arrays.axes[axis].pooled_stride)))
-    steps, starts = [], [0]  # of the arrays between the passes, in the scratch
+    steps: list[Step] = []
+    starts = [0]  # of the arrays between the passes, in the scratch
     for axis, table in enumerate(windows, len(arrays.batch)):
         pooled, pooled_strides = (
             [*shape[:axis], table.out_size, *shape[axis + 1 :]],

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from functools import cache, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ...._base.layout import Geometry
 from ...interface import Step
@@ -85,7 +85,7 @@ def _launcher(
     lengths = [0] * absent + [form.taps] * len(described)
     arguments: tuple[str | int, ...] = (geometry.source_dtype, geometry.target_dtype, arrays.rank, *lengths, *form[1:])
     kernel = Kernel("resample/short_tables.cu", "short_tables", arguments, _parameters(arrays.rank))
-    values = {"geometry": arrays.packed(counts, threads), "tables": [(0,) * 5] * absent + described}
+    values: dict[str, Any] = {"geometry": arrays.packed(counts, threads), "tables": [(0,) * 5] * absent + described}
     values |= {"strip_rows": strip_rows, "gain": gain}
     by_element = partial(_launcher, device, geometry, arrays, uploaded, _scalar_form(form), strip_rows)
     misaligned = arrays.misaligned((form.channels, form.items if form.is_adjacent else form.channels), by_element)
