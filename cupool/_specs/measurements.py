@@ -40,6 +40,10 @@ class MaskedSpec(Spec):
         value, *remainder = self.nodata or (math.nan,)
         return int(value) + int(remainder[0]) if remainder else value
 
+    def linear_part(self) -> Spec:
+        """The fill stays, since it decides whether a border's weight counts. The derivatives never add it."""
+        return self
+
     def check_dtype(self, op: str, name: str, dtype: str) -> None:
         super().check_dtype(op, name, dtype)
         if dtype in COMPLEX:

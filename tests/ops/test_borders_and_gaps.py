@@ -243,6 +243,16 @@ def test_tensors_can_be_mapped_compiled_and_exported(call, tmp_path):
     torch.testing.assert_close(torch.export.load(tmp_path / "program.pt2").module()(x), expected)
 
 
+@pytest.mark.parametrize(("fill", "nodata", "slope"), [(-1, -1, 1 / 2), (5, 0, 1 / 3)])
+def test_a_constant_border_counts_in_a_tensors_derivatives_unless_it_is_nodata(fill, nodata, slope):
+    def mean(x):
+        return cupool.avg_pool(x, 3, axes=0, padding=1, border="constant", fill=fill, nodata=nodata)
+
+    x = torch.tensor([1.0, 2.0], requires_grad=True)
+    assert torch.autograd.grad(mean(x).sum(), x)[0].tolist() == pytest.approx([slope] * 2)
+    assert torch.func.jacfwd(mean)(x.detach()).ravel().tolist() == pytest.approx([slope] * 2)
+
+
 def test_every_nan_finds_the_same_plan(cold_cache):
     x = torch.ones(4, 4)
 
