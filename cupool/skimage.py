@@ -11,6 +11,7 @@ from typing import Any as _Any
 
 import numpy as _np
 
+from ._arrays import is_jax_tracer as _is_jax_tracer
 from ._arrays import is_of as _is_of
 from ._base import dtypes as _dtypes
 from ._ops import zoom as _ops
@@ -123,6 +124,8 @@ def rescale(
 
 def _clipped(result: _Any, image: _Any, cval: float | None, order: int) -> _Any:
     """To the range of the image's numbers, which widens to take in `cval` if the result reaches that."""
+    if _is_jax_tracer(result):
+        raise TypeError("resize: clip True cannot be used with an array that JAX traces; pass clip=False")
     is_tensor = _is_of(result, "torch", "Tensor")
     library: _Any = _sys.modules["torch"] if is_tensor else _np
     low, high = _range(image.to(result.dtype) if is_tensor else image)

@@ -8,6 +8,8 @@ from functools import partial
 import numpy as np
 import torch
 
+from cupool._base.extras import require
+
 from ..problem import Array, Call, Problem
 
 # A mask for each of more labels than this takes minutes.
@@ -15,8 +17,7 @@ _MOST_MASKS = 256
 
 
 def one_hot_forms(problem: Problem, threads: int) -> Iterator[Call]:
-    from skimage.transform import resize
-
+    resize = require("skimage.transform", "A peer").resize
     workload, shape = problem.workload, problem.output_shape[2:]
     if not workload.labels or workload.labels[0] > _MOST_MASKS or (workload.sampling and workload.sampling.antialias):
         return

@@ -16,6 +16,6 @@ def labels(device: str) -> Iterator[Workload]:
         for patch, kind in (1, "noise"), (8, "cubes"):
             for count in 50, 10**6:
                 yield replace(vote, detail=f"{count} labels as {kind}", dtype="int32", labels=(count, patch))
-    for old, new in ((64, 64, 64), (128, 128, 128)), ((40, 96, 96), (101, 137, 137)):
-        shape, size = ((factor * depth, *rest) for depth, *rest in (old, new))
-        yield on_any_axes("argmax", "resize_argmax", (1, 32, *shape), size=size, class_axis=1, antialias=False)
+    for sizes in ((64, 64, 64), (128, 128, 128)), ((40, 96, 96), (101, 137, 137)):
+        old_sizes, new_sizes = ((factor * depth, *rest) for depth, *rest in sizes)
+        yield on_any_axes("argmax", "resize_argmax", (1, 32, *old_sizes), size=new_sizes, class_axis=1, antialias=False)

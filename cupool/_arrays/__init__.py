@@ -11,10 +11,10 @@ import numpy as np
 from .._backends.interface import Memory
 from .._base.extras import import_whole
 from .dlpack import Foreign
-from .ndarrays import CleanCopy, Ndarray
+from .ndarrays import CleanCopy, Loaded, Ndarray
 from .operand import Operand, Signature
 
-__all__ = ["Operand", "Signature", "address_of", "as_operand", "as_operands", "is_of", "memory_of"]
+__all__ = ["Operand", "Signature", "address_of", "as_operand", "as_operands", "is_jax_tracer", "is_of", "memory_of"]
 
 #: The ops that take a Dask array.
 LAZY_OPS = (
@@ -33,6 +33,10 @@ LAZY_OPS = (
 def is_of(value: Any, library: str, kind: str) -> bool:
     """A library that is not imported cannot have made the value, so none is imported here."""
     return isinstance(value, getattr(sys.modules.get(library), kind, ()))
+
+
+def is_jax_tracer(value: Any) -> bool:
+    return is_of(value, "jax.core", "Tracer")
 
 
 def as_operand(op: str, name: str, value: Any) -> Operand:
@@ -61,6 +65,10 @@ def as_operand(op: str, name: str, value: Any) -> Operand:
         )
     if is_of(value, "torch.fx", "Proxy"):
         raise TypeError(f"{op}: torch.fx cannot trace this function; keep it out of the graph with torch.fx.wrap")
+    if is_jax_tracer(value):
+        raise TypeError(f"{op}: {name} is traced by JAX, which only the ops themselves take; call this outside of jit")
+    if is_of(value, "xarray", "DataArray") or is_of(value, "xarray", "Variable"):
+        return as_operand(op, name, value.data)
     if hasattr(value, "__dlpack__") and hasattr(value, "__dlpack_device__"):
         return _aligned(op, name, Foreign(op, name, value))
     if isinstance(value, list | tuple | np.generic):
@@ -69,7 +77,9 @@ def as_operand(op: str, name: str, value: Any) -> Operand:
             return CleanCopy(value)
         except ValueError as error:
             raise ValueError(f"{op}: {name} is a sequence that makes no array: {error}") from None
-    raise TypeError(f"{op}: {name} is a {type(value).__name__}, not a NumPy, CuPy, torch or other DLPack array")
+    if hasattr(value, "__array__") and not isinstance(value, type):
+        return _read_by_numpy(op, name, value)
+    raise TypeError(f"{op}: {name} is a {type(value).__name__}, not an array: it has neither __dlpack__ nor __array__")
 
 
 def as_operands(op: str, names: Sequence[str], values: Sequence[Any]) -> list[Operand]:
@@ -93,6 +103,15 @@ def address_of(value: Any) -> int:
 
 def memory_of(value: Any) -> Memory:
     return as_operand("", "", value).memory_reader()(value)
+
+
+def _read_by_numpy(op: str, name: str, value: Any) -> Operand:
+    """Such as a dataset of h5py, netCDF4 or Zarr."""
+    try:
+        array = np.asanyarray(value)
+    except TypeError as error:
+        raise TypeError(f"{op}: {name} is a {type(value).__name__}, which NumPy cannot read: {error}") from error
+    return Loaded(as_operand(op, name, array if np.ma.is_masked(array) else np.asarray(array)).value, None)
 
 
 def _check_members(op: str, name: str, members: Sequence[Any]) -> None:

@@ -99,6 +99,15 @@ class CleanCopy(Ndarray):
         return "is not an aligned array in native byte order"
 
 
+class Loaded(Ndarray):
+    """What an object's ``__array__`` gave."""
+
+    __slots__ = ()
+
+    def why_unwritable(self) -> str | None:
+        return "is read through __array__, which may give a copy; pass a NumPy array, or assign the result to it"
+
+
 def element_type(dtype: str) -> Any:
     """The dtype that a NumPy or CuPy array of `dtype` has."""
     return require("ml_dtypes", "A bfloat16 array").bfloat16 if dtype == "bfloat16" else STORAGE[dtype]

@@ -16,7 +16,7 @@ from functools import partial, wraps
 from marshal import dumps
 from typing import Any, Concatenate
 
-from .._arrays import LAZY_OPS, Operand, Signature, as_operand, is_of
+from .._arrays import LAZY_OPS, Operand, Signature, as_operand, is_jax_tracer, is_of
 from .._arrays.streams import stream_handle
 from .._backends import choice
 from .._base.extras import import_whole
@@ -43,7 +43,8 @@ class Definition:
 
     def __init__(self, function: Callable[..., Request]) -> None:
         self.function, self.name = function, function.__name__
-        self.input_name = next(iter(inspect.signature(function).parameters))
+        self.input_name, *others = inspect.signature(function).parameters
+        self.has_axes = "axes" in others
 
     def request(self, x: Signature, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Request:
         request = self.function(x, *args, **kwargs)
@@ -141,6 +142,15 @@ def first_call(
         from .._adapters import dask
 
         return dask.lazy_result(definition.request(dask.signature(op, name, x), args, kwargs), x, out)
+    elif definition.has_axes and is_of(x, "xarray", "DataArray"):
+        xarray = import_whole("cupool._adapters.xarray")
+        args, kwargs = xarray.numbered_axes(op, x, args, kwargs)
+        request = definition.request(Signature(x.shape, x.dtype.name), args, kwargs)
+        out = out.data if is_of(out, "xarray", "DataArray") else out
+        return xarray.labelled(request, x, definition.public(x.data, *args, out=out, **kwargs))
+    elif any(map(is_jax_tracer, (x, *args, *kwargs.values()))):
+        jax = import_whole("cupool._adapters.jax")
+        return jax.traced_result(definition.request(jax.signature(op, x, args, kwargs), args, kwargs), x, out)
     else:
         source = as_operand(op, name, x)
         request = definition.request(source, args, kwargs)

@@ -12,6 +12,7 @@ from .spec import LinearSpec, MaxSpec, Request, Role, Spec, TableSpecs
 
 @dataclass(frozen=True)
 class _Given(Spec):
+    name = "given"
     has_axes = True
 
     given: tuple[TableSpec | None, ...]  # for every axis
