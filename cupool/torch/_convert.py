@@ -27,7 +27,8 @@ def convert(model: _Model) -> _Model:
 
     The model is changed in place and returned. Its classes and its ``state_dict`` stay as they are, and it can still
     be copied, pickled, compiled and exported. A call that cupool does not support, or for which its result would
-    differ from torch's beyond rounding, goes to torch. Results have torch's layout. `report` tells which went where.
+    differ from torch's beyond rounding, goes to torch. Results have torch's layout. `report` tells which went where
+    and why, and `revert` undoes the change.
     """
     if not isinstance(model, nn.Module):
         raise TypeError(f"convert: model is a {type(model).__name__}, not a torch.nn.Module")
