@@ -76,8 +76,11 @@ def _miniature(workload: Workload) -> Workload:
     shrunk = [[max(side * min(max(n, m), _REHEARSED_SIDE) // max(n, m), 1) for side in (n, m)] for n, m in sizes]
     inputs, outputs = zip(*shrunk, strict=True)
     arguments = {**workload.arguments}
-    if workload.op == "preprocess":
-        arguments |= {"shorter_side": _REHEARSED_SIDE + 2, "crop": _REHEARSED_SIDE}
+    if workload.takes_photos:
+        side = arguments["patch"] * arguments["merge"] if "patch" in arguments else _REHEARSED_SIDE
+        inputs = side, side
+        frame = {"shorter_side": side + 2, "crop": side, "longer_side": side, "pad": side, "sizes": inputs}
+        arguments |= {name: value for name, value in frame.items() if name in arguments}
     elif given := arguments.keys() & {"size", "output_size"}:
         arguments[given.pop()] = outputs[::-1] if workload.op == "pil.resize" else outputs
     else:

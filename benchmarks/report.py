@@ -136,6 +136,6 @@ def _notes(run: Run) -> list[str]:
             if timing.method != method
         ]
         if result.twins:
-            ratios = ", ".join(f"{twin} {figure(ratio)}" for twin, ratio in _over_twins(result).items())
+            ratios = "; ".join(f"{twin} {figure(ratio)}" for twin, ratio in _over_twins(result).items())
             notes.append(f"Time of {name} over that of: {ratios}")
     return notes + [f"FAILED {name}: {reason}" for name, reason in run.failures.items()]

@@ -38,7 +38,7 @@ def cpu_twins(problem: Problem) -> Iterator[tuple[str, Call]]:
 def cuda_candidates(problem: Problem) -> Iterator[tuple[str, Call]]:
     """Each launch that the CUDA back end offers. A plan or a pullback keeps the one that it was made with."""
     workload = problem.workload
-    if workload.op in ("pil.resize", "preprocess"):
+    if workload.op == "pil.resize" or workload.takes_photos:
         return
     with forcing_candidate() as names:
         call = problem.cupool_call()

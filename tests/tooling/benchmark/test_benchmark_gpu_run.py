@@ -58,6 +58,13 @@ def test_a_rehearsal_is_saved_and_goes_on_where_it_stopped(tmp_path, capsys):
         command.main(["publish", str(file), "--into", str(tmp_path)])
 
 
+def test_every_rehearsed_workload_is_sound(host):
+    workloads = [step.ready.args[0] for step in steps(is_rehearsal=True) if ":" not in step.name]
+    for workload in {(each.family, each.direction, each.detail): each for each in workloads}.values():
+        assert workload.nbytes < 10**6
+        runner.prepare(workload, host)  # which checks its result
+
+
 def succeeds(device):
     return lambda seconds: [Comparison("fine", 1, "", 1)]
 
