@@ -14,4 +14,4 @@ def forms(problem: Problem, threads: int) -> Iterator[Call]:
     if "nodata" in problem.workload.arguments and (window := whole_windows(problem.workload)):
         raster = xarray.DataArray(problem.x)
         blocks = raster.coarsen(dict(zip(raster.dims[2:], window, strict=True)))
-        yield Call(blocks.mean, lambda result: result.values)  # type: ignore[attr-defined]
+        yield Call(blocks.mean, lambda result: result.values)
