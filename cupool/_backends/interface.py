@@ -191,6 +191,14 @@ class RescuesLp(Protocol):
 
 
 @runtime_checkable
+class NeedsNoTable(Protocol):
+    """A back end that can compute weights as it uses them, for a few lines that are smaller than their table."""
+
+    def resample_without_table(self, geometry: Geometry, spec: TableSpec) -> Step | None:
+        """`apply_tables` along the columns alone, between arrays of one type. None for a table that it lacks."""
+
+
+@runtime_checkable
 class TakesVolumes(Protocol):
     """A back end that can spare three tables the array between two passes."""
 

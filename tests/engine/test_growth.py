@@ -55,11 +55,38 @@ def test_stretches_give_what_the_whole_table_does(backend, name, monkeypatch, co
     for constant, value in [("MOST_KEPT", 1000), ("REPEATED", 500), ("PASSING", 5000)]:
         monkeypatch.setattr(long_axes, f"_{constant}_ENTRIES", value)
     monkeypatch.setattr(long_axes, "_SHORTEST_REPEATED_AXIS", 1000)
+    monkeypatch.setattr(long_axes, "_MOST_KEPT_BYTES", 0)
+    monkeypatch.setattr(long_axes, "_without_table", lambda *_: None)
     for layout in [layouts.contiguous] if backend.name == "cuda" else [*layouts.DENSE, layouts.reversed_]:
         np.testing.assert_allclose(backend.get(op(backend.put(layout(x)), **options)), expected, 1e-12)
         grad_x = cupool.vjp(op, backend.put(layout(x)), **options)[1](backend.put(layout(grad_y)))
         np.testing.assert_allclose(backend.get(grad_x), expected_gradient, 1e-12)
     assert lowered
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "uint8", "uint16", "int16"])
+def test_a_line_without_a_table_is_as_with_one(dtype, monkeypatch, cold_cache):
+    random = seeded("no table", dtype)
+    x = random.uniform(0, 255, (1, 3, 3001)).astype(dtype)
+    if x.dtype.kind == "f":
+        x[0, 0, [5, 1500, 2000]] = np.inf, np.nan, -np.inf
+        x[0, 1] = np.finfo(dtype).min
+    calls = [(cupool.adaptive_avg_pool1d, {"output_size": size}) for size in (7, 1999, 5003)]
+    calls += [(cupool.interpolate, {"size": size, "mode": "linear"}) for size in (11, 7001)]
+    for filter in ("linear", "cubic", "lanczos3"):
+        calls += [(cupool.resize, {"size": size, "filter": filter, **ALONG}) for size in (13, 1999, 4999)]
+        calls += [(cupool.resize, {"size": 2251, "filter": filter, "align_corners": True, "antialias": False, **ALONG})]
+    with cupool.cpu_backend("numpy"):
+        expected = [op(x, **options) for op, options in calls]
+
+    monkeypatch.setattr(long_axes, "_MOST_KEPT_ENTRIES", 0)
+    monkeypatch.setattr(long_axes, "_SHORTEST_REPEATED_AXIS", 1000)
+    monkeypatch.delattr(long_axes, "_lowered")
+    for (op, options), y in zip(calls, expected, strict=True):
+        with cupool.cpu_backend("native"):
+            result = op(random.choice([*layouts.DENSE, layouts.reversed_])(x), **options)
+        off_by = 1e-4 if x.dtype.kind == "f" else int(op is not cupool.adaptive_avg_pool1d)
+        np.testing.assert_allclose(result.astype(np.float64), y, 2e-6, off_by, err_msg=str(options))
 
 
 @pytest.mark.parametrize("name", ["numpy", "native"])
@@ -74,8 +101,8 @@ def test_a_long_axis_takes_little_memory(name, size, filter, cold_cache):
         finally:
             tracemalloc.stop()
     np.testing.assert_allclose(y, 1, 2e-6)
-    assert peak - y.nbytes < 30 * 2**20
-    assert cache.nbytes < 4 * 2**20
+    assert peak - y.nbytes < 64 * 2**20
+    assert cache.nbytes < 40 * 2**20  # Two such plans fit the cache.
 
 
 def test_the_axis_that_shrinks_goes_first(backend):

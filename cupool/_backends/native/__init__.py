@@ -14,14 +14,15 @@ import numpy as np
 from ..._base.dtypes import STORAGE
 from ..._base.layout import Axis, Geometry, IndexedGeometry
 from ..._base.limits import usable_cpus
-from ..._tables.resampling import Resizing
+from ..._tables.pooling import adaptive_taps
+from ..._tables.resampling import Grid, Resizing, resized_taps
 from ..._tables.spec import TableSpec
 from ..._tables.taps import Ints, Taps
 from ..._tables.windows import Windows
 from ..images import ImageBatch
 from ..interface import VOTE_TIE, Conversion, Elementwise, LpKind, Step
 from ..numpy import overflow
-from .filter_tables import filtered_bytes
+from .filter_tables import filtered_bytes, name_of
 from .masked import in_bands
 
 if TYPE_CHECKING:
@@ -36,6 +37,8 @@ else:
 
 # Far more than any machine has, and safe in a C int.
 _MOST_THREADS = 2**16
+# Inputs for each output. It bounds the weights that a thread holds where there is no table.
+_MOST_UNTABLED_RATIO = 2**14
 
 
 def apply_tables(geometry: Geometry, rows: Taps, columns: Taps) -> Step:
@@ -50,6 +53,21 @@ def rebind(geometry: Geometry, rows: Resizing, columns: Resizing) -> Step | None
     if not first or not second or first[-1] == second[-1] == 1:  # runs of one tap make a gather
         return None
     return Step(*_extension.apply_tables(_instruction_set, _sized(geometry), first, second)[:3])
+
+
+def resample_without_table(geometry: Geometry, spec: TableSpec) -> Step | None:
+    build, in_size, out_size, options = spec
+    if geometry.source_dtype in ("float16", "bfloat16") or in_size > min(_MOST_UNTABLED_RATIO * out_size, 2**30):
+        return None
+    if build is adaptive_taps:
+        name, grid, width, clamps = None, Grid(0, 1, 1), 1.0, False
+    elif build is resized_taps:
+        grid, filter, width, clamps = options[0].sampling(in_size, out_size)
+        if (name := name_of(filter)) is None or 2 * in_size * grid.unit > 2**52:  # Doubles must hold the grid exactly.
+            return None
+    else:
+        return None
+    return Step(*_extension.resample_without_table(_instruction_set, _sized(geometry), name, grid, width, clamps)[:3])
 
 
 def gather(geometry: Geometry, rows: Ints, columns: Ints) -> Step:

@@ -33,6 +33,11 @@ else:
     }
 
 
+def name_of(filter: filters.Filter) -> str | None:
+    """The name under which the extension has this filter, if it does."""
+    return _NAMES.get(filter)
+
+
 def filtered_bytes(
     in_size: int, out_size: int, grid: Grid, filter: filters.Filter, width: float, clamps: bool
 ) -> TapBytes | None:

@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
+from ..._backends.interface import Step
 from ..._base.dtypes import FLAT_INDEX, STORAGE
 from ..._base.layout import UNIT_AUX_AXIS, AuxAxis, IndexedGeometry, Order, joined, merged
 from ..._specs.pools import MaxUnpool
 from ..._specs.spec import Role
+from ..._tables.spec import TableSpec
+from ..._tables.taps import Taps
 from ..._tables.windows import Windows
 from ..problem import Problem
-from .buffers import Buffer, Pass, aux_axes, tables_of
+from .buffers import Buffer, Pass, aux_axes, given_table, in_sequence, tables_of
+from .linear import linear_passes
 from .long_axes import in_stretches
 
 
@@ -37,6 +42,8 @@ def indexed_pass(
         tables = tables_of(problem)
         spatial, windows = _merge_whole(spatial, [tables[axis] for axis in pooled])
         taps = math.prod(table.radix for table in windows)
+        if not indices and taps == 1 and all(table.count.all() for table in windows):
+            return _copy(problem, tables, source, target)
         if indices and indices.dtype != FLAT_INDEX and taps > 256 ** STORAGE[indices.dtype].itemsize:
             raise TypeError(f"{problem.op}: indices of dtype {indices.dtype} cannot number {taps} taps")
 
@@ -48,6 +55,18 @@ def indexed_pass(
     else:
         step = (problem.backend.max_pool_backward if role is Role.BACKWARD else problem.backend.take)(geometry, windows)
     return Pass(step, (source, target, indices) if indices else (source, target))
+
+
+def _copy(problem: Problem, tables: dict[int, Windows], source: Buffer, target: Buffer) -> Pass:
+    """The maximum of one tap is a copy of it."""
+    specs = list(problem.tables)
+    for axis, table in tables.items():
+        specs[axis] = TableSpec(
+            given_table, table.in_size, table.out_size, (Taps.selecting(table.first, table.in_size),)
+        )
+    passes = linear_passes(replace(problem, tables=tuple(specs)), source, target, Role.FORWARD)
+    launch, scratch_size = in_sequence((source, target), passes)
+    return Pass(Step(launch, sum(each.step.table_size for each in passes), scratch_size), (source, target))
 
 
 def indexed_geometry(

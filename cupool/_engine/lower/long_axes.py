@@ -1,7 +1,7 @@
 """Lower a very long axis a stretch at a time, so that its table never dwarfs the arrays.
 
 Where the table repeats, one stretch serves the whole middle of the axis, whose repeats become a batch axis. Otherwise
-the CPU builds each stretch's table when it gets there, and drops it afterwards.
+the CPU computes the weights as it goes or, failing that, keeps some stretches and builds the others when it gets there.
 """
 
 from __future__ import annotations
@@ -9,13 +9,16 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..._backends import built_in_table, is_on_cpu
-from ..._backends.interface import Memory, Step
+from ..._backends.interface import Memory, NeedsNoTable, Step
 from ..._base.dtypes import STORAGE
+from ..._base.layout import UNIT_AXIS, Axis, Geometry, merged
 from ..._tables.dilated import DilatedTaps
 from ..._tables.periods import is_steady, period
 from ..._tables.spec import TableSpec
@@ -25,7 +28,8 @@ from .buffers import Buffer, Pass, given_table, in_sequence
 
 # An entry is an output or a weight, and takes about 20 bytes once it is prepared. Up to this many, two plans fit the
 # cache together.
-_MOST_KEPT_ENTRIES = 3 * 2**19
+_MOST_KEPT_BYTES = 30 * 2**20
+_MOST_KEPT_ENTRIES = _MOST_KEPT_BYTES // 20
 # From this length on, the CPU gains by the repeats even with a smaller table, unless there are many lines to share it.
 _SHORTEST_REPEATED_AXIS, _MOST_LINES = 2**15, 16
 # A stretch that repeats stays in the cache. One that is built each time must outweigh the Python that builds it.
@@ -56,15 +60,17 @@ def in_stretches(problem: Problem, source: Buffer, target: Buffer, is_backward: 
         if not spec or max(spec[1:3]) < _SHORTEST_REPEATED_AXIS or spec.out_size < 4 or not is_steady(spec):
             continue
         axis = _LongAxis(problem, spec, is_backward)
+        lowered = partial(_lowered, problem, number, source, target, is_backward, lower)
         is_large = axis.entries > _MOST_KEPT_ENTRIES
         lines = math.prod(source.shape) // source.shape[number]
         is_worth_repeating = is_large or (on_cpu and lines <= _MOST_LINES and axis.entries > 4 * _REPEATED_ENTRIES)
         if is_worth_repeating and (stretches := axis.repeated()):
-            steps = [_lowered(problem, number, each, source, target, is_backward, lower) for each in stretches]
-            return Pass(_one_after_another(steps), (source, target))
+            return Pass(_one_after_another(list(map(lowered, stretches))), (source, target))
         if is_large and on_cpu:
-            run = _built_in_passing(problem, number, axis, source, target, is_backward, lower)
-            return Pass(Step(run), (source, target))
+            is_alone = not is_backward and lines <= _MOST_LINES and sum(map(bool, problem.tables)) == 1
+            if is_alone and (step := _without_table(problem, number, spec, source, target)):
+                return Pass(step, (source, target))
+            return Pass(_built_in_passing(axis, lowered), (source, target))
     return None
 
 
@@ -104,9 +110,9 @@ class _LongAxis:
             self._stretch(start + (after + 1) * size, out_size),
         ]
 
-    def passing(self) -> Iterator[_Stretch]:
+    def passing(self, skipped: int = 0) -> Iterator[_Stretch]:
         size, out_size = self._outputs_for(_PASSING_ENTRIES), self._spec.out_size
-        return (self._stretch(start, min(start + size, out_size)) for start in range(0, out_size, size))
+        return (self._stretch(start, min(start + size, out_size)) for start in range(skipped * size, out_size, size))
 
     def _outputs_for(self, entries: int) -> int:
         return max(entries * self._spec.out_size // self.entries, _WINDOWS_IN_STRETCH * self._overlap)
@@ -148,7 +154,7 @@ def _span(table: Any) -> range:
 
 
 def _lowered(
-    problem: Problem, axis: int, stretch: _Stretch, source: Buffer, target: Buffer, is_backward: bool, lower: Lower
+    problem: Problem, axis: int, source: Buffer, target: Buffer, is_backward: bool, lower: Lower, stretch: _Stretch
 ) -> Step:
     """A step on the whole arrays that makes the stretch's part of the target. The repeats become axis 0."""
     outputs, inputs, table, repeats, output_step, input_step = stretch
@@ -192,16 +198,30 @@ def _one_after_another(steps: list[Step]) -> Step:
     return Step(run, sum(step.table_size for step in steps), max(step.scratch_size for step in steps))
 
 
-def _built_in_passing(
-    problem: Problem, number: int, axis: _LongAxis, source: Buffer, target: Buffer, is_backward: bool, lower: Lower
-) -> Callable[..., None]:
-    def run(source_memory: Memory, target_memory: Memory, _: None, context: int) -> None:
-        for stretch in axis.passing():
-            step = _lowered(problem, number, stretch, source, target, is_backward, lower)
-            scratch = np.empty(step.scratch_size, np.uint8)
-            step.run(source_memory, target_memory, scratch.ctypes.data, context)
+def _without_table(problem: Problem, number: int, spec: TableSpec, source: Buffer, target: Buffer) -> Step | None:
+    if not isinstance(problem.backend, NeedsNoTable) or source.dtype != target.dtype:
+        return None
+    axes = list(map(Axis, source.shape, target.shape, source.strides, target.strides))
+    batch = merged([axes[axis] for axis in problem.order if axis != number])
+    geometry = Geometry(tuple(batch), UNIT_AXIS, axes[number], UNIT_AXIS, source.dtype, target.dtype)
+    return problem.backend.resample_without_table(geometry, spec)
 
-    return run
+
+def _built_in_passing(axis: _LongAxis, lowered: Callable[[_Stretch], Step]) -> Step:
+    """Keeps the first stretches, as far as the cache has room, and builds the others at each run."""
+    kept, size = [], 0
+    for stretch in axis.passing():
+        kept.append(lowered(stretch))
+        size += kept[-1].table_size
+        if size > _MOST_KEPT_BYTES:
+            break
+
+    def run(source: Memory, target: Memory, _: None, context: int) -> None:
+        for step in chain(kept, map(lowered, axis.passing(len(kept)))):
+            scratch = np.empty(step.scratch_size, np.uint8)
+            step.run(source, target, scratch.ctypes.data, context)
+
+    return Step(run, size)
 
 
 def _address(memory: Memory) -> int:

@@ -89,9 +89,12 @@ struct RunningSums {
   const double* factors;
   double factor;
   bool divides;
-  double* sums;    // room for one pixel
-  double* totals;  // [output][channel]
+  double* sums;          // room for one pixel
+  double* totals;        // [output][channel]
+  double* scans;         // room for kScannedInputs
+  bool has_unit_stride;  // Neither end of a run moves on by more than one input.
 };
+constexpr Index kScannedInputs = 1 << 15;
 
 // Lines that all get the same sums along their length.
 struct Lines {

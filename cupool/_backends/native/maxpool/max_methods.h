@@ -37,6 +37,15 @@ inline uint64_t lowest_bits(Stored type) {
   return kBits[int(type)];
 }
 
+// Whether the elements can be compared in their own width.
+inline bool is_narrow_integer(const IndexedGeometry& geometry) {
+  return geometry.type >= Stored::kUint8 && geometry.type <= Stored::kInt16 && !geometry.index_bytes;
+}
+
+inline const SeparableKernels& narrow_kernels(const IndexedKernels& kernels, Stored type) {
+  return kernels.narrow[int(type) - int(Stored::kUint8)];
+}
+
 inline Step::Aux indices_written(const IndexedGeometry& geometry) {
   return geometry.index_bytes ? Step::Aux::kWritten : Step::Aux::kNone;
 }

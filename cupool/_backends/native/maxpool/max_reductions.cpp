@@ -19,6 +19,9 @@ constexpr Index kFewestTapsInPiece = 32;
 constexpr Index kMostChannels = 512;
 // Enough items for the threads of a large machine, each of them still worth the start.
 constexpr Index kEnoughItems = 64, kFewestElementsInPart = 32768;
+// Narrow integers without indices are first folded in their own width into about this many bytes, so that few of them
+// are converted. Their pieces are longer by the second number.
+constexpr Index kFoldedBytes = 128, kFoldedPieces = 4;
 constexpr double kCyclesForEachElement = 0.4, kCyclesForEachItem = 100;
 
 class MaxReductions final : public Step {
@@ -29,8 +32,10 @@ class MaxReductions final : public Step {
         kernels_(problem.kernels.compared[compared_type(geometry_.type)]),
         staging_(problem.kernels, geometry_.type),
         axes_(std::move(problem.axes)),
+        fold_(folding_kernel(problem.kernels)),
         chunk_(even_piece(geometry_.channels.target_size, kMostChannels)),
-        piece_(std::min(std::max(kPieceElements / chunk_, kFewestTapsInPiece), axes_.back().radix)),
+        piece_(std::min(std::max(kPieceElements * (fold_ ? kFoldedPieces : 1) / chunk_, kFewestTapsInPiece),
+                        axes_.back().radix)),
         sizes_(sizes_of(geometry_.batch)) {
     Index elements = chunk_;
     for (const PooledAxis& axis : axes_) {
@@ -44,6 +49,7 @@ class MaxReductions final : public Step {
 
     staged_ = layout_.reserve(piece_ * chunk_ * kernels_.bytes);
     spare_ = layout_.reserve(piece_ * chunk_ * kernels_.bytes);
+    folded_ = layout_.reserve((kFoldedBytes + chunk_) * geometry_.bytes);
     values_ = layout_.reserve(chunk_ * kernels_.bytes);
     numbers_ = layout_.reserve(chunk_ * kernels_.bytes);
     maxima_ = layout_.reserve(chunk_ * sizeof(Maximum));
@@ -100,6 +106,10 @@ class MaxReductions final : public Step {
     const Index* outputs;
     Index channels, first_number, lines;
   };
+
+  decltype(SeparableKernels::max_of_taps) folding_kernel(const IndexedKernels& kernels) const {
+    return is_narrow_integer(geometry_) ? narrow_kernels(kernels, geometry_.type).max_of_taps : nullptr;
+  }
 
   Item item_at(const Counter& counter) const {
     Item item = {counter.along(geometry_.batch), counter.digits() + geometry_.batch.size(), 0, 0, 1};
@@ -158,6 +168,13 @@ class MaxReductions final : public Step {
 
   void reduce_piece(const char* source, Box box, Index number, Maximum* maxima, char* buffer) const {
     const Index bytes = kernels_.bytes, tap_unit = axes_.back().tap_unit;
+    const Index pixel = box.channels * geometry_.bytes, kept = divide_up(kFoldedBytes, pixel);
+    if (fold_ && box.columns >= 2 * kept && is_dense(box.spacing, box.columns, box.channels, geometry_.bytes)) {
+      fold_(source, kept * pixel, divide_up(box.columns, kept), (box.columns - kept) * pixel, buffer + folded_,
+            kept * pixel);
+      source = buffer + folded_;
+      box.columns = kept;
+    }
     const bool has_dense_lanes = box.channels == 1 ? box.spacing.column == bytes
                                                    : box.spacing.channel == bytes && box.channels >= kernels_.lanes;
     const bool is_staged = staging_.converts() || !has_dense_lanes;
@@ -198,13 +215,14 @@ class MaxReductions final : public Step {
   const ComparedKernels& kernels_;
   const Staging staging_;
   const std::vector<PooledAxis> axes_;
-  const Index chunk_, piece_;  // channels of an item, and taps of a piece
-  std::vector<Index> sizes_;   // of the batch, the outputs and the chunks
+  const decltype(SeparableKernels::max_of_taps) fold_;  // or null
+  const Index chunk_, piece_;                           // channels of an item, and taps of a piece
+  std::vector<Index> sizes_;                            // of the batch, the outputs and the chunks
   Index items_, parts_;
   double cycles_;
   Maximum lowest_ = {};
   BufferLayout layout_;
-  Index staged_, spare_, values_, numbers_, maxima_;
+  Index staged_, spare_, folded_, values_, numbers_, maxima_;
 };
 
 }  // namespace

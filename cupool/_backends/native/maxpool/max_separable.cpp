@@ -57,10 +57,6 @@ bool is_worth_scanning(const PooledAxis& axis, Index taps_of_scan) {
   return axis.radix * axis.target_size > taps_of_scan * (axis.source_size + axis.target_size) && can_scan(axis);
 }
 
-bool is_narrow_integer(const IndexedGeometry& geometry) {
-  return geometry.type >= Stored::kUint8 && geometry.type <= Stored::kInt16 && !geometry.index_bytes;
-}
-
 // The spatial axes, from the outermost in the source's memory to the innermost.
 std::vector<size_t> memory_order(const std::vector<PooledAxis>& axes) {
   std::vector<size_t> order(axes.size());
@@ -77,7 +73,7 @@ class MaxSeparable final : public Step {
         geometry_(problem.geometry),
         is_narrow_(is_narrow_integer(geometry_)),
         compared_(problem.kernels.compared[compared_type(geometry_.type)]),
-        kernels_(is_narrow_ ? problem.kernels.narrow[int(geometry_.type) - int(Stored::kUint8)] : compared_.separable),
+        kernels_(is_narrow_ ? narrow_kernels(problem.kernels, geometry_.type) : compared_.separable),
         bytes_(is_narrow_ ? geometry_.bytes : compared_.bytes),
         vector_bytes_(compared_.lanes * compared_.bytes),
         values_staging_(is_narrow_ ? Staging(problem.kernels, bytes_) : Staging(problem.kernels, geometry_.type)),
@@ -224,24 +220,71 @@ class MaxSeparable final : public Step {
     const auto box = [&](Index length, Index AuxAxis::* stride) {
       return Box{1, length, block.channels, 0, {columns.*stride, channels.*stride}};
     };
-    for_each_line(block, 0, corner, 0, [&](Offsets at, Index number) {
+    const auto is_line_dense = [&](const Box& box) {
+      return is_dense(box.spacing, box.columns, box.channels, bytes_) && box.columns * pixel >= vector_bytes_;
+    };
+    const Box inputs = box(slab.inputs, &AuxAxis::source_stride), outputs = box(slab.outputs, &AuxAxis::target_stride);
+    // Where they can, the first pass reads the source itself, and the last one writes the target.
+    const bool reads_in_place = is_narrow_ && axes_.size() > 1 && methods_[0] == Method::kTaps && is_line_dense(inputs);
+    const bool writes_in_place =
+        is_narrow_ && methods_.back() == Method::kShifts && (stride_ > 1 || is_line_dense(outputs));
+    const auto stage = [&](Index number, const auto& load) {
       char* staged = values + number * line;
       std::copy_n(padding_.data(), before, staged);
-      values_staging_.load(source + at.source, box(slab.inputs, &AuxAxis::source_stride), staged + before, spare);
+      load(staged + before);
       std::copy_n(padding_.data(), after, staged + line - after);
-    });
-    for (const size_t axis : passes_) {
-      run_pass(block, axis, values, results);
-      block.shape[axis] = block.slabs[axis].outputs;
+    };
+    if (reads_in_place) {
+      const PooledAxis& axis = axes_[0];
+      const Index spacing = axis.dilation * axis.source_stride;
+      for (Index i = 0; i < block.slabs[0].outputs; i++) {
+        const Window window = axis.list[block.slabs[0].first_output + i];
+        const char* top = source + (window.first - block.slabs[0].first_input) * axis.source_stride;
+        for_each_line(block, 1, corner, i, [&](Offsets at, Index number) {
+          stage(number, [&](char* staged) {
+            kernels_.max_of_taps(top + at.source, spacing, window.count, (window.count - 1) * spacing, staged,
+                                 slab.inputs * pixel);
+          });
+        });
+      }
+      block.shape[0] = block.slabs[0].outputs;
+    } else {
+      for_each_line(block, 0, corner, 0, [&](Offsets at, Index number) {
+        stage(number, [&](char* staged) { values_staging_.load(source + at.source, inputs, staged, spare); });
+      });
+    }
+    for (size_t i = reads_in_place; i + writes_in_place < passes_.size(); i++) {
+      run_pass(block, passes_[i], values, results);
+      block.shape[passes_[i]] = block.slabs[passes_[i]].outputs;
       std::swap(values, results);
+    }
+    if (writes_in_place) {
+      return for_each_line(block, 0, corner, 0, [&](Offsets at, Index number) {
+        char *found = values + number * line, *row = target + at.target;
+        // A round in place runs over the end of its line, so the first one moves the line to the other array.
+        max_by_shifts(found, results, stride_ > 1 ? results : row, line, pixel);
+        if (stride_ > 1)
+          copy_piece(results, {stride_ * pixel, bytes_}, row, outputs.spacing, slab.outputs, block.channels, bytes_);
+      });
     }
     for_each_line(block, 0, corner, 0, [&](Offsets at, Index number) {
       const char* found = values + number * slab.outputs * pixel;
-      values_staging_.store(found, target + at.target, box(slab.outputs, &AuxAxis::target_stride), spare);
+      values_staging_.store(found, target + at.target, outputs, spare);
       if (indices)
         numbers_staging_.store(found + numbers_apart_, indices + at.aux, box(slab.outputs, &AuxAxis::aux_stride),
                                spare);
     });
+  }
+
+  // Gives each element the maximum of the innermost axis's window that starts there. In each round, it becomes the
+  // maximum of a few that are each that of `covered` taps.
+  void max_by_shifts(const char* source, char* between, char* target, Index bytes, Index pixel) const {
+    const Index radix = axes_.back().radix, spacing = axes_.back().dilation * pixel;
+    for (Index covered = 1, next = 0; next < radix; covered = next, source = between) {
+      next = std::min(covered * kTapsInRound, radix);
+      kernels_.max_of_taps(source, covered * spacing, divide_up(next, covered), (next - covered) * spacing,
+                           next == radix ? target : between, bytes - (next - 1) * spacing);
+    }
   }
 
   // The array is seen as (lines, inputs, inner). A pass may overwrite its source.
@@ -258,12 +301,7 @@ class MaxSeparable final : public Step {
       kernels_.running_max({source, block.buffer + arrays_at_[2], target, numbers_apart_, has_carried_numbers, lines,
                             inputs, inner, radix, axis});
     } else if (methods_[number] == Method::kShifts) {
-      // In each round, every element becomes the maximum of a few that are each that of `covered` taps.
-      for (Index covered = 1, next; covered < radix; covered = next) {
-        next = std::min(covered * kTapsInRound, radix);
-        kernels_.max_of_taps(source, covered * spacing, divide_up(next, covered), (next - covered) * spacing, source,
-                             lines * inputs * pixel - (next - 1) * spacing);
-      }
+      max_by_shifts(source, source, source, lines * inputs * pixel, pixel);
       for (Index i = 0; i < lines; i++) {
         copy_piece(source + i * inputs * pixel, {stride_ * pixel, bytes_}, target + i * axis.outputs * pixel,
                    dense_spacing(inner, bytes_), axis.outputs, inner, bytes_);

@@ -189,8 +189,16 @@ class Put final : public Step {
         unpooled_(geometry.spatial, &AuxAxis::target_size, &AuxAxis::target_stride),
         move_(mover_for<true>(geometry.bytes, unpooled_)),
         rows_(geometry.spatial.begin(), geometry.spatial.end() - 1),
-        sizes_(sizes_of(geometry.batch)) {
+        sizes_(sizes_of(geometry.batch)),
+        plane_bytes_(geometry.bytes) {
     for (const AuxAxis& axis : rows_) row_sizes_.push_back(axis.source_size);
+    std::vector<AuxAxis> axes = geometry.spatial;
+    axes.push_back(geometry.channels);
+    std::sort(axes.begin(), axes.end(),
+              [](const AuxAxis& a, const AuxAxis& b) { return a.target_stride < b.target_stride; });
+    for (const AuxAxis& axis : axes) {
+      if (axis.target_size > 1) plane_bytes_ *= axis.target_stride == plane_bytes_ ? axis.target_size : 0;
+    }
   }
 
   const char* method() const override { return "flat indices"; }
@@ -199,7 +207,7 @@ class Put final : public Step {
     const AuxAxis &columns = geometry_.spatial.back(), &channels = geometry_.channels;
     const Index planes = product(sizes_), places = unpooled_.places;
     const Index worthwhile = places * channels.target_size * geometry_.bytes / kSmallestRangeBytes;
-    const Index most_ranges = kEnoughPlanes / planes;
+    const Index most_ranges = plane_bytes_ && !unpooled_.is_even() ? 1 : kEnoughPlanes / planes;
     const Index range = divide_up(places, std::max<Index>(std::min(most_ranges, worthwhile), 1)),
                 ranges = divide_up(places, range);
     const double cycles =
@@ -234,6 +242,7 @@ class Put final : public Step {
 
  private:
   void clear(char* plane, Index begin, Index end) const {
+    if (plane_bytes_ && end - begin == unpooled_.places) return void(std::memset(plane, 0, plane_bytes_));
     const Index channels = geometry_.channels.target_size, bytes = geometry_.bytes, line = unpooled_.line_length();
     const Spacing spacing = {unpooled_.stride(), geometry_.channels.target_stride};
     const char zero[sizeof(uint64_t)] = {};
@@ -254,6 +263,7 @@ class Put final : public Step {
   const std::vector<AuxAxis> rows_;
   const std::vector<Index> sizes_;
   std::vector<Index> row_sizes_;
+  Index plane_bytes_;  // of a target plane that is dense in any order of its axes, or else 0
 };
 
 }  // namespace

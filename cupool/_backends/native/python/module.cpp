@@ -5,6 +5,7 @@
 #include <list>
 #include <utility>
 
+#include "coefficients/filter_tables.h"
 #include "labels/labels.h"
 #include "python/step_function.h"
 #include "python/table_functions.h"
@@ -47,6 +48,23 @@ PyObject* apply_tables(PyObject*, PyObject* arguments) {
     const Geometry geometry = read_summed_geometry(sized);
     const HeldTaps rows(row_arrays, geometry.rows), columns(column_arrays, geometry.columns);
     return wrap(prepare_apply_tables(kernels_named(instruction_set), geometry, rows.taps, columns.taps));
+  });
+}
+
+PyObject* resample_without_table(PyObject*, PyObject* arguments) {
+  return guarded([&] {
+    const char *instruction_set, *name;
+    PyObject* sized;
+    Sampling sampling;
+    int clamps;
+    check(PyArg_ParseTuple(arguments, "sOz(ddd)dp", &instruction_set, &sized, &name, &sampling.start, &sampling.step,
+                           &sampling.unit, &sampling.width, &clamps));
+    const Geometry geometry = read_summed_geometry(sized);
+    const Filter* filter = name ? filter_named(name) : nullptr;
+    require((!name || (filter && filter->weigh)) && sampling.step > 0, "no table has these");
+    sampling.in_size = geometry.columns.source_size, sampling.out_size = geometry.columns.target_size,
+    sampling.clamps = clamps;
+    return wrap(prepare_without_table(kernels_named(instruction_set), geometry, filter, sampling));
   });
 }
 
@@ -231,6 +249,7 @@ PyObject* take_range_flag(PyObject*, PyObject*) { return PyBool_FromLong(std::ex
 
 PyMethodDef functions[] = {
     {"apply_tables", apply_tables, METH_VARARGS, nullptr},
+    {"resample_without_table", resample_without_table, METH_VARARGS, nullptr},
     {"gather", gather, METH_VARARGS, nullptr},
     {"reduce", with_scale<prepare_reduce>, METH_VARARGS, nullptr},
     {"broadcast", with_scale<prepare_broadcast>, METH_VARARGS, nullptr},

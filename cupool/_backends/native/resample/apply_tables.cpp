@@ -38,6 +38,8 @@ constexpr double kPixelStore = 4.4;
 constexpr double kPixelStart = 5.9;
 // Cycles for a step of a running sum of a few channels, and on top for each vector of doubles.
 constexpr double kRunningTap = 3, kRunningVector = 1.2;
+// The same for one channel whose windows overlap so much that they are scanned in vectors.
+constexpr double kScannedTap = 1.3, kShortestScannedOverlap = 16;
 // Cycles whatever the length.
 constexpr double kLineStart = 24;
 constexpr double kTapStart = 5.5;
@@ -112,8 +114,10 @@ class CostModel {
     if (problem_.rows.step || !problem_.column_summary.are_windows) return INFINITY;
     const double inputs = problem_.column_summary.needed, outputs = problem_.columns.out_size;
     const double walks = problem_.column_summary.overlap > 0 ? 2 : 1;
-    const double pixel =
-        channels_ <= 4 ? kRunningTap : kRunningTap + kRunningVector * channels_ / kernels_.doubles.lanes;
+    const bool is_scanned = channels_ == 1 && problem_.column_summary.taps >= kShortestScannedOverlap * inputs;
+    const double pixel = is_scanned       ? kScannedTap
+                         : channels_ <= 4 ? kRunningTap
+                                          : kRunningTap + kRunningVector * channels_ / kernels_.doubles.lanes;
     const bool is_in_place = problem_.row_summary.is_identity && geometry_.source_type == accumulator_;
     return (is_in_place ? 0 : first_row_pass(false)) +
            problem_.rows.out_size * ((walks * inputs + 2 * outputs) * pixel + 4 * kLongRunStart);
@@ -189,6 +193,7 @@ class CostModel {
   double store(Type type) const { return type == accumulator_ ? kFloatStore : kConvertedStore; }
   double partial(Index length) const { return length < lanes_ ? kPartialVector : 0; }
   double copy_cycles(Spacing spacing, Index bytes) const {
+    if (spacing.channel == -bytes && channels_ * bytes >= kSegmentBytes) return kStridedCopy * bytes / kSegmentBytes;
     return kStridedCopy / std::max<Index>(pixels_in_segment(spacing, channels_, bytes) * channels_, 1);
   }
   double packing(double rows) const {
@@ -405,7 +410,11 @@ std::unique_ptr<Step> prepare_exact_mean(const Problem& given) {
 
 std::unique_ptr<Step> prepare_apply_tables(const Kernels& kernels, const Geometry& geometry, const Taps& rows,
                                            const Taps& columns) {
-  if (geometry.columns.source_stride < 0 || geometry.channels.source_stride < 0)
+  // The smaller side pays for a reversal. A source's rows are copied more than once, and lose the integer kernels.
+  constexpr double kTargetOverSource = 2;
+  const bool is_target_small =
+      double(rows.out_size) * columns.out_size <= kTargetOverSource * rows.in_size * columns.in_size;
+  if (is_target_small && (geometry.columns.source_stride < 0 || geometry.channels.source_stride < 0))
     return prepare_unflipped(kernels, geometry, rows, columns);
   const Problem problem = {kernels, geometry, rows, columns, Summary(rows), Summary(columns)};
   if (is_wide_mean(geometry)) return prepare_in_double(problem);

@@ -15,6 +15,9 @@ namespace {
 constexpr Index kStripBytes = 32768;
 constexpr double kCyclesForEachPixel = 1, kCyclesForEachByte = 0.1;
 
+// Up to this many channels that are not dense are each copied along the row. More are copied a pixel at a time.
+constexpr Index kMostChannelsApart = 16;
+
 // Below this, one copy of the next power of two is faster than two that overlap.
 constexpr Index kWidestOverrun = 16;
 
@@ -226,7 +229,7 @@ class Gather final : public Step {
       std::memcpy(target, target - rows.target_stride, dense_bytes);
     } else if (copies_whole_rows_) {
       std::memcpy(target, source + columns_[column] * columns.source_stride, dense_bytes);
-    } else if (pixels_in_column_ > count) {
+    } else if (pixels_in_column_ > std::min(count, kMostChannelsApart)) {
       for (Index i = 0; i < count; i++) {
         copy_piece(source + columns_[column + i] * columns.source_stride, source_spacing(geometry_),
                    target + i * columns.target_stride, target_spacing(geometry_), 1, pixels_in_column_, pixel_bytes_);

@@ -41,6 +41,7 @@ class RunningSumStep final : public Step {
     for (const Strip& strip : strips_) most_outputs = std::max(most_outputs, strip.outputs);
     totals_at_ = layout_.reserve(most_outputs * item_channels_ * sizeof(double));
     sums_at_ = layout_.reserve(item_channels_ * sizeof(double));
+    scans_at_ = layout_.reserve(kScannedInputs * sizeof(double));
     line_at_ = layout_.reserve(kLongestLine * sizeof(double));
     spare_at_ = layout_.reserve(kLongestLine * sizeof(double));
   }
@@ -107,7 +108,9 @@ class RunningSumStep final : public Step {
     runs_.resize(columns.out_size);
     for (Index i = 0, stop = 0; i < columns.out_size; i++) {
       runs_[i] = {int32_t(columns.count[i] ? columns.first[i] : stop), int32_t(columns.count[i]), 0};
-      stop = Index(runs_[i].first) + runs_[i].count;
+      const Index next = Index(runs_[i].first) + runs_[i].count;
+      has_unit_stride_ &= i == 0 || (runs_[i].first - runs_[i - 1].first <= 1 && next - stop <= 1);
+      stop = next;
     }
     weighs_inputs_ = columns.step != 0;
     weights_ = weighs_inputs_ ? std::vector<double>(columns.weights, columns.weights + columns.weight_count)
@@ -155,7 +158,8 @@ class RunningSumStep final : public Step {
         .sum_running({&runs_[strip.first_output], strip.outputs, item.channels, &item.line, fetch, &item,
                       weighs_inputs_ ? weights_.data() : nullptr,
                       weighs_inputs_ ? nullptr : &weights_[strip.first_output], row_factors_[item.row], divides_,
-                      reinterpret_cast<double*>(item.buffer + sums_at_), totals});
+                      reinterpret_cast<double*>(item.buffer + sums_at_), totals,
+                      reinterpret_cast<double*>(item.buffer + scans_at_), has_unit_stride_});
 
     target += item.row * geometry_.rows.target_stride + strip.first_output * geometry_.columns.target_stride;
     for (Index done = 0; done < strip.outputs; done += line_columns_) {
@@ -179,7 +183,8 @@ class RunningSumStep final : public Step {
   bool weighs_inputs_;
   std::vector<double> weights_;  // of the columns' inputs if `weighs_inputs_`, and else the factors of their outputs
   std::vector<Strip> strips_;
-  Index totals_at_, sums_at_, line_at_, spare_at_;
+  Index totals_at_, sums_at_, line_at_, spare_at_, scans_at_;
+  bool has_unit_stride_ = true;
 };
 
 }  // namespace

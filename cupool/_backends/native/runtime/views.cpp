@@ -62,6 +62,24 @@ void copy_shuffled(const char* source, Spacing from, char* target, Index columns
                     bytes);
 }
 
+// Copies pixels of at least a segment whose channels are reversed in the source.
+void copy_reversed(const char* source, Index from, char* target, Index to, Index columns, Index pixel_bytes,
+                   Index bytes) {
+  uint8_t control[kSegmentBytes];
+  for (Index i = 0; i < kSegmentBytes; i++) control[i] = uint8_t(i ^ (kSegmentBytes - bytes));
+  const Index last = pixel_bytes - kSegmentBytes, segments = divide_up(pixel_bytes, kSegmentBytes);
+  source += bytes - kSegmentBytes;
+  // A few segments go down the columns, which takes fewer calls. The last one overlaps its neighbour.
+  constexpr Index kFewSegments = 8;
+  const Index along = segments > kFewSegments ? segments - 1 : 0;
+  for (Index i = 0; i < columns && along; i++)
+    copy_segments(source + i * from, -kSegmentBytes, target + i * to, kSegmentBytes, along, control);
+  for (Index i = along; i < segments; i++) {
+    const Index at = std::min(i * kSegmentBytes, last);
+    copy_segments(source - at, from, target + at, to, columns, control);
+  }
+}
+
 // Streaming saves reading what is about to be overwritten, but leaves nothing in the cache for the next op. So it is
 // for targets that would not stay there anyway: those beyond the last-level cache, or beyond a fair share of a huge
 // one.
@@ -119,6 +137,9 @@ void copy_piece(const char* source, Spacing from, char* target, Spacing to, Inde
     if (is_dense(from, columns, channels, bytes)) return void(std::memcpy(target, source, columns * channels * bytes));
     const Index pixels = columns < kFewestShuffledColumns ? 0 : pixels_in_segment(from, channels, bytes);
     if (pixels * channels > 1) return copy_shuffled(source, from, target, columns, channels, bytes, pixels);
+  }
+  if (copy_segments && to.channel == bytes && from.channel == -bytes && channels * bytes >= kSegmentBytes) {
+    return copy_reversed(source, from.column, target, to.column, columns, channels * bytes, bytes);
   }
   if (channels >= kFewestChannelsToCall && from.channel == bytes && to.channel == bytes) {
     for (Index i = 0; i < columns; i++) std::memcpy(target + i * to.column, source + i * from.column, channels * bytes);

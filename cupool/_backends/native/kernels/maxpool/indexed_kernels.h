@@ -91,7 +91,8 @@ struct RunningMaxima {
 
 struct SeparableKernels {
   // Each target element is the maximum of `count` taps: `stride` bytes apart, but for the last, which is at
-  // `last_offset`. It reads and writes whole vectors, and the target may be the source.
+  // `last_offset`. The target may be the source. It runs up to a vector over the end then, or if the line is shorter
+  // than a vector.
   void (*max_of_taps)(const char* source, Index stride, Index count, Index last_offset, char* target, Index bytes);
   void (*running_max)(const RunningMaxima&);
 };

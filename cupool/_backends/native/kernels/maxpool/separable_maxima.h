@@ -6,6 +6,9 @@
 namespace cupool {
 namespace {
 
+// Bytes. The last tap and the target are the two streams that may not be in the cache yet.
+constexpr Index kTapsAhead = 2048;
+
 // Whether a tap beats an earlier one: the first of equal maxima wins, and the last NaN. The rule is associative.
 template <class Value, class Lanes>
 CUPOOL_INLINE auto beats(Lanes later, Lanes earlier) {
@@ -20,7 +23,7 @@ template <class Value>
 void max_of_taps(const char* source, Index stride, Index count, Index last_offset, char* target, Index bytes) {
   using Vector = typename VectorOf<Value, kVectorBytes / sizeof(Value)>::Type;
   const auto run = [&](Index known_count) CUPOOL_INLINE_LAMBDA {
-    for (Index at = 0; at < bytes; at += kVectorBytes) {
+    const auto make = [&](Index at) CUPOOL_INLINE_LAMBDA {
       Vector best = read<Vector>(source + at);
       const auto update = [&](Index offset) CUPOOL_INLINE_LAMBDA {
         const Vector tap = read<Vector>(source + at + offset);
@@ -29,7 +32,16 @@ void max_of_taps(const char* source, Index stride, Index count, Index last_offse
       for (Index k = 1; k < known_count - 1; k++) update(k * stride);
       update(last_offset);
       write(target + at, best);
+    };
+    Index at = 0;
+    for (; at + 2 * kVectorBytes <= bytes; at += 2 * kVectorBytes) {
+      prefetch<2 * kVectorBytes>(source + at + last_offset, kTapsAhead);
+      prefetch<2 * kVectorBytes>(target + at, kTapsAhead);
+      make(at);
+      make(at + kVectorBytes);
     }
+    const Index last = source != target && bytes >= kVectorBytes ? bytes - kVectorBytes : bytes;
+    for (; at < bytes; at += kVectorBytes) make(lesser(at, last));
   };
   count <= 2 ? run(2) : count == 3 ? run(3) : count == 4 ? run(4) : run(count);
 }

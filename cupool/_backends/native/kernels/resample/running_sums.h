@@ -9,6 +9,13 @@
 namespace cupool {
 namespace {
 
+// Lanes 4 to 7 are zeros.
+#if defined(__clang__)
+#define CUPOOL_SHUFFLE_FOUR(v, ...) __builtin_shufflevector(v, Four{}, __VA_ARGS__)
+#else
+#define CUPOOL_SHUFFLE_FOUR(v, ...) __builtin_shuffle(v, Four{}, VectorOf<int64_t, 4>::Type{__VA_ARGS__})
+#endif
+
 // One running sum for each channel. With kChannels above 0 they stay in registers, and with 0 they are in the job.
 template <class Value, Index kChannels, bool kWeighsInputs>
 class RunningSum {
@@ -20,6 +27,42 @@ class RunningSum {
 
   CUPOOL_INLINE void clear() {
     for (Index c = 0; c < channels(); c++) sums()[c] = 0;
+  }
+
+  // Whether the line holds inputs [first, stop) densely, if need be after one fetch.
+  CUPOOL_INLINE bool holds(Index first, Index stop) {
+    if (first < line_.first || stop > line_.stop) {
+      job_.fetch(job_.context, first, false);
+      line_ = *job_.line;
+    }
+    return stop <= line_.stop && line_.stride == sizeof(Value);
+  }
+
+  // For one channel: sums[j] is the sum of the first j of `count` inputs from `first` on or, backward, of the rest.
+  template <bool kIsBackward>
+  CUPOOL_INLINE void scan(Index first, Index count, double* sums) const {
+    using Four = VectorOf<double, 4>::Type;
+    Four carry = {};
+    Index done = 0;
+    sums[kIsBackward ? count : 0] = 0;
+    for (; done + 4 <= count; done += 4) {
+      const Index at = kIsBackward ? count - done - 4 : done;
+      typename VectorOf<Value, 4>::Type x;
+      __builtin_memcpy(&x, pixel(first + at), sizeof x);
+      Four v = {x[0], x[1], x[2], x[3]}, weights;
+      prefetch<1>(pixel(first + at), kStreamAhead);
+      if (kWeighsInputs) __builtin_memcpy(&weights, job_.input_weights + first + at, sizeof weights), v *= weights;
+      v += kIsBackward ? CUPOOL_SHUFFLE_FOUR(v, 1, 5, 3, 7) : CUPOOL_SHUFFLE_FOUR(v, 4, 0, 6, 2);
+      v += kIsBackward ? CUPOOL_SHUFFLE_FOUR(v, 2, 2, 6, 7) : CUPOOL_SHUFFLE_FOUR(v, 4, 5, 1, 1);
+      const Four scanned = v + carry;
+      __builtin_memcpy(sums + at + !kIsBackward, &scanned, sizeof scanned);
+      carry += v[kIsBackward ? 0 : 3];
+    }
+    for (double sum = carry[0]; done < count; done++) {
+      const Index at = kIsBackward ? count - done - 1 : done;
+      sum += (kWeighsInputs ? job_.input_weights[first + at] : 1) * read<Value>(pixel(first + at));
+      sums[at + !kIsBackward] = sum;
+    }
   }
 
   // Adds inputs [first, stop). A walk that goes backward fetches its lines in that order too.
@@ -79,6 +122,29 @@ class RunningSum {
   double few_[kChannels ? kChannels : 1];
 };
 
+// Makes outputs [begin, end) of one channel from whole scans on either side of the pivot, which vectorise.
+template <class Running>
+CUPOOL_INLINE void sum_by_scans(const RunningSums& job, const Running& running, Index begin, Index end, Index pivot) {
+  const Run *runs = job.runs + begin, last = job.runs[end - 1];
+  const Index count = end - begin, first = runs->first, stop = Index(last.first) + last.count;
+  double *suffixes = job.scans, *prefixes = suffixes + (pivot - first) + 1, *__restrict totals = job.totals + begin;
+  running.template scan<true>(first, pivot - first, suffixes);
+  running.template scan<false>(pivot, stop - pivot, prefixes);
+  if (job.has_unit_stride && last.first - first == count - 1 && stop - pivot == count - 1) {
+    for (Index i = 0; i < count; i++) totals[i] = suffixes[i] + prefixes[i];
+  } else {
+    for (Index i = 0; i < count; i++)
+      totals[i] = suffixes[runs[i].first - first] + prefixes[runs[i].first + (runs[i].count - pivot)];
+  }
+  if (job.input_weights) {
+    for (Index i = 0; i < count; i++) totals[i] *= job.factor;
+  } else if (job.divides) {
+    for (Index i = 0; i < count; i++) totals[i] /= job.factor * job.factors[begin + i];
+  } else {
+    for (Index i = 0; i < count; i++) totals[i] *= job.factor * job.factors[begin + i];
+  }
+}
+
 template <class Value, Index kChannels, bool kWeighsInputs>
 void sum_groups(const RunningSums& given) {
   const RunningSums job = given;  // Stores cannot alias a copy, so its fields stay in registers.
@@ -86,7 +152,17 @@ void sum_groups(const RunningSums& given) {
   const Index channels = running.channels();
   for (Index begin = 0, end; begin < job.outputs; begin = end) {
     const Index pivot = Index(job.runs[begin].first) + job.runs[begin].count;
-    for (end = begin + 1; end < job.outputs && job.runs[end].first < pivot;) end++;
+    // At a stride of 1, the group has at least as many outputs as its first window has inputs.
+    end = job.has_unit_stride ? lesser(begin + greater(job.runs[begin].count, 1), job.outputs) : begin + 1;
+    while (end < job.outputs && job.runs[end].first < pivot) end++;
+    if constexpr (kChannels == 1) {
+      constexpr Index kFewestScannedOutputs = 8;
+      const Index first = job.runs[begin].first, stop = Index(job.runs[end - 1].first) + job.runs[end - 1].count;
+      if (end - begin >= kFewestScannedOutputs && stop - first + 2 <= kScannedInputs && running.holds(first, stop)) {
+        sum_by_scans(job, running, begin, end, pivot);
+        continue;
+      }
+    }
 
     running.clear();
     for (Index i = end - 1, reached = pivot; i >= begin; reached = job.runs[i--].first) {
