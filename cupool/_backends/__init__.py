@@ -10,15 +10,17 @@ from functools import cache
 from typing import TYPE_CHECKING, cast
 
 from .._base.extras import require_cupy
+from .._base.layout import IndexedGeometry
 from .._tables.ragged import RaggedTaps, Stretch
 from .._tables.resampling import filtered_taps, resized_taps
 from .._tables.spec import TableSpec
 from .._tables.taps import Taps
 from . import native, numpy
-from .interface import Backend, Elementwise, Step, Tuning
+from .interface import Backend, Elementwise, LpKind, Step, Tuning
 from .native import filter_tables
 from .native import get_num_threads as get_num_threads
 from .native import set_num_threads as set_num_threads
+from .numpy import overflow
 
 if TYPE_CHECKING:
     from .cuda import CudaBackend
@@ -141,6 +143,19 @@ def map_elements(backend: Backend, elementwise: Elementwise) -> Step:
     """The native back end has no kernel between float64 and another type, where NumPy's is a plain cast."""
     is_cast = (elementwise.source_dtype == "float64") != (elementwise.target_dtype == "float64")
     return (numpy if is_cast and backend is native else backend).map_elements(elementwise)
+
+
+def rescue_lp(
+    backend: Backend, geometry: IndexedGeometry, tables: Sequence[TableSpec], p: float, kind: LpKind
+) -> Step | None:
+    """The last step of an lp pooling whose sums have these tables. It mends results whose powers have overflowed.
+
+    Its source and target are the op's, and in the backward the aux array is the forward's input. CUDA has none.
+    """
+    if not is_on_cpu(backend):
+        return None
+    has_left_range = native.has_left_range if backend is native else overflow.range_flag.take
+    return overflow.rescue_lp(geometry, tables, p, kind, has_left_range)
 
 
 def block_size(backend: Backend) -> int:

@@ -180,17 +180,6 @@ class Backend(Protocol):
 
 
 @runtime_checkable
-class RescuesLp(Protocol):
-    """A back end that can mend lp pooling where its powers overflow although its results are in range."""
-
-    def rescue_lp(self, geometry: IndexedGeometry, tables: Sequence[TableSpec], p: float, kind: LpKind) -> Step:
-        """The last step of an lp pooling whose sums have these tables. It changes only results that are wrong.
-
-        Its source and target are the op's. In the backward, the aux array is the forward's input.
-        """
-
-
-@runtime_checkable
 class NeedsNoTable(Protocol):
     """A back end that can compute weights as it uses them, for a few lines that are smaller than their table."""
 

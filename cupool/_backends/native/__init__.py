@@ -20,8 +20,7 @@ from ..._tables.spec import TableSpec
 from ..._tables.taps import Ints, Taps
 from ..._tables.windows import Windows
 from ..images import ImageBatch
-from ..interface import VOTE_TIE, Conversion, Elementwise, LpKind, Step
-from ..numpy import overflow
+from ..interface import VOTE_TIE, Conversion, Elementwise, Step
 from .filter_tables import filtered_bytes, name_of
 from .masked import in_bands
 
@@ -114,8 +113,9 @@ def masked_sums(geometry: Geometry, tables: Sequence[Taps], nodata: float, finis
     return Step(*_extension.masked_sums(_instruction_set, _sized(arranged[0]), arrays, nodata, finishing)[:3])
 
 
-def rescue_lp(geometry: IndexedGeometry, tables: Sequence[TableSpec], p: float, kind: LpKind) -> Step:
-    return overflow.rescue_lp(geometry, tables, p, kind, _extension.take_range_flag)
+def has_left_range() -> bool:
+    """Whether a step on this thread has left the range of its type since this was last asked."""
+    return _extension.take_range_flag()
 
 
 def vote(axes: Sequence[Axis], tables: Sequence[Taps | None], dtype: str) -> Step:

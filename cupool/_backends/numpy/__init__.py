@@ -6,7 +6,6 @@ from .images import resample_images
 from .indexed import max_pool_backward, put, take, window_max
 from .labels import argmax, vote
 from .linear import apply_tables, broadcast, gather, reduce
-from .overflow import rescue_lp
 
 __all__ = [
     "apply_tables",
@@ -19,7 +18,6 @@ __all__ = [
     "put",
     "reduce",
     "resample_images",
-    "rescue_lp",
     "take",
     "vote",
     "window_max",

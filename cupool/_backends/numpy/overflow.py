@@ -43,7 +43,7 @@ def rescue_lp(
     specs: Sequence[TableSpec],
     p: float,
     kind: LpKind,
-    has_left_range: Callable[[], bool] = range_flag.take,
+    has_left_range: Callable[[], bool],
 ) -> Step:
     axes = range(-1 - len(specs), -1)
 

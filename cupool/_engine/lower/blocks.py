@@ -81,7 +81,7 @@ class Reach:
         self._plain, self.border = padding_of(table) or (table, None)
         self._before = self.border.before if self.border else 0
         if self._plain:
-            self._first, self._stop = _ends(typical_rows(self._plain))
+            self._first, self._stop = ends_of(typical_rows(self._plain))
 
     def inputs(self, outputs: range) -> range:
         if (plain := self._plain) is None:
@@ -91,7 +91,7 @@ class Reach:
             first, stop = int(self._first[part].min()), int(self._stop[part].max())
         else:  # The runs of a steady table go back by less than their own length.
             margin = int((self._stop - self._first).max(initial=0)) + 2
-            (first, *_), (stop, *_) = _ends(plain.rows(outputs[:1]))[0], _ends(plain.rows(outputs[-1:]))[1]
+            (first, *_), (stop, *_) = ends_of(plain.rows(outputs[:1]))[0], ends_of(plain.rows(outputs[-1:]))[1]
             first = max(int(first) - margin, 0) if first < plain.in_size else 0
             stop = min(int(stop) + margin, plain.in_size) if stop else plain.in_size
         return range(first - self._before, stop - self._before) if first < stop else range(1)
@@ -167,7 +167,7 @@ def _replaced(box: Box, axis: int, span: range) -> Box:
     return (*box[:axis], span, *box[axis + 1 :])
 
 
-def _ends(table: Any) -> tuple[Ints, Ints]:
+def ends_of(table: Any) -> tuple[Ints, Ints]:
     """The first input of each output, and one past its last. An output with none has the axis's size, and 0."""
     runs, dilation = (table.windows, table.windows.dilation) if isinstance(table, DilatedTaps) else (table, 1)
     is_used = runs.count > 0

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from ..._backends.interface import Step
 from ..._base.dtypes import FLAT_INDEX, STORAGE
 from ..._base.layout import UNIT_AUX_AXIS, AuxAxis, IndexedGeometry, Order, joined, merged
 from ..._specs.pools import MaxUnpool
@@ -14,7 +13,8 @@ from ..._tables.spec import TableSpec
 from ..._tables.taps import Taps
 from ..._tables.windows import Windows
 from ..problem import Problem
-from .buffers import Buffer, Pass, aux_axes, given_table, in_sequence, tables_of
+from .blocks import View, on_views
+from .buffers import Buffer, Pass, aux_axes, given_table, tables_of
 from .linear import linear_passes
 from .long_axes import in_stretches
 
@@ -65,8 +65,7 @@ def _copy(problem: Problem, tables: dict[int, Windows], source: Buffer, target: 
             given_table, table.in_size, table.out_size, (Taps.selecting(table.first, table.in_size),)
         )
     passes = linear_passes(replace(problem, tables=tuple(specs)), source, target, Role.FORWARD)
-    launch, scratch_size = in_sequence((source, target), passes)
-    return Pass(Step(launch, sum(each.step.table_size for each in passes), scratch_size), (source, target))
+    return on_views((View(source, source), View(target, target)), passes)
 
 
 def indexed_geometry(

@@ -24,7 +24,8 @@ from ..._tables.periods import is_steady, period
 from ..._tables.spec import TableSpec
 from ..._tables.taps import Taps
 from ..problem import Problem
-from .buffers import Buffer, Pass, given_table, in_sequence
+from .blocks import View, ends_of, on_views
+from .buffers import Buffer, Pass, given_table
 
 # An entry is an output or a weight, and takes about 20 bytes once it is prepared. Up to this many, two plans fit the
 # cache together.
@@ -128,7 +129,7 @@ class _LongAxis:
         while True:
             outputs = range(max(start - margin, 0), min(stop + margin, out_size))
             table = self._rows(outputs)
-            first = _runs(table).first
+            first = (table.windows if isinstance(table, DilatedTaps) else table).first
             low = int(first[start - outputs.start]) if start else 0
             high = int(first[stop - outputs.start]) if stop < out_size else in_size
             has_all_before = outputs.start == 0 or first[0] + 2 * self._reach <= low
@@ -137,20 +138,13 @@ class _LongAxis:
             margin *= 2
 
     def _rows(self, outputs: range) -> Any:
-        build, in_size, out_size, options = self._spec
-        return built_in_table(self._backend, self._spec, outputs) or build(in_size, out_size, *options, outputs=outputs)
-
-
-def _runs(table: Any) -> Any:
-    return table.windows if isinstance(table, DilatedTaps) else table
+        return built_in_table(self._backend, self._spec, outputs) or self._spec.rows(outputs)
 
 
 def _span(table: Any) -> range:
     """From the first input that has a tap to the last."""
-    runs = _runs(table)
-    is_used = runs.count > 0
-    last = runs.first + (runs.count - 1) * getattr(runs, "dilation", 1)
-    return range(runs.first.min(where=is_used, initial=runs.in_size), last.max(where=is_used, initial=-1) + 1)
+    first, stop = ends_of(table)
+    return range(first.min(), stop.max())
 
 
 def _lowered(
@@ -164,10 +158,10 @@ def _lowered(
     def resized(shape: tuple[int, ...], size: int) -> tuple[int, ...]:
         return (repeats, *shape[:axis], size, *shape[axis + 1 :])
 
-    def view(buffer: Buffer, part: range, step: int) -> tuple[Buffer, int]:
+    def view(buffer: Buffer, part: range, step: int) -> View:
         stride = buffer.strides[axis]
         viewed = Buffer(resized(buffer.shape, len(part)), (step * stride, *buffer.strides), buffer.dtype)
-        return viewed, part.start * stride * STORAGE[buffer.dtype].itemsize
+        return View(viewed, buffer, part.start * stride * STORAGE[buffer.dtype].itemsize)
 
     order = [number + 1 for number in problem.order]
     order.insert(problem.order.index(axis), 0)
@@ -180,14 +174,8 @@ def _lowered(
         tables=(None, *problem.tables[:axis], spec, *problem.tables[axis + 1 :]),
     )
     read, written = [(inputs, input_step), (outputs, output_step)][:: -1 if is_backward else 1]
-    (source, source_offset), (target, target_offset) = view(source, *read), view(target, *written)
-    passes = lower(part, source, target)
-    launch, scratch_size = in_sequence((source, target), passes)
-
-    def run(source: Memory, target: Memory, scratch: int | None, context: int) -> None:
-        launch(_address(source) + source_offset, _address(target) + target_offset, scratch, context)
-
-    return Step(run, sum(each.step.table_size for each in passes), scratch_size)
+    views = view(source, *read), view(target, *written)
+    return on_views(views, lower(part, views[0].buffer, views[1].buffer)).step
 
 
 def _one_after_another(steps: list[Step]) -> Step:
@@ -222,7 +210,3 @@ def _built_in_passing(axis: _LongAxis, lowered: Callable[[_Stretch], Step]) -> S
             step.run(source, target, scratch.ctypes.data, context)
 
     return Step(run, size)
-
-
-def _address(memory: Memory) -> int:
-    return memory if isinstance(memory, int) else memory.ctypes.data

@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from functools import partial
 
-from ..._backends.interface import LpKind, RescuesLp
+from ..._backends import rescue_lp
+from ..._backends.interface import LpKind
 from ..._base.dtypes import position_type, sum_type
 from ..._specs.pools import LpPool
 from ..._specs.spec import Role
@@ -66,10 +67,8 @@ def _rescue(
     problem: Problem, p: float, kind: LpKind, source: Buffer, target: Buffer, x: Buffer | None = None
 ) -> list[Pass]:
     """The pass that mends results whose powers have overflowed, if the back end has one."""
-    if not isinstance(problem.backend, RescuesLp):
-        return []
     tables = {axis: table for axis, table in enumerate(problem.tables) if table}
     axes = aux_axes(source, target, x)
     geometry = indexed_geometry(problem.order, axes, list(tables), [axes[axis] for axis in tables], source.dtype, None)
-    step = problem.backend.rescue_lp(geometry, list(tables.values()), p, kind)
-    return [Pass(step, (source, target, x) if x else (source, target))]
+    step = rescue_lp(problem.backend, geometry, list(tables.values()), p, kind)
+    return [Pass(step, (source, target, x) if x else (source, target))] if step else []
