@@ -81,7 +81,7 @@ def test_a_line_without_a_table_is_as_with_one(dtype, monkeypatch, cold_cache):
 
     monkeypatch.setattr(long_axes, "_MOST_KEPT_ENTRIES", 0)
     monkeypatch.setattr(long_axes, "_SHORTEST_REPEATED_AXIS", 1000)
-    monkeypatch.delattr(long_axes, "_lowered")
+    monkeypatch.setattr(long_axes, "_lowered", lambda *_: pytest.fail("a table was built"))
     for (op, options), y in zip(calls, expected, strict=True):
         with cupool.cpu_backend("native"):
             result = op(random.choice([*layouts.DENSE, layouts.reversed_])(x), **options)

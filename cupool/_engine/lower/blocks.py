@@ -169,6 +169,6 @@ def _replaced(box: Box, axis: int, span: range) -> Box:
 
 def ends_of(table: Any) -> tuple[Ints, Ints]:
     """The first input of each output, and one past its last. An output with none has the axis's size, and 0."""
-    runs, dilation = (table.windows, table.windows.dilation) if isinstance(table, DilatedTaps) else (table, 1)
-    is_used = runs.count > 0
+    runs = table.windows if isinstance(table, DilatedTaps) else table
+    is_used, dilation = runs.count > 0, getattr(runs, "dilation", 1)
     return np.where(is_used, runs.first, runs.in_size), (runs.first + (runs.count - 1) * dilation + 1) * is_used
