@@ -48,6 +48,8 @@ def limits(dtype: str) -> tuple[int, int]:
 
 def holds(dtype: str, number: float) -> bool:
     """Whether a number is a value of a real `dtype` or, for a float, rounds to one without overflow."""
+    if number != number:  # torch.compile cannot compare a NaN with a number that it has made symbolic.
+        return dtype in FLOATS
     if dtype in FLOATS:
         return not _OVERFLOW[dtype] <= abs(number) < math.inf
     return limits(dtype)[0] <= number <= limits(dtype)[1] and number == int(number)

@@ -225,7 +225,9 @@ def test_bad_arguments_are_named(call, message):
 
 
 @pytest.mark.slow
-def test_scipys_own_tests_of_zoom(backend, monkeypatch):
+def test_scipys_own_tests_of_zoom(backend, monkeypatch, pytestconfig):
+    for marker in ("skip_xp_backends", "xfail_xp_backends"):
+        pytestconfig.addinivalue_line("markers", f"{marker}: SciPy's")
     from scipy.ndimage.tests.test_interpolation import TestZoom
 
     calls = []
