@@ -35,6 +35,8 @@ from .._specs.measurements import MaskedSpec
 from .._specs.pools import LpPool, MaxPool, MaxUnpool
 from .._specs.spec import MaxSpec, Request, Role, Spec
 
+_UNSHARDED = jax.P()  # type: ignore[no-untyped-call]
+
 
 @dataclass(frozen=True)
 class _Operation:
@@ -100,8 +102,9 @@ def traced_result(request: Request, x: Any, out: Any) -> Any:
 def _whole(array: Any) -> Any:
     """XLA gathers a sharded array for a callback by itself, but where sharding is explicit that must be said."""
     array = jnp.asarray(array)
-    sharding = jax.typeof(array).sharding
-    return jax.sharding.reshard(array, sharding.update(spec=jax.P())) if any(sharding.spec) else array
+    if any((sharding := jax.typeof(array).sharding).spec):
+        return jax.sharding.reshard(array, sharding.update(spec=_UNSHARDED))  # type: ignore[no-untyped-call]
+    return array
 
 
 def _canonical(dtype: Any) -> str:
@@ -118,7 +121,7 @@ def _result_types(source: Any, *aux: Any, operation: _Operation) -> list[Any]:
     # Inside shard_map, a result varies over the mesh wherever one of the arrays does.
     manual = source.manual_axis_type
     manual = manual.update(varying=manual.varying.union(*[each.manual_axis_type.varying for each in aux]))
-    placement = {"sharding": source.sharding.update(spec=jax.P()), "manual_axis_type": manual}
+    placement = {"sharding": source.sharding.update(spec=_UNSHARDED), "manual_axis_type": manual}
     return [source.update(shape, jnp.dtype(_canonical(dtype)), False, **placement) for dtype in dtypes]
 
 

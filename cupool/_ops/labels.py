@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, SupportsFloat, SupportsIndex
+from typing import Any, SupportsFloat
 
 from .._base.layout import Shape
 from .._base.limits import AXIS_LIMIT
-from .._specs.arguments import Sizes, dtype_name, integer
+from .._specs.arguments import dtype_name, integer
 from .._specs.axes import trailing_sizes
 from .._specs.labels import INTEGERS, ResizeArgmax, ResizeLabels, check_voting
 from .._specs.resize import Filters, Resize
@@ -15,15 +15,15 @@ from .._specs.spec import Axes, OptionalReals, Request
 from .._tables.filters import Filter
 from .dispatch import public_op
 from .resize import resize_request
-from .types import BorderName, FilterName, LabelFilterName
+from .types import AnyAxes, AnyAxis, AxisLengths, BorderName, FilterName, LabelFilterName
 
 
 @public_op
 def resize_labels(
     labels: Any,
-    size: Sizes,
+    size: AxisLengths,
     *,
-    axes: Sizes | None = None,
+    axes: AnyAxes | None = None,
     filter: LabelFilterName | Sequence[LabelFilterName] = "linear",
     antialias: bool = True,
     align_corners: bool = False,
@@ -74,10 +74,10 @@ def resize_labels(
 @public_op
 def resize_argmax(
     scores: Any,
-    size: Sizes,
+    size: AxisLengths,
     *,
-    axes: Sizes,
-    class_axis: SupportsIndex,
+    axes: AnyAxes,
+    class_axis: AnyAxis,
     filter: FilterName | Filter | Sequence[FilterName | Filter] = "linear",
     antialias: bool = True,
     align_corners: bool = False,

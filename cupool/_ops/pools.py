@@ -24,7 +24,7 @@ from .._specs.measurements import border_field, borders_of, fill_field, nodata_f
 from .._specs.spec import Request
 from .._tables.pooling import Window, same_padding
 from .dispatch import public_op
-from .types import BorderName
+from .types import AnyAxes, AxisLengths, BorderName
 
 Padding = Sizes | Sequence[Sizes] | Literal["same"]
 #: The fields that all specs have: the axes, then those of their windows.
@@ -34,9 +34,9 @@ _Fields = tuple[Shape, Shape, Shape, Shape, Shape, Shape]
 @public_op
 def avg_pool(
     x: Any,
-    window: Sizes,
+    window: AxisLengths,
     *,
-    axes: Sizes | None = None,
+    axes: AnyAxes | None = None,
     stride: Sizes | None = None,
     padding: Padding = 0,
     dilation: Sizes = 1,
@@ -104,9 +104,9 @@ def avg_pool(
 @public_op
 def sum_pool(
     x: Any,
-    window: Sizes,
+    window: AxisLengths,
     *,
-    axes: Sizes | None = None,
+    axes: AnyAxes | None = None,
     stride: Sizes | None = None,
     padding: Padding = 0,
     dilation: Sizes = 1,
@@ -140,7 +140,7 @@ def blur_pool(
     x: Any,
     taps: Sizes = 3,
     *,
-    axes: Sizes | None = None,
+    axes: AnyAxes | None = None,
     stride: Sizes = 2,
     border: BorderName | Sequence[BorderName] = "reflect",
     out: Any = None,
@@ -168,9 +168,9 @@ def blur_pool(
 @public_op
 def max_pool(
     x: Any,
-    window: Sizes,
+    window: AxisLengths,
     *,
-    axes: Sizes | None = None,
+    axes: AnyAxes | None = None,
     stride: Sizes | None = None,
     padding: Padding = 0,
     dilation: Sizes = 1,

@@ -7,22 +7,22 @@ from typing import Any, SupportsComplex, SupportsFloat
 
 from .._arrays import Signature
 from .._base.dtypes import AVERAGED, SUMMED
-from .._specs.arguments import Sizes, dtype_name, flag, is_sequence, real
+from .._specs.arguments import dtype_name, flag, is_sequence, real
 from .._specs.axes import integer_for_each, named_axes, one_for_each, trailing_sizes
 from .._specs.measurements import border_field, fill_field, nodata_field
 from .._specs.resize import MaskedResize, Resize, filter_field
 from .._specs.spec import Request
 from .._tables.filters import Filter
 from .dispatch import public_op
-from .types import BorderName, FilterName
+from .types import AnyAxes, AxisLengths, BorderName, FilterName
 
 
 @public_op
 def resize(
     x: Any,
-    size: Sizes,
+    size: AxisLengths,
     *,
-    axes: Sizes | None = None,
+    axes: AnyAxes | None = None,
     filter: FilterName | Filter | Sequence[FilterName | Filter] = "linear",
     antialias: bool = True,
     align_corners: bool = False,

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any, Concatenate, Literal, ParamSpec, Protocol, TypeVar, cast, overload
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Concatenate, Literal, ParamSpec, Protocol, SupportsIndex, TypeVar, cast, overload
 
 from numpy.typing import NDArray
 
@@ -18,6 +18,11 @@ PhotoFilterName = Literal[
 BorderName = Literal["drop", "edge", "reflect", "symmetric", "wrap", "constant"]
 ScipyMode = Literal["constant", "nearest", "reflect", "mirror", "wrap", "grid-constant", "grid-mirror", "grid-wrap"]
 SkimageMode = Literal["constant", "edge", "symmetric", "reflect", "wrap"]
+
+# With a DataArray, a dimension's name may stand for an axis, and a mapping from names for the lengths and their axes.
+AnyAxis = SupportsIndex | str
+AnyAxes = AnyAxis | Sequence[AnyAxis]
+AxisLengths = SupportsIndex | Sequence[SupportsIndex] | Mapping[Any, SupportsIndex]
 
 
 class _Shaped(Protocol):

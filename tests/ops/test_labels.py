@@ -370,6 +370,4 @@ def test_launches_fill_the_card(gpu, record, op, shape, dtype, options):
     x = gpu.xp.zeros(shape, dtype)
     with record() as log, simulated_gpu.only_blocks(lambda count: []):
         op(x, **options)
-    multiprocessors = x.device.attributes["MultiProcessorCount"]
-    for launch in log.launches:  # The resize of a slab has large tiles, of which two fill a multiprocessor.
-        assert launch.grid[0] >= (3.5 if re.search("vote|argmax", launch.name) else 2) * multiprocessors
+    assert min(launch.grid[0] for launch in log.launches) >= 3.5 * x.device.attributes["MultiProcessorCount"]
