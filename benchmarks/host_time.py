@@ -12,6 +12,7 @@ import itertools
 import pstats
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from importlib import import_module
@@ -37,6 +38,8 @@ _BATCH_SIDES = (300, 640)
 _CROP, _SHORTER_SIDE = 224, 256
 _BATCH = 32
 _PROFILED_CALLS = 300
+# Turns of a tenth of this are short enough that some run without a pause, even on a busy machine.
+_BURST_SECONDS = 0.003
 
 
 class Comparison(NamedTuple):
@@ -78,9 +81,11 @@ def _print_times(comparisons: Iterator[Comparison], seconds: float, counts: Call
     print(f"{'':36}{'cupool':>8}{'torch':>8}{'ratio':>7}{'launches':>10}{'mallocs':>9}{'copies':>8}{'waits':>7}")
     for name, ours, torchs, ops in comparisons:
         ours()
-        our_time, their_time = (
-            1e6 * time / ops for time in interleave([*map(host_timer, (ours, torchs))], seconds, min)
-        )
+        timers, deadline = [host_timer(ours), host_timer(torchs)], time.perf_counter() + seconds
+        bursts = [interleave(timers, _BURST_SECONDS, min)]
+        while time.perf_counter() < deadline:
+            bursts.append(interleave(timers, _BURST_SECONDS, min))
+        our_time, their_time = 1e6 * np.min(bursts, axis=0) / ops
         before = counts()
         for _ in range(_PROFILED_CALLS):
             ours()
