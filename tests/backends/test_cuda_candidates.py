@@ -59,7 +59,19 @@ CASES = {
     "trilinear": (resize((2, 1, 11, 23, 32), (8, 17, 24), "trilinear"), contiguous, "short_tables"),
     "long filter": (resize((1, 3, 120, 151), (23, 40), "bicubic", antialias=True), contiguous, "vertical_first"),
 }
-QUICK = ["max of rows", "mean of pixels", "mean of long odd rows", "doubling", "bilinear", "long filter"]
+# Each candidate of a stencil is a compilation, and of a max five, so one case of each form goes through them all.
+ALL_CANDIDATES = ["mean of pixels", "doubling", "bilinear", "long filter", "nearest by whole ratios"]
+ALL_CANDIDATES += [
+    pytest.param(name, marks=slow)
+    for name in ("max of rows", "max of pixels", "mean of long odd rows", "bilinear of pixels", "trilinear")
+]
+SLOW_TO_COMPILE = {
+    "dilated max",
+    "max of a volume",
+    "max of a large window",
+    "max of long odd rows",
+    "antialiased halving",
+}
 
 
 @pytest.fixture
@@ -92,13 +104,13 @@ def check_candidates(gpu, case, dtype, layout, random):
     return names[1:]
 
 
-@pytest.mark.parametrize("name", [pytest.param(name, marks=[] if name in QUICK else [slow]) for name in CASES])
+@pytest.mark.parametrize("name", ALL_CANDIDATES)
 def test_every_candidate(gpu, small_device, name):
     case, layout, _ = CASES[name]
     assert len(check_candidates(gpu, case, "float32", layout, seeded(name))) > 1
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", [pytest.param(name, marks=[slow] * (name in SLOW_TO_COMPILE)) for name in CASES])
 def test_the_default_of_a_large_array(gpu, record, small_device, name):
     (case, layout, kernel), random = CASES[name], seeded(name)
     with record() as log:
