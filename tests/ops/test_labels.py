@@ -154,6 +154,7 @@ def test_threads_change_no_vote(backend):
 @pytest.fixture
 def tiny_slabs(monkeypatch, cold_cache):
     monkeypatch.setattr(slabs, "_LARGEST_SLAB", 2000)
+    monkeypatch.setattr(slabs, "_MOST_KEPT_TABLES", 10_000)
 
 
 @pytest.mark.parametrize("depth", DEPTHS)
@@ -254,11 +255,11 @@ def test_argmax_never_holds_the_resized_scores(backend, class_axis, cold_cache):
         ((20_000, 40, 40, 1), (70, 70, 1), "cubic"),
     ],
 )
-def test_the_workspace_of_an_argmax_is_bounded(shape, size, filter):
+def test_the_workspace_and_the_tables_of_an_argmax_are_bounded(shape, size, filter):
     scores = np.broadcast_to(np.float64(0), shape)
     plan = cupool.plan(cupool.resize_argmax, scores, size, axes=(1, 2, 3), class_axis=0, filter=filter)
     assert plan.output_shape == size
-    assert plan.workspace_size < 64e6
+    assert plan.workspace_size + plan._forward.nbytes < 64e6
 
 
 CALLS = {

@@ -9,7 +9,7 @@ from dataclasses import replace
 from itertools import product
 from typing import Any, NamedTuple
 
-from ..._backends import block_size
+from ..._backends import block_size, is_on_cpu
 from ..._backends.interface import Memory, Step
 from ..._base.dtypes import STORAGE, sum_type
 from ..._tables.spec import TableSpec
@@ -21,6 +21,8 @@ _MOST_SLABS = 1024
 _LARGEST_SLAB = 32 * 2**20
 # Slabs are made smaller where long filters or several passes would need more than this in all.
 _MOST_SCRATCH = 48 * 2**20
+# Beyond this many bytes of tables, the CPU prepares a slab when it gets there, which is cheap beside so large a slab.
+_MOST_KEPT_TABLES = 8 * 2**20
 # Lines are kept this many times as long as a slab's other sides, since vectors and coalesced accesses need them long.
 _LINE_PREFERENCE = 16
 
@@ -75,23 +77,29 @@ def _slab_lengths(problem: Problem, budget: float) -> list[int]:
 
 def _slabs(problem: Problem, source: Buffer, target: Buffer, lengths: list[int], lower_slab: LowerSlab) -> Step:
     cuts = [_cuts(problem.tables[axis], source, target, axis, lengths[axis]) for axis in problem.order]
-    launches: dict[tuple[Any, ...], Callable[..., None]] = {}
-    table_size = scratch_size = 0
-    for shapes in product(*[dict.fromkeys(cut.shape for cut in each) for each in cuts]):
-        in_shape, out_shape, tables = zip(
-            *[shapes[problem.order.index(axis)] for axis in range(len(cuts))], strict=True
-        )
+
+    def lowered(shapes: tuple[Any, ...]) -> Step:
+        by_axis = [shapes[problem.order.index(axis)] for axis in range(len(shapes))]
+        in_shape, out_shape, tables = zip(*by_axis, strict=True)
         buffers = replace(source, shape=in_shape), replace(target, shape=out_shape)
         passes = lower_slab(replace(problem, in_shape=in_shape, out_shape=out_shape, tables=tables), *buffers)
-        launches[shapes], needed = in_sequence(buffers, passes)
-        table_size += sum(each.step.table_size for each in passes)
-        scratch_size = max(scratch_size, needed)
+        launch, needed = in_sequence(buffers, passes)
+        return Step(launch, sum(each.step.table_size for each in passes), needed)
+
+    kept: dict[tuple[Any, ...], Step] = {}
+    table_size = scratch_size = 0
+    for shapes in product(*[dict.fromkeys(cut.shape for cut in each) for each in cuts]):
+        step = lowered(shapes)
+        scratch_size = max(scratch_size, step.scratch_size)
+        if table_size < _MOST_KEPT_TABLES or not is_on_cpu(problem.backend):
+            kept[shapes], table_size = step, table_size + step.table_size
 
     def run(source: Memory, target: Memory, scratch: int, context: int) -> None:
         source, target = (each if isinstance(each, int) else each.ctypes.data for each in (source, target))
         for slab in product(*cuts):
             source_offsets, target_offsets, shapes = zip(*slab, strict=True)
-            launches[shapes](source + sum(source_offsets), target + sum(target_offsets), scratch, context)
+            step = kept.get(shapes) or lowered(shapes)
+            step.run(source + sum(source_offsets), target + sum(target_offsets), scratch, context)
 
     return Step(run, table_size, scratch_size)
 
