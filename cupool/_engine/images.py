@@ -59,9 +59,10 @@ def execute_images(request: ImageRequest, out: Any, keep: Keep | None) -> Any:
     values = [each.value for each in sources]
     is_mixed = len({*map(type, values), type((target or first).value)}) > 1
     with first.on_stream():
-        plan = _plan_for(problem, request, target.strides if target else dense_strides(out_shape, order))
+        strides, keep = target.strides if target else dense_strides(out_shape, order), None if is_mixed else keep
+        plan = _built(problem, request, strides) if keep else _plan_for(problem, request, strides)
         run = plan.runner(first, is_mixed, is_list)
-        if keep and not is_mixed:
+        if keep:  # the call holds its plan
             keep(bound(plan, run, first, None, [target] if target else [], None))
         result = run(values if is_list else values[0], None, target and target.value)
         for each in sources:
@@ -74,18 +75,17 @@ def execute_images(request: ImageRequest, out: Any, keep: Keep | None) -> Any:
 
 
 def _plan_for(problem: Problem, request: ImageRequest, strides: Strides) -> Plan:
-    spec, views, is_list = request.spec, request.views, request.is_list
-
-    def built() -> Plan:
-        buffers = Buffer(problem.in_shape, (), problem.dtype), Buffer(problem.out_shape, strides, problem.out_dtype)
-        passes = (
-            [] if 0 in problem.out_shape else [Pass(image_step(problem, spec, views, is_list, buffers[1]), buffers)]
-        )
-        return Plan(problem, (strides,), buffers, passes)
-
-    key = problem, views, is_list, strides
+    key = problem, request.views, request.is_list, strides
     # A data loader's batches never repeat, and would fill the cache. So a list's plan is kept only at its second call.
-    if is_list and not cache.find(sighting := (_Sighting, hash(key))):
+    if request.is_list and not cache.find(sighting := (_Sighting, hash(key))):
         cache.put(sighting, _Sighting())
-        return built()
-    return cache.get(key, built)
+        return _built(problem, request, strides)
+    return cache.get(key, _built, problem, request, strides)
+
+
+def _built(problem: Problem, request: ImageRequest, strides: Strides) -> Plan:
+    buffers = Buffer(problem.in_shape, (), problem.dtype), Buffer(problem.out_shape, strides, problem.out_dtype)
+    if 0 in problem.out_shape:
+        return Plan(problem, (strides,), buffers, [])
+    step = image_step(problem, request.spec, request.views, request.is_list, buffers[1])
+    return Plan(problem, (strides,), buffers, [Pass(step, buffers)])

@@ -62,6 +62,8 @@ def check_size(op: str, name: str, shape: Shape, batch_shape: Shape) -> None:
 
 
 def checked_resample(op: str, name: str, value: Any) -> Resampling:
+    if type(value) is Resampling:
+        return value
     is_integer = hasattr(value, "__index__") and not (isinstance(value, bool | type) or is_sequence(value))
     if is_integer and 0 <= operator.index(value) < len(Resampling):
         return Resampling(operator.index(value))

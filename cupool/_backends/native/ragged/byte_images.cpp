@@ -115,6 +115,7 @@ class BytePasses final : public ImagePasses {
     if (batch_.patches.size) {
       char* row = row_in_patches(y);
       return for_each_patch([&](Index x, Index offset) {
+        prefetch_channels(row + offset, 2 * batch_.target.strides[1]);
         look_up(line + x * channels_, batch_.levels, row + offset, spacing, batch_.patches.size);
       });
     }

@@ -66,11 +66,14 @@ class FloatPasses final : public ImagePasses {
 
   // One patch after another, since the rows of a patch are neighbours in the target.
   void store_patches(Index top, Index count) const {
+    const Index ahead = batch_.patches.merge * batch_.patches.merge * batch_.target.strides[0];  // the next block
     char* rows[kMostTileLines];
     for (Index i = 0; i < count; i++) rows[i] = row_in_patches(top + i);
     for_each_patch([&](Index x, Index offset) {
-      for (Index i = 0; i < count; i++)
+      for (Index i = 0; i < count; i++) {
+        prefetch_channels(rows[i] + offset, ahead);
         copy_result(results_[i] + x * result_spacing_.column, rows[i] + offset, batch_.patches.size);
+      }
     });
   }
 

@@ -59,6 +59,13 @@ class ImagePasses {
       }
     }
   }
+  // A patch's pieces are too short and too many for the processor's own prefetching. The address may be anywhere.
+  void prefetch_channels(const char* pixel, Index ahead) const {
+    for (Index c = 0; c < channels_; c++) {
+      __builtin_prefetch(
+          reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(pixel) + ahead + c * target_spacing_.channel));
+    }
+  }
   // Makes a source row dense, converts its channels, and multiplies it by its alpha.
   const char* packed(Index row, char* line) const;
 

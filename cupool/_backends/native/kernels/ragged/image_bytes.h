@@ -166,16 +166,6 @@ void load_byte_tile(const char* const* given, Index offset, Index length, Index 
   }
 }
 
-// Calls `body(count)`, with a constant if it is small: on short runs a loop costs as much as the sums.
-template <int kTried = 2, class Body>
-CUPOOL_INLINE void with_count(Index count, const Body& body) {
-  if constexpr (kTried > 6) {
-    body(count);
-  } else {
-    count == kTried ? body(kTried) : with_count<kTried + 1>(count, body);
-  }
-}
-
 template <int kChannels>
 void sum_byte_pixels(const PixelRuns& given, void* sums) {
   const PixelRuns runs = given;

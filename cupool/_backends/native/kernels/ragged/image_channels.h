@@ -20,13 +20,14 @@ CUPOOL_INLINE void convert_spaced(const uint8_t* __restrict source, Index column
   }
 }
 
-// With constant strides the compiler makes vector loops: for planes, and for dense pixels.
+// With constant strides the compiler makes vector loops: for BGR seen as RGB, for planes, and for dense pixels.
 template <int kFrom, int kTo>
 void convert_pixels(const char* source, Index column, Index channel, char* line, Index count) {
   const auto convert = [&](Index column, Index channel) CUPOOL_INLINE_LAMBDA {
     convert_spaced<kFrom, kTo>(reinterpret_cast<const uint8_t*>(source), column, channel,
                                reinterpret_cast<uint8_t*>(line), count);
   };
+  if (kFrom == 3 && column == 3 && channel == -1) return convert(3, -1);
   column == 1 ? convert(1, channel) : column == kFrom && channel == 1 ? convert(kFrom, 1) : convert(column, channel);
 }
 

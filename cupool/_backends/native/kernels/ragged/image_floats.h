@@ -85,23 +85,32 @@ void sum_float_pixels(const PixelRuns& given, const float* affine, void* target,
   Floats scales[kChannels], offsets[kChannels];
   CUPOOL_UNROLL
   for (int c = 0; c < kChannels; c++) scales[c] = splat(affine[c]), offsets[c] = splat(affine[kChannels + c]);
-  for (Index i = 0; i < runs.outputs; i++) {
+  const auto sum_pixel = [&](Index i, Index taps) CUPOOL_INLINE_LAMBDA {
     const int32_t* weight = runs.weights + i * (runs.longest + 1);
     const Floats* pixel = static_cast<const Floats*>(runs.tile) + (Index(runs.first[i]) * kChannels - runs.origin);
     const auto add = [&](Floats* sums, Index count) CUPOOL_INLINE_LAMBDA {
-      for (const int32_t* stop = weight + count; weight != stop; weight++, pixel += kChannels) {
+      for (Index k = 0; k < count; k++, weight++, pixel += kChannels) {
         const Floats weights = splat(read<float>(weight));
         CUPOOL_UNROLL
         for (int c = 0; c < kChannels; c++) sums[c] = multiply_add(read<Floats>(pixel + c), weights, sums[c]);
       }
     };
     Floats totals[kChannels] = {};
-    sum_in_blocks<kChannels>(totals, runs.count[i], add);
+    sum_in_blocks<kChannels>(totals, taps, add);
     CUPOOL_UNROLL
     for (int c = 0; c < kChannels; c++) {
       write(static_cast<Floats*>(target) + i * step + c, multiply_add(totals[c], scales[c], offsets[c]));
     }
+  };
+  // Short runs are all read as far as the longest, except where that would pass the inputs, after which may be a NaN.
+  Index i = 0;
+  const Index stop = Index(runs.first[runs.outputs - 1]) + runs.count[runs.outputs - 1];
+  if (runs.longest <= kLongestUnrolled) {
+    with_count(runs.longest, [&](Index count) CUPOOL_INLINE_LAMBDA {
+      for (; i < runs.outputs && runs.first[i] + count <= stop; i++) sum_pixel(i, count);
+    });
   }
+  for (; i < runs.outputs; i++) sum_pixel(i, runs.count[i]);
 }
 
 template <class Target>
