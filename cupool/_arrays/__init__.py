@@ -44,7 +44,10 @@ def as_operand(op: str, name: str, value: Any) -> Operand:
     if isinstance(value, np.ndarray):
         if type(value) is not np.ndarray:
             if isinstance(value, np.ma.MaskedArray):
-                raise TypeError(f"{op}: {name} is a masked array, whose mask would be lost; fill it first")
+                raise TypeError(
+                    f"{op}: {name} is a masked array, whose mask would be lost; "
+                    "fill it first, and where the op has nodata, pass that value"
+                )
             value = np.asarray(value)
         # NumPy calls complex numbers aligned if their parts are, but strides count whole elements here.
         is_aligned = value.flags.aligned and not (

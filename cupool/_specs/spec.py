@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Annotated, Any, ClassVar, NamedTuple
 
-from .._base.dtypes import AVERAGED, COMPARED, FLOATS
+from .._base.dtypes import AVERAGED, COMPARED, FLOATS, SUMMED
 from .._base.layout import Shape
 from .._base.limits import AXIS_LIMIT
 from .._tables.spec import TableSpec
@@ -98,7 +98,10 @@ class Spec:
 
     def check_dtype(self, op: str, name: str, dtype: str) -> None:
         if dtype not in self.input_dtypes():
-            raise TypeError(f"{op}: {name} has dtype {dtype}, which is not one of {', '.join(self.input_dtypes())}")
+            has_remedy = isinstance(self, LinearSpec) and dtype in SUMMED
+            remedy = "; cupool.avg_pool and cupool.resize take it" if has_remedy else ""
+            choices = ", ".join(self.input_dtypes())
+            raise TypeError(f"{op}: {name} has dtype {dtype}, which is not one of {choices}{remedy}")
 
 
 @dataclass(frozen=True)

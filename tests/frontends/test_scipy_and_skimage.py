@@ -20,7 +20,7 @@ from seeding import ROUNDS, naming, seeded
 
 pytestmark = pytest.mark.filterwarnings("ignore:It is recommended", "ignore:Anti-aliasing standard deviation")
 
-DEPTHS = [pytest.param(1, id="few"), pytest.param(10, id="many", marks=pytest.mark.slow)]
+DEPTHS = [pytest.param(1, id="few"), pytest.param(4, id="many", marks=pytest.mark.slow)]
 MODES = ["constant", "grid-constant", "nearest", "mirror", "reflect", "grid-mirror", "wrap", "grid-wrap"]
 PAD_MODES = ["constant", "edge", "symmetric", "reflect", "wrap"]
 

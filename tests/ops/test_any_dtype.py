@@ -115,3 +115,8 @@ def test_a_complex_field_of_a_record():
     assert cupool.sum_pool(records["value"], 2).tolist() == [1 + 3j, 5 + 7j]
     with pytest.raises(TypeError, match="nodata cannot be used with dtype complex64"):
         cupool.avg_pool(records["value"], 2, nodata=0)
+
+
+def test_the_functions_with_torchs_names_point_to_these():
+    with pytest.raises(TypeError, match=r"has dtype int32, .*; cupool\.avg_pool and cupool\.resize take it"):
+        cupool.avg_pool2d(np.ones((1, 2, 2), np.int32), 2)

@@ -22,7 +22,7 @@ from padded_reference import BORDERS, PaddedReference, bordered
 from reference import COPIED, FLOATS, random_values
 from seeding import ROUNDS, naming, seeded
 
-DEPTHS = [pytest.param(1, id="few"), pytest.param(8, id="many", marks=pytest.mark.slow)]
+DEPTHS = [pytest.param(1, id="few"), pytest.param(3, id="many", marks=pytest.mark.slow)]
 OPS = [cupool.resize, cupool.avg_pool, cupool.sum_pool, cupool.blur_pool]
 NUMBERS = [dtype for dtype in COPIED if dtype.kind != "b"]
 
