@@ -113,7 +113,16 @@ class CupoolOp(torch.autograd.Function):
         return (result, None) if ctx.applied.writes_indices else result
 
 
-# Function.apply would take a call under torch.func through all its levels, where this is the rule for one of them.
+class CupoolOpInTransform(torch.autograd.function._SingleLevelFunction):
+    """The same rules, for one level of torch.func. A Function would take the call through all the levels."""
+
+    forward = staticmethod(CupoolOp.forward)
+    backward = staticmethod(CupoolOp.backward)
+    jvp = staticmethod(CupoolOp.jvp)
+    apply: Callable[..., Any]
+
+
+# The half of Function.apply that is in Python is only for torch.func.
 _apply: Callable[..., Any] = super(torch.autograd.Function, CupoolOp).apply
 # torch's own method for this looks for the backward anew in each call, which takes as long as a launch.
 CupoolOp._backward_cls.apply = CupoolOp.backward  # type: ignore[attr-defined]
@@ -180,8 +189,9 @@ def _at_autograd_key(operator: Operator, keys: Any, *flat: Any) -> Any:
     is_tuned = source.is_cuda and choice.tuning  # otherwise a traced CUDA tensor must not need CuPy
     backend = backend_for(source.device.index) if is_tuned else backend_for(None) if source.is_cpu else None
     applied = _Application(operator, arguments, kernel, sizes, order_of(source), backend)
+    apply = CupoolOpInTransform.apply if torch._C._are_functorch_transforms_active() else _apply
     with enable_single_level_autograd_function():
-        result = _apply(source, aux, applied)
+        result = apply(source, aux, applied)
     return result[0] if hides_positions else result
 
 
