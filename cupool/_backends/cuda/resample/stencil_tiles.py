@@ -31,6 +31,8 @@ _LONG_OVERLAP = 4
 # many take the compiler over a second.
 _MOST_UNROLLED = 320
 _MOST_COMPARISONS = 512
+# The most elements of a row that are loaded in vectors. The time to compile grows with their square.
+_MOST_ROW_INPUTS = 64
 # A row must have this many tiles before whole warps are spent on it, of which the last is partly idle.
 _LONG_ROW = 3 * WARP_SIZE
 # A warp exchanges n outputs of each thread in n * n shuffles.
@@ -174,7 +176,7 @@ def _dense_row_tile(work: StencilPass, at_least: int, most: int) -> StencilTile 
         step = _phase(stencil) if stencil.is_transposed else stencil.stride
         width = vector // math.gcd(vector, step * channels) * _phase(stencil)
         width *= 1 << (ceil_div(at_least, width) - 1).bit_length()
-        if width * channels <= most or vector == 1:
+        if vector == 1 or (width * channels <= most and stencil.span(width) * channels <= _MOST_ROW_INPUTS):
             break
         vector //= 2
     if width * channels > most or (vector == 1 and channels > 1):
