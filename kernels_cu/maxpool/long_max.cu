@@ -14,7 +14,8 @@ struct LongMax {
 };
 
 template <class T, class Index, int Rank, int Lanes>
-__global__ void __launch_bounds__(kBlockSize) scan_max(const T* source, Key<T>* scans, const ScanParameters<Rank> p) {
+__global__ void __launch_bounds__(kBlockSize, kResidentBlocks)
+    scan_max(const T* source, Key<T>* scans, const ScanParameters<Rank> p) {
   scan_spans<Index, Lanes>(LongMax<T>{}, source, scans, p);
 }
 

@@ -24,7 +24,8 @@ struct LongSum {
 };
 
 template <class T, class Index, int Rank, int Lanes>
-__global__ void __launch_bounds__(kBlockSize) scan_sums(const T* source, double* scans, const ScanParameters<Rank> p) {
+__global__ void __launch_bounds__(kBlockSize, kResidentBlocks)
+    scan_sums(const T* source, double* scans, const ScanParameters<Rank> p) {
   scan_spans<Index, Lanes>(LongSum<Rank>{p}, source, scans, p);
 }
 
