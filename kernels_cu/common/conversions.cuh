@@ -38,7 +38,8 @@ __device__ inline Target converted(Value x, bool rounds_away) {
     return x;
   } else {
     constexpr bool kIsSigned = Target(-1) < Target(1);
-    constexpr Target kHighest = Target(~uint64(0) >> (64 - 8 * sizeof(Target) + kIsSigned), kLowest = ~kHighest);
+    constexpr Target kHighest = Target(~uint64(0) >> (64 - 8 * sizeof(Target) + kIsSigned)),
+                     kLowest = Target(~kHighest);
     const double value = x, half = floor(value) + 0.5;
     const bool is_tie = fabs(value - half) <= 0x1p-30 + fmin(fabs(value), 0x1p40) * 0x1p-50;
     const double whole = rint(!is_tie ? value : !rounds_away ? half : half < 0 ? half - 0.25 : half + 0.25);
