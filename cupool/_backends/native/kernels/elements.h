@@ -105,12 +105,25 @@ CUPOOL_INLINE bool any_nan(Doubles values) {
   return any_nan(Floats(values != values));
 }  // A true mask has all bits set, which is a NaN.
 
-CUPOOL_INLINE void transpose(Doubles* rows) {
-  double square[Float64::kLanes][Float64::kLanes];
-  for (Index i = 0; i < Float64::kLanes; i++) {
-    for (Index j = 0; j < Float64::kLanes; j++) square[j][i] = rows[i][j];
+// Of each two neighbouring groups of kWidth floats, the first (or with kIsSecond the second) of both vectors.
+template <int kWidth, bool kIsSecond>
+struct GroupsOfBoth {
+  static constexpr int source(int lane) {
+    return (lane & ~kWidth) + kIsSecond * kWidth + (lane & kWidth ? kVectorBytes / sizeof(float) : 0);
   }
-  __builtin_memcpy(rows, square, sizeof square);
+};
+
+// Swaps the corners of ever larger squares. Going through memory would stall on store forwarding.
+template <int kSide = 1>
+CUPOOL_INLINE void transpose(Doubles* rows) {
+  CUPOOL_UNROLL
+  for (Index i = 0; i < Float64::kLanes; i++) {
+    if (i & kSide) continue;
+    const Floats a = Floats(rows[i]), b = Floats(rows[i + kSide]);
+    rows[i] = Doubles(rearrange<GroupsOfBoth<2 * kSide, false>>(a, b));
+    rows[i + kSide] = Doubles(rearrange<GroupsOfBoth<2 * kSide, true>>(a, b));
+  }
+  if constexpr (2 * kSide < Float64::kLanes) transpose<2 * kSide>(rows);
 }
 
 // Copies fewer elements than a vector has, in pieces of fixed sizes.
