@@ -349,6 +349,13 @@ bool has_long_overlap(const MaxProblem& problem) {
   const IndexedGeometry& geometry = problem.geometry;
   const Index lanes = problem.kernels.compared[compared_type(geometry.type)].lanes;
   const bool is_scalar = geometry.channels.target_size < lanes && geometry.index_bytes;
+  // max_blocks.cpp shares no work between windows along the axes outside its rows.
+  double outer_overlap = 1;
+  for (size_t i = 0; i + 2 < problem.axes.size(); i++) {
+    const PooledAxis& axis = problem.axes[i];
+    outer_overlap *= double(axis.radix) * axis.target_size / axis.source_size;
+  }
+  if (!is_scalar && outer_overlap > kTapsOfScan) return true;
   return std::any_of(problem.axes.begin(), problem.axes.end(), [&](const PooledAxis& axis) {
     return is_worth_scanning(axis, is_scalar ? kTapsOfScalarBlock : kTapsOfVectorBlock);
   });
