@@ -107,9 +107,7 @@ def uncached_op(function: Callable[Concatenate[Any, Options], Request]) -> Op[Op
 
 def cached_call(op: Callable[..., Any], x: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call | None:
     """What a repeat of ``op(x, *args, **kwargs)`` would run, if it is in the cache and its arguments are plain."""
-    return matching(
-        cache.find((OPS[op], x.nbytes, choice.key, True, dumps([args, kwargs] if kwargs else args, MARSHAL_VERSION))), x
-    )
+    return matching(cache.find(_plain_key(OPS[op], x, args, kwargs, None)), x)
 
 
 def first_call(
@@ -214,11 +212,16 @@ def _missed(definition: Definition, x: Any, args: tuple[Any, ...], kwargs: dict[
         return call.run(*arrays)
 
     if is_plain((args, kwargs)):
-        key = *key[:-1], dumps([args, kwargs] if kwargs else args, MARSHAL_VERSION)
+        key = _plain_key(definition, x, args, kwargs, out)
     elif (result := _of_new_size(x, key)) is not None:
         return result
     keep_for_any_size = partial(remember, key[:1] + key[2:]) if out is None else None
     return first_call(definition, x, args, kwargs, out, partial(remember, key), keep_for_any_size)
+
+
+def _plain_key(definition: Definition, x: Any, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> Any:
+    """The key that `public_op` spells out in line."""
+    return definition, x.nbytes, choice.key, out is None, dumps([args, kwargs] if kwargs else args, MARSHAL_VERSION)
 
 
 def _of_new_size(x: Any, key: tuple[Any, ...]) -> Any:

@@ -15,7 +15,8 @@ from .._backends import backend_for, is_numpy, numpy_backend
 from .._base.dtypes import DIFFERENTIABLE
 from .._base.layout import Shape, Strides, dense_strides, memory_order, same_strides
 from .._engine import plan as engine
-from .._engine.calls import Call, Keep
+from .._engine.cache import cache
+from .._engine.calls import Call, Keep, matching, remember
 from .._engine.checks import check_index_range, check_match, checked_aux
 from .._engine.problem import Problem
 from .._specs.spec import MaxSpec, Role
@@ -212,9 +213,13 @@ def vjp(op: Callable[..., Any], x: Any, /, *args: Any, **kwargs: Any) -> tuple[A
     elif (read := problem.spec.reads.get(Role.BACKWARD)) and not read.holds_indices:
         kept = x
     backward, device = problem.in_role(Role.BACKWARD), source.device
+    key = vjp, backward, device
 
     def pullback(grad_y: Any) -> Any:
-        return _checked_call(backward, device, grad_y, kept)
+        arrays = (grad_y,) if kept is None else (grad_y, kept, None, None)
+        if call := matching(cache.find(key), *arrays):
+            return call.run(*arrays)
+        return _checked_call(backward, device, grad_y, kept, keep=partial(remember, key))
 
     return y, pullback
 

@@ -61,11 +61,13 @@ def test_every_spelling_is_repeated_from_the_cache(backend, only_from_the_cache,
 def test_out_and_plans_are_repeated_from_the_cache(only_from_the_cache, convert):
     x, y, indices = convert(X), convert(X[:, :, :4, :3]), convert(np.zeros((2, 3, 4, 3), np.int64))
     lp, grad_x = cupool.plan(cupool.lp_pool2d, x, 2, 2), convert(X)
+    _, pullback = cupool.vjp(cupool.max_pool2d, x, 2)
     workspace = convert(np.zeros(lp.workspace_size, np.uint8))
     calls = [
         lambda: cupool.avg_pool2d(x, 2, out=y),
         lambda: cupool.max_pool2d(x, 2, return_indices=True, out=(y, indices))[1],
         lambda: lp(x),
+        lambda: pullback(x[:, :, :4, :3]),
         lambda: lp(x, out=y, workspace=workspace),
         lambda: lp.backward(y, x=x, out=grad_x, workspace=workspace),
     ]
