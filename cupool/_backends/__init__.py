@@ -15,6 +15,7 @@ from .._tables.ragged import RaggedTaps, Stretch
 from .._tables.resampling import filtered_taps, resized_taps
 from .._tables.spec import TableSpec
 from .._tables.taps import Taps
+from .._tables.windows import Windows
 from . import native, numpy
 from .interface import Backend, Elementwise, LpKind, Step, Tuning
 from .native import filter_tables
@@ -82,9 +83,9 @@ def forcing_candidate(name: str | None = None) -> Iterator[list[str]]:
         yield tuning.offered
 
 
-def using(backend: Backend) -> AbstractContextManager[None]:
-    """Have `backend_for` give the calling thread this back end again, which it once gave to any thread."""
-    if backend in (native, numpy):
+def using(backend: Backend | None) -> AbstractContextManager[None]:
+    """Have `backend_for` give this thread a back end again which it once gave to any thread, or the default."""
+    if backend in (native, numpy, None):
         return _choosing(backend, choice.tuning)
     return _choosing(choice.backend, cast("CudaBackend", backend).tuning)
 
@@ -156,6 +157,22 @@ def rescue_lp(
         return None
     has_left_range = native.has_left_range if backend is native else overflow.range_flag.take
     return overflow.rescue_lp(geometry, tables, p, kind, has_left_range)
+
+
+def max_pool_backward(backend: Backend, geometry: IndexedGeometry, windows: Sequence[Windows]) -> Step:
+    """The native back end has no type wider than float64, so NumPy's step follows one whose sums have overflowed."""
+    step = backend.max_pool_backward(geometry, windows)
+    if backend is not native or geometry.dtype != "float64":
+        return step
+    careful = numpy.max_pool_backward(geometry, windows)
+
+    def run(*arguments: object) -> None:
+        native.has_left_range()  # which also lowers the flag
+        step.run(*arguments)
+        if native.has_left_range():
+            careful.run(*arguments)
+
+    return step._replace(run=run, table_size=step.table_size + careful.table_size)
 
 
 def block_size(backend: Backend) -> int:

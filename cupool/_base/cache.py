@@ -64,12 +64,16 @@ class Cache:
             value = self._entries.get(key)
             return self.put(key, made) if value is None else value
 
+    def discard(self, key: object) -> None:
+        with self._lock:
+            if (value := self._entries.pop(key, None)) is not None:
+                self._referenced.pop(key, None)
+                self.nbytes -= value.nbytes + _ENTRY_OVERHEAD
+
     def put(self, key: object, value: _Value) -> _Value:
         """In place of any other under `key`."""
         with self._lock:
-            if (replaced := self._entries.pop(key, None)) is not None:
-                self._referenced.pop(key, None)
-                self.nbytes -= replaced.nbytes + _ENTRY_OVERHEAD
+            self.discard(key)
             size = value.nbytes + _ENTRY_OVERHEAD
             while self.nbytes + size > self._capacity and self._entries:
                 oldest, old = self._entries.popitem(last=False)

@@ -12,6 +12,8 @@ from .plan import Plan, Run
 
 # Calls under one key differ in shape, strides, dtype, device or torch's state. One that drops off is bound anew.
 _MOST_ALTERNATIVES = 8
+# A call counts its plan's bytes. So a larger plan than this leaves the cache to its call, and is not counted twice.
+_LARGEST_SHARED_PLAN = 4 * 2**20
 
 
 class Call:
@@ -48,6 +50,8 @@ def bound(
     plan: Plan, run: Run, source: Operand, aux: Operand | None, outs: Sequence[Operand], workspace: Operand | None
 ) -> Call:
     """For checked arrays of one library. With any but the source, both functions take all four of `run`'s arguments."""
+    if plan.nbytes > _LARGEST_SHARED_PLAN:
+        cache.discard((plan.problem, plan.strides))
     if aux is None and not outs and workspace is None:
         return Call(source.guard(), run, plan.nbytes)
 

@@ -24,7 +24,7 @@ class Zoom(LinearSpec):
     has_axes = True
     rounds_away = True
 
-    order: Annotated[int, "int"]
+    spline_order: Annotated[int, "int"]
     mode: Name
     fill: OptionalReals
     prefilter: Flag
@@ -43,11 +43,11 @@ class Zoom(LinearSpec):
         return self if self.fill is None else replace(self, fill=None)
 
     def tables(self, op: str, in_sizes: Shape, out_sizes: Shape) -> TableSpecs:
-        check_order_and_mode(op, self.order, self.mode)
+        check_order_and_mode(op, self.spline_order, self.mode)
         sigmas = one_for_each(op, "anti_aliasing_sigma", self.sigmas or 0.0, len(in_sizes))
         if not all(0 <= sigma < AXIS_LIMIT for sigma in sigmas):
             raise ValueError(f"{op}: anti_aliasing_sigma {self.sigmas} must be at least 0, and finite")
-        check_conversion(op, *self.conversion(), only_copies=self.order == 0 and not any(sigmas))
+        check_conversion(op, *self.conversion(), only_copies=self.spline_order == 0 and not any(sigmas))
         if min(out_sizes) < 0 or max(*in_sizes, *out_sizes) >= AXIS_LIMIT:
             raise ValueError(f"{op}: sizes {in_sizes} and {out_sizes} must be at least 0 and below 2**31")
         if 0 in out_sizes:
@@ -59,10 +59,10 @@ class Zoom(LinearSpec):
     def _table(self, op: str, n: int, m: int, sigma: float) -> TableSpec | None:
         is_inexact = self.out_dtype in (*FLOATS, *COMPLEX)
         precision = sum_type(*self.conversion()) if is_inexact else "float64"
-        zooming = Zooming(self.order, self.mode, self.prefilter, self.grid_mode, sigma, precision)
-        if n == m and not zooming.radius and (self.prefilter or self.order < 2):
+        zooming = Zooming(self.spline_order, self.mode, self.prefilter, self.grid_mode, sigma, precision)
+        if n == m and not zooming.radius and (self.prefilter or self.spline_order < 2):
             return None
-        padding, is_copy = zooming.padding, self.order == 0 and not zooming.radius
+        padding, is_copy = zooming.padding, self.spline_order == 0 and not zooming.radius
         if n + 2 * padding >= AXIS_LIMIT:
             raise ValueError(f"{op}: an axis of {n} elements and its filter must span fewer than 2**31")
         if self.mode == "grid-constant" or (self.mode == "constant" and self.grid_mode and m > n):

@@ -120,15 +120,16 @@ def test_a_plan_refuses_an_array_that_does_not_match(backend):
 
 
 def test_a_plan_refuses_a_bad_workspace_and_writes_nothing(backend):
-    x = backend.put(X)
-    plan = cupool.plan(cupool.avg_pool3d, x, 2)
+    memory = backend.put(np.stack([X] * 4))
+    x = memory[0]
+    plan = cupool.plan(cupool.lp_pool3d, x, 2, 2)  # which needs a workspace on every back end
     out = backend.put(np.full(plan.output_shape, 7, np.float32))
     size = plan.workspace_size
     for workspace, error, message in [
         (backend.xp.empty(size - 1, np.uint8), ValueError, f"has {size - 1} bytes, but {size} are needed"),
         (backend.xp.empty(size, np.float32), TypeError, "has dtype float32"),
         (backend.xp.empty(2 * size, np.uint8)[::2], ValueError, "has strides .* contiguous"),
-        (x.reshape(-1).view(np.uint8), ValueError, "overlaps the input"),
+        (memory.reshape(-1).view(np.uint8), ValueError, "overlaps the input"),
         ((cupy if backend.xp is np else np).empty(size, np.uint8), ValueError, "is on device"),
     ]:
         with pytest.raises(error, match=f"workspace {message}"):

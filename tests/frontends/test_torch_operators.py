@@ -38,6 +38,13 @@ OWN_CALLS = [
     lambda x: cupool.avg_pool(x, 2, axes=2, stride=1, padding="same", dilation=2),
     lambda x: cupool.max_pool(x, 2, axes=(2, 0), stride=1, padding=[(1, 0), 0]),
 ]
+MEASUREMENT_CALLS = [
+    lambda x: cupool.sum_pool(x, 3, axes=3, ceil_mode=True),
+    lambda x: cupool.blur_pool(x, 3, axes=(2, 3)),
+    lambda x: cupool.scipy.zoom(x, (1, 1, 1.5, 0.5)),
+    lambda x: cupool.resize(x, 5, axes=3, nodata=-1),
+    *(partial(pool, window=2, axes=3, nodata=-1) for pool in (cupool.avg_pool, cupool.max_pool, cupool.sum_pool)),
+]
 LABEL_CALLS = [
     lambda x: cupool.resize_labels((4 * x).int(), (7, 3), axes=(2, 3)),
     lambda x: cupool.resize_argmax(x, (7, 9), axes=(2, 3), class_axis=1, filter="cubic"),
@@ -72,7 +79,7 @@ def operator_calls():
 
     x = sample(2, 2, 4, 6, last=True).requires_grad_()
     with Collect():
-        for call in [*(partial(each, cupool) for each in CALLS.values()), *OWN_CALLS]:
+        for call in [*(partial(each, cupool) for each in CALLS.values()), *OWN_CALLS, *MEASUREMENT_CALLS]:
             call(x.detach())
             torch.autograd.grad(call(x).square().sum(), x, create_graph=True)[0].sum().backward()
         for call in LABEL_CALLS:

@@ -93,10 +93,11 @@ def test_an_overflow_on_any_thread_is_noticed(backend):
         cupool.set_num_threads(before)
 
 
-def test_gradients_of_a_max_that_cancel(backend):
-    limit = largest("float32")
-    _, pullback = cupool.vjp(cupool.max_pool1d, backend.put(np.float32([[[0, 0, 1, 0, 0]]])), 3, 1)
-    grad_x = backend.get(pullback(backend.put(np.float32([[[limit, limit, -limit]]]))))
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_gradients_of_a_max_that_cancel(backend, dtype):
+    limit = largest(dtype)
+    _, pullback = cupool.vjp(cupool.max_pool1d, backend.put(np.array([[[0, 0, 1, 0, 0]]], dtype)), 3, 1)
+    grad_x = backend.get(pullback(backend.put(np.array([[[limit, limit, -limit]]], dtype))))
     np.testing.assert_array_equal(grad_x, [[[0, 0, limit, 0, 0]]])
 
 

@@ -15,6 +15,9 @@ from ..interface import Step
 from .pieces import PIECE, Block, piecewise
 from .scans import scans_for
 
+# Scaled by this, no number of float64 terms can overflow on the way to their sum.
+_HEADROOM = 2.0**-64
+
 
 def window_max(geometry: IndexedGeometry, windows: Sequence[Windows]) -> Step:
     def work(source: Block, target: Block, indices: Block | None = None) -> None:
@@ -41,7 +44,10 @@ def window_max(geometry: IndexedGeometry, windows: Sequence[Windows]) -> Step:
 def max_pool_backward(geometry: IndexedGeometry, windows: Sequence[Windows]) -> Step:
     def work(source: Block, target: Block, indices: Block) -> None:
         places = _places(indices, target, len(geometry.spatial), windows)
-        sums = np.bincount(places.ravel(), decode(source, geometry.dtype).ravel(), target.size + 1)
+        terms = decode(source, geometry.dtype).ravel()
+        sums = np.bincount(places.ravel(), terms, target.size + 1)
+        if geometry.dtype == "float64" and not (is_finite := np.isfinite(sums)).all():
+            sums = np.where(is_finite, sums, np.bincount(places.ravel(), terms * _HEADROOM, len(sums)) / _HEADROOM)
         target[...] = encode(sums[:-1], geometry.dtype).reshape(target.shape)
 
     return _step(geometry, work, windows, pooled_is_source=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
+from ..._backends import max_pool_backward
 from ..._base.dtypes import FLAT_INDEX, STORAGE
 from ..._base.layout import UNIT_AUX_AXIS, AuxAxis, IndexedGeometry, Order, joined, merged
 from ..._specs.pools import MaxUnpool
@@ -52,8 +53,10 @@ def indexed_pass(
         step = problem.backend.put(geometry) if pooled_is_source else problem.backend.take(geometry, None)
     elif role in (Role.FORWARD, Role.WITH_INDICES):
         step = problem.backend.window_max(geometry, windows)
+    elif role is Role.BACKWARD:
+        step = max_pool_backward(problem.backend, geometry, windows)
     else:
-        step = (problem.backend.max_pool_backward if role is Role.BACKWARD else problem.backend.take)(geometry, windows)
+        step = problem.backend.take(geometry, windows)
     return Pass(step, (source, target, indices) if indices else (source, target))
 
 
