@@ -122,7 +122,7 @@ def test_a_plan_refuses_an_array_that_does_not_match(backend):
 def test_a_plan_refuses_a_bad_workspace_and_writes_nothing(backend):
     memory = backend.put(np.stack([X] * 4))
     x = memory[0]
-    plan = cupool.plan(cupool.lp_pool3d, x, 2, 2)  # which needs a workspace on every back end
+    plan = cupool.plan(cupool.avg_pool, x, 2, axes=(1, 2, 3, 4))  # four axes need a workspace on every back end
     out = backend.put(np.full(plan.output_shape, 7, np.float32))
     size = plan.workspace_size
     for workspace, error, message in [
