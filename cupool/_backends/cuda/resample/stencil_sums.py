@@ -51,6 +51,8 @@ def stencil_sums(device: Device, geometry: Geometry, tables: Sequence[Taps]) -> 
     is_mean = value_type(geometry, *tables) != value
     if is_mean and not _is_exact_in_float32(geometry, arrays, fitted):
         return {}, False
+    if arrays.is_small(device):
+        fitted = [_with_edge(each, is_mean) for each in fitted]
 
     work = StencilPass(arrays, stencils, 1 + (value == "float64"), may_loop=not any(e.weights for e in fitted[:2]))
     tiles = stencil_tiles(device, work)
@@ -101,6 +103,14 @@ def stencil_copy(device: Device, geometry: Geometry, selections: Sequence[Taps])
 
     work = StencilPass(arrays, stencils, 1 + (arrays.itemsizes[0] == 8))
     return stencil_candidates(device, work, stencil_tiles(device, work), describe), is_worth_compiling(device, work)
+
+
+def _with_edge(fitted: WeightedStencil, is_mean: bool) -> WeightedStencil:
+    """With factors for the outermost elements, so that one kernel serves whether or not a size cuts a window short."""
+    if fitted.leading or fitted.stencil.taps == 1:
+        return fitted
+    edge = (fitted.usual,)
+    return fitted._replace(leading=edge, trailing=edge, scales_source=fitted.stencil.is_transposed and not is_mean)
 
 
 def _is_exact_in_float32(geometry: Geometry, arrays: DirectArrays, fitted: Sequence[WeightedStencil]) -> bool:
