@@ -15,7 +15,7 @@ from ..runtime.structs import VEC128_BYTES, Struct, ceil_div, fits_int
 from .direct import FEW_TAPS, NARROW_PIXEL, Candidates, DirectArrays, direct_struct, fills, launch_shape
 from .packed_taps import PACKED_TAPS, PackedTaps, Uploaded, upload_packed
 
-# The most taps along an axis, and in all, for which the kernel is compiled.
+# The most taps along an axis, and in all unless the arrays are small, for which the kernel is compiled.
 _MOST_TAPS = 6
 _MOST_PRODUCT = 36
 # The items of a thread where pixels fill no vector, and the most weights that it keeps for them.
@@ -52,11 +52,14 @@ def short_tables(device: Device, geometry: Geometry, tables: Sequence[PackedTaps
     # All tables count as equally long, so that new sizes meet few instances of the kernel.
     taps = max(table.longest for table in tables)
     outputs = math.prod(axis.target_size for axis in arrays.axes)
-    if taps > _MOST_TAPS or taps ** len(tables) > _MOST_PRODUCT or not arrays.fits or not fits_int(outputs // 8):
+    # A larger product takes more instructions than two passes, but for a small volume the second launch costs more.
+    is_long = taps ** len(tables) > _MOST_PRODUCT
+    most_taps = _MOST_TAPS if not is_long else FEW_TAPS if arrays.is_small(device) else 0
+    if taps > most_taps or not arrays.fits or not fits_int(outputs // 8):
         return {}, False
     taps += taps == 5
 
-    form = _vector_form(arrays, tables, taps)
+    form = _Form(taps) if is_long else _vector_form(arrays, tables, taps)  # more items would spill their weights
     is_preferred = taps <= FEW_TAPS or form.channels > 1
     rows = _STRIP_ROWS
     while rows > 1 and not fills(device, _counts(arrays, form, rows)[1]):
