@@ -330,7 +330,7 @@ def test_unknown_ptx_is_refused(module, name, text):
     ("call", "name"),
     [
         (lambda: cupy.cuda.malloc_managed(8), "runtime.mallocManaged"),
-        (lambda: cupy.cuda.Stream().begin_capture(), "runtime.streamBeginCapture"),
+        (lambda: cupy.cuda.runtime.deviceSetLimit(0, 0), "runtime.deviceSetLimit"),
         (lambda: cupy.cuda.runtime.deviceGetLimit(0), "runtime.deviceGetLimit"),
         (lambda: cupy.cuda.function.LinkState(), "driver.linkCreate"),
     ],
