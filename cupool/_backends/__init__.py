@@ -146,15 +146,14 @@ def map_elements(backend: Backend, elementwise: Elementwise) -> Step:
     return (numpy if is_cast and backend is native else backend).map_elements(elementwise)
 
 
-def rescue_lp(
-    backend: Backend, geometry: IndexedGeometry, tables: Sequence[TableSpec], p: float, kind: LpKind
-) -> Step | None:
+def rescue_lp(backend: Backend, geometry: IndexedGeometry, tables: Sequence[TableSpec], p: float, kind: LpKind) -> Step:
     """The last step of an lp pooling whose sums have these tables. It mends results whose powers have overflowed.
 
-    Its source and target are the op's, and in the backward the aux array is the forward's input. CUDA has none.
+    Its source and target are the op's, and in the backward the aux array is the forward's input. The CPU runs it
+    only after an overflow. CUDA cannot know of one without waiting, so there each thread judges its own result.
     """
     if not is_on_cpu(backend):
-        return None
+        return cast("CudaBackend", backend).rescue_lp(geometry, [spec.table() for spec in tables], p, kind)
     has_left_range = native.has_left_range if backend is native else overflow.range_flag.take
     return overflow.rescue_lp(geometry, tables, p, kind, has_left_range)
 

@@ -104,8 +104,6 @@ def test_gradients_of_a_max_that_cancel(backend, dtype):
 @pytest.mark.parametrize("p", [2, 3, 7.5, -2])
 @pytest.mark.parametrize("dtype", WIDE_FLOATS, ids=str)
 def test_lp_pooling_whose_powers_overflow(backend, dtype, p):
-    if backend.name == "cuda":
-        pytest.skip("the CUDA back end has no rescue of lp pooling")
     random = seeded("lp", p)
     for op, sizes in [(cupool.lp_pool1d, (20,)), (cupool.lp_pool2d, (7, 8)), (cupool.lp_pool3d, (5, 6, 7))]:
         small = random.uniform(1, 2, (1, 2, *sizes)).astype(dtype)
@@ -118,6 +116,21 @@ def test_lp_pooling_whose_powers_overflow(backend, dtype, p):
         np.testing.assert_allclose(backend.get(y).astype(np.float64), expected * factors, rtol)
         grad_x = backend.get(pullback(backend.put(grad_y))).astype(np.float64)
         np.testing.assert_allclose(grad_x, expected_pullback(grad_y.astype(np.float64)), rtol)
+
+
+def test_an_lp_gradient_from_two_windows_of_which_one_overflows(backend):
+    x, grad_y = np.float32([[[1, 1e19, 1.7e19]]]), np.float32([[[1, 1]]])
+    _, pullback = cupool.vjp(cupool.lp_pool1d, backend.put(x), 2, 2, 1)
+    norm = np.hypot(1, 1.7)
+    np.testing.assert_allclose(backend.get(pullback(backend.put(grad_y))), [[[1e-19, 1 + 1 / norm, 1.7 / norm]]], 1e-5)
+
+
+def test_a_dilated_norm_whose_powers_overflow(backend):
+    x = seeded("norm").uniform(-2, 2, (1, 2, 7, 8)).astype(np.float32)
+    options = {"p": 3, "kernel_shape": (3, 2), "dilations": (2, 3), "pads": (1, 1, 2, 0)}
+    (y,) = cupool.onnx.run("LpPool", backend.put(x * np.float32(2**100)), **options)
+    (expected,) = cupool.onnx.run("LpPool", x.astype(np.float64), **options)
+    np.testing.assert_allclose(backend.get(y), expected * 2.0**100, 1e-5)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

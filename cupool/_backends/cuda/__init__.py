@@ -9,11 +9,12 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from ..._base.layout import Axis, Geometry, IndexedGeometry
+from ..._tables.dilated import DilatedTaps
 from ..._tables.resampling import Resizing
 from ..._tables.taps import Ints, Taps
 from ..._tables.windows import Windows
 from ..images import ImageBatch
-from ..interface import Conversion, Elementwise, Step, Tuning
+from ..interface import Conversion, Elementwise, LpKind, Step, Tuning
 from .labels.argmax import argmax
 from .labels.vote import vote
 from .maxpool.by_index import put, take
@@ -26,6 +27,7 @@ from .resample.apply_tables import apply_tables, apply_to_volumes
 from .resample.fill import broadcast, gather
 from .resample.map_elements import convert_elements, map_elements
 from .resample.reduce import reduce
+from .resample.rescue_lp import rescue_lp
 from .runtime.autotune import Extent, fastest_candidate
 from .runtime.device import Device
 
@@ -80,6 +82,9 @@ class CudaBackend:
 
     def convert_elements(self, conversion: Conversion) -> Step:
         return convert_elements(self._device, conversion)
+
+    def rescue_lp(self, geometry: IndexedGeometry, sums: Sequence[Taps | DilatedTaps], p: float, kind: LpKind) -> Step:
+        return rescue_lp(self._device, geometry, sums, p, kind)
 
     def vote(self, axes: Sequence[Axis], tables: Sequence[Taps | None], dtype: str) -> Step:
         return vote(self._device, axes, tables, dtype)

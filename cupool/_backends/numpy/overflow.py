@@ -13,6 +13,7 @@ import numpy as np
 
 from ..._base.dtypes import decode, encode
 from ..._base.layout import IndexedGeometry
+from ..._tables.dilated import DilatedTaps, inverse
 from ..._tables.spec import TableSpec
 from ..._tables.taps import Ints, Taps
 from ..interface import LpKind, Memory, Step
@@ -89,10 +90,14 @@ def _ratio(part: Block, whole: Block) -> Block:
     return np.where(part == whole, 1, part / whole)
 
 
-def _pool(scale: Block, total: Block, axis: int, taps: Taps, p: float) -> tuple[Block, Block]:
+def _pool(scale: Block, total: Block, axis: int, taps: Taps | DilatedTaps, p: float) -> tuple[Block, Block]:
+    if isinstance(taps, DilatedTaps):
+        order, runs, outputs = taps.factored()
+        scale, total = _pool(scale.take(order, axis), total.take(order, axis), axis, runs, p)
+        return scale.take(inverse(outputs), axis), total.take(inverse(outputs), axis)
     scale, total = np.moveaxis(scale, axis, -1), np.moveaxis(total, axis, -1)
     lines, extreme = scale.size // taps.in_size, np.maximum if p > 0 else np.minimum
-    pooled = scale[..., taps.first]
+    pooled = scale.take(taps.first, -1, mode="clip")
     for inputs, _ in _runs(taps, lines):
         pooled = extreme(pooled, extreme.reduce(scale[..., inputs], -1))
     sums = np.zeros(pooled.shape)

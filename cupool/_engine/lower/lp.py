@@ -37,14 +37,14 @@ def lp_passes(problem: Problem, spec: LpPool, source: Buffer, target: Buffer, x:
 
     sums = [each(x or source, terms, "power", exponent=p), *linear_passes(problem, terms, pooled, Role.FORWARD)]
     if x is None:
-        return [*sums, each(pooled, target, "power", exponent=1 / p), *_rescue(problem, p, "forward", source, target)]
+        return [*sums, each(pooled, target, "power", exponent=1 / p), _rescue(problem, p, "forward", source, target)]
     slopes = Buffer.temporary(problem.out_shape, problem.order, between)
     return [
         *sums,
         each(pooled, slopes, "power_or_zero", source, exponent=1 / p - 1),
         *linear_passes(problem, slopes, terms),
         each(x, target, "power", terms, exponent=p - 1),
-        *_rescue(problem, p, "backward", source, target, x),
+        _rescue(problem, p, "backward", source, target, x),
     ]
 
 
@@ -60,15 +60,13 @@ def norm_passes(problem: Problem, p: float, source: Buffer, target: Buffer) -> l
     else:
         powers = [each(source, magnitudes, "abs"), each(magnitudes, terms, "power", exponent=p)]
     root = each(pooled, target, "power", exponent=1 / p)
-    return [*powers, *linear_passes(problem, terms, pooled), root, *_rescue(problem, p, "norm", source, target)]
+    return [*powers, *linear_passes(problem, terms, pooled), root, _rescue(problem, p, "norm", source, target)]
 
 
-def _rescue(
-    problem: Problem, p: float, kind: LpKind, source: Buffer, target: Buffer, x: Buffer | None = None
-) -> list[Pass]:
-    """The pass that mends results whose powers have overflowed, if the back end has one."""
+def _rescue(problem: Problem, p: float, kind: LpKind, source: Buffer, target: Buffer, x: Buffer | None = None) -> Pass:
+    """The pass that mends results whose powers have overflowed."""
     tables = {axis: table for axis, table in enumerate(problem.tables) if table}
     axes = aux_axes(source, target, x)
     geometry = indexed_geometry(problem.order, axes, list(tables), [axes[axis] for axis in tables], source.dtype, None)
     step = rescue_lp(problem.backend, geometry, list(tables.values()), p, kind)
-    return [Pass(step, (source, target, x) if x else (source, target))] if step else []
+    return Pass(step, (source, target, x) if x else (source, target))

@@ -11,7 +11,7 @@ import numpy as np
 
 from ...._base.dtypes import FLAT_INDEX, STORAGE
 from ...._base.layout import UNIT_AUX_AXIS, AuxAxis, IndexedGeometry
-from ...._tables.taps import Ints
+from ...._tables.taps import Floats, Ints
 from ...._tables.windows import Windows
 from ..runtime.device import Device
 from ..runtime.structs import FAST_DIVMOD, POINTER, Struct, fast_divmod, fits_int
@@ -92,14 +92,22 @@ class Arrays(NamedTuple):
         return "int" if fits_int(*counts) else "int64"
 
     def packed(
-        self, device: Device, offsets: str, windows: Sequence[Windows] | None, covers: Sequence[Ints | None] = ()
+        self,
+        device: Device,
+        offsets: str,
+        windows: Sequence[Windows] | None,
+        covers: Sequence[Ints | None] = (),
+        weights: Sequence[Floats] = (),
     ) -> tuple[tuple[Any, ...], Tables | None]:
-        """The value of an ``IndexedGeometry``, and the tables that it points to. A cover is a (first, count) array."""
+        """The value of an ``IndexedGeometry``, and the tables that it points to. A cover is a (first, count) array.
+
+        The `weights` are the last of the tables.
+        """
         tables, packed_tables = None, [(0, 0, fast_divmod(1), fast_divmod(1))] * len(self.spatial)
         if windows:
             spans = [np.stack([table.first, table.count], 1) for table in windows]
             spans += [cover for cover in covers if cover is not None]
-            tables = device.upload(*(span.astype(offset_dtype(offsets)) for span in spans))
+            tables = device.upload(*(span.astype(offset_dtype(offsets)) for span in spans), *weights)
             cover_addresses = iter(tables.addresses[len(windows) :])
             packed_tables = [
                 (

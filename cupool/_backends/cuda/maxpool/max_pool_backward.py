@@ -43,7 +43,7 @@ def max_pool_backward(device: Device, arrays: Arrays, windows: Sequence[Windows]
 def _any_windows(device: Device, arrays: Arrays, windows: Sequence[Windows]) -> Step:
     if all(table.out_size == 1 for table in windows):  # nothing to add up
         return put(device, arrays, windows)
-    covers = [_covers(table) if table.out_size > 1 else None for table in windows]
+    covers = [covers_of(table) if table.out_size > 1 else None for table in windows]
     terms = math.prod(int(cover[:, 1].max()) for cover in covers if cover is not None)
     total = "float64" if terms > LONGEST_RUN else sum_type(arrays.dtype)
     width, pack = arrays.channels.pooled_size, pack_length(arrays.dtype)
@@ -68,7 +68,7 @@ def _any_windows(device: Device, arrays: Arrays, windows: Sequence[Windows]) -> 
     return Step(device.launcher(kernel, blocks, values, tables), tables.nbytes)
 
 
-def _covers(table: Windows) -> Ints:
+def covers_of(table: Windows) -> Ints:
     """For each input, the first and the number of a run of outputs that holds every one whose window has it."""
     is_empty = table.count == 0
     last = np.where(is_empty, -1, table.first + (table.count - 1) * table.dilation)

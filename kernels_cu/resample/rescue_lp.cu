@@ -1,0 +1,124 @@
+// Recomputes the results of lp pooling whose powers may have left the range of their type.
+//
+// A thread owns one element of the target, and most only read it. The others sum in double, with each window scaled
+// by the magnitude of its largest term's input. A result that is not finite this way either stays as it was.
+
+#include "maxpool/indexed.cuh"
+
+struct WindowWeights {
+  const double* of_outputs;  // the taps of a window share one weight
+};
+
+// In the backward, the strides of the geometry's indices are those of the forward's input.
+template <int Rank, int Spatial>
+struct RescueLpParameters {
+  IndexedGeometry<Rank, Spatial> geometry;
+  WindowWeights weights[Spatial];
+  int64 pixels;
+  double exponent;
+  double risky;  // the magnitude beyond which an input matters even to a sum that has overflowed
+  int takes_magnitudes;
+};
+
+__device__ inline bool is_finite_and_not_zero(double x) { return x != 0 && fabs(x) <= 0x1.fffffffffffffp1023; }
+
+// A window's sum of powers is scale^p * total. The total is left out where the scale is zero or not finite.
+struct ScaledSum {
+  double scale, total;
+};
+
+template <class T, class Index, int Rank, int Spatial, bool IsBackward>
+struct LpWindows {
+  const RescueLpParameters<Rank, Spatial>& p;
+  const T* plane;  // of the forward's input
+  Index output[Spatial];
+
+  template <int Axis = 0, class Visit>
+  __device__ void each_tap(Index offset, Visit visit) const {
+    if constexpr (Axis == Spatial) {
+      visit(double(widen(plane[offset])));
+    } else {
+      const IndexedAxis& axis = p.geometry.spatial[Axis];
+      const WindowTable& table = p.geometry.windows[Axis];
+      const Span<Index> window = table.window(output[Axis]);
+      const Index stride = IsBackward ? axis.index_stride : axis.unpooled_stride;
+#pragma unroll 1
+      for (Index k = 0; k < window.count; ++k) {
+        each_tap<Axis + 1>(offset + (window.first + k * Index(table.dilation.value)) * stride, visit);
+      }
+    }
+  }
+
+  __device__ double weight() const {
+    double product = 1;
+#pragma unroll
+    for (int axis = 0; axis < Spatial; ++axis) product *= p.weights[axis].of_outputs[output[axis]];
+    return product;
+  }
+
+  __device__ ScaledSum sum() const {
+    double scale = -1, total = 0;
+    each_tap(0, [&](double x) {
+      if (scale < 0 || x != x || (p.exponent > 0 ? fabs(x) > scale : fabs(x) < scale)) scale = fabs(x);
+    });
+    if (is_finite_and_not_zero(scale)) {
+      each_tap(0, [&](double x) { total += pow((p.takes_magnitudes ? fabs(x) : x) / scale, p.exponent); });
+    }
+    return {scale, total * weight()};
+  }
+
+  // Adds what each window over the input x gives to its gradient. Returns false if one of them has no usable scale.
+  template <int Axis = 0>
+  __device__ bool add_slopes(const T* gradients, const Index (&input)[Spatial], double x, double& slope) {
+    if constexpr (Axis == Spatial) {
+      const double gradient = widen(*gradients);
+      if (gradient == 0) return true;
+      const auto [scale, total] = sum();
+      if (!is_finite_and_not_zero(scale)) return false;
+      if (total != 0) slope += gradient * (weight() * pow(total, 1 / p.exponent - 1) * pow(x / scale, p.exponent - 1));
+    } else {
+      const Span<Index> cover = static_cast<const Span<Index>*>(p.geometry.windows[Axis].covers)[input[Axis]];
+      const Index stride = p.geometry.spatial[Axis].pooled_stride;
+#pragma unroll 1
+      for (output[Axis] = cover.first; output[Axis] < cover.first + cover.count; ++output[Axis]) {
+        if (!add_slopes<Axis + 1>(gradients + output[Axis] * stride, input, x, slope)) return false;
+      }
+    }
+    return true;
+  }
+};
+
+// The backward takes no dilation.
+template <class T, class Index, int Rank, int Spatial, bool IsBackward>
+__global__ void __launch_bounds__(kBlockSize, 2)
+    rescue_lp(const T* source, T* target, const T* inputs, const RescueLpParameters<Rank, Spatial> p) {
+  Index pixel = thread_number<Index>();
+  const Index channel = p.geometry.channels.pooled_size.divmod(pixel);
+  if (pixel >= Index(p.pixels)) return;
+
+  Index place[Spatial];
+  const IndexedOffsets<Index> offsets = p.geometry.template locate<!IsBackward>(pixel, channel, place);
+  T& result = target[IsBackward ? offsets.unpooled : offsets.pooled];
+  const double fast = widen(result);
+  double careful = 0;
+  LpWindows<T, Index, Rank, Spatial, IsBackward> windows{
+      p, IsBackward ? inputs + offsets.index : source + offsets.unpooled};
+  if constexpr (IsBackward) {
+    Index offset = 0;
+#pragma unroll
+    for (int axis = 0; axis < Spatial; ++axis) offset += place[axis] * Index(p.geometry.spatial[axis].index_stride);
+    const double x = widen(windows.plane[offset]);
+    // A window that has overflowed adds nothing, which the other windows over a risky input would hide.
+    const bool is_risky = p.exponent > 0 ? fabs(x) > p.risky : fabs(x) < p.risky;
+    if ((is_finite_and_not_zero(fast) && !is_risky) || (fast == 0 && x == 0)) return;
+    if (!windows.add_slopes(source + offsets.pooled, place, x, careful)) return;
+  } else {
+    if (is_finite_and_not_zero(fast)) return;
+#pragma unroll
+    for (int axis = 0; axis < Spatial; ++axis) windows.output[axis] = place[axis];
+    const auto [scale, total] = windows.sum();
+    if (!is_finite_and_not_zero(scale)) return;
+    careful = scale * pow(total, 1 / p.exponent);
+  }
+  if (is_finite_and_not_zero(careful) || (careful == 0 && fast != 0)) round_into(result, Sum<T>(careful));
+}
