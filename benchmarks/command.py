@@ -147,12 +147,12 @@ def _gpu(options: Namespace) -> int:
     if options.list:
         print(*(step.name for step in chosen), sep="\n")
         return 0
-    session = GpuRun(options.json, options.command, options.rehearse, options.without)
-    session.go_on(chosen, 60 * options.minutes, options.jobs, options.seconds)
-    if session.run:
-        print(report.as_text(session.run))
-    print(f"\n{sum(step.name in session.done for step in chosen)} of {len(chosen)} steps are in {options.json}.")
-    return bool(session.run and session.run.failures)
+    gpu_run = GpuRun(options.json, options.command, options.rehearse, options.without)
+    gpu_run.go_on(chosen, 60 * options.minutes, options.jobs, options.seconds)
+    if gpu_run.run:
+        print(report.as_text(gpu_run.run))
+    print(f"\n{sum(step.name in gpu_run.done for step in chosen)} of {len(chosen)} steps are in {options.json}.")
+    return bool(gpu_run.run and gpu_run.run.failures)
 
 
 def _host_time(options: Namespace) -> int:

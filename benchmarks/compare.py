@@ -16,7 +16,7 @@ from .allocator import keep_freed_memory
 from .checkout import Checkout
 from .problem import Array, Problem
 from .report import figure, table
-from .timing import host_timer, interleave
+from .timing import Timer, host_timer, interleave
 from .workloads import Workload
 
 _COMPARED_ELEMENTS = 4096
@@ -30,14 +30,13 @@ def compare(other: Path, workloads: Sequence[Workload], seconds: float) -> int:
     checkouts = Checkout(), Checkout(other)
     ratios, failures = defaultdict(list), []
     for workload in workloads:
-        problem, samples, timers = Problem(workload, np.asarray), [], []
-        for checkout in checkouts:
-            with checkout.entered(), checkout.cupool.cpu_backend("native"):
-                checkout.cupool.set_num_threads(1)
-                call = problem.cupool_call(checkout.cupool)
-                samples.append(_sample(call.to_array(call.run())))
-            # The thread's own clock stands still while another program has the core.
-            timers.append(checkout.inside(host_timer(call.run, time.thread_time)))
+        problem = Problem(workload, np.asarray)
+        own = _sample_and_timer(checkouts[0], problem)
+        try:
+            samples, timers = zip(own, _sample_and_timer(checkouts[1], problem), strict=True)
+        except (AttributeError, TypeError) as error:  # an older checkout lacks the function or an argument
+            print(f"{workload.name}: left out, since the other checkout says: {error}", file=sys.stderr)
+            continue
         share = _TOLERANCES.get(samples[0].dtype.name)
         ours, theirs = (sample.astype(np.float64) for sample in samples)
         if not np.abs(ours - theirs).max() <= (share * np.abs(theirs).max() if share else 1):
@@ -56,6 +55,15 @@ def compare(other: Path, workloads: Sequence[Workload], seconds: float) -> int:
         f"This checkout's time over that of {other}, by the fastest turn of each:", table(rows, 4), *failures, sep="\n"
     )
     return 1 if failures else 0
+
+
+def _sample_and_timer(checkout: Checkout, problem: Problem) -> tuple[Array, Timer]:
+    with checkout.entered(), checkout.cupool.cpu_backend("native"):
+        checkout.cupool.set_num_threads(1)
+        call = problem.cupool_call(checkout.cupool)
+        sample = _sample(call.to_array(call.run()))
+    # The thread's own clock stands still while another program has the core.
+    return sample, checkout.inside(host_timer(call.run, time.thread_time))
 
 
 def _sample(result: Any) -> Array:
