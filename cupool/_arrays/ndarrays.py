@@ -16,6 +16,9 @@ from .._base.extras import require, require_cupy
 from .._base.layout import Order, Shape, Strides
 from .operand import Guard, Operand
 
+# CuPy's pool would hand a graph's scratch memory to the next array, which each replay would then overwrite.
+_scratch_of_graphs: dict[tuple[int, int, Shape, Order, str], Array] = {}
+
 
 class Ndarray(Operand):
     """An array in native byte order whose elements are aligned."""
@@ -42,6 +45,23 @@ class Ndarray(Operand):
             return lambda _: empty(shape, element)
         stored_shape, axes = tuple([shape[axis] for axis in order]), tuple(map(order.index, range(len(order))))
         return lambda _: empty(stored_shape, element).transpose(axes)
+
+    def scratch_allocator(self, shape: Shape, order: Order, dtype: str) -> Callable[[Any], Any]:
+        allocate = self.allocator(shape, order, dtype)
+        if (device := self.device) is None:
+            return allocate
+        cuda = require_cupy().cuda
+        current_stream, legacy_stream = cuda.get_current_stream, cuda.runtime.streamLegacy
+
+        def allocate_or_keep(x: Any) -> Any:
+            stream = current_stream(device)
+            if stream.ptr <= legacy_stream or not stream.is_capturing():
+                return allocate(x)
+            if (key := (device, stream.ptr, shape, order, dtype)) not in _scratch_of_graphs:
+                _scratch_of_graphs[key] = allocate(x)
+            return _scratch_of_graphs[key]
+
+        return allocate_or_keep
 
     def address_reader(self) -> Callable[[Any], int]:
         return attrgetter("ctypes.data" if self.device is None else "data.ptr")

@@ -57,6 +57,10 @@ class Operand(Signature, ABC):
     def allocator(self, shape: Shape, order: Order, dtype: str) -> Callable[[Any], Any]:
         """A function from an array like this one to a new dense array, from its library's allocator."""
 
+    def scratch_allocator(self, shape: Shape, order: Order, dtype: str) -> Callable[[Any], Any]:
+        """An `allocator` of arrays that the caller never sees, and so cannot keep for a graph that it captures."""
+        return self.allocator(shape, order, dtype)
+
     @abstractmethod
     def address_reader(self) -> Callable[[Any], int]:
         """A function from an array of this library to the address of its first element."""

@@ -57,7 +57,7 @@ class Plan:
         _, shape, dtype = problem.target
         allocate = source.allocator(shape, problem.target_order, dtype)
         allocate_indices = problem.writes_indices and source.allocator(shape, problem.order, problem.index_dtype)
-        allocate_workspace = size and source.allocator((size,), (0,), "uint8")
+        allocate_workspace = size and source.scratch_allocator((size,), (0,), "uint8")
         memory, address = (memory_of, address_of) if is_mixed else (source.memory_reader(), source.address_reader())
         context = source.context_reader()
 

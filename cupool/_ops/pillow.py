@@ -95,7 +95,8 @@ def _resized(image: Operand, spec: PillowResize, mode: str, keep: Keep | None) -
         return execute_images(request, None, keep)
     # Pillow gives and takes the A and B of LAB as signed bytes, and resizes them with 128 added.
     with image.on_stream():
-        shifted, result = image.empty(image.shape, request.order, "uint8"), image.empty(shape, request.order, "uint8")
+        shifted = image.like(image.scratch_allocator(image.shape, request.order, "uint8")(image.value))
+        result = image.empty(shape, request.order, "uint8")
         shifted.array[...] = image.array
         image.finish_reading()
         shifted.array[..., 1:] ^= 128

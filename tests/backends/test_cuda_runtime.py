@@ -116,6 +116,19 @@ class TestCaptures:
             graph.launch()
         assert_shrunk(y)
 
+    def test_a_graph_keeps_its_scratch_memory_from_later_arrays(self, gpu):
+        x, stream = gpu.put(X), cupy.cuda.Stream()
+        size = cupool.plan(cupool.lp_pool2d, x, 2, 3).workspace_size
+        assert size > 0
+        with stream:
+            stream.begin_capture()
+            y = cupool.lp_pool2d(x, 2, 3)
+            graph = stream.end_capture()
+            later = [cupy.full(size, 7, "uint8") for _ in range(3)]
+            graph.launch()
+        assert all((array.get() == 7).all() for array in later)
+        np.testing.assert_array_equal(y.get(), cupool.lp_pool2d(x, 2, 3).get())
+
     def test_captures_of_one_shape_share_their_tables(self, gpu, record, new_pool):
         x, y, stream = gpu.put(X), cupy.empty((1, 3, 17, 23), "float32"), cupy.cuda.Stream()
         with record() as log, stream:
