@@ -11,8 +11,8 @@ struct ElementAxis {
   int64 factor_stride;
 };
 
-// The exponents of the usual norms need no logarithm.
-enum Function { kIdentity, kOne, kSquare, kRoot, kInverseRoot, kPower, kAbs, kSign };
+// The exponents of the usual norms need no logarithm: a product is for 0, 1 and 2, and a root for 0.5 and -0.5.
+enum Function { kProduct, kRoot, kPower, kAbs, kSign };
 
 enum Conversion { kCopy, kQuotient, kDiffers, kFill };
 
@@ -52,11 +52,8 @@ struct PackOffsets {
 
 template <int F, class Value>
 __device__ inline Value evaluate(Value x, Value exponent) {
-  if constexpr (F == kIdentity) return x;
-  if constexpr (F == kOne) return 1;
-  if constexpr (F == kSquare) return x * x;
-  if constexpr (F == kRoot) return sqrt(x);
-  if constexpr (F == kInverseRoot) return 1 / evaluate<kRoot>(x, exponent);
+  if constexpr (F == kProduct) return exponent == 2 ? x * x : exponent == 1 ? x : 1;
+  if constexpr (F == kRoot) return exponent > 0 ? sqrt(x) : 1 / sqrt(x);
   if constexpr (F == kPower) return pow(x, exponent);
   if constexpr (F == kAbs) return fabs(x);
   if constexpr (F == kSign) return x > 0 ? 1 : x < 0 ? -1 : x == 0 ? 0 : x;

@@ -13,8 +13,9 @@ from ..runtime.device import Device, Kernel
 from ..runtime.launch import Role, Run
 from ..runtime.structs import BLOCK_SIZE, FAST_DIVMOD, Struct, ceil_div, fast_divmod, fits_int, pack_length
 
-# In the order of the kernel's ``Function``: a number is an exponent that has its own formula.
-_FUNCTIONS = (1, 0, 2, 0.5, -0.5, "power", "abs", "sign")
+# In the order of the kernel's ``Function``.
+_FUNCTIONS = ("product", "root", "power", "abs", "sign")
+_SIMPLE_POWERS = {0: "product", 1: "product", 2: "product", 0.5: "root", -0.5: "root"}
 _CONVERSIONS = ("copy", "quotient", "differs", "fill")
 _UNUSED = dict.fromkeys(["exponent", "scale", "keeps_zero", "has_factor", "constant", "rounds_away"], 0)
 _AXIS = Struct("ElementAxis", size=FAST_DIVMOD, source_stride="int64", target_stride="int64", factor_stride="int64")
@@ -38,7 +39,7 @@ def _parameters(rank: int) -> Struct:
 
 def map_elements(device: Device, elementwise: Elementwise) -> Step:
     axes, source_dtype, target_dtype, factor_dtype, function, exponent, scale = elementwise
-    formula = function if function in ("abs", "sign") else exponent if exponent in _FUNCTIONS else "power"
+    formula = function if function in ("abs", "sign") else _SIMPLE_POWERS.get(exponent, "power")
     launch = _launcher(
         device,
         "map_elements",
