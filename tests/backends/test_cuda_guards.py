@@ -84,6 +84,7 @@ MORE_INSTRUCTIONS = {
 # The same for the blocks.
 FEWER_BLOCKS = {
     "adaptive 8x96x60x60 to 6x6 float32 channels_last forward": 288,  # one for each output pixel
+    "adaptive 8x256x60x60 to 6x6 float16 channels_last forward": 288,
     "global 32x3x112x112 float32 channels_last forward": 448,
 }
 
