@@ -146,6 +146,8 @@ def test_arbitrary_arguments_give_the_numpy_paths_result_or_a_clean_error(backen
                 *(each if isinstance(each, tuple) else [each] for each in (y, expected)), strict=True
             ):
                 tolerance = {"float64": 1e-9, "float32": 1e-5, "float16": 2e-3}.get(right.dtype.name, 0)
-                np.testing.assert_allclose(backend.get(result), right, tolerance, tolerance, strict=True)
+                is_on_host = name == "preprocess" and isinstance(y, tuple) and result is y[1]  # the placements
+                result = result if is_on_host else backend.get(result)
+                np.testing.assert_allclose(result, right, tolerance, tolerance, strict=True)
         computed += 1
     assert computed > 20
