@@ -31,18 +31,18 @@ def compare(other: Path, workloads: Sequence[Workload], seconds: float) -> int:
     ratios, failures = defaultdict(list), []
     for workload in workloads:
         problem = Problem(workload, np.asarray)
-        own = _sample_and_timer(checkouts[0], problem)
+        own_sample, own_timer = _sample_and_timer(checkouts[0], problem)
         try:
-            samples, timers = zip(own, _sample_and_timer(checkouts[1], problem), strict=True)
+            other_sample, other_timer = _sample_and_timer(checkouts[1], problem)
         except (AttributeError, TypeError) as error:  # an older checkout lacks the function or an argument
             print(f"{workload.name}: left out, since the other checkout says: {error}", file=sys.stderr)
             continue
-        share = _TOLERANCES.get(samples[0].dtype.name)
-        ours, theirs = (sample.astype(np.float64) for sample in samples)
+        share = _TOLERANCES.get(own_sample.dtype.name)
+        ours, theirs = own_sample.astype(np.float64), other_sample.astype(np.float64)
         if not np.abs(ours - theirs).max() <= (share * np.abs(theirs).max() if share else 1):
             failures.append(f"FAILED {workload.name}: the two checkouts give different results")
             continue
-        here, there = interleave(timers, seconds, min)
+        here, there = interleave([own_timer, other_timer], seconds, min)
         ratios[workload.family, workload.dtype, workload.direction, workload.layout].append(here / there)
         print(f"{workload.name}: {figure(here * 1e3)} ms, {here / there:.3f} of the other's", file=sys.stderr)
 
