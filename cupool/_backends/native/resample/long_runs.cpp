@@ -4,6 +4,7 @@
 // a time, and each output adds its part of that line to a total in double.
 #include "resample/methods.h"
 #include "resample/row_pass.h"
+#include "resample/strip_items.h"
 #include "runtime/threads.h"
 
 namespace cupool {
@@ -35,25 +36,10 @@ class LongRuns final : public Step {
   Index table_size() const override { return bytes_of(strips_) + rows_.table_size() + columns_.size(); }
 
   void run(const char* source, char* target, char*, char*) const override {
-    const Index rows = geometry_.rows.target_size, channels = geometry_.channels.source_size;
-    const Index strips = strips_.size(), in_row = strips * divide_up(channels, item_channels_);
-    parallel_for(plane_count(geometry_.batch) * rows * in_row, cycles_, [&](Index begin, Index end) {
-      char* buffer = layout_.thread_buffer();
-      Planes planes(geometry_.batch, begin / in_row / rows);
-      Index row = begin / in_row % rows, strip = begin % strips, channel = begin % in_row / strips * item_channels_;
-      for (Index item = begin; item < end; item++) {
-        run_item(source + planes.source + channel * geometry_.channels.source_stride,
-                 target + planes.target + channel * geometry_.channels.target_stride, row, strips_[strip],
-                 std::min(item_channels_, channels - channel), buffer);
-        if (++strip < strips) continue;
-        strip = 0;
-        if ((channel += item_channels_) < channels) continue;
-        channel = 0;
-        if (++row < rows) continue;
-        row = 0;
-        planes.advance();
-      }
-    });
+    const auto visit = [&](const char* from, char* to, Index row, Index strip, Index channels, char* buffer) {
+      run_item(from, to, row, strips_[strip], channels, buffer);
+    };
+    for_each_strip_item(geometry_, layout_, strips_.size(), item_channels_, cycles_, source, target, visit);
   }
 
  private:

@@ -6,6 +6,7 @@
 
 #include "resample/methods.h"
 #include "resample/row_pass.h"
+#include "resample/strip_items.h"
 #include "runtime/threads.h"
 
 namespace cupool {
@@ -52,29 +53,11 @@ class RunningSumStep final : public Step {
   }
 
   void run(const char* source, char* target, char*, char*) const override {
-    const Index rows = geometry_.rows.target_size, channels = geometry_.channels.source_size;
-    const Index strips = strips_.size(), in_row = strips * divide_up(channels, item_channels_);
-    parallel_for(plane_count(geometry_.batch) * rows * in_row, cycles_, [&](Index begin, Index end) {
-      char* buffer = layout_.thread_buffer();
-      Planes planes(geometry_.batch, begin / in_row / rows);
-      Index row = begin / in_row % rows, strip = begin % strips, channel = begin % in_row / strips * item_channels_;
-      for (Index number = begin; number < end; number++) {
-        Item item = {*this,
-                     source + planes.source + channel * geometry_.channels.source_stride,
-                     row,
-                     std::min(item_channels_, channels - channel),
-                     strips_[strip],
-                     buffer};
-        run_item(item, target + planes.target + channel * geometry_.channels.target_stride);
-        if (++strip < strips) continue;
-        strip = 0;
-        if ((channel += item_channels_) < channels) continue;
-        channel = 0;
-        if (++row < rows) continue;
-        row = 0;
-        planes.advance();
-      }
-    });
+    const auto visit = [&](const char* from, char* to, Index row, Index strip, Index channels, char* buffer) {
+      Item item = {*this, from, row, channels, strips_[strip], buffer};
+      run_item(item, to);
+    };
+    for_each_strip_item(geometry_, layout_, strips_.size(), item_channels_, cycles_, source, target, visit);
   }
 
  private:
