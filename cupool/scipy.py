@@ -74,23 +74,24 @@ def zoom(
         _warnings.warn(message, stacklevel=2)
     input = _ops.as_array(input)
     is_array = hasattr(output, "shape") and not isinstance(output, type) and hasattr(output, "dtype")
-    out, given = output if is_array else None, _dtype_name("zoom", input.dtype)
+    given = _dtype_name("zoom", input.dtype)
     dtype = given if output is None else _dtype_name("zoom", output.dtype if is_array else output)
     if given in _COMPLEX and dtype not in _COMPLEX and not is_array:
         _warnings.warn(f"zoom: output {dtype} is promoted to a complex dtype, as that of input is", stacklevel=2)
         dtype = "complex64" if dtype in ("float16", "float32", "int8", "uint8", "int16", "uint16") else "complex128"
     is_truncated = dtype == "bool" and (given != "bool" or _ops.spline_order("zoom", order, "float64") != 0)
-    if is_truncated:
-        dtype, out = "float64", None
+    dtype = "float64" if is_truncated else dtype
+    is_direct = is_array and not is_truncated and getattr(output.dtype, "isnative", True)
+    out = output if is_direct else None
     try:
         result = _ops.zoom(input, zoom, dtype, order, mode, cval, prefilter, grid_mode=grid_mode, out=out)
     except ValueError as error:
         raise _ArgumentError(str(error)) from None
-    if not is_truncated:
+    result = abs(result) >= _ALMOST_ONE if is_truncated else result
+    if is_direct or not is_array:
         return result
-    result = abs(result) >= _ALMOST_ONE
-    if not is_array:
-        return result
+    if output.shape != result.shape:
+        raise _ArgumentError(f"zoom: output has shape {tuple(output.shape)}, but must have {tuple(result.shape)}")
     output[...] = result
     return output
 

@@ -19,6 +19,7 @@ from ._ops.dispatch import OPS as _OPS
 from ._ops.types import SkimageMode as _SkimageMode
 from ._ops.types import typed_as_op as _typed_as_op
 from ._specs import arguments as _arguments
+from ._specs import measurements as _measurements
 
 __all__ = ["rescale", "resize"]
 
@@ -80,13 +81,15 @@ def resize(
     lowest, highest = (0, 1) if is_float or preserve_range or order == 0 else _dtypes.limits(dtype)
     if lowest:  # The lowest integer stands for -1, as the next one does.
         image = image.clip(-highest, highest)
-    cval = cval * highest if mode == "constant" else cval
+    # As a Python number, since one of NumPy's, such as image.max(), would overflow in the product.
+    parts = _measurements.fill_field("resize", "cval", cval, mode == "constant")
+    fill: _Any = _measurements.fill_of("resize", "cval", parts, "complex128") * highest
 
     result = _ops.skimage_resize(
-        image, output_shape, order, mode, cval, False, True, anti_aliasing, anti_aliasing_sigma
+        image, output_shape, order, mode, fill, False, True, anti_aliasing, anti_aliasing_sigma
     )
     if clip and dtype not in _dtypes.COMPLEX and (is_float or order > 0) and 0 not in result.shape:
-        result = _clipped(result, image, cval if mode == "constant" else None, order)
+        result = _clipped(result, image, fill if mode == "constant" else None, order)
     if highest != 1:
         result *= 1 / highest
     return result
@@ -123,17 +126,17 @@ def rescale(
 
 
 def _clipped(result: _Any, image: _Any, cval: float | None, order: int) -> _Any:
-    """To the range of the image's numbers, which widens to take in `cval` if the result reaches that."""
+    """Clip to the range of the image's numbers, which widens to take in `cval` if the result reaches that."""
     if _is_jax_tracer(result):
         raise TypeError("resize: clip True cannot be used with an array that JAX traces; pass clip=False")
     is_tensor = _is_of(result, "torch", "Tensor")
     library: _Any = _sys.modules["torch"] if is_tensor else _np
-    low, high = _range(image.to(result.dtype) if is_tensor else image)
+    low, high = _range(image.to(result.dtype)) if is_tensor else [end.astype(result.dtype) for end in _range(image)]
     if cval is not None:
         least, most = _range(result)
         is_reached = (least <= cval) & (cval <= most)
         low, high = (
-            library.where(is_reached & is_beyond, cval, end + (0.0 if order else 0))
+            library.where(is_reached & is_beyond, cval, end)
             for end, is_beyond in ((low, cval < low), (high, cval > high))
         )
     if is_tensor and order < 2 and cval is None:
@@ -146,7 +149,7 @@ def _clipped(result: _Any, image: _Any, cval: float | None, order: int) -> _Any:
 
 
 def _range(array: _Any) -> tuple[_Any, _Any]:
-    """Of the elements that are not NaN."""
+    """The least and the greatest of the elements that are not NaN."""
     if not _is_of(array, "torch", "Tensor"):
         return _np.nanmin(array), _np.nanmax(array)
     inf = _math.inf

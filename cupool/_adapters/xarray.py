@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 from xarray import DataArray, Variable
 
@@ -40,7 +41,7 @@ def numbered_axes(
 
     kwargs = dict(kwargs)
     args = tuple(map(listed, args))
-    for name in kwargs.keys() & {"size", "window"}:
+    for name in kwargs.keys() & {"size", "window", "taps"}:
         kwargs[name] = listed(kwargs[name])
     return args, kwargs | {name: number(name, kwargs[name]) for name in kwargs.keys() & {"axes", "class_axis"}}
 
@@ -79,7 +80,7 @@ def _centres(request: Request, shape: Shape) -> Iterator[tuple[int, NDArray[np.f
 
 
 def _is_continuous(coordinate: Variable) -> bool:
-    """Numbers and times. Those of a time zone or of one of cftime's calendars are objects."""
+    """Numbers and times. Those of cftime's calendars are objects, and those of a time zone may be."""
     if coordinate.dtype.kind == "O" and coordinate.size:
         first = coordinate[(0,) * coordinate.ndim].values.item()
         return isinstance(first, datetime) or hasattr(first, "calendar")
@@ -88,16 +89,27 @@ def _is_continuous(coordinate: Variable) -> bool:
 
 def _interpolated(coordinate: Variable, centres: Mapping[Hashable, NDArray[np.float64]]) -> Variable:
     """Linear between the inputs, and beyond the ends."""
-    values = coordinate.data
-    dtype = values.dtype
+    values, dtype = coordinate.data, coordinate.dtype
+    is_zoned = isinstance(dtype, pd.DatetimeTZDtype)
+    if is_zoned:
+        values = values.tz_convert(None).to_numpy()
     if dtype.kind in "iuf":
         values = values.astype(np.float64)
-    elif dtype.kind in "mM" and np.datetime_data(dtype)[0] in _COARSE_TIME_UNITS:
+    elif dtype.kind in "mM" and np.datetime_data(values.dtype)[0] in _COARSE_TIME_UNITS:
         values = values.astype(f"{dtype.kind}8[us]")
     for axis, dim in enumerate(coordinate.dims):
         if dim in centres:
-            last = values.shape[axis] - 1
-            below = centres[dim].clip(0, max(last - 1, 0)).astype(np.int64)
-            low, high = (values[(*[slice(None)] * axis, at)] for at in (below, np.minimum(below + 1, last)))
-            values = low + (high - low) * (centres[dim] - below).reshape(-1, *[1] * (values.ndim - axis - 1))
-    return Variable(coordinate.dims, values.astype(dtype) if dtype.kind == "f" else values, coordinate.attrs)
+            values = _at_centres(values, axis, centres[dim])
+    if is_zoned:
+        values = pd.to_datetime(values, utc=True).tz_convert(coordinate.data.tz)
+    return Variable(coordinate.dims, values.astype(dtype.type) if dtype.kind == "f" else values, coordinate.attrs)
+
+
+@np.errstate(invalid="ignore")
+def _at_centres(values: Any, axis: int, centres: NDArray[np.float64]) -> Any:
+    """A centre that lies on an input takes its value, even beside a NaN, a NaT or an inf."""
+    last = values.shape[axis] - 1
+    below = np.where(centres == last, last, centres.clip(0, max(last - 1, 0))).astype(np.int64)
+    low, high = (values[(*[slice(None)] * axis, at)] for at in (below, np.minimum(below + 1, last)))
+    share = (centres - below).reshape(-1, *[1] * (values.ndim - axis - 1))
+    return np.where(share == 0, low, low + (high - low) * share)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -61,6 +62,14 @@ def stored(number: float, dtype: str) -> NDArray[Any]:
         return np.array([int(number)], STORAGE[dtype])
     with np.errstate(over="ignore"):
         return encode(np.array([number], np.float64), dtype)
+
+
+def padded_type(source: str, target: str, fills: Sequence[float]) -> str:
+    """The real type in which to pad an array with constants: its own, unless the result would show their rounding."""
+    if source not in FLOATS:
+        return source if all(holds(source, fill) for fill in fills) else "float64"
+    are_exact = all(fill != fill or float(decode(stored(fill, source), source)[0]) == fill for fill in fills)
+    return source if are_exact or source == target else sum_type(source, target)
 
 
 def peak(dtype: str) -> int:

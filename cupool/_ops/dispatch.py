@@ -146,6 +146,8 @@ def first_call(
         request = definition.request(Signature(x.shape, x.dtype.name), args, kwargs)
         out = out.data if is_of(out, "xarray", "DataArray") else out
         return xarray.labelled(request, x, definition.public(x.data, *args, out=out, **kwargs))
+    elif is_of(x, "xarray", "DataArray"):
+        return definition.public(x.data, *args, out=out, **kwargs)
     elif any(map(is_jax_tracer, (x, *args, *kwargs.values()))):
         jax = import_whole("cupool._adapters.jax")
         return jax.traced_result(definition.request(jax.signature(op, x, args, kwargs), args, kwargs), x, out)

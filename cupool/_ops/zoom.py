@@ -149,6 +149,7 @@ def rescaled(shape: tuple[int, ...], scale: Any, sigma: Any, channel_axis: Any) 
 
 def as_array(value: Any) -> Any:
     """SciPy and scikit-image read lists, and whatever else NumPy can, as NumPy arrays."""
+    value = value.data if is_of(value, "xarray", "DataArray") else value
     is_array = (
         hasattr(value, "__torch_function__") or hasattr(value, "__dlpack__") or is_of(value, "dask.array", "Array")
     )

@@ -55,7 +55,8 @@ class MaskedSpec(Spec):
                 f"{op}: nodata {self.missing!r} is no value of {dtype}, the dtype of {name}; "
                 "pass the value that marks its gaps, or None"
             )
-        if not holds(result := self.result_dtype(dtype), self.missing):
+        check_conversion(op, dtype, result := self.result_dtype(dtype), only_copies=True)
+        if not holds(result, self.missing):
             raise ValueError(
                 f"{op}: nodata {self.missing!r} is no value of {result}, the result's dtype; pass a dtype that holds it"
             )

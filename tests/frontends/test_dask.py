@@ -108,6 +108,12 @@ def test_the_other_ops_and_dtypes(call, dtype):
     np.testing.assert_allclose(y, expected, 0, 4e-6 * (x.dtype.kind in "fc" or y.dtype.kind == "f"), strict=True)
 
 
+@pytest.mark.parametrize(("source", "target", "fill"), [("f2", "f4", 1e5), ("f4", "f8", 0.1), ("c8", "c16", 0.1j)])
+def test_a_fill_is_as_exact_as_the_result(source, target, fill):
+    y = cupool.sum_pool(da.ones(3, dtype=source, chunks=2), 1, padding=1, border="constant", fill=fill, dtype=target)
+    np.testing.assert_array_equal(y.compute(), np.array([fill, 1, 1, 1, fill], target), strict=True)
+
+
 def test_a_wrap_reads_only_the_two_ends():
     read = set()
 
@@ -138,9 +144,7 @@ def test_an_output_that_reaches_many_chunks_is_computed_in_parts(op, options, me
     monkeypatch.setattr("cupool._adapters.dask.axes._MERGED_CHUNKS", merged_chunks)
     x = random_values(seeded(), (2, 1, 130, 50), "int16")
     y, expected = op(da.from_array(x, (1, 1, 11, 13)), **options).compute(), op(x, **options)
-    tolerance = (
-        1 if op in (cupool.avg_pool, cupool.global_avg_pool) else {"float32": 0.1, "float64": 1e-6}.get(y.dtype.name, 0)
-    )
+    tolerance = {"float32": 0.1, "float64": 1e-6}.get(y.dtype.name, 0)
     np.testing.assert_allclose(y, expected, rtol=0, atol=tolerance, strict=True)
 
 
@@ -210,6 +214,15 @@ def test_long_ragged_chunks_leave_no_seams_at_any_ratio():
 def test_a_mean_of_integers_across_chunks_has_the_same_bytes():
     x = random_values(seeded(), (64, 66), "uint8")
     np.testing.assert_array_equal(cupool.avg_pool(da.from_array(x, 17), (2, 3)).compute(), cupool.avg_pool(x, (2, 3)))
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "uint16"])
+@pytest.mark.parametrize("window", [42, 70, 330])
+def test_a_mean_of_integers_that_is_computed_in_parts_keeps_its_ties(dtype, window):
+    half, odd = seeded(dtype, window).integers(50, size=(100, window // 2)), np.arange(51, 251, 2)[:, None]
+    x = np.concatenate([half, odd - half], axis=1).astype(dtype)  # Each row's mean is half an odd number.
+    y = cupool.avg_pool(da.from_array(x, (-1, 11)), window, axes=1).compute()
+    np.testing.assert_array_equal(y[:, 0], np.rint(x.mean(axis=1)).astype(dtype), strict=True)
 
 
 def test_a_task_holds_its_own_chunks_and_only_the_halos_of_their_neighbours():

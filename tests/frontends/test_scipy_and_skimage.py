@@ -135,7 +135,33 @@ def test_outputs_of_zoom():
         np.testing.assert_array_equal(cupool.scipy.zoom(x > 0, (7 / 4, 9 / 5), order=order), expected, strict=True)
 
 
+@pytest.mark.parametrize("dtype", [bool, ">f4"])
+def test_an_output_that_zoom_cannot_write_in_place_gets_a_copy(dtype):
+    x, out = random_values(seeded(), (4, 5), "float64") * 2, np.zeros((8, 10), dtype)
+    assert cupool.scipy.zoom(x, 2, out) is out
+    np.testing.assert_allclose(out, scipy.ndimage.zoom(x, 2, np.zeros_like(out)), 1e-6)
+    with pytest.raises(RuntimeError, match=r"zoom: output has shape \(3, 8, 10\), but must have \(8, 10\)"):
+        cupool.scipy.zoom(x, 2, np.zeros((3, 8, 10), dtype))
+
+
+@pytest.mark.parametrize("library", [np.asarray, torch.tensor])
+@pytest.mark.parametrize(
+    ("dtype", "cval"),
+    [("uint8", np.uint8(200)), ("int16", np.int16(2)), ("int16", np.float16(3)), ("float16", 1e5), ("float16", 2.0004)],
+)
+def test_a_cval_keeps_its_value_whatever_its_type_and_the_images(library, dtype, cval):
+    image, options = random_values(seeded(), (6, 7), dtype), {"order": 3, "mode": "constant", "cval": cval}
+    expected = skimage.transform.resize(image, (30, 30), **options)
+    y = np.asarray(cupool.skimage.resize(library(image), (30, 30), **options))
+    np.testing.assert_allclose(y, expected, 0, 4e-6 * float(cval), strict=True)
+
+
 def test_the_listed_differences_from_scipy():
+    integers, options = np.arange(6, dtype=np.uint8), {"mode": "grid-constant", "grid_mode": True, "cval": 9.9}
+    exact = scipy.ndimage.zoom(integers.astype(float), 4, np.uint8, **options)
+    assert not np.array_equal(scipy.ndimage.zoom(integers, 4, **options), exact)
+    np.testing.assert_array_equal(cupool.scipy.zoom(integers, 4, **options), exact, strict=True)
+
     n, m = next((n, m) for n in range(2, 50) for m in range(2, 50) if misses_its_last_sample(n, m))
     assert scipy.ndimage.zoom(np.ones(n), m / n)[-1] == 0
     np.testing.assert_allclose(cupool.scipy.zoom(np.ones(n), m / n), 1)

@@ -85,6 +85,27 @@ def test_times_are_interpolated_too(start, second):
     assert list(y.indexes["time"]) == [start + second / 2, start + second * 5 / 2]
 
 
+@pytest.mark.parametrize("unit", ["s", "ns"])
+def test_an_index_with_a_time_zone_keeps_it_across_a_change_of_the_clocks(unit):
+    times = pd.date_range("2020-03-29 01:59:58", periods=6, freq="s", tz="Europe/Paris", unit=unit)
+    y = cupool.avg_pool(xr.DataArray(np.arange(6.0), {"time": times}), 2, stride=1)
+    assert list(y.indexes["time"]) == list(times[:-1] + pd.Timedelta(milliseconds=500))
+    assert y.indexes["time"].tz == times.tz
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        np.array([0, np.nan, np.inf, np.nan, 4]),
+        np.array([0, "NaT", 2, "NaT", 4], "m8[ns]"),
+        pd.array([0, None, 2.5, None, 4], "Float64"),
+    ],
+)
+def test_a_centre_on_an_input_takes_its_coordinate_whatever_lies_beside_it(values):
+    x = xr.DataArray(np.arange(5.0), {"depth": ("t", values)}, "t")
+    assert cupool.blur_pool(x, taps={"t": 3}).depth.values.tolist() == list(values[::2].tolist())
+
+
 def test_labels_and_scores(raster):
     labels = cupool.resize_argmax(raster, (12, 4), axes=("lat", "lon"), class_axis="time")
     expected = cupool.resize(raster, {"lat": 12, "lon": 4}).argmax("time", keep_attrs=True)
@@ -103,6 +124,7 @@ def test_a_lazy_array_stays_lazy(raster):
         y = cupool.resize(chunked, {"lat": 4, "lon": 5})
         with pytest.raises(TypeError, match="avg_pool2d: input is a Dask array"):
             cupool.avg_pool2d(chunked, 2)
+        assert cupool.global_avg_pool(chunked).chunks and cupool.scipy.zoom(chunked, 2).chunks
     assert y.chunks and y["sum"].chunks
     xr.testing.assert_allclose(y.compute(), cupool.resize(raster, {"lat": 4, "lon": 5}).drop_vars("weekday"))
 

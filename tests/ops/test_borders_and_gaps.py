@@ -154,6 +154,16 @@ def test_a_shift_with_a_wrap_rolls_and_a_fill_may_be_nan(backend):
     np.testing.assert_array_equal(backend.get(y), [np.nan, np.nan, 1.5, 2.5, 3.5, 4.5])
 
 
+@pytest.mark.parametrize(
+    ("source", "target", "fill"),
+    [("float16", "float32", 1e5), ("bfloat16", "float32", 0.1), ("float32", "float64", 0.1), ("c8", "c16", 0.1j)],
+)
+def test_a_fill_is_as_exact_as_the_result(backend, source, target, fill):
+    x, options = np.ones(3, source), {"padding": 1, "stride": 1, "border": "constant", "fill": fill, "dtype": target}
+    y = backend.get(cupool.sum_pool(backend.put(x), 2, **options))
+    np.testing.assert_allclose(y, np.array([1 + fill, 2, 2, 1 + fill], target), 4 * np.finfo(target).eps, strict=True)
+
+
 def test_nearest_with_aligned_corners_rounds_its_centres():
     assert cupool.resize(np.arange(4), 7, filter="nearest", align_corners=True).tolist() == [0, 1, 1, 2, 2, 3, 3]
 
@@ -299,6 +309,7 @@ def test_no_temporary_grows_with_the_array(options):
         (cupool.avg_pool, {"border": "constant", "fill": np.nan}, ValueError, "ask for a float result"),
         (cupool.avg_pool, {"nodata": np.nan}, ValueError, "nodata nan is no value of uint8, the dtype of x"),
         (cupool.avg_pool, {"nodata": 255, "dtype": "int8"}, ValueError, "pass a dtype that holds it"),
+        (cupool.resize, {"nodata": 0, "dtype": "complex64"}, TypeError, "; convert x first"),
         (cupool.avg_pool, {"dtype": bool}, TypeError, "pass dtype='float32'"),
         (cupool.avg_pool, {"ceil_mode": "yes"}, TypeError, "ceil_mode 'yes' must be True or False"),
         (cupool.sum_pool, {"dtype": "complex64"}, TypeError, "; convert x first"),

@@ -8,11 +8,9 @@ from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from ..._tables.dilated import DilatedTaps
+from ..._engine.lower.blocks import ends_of
 from ..._tables.spec import TableSpec
-from ..._tables.taps import Ints, Taps
+from ..._tables.taps import Taps
 
 # An output chunk is computed at once from its own share of an axis and one input chunk more, or from a few elements
 # however thin the chunks are. A longer span is computed in parts, so that memory follows the chunks and not the ratio.
@@ -38,7 +36,7 @@ class Part(NamedTuple):
     """Neighbouring pieces, and the table that gives their share of an output chunk. None copies them."""
 
     pieces: tuple[Piece, ...]
-    recipe: TableSpec | None
+    table: TableSpec | None
 
 
 class Chunk(NamedTuple):
@@ -46,18 +44,17 @@ class Chunk(NamedTuple):
     parts: list[Part]
 
 
-def chunk_lengths(recipes: Sequence[TableSpec | None], chunks: Sequence[Sequence[int]]) -> list[int]:
+def chunk_lengths(specs: Sequence[TableSpec | None], chunks: Sequence[Sequence[int]]) -> list[int]:
     """Of the output's chunks along each axis: the input's longest, or more if it is enlarged, as memory allows."""
     longest = [max(*sizes, 1) for sizes in chunks]
     scaled = [
-        length * recipe.out_size // recipe.in_size if recipe else length
-        for length, recipe in zip(longest, recipes, strict=True)
+        length * spec.out_size // spec.in_size if spec else length for length, spec in zip(longest, specs, strict=True)
     ]
     lengths = [min(max(each, 1), length) for each, length in zip(scaled, longest, strict=True)]
     # An axis of which one output already reads several chunks does not read more.
     wanted = [
-        max(each, min(length, recipe.out_size)) if recipe and each else each
-        for each, length, recipe in zip(scaled, longest, recipes, strict=True)
+        max(each, min(length, spec.out_size)) if spec and each else each
+        for each, length, spec in zip(scaled, longest, specs, strict=True)
     ]
     most_merged, merged = min(_MERGED_CHUNKS, _MERGED_ELEMENTS / math.prod(longest)), 1.0
     while growing := [axis for axis, length in enumerate(lengths) if length < wanted[axis]]:
@@ -71,43 +68,36 @@ def chunk_lengths(recipes: Sequence[TableSpec | None], chunks: Sequence[Sequence
     return lengths
 
 
-def output_chunks(recipe: TableSpec | None, sizes: Sequence[int], step: int, has_parts: bool) -> list[Chunk]:
+def output_chunks(spec: TableSpec | None, sizes: Sequence[int], step: int, has_parts: bool) -> list[Chunk]:
     """`sizes` are those of the input's chunks. The output's are all `step` long, as a Zarr store wants them."""
-    if recipe is None:
+    if spec is None:
         return [Chunk(size, [Part((Piece(chunk, 0, size, False),), None)]) for chunk, size in enumerate(sizes)]
     edges, longest = [0, *accumulate(sizes)], max(sizes)
-    share = step * recipe.in_size // recipe.out_size if step > 1 else 0
-    at_once = max(max(share, longest) + longest, _ELEMENTS_AT_ONCE) if has_parts else recipe.in_size
-    bounds = pairwise([*range(0, recipe.out_size, step), recipe.out_size])
-    return [Chunk(stop - start, _parts(recipe, range(start, stop), edges, at_once)) for start, stop in bounds]
+    share = step * spec.in_size // spec.out_size if step > 1 else 0
+    at_once = max(max(share, longest) + longest, _ELEMENTS_AT_ONCE) if has_parts else spec.in_size
+    bounds = pairwise([*range(0, spec.out_size, step), spec.out_size])
+    return [Chunk(stop - start, _parts(spec, range(start, stop), edges, at_once)) for start, stop in bounds]
 
 
-def _parts(recipe: TableSpec, outputs: range, edges: list[int], at_once: int) -> list[Part]:
-    table = recipe.rows(outputs)
-    first, last = _ends(table)
-    if len(first) == 0:  # windows of padding alone, whose result still needs an array to take its kind from
-        spans = [range(1)]
-    elif (span := range(int(first.min()), int(last.max()) + 1)) and _is_read_at_once(table, span, at_once):
-        spans = [span]
-    else:
-        spans = []
-        for piece in _pieces(span, edges):
-            start = edges[piece.chunk] + piece.start
-            first, last = _ends(table.cropped(range(start, start + piece.stop - piece.start)))
-            spans += [range(start + int(first.min()), start + int(last.max()) + 1)] if len(first) else []
-    return [Part(_pieces(span, edges), recipe.part(outputs, span)) for span in spans]
+def _parts(spec: TableSpec, outputs: range, edges: list[int], at_once: int) -> list[Part]:
+    table = spec.rows(outputs)
+    span = _inputs(table) or range(1)  # Windows of padding alone still need an array to take their kind from.
+    # Copies are never split, since their types may have no sums. Their spans are an output chunk's own share.
+    if len(span) <= at_once or (isinstance(table, Taps) and table.is_selection):
+        return [Part(_pieces(span, edges), spec.part(outputs, span))]
+    parts = []
+    for piece in _pieces(span, edges):
+        own = range(edges[piece.chunk] + piece.start, edges[piece.chunk] + piece.stop)
+        if read := _inputs(table.cropped(own)):
+            read = own[read.start : read.stop]
+            parts.append(Part(_pieces(read, edges), spec.part(outputs, read)))
+    return parts
 
 
-def _is_read_at_once(table: Any, span: range, at_once: int) -> bool:
-    """Copies are never split, since their types may have no sums. Their spans are an output chunk's own share."""
-    return len(span) <= at_once or (isinstance(table, Taps) and table.is_selection)
-
-
-def _ends(table: Any) -> tuple[Ints, Ints]:
-    """The first and the last input of each output that has any."""
-    runs = table.windows if isinstance(table, DilatedTaps) else table
-    used = np.flatnonzero(runs.count)
-    return runs.first[used], runs.first[used] + (runs.count[used] - 1) * getattr(runs, "dilation", 1)
+def _inputs(table: Any) -> range:
+    """From the first input that any output reads to the last."""
+    first, stop = ends_of(table)
+    return range(int(first.min()), int(stop.max()))
 
 
 def _pieces(span: range, edges: list[int]) -> tuple[Piece, ...]:

@@ -29,7 +29,7 @@ class _OnOneThread(Ndarray):
         return lambda: 1
 
 
-class Work(NamedTuple):
+class ChunkOp(NamedTuple):
     """What all chunks of a result share."""
 
     op: str
@@ -55,16 +55,16 @@ class Work(NamedTuple):
             f"of dtype {self.result} would lose; pass x.astype({dtype!r})"
         )
 
-    def run(self, x: Any, recipes: Sequence[TableSpec | None], dtype: str) -> Any:
+    def run(self, x: Any, tables: Sequence[TableSpec | None], dtype: str) -> Any:
         source = as_operand(self.op, "a chunk of x", x)
         if isinstance(source, Ndarray) and source.device is None:
             source = _OnOneThread(source.value, None)
         if self.is_max:
-            request = max_request(self.op, source.shape, recipes)
+            request = max_request(self.op, source.shape, tables)
         elif self.gives_labels:
-            request = GivenLabels(tuple(recipes), source.dtype, dtype, self.class_axis).request(self.op, source.shape)
+            request = GivenLabels(tuple(tables), source.dtype, dtype, self.class_axis).request(self.op, source.shape)
         else:
-            request = linear_request(self.op, source.shape, recipes, source.dtype, dtype, self.rounds_away)
+            request = linear_request(self.op, source.shape, tables, source.dtype, dtype, self.rounds_away)
         with cpu_backend("numpy") if self.uses_numpy else nullcontext():
             result = compute(request, source)
         return result if self.class_axis is None else np.expand_dims(result, self.class_axis)
@@ -91,14 +91,16 @@ def _pieces_of(parts: Sequence[Part], chunks: Sequence[Any], halos: Sequence[Any
             yield halos[number][axis, pieces[axis]][tuple(index)]
 
 
-def compute_part(work: Work, parts: Sequence[Part], dtype: str, chunks: Sequence[Any], halos: Sequence[Any]) -> Any:
+def compute_part(
+    chunk_op: ChunkOp, parts: Sequence[Part], dtype: str, chunks: Sequence[Any], halos: Sequence[Any]
+) -> Any:
     """`parts` has one for each axis.
 
     Of the chunks that they touch, in row-major order, `chunks` has those of which they read more than a halo. `halos`
     has those of them all, if any is read.
     """
     sizes = [[piece.stop - piece.start for piece in part.pieces] for part in parts]
-    pieces = list(map(work.checked, _pieces_of(parts, chunks, halos)))
+    pieces = list(map(chunk_op.checked, _pieces_of(parts, chunks, halos)))
     x = pieces[0]
     if len(pieces) > 1:
         common = np.result_type(*{piece.dtype for piece in pieces})
@@ -106,16 +108,16 @@ def compute_part(work: Work, parts: Sequence[Part], dtype: str, chunks: Sequence
         edges = [np.cumsum([0, *each]).tolist() for each in sizes]
         for at, piece in zip(np.ndindex(*map(len, sizes)), pieces, strict=True):
             x[tuple(slice(each[i], each[i + 1]) for each, i in zip(edges, at, strict=True))] = piece
-    return work.run(x, [part.recipe for part in parts], dtype)
+    return chunk_op.run(x, [part.table for part in parts], dtype)
 
 
-def combine(work: Work, dtype: str, shares: Sequence[Any]) -> Any:
+def combine(chunk_op: ChunkOp, dtype: str, shares: Sequence[Any]) -> Any:
     """The sum or the maximum of the parts' results."""
     count = len(shares)
     window = Window(count, 1, 0, 0)
-    recipe = (
+    table = (
         TableSpec(sliding_windows, count, 1, (window,))
-        if work.is_max
+        if chunk_op.is_max
         else TableSpec(average_taps, count, 1, (window, None))
     )
-    return work.run(np.stack(shares), [recipe, *[None] * shares[0].ndim], dtype)[0]
+    return chunk_op.run(np.stack(shares), [table, *[None] * shares[0].ndim], dtype)[0]

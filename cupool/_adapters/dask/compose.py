@@ -11,7 +11,7 @@ import numpy as np
 
 from ..._arrays import as_operand
 from ..._arrays.ndarrays import element_type
-from ..._base.dtypes import FLOATS, holds, limits, sum_type
+from ..._base.dtypes import COMPLEX, FLOATS, limits, padded_type, sum_type
 from ..._engine.execute import compute
 from ..._specs.axes_pools import MaskedMaxPool
 from ..._specs.given import GivenLabels, linear_request, max_request
@@ -35,7 +35,7 @@ def lazy_result(request: Request, x: Any, out: Any) -> Any:
         # Folded, a wrap would have a chunk read all that lies between the two ends of its axis.
         if table and table.build is folded_taps and (table.options[1].is_made or table.options[1].mode == "wrap"):
             tables[axis], border = table.options
-            x = _padded(op, x, axis, border)
+            x = _padded(op, x, axis, border, x.dtype.name if isinstance(spec, MaskedSpec) else dtype)
     if isinstance(spec, LabelSpec):
         class_axis = spec.dropped_axis()
         labels = plain_result(GivenLabels(tuple(tables), x.dtype.name, dtype, class_axis).request(op, x.shape), x)
@@ -48,10 +48,11 @@ def lazy_result(request: Request, x: Any, out: Any) -> Any:
     return plain_result(request, x)
 
 
-def _padded(op: str, x: Any, axis: int, border: Border) -> Any:
+def _padded(op: str, x: Any, axis: int, border: Border, result: str) -> Any:
     """The chunks stay as they are, between two strips of their own."""
-    if x.dtype.kind in "biu" and not holds(x.dtype.name, border.fill.real):
-        x = x.astype(np.float64)
+    source, target = (COMPLEX.get(dtype, dtype) for dtype in (x.dtype.name, result))
+    if (wide := padded_type(source, target, [border.fill.real, border.fill.imag])) != source:
+        x = x.astype("complex128" if result in COMPLEX else wide)
     size, dtype, parts = x.shape[axis], x.dtype.name, [x]
     for at, start, length in ((1, size, border.after), (0, -border.before, border.before)):
         if length:

@@ -20,7 +20,7 @@ from ..._base.dtypes import COMPLEX, peak, sum_type
 from ..._specs.labels import LabelSpec
 from ..._specs.spec import MaxSpec, Request, TableSpecs
 from .axes import Chunk, Part, Piece, chunk_lengths, output_chunks
-from .chunks import Work, combine, compute_part, copy_halos
+from .chunks import ChunkOp, combine, compute_part, copy_halos
 
 # Results that one step combines, each as large as an output chunk.
 _FAN_IN = 8
@@ -86,13 +86,13 @@ class _Graph:
         self.dtype = request.spec.result_dtype(in_dtype)
         is_max, rounds_away = isinstance(request.spec, MaxSpec), request.spec.rounds_away and peak(self.dtype) > 0
         labels = isinstance(request.spec, LabelSpec), request.spec.dropped_axis()
-        self._work = Work(request.op, is_max, is_numpy(choice.backend), in_dtype, self.dtype, rounds_away, *labels)
-        # Shares of a sum are kept as wide as sums are between passes, so that the result is rounded once.
-        wide = "float64" if rounds_away else sum_type(in_dtype, self.dtype)
+        self._op = ChunkOp(request.op, is_max, is_numpy(choice.backend), in_dtype, self.dtype, rounds_away, *labels)
+        # Shares of a sum are kept wide, so that the result is rounded once. Only float64 keeps a tie between integers.
+        wide = "float64" if peak(self.dtype) else sum_type(in_dtype, self.dtype)
         if in_dtype in COMPLEX:
             wide = next(dtype for dtype, part in COMPLEX.items() if part == wide)
         self._share_dtype = in_dtype if is_max else wide
-        self._token = tokenize(x, self._work, tables, self.dtype)
+        self._token = tokenize(x, self._op, tables, self.dtype)
         self.name = f"{request.op}-{self._token}"
         self._halos = f"halos-{self._token}"
         self.steps: dict[Any, Any] = {}
@@ -115,14 +115,14 @@ class _Graph:
         keys = [self._add_share(share) for share in shares]
         while len(keys) > _FAN_IN:
             groups = [keys[start : start + _FAN_IN] for start in range(0, len(keys), _FAN_IN)]
-            keys = [self._add_share((partial(combine, self._work, self._share_dtype), group)) for group in groups]
-        self.steps[key] = partial(combine, self._work, self.dtype), keys
+            keys = [self._add_share((partial(combine, self._op, self._share_dtype), group)) for group in groups]
+        self.steps[key] = partial(combine, self._op, self.dtype), keys
 
     def _part(self, parts: Sequence[Part], dtype: str) -> tuple[Any, ...]:
         touched = [[piece.chunk for piece in part.pieces] for part in parts]
         whole = [[piece.chunk for piece in part.pieces if not piece.is_halo] for part in parts]
         halos = list(product([self._halos], *touched)) if touched != whole else []
-        return partial(compute_part, self._work, parts, dtype), list(product([self._source], *whole)), halos
+        return partial(compute_part, self._op, parts, dtype), list(product([self._source], *whole)), halos
 
     def _add_share(self, step: tuple[Any, ...]) -> Key:
         key = f"share-{self._token}", len(self.steps)

@@ -20,7 +20,7 @@ from ..._base.dtypes import (
     LARGEST_EXACT_FLOAT32,
     STORAGE,
     decode,
-    holds,
+    padded_type,
     peak,
     stored,
     sum_type,
@@ -104,7 +104,8 @@ class _Sums:
                 read = View.of_box(source, inputs)
                 values = read.buffer
             else:
-                read, values, passes = self._padded(tiling, inputs, source)
+                # Beside `nodata` a float stays in its own type, in which the two are compared.
+                read, values, passes = self._padded(tiling, inputs, source, (source if masked else target).dtype)
             if masked is None or _only_copies(parts, values, target):
                 passes += self._converting(parts, values, written.buffer)
             else:
@@ -153,7 +154,7 @@ class _Sums:
             if spec.renormalises:
                 yield conversion_pass(problem, sums, target, "quotient", weights)
 
-    def _padded(self, tiling: Tiling, inputs: Box, source: Buffer) -> tuple[View, Buffer, list[Pass]]:
+    def _padded(self, tiling: Tiling, inputs: Box, source: Buffer, result: str) -> tuple[View, Buffer, list[Pass]]:
         """What is read of the source, a temporary with the elements at the `inputs`, and the passes that make it."""
         read, margins = list(inputs), []
         copies: list[TableSpec | None] = [None] * len(inputs)
@@ -168,8 +169,8 @@ class _Sums:
         view = View.of_box(source, tuple(read))
         padded = self._temporary(shape_of(inputs), source.dtype)
         passes = self._plain(copies, view.buffer, padded)
-        if source.dtype not in FLOATS and not all(holds(source.dtype, fill) for _, _, fill in margins):
-            narrow, padded = padded, self._temporary(padded.shape, "float64")
+        if (wide := padded_type(source.dtype, result, [fill for _, _, fill in margins])) != source.dtype:
+            narrow, padded = padded, self._temporary(padded.shape, wide)
             passes.append(conversion_pass(self.problem, narrow, padded, "copy"))
         for axis, span, fill in margins:
             box = tuple(span if each == axis else range(size) for each, size in enumerate(padded.shape))
