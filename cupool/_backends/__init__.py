@@ -84,7 +84,7 @@ def forcing_candidate(name: str | None = None) -> Iterator[list[str]]:
 
 
 def using(backend: Backend | None) -> AbstractContextManager[None]:
-    """Have `backend_for` give this thread a back end again which it once gave to any thread, or the default."""
+    """Choose for this thread a back end that `backend_for` gave to any thread, or with None the default."""
     if backend in (native, numpy, None):
         return _choosing(backend, choice.tuning)
     return _choosing(choice.backend, cast("CudaBackend", backend).tuning)
@@ -118,7 +118,10 @@ def is_numpy(backend: Backend | None) -> bool:
 
 
 def built_in_table(backend: Backend, spec: TableSpec, outputs: range | None = None) -> Taps | None:
-    """From the extension. The NumPy back end keeps to Python's tables, so that it stays a check on the others."""
+    """The table as the extension builds it, or None if it cannot.
+
+    The NumPy back end keeps to Python's tables, so that it stays a check on the others.
+    """
     build, in_size, out_size, options = spec
     if backend is numpy or build not in (resized_taps, filtered_taps):
         return None
@@ -129,7 +132,7 @@ def built_in_table(backend: Backend, spec: TableSpec, outputs: range | None = No
 
 
 def is_on_cpu(backend: Backend) -> bool:
-    """Only there may a step prepare others while it runs."""
+    """Only on the CPU may a step prepare other steps while it runs."""
     return backend in (native, numpy)
 
 

@@ -58,7 +58,7 @@ class Elementwise(NamedTuple):
     On NumPy and CUDA the first power also converts between float32 and float64.
     """
 
-    axes: tuple[AuxAxis, ...]  # at least one, in the target's memory order; the third array holds the factors
+    axes: tuple[AuxAxis, ...]  # at least one, in the target's memory order; the aux array holds the factors
     source_dtype: str
     target_dtype: str
     factor_dtype: str | None  # None where there is no factor
@@ -134,7 +134,7 @@ class Backend(Protocol):
         """Each column of the target is `scale` times the source's one column. Floats only."""
 
     def window_max(self, geometry: IndexedGeometry, windows: Sequence[Windows]) -> Step:
-        """Each output is the largest input in its window, and the third array, if any, gets that input's index.
+        """Each output is the largest input in its window, and the aux array, if any, gets that input's index.
 
         Floats and every integer type. Of equal maxima the first in row-major order wins, even at -inf; a NaN beats
         every number, and the last NaN wins. An empty window gives -inf or the lowest integer, and the flat index -1

@@ -8,7 +8,7 @@ from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any, Protocol, TypeVar
 
-# Stands for an entry's key and Python objects, so that entries without tables are bounded too.
+# Each entry counts this many bytes for its key and Python objects, so that those without tables are bounded too.
 _ENTRY_OVERHEAD = 4096
 
 
@@ -71,7 +71,7 @@ class Cache:
                 self.nbytes -= value.nbytes + _ENTRY_OVERHEAD
 
     def put(self, key: object, value: _Value) -> _Value:
-        """In place of any other under `key`."""
+        """Keep `value`, in place of any other under `key`."""
         with self._lock:
             self.discard(key)
             size = value.nbytes + _ENTRY_OVERHEAD

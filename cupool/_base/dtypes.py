@@ -15,7 +15,7 @@ COMPARED = (*AVERAGED, "int8", "int32", "uint32", "int64", "uint64")
 COPIED = (*COMPARED, "bool")
 #: Each complex type, with the type of its two parts.
 COMPLEX = {"complex64": "float32", "complex128": "float64"}
-#: Those of the sums along any axes. Lowering brings them down to `AVERAGED`.
+#: The dtypes of the sums along any axes. Lowering brings them down to `AVERAGED`.
 SUMMED = (*COPIED, *COMPLEX)
 DIFFERENTIABLE = (*FLOATS, *COMPLEX)
 
@@ -73,7 +73,7 @@ def padded_type(source: str, target: str, fills: Sequence[float]) -> str:
 
 
 def peak(dtype: str) -> int:
-    """The largest magnitude of an integer type, rounded up to a power of two. It is 0 for the floats."""
+    """The largest magnitude of an integer type, rounded up to a power of two. It is 0 for floats and complex types."""
     storage = STORAGE[dtype]
     return 0 if dtype in DIFFERENTIABLE else 1 << 8 * storage.itemsize - (storage.kind == "i")
 

@@ -100,7 +100,7 @@ class Geometry(NamedTuple):
 
 
 class AuxAxis(NamedTuple):
-    """An axis of a pass that has a third array: indices, or factors."""
+    """An axis of a pass that has an aux array: indices, or factors."""
 
     source_size: int
     target_size: int

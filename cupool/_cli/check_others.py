@@ -1,4 +1,4 @@
-"""Maxima, norms and the image ops against their definitions, written out in NumPy."""
+"""Maxima, norms, labels, gaps and the image ops against their definitions, written out in NumPy."""
 
 from __future__ import annotations
 
@@ -11,7 +11,18 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from .. import global_max_pool, lp_pool2d, max_pool2d, max_unpool2d, pil, preprocess, vjp
+from .. import (
+    global_max_pool,
+    lp_pool2d,
+    max_pool2d,
+    max_unpool2d,
+    pil,
+    preprocess,
+    resize_argmax,
+    resize_labels,
+    sum_pool,
+    vjp,
+)
 from .._tables.taps import Floats
 from .comparisons import Comparison, difference, sample
 from .processors import Processor
@@ -26,6 +37,9 @@ def other_comparisons(processor: Processor) -> Iterator[Comparison]:
         "global_max_pool": (_global_max, _PHOTOS, "float32"),
         "max_unpool2d": (_unpool, _PLANES, "float32"),
         "lp_pool2d": (_norm, _PLANES, "float32"),
+        "resize_labels": (_vote, _PLANES, "uint8"),
+        "resize_argmax": (_argmax, _PLANES, "float32"),
+        "sum_pool": (_sum_with_gaps, _PLANES, "uint8"),
         "pil.resize": (_pillow, _PHOTOS, "uint8"),
         "preprocess": (_batch, _PHOTOS, "uint8"),
     }
@@ -35,7 +49,7 @@ def other_comparisons(processor: Processor) -> Iterator[Comparison]:
 
 
 def _windows(x: NDArray[Any], size: int) -> NDArray[Any]:
-    """At a stride of 2, each as a last axis."""
+    """The windows at a stride of 2, with the taps of each along a last axis."""
     windows = sliding_window_view(x, (size, size), (2, 3))[:, :, ::2, ::2]
     flat: NDArray[Any] = windows.reshape(*windows.shape[:4], -1)
     return flat
@@ -80,8 +94,28 @@ def _norm(on: Processor, x: NDArray[Any]) -> str | None:
     return difference(on.get(y), norms, 1e-5) or difference(on.get(pullback(y)), x, 1e-5)
 
 
+def _vote(on: Processor, x: NDArray[Any]) -> str | None:
+    labels = x % 5
+    counts = [(_windows(labels, 2) == label).sum(-1) for label in range(5)]
+    y = resize_labels(on.put(labels), counts[0].shape[2:], axes=(2, 3), filter="area")
+    return difference(on.get(y), np.argmax(counts, 0))
+
+
+def _argmax(on: Processor, x: NDArray[Any]) -> str | None:
+    means = _windows(x.astype(float), 2).mean(-1)
+    y = resize_argmax(on.put(x), means.shape[2:], axes=(2, 3), class_axis=1, filter="area")
+    return difference(on.get(y), means.argmax(1))
+
+
+def _sum_with_gaps(on: Processor, x: NDArray[Any]) -> str | None:
+    """With 1 as `nodata`, and a border that wraps."""
+    windows = _windows(np.pad(x % 3, [(0, 0), (0, 0), (1, 1), (1, 1)], "wrap"), 3)
+    y = sum_pool(on.put(x % 3), 3, axes=(2, 3), stride=2, padding=1, border="wrap", nodata=1)
+    return difference(on.get(y), np.where((windows == 1).all(-1), 1, windows.sum(-1, where=windows != 1)))
+
+
 def _shrunk(x: NDArray[Any]) -> Floats:
-    """With the antialiased triangle filter."""
+    """Resize with the antialiased triangle filter."""
     matrices = []
     for n, m in zip(x.shape[2:], _PHOTO_SIZE, strict=True):
         weights = np.maximum(1 - np.abs((np.arange(n) + 0.5) * m / n - (np.arange(m) + 0.5)[:, None]), 0)

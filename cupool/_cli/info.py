@@ -21,6 +21,8 @@ _PACKAGES = (
     "pillow",
     "ml_dtypes",
     "dask",
+    "jax",
+    "xarray",
 )
 
 

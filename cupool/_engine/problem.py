@@ -23,7 +23,7 @@ class ArrayType(NamedTuple):
 
 @dataclass(frozen=True)
 class Problem:
-    """It holds no array. The input and the output are the forward's, whatever the role."""
+    """A checked request, which holds no array. "Input" and "output" mean the forward's, whatever the role."""
 
     op: str
     spec: Spec
@@ -54,7 +54,7 @@ class Problem:
         return replace(self, role=role)
 
     def keeping_positions(self) -> Problem:
-        """For a max that gives no indices, the same max with the smallest ones that serve its backward."""
+        """Have a max without indices also write each maximum's position in its window, for the backward."""
         if not isinstance(self.spec, MaxSpec) or self.role is not Role.FORWARD:
             return self
         taps = self.spec.most_taps(self.in_shape[-self.rank :], self.out_shape[-self.rank :])

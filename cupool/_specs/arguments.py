@@ -36,7 +36,7 @@ def per_axis(op: str, name: str, value: Any, rank: int, stretch: bool = False) -
 
 
 def integer(op: str, name: str, entry: Any, lowest: int, whole: Any) -> int:
-    """One entry of the argument `whole`."""
+    """Check one entry of an argument. An error shows the `whole` argument."""
     if type(entry).__name__ == "SymInt":  # torch's symbolic size: a comparison would tie a graph to its value
         return entry  # type: ignore[no-any-return]
     if type(entry) is not int:
@@ -57,7 +57,7 @@ def integers(op: str, name: str, value: Any, rank: int, lowest: int, stretch: bo
 
 
 def real(op: str, name: str, entry: Any, whole: Any) -> float:
-    """One entry of the argument `whole`."""
+    """As `integer`. A huge int becomes a huge float, which the caller's range check then names."""
     if isinstance(entry, float):
         return float(entry)
     if isinstance(entry, int) and not isinstance(entry, bool):
@@ -84,7 +84,7 @@ def flag(op: str, name: str, value: Any) -> bool:
 
 
 def dtype_name(op: str, dtype: Any, choices: Sequence[str] | None = None) -> str:
-    """Of NumPy's, torch's or a written dtype, which must be one of the `choices`, if there are any."""
+    """The name of a dtype of NumPy's or torch's, or of a string. It must be among the `choices`, if there are any."""
     name: str | None = str(dtype).removeprefix("torch.")
     if name not in SUMMED:
         try:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import ClassVar
 
 from .._base.dtypes import COPIED, SUMMED
@@ -14,7 +14,7 @@ from .._tables.borders import Border, bordered
 from .._tables.pooling import Window, average_taps, binomial_taps, sliding_windows
 from .._tables.spec import TableSpec
 from .axes import check_axes, one_for_each, placed
-from .measurements import MaskedSpec, borders_of, check_conversion, fill_of
+from .measurements import AnyDtypeSums, MaskedSpec, borders_of, check_conversion, fill_of
 from .spec import Axes, Flag, Lengths, LinearSpec, MaxSpec, Name, OptionalReals, Spec, TableSpecs
 
 # Beyond this many binomial taps the outer weights are below float64's range.
@@ -69,28 +69,19 @@ class _AxesPool(Spec):
 
 
 @dataclass(frozen=True)
-class _AxesMean(_AxesPool):
+class _AxesMean(_AxesPool, AnyDtypeSums):
     divides: ClassVar[bool] = True
 
     count_include_pad: Flag
     border: Name = "drop"
     fill: OptionalReals = None
-    in_dtype: Name = ""  # with `out_dtype`, empty where the result has the input's dtype
+    in_dtype: Name = ""
     out_dtype: Name = ""
-
-    def input_dtypes(self) -> Sequence[str]:
-        return SUMMED
-
-    def conversion(self) -> tuple[str, str] | None:
-        return (self.in_dtype, self.out_dtype) if self.out_dtype else None
 
     def check_dtype(self, op: str, name: str, dtype: str) -> None:
         super().check_dtype(op, name, dtype)
         check_conversion(op, dtype, self.result_dtype(dtype))
         fill_of(op, "fill", self.fill, self.result_dtype(dtype))
-
-    def linear_part(self) -> Spec:
-        return self if self.fill is None else replace(self, fill=None)
 
     def tables(self, op: str, in_sizes: Shape, out_sizes: Shape) -> TableSpecs:
         axes = self.windows(op, in_sizes, out_sizes, self.border)
@@ -100,7 +91,7 @@ class _AxesMean(_AxesPool):
         is_masked = isinstance(self, MaskedSpec)
         if mode == "drop" and not (is_masked and self.count_include_pad):
             return TableSpec(average_taps, n, m, (window, self.count_include_pad if self.divides else None))
-        # The padding is made, so that every window stays a plain run: as fast, and as exact, as without a border.
+        # The edges are padded in a workspace, so that every window stays a plain run, and a mean stays exact.
         fill = fill_of(op, "fill", self.fill if mode == "constant" else None, "complex128")
         mode = "constant" if mode == "drop" else mode
         border = Border(mode, window.before, window.after, fill, is_made=mode != "constant" or is_masked)

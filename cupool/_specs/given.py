@@ -72,7 +72,3 @@ def linear_request(
 
 def max_request(op: str, shape: Shape, tables: TableSpecs, role: Role = Role.FORWARD) -> Request:
     return GivenMax(tuple(tables)).request(op, shape, role)
-
-
-def norm_request(op: str, shape: Shape, tables: TableSpecs, p: float) -> Request:
-    return GivenNorm(tuple(tables), p).request(op, shape)

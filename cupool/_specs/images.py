@@ -65,7 +65,7 @@ class ImageSpec(Spec):
         return TableSpec(resized_taps, n, m, (Resizing(filter, self.antialias), kept))
 
     def inputs(self, stretch: Stretch) -> range:
-        """Those of a whole axis that a stretch's table can name, and a few to spare."""
+        """The inputs of the whole axis that a stretch's table can read, with a margin of a few more."""
         origin, n, _, skipped, outputs, start, step, _ = stretch
         filter = self.filter if isinstance(self.filter, Filter) else _FILTERS.get(self.filter)
         reach = (math.floor(filter.support) + 1 if filter else 1) * max(step, 1) + 2
@@ -112,7 +112,7 @@ class PreprocessPatches(Preprocess):
 
 
 def batch_view(shape: Shape, strides: Strides) -> View:
-    """Of an (H, W), (H, W, C) or (N, H, W, C) array."""
+    """An (H, W), (H, W, C) or (N, H, W, C) array, seen as the last of those."""
     if len(shape) == 2:
         return (1, *shape, 1), (0, *strides, 1)
     return (shape, strides) if len(shape) == 4 else ((1, *shape), (0, *strides))

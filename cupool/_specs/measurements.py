@@ -4,27 +4,40 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
 
-from .._base.dtypes import COMPLEX, COPIED, FLOATS, holds, limits
+from .._base.dtypes import COMPLEX, COPIED, FLOATS, SUMMED, holds, limits
 from .._tables.borders import MODES
 from .arguments import real
 from .axes import one_for_each
-from .spec import Aux, OptionalReals, Role, Spec
+from .spec import PIECEWISE_LINEAR, Aux, OptionalReals, Role, Spec
+
+
+class AnyDtypeSums(Spec):
+    """Each subclass declares these three as fields itself, since their places in its operator's schema differ."""
+
+    in_dtype: str
+    out_dtype: str  # with `in_dtype`, empty where the result has the input's dtype
+    fill: tuple[float, ...] | None
+
+    def input_dtypes(self) -> Sequence[str]:
+        return SUMMED
+
+    def conversion(self) -> tuple[str, str] | None:
+        return (self.in_dtype, self.out_dtype) if self.out_dtype else None
+
+    def linear_part(self) -> Spec:
+        return self if self.fill is None else replace(self, fill=None)  # type: ignore[call-arg]
 
 
 @dataclass(frozen=True)
 class MaskedSpec(Spec):
     """Leaves out the inputs that equal `nodata`. Its derivatives read the input to find them, and are linear."""
 
-    adjoints: ClassVar[Mapping[Role, Role | None]] = {
-        Role.FORWARD: Role.BACKWARD,
-        Role.BACKWARD: Role.SELECT,
-        Role.SELECT: Role.BACKWARD,
-    }
+    adjoints = PIECEWISE_LINEAR
     reads: ClassVar[Mapping[Role, Aux]] = dict.fromkeys(
         [Role.BACKWARD, Role.SELECT], Aux("x", has_input_shape=True, holds_indices=False)
     )

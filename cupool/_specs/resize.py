@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Annotated, Any
 
-from .._base.dtypes import SUMMED, sum_type
+from .._base.dtypes import sum_type
 from .._base.layout import Shape
 from .._base.limits import AXIS_LIMIT
 from .._tables.borders import Border, bordered
@@ -17,8 +16,8 @@ from .._tables.resampling import Grid, Resizing, coverage_taps, filtered_taps, r
 from .._tables.spec import TableSpec
 from .._tables.splines import ORDERS, cardinal_spline
 from .axes import check_axes, integer_for_each, one_for_each, placed
-from .measurements import MaskedSpec, borders_of, check_conversion, fill_of
-from .spec import Axes, Flag, LinearSpec, Name, OptionalReals, Spec, TableSpecs
+from .measurements import AnyDtypeSums, MaskedSpec, borders_of, check_conversion, fill_of
+from .spec import Axes, Flag, LinearSpec, Name, OptionalReals, TableSpecs
 
 _NAMES = ("nearest", *NAMED, *ORDERS, "area")
 _NEVER_NEGATIVE = ("nearest", "linear", "area")
@@ -44,7 +43,7 @@ def filter_field(op: str, filter: Any, count: int) -> Filters:
 
 
 @dataclass(frozen=True)
-class _Resize(Spec):
+class _Resize(AnyDtypeSums):
     has_axes = True
 
     axes: Axes
@@ -57,15 +56,6 @@ class _Resize(Spec):
     border: Name = "drop"
     fill: OptionalReals = None
 
-    def input_dtypes(self) -> Sequence[str]:
-        return SUMMED
-
-    def conversion(self) -> tuple[str, str]:
-        return self.in_dtype, self.out_dtype
-
-    def linear_part(self) -> Spec:
-        return self if self.fill is None else replace(self, fill=None)
-
     def tables(self, op: str, in_sizes: Shape, out_sizes: Shape) -> TableSpecs:
         axes, count = self.axes, len(self.axes)
         check_axes(op, in_sizes, out_sizes, axes)
@@ -75,7 +65,7 @@ class _Resize(Spec):
             check_filter(op, filter)
             if isinstance(self, MaskedSpec) and isinstance(filter, str) and filter not in _NEVER_NEGATIVE:
                 raise negative_weights_error(op, filter)
-        check_conversion(op, *self.conversion(), only_copies=self.filter == "nearest")
+        check_conversion(op, self.in_dtype, self.out_dtype, only_copies=self.filter == "nearest")
         if self.align_corners and (self.box is not None or "area" in filters):
             rival = "filter 'area'" if self.box is None else "a box"
             raise ValueError(f"{op}: align_corners True has no meaning with {rival}")
@@ -126,7 +116,11 @@ class _Resize(Spec):
     def _function(self, op: str, filter: str | Filter) -> Filter:
         if isinstance(filter, Filter):
             return guarded(op, filter, has_nodata=isinstance(self, MaskedSpec))
-        return cardinal_spline(ORDERS[filter], sum_type(*self.conversion())) if filter in ORDERS else NAMED[filter]
+        return (
+            cardinal_spline(ORDERS[filter], sum_type(self.in_dtype, self.out_dtype))
+            if filter in ORDERS
+            else NAMED[filter]
+        )
 
     def _border(self, op: str, n: int, mode: str, before: int, after: int, filter: str | Filter) -> Border:
         if mode == "drop":

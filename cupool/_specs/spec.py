@@ -31,7 +31,7 @@ class Role(Enum):
     FORWARD = ""
     WITH_INDICES = "_with_indices"  # the forward of a max that also writes where its maxima lie
     BACKWARD = "_backward"
-    SELECT = "_select"  # the forward derivative of a max: it takes the elements that the indices name
+    SELECT = "_select"  # a forward derivative; that of a max takes the elements that the indices name
 
 
 class Aux(NamedTuple):
@@ -40,6 +40,14 @@ class Aux(NamedTuple):
     name: str
     has_input_shape: bool  # that of the forward's input, and otherwise that of its output
     holds_indices: bool  # and otherwise values of the input's dtype
+
+
+#: The adjoints of an op that is not linear, but whose two derivatives are, given an aux array.
+PIECEWISE_LINEAR: Mapping[Role, Role | None] = {
+    Role.FORWARD: Role.BACKWARD,
+    Role.BACKWARD: Role.SELECT,
+    Role.SELECT: Role.BACKWARD,
+}
 
 
 @dataclass(frozen=True)
@@ -51,7 +59,7 @@ class Spec:
     the checks that need them wait for `tables`.
     """
 
-    #: Of the forward operator under ``torch.ops.cupool``.
+    #: The name of the forward operator under ``torch.ops.cupool``.
     name: ClassVar[str]
     #: Whether only some of the spatial axes are worked on. The others may be empty, so `tables` checks the sizes.
     has_axes: ClassVar[bool] = False
@@ -72,7 +80,7 @@ class Spec:
         raise NotImplementedError
 
     def input_dtypes(self) -> Sequence[str]:
-        """Those that the forward takes."""
+        """The dtypes that the forward takes."""
         return FLOATS
 
     def conversion(self) -> tuple[str, str] | None:
@@ -119,12 +127,7 @@ class LinearSpec(Spec):
 class MaxSpec(Spec):
     """The maxima of windows."""
 
-    adjoints: ClassVar[Mapping[Role, Role | None]] = {
-        Role.FORWARD: Role.BACKWARD,
-        Role.WITH_INDICES: Role.BACKWARD,
-        Role.BACKWARD: Role.SELECT,
-        Role.SELECT: Role.BACKWARD,
-    }
+    adjoints: ClassVar[Mapping[Role, Role | None]] = {Role.WITH_INDICES: Role.BACKWARD, **PIECEWISE_LINEAR}
     reads: ClassVar[Mapping[Role, Aux]] = dict.fromkeys(
         [Role.BACKWARD, Role.SELECT], Aux("indices", has_input_shape=False, holds_indices=True)
     )
@@ -133,7 +136,7 @@ class MaxSpec(Spec):
         return COMPARED
 
     def most_taps(self, in_sizes: Shape, out_sizes: Shape) -> int:
-        """How many the largest window has, which decides the type in which the backward gets the maxima's positions."""
+        """The taps of the largest window, which decide the type in which the backward gets the maxima's positions."""
         raise NotImplementedError
 
 

@@ -39,7 +39,7 @@ def adaptive_sizes(op: str, in_sizes: Shape, output_size: Any) -> Shape:
 def window_arguments(
     op: str, rank: int, kernel_size: Any, stride: Any, padding: Any, dilation: Any
 ) -> tuple[Shape, Shape, Shape, Shape]:
-    """Each with an entry for each axis."""
+    """The four arguments, each with an entry for each axis."""
     sizes = integers(op, "kernel_size", kernel_size, rank, lowest=1, stretch=True)
     is_default = stride is None or (is_sequence(stride) and len(stride) == 0)
     return (

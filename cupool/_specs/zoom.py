@@ -3,23 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Annotated
 
-from .._base.dtypes import COMPLEX, FLOATS, SUMMED, sum_type
+from .._base.dtypes import COMPLEX, FLOATS, sum_type
 from .._base.layout import Shape
 from .._base.limits import AXIS_LIMIT
 from .._tables.borders import Border, bordered
 from .._tables.spec import TableSpec
 from .._tables.zoom import BORDERS, Zooming, zoomed_taps
 from .axes import one_for_each
-from .measurements import check_conversion, fill_of
-from .spec import Flag, LinearSpec, Name, OptionalReals, Spec, TableSpecs
+from .measurements import AnyDtypeSums, check_conversion, fill_of
+from .spec import Flag, LinearSpec, Name, OptionalReals, TableSpecs
 
 
 @dataclass(frozen=True)
-class Zoom(LinearSpec):
+class Zoom(AnyDtypeSums, LinearSpec):
     name = "zoom"
     has_axes = True
     rounds_away = True
@@ -33,21 +32,12 @@ class Zoom(LinearSpec):
     in_dtype: Name
     out_dtype: Name
 
-    def input_dtypes(self) -> Sequence[str]:
-        return SUMMED
-
-    def conversion(self) -> tuple[str, str]:
-        return self.in_dtype, self.out_dtype
-
-    def linear_part(self) -> Spec:
-        return self if self.fill is None else replace(self, fill=None)
-
     def tables(self, op: str, in_sizes: Shape, out_sizes: Shape) -> TableSpecs:
         check_order_and_mode(op, self.spline_order, self.mode)
         sigmas = one_for_each(op, "anti_aliasing_sigma", self.sigmas or 0.0, len(in_sizes))
         if not all(0 <= sigma < AXIS_LIMIT for sigma in sigmas):
             raise ValueError(f"{op}: anti_aliasing_sigma {self.sigmas} must be at least 0, and finite")
-        check_conversion(op, *self.conversion(), only_copies=self.spline_order == 0 and not any(sigmas))
+        check_conversion(op, self.in_dtype, self.out_dtype, only_copies=self.spline_order == 0 and not any(sigmas))
         if min(out_sizes) < 0 or max(*in_sizes, *out_sizes) >= AXIS_LIMIT:
             raise ValueError(f"{op}: sizes {in_sizes} and {out_sizes} must be at least 0 and below 2**31")
         if 0 in out_sizes:
@@ -58,7 +48,7 @@ class Zoom(LinearSpec):
 
     def _table(self, op: str, n: int, m: int, sigma: float) -> TableSpec | None:
         is_inexact = self.out_dtype in (*FLOATS, *COMPLEX)
-        precision = sum_type(*self.conversion()) if is_inexact else "float64"
+        precision = sum_type(self.in_dtype, self.out_dtype) if is_inexact else "float64"
         zooming = Zooming(self.spline_order, self.mode, self.prefilter, self.grid_mode, sigma, precision)
         if n == m and not zooming.radius and (self.prefilter or self.spline_order < 2):
             return None
@@ -73,7 +63,7 @@ class Zoom(LinearSpec):
         return bordered(TableSpec(zoomed_taps, border.padded(n), m, (zooming,)), border)
 
     def _fill(self, op: str, is_inexact: bool) -> complex:
-        """As in SciPy, an integer result takes any finite one, and is clipped."""
+        """As in SciPy, an integer result takes any finite `cval`, and is clipped."""
         is_clipped = not is_inexact and self.out_dtype != "bool" and all(map(math.isfinite, self.fill or ()))
         return fill_of(op, "cval", self.fill, "float64" if is_clipped else self.out_dtype)
 

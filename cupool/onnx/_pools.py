@@ -15,7 +15,7 @@ from .._engine.execute import compute
 from .._specs.arguments import flag, integer, is_sequence
 from .._specs.axes import integer_for_each
 from .._specs.axes_pools import check_fits
-from .._specs.given import linear_request, max_request, norm_request
+from .._specs.given import GivenNorm, linear_request, max_request
 from .._specs.pools import AdaptiveAvgPool, AdaptiveMaxPool
 from .._specs.spec import Request, Role
 from .._specs.windows import global_sizes
@@ -45,7 +45,7 @@ def average_pool(op: str, x: Operand, *, count_include_pad: Any = 0, **sliding: 
 def lp_pool(op: str, x: Operand, *, p: Any = 2, **sliding: Any) -> Any:
     check_dtype(op, x, FLOATS)
     tables = _tables(windows(op, x.shape, **sliding), average_taps, None)
-    return compute(norm_request(op, x.shape, tables, integer(op, "p", p, 1, p)), x)
+    return compute(GivenNorm(tuple(tables), integer(op, "p", p, 1, p)).request(op, x.shape), x)
 
 
 def max_pool(op: str, x: Operand, with_indices: bool = False, *, storage_order: Any = 0, **sliding: Any) -> Any:
@@ -68,7 +68,10 @@ def max_pool(op: str, x: Operand, with_indices: bool = False, *, storage_order: 
 
 
 def _renumber_by_columns(indices: Array, sizes: Shape) -> None:
-    """Pooling the transposed array instead would settle ties differently. -1, a plane's last element, stays -1."""
+    """Turn row-major indices into column-major ones, in place. Pooling the transpose would settle ties differently.
+
+    The -1 of an empty window counts as a plane's last element, which is last in both orders, so it stays -1.
+    """
     rest = indices % math.prod(sizes)
     indices -= rest
     for axis in reversed(range(len(sizes))):

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._arrays import Operand, as_operand
-from .._base.dtypes import AVERAGED, COPIED, STORAGE, decode, encode
+from .._base.dtypes import AVERAGED, COPIED, FLOATS, decode, limits, stored
 from .._base.layout import Shape, memory_order
 from .._base.limits import AXIS_LIMIT, ELEMENT_LIMIT
 from .._engine.execute import compute
@@ -27,7 +27,7 @@ from ._attributes import check_dtype, choice, finite
 _HALF = Fraction(1, 2)
 # Where a grid's integers are at most this, their sums stay inside int64.
 _LARGEST_EXACT = 2**60
-# A cubic's weights grow with its slope while their sum stays 1, which beyond this is lost in their rounding.
+# A cubic's weights grow with its slope while their sum stays 1. Beyond this slope, rounding errors swamp that sum.
 _STEEPEST = 10**9
 
 
@@ -244,8 +244,8 @@ def _full(op: str, x: Operand, shape: Shape, value: float) -> Operand:
 
 
 def _stored(value: float, dtype: str) -> NDArray[Any]:
-    if STORAGE[dtype].kind in "iu" and dtype != "bfloat16":  # in Python's integers: no float is the largest int64
-        limits = np.iinfo(dtype)
-        return np.array(0 if math.isnan(value) else round(min(max(value, limits.min), limits.max)), dtype)
-    with np.errstate(over="ignore"):
-        return encode(np.array([value]), dtype)
+    """Integers are clipped as Python's, since no float is the largest int64."""
+    if dtype in (*FLOATS, "bool"):
+        return stored(value if dtype in FLOATS else value != 0, dtype)
+    lowest, highest = limits(dtype)
+    return stored(0 if math.isnan(value) else round(min(max(value, lowest), highest)), dtype)

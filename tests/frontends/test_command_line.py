@@ -70,7 +70,7 @@ def test_check_passes_on_every_back_end(capsys):
     assert main(["check"]) == 0
     lines = capsys.readouterr().out.splitlines()
     assert lines[0].startswith("cuda:0") and any(line.startswith("numpy") for line in lines)
-    assert all("ok, 188 comparisons" in line for line in lines if not line.startswith("not available"))
+    assert all("ok, 194 comparisons" in line for line in lines if not line.startswith("not available"))
 
 
 def test_check_fails_on_a_back_end_that_is_slightly_off(cold_cache, monkeypatch, capsys):
@@ -90,6 +90,9 @@ def test_check_fails_on_a_back_end_that_is_slightly_off(cold_cache, monkeypatch,
         ("take", "max_unpool2d"),
         ("put", "max_unpool2d"),
         ("map_elements", "lp_pool2d"),
+        ("vote", "resize_labels"),
+        ("argmax", "resize_argmax"),
+        ("convert_elements", "sum_pool"),
         ("resample_images", "pil.resize"),
         ("resample_images", "preprocess"),
     ],

@@ -45,13 +45,17 @@ class Chunk(NamedTuple):
 
 
 def chunk_lengths(specs: Sequence[TableSpec | None], chunks: Sequence[Sequence[int]]) -> list[int]:
-    """Of the output's chunks along each axis: the input's longest, or more if it is enlarged, as memory allows."""
+    """The length of the output's chunks along each axis.
+
+    A shrunk axis wants the length of the input's chunks, and an enlarged one that length times the ratio. The shortest
+    length is doubled in turn, until each has what it wants or a task would hold too much.
+    """
     longest = [max(*sizes, 1) for sizes in chunks]
     scaled = [
         length * spec.out_size // spec.in_size if spec else length for length, spec in zip(longest, specs, strict=True)
     ]
     lengths = [min(max(each, 1), length) for each, length in zip(scaled, longest, strict=True)]
-    # An axis of which one output already reads several chunks does not read more.
+    # Where one output already spans several chunks, `scaled` is 0, and the output's chunks stay one element long.
     wanted = [
         max(each, min(length, spec.out_size)) if spec and each else each
         for each, length, spec in zip(scaled, longest, specs, strict=True)

@@ -11,7 +11,6 @@ from .pieces import Block, piecewise
 
 def convert_elements(conversion: Conversion) -> Step:
     axes, source_dtype, target_dtype, aux_dtype, function, constant, rounds_away = conversion
-    _, shape, *strides = zip(*axes, strict=True)
     element = conversion.element
 
     def work(source: Block, target: Block, aux: Block | None = None) -> None:
@@ -32,9 +31,7 @@ def convert_elements(conversion: Conversion) -> Step:
         if aux is not None:
             np.copyto(target, element, where=aux == 0)
 
-    dtypes = source_dtype, target_dtype, aux_dtype
-    views = [(dtype, shape, each) for dtype, each in zip(dtypes, strides, strict=True) if dtype]
-    return Step(piecewise(work, views, len(axes)))
+    return Step(piecewise(work, axes, (source_dtype, target_dtype, aux_dtype), len(axes)))
 
 
 def _integers(values: Block, dtype: str, rounds_away: bool) -> Block:

@@ -12,9 +12,8 @@ from .pieces import Block, piecewise
 
 def map_elements(elementwise: Elementwise) -> Step:
     axes, source_dtype, target_dtype, factor_dtype, function, exponent, scale = elementwise
-    _, shape, *strides = zip(*axes, strict=True)
-
-    is_inverse = function == "power" and exponent < 0 and not factor_dtype  # The root of its underflow is inf.
+    # With a negative exponent an underflow must be rescued too, since the root that follows would make it inf.
+    is_inverse = function == "power" and exponent < 0 and not factor_dtype
 
     @np.errstate(over="call", under="call" if is_inverse else "ignore", call=range_flag.set)
     def work(source: Block, target: Block, factors: Block | None = None) -> None:
@@ -33,6 +32,4 @@ def map_elements(elementwise: Elementwise) -> Step:
             result = np.where(factors == 0, 0, result * factors)
         target[...] = encode(result, target_dtype)
 
-    dtypes = source_dtype, target_dtype, factor_dtype
-    views = [(dtype, shape, each) for dtype, each in zip(dtypes, strides, strict=True) if dtype]
-    return Step(piecewise(work, views, len(axes)))
+    return Step(piecewise(work, axes, (source_dtype, target_dtype, factor_dtype), len(axes)))

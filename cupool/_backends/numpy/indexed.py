@@ -88,7 +88,7 @@ def _axis_max(
     position = np.minimum(winner, np.maximum(table.count - 1, 0).astype(winner.dtype).reshape(-1, *inner))
     index = position.astype(np.int64) * table.dilation + first
     number = index * unit if is_flat else position * np.int64(unit)
-    if any(numbers.strides):  # as take_along_axis, which is several times slower
+    if any(numbers.strides):  # This does what take_along_axis does, which is several times slower.
         *outer, size = numbers.shape[: axis + 1]
         stride = math.prod(numbers.shape[axis + 1 :])
         index *= stride
@@ -117,7 +117,8 @@ def _compare_taps(values: Block, axis: int, table: Windows, wants_winners: bool)
             if len(k) > 1:
                 last_nan = len(k) - 1 - np.flip(taps != taps, axis - 1).argmax(axis - 1)
                 tap = start + np.where(is_nan, last_nan, taps.argmax(axis - 1))
-            np.maximum(winner, ((rival > best) | is_nan) * np.asarray(tap, winner.dtype), out=winner)  # taps only rise
+            # A later tap has a higher number, so the maximum takes it wherever it has won.
+            np.maximum(winner, ((rival > best) | is_nan) * np.asarray(tap, winner.dtype), out=winner)
         np.maximum(rival, best, out=best)
     return best, winner if wants_winners else None
 
@@ -151,8 +152,6 @@ def _along_axes(vectors: list[Ints]) -> tuple[Ints, ...]:
 def _step(
     geometry: IndexedGeometry, work: Callable[..., None], windows: Sequence[Windows], pooled_is_source: bool
 ) -> Step:
-    source_shape, target_shape, source_strides, target_strides, index_strides = zip(*geometry.axes, strict=True)
-    views = [(geometry.dtype, source_shape, source_strides), (geometry.dtype, target_shape, target_strides)]
-    if geometry.index_dtype:
-        views.append((geometry.index_dtype, source_shape if pooled_is_source else target_shape, index_strides))
-    return Step(piecewise(work, views, len(geometry.batch)), sum(table.nbytes for table in windows))
+    dtypes = geometry.dtype, geometry.dtype, geometry.index_dtype
+    run = piecewise(work, geometry.axes, dtypes, len(geometry.batch), aux_is_source_sized=pooled_is_source)
+    return Step(run, sum(table.nbytes for table in windows))

@@ -11,11 +11,11 @@ from ..._base.dtypes import decode
 from ..._base.layout import Axis, Geometry
 from ..._tables.taps import Taps
 from ..interface import VOTE_TIE, Step
-from .pieces import PIECE, Block, piecewise
+from .pieces import PIECE, Block, piecewise, step_of
 
 
 def vote(axes: Sequence[Axis], tables: Sequence[Taps | None], dtype: str) -> Step:
-    source_shape, target_shape, source_strides, target_strides = zip(*axes, strict=True)
+    target_shape = [axis.target_size for axis in axes]
     window = [taps.longest if taps else 1 for taps in tables]
     at_once, count = max(PIECE // math.prod(window), 1), math.prod(target_shape)
 
@@ -33,21 +33,18 @@ def vote(axes: Sequence[Axis], tables: Sequence[Taps | None], dtype: str) -> Ste
             labels = source[tuple(inputs)]
             target[outputs] = _winners(labels.reshape(len(labels), -1), weights.reshape(len(labels), -1))
 
-    views = (dtype, source_shape, source_strides), (dtype, target_shape, target_strides)
-    return Step(piecewise(work, views, 0), sum(taps.nbytes for taps in tables if taps))
+    return Step(piecewise(work, axes, (dtype, dtype), 0), sum(taps.nbytes for taps in tables if taps))
 
 
 def argmax(geometry: Geometry) -> Step:
     def work(source: Block, target: Block) -> None:
         target[...] = decode(source, geometry.source_dtype).argmax(axis=-2, keepdims=True)
 
-    source_shape, target_shape, source_strides, target_strides = zip(*geometry.axes, strict=True)
-    views = (geometry.source_dtype, source_shape, source_strides), (geometry.target_dtype, target_shape, target_strides)
-    return Step(piecewise(work, views, len(geometry.batch)))
+    return step_of(geometry, work)
 
 
 def _winners(labels: Block, weights: Block) -> Block:
-    """Of each row. Sorting brings equal labels together, and the smallest first."""
+    """The label that weighs most in each row. Sorting brings equal labels together, and the smallest first."""
     order = labels.argsort(axis=1)
     labels, weights = np.take_along_axis(labels, order, 1), np.take_along_axis(weights, order, 1)
     is_first = np.ones(labels.shape, bool)

@@ -16,14 +16,15 @@ from ..._tables.taps import Floats, Ints, Taps
 from ..._tables.windows import Windows
 from ..interface import Step
 from .overflow import range_flag
-from .pieces import PIECE, Block, piecewise
+from .pieces import PIECE, Block, step_of
 from .scans import Scans, scans_for
 
 _ROWS, _COLUMNS = -3, -2
 # A longer float32 sum would drift beyond the tolerance.
 _LONGEST_FLOAT32_RUN = 32
+# NumPy's loops are slow along a last axis that is shorter than this.
 _SHORT_AXIS = 32
-# Terms to hold at once: all of a piece's, if it has few taps.
+# So many products are held at once, which is all of a piece's where there are few taps.
 _TERMS = 4 * PIECE
 # Sums that have overflowed are made again of terms scaled by this. Only negligible terms underflow.
 _HEADROOM = 2.0**-80
@@ -67,7 +68,7 @@ def apply_tables(geometry: Geometry, rows: Taps, columns: Taps) -> Step:
                 results = _means(results, down.divisors[:, None, None] * across.divisors[:, None], source_dtype)
             target[..., down.outputs, across.outputs, :] = encode(results, target_dtype)
 
-    return _step(geometry, work, rows.nbytes + columns.nbytes)
+    return step_of(geometry, work, rows.nbytes + columns.nbytes)
 
 
 def gather(geometry: Geometry, rows: Ints, columns: Ints) -> Step:
@@ -78,7 +79,7 @@ def gather(geometry: Geometry, rows: Ints, columns: Ints) -> Step:
             band = slice(start, start + at_once)
             target[..., band, :, :] = source[..., rows[band, None], columns, :]
 
-    return _step(geometry, work, rows.nbytes + columns.nbytes)
+    return step_of(geometry, work, rows.nbytes + columns.nbytes)
 
 
 def reduce(geometry: Geometry, scale: float) -> Step:
@@ -100,14 +101,14 @@ def reduce(geometry: Geometry, scale: float) -> Step:
             range_flag.set()
         target[...] = encode(results, geometry.target_dtype)
 
-    return _step(geometry, work)
+    return step_of(geometry, work)
 
 
 def broadcast(geometry: Geometry, scale: float) -> Step:
     def work(source: Block, target: Block) -> None:
         target[...] = encode(decode(source, geometry.source_dtype) * np.float64(scale), geometry.target_dtype)
 
-    return _step(geometry, work)
+    return step_of(geometry, work)
 
 
 def _means(sums: Block, divisors: Block, source_dtype: str) -> Block:
@@ -140,7 +141,7 @@ def _mended(results: Block, scaled: Block, dtype: np.dtype[np.floating]) -> Bloc
 
 
 def _bands(taps: Taps, count: float, is_exact_mean: bool) -> list[_Band]:
-    """About `count` of them, where there are so many outputs. Bands of sliding windows share few of their inputs."""
+    """Cut the outputs into about `count` bands. Those of long windows are made longer, so that they overlap little."""
     size = math.ceil(taps.out_size / math.ceil(count))
     is_sliding = taps.is_long_sliding
     if is_sliding:
@@ -171,7 +172,7 @@ def _weighted_sums(values: Block, axis: int, band: _Band, work_type: str) -> Blo
         turned = np.ascontiguousarray(lines.transpose(1, 0, 2), work_type).reshape(taps.in_size, -1)
         sums = _weighted_sums(turned, -2, band, work_type).reshape(taps.out_size, len(lines), -1)
         return np.ascontiguousarray(sums.transpose(1, 0, 2)).reshape(*outer, taps.out_size, *inner)
-    # NumPy is slow along a short last axis, so that is joined to the outputs' and the weights are repeated.
+    # A short last axis is joined to the outputs' and the weights are repeated.
     joined = lines.shape[-1] if lines.shape[-1] < _SHORT_AXIS else 1
     at_once = max(1, _TERMS * taps.in_size // (lines.size * taps.out_size))
     longest = max(taps.longest, 1)
@@ -190,10 +191,3 @@ def _weighted_sums(values: Block, axis: int, band: _Band, work_type: str) -> Blo
     for start in range(at_once, longest, at_once):
         total += sums_from(start)
     return total.reshape(*outer, taps.out_size, *inner)
-
-
-def _step(geometry: Geometry, work: Callable[[Block, Block], None], table_size: int = 0) -> Step:
-    """A step that calls `work` on each piece of the source and that piece of the target."""
-    source_shape, target_shape, source_strides, target_strides = zip(*geometry.axes, strict=True)
-    views = (geometry.source_dtype, source_shape, source_strides), (geometry.target_dtype, target_shape, target_strides)
-    return Step(piecewise(work, views, len(geometry.batch)), table_size)

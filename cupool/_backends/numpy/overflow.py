@@ -65,13 +65,11 @@ def rescue_lp(
         agrees = np.abs(decode(target, geometry.dtype) - careful) <= _AGREEMENT * np.abs(careful)
         np.copyto(target, encode(careful, geometry.dtype), where=np.isfinite(careful) & ~agrees)
 
-    source_shape, target_shape, *strides = zip(*geometry.axes, strict=True)
-    shapes = (source_shape, target_shape, target_shape)[: 3 if kind == "backward" else 2]
-    views = [(geometry.dtype, *view) for view in zip(shapes, strides, strict=False)]
+    dtypes, batch_rank = [geometry.dtype] * (3 if kind == "backward" else 2), len(geometry.batch)
 
     def run(*arguments: Memory) -> None:
         if has_left_range():
-            piecewise(partial(work, [spec.table() for spec in specs]), views, len(geometry.batch))(*arguments)
+            piecewise(partial(work, [spec.table() for spec in specs]), geometry.axes, dtypes, batch_rank)(*arguments)
 
     return Step(run)
 

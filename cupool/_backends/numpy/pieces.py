@@ -10,18 +10,29 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._base.dtypes import STORAGE
-from ..._base.layout import Shape, Strides
-from ..interface import Memory
+from ..._base.layout import AuxAxis, Axis, Geometry, Shape, Strides
+from ..interface import Memory, Step
 
 #: Elements to work on at once: temporaries stay in cache, yet Python's own time does not show.
 PIECE = 2**18
 
 Block = NDArray[Any]
-View = tuple[str, Shape, Strides]
 
 
-def piecewise(work: Callable[..., None], views: Sequence[View], batch_rank: int) -> Callable[..., None]:
-    """A step's function that calls `work` on matching pieces of its arrays, cut along the first `batch_rank` axes."""
+def piecewise(
+    work: Callable[..., None],
+    axes: Sequence[Axis | AuxAxis],
+    dtypes: Sequence[str | None],
+    batch_rank: int,
+    aux_is_source_sized: bool = False,
+) -> Callable[..., None]:
+    """A step's function that calls `work` on matching pieces of its arrays, cut along the first `batch_rank` axes.
+
+    `dtypes` are those of the source, the target and the aux array, which is None or left out where there is none.
+    """
+    source_shape, target_shape, *strides = zip(*axes, strict=True)
+    shapes = source_shape, target_shape, source_shape if aux_is_source_sized else target_shape
+    views = [(dtype, shape, each) for dtype, shape, each in zip(dtypes, shapes, strides, strict=False) if dtype]
 
     def run(*arguments: Memory) -> None:
         whole = [array_at(memory, *view) for memory, view in zip(arguments[:-2], views, strict=True)]
@@ -30,6 +41,11 @@ def piecewise(work: Callable[..., None], views: Sequence[View], batch_rank: int)
                 work(*piece)
 
     return run
+
+
+def step_of(geometry: Geometry, work: Callable[[Block, Block], None], table_size: int = 0) -> Step:
+    dtypes = geometry.source_dtype, geometry.target_dtype
+    return Step(piecewise(work, geometry.axes, dtypes, len(geometry.batch)), table_size)
 
 
 def array_at(memory: Memory, dtype: str, shape: Shape, strides: Strides) -> Block:

@@ -72,7 +72,7 @@ class Scans:
 
 
 def scans_for(table: Windows) -> Scans | None:
-    """None where going through the taps is faster, or the only way."""
+    """None where a loop over the taps is faster, or where some window does not fit the blocks."""
     if not table.is_long_sliding:
         return None
     scans = Scans(table)
