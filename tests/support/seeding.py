@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-# More rounds explore further: CUPOOL_TEST_ROUNDS=10 pytest tests/test_agreement.py
+# More rounds explore further: CUPOOL_TEST_ROUNDS=10 pytest tests/ops/test_agreement.py
 ROUNDS = int(os.environ.get("CUPOOL_TEST_ROUNDS", "1"))
 
 

@@ -19,6 +19,8 @@ from ..._backends import choice, is_numpy
 from ..._base.dtypes import COMPLEX, peak, sum_type
 from ..._specs.labels import LabelSpec
 from ..._specs.spec import MaxSpec, Request, TableSpecs
+from ..._tables.spec import TableSpec
+from ..._tables.taps import Taps
 from .axes import Chunk, Part, Piece, chunk_lengths, output_chunks
 from .chunks import ChunkOp, combine, compute_part, copy_halos
 
@@ -79,6 +81,11 @@ def _check_proportion(request: Request, tables: TableSpecs, x: Any, lengths: Seq
             )
 
 
+def _is_uniform(table: TableSpec) -> bool:
+    rows = table.rows(range(1))
+    return not (isinstance(rows, Taps) and rows.step)
+
+
 class _Graph:
     def __init__(self, request: Request, tables: TableSpecs, x: Any) -> None:
         self._source, self._counts = x.name, x.numblocks
@@ -87,8 +94,10 @@ class _Graph:
         is_max, rounds_away = isinstance(request.spec, MaxSpec), request.spec.rounds_away and peak(self.dtype) > 0
         labels = isinstance(request.spec, LabelSpec), request.spec.dropped_axis()
         self._op = ChunkOp(request.op, is_max, is_numpy(choice.backend), in_dtype, self.dtype, rounds_away, *labels)
-        # Shares of a sum are kept wide, so that the result is rounded once. Only float64 keeps a tie between integers.
-        wide = "float64" if peak(self.dtype) else sum_type(in_dtype, self.dtype)
+        # Shares of a sum are kept as wide as sums are between passes, so that the result is rounded once. Only float64
+        # keeps the ties of an exact mean.
+        is_exact_mean = not is_max and peak(self.dtype) and all(_is_uniform(table) for table in tables if table)
+        wide = "float64" if rounds_away or is_exact_mean else sum_type(in_dtype, self.dtype)
         if in_dtype in COMPLEX:
             wide = next(dtype for dtype, part in COMPLEX.items() if part == wide)
         self._share_dtype = in_dtype if is_max else wide
