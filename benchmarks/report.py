@@ -30,7 +30,7 @@ def as_text(run: Run) -> str:
 
 def worst_first(run: Run) -> str:
     """Every case against its fastest rival, whether that is a peer or a twin."""
-    rows, ranked = [], []
+    ranked = []
     for result in run.results:
         over = [{name: 1 / each for name, each in result.speedups.items()}, _over_twins(result)]
         worst = [max(each.items(), key=lambda item: item[1], default=("", None)) for each in over]

@@ -41,7 +41,7 @@ if _typing.TYPE_CHECKING:
     from . import skimage as skimage
     from . import torch as torch
 
-__version__ = "0.1.0"
+__version__ = "0.2.0.dev0"
 
 __all__ = [
     "Filter",

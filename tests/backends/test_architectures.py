@@ -16,6 +16,7 @@ from cupool._engine.cache import cache
 import cases
 import layouts
 from reference import AVERAGED, FLOATS
+from seeding import pick
 
 CALLS = [
     (cupool.avg_pool2d, (2, 40, 9, 9), {"kernel_size": 3}),
@@ -175,7 +176,5 @@ def test_every_image_kernel(gpu, monkeypatch, architecture, channels):
 def test_more_instances_for_every_architecture(gpu, monkeypatch, architecture):
     random = np.random.default_rng(0)
     calls = [*CALLS, *MORE_CALLS, *(family(random) for family in (*cases.FAMILIES, *cases.MAXIMA) for _ in range(3))]
-    calls = [
-        (call, cases.pick(random, AVERAGED), layout) for call in calls for layout in (*layouts.DENSE, layouts.cropped)
-    ]
+    calls = [(call, pick(random, AVERAGED), layout) for call in calls for layout in (*layouts.DENSE, layouts.cropped)]
     compile_for(architecture, kernels_of(calls, gpu, monkeypatch))

@@ -6,21 +6,21 @@ from functools import partial
 
 import numpy as np
 import pytest
-from counting import count
 
 import cupool
 from benchmarks.workloads import select
-from cupool._backends import backend_for, native, numpy_backend
+from cupool._backends import backend_for, native
+from cupool._backends import numpy as numpy_backend
 from cupool._backends.interface import Conversion
 from cupool._base.layout import AuxAxis
 
 import layouts
+from counting import count
 from devices import Cpu
-from reference import AVERAGED, COPIED, FLOATS, random_values
+from reference import AVERAGED, FLOATS, NUMBERS, random_values
 from seeding import naming, seeded
 from simulated_gpu.resources import resources
 
-NUMBERS = [dtype for dtype in COPIED if dtype.kind != "b"]
 HARD_VALUES = [0.5, 1.5, 2.5, -0.5, -1.5, -2.5, 0.5 - 1e-12, 0.49, 7, np.nan, np.inf, -np.inf, 1e30, -1e30, 2.0**52 + 1]
 HARD_VALUES += [
     sign * 2.0**bits + step for bits in (7, 8, 15, 16, 31, 32, 63, 64) for sign in (1, -1) for step in (0, -1)
@@ -59,7 +59,7 @@ def assert_converts_as_numpy(backend, device, pairs):
         jobs = [(target, None, "copy", False), (target, divisors, "copy", True), ("uint8", None, "differs", False)]
         for job in jobs + [(target, divisors, "quotient", False)] * (source in FLOATS[2:]):
             with naming(source, length, job[0], *job[2:]):
-                actual, expected = converted(backend, device, x, *job), converted(numpy_backend(), host, x, *job)
+                actual, expected = converted(backend, device, x, *job), converted(numpy_backend, host, x, *job)
                 if target in FLOATS[:2]:  # The way through float32 may round twice.
                     np.testing.assert_allclose(actual.astype(float), expected.astype(float), rtol=2**-7, atol=2**-24)
                 else:

@@ -18,7 +18,7 @@ import cases
 import layouts
 from reference import Reference, random_values
 from seeding import seeded
-from test_agreement import check_random
+from sum_checks import check_random
 
 X = random_values(np.random.default_rng(0), (2, 16, 32, 64), "float32")
 CALLS = {

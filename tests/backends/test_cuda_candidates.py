@@ -8,12 +8,12 @@ from cupool._backends import backend_for, forcing_candidate
 from cupool._backends.cuda.resample import direct
 
 import layouts
-import test_agreement
-import test_maxima
-from cases import Case, pick
+import max_checks
+import sum_checks
+from cases import Case
 from layouts import channels_last, contiguous
 from reference import AVERAGED, random_values
-from seeding import naming, seeded
+from seeding import naming, pick, seeded
 
 slow = pytest.mark.slow
 
@@ -87,11 +87,11 @@ def check(gpu, case, dtype, layout, random):
         return layout(random_values(random, shape, dtype), random)
 
     if "max" in case.op.__name__:
-        test_maxima.check(
-            gpu, case, layout(test_maxima.troubled_values(random, case.shape, dtype), random), random, layout
+        max_checks.check(
+            gpu, case, layout(max_checks.troubled_values(random, case.shape, dtype), random), random, layout
         )
     else:
-        test_agreement.check(gpu, case, values(case.shape), values)
+        sum_checks.check(gpu, case, values(case.shape), values)
 
 
 def check_candidates(gpu, case, dtype, layout, random):

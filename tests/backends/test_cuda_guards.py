@@ -10,12 +10,12 @@ from dataclasses import replace
 import cupy
 import numpy as np
 import pytest
-from counting import SAMPLED_BLOCKS, count, sample
 
 import cupool
 from benchmarks.workloads import select
 
 import simulated_gpu
+from counting import SAMPLED_BLOCKS, count, sample
 from simulated_gpu.resources import resources
 
 pytestmark = pytest.mark.skipif(not simulated_gpu.is_active(), reason="needs the simulated GPU")

@@ -10,9 +10,9 @@ from cupool._backends.cuda.runtime import structs
 
 import cases
 import layouts
+from max_checks import assert_same, check, check_random, expected_maxima, troubled_values
 from reference import random_values
 from seeding import naming, seeded
-from test_maxima import assert_same, check, check_random, expected_maxima, troubled_values
 
 # The layout, channels and widths that give each form of the kernels for stencils its work.
 FORMS = {

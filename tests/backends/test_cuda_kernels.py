@@ -11,7 +11,7 @@ from cases import Case
 from layouts import channels_last, contiguous
 from reference import Reference, random_values
 from seeding import seeded
-from test_agreement import check
+from sum_checks import check
 
 
 def resize(shape, size, mode="bilinear", antialias=False):

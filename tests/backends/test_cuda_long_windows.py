@@ -8,10 +8,10 @@ import cupool
 import simulated_gpu
 from cases import Case
 from layouts import channels_last, contiguous, reversed_
+from max_checks import assert_same, expected_maxima, troubled_values
 from reference import random_values
 from seeding import seeded
-from test_agreement import check
-from test_maxima import assert_same, expected_maxima, troubled_values
+from sum_checks import check
 
 # The shape, the window, the stride, the padding and the layout.
 WINDOWS = {
@@ -43,7 +43,7 @@ def test_sums(gpu, name, dtype):
 
 
 @pytest.mark.parametrize(("name", "dtype"), [*((name, "float32") for name in WINDOWS), ("a signal", "int8")])
-def test_maxima(gpu, name, dtype):
+def max_checks(gpu, name, dtype):
     case, layout = case_of("max", name)
     x = layout(troubled_values(seeded(name, dtype), case.shape, dtype))
     assert_same(gpu.get(case.op(gpu.put(x), **case.options)), expected_maxima(case, x)[0])

@@ -9,13 +9,16 @@ from cupool._tables import filters
 from cupool._tables.resampling import Grid
 
 from filter_tables import antialiased_taps
-from photos import log_uniform, photo, random_box
-from test_native_kernels import case_of_tables, choose, instruction_set, random_view, restore_thread_count  # noqa: F401
+from native_cases import _extension, case_of_tables, random_view
+from photos import photo, random_box
+from seeding import log_uniform, pick
+from threads import using_threads
 
 
-@pytest.fixture(autouse=True)
-def use_instruction_set(instruction_set, monkeypatch):  # noqa: F811
-    monkeypatch.setattr(native, "_instruction_set", instruction_set)
+@pytest.fixture(autouse=True, params=_extension.instruction_sets())
+def instruction_set(request, monkeypatch):
+    monkeypatch.setattr(native, "_instruction_set", request.param)
+    return request.param
 
 
 def guarded_photo(rng, channels, largest):
@@ -30,7 +33,7 @@ def test_pillows_bytes():
     for _ in range(300):
         image = guarded_photo(rng, int(rng.integers(1, 5)), 300)
         size, box = [log_uniform(rng, 300) for _ in range(2)], random_box(rng, *image.shape[1::-1])
-        arguments = image, size, choose(rng, list(cupool.pil.Resampling)), box
+        arguments = image, size, pick(rng, list(cupool.pil.Resampling)), box
         with cupool.cpu_backend("numpy"):
             expected = cupool.pil.resize(*arguments)
         np.testing.assert_array_equal(cupool.pil.resize(*arguments), expected)
@@ -41,9 +44,9 @@ def test_batches():
     for _ in range(150):
         channels, size = int(rng.integers(1, 5)), [log_uniform(rng, 150) for _ in range(2)]
         images = [guarded_photo(rng, channels, 200) for _ in range(2)]
-        dtype, pillow = choose(rng, ["float32", "float16"]), rng.random() < 0.5
+        dtype, pillow = pick(rng, ["float32", "float16"]), rng.random() < 0.5
         options = {"size": size, "flip": [True, False], "filter": "cubic", "dtype": dtype, "pillow": pillow}
-        order = choose(rng, [(0, 1, 2, 3), (0, 2, 3, 1)])
+        order = pick(rng, [(0, 1, 2, 3), (0, 2, 3, 1)])
         stored, _ = random_view(rng, [(2, channels, *size)[axis] for axis in order], dtype, is_plain=True)
         out = cupool.preprocess(images, **options, out=stored.transpose(np.argsort(order)))
         with cupool.cpu_backend("numpy"):
@@ -58,26 +61,26 @@ def test_every_thread_count_gives_the_same_bits(pillow):
     images = [photo(rng, *size, 4) for size in [(300, 500), (700, 200), (90, 100)]]
     results = set()
     for threads in (1, 2, 7):
-        native.set_num_threads(threads)
-        results.add(cupool.preprocess(images, size=(203, 150), filter="lanczos3", pillow=pillow).tobytes())
+        with using_threads(threads):
+            results.add(cupool.preprocess(images, size=(203, 150), filter="lanczos3", pillow=pillow).tobytes())
     assert len(results) == 1
 
 
-def test_photos_that_shrink_in_16_bits(instruction_set):  # noqa: F811
+def test_photos_that_shrink_in_16_bits(instruction_set):
     methods = []
     for seed in range(150):
         rng = np.random.default_rng(seed)
-        filter = choose(rng, list(filters.NAMED.values()))
+        filter = pick(rng, list(filters.NAMED.values()))
         height, width = int(rng.integers(32, 50)), int(rng.integers(64, 150))
         sizes = [(int(height * rng.uniform(1.6, 6)), height), (int(width * np.exp(rng.uniform(-0.7, 2))), width)]
         rows, columns = (antialiased_taps(n, m, Grid.of_pixel_centres(n, m), filter) for n, m in sizes)
-        case = case_of_tables(rng, choose(rng, [[], [2]]), rows, columns, int(rng.integers(1, 5)), ["uint8"] * 2)
+        case = case_of_tables(rng, pick(rng, [[], [2]]), rows, columns, int(rng.integers(1, 5)), ["uint8"] * 2)
         methods.append(case.check(instruction_set))
     assert methods.count("int16 fixed point") > 30 or instruction_set == "portable"
 
 
 @pytest.mark.parametrize(("channels", "inputs", "outputs"), [(3, 12_001, 2817), (4, 90, 8321), (1, 40_000, 1000)])
-def test_wide_photos_go_in_panels(instruction_set, channels, inputs, outputs):  # noqa: F811
+def test_wide_photos_go_in_panels(instruction_set, channels, inputs, outputs):
     sizes = (70, 33), (inputs, outputs)
     rows, columns = (antialiased_taps(n, m, Grid.of_pixel_centres(n, m), filters.LINEAR) for n, m in sizes)
     cases = (

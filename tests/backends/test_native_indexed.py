@@ -1,7 +1,4 @@
-"""Each instruction set's maxima, indexed moves and powers against the NumPy back end, on random geometries.
-
-The arrays are those of test_native_kernels.py: they touch an unreadable page, and have filler in their gaps.
-"""
+"""Each instruction set's maxima, indexed moves and powers against the NumPy back end, on random geometries."""
 
 import math
 from typing import NamedTuple
@@ -17,18 +14,17 @@ from cupool._base.layout import AuxAxis, IndexedGeometry
 from cupool._tables.pooling import Window, adaptive_windows, sliding_windows
 from cupool._tables.windows import Windows
 
-from test_native_kernels import (
+from native_cases import (
     CHANNELS,
     FILLER,
     LAST_PLACE,
     _extension,
-    choose,
-    log_uniform,
     random_batch,
     random_values,
     random_view,
-    restore_thread_count,  # noqa: F401
 )
+from seeding import log_uniform, pick
+from threads import using_threads
 
 LANES = ["channels", "planes", "every column", "every other column", "every fourth column", "any columns"]
 SEPARABLE_METHODS = {"separable", "separable, shifts", "separable, scans"}
@@ -117,8 +113,8 @@ class Pooling(NamedTuple):
 
         outcomes = set()
         for count in threads:
-            native.set_num_threads(count)
-            run(source, *(array for array, _ in arrays), None, 0)
+            with using_threads(count):
+                run(source, *(array for array, _ in arrays), None, 0)
             results = [array.copy() for array, _ in written]
             outcomes.add(tuple(result.tobytes() for result in results))
             for array, memory in written:
@@ -129,45 +125,45 @@ class Pooling(NamedTuple):
 
 
 def random_windows(rng, largest):
-    in_size = choose(rng, [log_uniform(rng, largest), int(rng.integers(largest)) + 1])
-    kind = choose(rng, ["sliding"] * 6 + ["adaptive", "adaptive", "whole"])
+    in_size = pick(rng, [log_uniform(rng, largest), int(rng.integers(largest)) + 1])
+    kind = pick(rng, ["sliding"] * 6 + ["adaptive", "adaptive", "whole"])
     if kind == "whole":
         return Windows.whole(in_size)
     if kind == "adaptive":
         return adaptive_windows(in_size, log_uniform(rng, min(2 * in_size, largest)))
     size, dilation = (
-        choose(rng, [2, 3, 3, 4, 5, 7, log_uniform(rng, min(in_size, 300))]),
-        choose(rng, [1, 1, 1, 1, 2, 5]),
+        pick(rng, [2, 3, 3, 4, 5, 7, log_uniform(rng, min(in_size, 300))]),
+        pick(rng, [1, 1, 1, 1, 2, 5]),
     )
-    stride, span = choose(rng, [1, 1, 2, 2, 2, 3, 4, 4, size]), (size - 1) * dilation + 1
-    before = choose(rng, [0, size // 2, span // 2])
+    stride, span = pick(rng, [1, 1, 2, 2, 2, 3, 4, 4, size]), (size - 1) * dilation + 1
+    before = pick(rng, [0, size // 2, span // 2])
     window = Window(size, stride, before, max(before, span - in_size - before), dilation)
-    return sliding_windows(in_size, window.out_size(in_size, choose(rng, [False, True])), window)
+    return sliding_windows(in_size, window.out_size(in_size, pick(rng, [False, True])), window)
 
 
 def random_pooling(rng, elements, dtypes):
-    channels = choose(rng, [*CHANNELS, 1, 1, 1, 1, 1, 1, 600])
+    channels = pick(rng, [*CHANNELS, 1, 1, 1, 1, 1, 1, 600])
     room, windows = elements // channels, []
-    rank = choose(rng, [1, 2, 2, 2, 2, 3, 4])
+    rank = pick(rng, [1, 2, 2, 2, 2, 3, 4])
     for axes_left in range(rank, 0, -1):
-        largest = min(room, choose(rng, [16, 70, 2 * round(room ** (1 / axes_left)), room // 3 ** (axes_left - 1)]))
+        largest = min(room, pick(rng, [16, 70, 2 * round(room ** (1 / axes_left)), room // 3 ** (axes_left - 1)]))
         windows.insert(0, random_windows(rng, max(largest, 2)))
         room //= max(windows[0].in_size, windows[0].out_size)
     batch = [min(room, 37)] if room > 16 and rng.random() < 0.4 else random_batch(rng, room)
     positions = position_type(math.prod(table.radix for table in windows))
-    index_dtype = choose(rng, ["int64", "int64", positions, positions, choose(rng, [positions, "uint32", "uint64"])])
-    return Pooling(batch, windows, channels, choose(rng, [*dtypes, *["float32"] * len(dtypes)]), index_dtype)
+    index_dtype = pick(rng, ["int64", "int64", positions, positions, pick(rng, [positions, "uint32", "uint64"])])
+    return Pooling(batch, windows, channels, pick(rng, [*dtypes, *["float32"] * len(dtypes)]), index_dtype)
 
 
 def troubled_values(rng, shape, dtype):
     """Often full of ties, of zeros with either sign, or of the lowest value."""
     values = random_values(rng, shape, dtype, with_nans=False)
     if dtype in FLOATS:
-        specials = choose(rng, [[-0.0, 0.0, -1], [-np.inf], [np.nan], [np.inf, -np.inf], [np.nan, np.inf, 7]])
+        specials = pick(rng, [[-0.0, 0.0, -1], [-np.inf], [np.nan], [np.inf, -np.inf], [np.nan, np.inf, 7]])
         specials = encode(np.array(specials), dtype)
     else:
-        specials = np.array(choose(rng, [[np.iinfo(dtype).min], [np.iinfo(dtype).max, 1]]), dtype)
-    is_special = rng.random(shape, np.float32) < choose(rng, [0, 0.002, 0.2, 0.95, 1])
+        specials = np.array(pick(rng, [[np.iinfo(dtype).min], [np.iinfo(dtype).max, 1]]), dtype)
+    is_special = rng.random(shape, np.float32) < pick(rng, [0, 0.002, 0.2, 0.95, 1])
     values[is_special] = rng.choice(specials, is_special.sum())
     return values
 
@@ -176,11 +172,11 @@ def random_indices(rng, pooling, wild):
     """Those of a max, and a share of others: -1, any bits, or near the valid ones."""
     shape, dtype = pooling.shape("out_size"), pooling.index_dtype
     indices = np.empty(shape, dtype)
-    keys = choose(rng, [np.zeros, rng.random])(pooling.shape("in_size"))
+    keys = pick(rng, [np.zeros, rng.random])(pooling.shape("in_size"))
     pooling._replace(dtype="float64").plainly("window_max", keys, "out_size", indices)
     places = math.prod(table.in_size if dtype == "int64" else table.radix for table in pooling.windows)
     is_wild = rng.random(shape) < wild
-    others = choose(rng, [random_values(rng, shape, dtype, False), rng.integers(-2, places + 2, shape).astype(dtype)])
+    others = pick(rng, [random_values(rng, shape, dtype, False), rng.integers(-2, places + 2, shape).astype(dtype)])
     return np.where(is_wild, others, indices)
 
 
@@ -211,11 +207,11 @@ def check_max_pool_backward(rng, instruction_set, pooling, threads=(1,)):
 
 
 def check_move(rng, instruction_set, pooling, threads=(1,)):
-    primitive = choose(rng, ["take", "put"]) if pooling.dtype in FLOATS else "put"
+    primitive = pick(rng, ["take", "put"]) if pooling.dtype in FLOATS else "put"
     pooling = pooling._replace(index_dtype="int64") if primitive == "put" else pooling
     source_size, size = ("out_size", "in_size") if primitive == "put" else ("in_size", "out_size")
     values = troubled_values(rng, pooling.shape(source_size), pooling.dtype)
-    indices = random_indices(rng, pooling, wild=choose(rng, [0, 0.3]))
+    indices = random_indices(rng, pooling, wild=pick(rng, [0, 0.3]))
     method, result = pooling.natively(rng, instruction_set, primitive, values, size, indices, threads)
     assert result.tobytes() == pooling.plainly(primitive, values, size, indices).tobytes(), (primitive, pooling)
     return f"{primitive}, {method}"
@@ -292,11 +288,9 @@ def sliding(in_size, size, stride):
 def test_one_large_plane_has_the_same_bits_for_any_thread_count(instruction_set, windows, channels, method):
     rng = np.random.default_rng([len(instruction_set), channels, windows[0].in_size])
     positions = position_type(math.prod(table.radix for table in windows))
-    pooling = Pooling([], windows, channels, "float32", choose(rng, [positions, "int64"]))
+    pooling = Pooling([], windows, channels, "float32", pick(rng, [positions, "int64"]))
     assert check_window_max(rng, instruction_set, pooling, threads=(1, 2, 7)) == method
-    choose(rng, [check_max_pool_backward, check_max_pool_backward, check_move])(
-        rng, instruction_set, pooling, (1, 2, 7)
-    )
+    pick(rng, [check_max_pool_backward, check_max_pool_backward, check_move])(rng, instruction_set, pooling, (1, 2, 7))
 
 
 @each_instruction_set
@@ -357,18 +351,18 @@ def test_powers_are_those_of_c_over_the_whole_range(instruction_set, dtype):
 @each_instruction_set
 def test_map_elements(instruction_set):
     for rng in map(np.random.default_rng, range(100)):
-        shape = (*random_batch(rng, 20), log_uniform(rng, choose(rng, [30, 5000])))
-        stored = choose(rng, FLOATS)
-        dtypes = [stored if stored == "float64" else choose(rng, [stored, "float32"]) for _ in range(3)]
+        shape = (*random_batch(rng, 20), log_uniform(rng, pick(rng, [30, 5000])))
+        stored = pick(rng, FLOATS)
+        dtypes = [stored if stored == "float64" else pick(rng, [stored, "float32"]) for _ in range(3)]
         (source, _), (target, memory), (factors, _) = (random_view(rng, shape, d, rng.random() < 0.5) for d in dtypes)
         for array, dtype in ((source, dtypes[0]), (factors, dtypes[2])):
             array[...] = encode(rng.uniform(0.1, 4, shape) * rng.choice([-1, 0, 1, 1], shape), dtype)
         if rng.random() < 0.5:
             factors = dtypes[2] = None
         function = (
-            choose(rng, ["power", "power_or_zero", "abs", "sign"]),
-            choose(rng, [2, 3, -0.5, 0.3]),
-            choose(rng, [1, -1]),
+            pick(rng, ["power", "power_or_zero", "abs", "sign"]),
+            pick(rng, [2, 3, -0.5, 0.3]),
+            pick(rng, [1, -1]),
         )
         result = mapped(instruction_set, source, target, factors, *dtypes, *function).copy()
         target[...] = filler_like(target)

@@ -1,38 +1,22 @@
-"""Each instruction set's steps against the NumPy back end, on random geometries that reach every method.
+"""Each instruction set's steps against the NumPy back end, on random geometries that reach every method."""
 
-Every array touches an unreadable page, and has filler in its gaps that must be neither used nor changed.
-"""
-
-import ctypes
-import dataclasses
 import math
-import mmap
-import os
-from typing import NamedTuple
 
 import numpy as np
 import pytest
 
 from cupool._backends import native
-from cupool._backends import numpy as plain
 from cupool._base.dtypes import AVERAGED, FLOATS, STORAGE, decode, encode
-from cupool._base.layout import Axis, Geometry
 from cupool._tables.filters import CUBIC, LANCZOS3, LINEAR
 from cupool._tables.pooling import Window, adaptive_taps, window_taps
 from cupool._tables.resampling import Grid
 from cupool._tables.taps import Taps
 
 from filter_tables import antialiased_taps, clamped_taps
+from native_cases import CHANNELS, Case, _extension, case_of_tables, geometry_of, in_float64, make_case, random_batch
+from seeding import log_uniform, pick
+from threads import using_threads
 
-if not native.is_built() and not os.environ.get("CI"):
-    pytest.skip("the C++ extension is not built", allow_module_level=True)
-
-from cupool._backends.native import _extension
-
-FILLER = 0xFF  # a NaN in every float type
-PROT_NONE = 0
-LAST_PLACE = {"float16": 2**-10, "bfloat16": 2**-7}
-CHANNELS = [1, 1, 1, 1, 2, 3, 3, 4, 5, 8, 17, 20, 64, 70, 130]
 COMMON_METHODS = {
     "rows, tile",
     "rows, channels",
@@ -55,158 +39,16 @@ INTEGER_METHODS = {
     "shuffle bytes, rows",
 }
 
-mprotect = ctypes.CDLL(None).mprotect
-mprotect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
-
 
 @pytest.fixture(params=_extension.instruction_sets())
 def instruction_set(request):
     return request.param
 
 
-@pytest.fixture(autouse=True)
-def restore_thread_count():
-    before = native.get_num_threads()
-    yield
-    native.set_num_threads(before)
-
-
-def choose(rng, options):
-    return options[rng.integers(len(options))]
-
-
-def log_uniform(rng, largest):
-    return int(math.exp(rng.uniform(0, math.log(largest + 1))))
-
-
-def guarded_bytes(rng, size):
-    """Filler that starts or ends at a page which cannot be touched."""
-    inner = -(-size // mmap.PAGESIZE) * mmap.PAGESIZE
-    pages = np.frombuffer(mmap.mmap(-1, inner + 2 * mmap.PAGESIZE), np.uint8)
-    for offset in (0, mmap.PAGESIZE + inner):
-        assert mprotect(pages.ctypes.data + offset, mmap.PAGESIZE, PROT_NONE) == 0
-    start = mmap.PAGESIZE + choose(rng, [0, inner - size])
-    memory = pages[start : start + size]
-    memory[...] = FILLER
-    return memory
-
-
-def random_view(rng, shape, dtype, is_plain):
-    """An array and its memory. Unless plain, it may be cropped, stepped, reversed, permuted or misaligned."""
-    itemsize = STORAGE[dtype].itemsize
-    order = rng.permutation(len(shape)) if not is_plain and rng.random() < 0.3 else range(len(shape))
-    strides, stride = [0] * len(shape), itemsize
-    for axis in reversed(order):
-        step, margin = (1, 0) if is_plain else (choose(rng, [1, 1, 1, 1, -1, 2]), choose(rng, [0, 0, 1, 3]))
-        strides[axis] = stride * step
-        stride *= shape[axis] * abs(step) + margin
-    reach = [(size - 1) * stride for size, stride in zip(shape, strides, strict=True)]
-    misalignment = 0 if is_plain else choose(rng, [0, 1])
-    memory = guarded_bytes(rng, sum(map(abs, reach)) + itemsize + misalignment)
-    start = misalignment - sum(min(offset, 0) for offset in reach)
-    return np.ndarray(shape, STORAGE[dtype], memory, start, strides), memory
-
-
-def random_values(rng, shape, dtype, with_nans):
-    storage = STORAGE[dtype]
-    if dtype not in FLOATS:
-        return rng.integers(np.iinfo(storage).min, np.iinfo(storage).max, shape, storage, endpoint=True)
-    values = rng.random(shape, np.float32 if dtype != "float64" else np.float64) * 200 - 50
-    if with_nans:
-        values.flat[rng.integers(values.size, size=4)] = [np.inf, -np.inf, np.inf, np.nan]
-    return encode(values, dtype)
-
-
-def geometry_of(source, target, source_dtype, target_dtype):
-    strides = [[stride // array.itemsize for stride in array.strides] for array in (source, target)]
-    *batch, rows, columns, channels = map(Axis, source.shape, target.shape, *strides)
-    return Geometry(tuple(batch), rows, columns, channels, source_dtype, target_dtype)
-
-
-def in_float64(primitive, values, target_shape, arguments):
-    result = np.empty(target_shape)
-    getattr(plain, primitive)(geometry_of(values, result, "float64", "float64"), *arguments).run(
-        values, result, None, 0
-    )
-    return result
-
-
-class Case(NamedTuple):
-    primitive: str
-    arguments: tuple
-    source: np.ndarray
-    target: np.ndarray
-    target_memory: np.ndarray
-    geometry: Geometry
-
-    def run(self, instruction_set):
-        """Returns the name of the method."""
-        arguments = [native._arrays(value) if isinstance(value, Taps) else value for value in self.arguments]
-        prepare = getattr(_extension, self.primitive)
-        run, _, scratch_size, method = prepare(instruction_set, native._sized(self.geometry), *arguments)
-        self.target_memory[...] = FILLER
-        run(self.source, self.target, np.full(scratch_size, FILLER, np.uint8) if scratch_size else None, 0)
-        return method
-
-    def check(self, instruction_set):
-        method = self.run(instruction_set)
-        result = self.target.copy()
-        label = f"{method}: {self.geometry}"
-        self.target[...] = np.full(result.itemsize, FILLER, np.uint8).view(result.dtype)
-        assert (self.target_memory == FILLER).all(), label
-        if self.primitive == "gather":
-            rows, columns = self.arguments
-            assert np.array_equal(result, self.source[..., rows[:, None], columns, :]), label
-        else:
-            self.check_sums(decode(result, self.geometry.target_dtype).astype(np.float64), label)
-        return method
-
-    def check_sums(self, result, label):
-        dtype = self.geometry.target_dtype
-        values = decode(self.source, self.geometry.source_dtype).astype(np.float64)
-        expected = in_float64(self.primitive, values, result.shape, self.arguments)
-        absolute = [
-            dataclasses.replace(value, weights=abs(value.weights)) if isinstance(value, Taps) else abs(value)
-            for value in self.arguments
-        ]
-        largest = np.full((*values.shape[-3:-1], 1), np.abs(values[np.isfinite(values)]).max(initial=0))
-        scale = in_float64(self.primitive, largest, (*result.shape[-3:-1], 1), absolute)
-        tolerance = (1e-10 if dtype == "float64" else 2e-6) * scale
-        if dtype not in FLOATS:
-            expected = expected.clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
-            tolerance = 0.5 + np.maximum(0.1, tolerance)
-        is_finite = np.isfinite(expected)
-        assert np.array_equal(result[~is_finite], expected[~is_finite], equal_nan=True), label
-        result, expected = np.where(is_finite, result, 0), np.where(is_finite, expected, 0)
-        if dtype in LAST_PLACE:
-            tolerance = tolerance + np.maximum(LAST_PLACE[dtype] * np.abs(expected), 2**-24)
-        assert (np.abs(result - expected) <= tolerance).all(), label
-
-
-def make_case(rng, primitive, arguments, source_shape, target_shape, dtypes):
-    is_plain = rng.random() < 0.6
-    source, _ = random_view(rng, source_shape, dtypes[0], is_plain or rng.random() < 0.3)
-    with_nans = dtypes[1] in FLOATS and rng.random() < 0.4
-    source[...] = random_values(rng, source_shape, dtypes[0], with_nans)
-    if not is_plain and rng.random() < 0.2:
-        source = np.broadcast_to(source[(slice(None),) * rng.integers(source.ndim) + (slice(1),)], source_shape)
-    source.flags.writeable = False
-    target, memory = random_view(rng, target_shape, dtypes[1], is_plain or rng.random() < 0.5)
-    return Case(primitive, arguments, source, target, memory, geometry_of(source, target, *dtypes))
-
-
 def random_dtypes(rng):
-    dtype = choose(rng, [*AVERAGED, "float32", "float32", "uint8"])
+    dtype = pick(rng, [*AVERAGED, "float32", "float32", "uint8"])
     between = dtype if dtype == "float64" else "float32"
-    return choose(rng, [(dtype, dtype)] * 4 + [(dtype, between), (between, dtype)])
-
-
-def random_batch(rng, room):
-    batch = []
-    for _ in range(rng.integers(3)):
-        batch.append(log_uniform(rng, max(min(room, 40), 1)))
-        room //= batch[-1]
-    return batch
+    return pick(rng, [(dtype, dtype)] * 4 + [(dtype, between), (between, dtype)])
 
 
 def scattered_taps(rng, in_size, out_size):
@@ -218,12 +60,12 @@ def scattered_taps(rng, in_size, out_size):
 
 
 def random_taps(rng, largest):
-    in_size = choose(rng, [log_uniform(rng, largest), int(rng.integers(largest)) + 1])
-    ratio = choose(rng, [0.5, 2, rng.uniform(0.3, 1), rng.uniform(1, 3), 1 / log_uniform(rng, 60)])
+    in_size = pick(rng, [log_uniform(rng, largest), int(rng.integers(largest)) + 1])
+    ratio = pick(rng, [0.5, 2, rng.uniform(0.3, 1), rng.uniform(1, 3), 1 / log_uniform(rng, 60)])
     out_size = min(max(round(in_size * ratio), 1), largest)
-    kind = choose(rng, ["window", "adaptive", "clamped", "antialiased", "scattered"])
+    kind = pick(rng, ["window", "adaptive", "clamped", "antialiased", "scattered"])
     if kind == "window":
-        size = log_uniform(rng, min(in_size, choose(rng, [4, 100])))
+        size = log_uniform(rng, min(in_size, pick(rng, [4, 100])))
         window = Window(size, log_uniform(rng, size + 2), size // 2, size // 2)
         taps = window_taps(in_size, window.out_size(in_size, ceil_mode=True), window, count_padding=True, divisor=None)
     elif kind == "adaptive":
@@ -233,14 +75,14 @@ def random_taps(rng, largest):
     else:
         build = clamped_taps if kind == "clamped" else antialiased_taps
         grid = Grid.of_pixel_centres(in_size, out_size)
-        taps = build(in_size, out_size, grid, choose(rng, [LINEAR, LINEAR, CUBIC, LANCZOS3]))
+        taps = build(in_size, out_size, grid, pick(rng, [LINEAR, LINEAR, CUBIC, LANCZOS3]))
     return taps.transposed() if rng.random() < 0.3 else taps
 
 
 def tables_case(rng, elements):
-    channels = choose(rng, [*CHANNELS, 9001])
+    channels = pick(rng, [*CHANNELS, 9001])
     room = max(elements // channels, 6)
-    columns = random_taps(rng, min(room, choose(rng, [20, 200, 200, 3000, 20000])))
+    columns = random_taps(rng, min(room, pick(rng, [20, 200, 200, 3000, 20000])))
     room = max(room // max(columns.in_size, columns.out_size), 2)
     rows = Taps.selecting(np.zeros(1, np.int64), 1) if rng.random() < 0.2 else random_taps(rng, min(room, 300))
     batch = random_batch(rng, room // max(rows.in_size, rows.out_size))
@@ -248,51 +90,46 @@ def tables_case(rng, elements):
 
 
 def photo_case(rng, elements):
-    channels = choose(rng, [1, 1, 3, 3, 4, 96])
+    channels = pick(rng, [1, 1, 3, 3, 4, 96])
     rows, columns = random_taps(rng, 60), random_taps(rng, elements // 60 // channels)
     return case_of_tables(rng, [], rows, columns, channels, ["uint8"] * 2)
 
 
 def two_rows_case(rng, elements):
     """Each output has one or two rows, and most of them to itself."""
-    channels, dtype = choose(rng, [1, 1, 2, 3, 3, 4, 5, 20]), choose(rng, ["float32", "uint8"])
+    channels, dtype = pick(rng, [1, 1, 2, 3, 3, 4, 5, 20]), pick(rng, ["float32", "uint8"])
     tables = []
     is_halving = rng.random() < 0.3
     for largest in (12, min(elements // 60 // channels, 3000)):
         out_size = log_uniform(rng, largest // 3) + 1
-        in_size = 2 * out_size + (0 if is_halving else choose(rng, [out_size, int(rng.integers(9 * out_size))]))
+        in_size = 2 * out_size + (0 if is_halving else pick(rng, [out_size, int(rng.integers(9 * out_size))]))
         tables.append(clamped_taps(in_size, out_size, Grid.of_pixel_centres(in_size, out_size), LINEAR))
     return case_of_tables(rng, random_batch(rng, 6), *tables, channels, [dtype] * 2)
 
 
 def halving_case(rng, elements):
     """Planes of any width, with or without a row and a column to spare."""
-    channels, window = choose(rng, [1, 1, 2, 3, 4]), Window(2, 2, 0, 0)
-    sizes = [2 * log_uniform(rng, largest) + choose(rng, [0, 0, 1]) for largest in (10, 60)]
+    channels, window = pick(rng, [1, 1, 2, 3, 4]), Window(2, 2, 0, 0)
+    sizes = [2 * log_uniform(rng, largest) + pick(rng, [0, 0, 1]) for largest in (10, 60)]
     tables = [window_taps(size, size // 2, window, count_padding=True, divisor=None) for size in sizes]
     batch = random_batch(rng, elements // math.prod(sizes) // channels)
-    return case_of_tables(rng, batch, *tables, channels, [choose(rng, ["float32", "float32", "uint16", "int16"])] * 2)
-
-
-def case_of_tables(rng, batch, rows, columns, channels, dtypes):
-    shapes = (*batch, rows.in_size, columns.in_size, channels), (*batch, rows.out_size, columns.out_size, channels)
-    return make_case(rng, "apply_tables", (rows, columns), *shapes, dtypes)
+    return case_of_tables(rng, batch, *tables, channels, [pick(rng, ["float32", "float32", "uint16", "int16"])] * 2)
 
 
 def gather_case(rng, elements):
-    channels = choose(rng, CHANNELS)
+    channels = pick(rng, CHANNELS)
     sizes = [log_uniform(rng, elements // channels // 8) for _ in range(2)]
     nearest = np.arange(sizes[1]) * sizes[0] // sizes[1]
-    columns = choose(rng, [nearest, nearest[::-1].copy(), rng.permutation(nearest), np.arange(sizes[0] // 2, sizes[0])])
+    columns = pick(rng, [nearest, nearest[::-1].copy(), rng.permutation(nearest), np.arange(sizes[0] // 2, sizes[0])])
     rows = np.sort(rng.integers(5, size=rng.integers(1, 9)))
     batch = random_batch(rng, elements // channels // 8 // max(sizes))
     shapes = (*batch, 5, sizes[0], channels), (*batch, len(rows), len(columns), channels)
-    return make_case(rng, "gather", (rows, columns), *shapes, [choose(rng, ["uint8", "int16", "int32", "int64"])] * 2)
+    return make_case(rng, "gather", (rows, columns), *shapes, [pick(rng, ["uint8", "int16", "int32", "int64"])] * 2)
 
 
 def long_and_short_shapes(rng, elements):
-    channels = choose(rng, [*CHANNELS, 1, 1, 2500])
-    length = choose(rng, [log_uniform(rng, elements // channels), log_uniform(rng, 40), elements // channels // 2])
+    channels = pick(rng, [*CHANNELS, 1, 1, 2500])
+    length = pick(rng, [log_uniform(rng, elements // channels), log_uniform(rng, 40), elements // channels // 2])
     batch = random_batch(rng, elements // channels // length)
     return (*batch, 1, length, channels), (*batch, 1, 1, channels)
 
@@ -304,7 +141,7 @@ def reduce_case(rng, elements):
 
 def broadcast_case(rng, elements):
     long, short = long_and_short_shapes(rng, elements)
-    return make_case(rng, "broadcast", (1 / long[-2],), short, long, [choose(rng, FLOATS)] * 2)
+    return make_case(rng, "broadcast", (1 / long[-2],), short, long, [pick(rng, FLOATS)] * 2)
 
 
 def methods_checked(instruction_set, random_case, count, elements):
@@ -403,8 +240,8 @@ def test_same_bits_for_any_thread_count(instruction_set, random_case, count):
         case = random_case(np.random.default_rng(seed), 1_500_000)
         results = set()
         for threads in (1, 2, 7):
-            native.set_num_threads(threads)
-            method = case.run(instruction_set)
+            with using_threads(threads):
+                method = case.run(instruction_set)
             results.add(case.target_memory.tobytes())
         assert len(results) == 1, f"{method}: {case.geometry}"
 

@@ -11,7 +11,8 @@ from cupool._tables.pillow import Resampling, pillow_stretches
 from cupool._tables.ragged import Stretch, packed_taps
 from cupool._tables.resampling import Grid, Resizing, filtered_taps
 
-from photos import log_uniform, random_box
+from photos import random_box
+from seeding import log_uniform
 
 pytestmark = pytest.mark.skipif(not native.is_built(), reason="the C++ extension is not built")
 

@@ -14,17 +14,12 @@ import cupool
 from cupool._backends import native
 from cupool._base import limits
 
+from threads import using_threads
+
 needs_extension = pytest.mark.skipif(
     not native.is_built() and not os.environ.get("CI"), reason="the C++ extension is not built"
 )
 needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's view of a process")
-
-
-@pytest.fixture(autouse=True)
-def restore_thread_count():
-    before = cupool.get_num_threads()
-    yield
-    cupool.set_num_threads(before)
 
 
 def run_python(script, **variables):
@@ -43,17 +38,17 @@ def run_python(script, **variables):
 
 
 def test_thread_count_is_kept():
-    cupool.set_num_threads(np.int64(3))
-    assert cupool.get_num_threads() == 3
-    assert type(cupool.get_num_threads()) is int
+    with using_threads(np.int64(3)):
+        assert cupool.get_num_threads() == 3
+        assert type(cupool.get_num_threads()) is int
 
 
 @pytest.mark.parametrize(
     ("n", "error"),
     [(0, ValueError), (-1, ValueError), (2**40, ValueError), (2.0, TypeError), ("2", TypeError), (True, TypeError)],
 )
+@using_threads(2)
 def test_bad_thread_count(n, error):
-    cupool.set_num_threads(2)
     with pytest.raises(error, match=f"set_num_threads: n {n!r} "):
         cupool.set_num_threads(n)
     assert cupool.get_num_threads() == 2
@@ -184,8 +179,8 @@ def test_a_child_may_import_cupool_after_its_parent_used_the_threads_of_torch():
 
 
 @needs_extension
+@using_threads(3)
 def test_python_threads_share_one_step():
-    cupool.set_num_threads(3)
     images = np.random.default_rng(0).random((6, 1, 3, 300, 400), np.float32)
     with cupool.cpu_backend("native"):
         plan = cupool.plan(cupool.interpolate, images[0], (130, 170), mode="bicubic", antialias=True)

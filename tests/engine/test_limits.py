@@ -5,7 +5,6 @@ import sys
 
 import numpy as np
 import pytest
-import torch
 
 import cupool
 
@@ -67,15 +66,3 @@ def test_the_gpu_works_on_after_running_out_of_memory(gpu):
     with pytest.raises(MemoryError):
         cupool.interpolate(x, 2 * 10**5)
     np.testing.assert_array_equal(cupool.interpolate(x, (2, 5)).get(), X[:, :, ::2])
-
-
-def test_a_remembered_call_does_not_let_a_lookalike_through():
-    for x in (X, torch.tensor(X)):
-        cupool.avg_pool2d(x, 1)
-        for lookalike in (1.0, True):
-            with pytest.raises(TypeError, match="kernel_size"):
-                cupool.avg_pool2d(x, lookalike)
-        window = [2, 2]
-        cupool.avg_pool2d(x, window)
-        window[0] = 4
-        assert cupool.avg_pool2d(x, window).shape == (2, 3, 1, 2)

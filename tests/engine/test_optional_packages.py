@@ -34,6 +34,21 @@ def test_bfloat16_tensors_need_no_ml_dtypes():
     assert run(code, without=["ml_dtypes"]).stdout == "tensor([[1.5000]], dtype=torch.bfloat16)\n"
 
 
+def test_a_bfloat16_batch_needs_no_ml_dtypes():
+    code = (
+        "import torch; white = torch.full((5, 5, 3), 255, dtype=torch.uint8)\n"
+        "for pillow in (False, True):\n"
+        "    batch = cupool.preprocess([white], size=2, dtype=torch.bfloat16, channels_last=True, pillow=pillow)\n"
+        "    print(batch.unique())"
+    )
+    assert run(code, without=["ml_dtypes"]).stdout == 2 * "tensor([1.], dtype=torch.bfloat16)\n"
+
+
+def test_the_pil_front_end_loads_on_first_use_and_without_pillow():
+    code = "print('cupool.pil' in sys.modules, cupool.pil.resize(np.ones((4, 4), 'uint8'), (2, 2)).all())"
+    assert run(code, without=["PIL"]).stdout == "False True\n"
+
+
 def test_without_the_extension_numpy_serves_and_the_user_is_told_once():
     code = (
         "cupool._backends.native.is_built = lambda: False\n"

@@ -98,6 +98,18 @@ def test_an_equal_argument_of_another_type_is_still_refused(bad):
         cupool.avg_pool2d(X, bad)
 
 
+def test_a_remembered_call_does_not_let_a_lookalike_through():
+    for x in (X, torch.tensor(X)):
+        cupool.avg_pool2d(x, 1)
+        for lookalike in (1.0, True):
+            with pytest.raises(TypeError, match="kernel_size"):
+                cupool.avg_pool2d(x, lookalike)
+        window = [2, 2]
+        cupool.avg_pool2d(x, window)
+        window[0] = 4
+        assert cupool.avg_pool2d(x, window).shape == (2, 3, 2, 3)
+
+
 def test_an_argument_that_was_changed_in_place_counts():
     for size in ([4, 4], np.array([4, 4]), torch.tensor([4, 4])):
         cupool.interpolate(X, size)
@@ -189,14 +201,3 @@ def test_a_users_filter_is_evaluated_once_for_each_table(backend):
     for batch in (1, 2, 3):
         cupool.vjp(cupool.resize, backend.put(np.ones((batch, 9), np.float32)), 4, axes=1, filter=filter)
     assert len(asked) == 1
-
-
-@pytest.mark.parametrize("filter", ["linear", "cubic", "area", "nearest"])
-@pytest.mark.parametrize("dtype", ["float32", "float64", "float16", "uint8"])
-def test_a_mask_can_be_resized_to_numbers(backend, filter, dtype):
-    mask = np.random.default_rng(0).random((9, 7)) < 0.5
-    actual, expected = (
-        backend.get(cupool.resize(backend.put(x), (4, 10), filter=filter, dtype=dtype))
-        for x in (mask, mask.view(np.uint8))
-    )
-    np.testing.assert_allclose(actual, expected, atol=1e-6, strict=True)

@@ -26,7 +26,7 @@ from cupool.torch import convert, patch, report, revert
 import cases
 import layouts
 from reference import random_values
-from seeding import ROUNDS, naming, seeded
+from seeding import ROUNDS, naming, pick, seeded
 
 
 def sample(*shape, **options):
@@ -369,9 +369,9 @@ def test_patched_calls_have_torchs_values_and_strides(family):
     random, taken = seeded(family, "patch"), 0
     for _ in range(300 * ROUNDS):
         case = family(random)
-        layout = cases.pick(random, [*layouts.DENSE * 3, layouts.cropped_channels_last, layouts.permuted])
-        values = np.abs(random_values(random, case.shape, cases.pick(random, ["float32", "float64"]))) + 0.5
-        x = torch.from_numpy(layout(values, random)).requires_grad_(cases.pick(random, [False, True]))
+        layout = pick(random, [*layouts.DENSE * 3, layouts.cropped_channels_last, layouts.permuted])
+        values = np.abs(random_values(random, case.shape, pick(random, ["float32", "float64"]))) + 0.5
+        x = torch.from_numpy(layout(values, random)).requires_grad_(pick(random, [False, True]))
         function = getattr(F, case.op.__name__)
         try:
             expected = function(x, **case.options)

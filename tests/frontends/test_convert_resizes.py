@@ -10,8 +10,7 @@ from torch.utils.checkpoint import checkpoint
 
 from cupool.torch import convert, patch
 
-from cases import pick
-from seeding import ROUNDS, naming, seeded
+from seeding import ROUNDS, naming, pick, seeded
 
 MODES = [
     ("nearest", None),

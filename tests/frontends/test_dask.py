@@ -12,11 +12,10 @@ import pytest
 import cupool
 
 from axes_reference import AxesReference, averaging, maximising, resizing
-from cases import pick
 from padded_reference import PaddedReference, bordered
 from processes import run
 from reference import random_values
-from seeding import naming, seeded
+from seeding import naming, pick, seeded
 
 
 @pytest.fixture(autouse=True)

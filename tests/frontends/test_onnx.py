@@ -15,8 +15,7 @@ from onnx.reference import ReferenceEvaluator
 import cupool
 
 import layouts
-from cases import pick
-from seeding import naming, seeded
+from seeding import naming, pick, seeded
 
 # Since onnx 1.24 this case counts as padding what hangs over the end of the padded axis.
 AGAINST_THE_SPECIFICATION = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"

@@ -12,8 +12,7 @@ from torch import nn
 
 import cupool
 
-from cases import pick
-from seeding import naming, seeded
+from seeding import naming, pick, seeded
 
 # The exporter that traces needs no further package, and is deprecated.
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")

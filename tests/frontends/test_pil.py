@@ -1,8 +1,5 @@
 """cupool.pil.resize against the installed Pillow, in every byte."""
 
-import subprocess
-import sys
-
 import cupy
 import numpy as np
 import PIL
@@ -10,12 +7,12 @@ import pytest
 import torch
 from PIL import Image
 
-import cupool
 from cupool import pil
 from cupool._engine.cache import cache
 
 import layouts
-from photos import MODES, WIDE_MODES, log_uniform, photo, picture, pillows_resize, random_box, to_pillow
+from photos import MODES, WIDE_MODES, photo, picture, pillows_resize, random_box, to_pillow
+from seeding import log_uniform
 
 INSTALLED = tuple(map(int, PIL.__version__.split(".")[:2]))
 VERSION = "13" if INSTALLED >= (13,) else "12.3" if INSTALLED >= (12, 2) else "11.3"
@@ -218,17 +215,6 @@ def test_tensors_and_other_dlpack_arrays_keep_their_kind():
 
 def test_the_constants_are_pillows():
     assert all(getattr(pil, each.name) == each for each in FILTERS)
-
-
-def test_it_loads_on_first_use_and_without_pillow():
-    script = """
-import sys
-sys.modules["PIL"] = None
-import numpy, cupool
-assert "cupool.pil" not in sys.modules
-assert cupool.pil.resize(numpy.ones((4, 4), "uint8"), (2, 2)).all()
-"""
-    assert subprocess.run([sys.executable, "-c", script], cwd=cupool.__path__[0] + "/..").returncode == 0
 
 
 def test_new_sizes_do_not_grow_the_cache_for_ever(monkeypatch):

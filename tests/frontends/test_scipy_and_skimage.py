@@ -14,9 +14,8 @@ import torch
 import cupool
 
 import layouts
-from cases import pick
 from reference import random_values
-from seeding import ROUNDS, naming, seeded
+from seeding import ROUNDS, naming, pick, seeded
 
 pytestmark = pytest.mark.filterwarnings("ignore:It is recommended", "ignore:Anti-aliasing standard deviation")
 

@@ -53,15 +53,10 @@ def test_samples(backend, op_infos, name, share):
         compare(backend, name, sample)
 
 
-@pytest.mark.parametrize("name", NAMES)
-def test_error_inputs(op_infos, name):
-    accepted = []
-    for info in op_infos(name):
-        for error in info.error_inputs("cpu") if info.error_inputs_func else ():
-            sample = error.sample_input
-            try:
-                getattr(cupool, name)(sample.input, *sample.args, **sample.kwargs)
-            except (TypeError, ValueError):
-                continue
-            accepted.append((sample.input.shape, sample.args, sample.kwargs, error.error_regex))
-    assert not accepted
+def test_error_inputs(op_infos):
+    infos = [(name, info) for name in NAMES for info in op_infos(name) if info.error_inputs_func]
+    samples = [(name, error.sample_input) for name, info in infos for error in info.error_inputs("cpu")]
+    assert len(samples) > 50
+    for name, sample in samples:
+        with pytest.raises((TypeError, ValueError), match=f"^{name}"):
+            getattr(cupool, name)(sample.input, *sample.args, **sample.kwargs)

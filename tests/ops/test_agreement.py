@@ -10,34 +10,9 @@ import cupool
 import cases
 import layouts
 from devices import base_of
-from reference import AVERAGED, COPIED, FLOATS, Reference, random_values
-from seeding import ROUNDS, naming, seeded
-
-
-def check(backend, case, x, grad_y_of):
-    """`grad_y_of(shape)` gives the output's gradient."""
-    reference = Reference(case.op, case.shape, **case.options)
-    on_device = backend.put(x)
-    before = x.tobytes()
-    y = case.op(on_device, **case.options)
-    reference.assert_forward(x, backend.get(y))
-    layouts.assert_dense_like(y, x)
-    assert backend.get(on_device).tobytes() == before
-    if x.dtype in FLOATS:
-        grad_y = grad_y_of(y.shape)
-        grad_x = cupool.vjp(case.op, on_device, **case.options)[1](backend.put(grad_y))
-        reference.assert_backward(grad_y, backend.get(grad_x))
-        layouts.assert_dense_like(grad_x, x)
-
-
-def check_random(backend, family, random, dtype, layout, grad_layout, spoil=lambda values: values):
-    case = family(random)
-
-    def values(shape, layout):
-        return layout(spoil(random_values(random, shape, dtype)), random)
-
-    with naming(case, dtype, layout, grad_layout):
-        check(backend, case, values(case.shape, layout), lambda shape: values(shape, grad_layout))
+from reference import AVERAGED, COPIED, Reference, random_values
+from seeding import ROUNDS, naming, pick, seeded
+from sum_checks import check_random
 
 
 @pytest.mark.parametrize("layout", layouts.DENSE)
@@ -56,7 +31,7 @@ def test_dense_arrays_of_every_dtype(backend, family, dtype, layout):
 def test_any_strides(backend, family, layout):
     random = seeded(family, layout)
     for dtype in ["float32", "float32", "float32", "float16", "uint8"] * ROUNDS:
-        check_random(backend, family, random, dtype, layout, cases.pick(random, layouts.ALL))
+        check_random(backend, family, random, dtype, layout, pick(random, layouts.ALL))
 
 
 @pytest.mark.parametrize("layout", layouts.DENSE)
@@ -86,7 +61,7 @@ def test_out_of_any_strides_is_filled_and_nothing_around_it(backend, family, lay
     for dtype in ["float32", "float32", "uint8"] * ROUNDS:
         case = family(random)
         reference = Reference(case.op, case.shape, **case.options)
-        x = cases.pick(random, layouts.DENSE)(random_values(random, case.shape, dtype))
+        x = pick(random, layouts.DENSE)(random_values(random, case.shape, dtype))
         view = layout(layouts.poisoned(reference.output_shape, dtype), random)
         whole = backend.put(base_of(view))
         offset = view.ctypes.data - base_of(view).ctypes.data

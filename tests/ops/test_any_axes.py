@@ -13,9 +13,9 @@ import cupool
 
 import layouts
 from axes_reference import AxesReference, averaging, maxima, maximising, resize_matrix, resizing
-from cases import pick
+from calls import assert_fills_out
 from reference import AVERAGED, FLOATS, assert_within_tolerance, random_values
-from seeding import ROUNDS, naming, seeded
+from seeding import ROUNDS, naming, pick, seeded
 
 GAUSSIAN = cupool.Filter(lambda distance: np.exp(-2 * distance**2), 1.5)
 DEPTHS = [pytest.param(1, id="few"), pytest.param(12, id="many", marks=pytest.mark.slow)]
@@ -32,7 +32,7 @@ def test_sums_agree_with_the_reference(backend, family, depth):
     random = seeded(family, depth)
     for _ in rounds(backend, depth):
         case, dtype = family(random), pick(random, [np.dtype("float32")] * 7 + AVERAGED)
-        layout, other = pick(random, layouts.ALL if len(case.shape) > 1 else layouts.ALL[4:]), layouts.permuted
+        layout, other = pick(random, layouts.for_rank(len(case.shape))), layouts.permuted
         x, reference = layout(random_values(random, case.shape, dtype), random), AxesReference(case)
         if dtype == np.float32 and layout is not layouts.broadcast:
             x.flat[random.integers(x.size)] = pick(random, [0.5, np.nan, np.inf])
@@ -51,7 +51,7 @@ def test_maxima_agree_with_the_reference(backend, depth):
     random = seeded("maxima", depth)
     for _ in rounds(backend, depth):
         case, dtype = maximising(random), pick(random, ["float32", "float32", "float32", "int32", "uint8"])
-        layout = pick(random, layouts.ALL if len(case.shape) > 1 else layouts.ALL[4:])
+        layout = pick(random, layouts.for_rank(len(case.shape)))
         x = layout(random.integers(0, 9, case.shape).astype(dtype), random)  # with many ties
         y, grad_y, grad_x = maxima(case, x, lambda shape: random.integers(1, 9, shape).astype(np.float32))
         with naming(case, dtype, layout):
@@ -125,12 +125,7 @@ every_call = pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
 def test_out_plans_and_gradcheck(backend, call):
     x = backend.put(random_values(seeded(), (5, 6, 2), "float32"))
     y, pullback = cupool.vjp(call, x)
-    plan = cupool.plan(call, x)
-    workspace = backend.xp.empty(plan.workspace_size, np.uint8)
-    for fill, layout in [(call, layouts.cropped), (partial(plan, workspace=workspace), layouts.contiguous)]:
-        out = backend.put(layout(layouts.poisoned(plan.output_shape, "float32")))
-        assert fill(x, out=out) is out
-        np.testing.assert_allclose(backend.get(out), backend.get(y), atol=1e-5)
+    plan, workspace = assert_fills_out(backend, call, x, y)
     if call.func is not cupool.max_pool:
         np.testing.assert_array_equal(backend.get(plan.backward(y, workspace=workspace)), backend.get(pullback(y)))
     if backend.name != "cuda":

@@ -120,3 +120,14 @@ def test_a_complex_field_of_a_record():
 def test_the_functions_with_torchs_names_point_to_these():
     with pytest.raises(TypeError, match=r"has dtype int32, .*; cupool\.avg_pool and cupool\.resize take it"):
         cupool.avg_pool2d(np.ones((1, 2, 2), np.int32), 2)
+
+
+@pytest.mark.parametrize("filter", ["linear", "cubic", "area", "nearest"])
+@pytest.mark.parametrize("dtype", ["float32", "float64", "float16", "uint8"])
+def test_a_mask_can_be_resized_to_numbers(backend, filter, dtype):
+    mask = np.random.default_rng(0).random((9, 7)) < 0.5
+    actual, expected = (
+        backend.get(cupool.resize(backend.put(x), (4, 10), filter=filter, dtype=dtype))
+        for x in (mask, mask.view(np.uint8))
+    )
+    np.testing.assert_allclose(actual, expected, atol=1e-6, strict=True)

@@ -12,7 +12,7 @@ import cupool
 from cupool.torch._takeover import FUNCTIONS
 
 import cases
-from seeding import ROUNDS, naming, seeded
+from seeding import ROUNDS, naming, pick, seeded
 
 VALUES = [None, True, False, -1, 0, 1, 1, 2, 2, 3, 5, 2**31, 10**30, 0.5, 2.0, np.nan, np.inf, "2", b"", 1j, object()]
 VALUES += [(), (2,), (1, 2), [3, 2], (2, None), (1, 2, 1), (0, 1), (1.5, 2), ((2, 2), 2), {2}, np.ones((2, 2), int)]
@@ -41,7 +41,7 @@ def test_arbitrary_arguments_give_torchs_result_or_a_clean_error(backend, name):
             if each.name == "indices":
                 options["indices"] = np.arange(x[0, 0].size).reshape(x.shape[2:]) + np.zeros(x.shape, np.int64)
             elif random.random() < (0.6 if each.default is each.empty else 0.25):
-                options[each.name] = cases.pick(random, VALUES)
+                options[each.name] = pick(random, VALUES)
             elif each.default is each.empty or each.name == "size":
                 options[each.name] = 2
         if type(options.get("norm_type")) is int and options["norm_type"] > 5:
@@ -129,9 +129,7 @@ def test_arbitrary_arguments_give_the_numpy_paths_result_or_a_clean_error(backen
     """Each value in each place, and then in several at once."""
     (op, x, good), values, random = OWN_OPS[name], VALUES + MORE_VALUES, seeded(name, "arbitrary")
     changes = [{key: value} for key in good for value in values]
-    changes += [
-        {key: cases.pick(random, values) for key in good if random.random() < 0.25} for _ in range(300 * ROUNDS)
-    ]
+    changes += [{key: pick(random, values) for key in good if random.random() < 0.25} for _ in range(300 * ROUNDS)]
     computed = 0
     for change in changes:
         with naming(change):

@@ -17,14 +17,13 @@ from cupool._engine.lower import blocks, sums
 
 import layouts
 from axes_reference import maxima, maximising
-from cases import pick
+from calls import assert_fills_out
 from padded_reference import BORDERS, PaddedReference, bordered
-from reference import COPIED, FLOATS, random_values
-from seeding import ROUNDS, naming, seeded
+from reference import FLOATS, NUMBERS, random_values
+from seeding import ROUNDS, naming, pick, seeded
 
 DEPTHS = [pytest.param(1, id="few"), pytest.param(3, id="many", marks=pytest.mark.slow)]
 OPS = [cupool.resize, cupool.avg_pool, cupool.sum_pool, cupool.blur_pool]
-NUMBERS = [dtype for dtype in COPIED if dtype.kind != "b"]
 
 
 def rounds(backend, depth):
@@ -49,7 +48,7 @@ def with_gaps(random, x, nodata):
 
 
 def check(backend, random, case, x):
-    layout = pick(random, layouts.WRITABLE if x.ndim > 1 else layouts.WRITABLE[4:])
+    layout = pick(random, layouts.for_rank(x.ndim, layouts.WRITABLE))
     x, reference = layout(x, random), PaddedReference(case)
     with naming(case, x.dtype, layout):
         y = case.op(backend.put(x), **case.options)
@@ -214,12 +213,7 @@ def test_out_plans_and_gradcheck(backend, call):
         pytest.skip("the random cases run these kernels, which take long to compile")
     x = backend.put(input_for(call, "float32"))
     y, pullback = cupool.vjp(call, x)
-    plan = cupool.plan(call, x)
-    workspace = backend.xp.empty(plan.workspace_size, np.uint8)
-    for fill, layout in [(call, layouts.cropped), (partial(plan, workspace=workspace), layouts.contiguous)]:
-        out = backend.put(layout(layouts.poisoned(plan.output_shape, "float32")))
-        assert fill(x, out=out) is out
-        np.testing.assert_allclose(backend.get(out), backend.get(y), atol=1e-5)
+    plan, workspace = assert_fills_out(backend, call, x, y)
     np.testing.assert_array_equal(backend.get(plan.backward(y, x=x, workspace=workspace)), backend.get(pullback(y)))
     if backend.name != "cuda":
         assert cupool.gradcheck(call, x)

@@ -9,6 +9,7 @@ import cupool
 import layouts
 from reference import BFLOAT16
 from seeding import seeded
+from threads import using_threads
 
 NETCDF_FILL = 9.96921e36
 WIDE_FLOATS = ["float32", BFLOAT16, "float64"]
@@ -79,18 +80,13 @@ def test_a_rescue_leaves_small_values_and_true_infs_alone(backend):
     np.testing.assert_allclose(sums, [[[[np.inf, 6e-30, np.inf, np.nan]]]], rtol=2e-6)
 
 
+@pytest.mark.parametrize("backend", ["native"], indirect=True)
+@using_threads(4)
 def test_an_overflow_on_any_thread_is_noticed(backend):
-    if backend.name != "native":
-        pytest.skip("only the native back end has threads")
-    before = cupool.get_num_threads()
-    cupool.set_num_threads(4)
-    try:
-        for plane in range(0, 64, 3):
-            x = np.ones((1, 64, 128, 128), np.float32)
-            x[0, plane] = NETCDF_FILL
-            np.testing.assert_allclose(cupool.global_avg_pool(x).ravel(), x[0, :, 0, 0], rtol=2e-6)
-    finally:
-        cupool.set_num_threads(before)
+    for plane in range(0, 64, 3):
+        x = np.ones((1, 64, 128, 128), np.float32)
+        x[0, plane] = NETCDF_FILL
+        np.testing.assert_allclose(cupool.global_avg_pool(x).ravel(), x[0, :, 0, 0], rtol=2e-6)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

@@ -13,9 +13,9 @@ from cupool._engine.lower import slabs
 import layouts
 import simulated_gpu
 from axes_reference import resize_matrix, resizing
-from cases import pick
-from reference import COPIED, FLOATS
-from seeding import ROUNDS, naming, seeded
+from reference import COPIED, FLOATS, NUMBERS
+from seeding import ROUNDS, naming, pick, seeded
+from threads import using_threads
 
 LABEL_TYPES = [dtype for dtype in COPIED if dtype not in FLOATS]
 DEPTHS = [pytest.param(1, id="few"), pytest.param(8, id="many", marks=pytest.mark.slow)]
@@ -53,10 +53,6 @@ def random_labels(random, shape, dtype, count):
     return labels[np.ix_(*[np.arange(size) // patch for size in shape])]
 
 
-def any_layout(random, rank, choices=layouts.ALL):
-    return pick(random, choices if rank > 1 else choices[4:])
-
-
 def assert_votes(backend, labels, size, axes, **options):
     y = cupool.resize_labels(backend.put(labels), size, axes=axes, **options)
     np.testing.assert_array_equal(backend.get(y), voted(labels, size, axes, **options), strict=True)
@@ -68,7 +64,7 @@ def test_votes_agree_with_the_reference(backend, depth):
     random = seeded("votes", depth)
     for _ in rounds(backend, depth):
         case, dtype = resizing(random, ["linear"] * 4 + ["area"] * 2 + ["nearest"]), pick(random, LABEL_TYPES)
-        layout = any_layout(random, len(case.shape))
+        layout = pick(random, layouts.for_rank(len(case.shape)))
         labels = layout(random_labels(random, case.shape, dtype, pick(random, [2, 3, 40])), random)
         with naming(case, dtype, layout):
             layouts.assert_dense_like(assert_votes(backend, labels, **case.options), labels)
@@ -142,13 +138,10 @@ def test_weights_within_a_millionth_tie_and_the_smallest_label_wins(backend, hal
 
 @pytest.mark.parametrize("backend", ["native"], indirect=True)
 def test_threads_change_no_vote(backend):
-    labels, before = random_labels(seeded("threads"), (40, 50, 60), np.int32, 9), cupool.get_num_threads()
-    try:
-        for threads in (1, 5):
-            cupool.set_num_threads(threads)
+    labels = random_labels(seeded("threads"), (40, 50, 60), np.int32, 9)
+    for count in (1, 5):
+        with using_threads(count):
             assert_votes(backend, labels, (50, 31, 77), (0, 1, 2))
-    finally:
-        cupool.set_num_threads(before)
 
 
 @pytest.fixture
@@ -167,7 +160,7 @@ def test_argmax_agrees_with_the_reference(backend, is_cut, depth, request):
         case, classes = resizing(random), pick(random, [1, 2, 5, 11])
         rank, at = len(case.shape), int(random.integers(len(case.shape) + 1))
         options = case.options | {"axes": [axis % rank + (axis % rank >= at) for axis in case.options["axes"]]}
-        layout, dtype = any_layout(random, rank + 1), pick(random, ["float32", "float32", "float64"])
+        layout, dtype = pick(random, layouts.for_rank(rank + 1)), pick(random, ["float32", "float32", "float64"])
         scores = layout(random.normal(size=(*case.shape[:at], classes, *case.shape[at:])).astype(dtype), random)
         result_type = pick(random, ["int64", "int64", "uint8", "int16", "uint32"])
         with naming(case, at, classes, layout):
@@ -189,7 +182,7 @@ def test_argmax_is_that_of_the_rounded_scores(backend, dtype):
     assert (backend.get(cupool.resize_argmax(scores, (10, 14), axes=(1, 2), class_axis=0)) == expected).all()
 
 
-@pytest.mark.parametrize("dtype", [dtype for dtype in COPIED if dtype != np.bool_], ids=str)
+@pytest.mark.parametrize("dtype", NUMBERS, ids=str)
 @pytest.mark.parametrize("class_axis", [0, pytest.param(1, marks=pytest.mark.slow)])
 def test_the_first_of_equal_scores_or_of_nans_wins(backend, dtype, class_axis):
     if dtype in FLOATS:

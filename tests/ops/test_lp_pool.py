@@ -10,7 +10,7 @@ import cupool
 import cases
 import layouts
 from reference import FLOATS, assert_within_tolerance
-from seeding import ROUNDS, naming, seeded
+from seeding import ROUNDS, naming, pick, seeded
 
 
 @pytest.mark.parametrize(
@@ -26,7 +26,7 @@ def test_agreement(backend, layout, dtype):
         signs = random.choice([-1, 1], case.shape) if case.options["norm_type"] in (2, 4, np.inf, -np.inf) else 1
         x = layout((random.uniform(0.25, 2, case.shape) * signs).astype(dtype), random)
         y, pullback = cupool.vjp(case.op, backend.put(x), **case.options)
-        grad_y = cases.pick(random, layouts.ALL)(random.uniform(0.25, 1, y.shape).astype(dtype), random)
+        grad_y = pick(random, layouts.ALL)(random.uniform(0.25, 1, y.shape).astype(dtype), random)
         grad_x = pullback(backend.put(grad_y))
 
         tensor = torch.tensor(np.ascontiguousarray(x, np.float64), requires_grad=True)

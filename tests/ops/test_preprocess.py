@@ -1,8 +1,5 @@
 """cupool.preprocess against Pillow in every bit, and against float64 without it."""
 
-import subprocess
-import sys
-
 import cupy
 import ml_dtypes
 import numpy as np
@@ -13,7 +10,8 @@ import cupool
 from cupool._engine.cache import cache
 
 import layouts
-from photos import log_uniform, photo, pillows_resize, to_pillow
+from photos import photo, pillows_resize, to_pillow
+from seeding import log_uniform
 
 DTYPES = {"float32": np.float32, "float16": np.float16, "bfloat16": ml_dtypes.bfloat16}
 PILLOWS = {"nearest": 0, "linear": 2, "cubic": 3, "lanczos3": 1, cupool.pil.BOX: 4, cupool.pil.HAMMING: 5}
@@ -253,19 +251,6 @@ def test_every_kind_of_input_gives_the_same():
         result = cupool.preprocess(images, **options)
         assert type(result) is kind
         np.testing.assert_array_equal(result, expected)
-
-
-def test_a_bfloat16_tensor_needs_no_ml_dtypes():
-    script = """
-import sys
-sys.modules["ml_dtypes"] = None
-import torch, cupool
-for pillow in (False, True):
-    white = torch.full((5, 5, 3), 255, dtype=torch.uint8)
-    batch = cupool.preprocess([white], size=2, dtype=torch.bfloat16, channels_last=True, pillow=pillow)
-    assert batch.dtype == torch.bfloat16 and (batch == 1).all()
-"""
-    assert subprocess.run([sys.executable, "-c", script], cwd=cupool.__path__[0] + "/..").returncode == 0
 
 
 def test_an_empty_batch(backend):

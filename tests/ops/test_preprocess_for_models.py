@@ -10,7 +10,8 @@ from PIL import Image
 import cupool
 
 import layouts
-from photos import EIGHT_BIT_MODES, MODES, log_uniform, photo, picture, pillows_resize, to_pillow
+from photos import EIGHT_BIT_MODES, MODES, photo, picture, pillows_resize, to_pillow
+from seeding import log_uniform
 
 DTYPES = {"float32": np.float32, "float16": np.float16, "bfloat16": ml_dtypes.bfloat16, "uint8": np.uint8}
 PILLOWS = {"nearest": 0, "bilinear": 2, "bicubic": 3, "lanczos": 1}

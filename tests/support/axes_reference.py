@@ -9,8 +9,9 @@ import scipy.sparse
 
 import cupool
 
-from cases import Case, pick
+from cases import Case
 from reference import Reference
+from seeding import pick
 
 
 def _cubic(x):

@@ -6,6 +6,7 @@ import numpy as np
 
 import cupool
 
+import layouts
 from reference import FLOATS, random_values
 
 WITH_GRADIENTS = {
@@ -67,3 +68,14 @@ def assert_as_for_copies(name, x, put, get):
     for result, right in zip(actual, expected, strict=True):
         tolerance = {"float16": 2e-3, "float32": 1e-5, "uint8": 0}[right.dtype.name]
         np.testing.assert_allclose(get(result), right, tolerance, tolerance * np.abs(right).max(), strict=True)
+
+
+def assert_fills_out(backend, call, x, y):
+    """A plain call and a plan each write `y` into an `out`. Returns the plan and its workspace."""
+    plan = cupool.plan(call, x)
+    workspace = backend.xp.empty(plan.workspace_size, np.uint8)
+    for fill, layout in [(call, layouts.cropped), (partial(plan, workspace=workspace), layouts.contiguous)]:
+        out = backend.put(layout(layouts.poisoned(plan.output_shape, "float32")))
+        assert fill(x, out=out) is out
+        np.testing.assert_allclose(backend.get(out), backend.get(y), atol=1e-5)
+    return plan, workspace

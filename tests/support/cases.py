@@ -6,6 +6,8 @@ import torch
 
 import cupool
 
+from seeding import pick
+
 # torch is the reference. A GPU machine may have an older one than the test extra, without Lanczos or infinite norms.
 IS_RECENT_TORCH = torch.__version__ >= "2.13"
 
@@ -17,10 +19,6 @@ class Case(NamedTuple):
 
     def __str__(self):
         return f"{self.op.__name__} of {self.shape} with {self.options}"
-
-
-def pick(random, choices):
-    return choices[random.integers(len(choices))]
 
 
 def _size(random, rank):

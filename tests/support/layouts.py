@@ -65,6 +65,11 @@ WRITABLE = [*DENSE, cropped, cropped_channels_last, misaligned, permuted, steppe
 ALL = [*WRITABLE, broadcast]
 
 
+def for_rank(rank, choices=ALL):
+    """The `choices` from `misaligned` on, if one axis leaves no channels to put last."""
+    return choices if rank > 1 else choices[choices.index(misaligned) :]
+
+
 def is_dense_in(array, order):
     return array.transpose(tuple(order)).flags.c_contiguous
 

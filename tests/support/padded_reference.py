@@ -8,8 +8,9 @@ import numpy as np
 import cupool
 
 from axes_reference import averaging, resize_matrix, resizing
-from cases import Case, pick
+from cases import Case
 from reference import assert_within_tolerance
+from seeding import pick
 
 BORDERS = ["drop", "edge", "reflect", "symmetric", "wrap", "constant"]
 

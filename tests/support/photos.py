@@ -8,10 +8,6 @@ WIDE_MODES = [mode for mode in Image.MODES if mode[0] in "IF"]
 EIGHT_BIT_MODES = [mode for mode in Image.MODES if mode not in WIDE_MODES]
 
 
-def log_uniform(random, largest):
-    return int(np.exp(random.uniform(0, np.log(largest + 1))))
-
-
 def photo(random, height, width, channels):
     """Noise with many values at each end of the range, which makes filters overshoot and alpha take its corners."""
     return random.integers(-100, 356, (height, width, channels)).clip(0, 255).astype(np.uint8)

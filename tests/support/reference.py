@@ -18,7 +18,8 @@ import cupool
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 FLOATS = [np.dtype("float16"), BFLOAT16, np.dtype("float32"), np.dtype("float64")]
 AVERAGED = [*FLOATS, np.dtype("uint8"), np.dtype("uint16"), np.dtype("int16")]
-COPIED = [*AVERAGED, *map(np.dtype, ["int8", "int32", "uint32", "int64", "uint64", "bool"])]
+NUMBERS = [*AVERAGED, *map(np.dtype, ["int8", "int32", "uint32", "int64", "uint64"])]
+COPIED = [*NUMBERS, np.dtype("bool")]
 
 
 def random_values(random, shape, dtype):

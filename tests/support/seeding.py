@@ -22,3 +22,11 @@ def naming(*things):
         yield
     except AssertionError as error:
         raise AssertionError(", ".join(getattr(thing, "__name__", str(thing)) for thing in things)) from error
+
+
+def pick(random, choices):
+    return choices[random.integers(len(choices))]
+
+
+def log_uniform(random, largest):
+    return int(np.exp(random.uniform(0, np.log(largest + 1))))

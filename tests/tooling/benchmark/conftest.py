@@ -3,7 +3,6 @@ import torch
 
 import cupool
 from benchmarks.devices import cpu, cuda
-from cupool._backends import native
 
 
 @pytest.fixture(autouse=True)
@@ -11,11 +10,10 @@ def untouched_process(monkeypatch):
     """The benchmark owns its process, but here other tests come after it."""
     monkeypatch.setattr(cpu, "keep_freed_memory", lambda: True)
     monkeypatch.setattr("benchmarks.compare.keep_freed_memory", lambda: True)
-    torch_threads, cupool_threads = torch.get_num_threads(), native.is_built() and cupool.get_num_threads()
+    torch_threads, cupool_threads = torch.get_num_threads(), cupool.get_num_threads()
     yield
     torch.set_num_threads(torch_threads)
-    if cupool_threads:
-        cupool.set_num_threads(cupool_threads)
+    cupool.set_num_threads(cupool_threads)
 
 
 @pytest.fixture

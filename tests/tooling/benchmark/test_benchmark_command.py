@@ -15,11 +15,7 @@ from benchmarks.networks.steps import time_network
 from benchmarks.problem import Call
 from cupool._backends import native
 
-from small_workloads import (
-    BRIEFLY,
-    LAYOUTS,
-    SMALL_CASES,
-)
+from small_workloads import BRIEFLY, LAYOUTS, SMALL_CASES
 
 
 def test_a_run_prints_progress_a_table_and_json(tmp_path, capsys):

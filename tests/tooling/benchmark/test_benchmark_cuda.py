@@ -11,15 +11,7 @@ from benchmarks.problem import Call
 from benchmarks.results import Run
 
 import simulated_gpu
-from small_workloads import (
-    ADAPTIVE,
-    ALIGNED,
-    AVERAGE,
-    BRIEFLY,
-    DOWN,
-    GLOBAL,
-    python,
-)
+from small_workloads import ADAPTIVE, ALIGNED, AVERAGE, BRIEFLY, DOWN, GLOBAL, python
 
 
 def test_the_simulated_gpu_is_refused(monkeypatch, capsys):
@@ -58,7 +50,7 @@ def test_a_graph_is_replayed_only_as_often_as_the_repeats_ask(card):
 
 
 def test_a_case_timed_by_events_is_reported_with_its_launch_cost(card, monkeypatch):
-    monkeypatch.setattr(cuda, "_GRAPH_BELOW_BYTES", 0)  # the simulated GPU has no graphs
+    monkeypatch.setattr(cuda, "_GRAPH_BELOW_BYTES", 0)
     monkeypatch.setattr(cuda, "_CALLS_IN_QUEUE", 1)
     result = runner.ready(replace(GLOBAL, layout="channels_last"), card)(BRIEFLY)
     assert {name: timing.method for name, timing in result.timings.items()} == {

@@ -14,17 +14,7 @@ from benchmarks.problem import Call
 from benchmarks.results import Result, Run, Timing, family_means
 from benchmarks.timing import interleave
 
-from small_workloads import (
-    ALIGNED,
-    BRIEFLY,
-    DOWN,
-    GLOBAL,
-    MAX,
-    SMALL_CASES,
-    UP,
-    as_backward,
-    python,
-)
+from small_workloads import ALIGNED, BRIEFLY, DOWN, GLOBAL, MAX, SMALL_CASES, UP, as_backward, python
 
 
 def result(workload, roofline=1.0, moved_bytes=10**8, twins=None, **peers):
