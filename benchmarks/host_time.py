@@ -170,17 +170,44 @@ def _converted_models() -> Iterator[Comparison]:
     yield Comparison("patched, forward and backward", _inside(front_end.patch, step, 1), step, _OPS_IN_BACKWARD)
 
 
-def _new_sizes() -> Iterator[Comparison]:
+class _Once(torch.nn.Module):
+    def __init__(self, op: Callable[[torch.Tensor], torch.Tensor]) -> None:
+        super().__init__()
+        self.op = op
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self.op(x)
+
+
+def _on_new_sizes(op: Callable[[torch.Tensor], Any], is_photo: bool = False) -> Callable[[], Any]:
     """Both sides pay for the view. No height or width comes again until all the others have, and no pair does."""
-    memory = torch.empty(3 * _PHOTO_SIDES[1] ** 2, device="cuda")
-
-    def on_new_sizes(op: Callable[..., Any]) -> Callable[[], Any]:
-        sides = np.random.default_rng(0).permutation(np.arange(*_PHOTO_SIDES)).tolist()
-        sizes = zip(itertools.cycle(sides), itertools.cycle(sides[:0:-1]), strict=False)
+    memory = torch.empty(3 * _PHOTO_SIDES[1] ** 2, dtype=torch.uint8 if is_photo else torch.float32, device="cuda")
+    sides = np.random.default_rng(0).permutation(np.arange(*_PHOTO_SIDES)).tolist()
+    sizes = zip(itertools.cycle(sides), itertools.cycle(sides[:0:-1]), strict=False)
+    if is_photo:
+        views = (memory.as_strided((h, w, 3), (3 * w, 3, 1)) for h, w in sizes)
+    else:
         views = (memory.as_strided((1, 3, h, w), (3 * h * w, h * w, w, 1)) for h, w in sizes)
-        return lambda: op(next(views), (_CROP, _CROP), mode="bilinear", antialias=True)
+    return lambda: op(next(views))
 
-    yield Comparison("new size, antialiased", on_new_sizes(cupool.interpolate), on_new_sizes(functional.interpolate))
+
+def _new_sizes() -> Iterator[Comparison]:
+    def resize(library: Any, mode: str, antialias: bool = True) -> Callable[[torch.Tensor], Any]:
+        op = library.interpolate
+        return lambda x: op(x, (_CROP, _CROP), mode=mode, antialias=antialias)
+
+    torchs, convert = resize(functional, "bilinear"), import_module("cupool.torch").convert
+    pairs: dict[str, tuple[Any, Any]] = {
+        "antialiased": (resize(cupool, "bilinear"), torchs),
+        "antialiased cubic": (resize(cupool, "bicubic"), resize(functional, "bicubic")),
+        "Lanczos": (resize(cupool, "lanczos"), resize(functional, "bicubic")),  # torch has none for CUDA.
+        "converted, antialiased": (convert(_Once(torchs)), _Once(torchs)),
+        "plain bilinear": (resize(cupool, "bilinear", False), resize(functional, "bilinear", False)),
+        "avg_pool2d": (lambda x: cupool.avg_pool2d(x, 3, 2, 1), lambda x: functional.avg_pool2d(x, 3, 2, 1)),
+        "max_pool2d": (lambda x: cupool.max_pool2d(x, 3, 2, 1), lambda x: functional.max_pool2d(x, 3, 2, 1)),
+    }
+    for name, (ours, theirs) in pairs.items():
+        yield Comparison(f"new size, {name}", _on_new_sizes(ours), _on_new_sizes(theirs))
 
 
 def _photos() -> Iterator[Comparison]:
@@ -194,11 +221,15 @@ def _photos() -> Iterator[Comparison]:
         return functional.interpolate(photo.permute(2, 0, 1)[None].float(), size, mode=mode, antialias=True)
 
     one, resize = photo(375, 500), import_module("cupool.pil").resize
-    yield Comparison(
-        "pil.resize, tensor",
-        lambda: resize(one, (_CROP, _CROP)),
-        lambda: as_floats(one, (_CROP, _CROP), "bicubic").round_().clamp_(0, 255).byte(),
-    )
+
+    def ours(photo: torch.Tensor) -> Any:
+        return resize(photo, (_CROP, _CROP))
+
+    def torchs(photo: torch.Tensor) -> Any:
+        return as_floats(photo, (_CROP, _CROP), "bicubic").round_().clamp_(0, 255).byte()
+
+    yield Comparison("pil.resize, tensor", partial(ours, one), partial(torchs, one))
+    yield Comparison("new size, pil.resize", _on_new_sizes(ours, is_photo=True), _on_new_sizes(torchs, is_photo=True))
 
     def center_crop(photo: torch.Tensor) -> torch.Tensor:
         height, width = (_SHORTER_SIDE * side // min(photo.shape[:2]) for side in photo.shape[:2])

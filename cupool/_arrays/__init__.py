@@ -88,10 +88,9 @@ def as_operand(op: str, name: str, value: Any) -> Operand:
 def as_operands(op: str, names: Sequence[str], values: Sequence[Any]) -> list[Operand]:
     """Several arguments on one device. Those that are like the first are spared most of the checks."""
     first = as_operand(op, names[0], values[0])
-    operands, is_alike = [first], len(values) > 1 and first.value is values[0] and first.guard(any_size=True)
+    operands, recognise = [first], first.recogniser() if len(values) > 1 and first.value is values[0] else None
     for name, value in zip(names[1:], values[1:], strict=True):
-        operand = first.like(value) if is_alike and is_alike(value) else None
-        if operand is None or not operand.is_inside_storage():
+        if not (operand := recognise and recognise(value)):
             operand = as_operand(op, name, value)
             if operand.is_traced and not first.is_traced:
                 raise TypeError(f"{op}: {name} is traced or transformed by torch, which has no operator for this")

@@ -13,8 +13,8 @@ import numpy as np
 from .._backends.interface import Array, Memory
 from .._base.dtypes import STORAGE
 from .._base.extras import require, require_cupy
-from .._base.layout import Order, Shape, Strides
-from .operand import Guard, Operand
+from .._base.layout import Order, Shape
+from .operand import Guard, Operand, Recogniser
 
 # CuPy's pool would hand a graph's scratch memory to the next array, which each replay would then overwrite.
 _scratch_of_graphs: dict[tuple[int, int, Shape, Order, str], Array] = {}
@@ -26,10 +26,9 @@ class Ndarray(Operand):
     __slots__ = ()
 
     def __init__(self, array: Array, device: int | None) -> None:
-        self.value = array
-        self.shape = array.shape
-        self.dtype, self.strides = _describe(array.dtype, array.strides)
-        self.device = device
+        self.value, self.shape, self.device = array, array.shape, device
+        self.dtype, size = _name_and_size(array.dtype)
+        self.strides = array.strides if size == 1 else tuple([stride // size for stride in array.strides])
 
     @property
     def array(self) -> Array:
@@ -76,14 +75,15 @@ class Ndarray(Operand):
         current_stream, device = require_cupy().cuda.get_current_stream, self.device
         return lambda: current_stream(device).ptr
 
-    def guard(self, *, any_size: bool = False, is_written: bool = False) -> Guard:
-        kind, dtype, rank, device = type(self.value), self.value.dtype, len(self.shape), self.device
+    def guard(self, *, is_written: bool = False) -> Guard:
+        kind, dtype, device = type(self.value), self.value.dtype, self.device
         shape, strides, itemsize = self.shape, self.value.strides, dtype.itemsize
         if device is None:
             return lambda x: (
                 type(x) is kind
                 and x.dtype == dtype
-                and (x.ndim == rank if any_size else x.shape == shape and x.strides == strides)
+                and x.shape == shape
+                and x.strides == strides
                 and (x.flags.behaved if is_written else x.flags.aligned)
             )
         current_device = require_cupy().cuda.runtime.getDevice  # where CuPy allocates
@@ -91,11 +91,25 @@ class Ndarray(Operand):
         return lambda x: (
             type(x) is kind
             and (x.dtype is dtype or x.dtype == dtype)
-            and (x.ndim == rank and not math.gcd(*x.strides) % itemsize if any_size else x.shape == shape)
-            and (any_size or (x._c_contiguous if is_contiguous else x.strides == strides))
+            and x.shape == shape
+            and (x._c_contiguous if is_contiguous else x.strides == strides)
             and (data := x.data).device_id == device == current_device()
             and not data.ptr % itemsize
         )
+
+    def recogniser(self) -> Recogniser:
+        kind, dtype, rank, device = type(self.value), self.value.dtype, len(self.shape), self.device
+        current_device = None if device is None else require_cupy().cuda.runtime.getDevice
+
+        def recognise(x: Any) -> Operand | None:
+            if type(x) is not kind or x.dtype != dtype or x.ndim != rank or math.gcd(*x.strides) % dtype.itemsize:
+                return None
+            if current_device is None:
+                return Ndarray(x, None) if x.flags.aligned else None
+            is_sound = x.data.device_id == device == current_device() and not x.data.ptr % dtype.itemsize
+            return Ndarray(x, device) if is_sound else None
+
+        return recognise
 
     def separation(self, other: Operand) -> Callable[[Any, Any], bool]:
         if self.device is None:
@@ -147,6 +161,7 @@ def _cupy_empty() -> Callable[[Shape, Any], Array]:
     return empty
 
 
-@lru_cache(maxsize=1024)
-def _describe(dtype: np.dtype[Any], byte_strides: tuple[int, ...]) -> tuple[str, Strides]:
-    return dtype.name, tuple([stride // max(dtype.itemsize, 1) for stride in byte_strides])
+@lru_cache(maxsize=64)
+def _name_and_size(dtype: np.dtype[Any]) -> tuple[str, int]:
+    """NumPy works out a dtype's name in Python each time."""
+    return dtype.name, max(dtype.itemsize, 1)

@@ -17,6 +17,7 @@ from .streams import on_stream
 
 #: Whether an array can take the place of the one that the guard was made for.
 Guard = Callable[[Any], bool]
+Recogniser = Callable[[Any], "Operand | None"]
 
 
 class Signature:
@@ -78,11 +79,12 @@ class Operand(Signature, ABC):
         return run
 
     @abstractmethod
-    def guard(self, *, any_size: bool = False, is_written: bool = False) -> Guard:
-        """Accepts the arrays that would pass every check that this one has passed, and be computed the same way.
+    def guard(self, *, is_written: bool = False) -> Guard:
+        """Accepts the arrays that would pass every check that this one has passed, and be computed the same way."""
 
-        With `any_size` the sizes and strides may differ, and what depends on them is left to `as_operand`.
-        """
+    @abstractmethod
+    def recogniser(self) -> Recogniser:
+        """As a guard that leaves the sizes and strides free, and gives the operand of an array that it accepts."""
 
     def separation(self, other: Operand) -> Callable[[Any, Any], bool]:
         """A quick test that arrays like these two, of one library, share no byte. It fails on interleaved views."""
@@ -112,10 +114,6 @@ class Operand(Signature, ABC):
 
     def finish_reading(self) -> None:
         """Called, with the stream still current, once the work that reads the array has been launched."""
-
-    def is_inside_storage(self) -> bool:
-        """Whether the array's memory is all there, in a library that can free it under the array."""
-        return True
 
     def why_unwritable(self) -> str | None:
         return None

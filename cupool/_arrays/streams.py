@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, NamedTuple
 
 from .._base.extras import require_cupy
@@ -35,10 +35,15 @@ def stream_handle(op: str, stream: Any, device: int) -> int:
     return operator.index(handle)
 
 
-@contextmanager
-def on_stream(device: int, handle: int | None) -> Iterator[None]:
+def on_stream(device: int, handle: int | None) -> AbstractContextManager[None]:
     """With no handle, the device's current stream stays."""
     cuda = require_cupy().cuda
+    is_current = cuda.runtime.getDevice() == device and handle in (None, cuda.get_current_stream(device).ptr)
+    return nullcontext() if is_current else _switched(cuda, device, handle)
+
+
+@contextmanager
+def _switched(cuda: Any, device: int, handle: int | None) -> Iterator[None]:
     with cuda.Device(device):
         if handle is None:
             yield

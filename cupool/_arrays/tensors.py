@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache, partial
 from types import SimpleNamespace
@@ -17,7 +17,7 @@ from torch.autograd import forward_ad, profiler
 from .._backends.interface import Array
 from .._base.extras import require_cupy
 from .._base.layout import Order, Shape, dense_strides, extent
-from .operand import Guard, Operand
+from .operand import Guard, Operand, Recogniser
 from .streams import on_stream
 
 _AUTOGRAD = torch._C.DispatchKey.AutogradFunctionality  # left out below an operator's autograd kernel
@@ -94,16 +94,33 @@ class Tensor(Operand):
 
         return named if profiler._is_profiler_enabled else run
 
-    def guard(self, *, any_size: bool = False, is_written: bool = False) -> Guard:
+    def guard(self, *, is_written: bool = False) -> Guard:
+        return self._guard(self.shape, self.strides, extent(self.shape, self.strides)[1])
+
+    def recogniser(self) -> Recogniser:
+        free = [None] * len(self.shape)
+        is_alike, dtype, device, itemsize = self._guard(free, free, 0), self.dtype, self.device, self.value.itemsize
+
+        # This runs for each photo of a batch, and takes half as long as the constructor and `is_inside_storage` do.
+        def recognise(x: Any) -> Operand | None:
+            if not is_alike(x):
+                return None
+            operand = object.__new__(Tensor)
+            operand.value, operand.shape, operand.strides = x, (*x.shape,), x.stride()
+            operand.dtype, operand.device, operand._is_copy = dtype, device, False
+            is_whole = x.is_contiguous() and x.untyped_storage().nbytes() >= x.storage_offset() * itemsize + x.nbytes
+            return operand if is_whole or operand.is_inside_storage() else None
+
+        return recognise
+
+    def _guard(self, sizes: Sequence[int | None], strides: Sequence[int | None], reach: int) -> Guard:
         """One call of torch's compares a tensor's type, dtype, device, sizes, strides and requires_grad, and its
         dispatch keys as the thread's state leaves them. Those tell lazy, sparse and wrapped tensors, and whether
         autocast, inference mode, jit.trace or a transform of torch.func is on. It overlooks the compiler's own
         dispatch modes, such as make_fx's.
         """
-        tensor, free = self.value, [None] * len(self.shape)
-        sizes, strides = (free, free) if any_size else (list(self.shape), list(self.strides))
-        is_alike = _guards.TensorGuards(tensor, dynamic_dims_sizes=[sizes], dynamic_dims_strides=[strides]).check
-        reach, itemsize = extent(self.shape, self.strides)[1], tensor.element_size()
+        tensor, itemsize = self.value, self.value.itemsize
+        is_alike = _guards.TensorGuards(tensor, dynamic_dims_sizes=[[*sizes]], dynamic_dims_strides=[[*strides]]).check
         requires_grad, grad_mode = tensor.requires_grad, is_grad_enabled()
         is_profiled = profiler._is_profiler_enabled
         return lambda x: (
@@ -112,11 +129,15 @@ class Tensor(Operand):
             and not _len_torch_dispatch_stack()
             and forward_ad._current_level < 0
             and (not requires_grad or is_grad_enabled() is grad_mode)
-            and (any_size or x.untyped_storage().nbytes() >= (x.storage_offset() + reach) * itemsize)
+            and (not reach or x.untyped_storage().nbytes() >= (x.storage_offset() + reach) * itemsize)
         )
 
     def on_stream(self, handle: int | None = None) -> AbstractContextManager[None]:
-        return nullcontext() if self.device is None else _on_shared_stream(self.device, handle)
+        if self.device is None:
+            return nullcontext()
+        if handle is None:
+            return on_stream(self.device, torch._C._cuda_getCurrentRawStream(self.device))
+        return _on_shared_stream(self.device, handle)
 
     def is_inside_storage(self) -> bool:
         """A storage can be resized under its tensors, as FSDP does to free parameters."""
@@ -176,11 +197,7 @@ def has_derivative(tensor: torch.Tensor) -> bool:
 
 
 @contextmanager
-def _on_shared_stream(device: int, handle: int | None) -> Iterator[None]:
-    """One stream for torch's allocator and for CuPy: the given one, or torch's current one."""
-    if handle is None:
-        with on_stream(device, torch._C._cuda_getCurrentRawStream(device)):
-            yield
-    else:
-        with torch.cuda.stream(torch.cuda.get_stream_from_external(handle, device)), on_stream(device, handle):
-            yield
+def _on_shared_stream(device: int, handle: int) -> Iterator[None]:
+    """One stream for torch's allocator and for CuPy."""
+    with torch.cuda.stream(torch.cuda.get_stream_from_external(handle, device)), on_stream(device, handle):
+        yield

@@ -137,10 +137,13 @@ def is_on_cpu(backend: Backend) -> bool:
 
 
 def built_in_ragged_taps(
-    backend: Backend, stretches: Sequence[Stretch], filter: str, antialias: bool, weight_dtype: str
+    backend: Backend, stretches: Sequence[Stretch], filter: str, antialias: bool, weight_dtype: str, is_list: bool
 ) -> RaggedTaps | None:
-    """As `built_in_table`, for a batch of images."""
-    return None if backend is numpy else filter_tables.ragged_taps(stretches, filter, antialias, weight_dtype)
+    """As `built_in_table`, for a batch of images. A list's tables go to a GPU in every call, so it may build them."""
+    arguments = stretches, filter, antialias, weight_dtype
+    if is_list and not is_on_cpu(backend) and (taps := cast("CudaBackend", backend).unbuilt_taps(*arguments)):
+        return taps
+    return None if backend is numpy else filter_tables.ragged_taps(*arguments)
 
 
 def map_elements(backend: Backend, elementwise: Elementwise) -> Step:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
+from functools import cache
 from importlib import import_module
 from typing import Any
 
@@ -22,6 +23,7 @@ if hasattr(os, "register_at_fork"):
     )
 
 
+@cache
 def import_whole(module: str) -> Any:
     """Import one of cupool's modules in the midst of a call.
 
@@ -43,5 +45,6 @@ def require(module: str, purpose: str) -> Any:
         ) from error
 
 
+@cache
 def require_cupy() -> Any:
     return require("cupy", "Computing on a GPU")

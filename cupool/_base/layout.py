@@ -10,6 +10,9 @@ Strides = tuple[int, ...]
 #: The axes from the outermost in memory to the innermost.
 Order = tuple[int, ...]
 
+#: ``record(kind, fields)`` is ``kind(*fields)`` for a NamedTuple, in a third of the time, and with no check of them.
+record = tuple.__new__
+
 
 @lru_cache(maxsize=1024)
 def memory_order(shape: Shape, strides: Strides) -> Order:
@@ -52,10 +55,10 @@ def without_axis(shape: Shape, order: Order, axis: int | None) -> tuple[Shape, O
 def extent(shape: Shape, strides: Strides) -> tuple[int, int]:
     """The offset of an array's lowest element from its first, and one past that of its highest, or (0, 0)."""
     start, stop = 0, 1
-    for size, stride in zip(shape, strides, strict=True):
+    for axis, size in enumerate(shape):
         if size == 0:
             return 0, 0
-        if stride < 0:
+        if (stride := strides[axis]) < 0:
             start += (size - 1) * stride
         else:
             stop += (size - 1) * stride

@@ -21,7 +21,7 @@ class Call:
 
     __slots__ = ("matches", "nbytes", "next", "own_size", "run")
 
-    def __init__(self, matches: Callable[..., bool], run: Run, own_size: int, next: Call | None = None) -> None:
+    def __init__(self, matches: Callable[..., Any], run: Run, own_size: int, next: Call | None = None) -> None:
         self.matches, self.run, self.next = matches, run, next
         self.own_size = own_size  # bytes of the tables that this call keeps alive
         self.nbytes: int = own_size + (next.nbytes if next else 0)

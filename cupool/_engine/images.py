@@ -52,9 +52,9 @@ def execute_images(request: ImageRequest, out: Any, keep: Keep | None) -> Any:
     first, backend = sources[0], backend_for(sources[0].device)
     check_result_fits(op, out_shape)
     problem = Problem(op, spec, Role.FORWARD, first.shape, out_shape, 2, order, first.dtype, FLAT_INDEX, backend, ())
-    inputs = dict(zip(names, sources, strict=True))
-    target = None if out is None else checked_outs(problem, out, first.device, inputs)["out"]
-    if target:
+    target = None
+    if out is not None:
+        target = checked_outs(problem, out, first.device, dict(zip(names, sources, strict=True)))["out"]
         refuse_traced(op, target)
     values = [each.value for each in sources]
     is_mixed = len({*map(type, values), type((target or first).value)}) > 1
@@ -77,7 +77,8 @@ def execute_images(request: ImageRequest, out: Any, keep: Keep | None) -> Any:
 def _plan_for(problem: Problem, request: ImageRequest, strides: Strides) -> Plan:
     key = problem, request.views, request.is_list, strides
     # A data loader's batches never repeat, and would fill the cache. So a list's plan is kept only at its second call.
-    if request.is_list and not cache.find(sighting := (_Sighting, hash(key))):
+    # A few of its photos tell one batch from another well enough.
+    if request.is_list and not cache.find(sighting := (_Sighting, hash((request.views[-4:], request.spec.cuts[:4])))):
         cache.put(sighting, _Sighting())
         return _built(problem, request, strides)
     return cache.get(key, _built, problem, request, strides)

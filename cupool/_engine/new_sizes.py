@@ -6,14 +6,13 @@ does. The step that is made here is the one that lowering would have chosen.
 
 from __future__ import annotations
 
-import copy
 import math
 from collections.abc import Callable
 from functools import partial
 from operator import itemgetter
 from typing import Any
 
-from .._arrays import Operand, as_operand
+from .._arrays import Operand
 from .._backends.interface import Rebinds, ResizesAnySize
 from .._base.layout import UNIT_AXIS, Axis, Geometry, dense_strides
 from .._base.limits import AXIS_LIMIT
@@ -28,8 +27,8 @@ from .problem import Problem
 _MOST_TAPS_AT_ONE_SIZE = 10
 
 
-#: From an input that passed its guard, and its key in the cache, to its result. None where it needs a plan of its own.
-NewSize = Callable[[Any, object], Any]
+#: From a recognised input, and its key in the cache, to its result. None where it needs a plan of its own.
+NewSize = Callable[[Operand, object], Any]
 
 
 class Rebinder:
@@ -97,8 +96,7 @@ class Rebinder:
             return None  # Lowering may give the columns a pass of their own.
         return Geometry._make((batch, *plane, channels, problem.dtype, problem.dtype))
 
-    def _with_a_plan(self, backend: Rebinds, value: Any, key: object) -> Any:
-        x = as_operand(self._problem.op, "input", value)
+    def _with_a_plan(self, backend: Rebinds, x: Operand, key: object) -> Any:
         geometry = self._geometry(x)
         step = geometry and backend.rebind(geometry, *self._resizings.values())
         if step is None or step.scratch_size:
@@ -107,7 +105,7 @@ class Rebinder:
         plan = Plan(self._problem, (x.strides, self._target_strides), (), [Pass(step, ())])
         call = Call(x.guard(), plan.runner(x), plan.nbytes)
         remember(key, call)
-        return call.run(value)
+        return call.run(x.value)
 
     def _without_a_plan(self, backend: ResizesAnySize, source: Operand) -> NewSize | None:
         """For inputs that differ from the source only in their height and width, and in the strides outside a row."""
@@ -128,15 +126,12 @@ class Rebinder:
         expected, pixel = fixed(source.shape + source.strides), source.strides[across]
         allocate = source.allocator(problem.out_shape, problem.order, problem.dtype)
         address, context = source.address_reader(), source.context_reader()
-        kind = copy.copy(source)
-        kind.value = None  # the cache must not keep an input alive
 
-        def run(value: Any, key: object) -> Any:
-            x = kind.like(value)
-            shape, strides = x.shape, x.strides
+        def run(x: Operand, key: object) -> Any:
+            value, shape, strides = x.value, x.shape, x.strides
             height, row = shape[down], strides[down]
             plane = strides[batch[0]] if batch else (height + 1) * row
-            if fixed(shape + strides) != expected or not plane > row > pixel or not x.is_inside_storage():
+            if fixed(shape + strides) != expected or not plane > row > pixel:
                 return None
             y = allocate(value)
             return y if resize(address(value), address(y), context(), height, shape[across], plane, row) else None

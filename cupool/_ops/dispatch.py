@@ -167,7 +167,7 @@ def first_call(
         and not source.tracks_gradient
         and (new_size := Rebinder.of(problem, source))
     ):
-        keep_for_any_size(Call(source.guard(any_size=True), new_size, 0))
+        keep_for_any_size(Call(source.recogniser(), new_size, 0))
     return result
 
 
@@ -229,7 +229,9 @@ def _plain_key(definition: Definition, x: Any, args: tuple[Any, ...], kwargs: di
 def _of_new_size(x: Any, key: tuple[Any, ...]) -> Any:
     """The result, if an earlier call differed only in the input's size and can be made to serve. Otherwise None."""
     call = cache.find(key[:1] + key[2:])
-    return call and (call := matching(call, x)) and call.run(x, key)
+    while call is not None and not (operand := call.matches(x)):
+        call = call.next
+    return call and call.run(operand, key)
 
 
 def _traced(definition: Definition, x: Any, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> Any:

@@ -20,6 +20,7 @@ class Framing(NamedTuple):
     regions: list[Rectangle]  # what each box cuts out of its photo
     placements: list[Rectangle]  # where each resized region lies in the result, before it is flipped
     flips: list[bool]
+    is_padded: bool  # if not, every photo covers the result
 
 
 def framing(
@@ -58,21 +59,23 @@ def framing(
         raise ValueError(f"{_OP}: images is empty, so size or crop or pad must give the result's height and width")
 
     placements: list[Rectangle] = []
-    rows, columns = result_size
+    (rows, columns), (least_height, least_width) = result_size, least
     for n, (height, width) in enumerate(sizes):
-        padded = max(height, least[0]), max(width, least[1])
+        padded = height if height > least_height else least_height, width if width > least_width else least_width
         if padded[0] < rows or padded[1] < columns or (crop is None and padded != result_size):
             rule = f"but images[0] to {result_size}; give a crop or pad"
             rule = rule if crop is None else f"which is smaller than crop {result_size}"
             raise ValueError(f"{_OP}: images[{n}] comes to size {padded}, {rule}")
-        if corners is None:  # the crop's half goes to the even side, as in torchvision
-            top = (padded[0] - height) // 2 - round((padded[0] - rows) / 2)
-            left = (padded[1] - width) // 2 - round((padded[1] - columns) / 2)
+        if corners is None:
+            # The crop's half is rounded to the even side, as in torchvision: up where the rest is 3 modulo 4.
+            extra_rows, extra_columns = padded[0] - rows, padded[1] - columns
+            top = (padded[0] - height) // 2 - (extra_rows + (extra_rows % 4 == 3)) // 2
+            left = (padded[1] - width) // 2 - (extra_columns + (extra_columns % 4 == 3)) // 2
         else:
             top, left = corners[n]
             _check_offset(n, (top, left, height, width), result_size, is_padded=pad is not None)
         placements.append((top, left, height, width))
-    return Framing(result_size, regions, placements, flips)
+    return Framing(result_size, regions, placements, flips, pad is not None)
 
 
 def pairs(op: str, name: str, value: Any, count: int, lowest: int) -> list[Shape]:

@@ -56,8 +56,8 @@ def read_picture(op: str, picture: Any, mode: str, spec: ImageSpec, cut: Cut) ->
     return as_operand(op, "image", read_pixels(picture, mode, bands, columns)), cut._replace(rows=down, columns=across)
 
 
-def check_size(op: str, name: str, shape: Shape, batch_shape: Shape) -> None:
-    if not (0 < batch_shape[1] < AXIS_LIMIT and 0 < batch_shape[2] < AXIS_LIMIT):
+def check_size(op: str, name: str, shape: Shape, height: int, width: int) -> None:
+    if not (0 < height < AXIS_LIMIT and 0 < width < AXIS_LIMIT):
         raise ValueError(f"{op}: {name} has shape {shape}, but its height and width must be at least 1 and below 2**31")
 
 

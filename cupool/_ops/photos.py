@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
-from .._arrays import Operand, as_operand, as_operands
+from .._arrays import as_operand, as_operands
 from .._arrays.pictures import MODES, PLAIN_MODES, picture_type, plain_channels
 from .._backends.images import MOST_CHANNELS
 from .._base.layout import Order, Shape
@@ -25,6 +27,7 @@ from .images import check_size, checked_resample, read_picture
 _DTYPES = ("float32", "float16", "bfloat16", "uint8")
 _RGB = 3
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
+_ZERO_IN_FLOAT32 = 2.0**-150  # the largest number that rounds to it
 _OTHER_NAMES = {"bilinear": "linear", "bicubic": "cubic", "lanczos": "lanczos3"}
 _NAMES = ("nearest", *NAMED, "area", *_OTHER_NAMES)
 _PILLOWS = {
@@ -33,6 +36,7 @@ _PILLOWS = {
     "cubic": Resampling.BICUBIC,
     "lanczos3": Resampling.LANCZOS,
 }
+_channels_last = itemgetter(0, 2, 3, 1)
 _OURS = {resample: name for name, resample in _PILLOWS.items()}
 
 
@@ -42,9 +46,9 @@ class Photos:
     def __init__(self, op: str, images: Any, channel_axis: Any) -> None:
         self._op, self._images, self._is_list = op, images, isinstance(images, list | tuple)
         if self._is_list:
-            self._names, values = [f"images[{n}]" for n in range(len(images))], images
+            self._names, values = _numbered_names(len(images)), images
         elif hasattr(images, "shape") or hasattr(images, "__dlpack__"):
-            self._names, values = ["images"], [images]
+            self._names, values = ("images",), [images]
         else:
             raise TypeError(f"{op}: images is a {type(images).__name__}, but must be a list, a tuple or an array")
         self._is_planar = self._has_channels_first(channel_axis)
@@ -55,10 +59,9 @@ class Photos:
         self._sources = as_operands(op, self._names, values) if values else []
         if values:
             refuse_traced(op, self._sources[0])
-        self._views = list(map(self._checked_view, self._names, self._sources))
+        self._views = self._checked_views()
         #: Each photo's height, width and channels.
         self.shapes = [shape[1:] for shape, _ in self._views]
-        self._channels = {shape[2] for shape in self.shapes}
         if not self._is_list:
             check_batch_fits(op, self._sources[0].shape[0])
             self.shapes *= self._sources[0].shape[0]
@@ -70,11 +73,12 @@ class Photos:
                 raise ValueError(f"{self._op}: channels {given!r} must be 1 to {MOST_CHANNELS}")
             return channels
         # A mean of one entry stands for all channels, so it tells their number only where there is no photo.
-        fewest = 2 if self._channels else 1
+        own = {shape[3] for shape, _ in self._views}
+        fewest = 2 if own else 1
         counts = [len(each) for each in (mean, std) if is_sequence(each) and fewest <= len(each) <= MOST_CHANNELS]
         if of_out and of_out <= MOST_CHANNELS:
             return of_out
-        return max(counts) if counts else min(self._channels) if len(self._channels) == 1 else _RGB
+        return max(counts) if counts else min(own) if len(own) == 1 else _RGB
 
     def run(self, spec: Preprocess, out_shape: Shape, order: Order, out: Any, keep: Keep | None) -> Any:
         op, sources, views, names = self._op, self._sources, self._views, self._names
@@ -86,7 +90,7 @@ class Photos:
             spec = replace(spec, cuts=tuple(cuts))
         if not sources:
             model = as_operand(op, "out", np.empty(0) if out is None else out)
-            sources, names = [model.empty((0,), (0,), "uint8")], ["images"]
+            sources, names = [model.empty((0,), (0,), "uint8")], ("images",)
         request = ImageRequest(op, spec, sources, names, tuple(views), out_shape, order, self._is_list)
         return execute_images(request, out, keep if sources[0].value is self._images else None)
 
@@ -107,26 +111,36 @@ class Photos:
         size, channels = picture.size[::-1], (plain_channels(picture.mode),)
         return np.ndarray(channels + size if self._is_planar else size + channels, np.uint8, b"\0", 0, (0, 0, 0))
 
-    def _checked_view(self, name: str, photo: Operand) -> View:
-        op, shape, strides = self._op, photo.shape, photo.strides
-        if photo.dtype != "uint8":
-            raise TypeError(f"{op}: {name} has dtype {photo.dtype}, but must have uint8")
-        if photo.device != self._sources[0].device:
-            check_device(op, name, photo, self._sources[0].device)
-        if len(shape) not in ((2, 3) if self._is_list else (4,)):
-            axes = "C, H, W" if self._is_planar else "H, W, C"
-            expected = f"({axes}) or (H, W)" if self._is_list else f"(N, {axes}) or a list of images"
-            raise ValueError(f"{op}: {name} has shape {shape}, but must be {expected}")
-        if self._is_planar and len(shape) > 2:
-            shape, strides = ((*each[:-3], *each[-2:], each[-3]) for each in (shape, strides))
-        view = batch_view(shape, strides)
-        if not 1 <= view[0][3] <= MOST_CHANNELS:
-            rule = f"must have 1 to {MOST_CHANNELS} channels on its {'first' if self._is_planar else 'last'} axis"
-            if not self._is_planar and 1 <= view[0][1] <= MOST_CHANNELS:
-                rule += "; for (C, H, W) photos, give channel_axis=0"
-            raise ValueError(f"{op}: {name} has shape {photo.shape}, but {rule}")
-        check_size(op, name, photo.shape, view[0])
-        return view
+    def _checked_views(self) -> list[View]:
+        op, is_planar, ranks, views = self._op, self._is_planar, (2, 3) if self._is_list else (4,), []
+        device = self._sources[0].device if self._sources else None
+        for name, photo in zip(self._names, self._sources, strict=True):
+            shape = photo.shape
+            if photo.dtype != "uint8":
+                raise TypeError(f"{op}: {name} has dtype {photo.dtype}, but must have uint8")
+            if photo.device != device:
+                check_device(op, name, photo, device)
+            if len(shape) not in ranks:
+                axes = "C, H, W" if is_planar else "H, W, C"
+                expected = f"({axes}) or (H, W)" if self._is_list else f"(N, {axes}) or a list of images"
+                raise ValueError(f"{op}: {name} has shape {shape}, but must be {expected}")
+            view = batch_view(shape, photo.strides)
+            if is_planar and len(shape) > 2:
+                view = _channels_last(view[0]), _channels_last(view[1])
+            _, height, width, channels = view[0]
+            if not 1 <= channels <= MOST_CHANNELS:
+                rule = f"must have 1 to {MOST_CHANNELS} channels on its {'first' if is_planar else 'last'} axis"
+                if not is_planar and 1 <= height <= MOST_CHANNELS:
+                    rule += "; for (C, H, W) photos, give channel_axis=0"
+                raise ValueError(f"{op}: {name} has shape {shape}, but {rule}")
+            check_size(op, name, shape, height, width)
+            views.append(view)
+        return views
+
+
+@lru_cache(maxsize=4)
+def _numbered_names(count: int) -> tuple[str, ...]:
+    return tuple([f"images[{n}]" for n in range(count)])
 
 
 def checked_filter(op: str, filter: Any, antialias: Any, pillow: Any) -> tuple[ImageFilter, bool, bool]:
@@ -149,7 +163,7 @@ def checked_filter(op: str, filter: Any, antialias: Any, pillow: Any) -> tuple[I
 
 def checked_normalisation(op: str, channels: int, mean: Any, std: Any, dtype: Any) -> Normalisation:
     means, stds = per_channel(op, "mean", mean, channels), per_channel(op, "std", std, channels)
-    if not np.array(stds, np.float32).all():
+    if min(map(abs, stds)) <= _ZERO_IN_FLOAT32:
         raise ValueError(f"{op}: std {std!r} must not be 0")
     name = dtype_name(op, dtype, _DTYPES)
     if name == "uint8" and (any(means) or set(stds) != {1}):

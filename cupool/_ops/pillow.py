@@ -31,7 +31,7 @@ def pillow_resize(given: Any, out: None, keep: Keep | None, *options: Any) -> An
         if len(image.shape) not in (2, 3, 4):
             raise ValueError(f"{OP}: image has shape {image.shape}, but must be (H, W), (H, W, C) or (N, H, W, C)")
         shape = batch_view(image.shape, image.strides)[0]
-        check_size(OP, "image", image.shape, shape)
+        check_size(OP, "image", image.shape, shape[1], shape[2])
         mode = _checked_mode(image, shape[3], mode)
         spec = _spec(shape[1], shape[2], image.dtype, mode, size, resample, box, version)
         return _resized(image, spec, mode, keep if image.value is given else None)
@@ -42,7 +42,7 @@ def pillow_resize(given: Any, out: None, keep: Keep | None, *options: Any) -> An
         expected = f"one of {', '.join(MODES)}" if mode is None else f"mode {mode!r}, which is only for arrays"
         raise ValueError(f"{OP}: image has mode {picture.mode!r}, not {expected}")
     mode, (width, height) = picture.mode, picture.size
-    check_size(OP, "image", (height, width), (1, height, width))
+    check_size(OP, "image", (height, width), height, width)
     spec = _spec(height, width, _DTYPES[mode], mode, size, resample, box, version)
     image, cut = read_picture(OP, picture, mode, spec, spec.cuts[0])
     return picture_like(picture, _resized(image, replace(spec, cuts=(cut,)), mode, None))

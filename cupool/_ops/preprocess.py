@@ -8,7 +8,7 @@ from typing import Any, Literal, SupportsIndex
 import numpy as np
 
 from .._arrays import as_operand
-from .._base.layout import Shape
+from .._base.layout import Shape, record
 from .._engine.calls import Keep
 from .._specs.arguments import Factors, Sizes, flag, integer
 from .._specs.images import Cut, ImageFilter, Preprocess, PreprocessPatches
@@ -179,7 +179,7 @@ def _preprocess(images: Any, out: Any, keep: Keep | None, *options: Any) -> Any:
     op, (geometry, pixels, fill, channels_last, return_placements) = "preprocess", options
     filter, antialias, pillow, channels, channel_axis, mean, std, dtype = pixels
     photos = Photos(op, images, channel_axis)
-    (rows, columns), regions, placements, flips = framing(photos.shapes, *geometry)
+    (rows, columns), regions, placements, flips, is_padded = framing(photos.shapes, *geometry)
     filtering = checked_filter(op, filter, antialias, pillow)
     out_shape = () if out is None else as_operand(op, "out", out).shape
     channels = photos.channels(channels, out_shape[1] if len(out_shape) == 4 else None, mean, std)
@@ -190,9 +190,10 @@ def _preprocess(images: Any, out: Any, keep: Keep | None, *options: Any) -> Any:
     order = _CHANNELS_LAST if flag(op, "channels_last", channels_last) else _PLANAR
     return_placements = flag(op, "return_placements", return_placements)
 
-    each = zip(regions, placements, flips, strict=True)
-    cuts = tuple([_cut(*photo, (rows, columns), channels, filtering[0], filtering[2]) for photo in each])
-    has_margins = any(cut.corner != (0, 0) or cut.rows.outputs < rows or cut.columns.outputs < columns for cut in cuts)
+    cuts = _cuts(regions, placements, flips, [(rows, columns)] * len(flips), channels, filtering)
+    has_margins = is_padded and any(
+        cut.corner != (0, 0) or cut.rows.outputs < rows or cut.columns.outputs < columns for cut in cuts
+    )
     spec = Preprocess(cuts, *filtering, normalisation, fills if has_margins else None)
     batch = photos.run(spec, (len(cuts), channels, rows, columns), order, out, None if return_placements else keep)
     if not return_placements:
@@ -217,40 +218,38 @@ def _preprocess_patches(images: Any, out: Any, keep: Keep | None, *options: Any)
     channels = photos.channels(channels, out_shape[1] // each_channel if len(out_shape) == 2 else None, mean, std)
     normalisation = checked_normalisation(op, channels, mean, std, dtype)
 
-    cuts = [
-        _cut((0, 0, *shape[:2]), (0, 0, *size), False, size, channels, filtering[0], filtering[2])
-        for shape, size in zip(photos.shapes, sizes, strict=True)
-    ]
-    spec = PreprocessPatches(tuple(cuts), *filtering, normalisation, None, patch, merge, repeat)
+    regions, placements = ([(0, 0, *each[:2]) for each in shapes] for shapes in (photos.shapes, sizes))
+    cuts = _cuts(regions, placements, [False] * len(sizes), sizes, channels, filtering)
+    spec = PreprocessPatches(cuts, *filtering, normalisation, None, patch, merge, repeat)
     count = sum(height * width for height, width in sizes) // patch**2
     return photos.run(spec, (count, channels * each_channel), (0, 1), out, keep)
 
 
-def _cut(
-    region: Rectangle,
-    placement: Rectangle,
-    is_flipped: bool,
-    size: Shape,
+def _cuts(
+    regions: Sequence[Rectangle],
+    placements: Sequence[Rectangle],
+    flips: Sequence[bool],
+    sizes: Sequence[Shape],
     channels: int,
-    filter: ImageFilter,
-    is_pillows: bool,
-) -> Cut:
-    """The part of a resized region that lies inside a result of this size."""
-    (y, x, old_height, old_width), (top, left, height, width) = region, placement
-    skipped_rows, top = (-top, 0) if top < 0 else (0, top)
-    skipped_columns, left = (-left, 0) if left < 0 else (0, left)
-    rows, columns = min(height - skipped_rows, size[0] - top), min(width - skipped_columns, size[1] - left)
-    if rows < 1 or columns < 1:  # a centred crop of one pixel can miss a padded photo of one pixel
-        skipped_rows, skipped_columns, rows, columns, top, left = 0, 0, 1, 1, size[0], 0
-    vertical_first = has_alpha = False
-    if is_pillows and isinstance(filter, Resampling):
-        vertical_first = GOES_VERTICALLY_FIRST["13"](old_height, old_width, height, width)
-        has_alpha = premultiplies(channels, filter, (old_height, old_width) == (height, width))
-    return Cut(
-        Stretch(y, old_height, height, skipped_rows, rows, 0.0, old_height / height, old_height == height),
-        Stretch(x, old_width, width, skipped_columns, columns, 0.0, old_width / width, old_width == width),
-        vertical_first,
-        has_alpha,
-        is_flipped,
-        (top, size[1] - left - columns if is_flipped else left),
-    )
+    filtering: tuple[ImageFilter, bool, bool],
+) -> tuple[Cut, ...]:
+    """The part of each resized region that lies inside a result of its size."""
+    cuts, (filter, _, is_pillows) = [], filtering
+    for region, placement, is_flipped, size in zip(regions, placements, flips, sizes, strict=True):
+        (y, x, old_height, old_width), (top, left, height, width), (bottom, right) = region, placement, size
+        skipped_rows, top = (-top, 0) if top < 0 else (0, top)
+        skipped_columns, left = (-left, 0) if left < 0 else (0, left)
+        rows = height - skipped_rows if height - skipped_rows < bottom - top else bottom - top
+        columns = width - skipped_columns if width - skipped_columns < right - left else right - left
+        if rows < 1 or columns < 1:  # a centred crop of one pixel can miss a padded photo of one pixel
+            skipped_rows, skipped_columns, rows, columns, top, left = 0, 0, 1, 1, bottom, 0
+        vertical_first = has_alpha = False
+        if is_pillows and isinstance(filter, Resampling):
+            vertical_first = GOES_VERTICALLY_FIRST["13"](old_height, old_width, height, width)
+            has_alpha = premultiplies(channels, filter, (old_height, old_width) == (height, width))
+        down = y, old_height, height, skipped_rows, rows, 0.0, old_height / height, old_height == height
+        across = x, old_width, width, skipped_columns, columns, 0.0, old_width / width, old_width == width
+        corner = top, right - left - columns if is_flipped else left
+        cut = record(Stretch, down), record(Stretch, across), vertical_first, has_alpha, is_flipped, corner
+        cuts.append(record(Cut, cut))
+    return tuple(cuts)

@@ -115,4 +115,4 @@ def batch_view(shape: Shape, strides: Strides) -> View:
     """An (H, W), (H, W, C) or (N, H, W, C) array, seen as the last of those."""
     if len(shape) == 2:
         return (1, *shape, 1), (0, *strides, 1)
-    return (shape, strides) if len(shape) == 4 else ((1, *shape), (0, *strides))
+    return (shape, strides) if len(shape) == 4 else ((1,) + shape, (0,) + strides)  # noqa: RUF005  (a star makes a list first)

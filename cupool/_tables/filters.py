@@ -104,9 +104,15 @@ def _keys_cubic(distance: Floats, a: float) -> Floats:
     return weights
 
 
+def _sinc(x: Floats) -> Floats:
+    """From the distance to the nearest root."""
+    whole = np.rint(x)
+    ratio: Floats = np.divide((1 - whole % 2 * 2) * (x - whole), x, out=np.ones(x.shape), where=x != 0)
+    return np.sinc(x - whole) * ratio
+
+
 def _lanczos(distance: Floats, radius: int) -> Floats:
-    at_root = (distance == np.rint(distance)) & (distance != 0)
-    return np.where(at_root, 0.0, np.sinc(distance) * np.sinc(distance / radius))
+    return _sinc(distance) * _sinc(distance / radius)
 
 
 @lru_cache(maxsize=64)

@@ -360,8 +360,9 @@ __global__ void __launch_bounds__(kBlockSize, 4) image_tiles(const uint8* source
                ? Window{corner, along_stride, across_stride, stack.channel_stride, along.inputs, lines, stack.channels}
                : Window{corner, across_stride, along_stride, stack.channel_stride, lines, along.inputs, stack.channels};
   };
-  const Reading reading = reading_for<Channels>(window_of(0, across.inputs), uint64(source) + stack.source_start,
-                                                uint64(source) + stack.source_stop);
+  const uint64 first_image = uint64(source) + stack.source;
+  const Reading reading = reading_for<Channels>(window_of(0, across.inputs), first_image + stack.source_start,
+                                                first_image + stack.source_stop);
 #pragma unroll 1
   for (int done = 0; done < across.inputs; done += stack.chunk) {
     const int lines = min(stack.chunk, across.inputs - done);

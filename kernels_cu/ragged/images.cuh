@@ -36,8 +36,8 @@ struct ImageAxis {
 };
 
 struct ImageStack {
-  // These count from the kernel's `source`: the first image, the lowest element, and the end of the highest.
-  int64 source, source_start, source_stop;
+  int64 source;                     // of the first image, from the kernel's `source`
+  int64 source_start, source_stop;  // from there to the lowest element, and to the end of the highest
   int64 target;  // of the first image, from the kernel's `target`. A flipped target has a negative stride
   int64 image_stride, channel_stride;
   ImageAxis first_pass, second_pass;

@@ -3,6 +3,7 @@
 // A thread weighs one output's taps. It follows the steps of the host's tables, in double and with no fused
 // multiply-add, so that a call has the same bits whichever of the two built its tables.
 
+#include "common/filters.cuh"
 #include "common/geometry.cuh"
 #include "resample/packed_taps.cuh"
 
@@ -19,16 +20,7 @@ struct FilterTapsParameters {
   FilterAxis axes[2];
 };
 
-// The linear filter has a support of 1, and Keys' cubic, with a slope of -1/2, one of 2.
-template <int Support>
-__device__ inline double filter(double distance) {
-  const double x = fabs(distance);
-  if (Support == 1) return 1 - x;
-  const double near = __dmul_rn(__dmul_rn(1.5, x) - 1, x) - 1, far = -0.5 * ((x - 2) * (x - 2));
-  return __dmul_rn(x - 1, x < 1 ? near : far);
-}
-
-template <int Support>
+template <class Filter>
 __global__ void __launch_bounds__(kBlockSize) filter_taps(char* tables, const FilterTapsParameters p) {
   int output = blockIdx.x * kBlockSize + threadIdx.x;
   const bool is_column = output >= p.axes[0].outputs;
@@ -38,10 +30,10 @@ __global__ void __launch_bounds__(kBlockSize) filter_taps(char* tables, const Fi
 
   // Lengths are whole numbers, of which an input has `unit`.
   const double unit = 2.0 * axis.outputs, width = 2.0 * max(axis.inputs, axis.outputs);
-  const double centre = (2.0 * output + 1) * axis.inputs - axis.outputs, radius = Support * width;
+  const double centre = (2.0 * output + 1) * axis.inputs - axis.outputs, radius = Filter::kSupport * width;
   int first = max(int(floor((centre - radius) / unit)) + 1, 0);
   const int stop = min(int(ceil((centre + radius) / unit)), axis.inputs);
-  const auto weight = [&](int input) { return filter<Support>((input * unit - centre) / width); };
+  const auto weight = [&](int input) { return Filter::weigh((input * unit - centre) / width); };
 
   double total = 0;
   for (int input = first; input < stop; ++input) total += weight(input);

@@ -8,7 +8,8 @@ import pytest
 from cupy_backends.cuda.libs import nvrtc
 
 import cupool
-from cupool._backends.cuda.resample.any_size import TABLE_BUILDERS
+from cupool._backends.cuda.ragged import image_taps
+from cupool._backends.cuda.resample import any_size
 from cupool._backends.cuda.runtime import sources
 from cupool._backends.cuda.runtime.device import Device
 from cupool._engine.cache import cache
@@ -59,6 +60,7 @@ QUICK_DTYPES = {
     "sm_90": ["float32", "float16", "uint8"],
     "sm_120": ["float16"],
 }
+TABLE_BUILDERS = [*any_size.TABLE_BUILDERS.values(), *image_taps.KERNELS.values()]
 
 
 def calls_for(dtype):
@@ -130,7 +132,7 @@ def test_the_calls_reach_every_kernel(gpu, monkeypatch):
     text = "".join(path.read_text() for path in sources.directory().rglob("*.cu"))
     names = {kernel.name for kernel in kernels_of(calls, gpu, monkeypatch)}
     names |= {kernel.name for kernel in image_kernels(gpu, monkeypatch, [(3, "uint8", True)])}
-    names |= {kernel.name for kernel in TABLE_BUILDERS.values()}
+    names |= {kernel.name for kernel in TABLE_BUILDERS}
     assert names == set(re.findall(r"__launch_bounds__\(.*?\)\s+(\w+)", text))
 
 
@@ -155,7 +157,7 @@ def test_the_votes_of_wide_labels_and_of_large_maps(gpu, monkeypatch, architectu
 
 @pytest.mark.parametrize("architecture", QUICK_DTYPES)
 def test_the_kernels_that_build_tables(architecture):
-    compile_for(architecture, TABLE_BUILDERS.values())
+    compile_for(architecture, TABLE_BUILDERS)
 
 
 @pytest.mark.parametrize(("architecture", "store"), [("sm_75", (1, "bfloat16", False)), ("sm_90", (3, "uint8", True))])

@@ -69,6 +69,10 @@ def test_random_sizes_give_a_plans_bits(gpu, record, kind):
     check_random_sizes(gpu, record, 25, *kind)
 
 
+def test_lanczos_gives_a_plans_bits_where_both_axes_shrink(gpu, record):
+    check_random_sizes(gpu, record, 15, "lanczos", "float32", 3, False, smallest=33)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
 @pytest.mark.parametrize(
@@ -105,15 +109,26 @@ def test_at_the_size_of_photos_a_plan_takes_the_same_kernel(record, mode, dtype,
     assert served
 
 
-@pytest.mark.parametrize(("resizing", "support"), any_size._SUPPORTS.items())
-def test_the_most_taps_are_known_without_a_table(resizing, support):
-    known = 0
+@pytest.mark.parametrize("resizing", list(any_size.TABLE_BUILDERS)[:3])  # Lanczos5 always has too many taps to ask.
+def test_the_most_taps_are_known_without_a_table(resizing):
+    known, support = 0, resizing.filter.support
     for outputs in 16, 21, 24, 50:
         for inputs in range(outputs + 1, 5 * outputs):
             is_filled = resized_taps(inputs, outputs, resizing).longest == math.ceil(2 * support * inputs / outputs)
             assert is_filled or not any_size._fills_a_window(inputs, outputs, support), (inputs, outputs)
             known += any_size._fills_a_window(inputs, outputs, support)
     assert known > 0.8 * 4 * (16 + 21 + 24 + 50)
+
+
+def test_the_longest_filter_gives_a_plans_bits(gpu, record):
+    random, served = np.random.default_rng(0), 0
+    for sides in random.integers(33, 120, (8, 2)).tolist():
+        x, options = gpu.put(photo(random, *sides)), {"size": SIZE, "axes": (2, 3), "filter": "lanczos5"}
+        with record() as log:
+            y = cupool.resize(x, **options)
+        served += is_built_on_device(log)
+        assert y.get().tobytes() == cupool.plan(cupool.resize, x, **options)(x).get().tobytes()
+    assert served > 4
 
 
 def test_a_known_class_copies_nothing_and_a_frequent_size_gets_a_plan(gpu, record):

@@ -21,6 +21,7 @@ from .maxpool.by_index import put, take
 from .maxpool.indexed import Arrays
 from .maxpool.max_pool_backward import max_pool_backward
 from .maxpool.window_max import window_max
+from .ragged.image_taps import unbuilt_taps
 from .ragged.images import resample_images
 from .resample.any_size import any_size
 from .resample.apply_tables import apply_tables, apply_to_volumes
@@ -37,6 +38,8 @@ _Prepared = TypeVar("_Prepared", bound=Step | None)
 
 
 class CudaBackend:
+    unbuilt_taps = staticmethod(unbuilt_taps)
+
     def __init__(self, device: Device, tuning: Tuning | None = None) -> None:
         self.tuning, self._is_timed = tuning, bool(tuning and tuning.is_timed)
         self._device = device.forcing(tuning.forced, tuning.offered) if tuning and not tuning.is_timed else device

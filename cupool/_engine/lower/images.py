@@ -13,7 +13,7 @@ from ..._backends import built_in_ragged_taps
 from ..._backends.images import ImageBatch, Patches, Stack
 from ..._backends.interface import Step
 from ..._base.dtypes import encode
-from ..._base.layout import UNIT_AXIS, Axis, Geometry, Shape, merged
+from ..._base.layout import UNIT_AXIS, Axis, Geometry, Shape, merged, record
 from ..._specs.images import ImageSpec, Normalisation, PillowResize, Preprocess, PreprocessPatches, View
 from ..._tables.filters import Filter
 from ..._tables.pillow import Resampling
@@ -23,6 +23,8 @@ from ..._tables.taps import Taps
 from ..problem import Problem
 from .buffers import Buffer, cached_table
 
+_AT_START = (0,)  # the offset of a stack that has a source of its own
+
 
 def image_step(problem: Problem, spec: ImageSpec, sources: Sequence[View], is_list: bool, target: Buffer) -> Step:
     """A list has a source for each of the spec's cuts. Otherwise there is one for all of them."""
@@ -31,7 +33,7 @@ def image_step(problem: Problem, spec: ImageSpec, sources: Sequence[View], is_li
     if isinstance(spec, PillowResize) and dtype == "float32" and spec.filter is not Resampling.NEAREST:
         return backend.apply_tables(_geometry(sources[0], view, dtype), *_float_tables(problem, spec, sources[0][0]))
     is_wide = isinstance(spec, PillowResize) and dtype != "uint8"
-    taps = _ragged_taps(problem, spec, "float64" if is_wide else "int32" if spec.is_pillows else "float32")
+    taps = _ragged_taps(problem, spec, "float64" if is_wide else "int32" if spec.is_pillows else "float32", is_list)
     if isinstance(spec, PillowResize) and spec.filter is Resampling.NEAREST:
         (rows, row_counts, _), (columns, column_counts, _) = taps.table(0), taps.table(1)
         if row_counts.all() and column_counts.all():
@@ -39,7 +41,7 @@ def image_step(problem: Problem, spec: ImageSpec, sources: Sequence[View], is_li
         dtype = "int32" if dtype == "float32" else dtype  # weights of 0 and 1 only move bits
 
     if len(sources) == len(spec.cuts):
-        stacks = [Stack._make((*source, 0, *cut[2:])) for source, cut in zip(sources, spec.cuts, strict=True)]
+        stacks = [record(Stack, source + _AT_START + cut[2:]) for source, cut in zip(sources, spec.cuts, strict=True)]
     else:
         (_, *each), steps = sources[0]
         stacks = [Stack((1, *each), steps, n * steps[0], *cut[2:]) for n, cut in enumerate(spec.cuts)]
@@ -51,11 +53,11 @@ def image_step(problem: Problem, spec: ImageSpec, sources: Sequence[View], is_li
     return backend.resample_images(ImageBatch(stacks, taps, *view, not is_list, dtype, levels, affine, fill, patches))
 
 
-def _ragged_taps(problem: Problem, spec: ImageSpec, weight_dtype: str) -> RaggedTaps:
-    stretches = [stretch for cut in spec.cuts for stretch in cut[:2]]
+def _ragged_taps(problem: Problem, spec: ImageSpec, weight_dtype: str, is_list: bool) -> RaggedTaps:
+    stretches = [stretch for cut in spec.cuts for stretch in (cut.rows, cut.columns)]
     if not isinstance(spec.filter, Filter) and weight_dtype != "float64":
         name = spec.filter if isinstance(spec.filter, str) else spec.filter.name
-        if taps := built_in_ragged_taps(problem.backend, stretches, name, spec.antialias, weight_dtype):
+        if taps := built_in_ragged_taps(problem.backend, stretches, name, spec.antialias, weight_dtype, is_list):
             return taps
     try:
         tables = {stretch: cached_table(spec.table(problem.op, stretch)) for stretch in dict.fromkeys(stretches)}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import struct
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -19,6 +20,8 @@ _FEWEST_LINES = 96
 _MOST_HEIGHT = 128
 # With float weights, a longer run would overflow the first pass's integers, or round too often in the second.
 _LONGEST_RUN_OF_FLOATS = 256
+#: Slopes are rounded up to so many steps in one, so that photos of similar sizes share the choice of a tile.
+SLOPE_STEPS = 16
 
 #: One pass over an image: its outputs, its longest run, and its slope.
 Pass = tuple[int, int, float]
@@ -27,14 +30,19 @@ Pass = tuple[int, int, float]
 class Tile(NamedTuple):
     width: int  # outputs of the first pass
     height: int  # and of the second
-    layout: tuple[int, ...]  # the last fields of an ImageStack, which end with the bytes of shared memory
+    layout: bytes  # the last fields of an ImageStack
+    shared_size: int
 
 
 @lru_cache(maxsize=4096)
 def choose_tile(
-    along: Pass, across: Pass, vertical_first: bool, channels: int, keeps_floats: bool, most_pixels: int
+    passes: tuple[int, ...], vertical_first: bool, channels: int, keeps_floats: bool, most_pixels: int
 ) -> Tile | None:
-    """The widest tile that leaves room for enough lines, as high as fits. None if the ratio is too large for any."""
+    """The widest tile that leaves room for enough lines, as high as fits. None if the ratio is too large for any.
+
+    `passes` has the first `Pass` and then the second, with their slopes in steps.
+    """
+    along, across = ((passes[at], passes[at + 1], passes[at + 2] / SLOPE_STEPS) for at in (0, 3))
     outputs, longest, slope = across
     if keeps_floats and max(along[1], longest) > _LONGEST_RUN_OF_FLOATS:
         return None
@@ -48,7 +56,7 @@ def choose_tile(
             even_height = ceil_div(outputs, ceil_div(outputs, height))
             layout = _layout(along, across, width, even_height, chunk, vertical_first, channels, keeps_floats)
             if layout[-1] <= _MOST_SHARED:
-                return Tile(width, even_height, layout)
+                return Tile(width, even_height, struct.pack("7i", *layout), layout[-1])
             # A lane owns a line, so the next height reads one warp's worth of lines less.
             lines = (_lines(across, height) - 1) // WARP_SIZE * WARP_SIZE
             height = min(int((lines - longest - 0.01) / slope), height - 1) if slope else 0

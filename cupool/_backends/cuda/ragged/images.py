@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import struct
+from array import array
 from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any
@@ -19,7 +20,8 @@ from ..runtime.device import Device, Kernel
 from ..runtime.launch import Role, Run
 from ..runtime.structs import BLOCK_SIZE, POINTER, WARP_SIZE, Struct, bits_of, ceil_div
 from ..runtime.tables import Tables
-from .image_tiles import Tile, choose_tile
+from .image_taps import UnbuiltTaps
+from .image_tiles import SLOPE_STEPS, Tile, choose_tile
 
 _AXIS = Struct(
     "ImageAxis",
@@ -34,7 +36,7 @@ _STACK = Struct(
     **dict.fromkeys(["second_runs_start", "between_start", "staged_start", "shared_size"], "int32"),
 )
 # NumPy takes three times as long to fill a record.
-_pack_stack = struct.Struct("6q 3q4i 3q4i 10i").pack
+_pack_stack = struct.Struct("6q 3q4i 3q4i 3i28s").pack
 _PARAMETERS = Struct(
     "ImageParameters",
     tables=POINTER,
@@ -54,28 +56,33 @@ _MARGINS = Struct(
 _ARRAYS: tuple[Role, ...] = "source", "target", "scratch"
 _KERNELS = "image_tiles", "image_pixels"
 # In image_pixels.cu a warp owns a pixel, and there is no shared memory.
-_NO_TILE = Tile(BLOCK_SIZE // WARP_SIZE, 1, (0,) * 7)
+_NO_TILE = Tile(BLOCK_SIZE // WARP_SIZE, 1, b"", 0)
 # image_tiles.cu makes a float weight an integer of 30 fraction bits.
 _LARGEST_TILED_GAIN = 1.99
-# Slopes are rounded up to multiples of this, so that photos of similar sizes share the choice of a tile.
-_SLOPE_STEP = 1 / 16
 
 
 def resample_images(device: Device, batch: ImageBatch) -> Step:
-    itemsize = STORAGE[batch.target_dtype].itemsize
+    """The kernels get one block: the stacks, each kernel's first blocks, the levels, the frames and the tables."""
+    itemsize, count = STORAGE[batch.target_dtype].itemsize, len(batch.stacks)
+    unbuilt = batch.taps if isinstance(batch.taps, UnbuiltTaps) else None
     batch = batch._replace(strides=tuple([stride * itemsize for stride in batch.strides]))
-    records, blocks, shared_size = _stacks(device, batch)
-    first_blocks = [np.array([0, *accumulate(each)]).astype(np.int32).tobytes() for each in blocks]
-    levels = b"" if batch.levels is None else batch.levels.tobytes()
-    pieces = [records, batch.taps.words.tobytes(), levels, b"" if batch.fill is None else _frames(batch), *first_blocks]
-    _, levels_start, frames_start, *blocks_starts, size = accumulate(map(len, pieces))
+    pieces = [
+        b"" if batch.levels is None else batch.levels.tobytes(),
+        b"" if batch.fill is None else _frames(batch),
+        unbuilt.stretches if unbuilt else b"",
+    ]
+    sizes = [count * _STACK.dtype.itemsize, *[4 * (count + 1)] * len(_KERNELS), *map(len, pieces)]
+    *blocks_starts, levels_start, frames_start, stretches_start, words_start = accumulate(sizes)
+    records, first_blocks, shared_size = _stacks(device, batch, words_start)
+    # A total that outgrows an int32 is refused below, with the launch.
+    rest = b"".join([np.array(first_blocks).astype(np.int32).tobytes(), *pieces, batch.taps.words.tobytes()])
     # The addresses of a list's images are among its tables, so each call stages those and gives them as the scratch.
-    tables = device.upload(np.frombuffer(b"".join(pieces), np.uint8)) if batch.has_one_source else None
+    tables = device.upload(np.frombuffer(records + rest, np.uint8)) if batch.has_one_source else None
 
     values = {**_parameters(batch), "tables": tables.addresses[0] if tables else 0, "levels": levels_start}
-    launches = []
-    for name, counts, start, shared in zip(_KERNELS, blocks, blocks_starts, (shared_size, 0), strict=True):
-        if total := sum(counts):
+    launches = [unbuilt.builder(device, stretches_start)] if unbuilt else []
+    for name, firsts, start, shared in zip(_KERNELS, first_blocks, blocks_starts, (shared_size, 0), strict=True):
+        if total := firsts[-1]:
             kernel = Kernel(f"ragged/{name}.cu", name, _template_arguments(batch), _PARAMETERS, _ARRAYS)
             launches.append(device.launcher(kernel, total, {**values, "first_blocks": start}, tables, shared))
     if batch.fill is not None:
@@ -86,12 +93,12 @@ def resample_images(device: Device, batch: ImageBatch) -> Step:
             launch(source, target, scratch, stream)
 
     def run_on_list(sources: Sequence[int], target: int, scratch: None, stream: int) -> None:
-        located = np.frombuffer(records, np.int64).reshape(len(sources), -1).copy()
-        located[:, :3] += np.array(sources)[:, None]
-        staged = device.stage(b"".join([located.tobytes(), *pieces[1:]]), stream)
+        located = array("Q", records)
+        located[:: len(located) // count] = array("Q", sources)
+        staged = device.stage(located.tobytes() + rest, stream, unbuilt.size if unbuilt else 0)
         run(0, target, staged.address, stream)
 
-    return Step(run if tables else run_on_list, size)
+    return Step(run if tables else run_on_list, len(records) + len(rest))
 
 
 def _template_arguments(batch: ImageBatch) -> tuple[str | int | bool, ...]:
@@ -101,15 +108,14 @@ def _template_arguments(batch: ImageBatch) -> tuple[str | int | bool, ...]:
 
 
 def _parameters(batch: ImageBatch) -> dict[str, Any]:
-    affine = np.zeros((2, MOST_CHANNELS), np.float32)
-    if batch.affine is not None:
-        affine[:, : batch.shape[3]] = batch.affine
+    padding = [0.0] * MOST_CHANNELS
+    scales, offsets = ([], []) if batch.affine is None else batch.affine.tolist()
     patch, merge, repeat, repeat_stride = batch.patches or (0, 0, 0, 0)
     return {
         **dict(zip(["image_stride", "row_stride", "column_stride", "channel_stride"], batch.strides, strict=True)),
         "repeat_stride": repeat_stride * STORAGE[batch.target_dtype].itemsize,
-        "scales": affine[0],
-        "offsets": affine[1],
+        "scales": scales + padding[len(scales) :],
+        "offsets": offsets + padding[len(offsets) :],
         "stack_count": len(batch.stacks),
         "patch": patch,
         "merge": merge,
@@ -135,44 +141,51 @@ def _margins(
     return device.launcher(kernel, count * ceil_div(height, BLOCK_SIZE // WARP_SIZE), values, tables)
 
 
-def _stacks(device: Device, batch: ImageBatch) -> tuple[bytes, list[list[int]], int]:
-    """The ImageStack records, each kernel's blocks for each stack, and the shared memory that the tiles need."""
+def _stacks(device: Device, batch: ImageBatch, words_start: int) -> tuple[bytes, list[list[int]], int]:
+    """The ImageStack records, each kernel's first block of each stack and total, and the tiles' shared memory."""
     (_, height, _, channels), (image_stride, row_stride, column_stride, _) = batch.shape, batch.strides
-    is_wide, keeps_floats = batch.taps.weight_dtype == "float64", batch.affine is not None
+    is_wide, keeps_floats, patches = batch.taps.weight_dtype == "float64", batch.affine is not None, batch.patches
     can_tile = not is_wide and (batch.taps.gain < _LARGEST_TILED_GAIN or not keeps_floats)
     # A small batch gets small tiles, or it would leave multiprocessors idle.
     most_pixels = 1 << max(math.prod(batch.shape[:3]) // device.fewest_blocks, BLOCK_SIZE).bit_length() - 1
-    tables_start, tables = len(batch.stacks) * _STACK.dtype.itemsize, iter(batch.taps.tables)
-    records, tiled, untiled, shared_size, done = [], [], [], 0, 0
-    for stack, rows, columns in zip(batch.stacks, tables, tables, strict=True):
+    tables, ceil = iter(batch.taps.tables), math.ceil
+    records, tiled, untiled, shared_size, done = [], [0], [0], 0, 0
+    for stack, along, across in zip(batch.stacks, tables, tables, strict=True):
         shape, strides, offset, vertical_first, has_alpha, is_flipped, (top, left) = stack
         if is_wide:
             strides = tuple([stride * STORAGE[batch.target_dtype].itemsize for stride in strides])
-        start, stop = extent(shape, strides)
-        # Grey is RGB whose channels lie at one address, and can then be read in whole words.
-        given, channel_stride = (3, 0) if shape[3] == 1 and channels == 3 else (shape[3], strides[3])
-        corner = done * image_stride + top * row_stride + (left + (columns[1] - 1) * is_flipped) * column_stride
-        done += rows[1] * columns[1] // height**2 if batch.patches else shape[0]
+        (images, rows, columns, given), (source_stride, along_source, across_source, channel_stride) = shape, strides
+        if source_stride | along_source | across_source | channel_stride < 0:
+            start, stop = extent(shape, strides)
+        else:
+            start, stop = 0, (images - 1) * source_stride + (given - 1) * channel_stride + 1
+            stop += (rows - 1) * along_source + (columns - 1) * across_source
+        if given == 1 and channels == 3:  # Grey is RGB whose channels lie at one address, and is read in whole words.
+            given, channel_stride = 3, 0
+        corner = done * image_stride + top * row_stride + (left + across[1] - 1 if is_flipped else left) * column_stride
+        done += along[1] * across[1] // height**2 if patches else images
 
-        along = (*columns, strides[2], -column_stride if is_flipped else column_stride)
-        across = (*rows, strides[1], row_stride)
-        if vertical_first:
+        # So far `along` stands for the rows. From here on it is the axis of the first pass.
+        along_target, across_target = row_stride, -column_stride if is_flipped else column_stride
+        if not vertical_first:
             along, across = across, along
-        first_pass = along[1], along[2], math.ceil(along[3] / _SLOPE_STEP) * _SLOPE_STEP
-        second_pass = across[1], across[2], math.ceil(across[3] / _SLOPE_STEP) * _SLOPE_STEP
-        tile = can_tile and choose_tile(first_pass, second_pass, vertical_first, channels, keeps_floats, most_pixels)
-        tile_width, tile_height, layout = tile or _NO_TILE
-        tiles_along, tiles_across = -(-along[1] // tile_width), -(-across[1] // tile_height)
-        records.append(
-            _pack_stack(
-                *(offset, offset + start, offset + stop, corner, strides[0], channel_stride),
-                *(tables_start + 4 * along[0], along[4], along[5], along[1], along[2], tile_width, tiles_along),
-                *(tables_start + 4 * across[0], across[4], across[5], across[1], across[2], tile_height, tiles_across),
-                *(given, vertical_first, has_alpha, *layout),
-            )
-        )
-        blocks = shape[0] * tiles_along * tiles_across if top < height else 0
-        tiled.append(blocks if tile else 0)
-        untiled.append(0 if tile else blocks)
-        shared_size = max(shared_size, layout[-1])
+            along_source, across_source = across_source, along_source
+            along_target, across_target = across_target, along_target
+        (along_word, outputs, longest, slope), (across_word, lines, most_lines, across_slope) = along, across
+        passes = outputs, longest, ceil(slope * SLOPE_STEPS), lines, most_lines, ceil(across_slope * SLOPE_STEPS)
+        tile = can_tile and choose_tile(passes, vertical_first, channels, keeps_floats, most_pixels)
+        tile_width, tile_height, layout, tile_size = tile or _NO_TILE
+        tiles_along, tiles_across = -(-outputs // tile_width), -(-lines // tile_height)
+        packed = _pack_stack(
+            offset, start, stop, corner, source_stride, channel_stride,
+            words_start + 4 * along_word, along_source, along_target, outputs, longest, tile_width, tiles_along,
+            words_start + 4 * across_word, across_source, across_target, lines, most_lines, tile_height, tiles_across,
+            given, vertical_first, has_alpha, layout,
+        )  # fmt: skip
+        records.append(packed)
+        blocks = images * tiles_along * tiles_across if top < height else 0
+        tiled.append(tiled[-1] + blocks if tile else tiled[-1])
+        untiled.append(untiled[-1] if tile else untiled[-1] + blocks)
+        if tile_size > shared_size:
+            shared_size = tile_size
     return b"".join(records), [tiled, untiled], shared_size

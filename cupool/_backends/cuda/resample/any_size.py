@@ -14,7 +14,7 @@ from cupy.cuda import driver
 
 from ...._base.dtypes import STORAGE, sum_type
 from ...._base.layout import Geometry
-from ...._tables import filters
+from ...._tables.filters import CUBIC, LANCZOS3, LANCZOS5, LINEAR
 from ...._tables.resampling import Resizing, resized_taps
 from ..runtime.context import LEGACY_STREAM, is_capturing
 from ..runtime.device import Device, Kernel
@@ -24,8 +24,8 @@ from .apply_tables import in_one_launch
 from .packed_taps import PackedTaps
 from .sums import table_headroom
 
-# The filters of filter_taps.cu, with their support.
-_SUPPORTS = {Resizing(filters.LINEAR, antialias=True): 1, Resizing(filters.CUBIC, antialias=True): 2}
+# The filters of filters.cuh.
+_FILTERS = {LINEAR: "Linear", CUBIC: "Cubic", LANCZOS3: "Lanczos<3>", LANCZOS5: "Lanczos<5>"}
 # A size gets a plan once its calls have cost about as much extra as a plan does.
 _CALLS_BEFORE_A_PLAN = 32
 _MOST_COUNTED_SIZES = 4096
@@ -41,8 +41,10 @@ _AXIS = Struct(
 )
 _PARAMETERS = Struct("FilterTapsParameters", axes=(_AXIS, 2))
 TABLE_BUILDERS = {
-    support: Kernel("resample/filter_taps.cu", "filter_taps", (support,), _PARAMETERS, ("target",))
-    for support in _SUPPORTS.values()
+    Resizing(filter, antialias=True): Kernel(
+        "resample/filter_taps.cu", "filter_taps", (name,), _PARAMETERS, ("target",)
+    )
+    for filter, name in _FILTERS.items()
 }
 
 #: Of the source, the target, the stream, the height and width, and the strides of the planes and the rows in elements.
@@ -54,14 +56,15 @@ def any_size(device: Device, geometry: Geometry, rows: Resizing, columns: Resizi
     """As `interface.ResizesAnySize`. The geometry has 0 for the sizes and strides that each call brings."""
     channels, outputs = geometry.channels, (geometry.rows.target_size, geometry.columns.target_size)
     is_dense = geometry.columns.source_stride == channels.source_size and channels.source_stride in (0, 1)
-    if rows != columns or rows not in _SUPPORTS or not is_dense or min(outputs) < _SHORTEST_AXIS:
+    if rows != columns or rows not in TABLE_BUILDERS or not is_dense or min(outputs) < _SHORTEST_AXIS:
         return None
     return _Resizer(device, geometry, rows).run if sum_type(geometry.source_dtype) == "float32" else None
 
 
 class _Resizer:
     def __init__(self, device: Device, geometry: Geometry, resizing: Resizing) -> None:
-        self._device, self._geometry, self._resizing, self._support = device, geometry, resizing, _SUPPORTS[resizing]
+        self._device, self._geometry, self._resizing = device, geometry, resizing
+        self._support = int(resizing.filter.support)
         self._outputs = geometry.rows.target_size, geometry.columns.target_size
         self._itemsize = STORAGE[geometry.source_dtype].itemsize
         self._planes = geometry.batch[0].source_size if geometry.batch else 1
@@ -132,7 +135,7 @@ class _Resizer:
         row_groups, column_groups, row_stops, column_stops = starts
         scales = [table_headroom(geometry.source_dtype, table.taps) for table in tables]
         axes = [(0, each.outputs, ceil_div(each.longest, 3), *starts[n::2], scales[n]) for n, each in enumerate(tables)]
-        kernel = TABLE_BUILDERS[self._support]
+        kernel = TABLE_BUILDERS[self._resizing]
         builder = Launch.of(device.launcher(kernel, ceil_div(sum(self._outputs), BLOCK_SIZE), {"axes": axes}))
         build = builder.with_fields("axes.0.inputs", "axes.1.inputs")
         size, scratch, context, planes = launch.tables.nbytes, device.pool.scratch, device.context, self._planes

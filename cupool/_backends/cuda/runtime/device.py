@@ -114,9 +114,9 @@ class Device:
             tables.copy_for(stream, stream_key(stream))
         return tables
 
-    def stage(self, data: bytes, stream: int) -> Block:
+    def stage(self, data: bytes, stream: int, room: int) -> Block:
         """A copy for the launches of one call on this stream. It may be dropped as soon as they are submitted."""
-        return self.context.run_inside(lambda: self.pool.upload(data, stream, stream_key(stream)))
+        return self.context.run_inside(lambda: self.pool.upload(data, stream, stream_key(stream), room))
 
     def launcher(
         self,
@@ -131,7 +131,7 @@ class Device:
         """A step's `run` that launches the kernel with these parameters. It takes an `aux` if the kernel does."""
         if blocks > _MOST_BLOCKS:
             raise MemoryError(f"the arrays need {blocks} blocks, which are too many for one launch; split the batch")
-        function, struct = self._function(kernel), kernel.parameters.pack(**values).tobytes()
+        function, struct = self._function(kernel), kernel.parameters.pack(values)
         launch = Launch(
             self.context,
             function.ptr,

@@ -49,9 +49,9 @@ class Struct:
         """Have a struct that this one only points to checked with it."""
         self._inner.append(other)
 
-    def pack(self, **values: Any) -> np.void:
+    def pack(self, values: dict[str, Any]) -> bytes:
         """A value of an inner struct is a tuple, and of an array a list."""
-        return np.array([tuple(values[field] for field in self.dtype.names or ())], self.dtype)[0]  # type: ignore[no-any-return]
+        return np.array(tuple(map(values.__getitem__, self.dtype.names or ())), self.dtype).tobytes()
 
     def locate(self, path: str) -> tuple[int, int]:
         """The offset and the size of a field, such as ``"axes.1.size"``."""

@@ -10,10 +10,10 @@ from __future__ import annotations
 import threading
 from collections import defaultdict
 from collections.abc import Hashable
+from ctypes import c_char_p, c_void_p
 from typing import Any
 
 import cupy
-import numpy as np
 from cupy.cuda import runtime
 from numpy.typing import NDArray
 
@@ -84,20 +84,23 @@ class Pool:
         self._scratch = _Scratch()
         self._in_graphs: dict[bytes, Block] = {}
 
-    def upload(self, data: bytes, stream: int, key: Hashable) -> Block:
-        """A copy that later work on the stream may read. `key` is the stream's `stream_key`."""
+    def upload(self, data: bytes, stream: int, key: Hashable, room: int = 0) -> Block:
+        """A copy that later work on the stream may read. `key` is the stream's `stream_key`.
+
+        The `room` bytes after it are for a kernel to fill, with values that follow from the data alone.
+        """
         if key is IN_GRAPHS:
-            return self._upload_for_graphs(data)
-        block = self._allocate(len(data), key)
+            return self._upload_for_graphs(data, room)
+        block = self._allocate(len(data) + room, key)
         _copy(block.address, data, stream)
         return block
 
-    def _upload_for_graphs(self, data: bytes) -> Block:
+    def _upload_for_graphs(self, data: bytes, room: int) -> Block:
         """A graph runs on any stream at any later time, and nothing tells when it is gone. So this copy stays."""
         if data not in self._in_graphs:
             stream = self._context.own_stream.ptr
             with beside_captures():
-                block = self.upload(data, stream, stream)
+                block = self.upload(data, stream, stream, room)
                 runtime.streamSynchronize(stream)
             self._in_graphs.setdefault(data, block)
         return self._in_graphs[data]
@@ -138,7 +141,7 @@ def _block_size(size: int) -> int:
 
 def _copy(address: int, data: bytes, stream: int) -> None:
     """A copy from pageable memory has read it by the time that the call returns."""
-    host, size = np.frombuffer(data, np.uint8).ctypes.data, len(data)
+    host, size = c_void_p.from_buffer(c_char_p(data)).value or 0, len(data)
     for start in range(0, size, _ASYNC_COPY_BYTES):
         length = min(size - start, _ASYNC_COPY_BYTES)
         runtime.memcpyAsync(address + start, host + start, length, runtime.memcpyHostToDevice, stream)

@@ -28,9 +28,19 @@ double keys_cubic(double distance) {
   return (x - 1) * below_one(x, near, far);
 }
 
+// `sinc` from the distance to the nearest root, which makes the roots exact. Its series has the same bits on a GPU.
+[[gnu::always_inline]] inline double reduced_sinc(double x) {
+  const int whole = int(x + std::copysign(0.5, x));
+  const double rest = x - whole, square = (kPi * rest) * (kPi * rest), nudge = 1e-300 * (whole == 0);  // for 0 / 0
+  double series = 1;
+#pragma GCC unroll 16
+  for (int n = 20; n > 0; n -= 2) series = 1 - square * (1.0 / (n * (n + 1))) * series;
+  return (1 - 2 * (whole & 1)) * series * ((rest + nudge) / (x + nudge));
+}
+
 template <int kRadius>
 double lanczos(double distance) {
-  return distance == int(distance) ? distance == 0 : sinc(distance) * sinc(distance / kRadius);
+  return reduced_sinc(distance) * reduced_sinc(distance / kRadius);
 }
 
 double pillows_box(double distance) { return distance > -0.5 && distance <= 0.5; }
