@@ -1,4 +1,4 @@
-"""What the release c5bcc5f saved still opens, and gives the same results. stored/make.py wrote the files."""
+"""What version 0.1.0 (commit c5bcc5f) saved still opens, and gives the same results. stored/make.py wrote the files."""
 
 import copy
 import pickle
