@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -35,17 +33,6 @@ class Foreign(Ndarray):
             self._library = value.__array_namespace__()
         else:
             self._library = sys.modules.get(type(value).__module__.partition(".")[0])
-
-    @contextmanager
-    def on_stream(self, handle: int | None = None) -> Iterator[None]:
-        """DLPack made only CuPy's current stream wait for the array, so another stream waits for that one."""
-        cuda = None if self.device is None or handle is None else require_cupy().cuda
-        with super().on_stream():
-            ready = cuda and cuda.get_current_stream().record()
-        with super().on_stream(handle):
-            if cuda:
-                cuda.get_current_stream().wait_event(ready)
-            yield
 
     def finish_reading(self) -> None:
         """The library may reuse the memory as soon as the array is dropped, and knows nothing of CuPy's streams."""

@@ -108,9 +108,9 @@ class Operand(Signature, ABC):
         """An array from `allocator`, once it is filled, as the caller gets it."""
         return result
 
-    def on_stream(self, handle: int | None = None) -> AbstractContextManager[None]:
-        """Make a CUDA array's device current, and the given stream or else the one on which its library works."""
-        return nullcontext() if self.device is None else on_stream(self.device, handle)
+    def on_stream(self) -> AbstractContextManager[None]:
+        """Make a CUDA array's device current, and for CuPy the stream on which the array's library works."""
+        return nullcontext() if self.device is None else on_stream(self.device, None)
 
     def finish_reading(self) -> None:
         """Called, with the stream still current, once the work that reads the array has been launched."""

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any, NamedTuple
 
 from .._base.extras import require_cupy
@@ -17,7 +18,31 @@ class _Handle(NamedTuple):
         return 0, self.ptr  # the protocol's version, then the handle
 
 
-def stream_handle(op: str, stream: Any, device: int) -> int:
+@contextmanager
+def on_given_stream(op: str, stream: Any, device: int | None, arrays: Sequence[Any]) -> Iterator[None]:
+    """Make a ``stream=`` argument current for CuPy and, if one of the arrays is a tensor, for torch.
+
+    The arrays are to be read inside this. A copy that one needs is then made on that stream, from that stream's
+    memory, and DLPack has that stream wait for a foreign array.
+    """
+    if device is None:
+        raise ValueError(f"{op}: stream {stream!r} was given, but the array is on the CPU")
+    handle, cupy, torch = _handle(op, stream, device), require_cupy(), sys.modules.get("torch")
+    others = [each for each in arrays if not isinstance(each, cupy.ndarray | None)]
+    foreign = [each for each in others if not (torch and isinstance(each, torch.Tensor))]
+    with ExitStack() as stack:
+        stack.enter_context(on_stream(device, None))
+        # A foreign array may only wrap one of CuPy's, and then its library's stream is the one that is left here.
+        ready = foreign and cupy.cuda.get_current_stream().record()
+        if torch and len(foreign) < len(others):
+            stack.enter_context(torch.cuda.stream(torch.cuda.get_stream_from_external(handle, device)))
+        stack.enter_context(on_stream(device, handle))
+        if ready:
+            cupy.cuda.get_current_stream().wait_event(ready)
+        yield
+
+
+def _handle(op: str, stream: Any, device: int) -> int:
     """The ``cudaStream_t`` of a ``stream=`` argument."""
     if hasattr(stream, "__cuda_stream__"):
         described = stream.__cuda_stream__

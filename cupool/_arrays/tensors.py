@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache, partial
 from types import SimpleNamespace
 from typing import Any
@@ -132,12 +132,8 @@ class Tensor(Operand):
             and (not reach or x.untyped_storage().nbytes() >= (x.storage_offset() + reach) * itemsize)
         )
 
-    def on_stream(self, handle: int | None = None) -> AbstractContextManager[None]:
-        if self.device is None:
-            return nullcontext()
-        if handle is None:
-            return on_stream(self.device, torch._C._cuda_getCurrentRawStream(self.device))
-        return _on_shared_stream(self.device, handle)
+    def on_stream(self) -> AbstractContextManager[None]:
+        return nullcontext() if self.device is None else on_stream(self.device, self.context_reader()())
 
     def is_inside_storage(self) -> bool:
         """A storage can be resized under its tensors, as FSDP does to free parameters."""
@@ -194,10 +190,3 @@ def has_derivative(tensor: torch.Tensor) -> bool:
     if tensor.requires_grad and is_grad_enabled():
         return True
     return forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None
-
-
-@contextmanager
-def _on_shared_stream(device: int, handle: int) -> Iterator[None]:
-    """One stream for torch's allocator and for CuPy."""
-    with torch.cuda.stream(torch.cuda.get_stream_from_external(handle, device)), on_stream(device, handle):
-        yield

@@ -17,7 +17,6 @@ from marshal import dumps
 from typing import Any, Concatenate
 
 from .._arrays import LAZY_OPS, Operand, Signature, as_operand, is_jax_tracer, is_of
-from .._arrays.streams import stream_handle
 from .._backends import choice
 from .._base.extras import import_whole
 from .._engine.cache import cache
@@ -177,17 +176,11 @@ def submit(
     aux: Operand | None = None,
     out: Any = None,
     workspace: Any = None,
-    stream: Any = None,
     *,
     ready: Plan | None = None,
     keep: Keep | None = None,
 ) -> Any:
-    """`execute`, on a given stream, and through torch where an array tracks a gradient or is traced."""
-    if stream is not None:
-        if source.device is None:
-            raise ValueError(f"{problem.op}: stream {stream!r} was given, but the array is on the CPU")
-        with source.on_stream(stream_handle(problem.op, stream, source.device)):
-            return submit(problem, source, aux, out, workspace, ready=ready)
+    """`execute`, but through torch where an array tracks a gradient or is traced."""
     inputs = [source, aux] if aux else [source]
     is_traced = any(each.is_traced for each in inputs)
     if not is_traced and not any(each.tracks_gradient for each in inputs):

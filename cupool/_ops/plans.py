@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._arrays import Signature, as_operand
-from .._arrays.streams import on_stream
+from .._arrays.streams import on_given_stream, on_stream
 from .._backends import backend_for, is_numpy, numpy_backend
 from .._base.dtypes import DIFFERENTIABLE
 from .._base.layout import Shape, Strides, dense_strides, memory_order, same_strides
@@ -258,9 +258,12 @@ def _checked_call(
     keep: Keep | None = None,
 ) -> Any:
     """Run a problem that was made for other arrays than these. `strides` are those that `x` must have, if any."""
+    if stream is not None:
+        with on_given_stream(problem.op, stream, device, (x, aux)):
+            return _checked_call(problem, device, x, aux, out, workspace, None, strides, ready)
     name, shape, dtype = problem.source
     source = as_operand(problem.op, name, x)
     check_match(problem.op, name, source, shape, dtype, device)
     if strides is not None and not same_strides(shape, source.strides, strides):
         raise ValueError(f"{problem.op}: x has strides {source.strides}, but the plan was made for {strides}")
-    return submit(problem, source, checked_aux(problem, aux, device), out, workspace, stream, ready=ready, keep=keep)
+    return submit(problem, source, checked_aux(problem, aux, device), out, workspace, ready=ready, keep=keep)

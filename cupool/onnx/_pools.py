@@ -6,6 +6,8 @@ import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
+import numpy as np
+
 from .._arrays import Operand
 from .._backends.interface import Array
 from .._base.dtypes import AVERAGED, COMPARED, FLAT_INDEX, FLOATS
@@ -63,19 +65,23 @@ def max_pool(op: str, x: Operand, with_indices: bool = False, *, storage_order: 
         order = memory_order(x.shape, x.strides)
         values, indices = (x.empty(request.out_sizes, order, dtype) for dtype in (x.dtype, FLAT_INDEX))
         compute(request, x, (values.value, indices.value))
-        _renumber_by_columns(indices.array, x.shape[2:])
+        scratch = x.scratch_allocator((2, *indices.shape), (0, *(axis + 1 for axis in order)), FLAT_INDEX)(x.value)
+        _renumber_by_columns(indices.array, x.shape[2:], *x.like(scratch).array)
         return x.export(values.value), x.export(indices.value)
 
 
-def _renumber_by_columns(indices: Array, sizes: Shape) -> None:
+def _renumber_by_columns(indices: Array, sizes: Shape, rest: Array, term: Array) -> None:
     """Turn row-major indices into column-major ones, in place. Pooling the transpose would settle ties differently.
 
     The -1 of an empty window counts as a plane's last element, which is last in both orders, so it stays -1.
+    There is no temporary beside `rest` and `term`, since a captured graph would not keep one.
     """
-    rest = indices % math.prod(sizes)
+    np.remainder(indices, math.prod(sizes), out=rest)
     indices -= rest
     for axis in reversed(range(len(sizes))):
-        indices += rest % sizes[axis] * math.prod(sizes[:axis])
+        np.remainder(rest, sizes[axis], out=term)
+        term *= math.prod(sizes[:axis])
+        indices += term
         rest //= sizes[axis]
 
 

@@ -232,14 +232,11 @@ def _grid(first: Fraction, step: Fraction, width: Fraction, axis: _Axis) -> tupl
 
 
 def _full(op: str, x: Operand, shape: Shape, value: float) -> Operand:
-    """A new array like `x`, filled by resizing one element."""
+    """A new array like `x`. It is filled from no other array, which a captured graph would not keep."""
     with x.on_stream():
-        ones, order = (1,) * len(shape), memory_order(x.shape, x.strides)
-        result, element = x.empty(shape, order, x.dtype), x.empty(ones, order, x.dtype)
-        if 0 not in shape:
-            element.fill(_stored(value, x.dtype).reshape(ones))
-            tables = [TableSpec(rounded_taps, 1, size, (Grid(0, 0, 1), "down")) for size in shape]
-            compute(linear_request(op, ones, tables, x.dtype, x.dtype), element, result.value)
+        result = x.empty(shape, memory_order(x.shape, x.strides), x.dtype)
+        bits = f"u{result.array.itemsize}"
+        result.array.view(bits).fill(_stored(value, x.dtype).view(bits).item())
     return result
 
 

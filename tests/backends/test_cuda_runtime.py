@@ -21,6 +21,7 @@ from simulated_gpu import hardware
 
 X = random_values(np.random.default_rng(0), (1, 3, 40, 56), "float32")
 ANTIALIASED = {"mode": "bilinear", "antialias": True}
+EXTRAPOLATED = {"coordinate_transformation_mode": "tf_crop_and_resize", "extrapolation_value": 5.0}
 STRICTEST_MODE = cupy.cuda.runtime.streamCaptureModeGlobal
 
 
@@ -128,6 +129,27 @@ class TestCaptures:
             graph.launch()
         assert all((array.get() == 7).all() for array in later)
         np.testing.assert_array_equal(y.get(), cupool.lp_pool2d(x, 2, 3).get())
+
+    @pytest.mark.parametrize(
+        "call",
+        [
+            lambda x: cupool.onnx.run("MaxPool", x, kernel_shape=[2, 3], storage_order=1, outputs=2),
+            lambda x: cupool.onnx.run("Resize", x, [0, 0, -1, 0, 1, 1, 2, 1], None, [1, 3, 9, 9], **EXTRAPOLATED),
+        ],
+        ids=["column-major indices", "extrapolation"],
+    )
+    def test_onnxs_operators_leave_a_graph_no_freed_temporary(self, gpu, call):
+        x, stream = gpu.put(X), cupy.cuda.Stream()
+        expected = call(X)[-1]
+        call(x)  # CuPy compiles its own kernels.
+        with stream:
+            stream.begin_capture()
+            results = call(x)
+            graph = stream.end_capture()
+            later = [cupy.full(shape, 7, "int64") for shape in [expected.shape, 1] * 4]
+            graph.launch()
+        assert all((array.get() == 7).all() for array in later)
+        np.testing.assert_allclose(results[-1].get(), expected, 1e-6)
 
     def test_captures_of_one_shape_share_their_tables(self, gpu, record, new_pool):
         x, y, stream = gpu.put(X), cupy.empty((1, 3, 17, 23), "float32"), cupy.cuda.Stream()

@@ -119,6 +119,15 @@ class TestStreamsAndDevices:
         assert places(log) == {(0, stream.cuda_stream)} and log.synchronisations == []
         assert_as_torch(call, [y, gradient])
 
+    def test_the_copy_of_a_lazily_negated_tensor_is_made_on_the_given_stream(self, monkeypatch):
+        x, stream, streams, clone = (-X).cuda()._neg_view(), torch.cuda.Stream(), [], torch.Tensor.clone
+        plan = cupool.plan(cupool.avg_pool2d, x, 3, 2, 1)
+        monkeypatch.setattr(torch.Tensor, "clone", lambda t: streams.append(torch.cuda.current_stream()) or clone(t))
+        y = plan(x, stream=stream)
+        assert [each.cuda_stream for each in streams] == [stream.cuda_stream]
+        stream.synchronize()
+        assert_as_torch(CALLS["average"], [y])
+
     @two_devices
     @every_call
     def test_a_tensor_on_the_second_device(self, call):

@@ -114,8 +114,8 @@ class Device:
             tables.copy_for(stream, stream_key(stream))
         return tables
 
-    def stage(self, data: bytes, stream: int, room: int) -> Block:
-        """A copy for the launches of one call on this stream. It may be dropped as soon as they are submitted."""
+    def stage(self, data: bytes, stream: int, room: int = 0) -> Block:
+        """A `Pool.upload` for one call's launches on this stream. It may be dropped as soon as they are submitted."""
         return self.context.run_inside(lambda: self.pool.upload(data, stream, stream_key(stream), room))
 
     def launcher(
