@@ -27,9 +27,18 @@ struct GlobalAddress {
     return same_bits<T>(__ldg(vector<T>()));
   }
 
+  // In PTX, since the compiler would store a vector's elements one by one.
   template <class T>
   __device__ void store(const T& value) const {
-    __stwb(vector<T>(), same_bits<Vec<T, 1>>(value));
+    const auto vector = same_bits<Vec<T, 1>>(value);
+    if constexpr (sizeof(T) == 16) {
+      asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(bits), "r"(vector.x), "r"(vector.y), "r"(vector.z),
+                   "r"(vector.w));
+    } else if constexpr (sizeof(T) == 8) {
+      asm volatile("st.global.v2.b32 [%0], {%1, %2};" ::"l"(bits), "r"(vector.x), "r"(vector.y));
+    } else {
+      *this->vector<T>() = vector;
+    }
   }
 
   // The first `count` elements of a pack: as one vector if `is_one_vec`.
@@ -59,6 +68,15 @@ struct SharedAddress {
   }
 
   __device__ SharedAddress stepped(int count, int bytes) const { return {bits + count * bytes}; }
+
+  // The same as one instruction, for an address that others are found from. The compiler would build each from its
+  // terms.
+  __device__ SharedAddress rebased(int count, int bytes) const {
+    SharedAddress result;
+    asm("mad.lo.s32 %0, %1, %2, %3;" : "=r"(result.bits) : "r"(count), "r"(bytes), "r"(bits));
+    return result;
+  }
+
   __device__ SharedAddress operator+(int bytes) const { return {bits + bytes}; }
 
   // Element `index` of an array of T that starts here. One of 16 bytes is a single access.
@@ -86,3 +104,57 @@ struct SharedAddress {
     return static_cast<Vec<T, 1>*>(__cvta_shared_to_generic(bits));
   }
 };
+
+// Loads `value` if position < limit, and otherwise leaves it as it is. A negative position counts as a large one.
+// With an `if` the compiler branches around the loads, and then waits for each before it issues the next.
+template <class T>
+__device__ inline void load_if_below(T& value, GlobalAddress address, uint32 position, uint32 limit) {
+  auto bits = same_bits<Vec<T, 1>>(value);
+  if constexpr (sizeof(T) == 16) {
+    asm("{ .reg .pred p; setp.lt.u32 p, %5, %6; @p ld.global.nc.v4.b32 {%0, %1, %2, %3}, [%4]; }"
+        : "+r"(bits.x), "+r"(bits.y), "+r"(bits.z), "+r"(bits.w)
+        : "l"(address.bits), "r"(position), "r"(limit));
+  } else if constexpr (sizeof(T) == 8) {
+    asm("{ .reg .pred p; setp.lt.u32 p, %3, %4; @p ld.global.nc.v2.b32 {%0, %1}, [%2]; }"
+        : "+r"(bits.x), "+r"(bits.y)
+        : "l"(address.bits), "r"(position), "r"(limit));
+  } else if constexpr (sizeof(T) == 4) {
+    asm("{ .reg .pred p; setp.lt.u32 p, %2, %3; @p ld.global.nc.b32 %0, [%1]; }"
+        : "+r"(bits)
+        : "l"(address.bits), "r"(position), "r"(limit));
+  } else if constexpr (sizeof(T) == 2) {
+    asm("{ .reg .pred p; setp.lt.u32 p, %2, %3; @p ld.global.nc.b16 %0, [%1]; }"
+        : "+h"(bits)
+        : "l"(address.bits), "r"(position), "r"(limit));
+  } else {
+    uint16 wide = bits;
+    asm("{ .reg .pred p; setp.lt.u32 p, %2, %3; @p ld.global.nc.u8 %0, [%1]; }"
+        : "+h"(wide)
+        : "l"(address.bits), "r"(position), "r"(limit));
+    bits = wide;
+  }
+  value = same_bits<T>(bits);
+}
+
+// The same for a store. With an `if` the compiler works out each address anew inside its branch.
+template <class T>
+__device__ inline void store_if_below(const T& value, GlobalAddress address, int position, int limit) {
+  const auto bits = same_bits<Vec<T, 1>>(value);
+  if constexpr (sizeof(T) == 16) {
+    asm volatile(
+        "{ .reg .pred p; setp.lt.s32 p, %1, %2; @p st.global.v4.b32 [%0], {%3, %4, %5, %6}; }" ::"l"(address.bits),
+        "r"(position), "r"(limit), "r"(bits.x), "r"(bits.y), "r"(bits.z), "r"(bits.w));
+  } else if constexpr (sizeof(T) == 8) {
+    asm volatile("{ .reg .pred p; setp.lt.s32 p, %1, %2; @p st.global.v2.b32 [%0], {%3, %4}; }" ::"l"(address.bits),
+                 "r"(position), "r"(limit), "r"(bits.x), "r"(bits.y));
+  } else if constexpr (sizeof(T) == 4) {
+    asm volatile("{ .reg .pred p; setp.lt.s32 p, %1, %2; @p st.global.b32 [%0], %3; }" ::"l"(address.bits),
+                 "r"(position), "r"(limit), "r"(bits));
+  } else if constexpr (sizeof(T) == 2) {
+    asm volatile("{ .reg .pred p; setp.lt.s32 p, %1, %2; @p st.global.b16 [%0], %3; }" ::"l"(address.bits),
+                 "r"(position), "r"(limit), "h"(bits));
+  } else {
+    asm volatile("{ .reg .pred p; setp.lt.s32 p, %1, %2; @p st.global.u8 [%0], %3; }" ::"l"(address.bits),
+                 "r"(position), "r"(limit), "h"(uint16(bits)));
+  }
+}

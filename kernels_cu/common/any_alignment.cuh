@@ -6,20 +6,15 @@
 struct Straddle {
   uint4 low, high;
 
-  // The 16 bytes that start `shift` % 16 bytes into `low`, a multiple of sizeof(T).
-  template <class T>
+  // The 16 bytes that start `shift` % 16 bytes into `low`.
   __device__ uint4 shifted(uint32 shift) const {
     uint32 at[8] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
 #pragma unroll
     for (int i = 0; i < 6; ++i) at[i] = shift & 8 ? at[i + 2] : at[i];
-    if constexpr (sizeof(T) < 8) {
 #pragma unroll
-      for (int i = 0; i < 5; ++i) at[i] = shift & 4 ? at[i + 1] : at[i];
-    }
-    if constexpr (sizeof(T) < 4) {
+    for (int i = 0; i < 5; ++i) at[i] = shift & 4 ? at[i + 1] : at[i];
 #pragma unroll
-      for (int i = 0; i < 4; ++i) at[i] = __funnelshift_r(at[i], at[i + 1], shift * 8);
-    }
+    for (int i = 0; i < 4; ++i) at[i] = __funnelshift_r(at[i], at[i + 1], shift * 8);
     return {at[0], at[1], at[2], at[3]};
   }
 };
@@ -41,7 +36,7 @@ struct Extent {
   __device__ Straddle load_around(GlobalAddress first) const {
     const uint64 low = first.bits & ~uint64(15);
     if (holds(low, low + 32)) return ::load_around(first);
-    Pack<uint32, 8> at{};  // the bytes are shifted in, as registers cannot be indexed
+    Pack<uint32, 8> at{};  // The bytes are shifted in, as registers cannot be indexed.
 #pragma unroll 1
     for (uint64 byte = low; byte < low + 32; ++byte) {
       const uint32 next = holds(byte, byte + 1) ? GlobalAddress{byte}.load<uint8>() : 0;

@@ -3,9 +3,6 @@
 
 #include "common/elements.cuh"
 
-using int8 = signed char;
-using int32 = int;
-
 template <class T>
 constexpr bool kIsHalf = kIsSame<T, float16> || kIsSame<T, bfloat16>;
 template <class T>

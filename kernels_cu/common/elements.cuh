@@ -1,9 +1,11 @@
 // Element types and their conversions. CUDA's own headers for the halves would add a second to each compilation.
 #pragma once
 
+using int8 = signed char;
 using uint8 = unsigned char;
 using int16 = short;
 using uint16 = unsigned short;
+using int32 = int;
 using uint32 = unsigned int;
 using int64 = long long;
 using uint64 = unsigned long long;

@@ -5,6 +5,7 @@
 
 #include "common/elements.cuh"
 
+[[maybe_unused]] constexpr int kWarpSize = 32;
 constexpr int kBlockSize = 256;
 // Blocks that must fit in a multiprocessor's registers: 32 warps hide the latency of memory.
 [[maybe_unused]] constexpr int kResidentBlocks = 4;

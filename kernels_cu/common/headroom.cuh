@@ -25,17 +25,18 @@ __device__ inline void store_total(Target& to, Total total, double gain) {
   }
 }
 
-// Sum i times gain_of(i), for sums of elements of type Source. The usual case costs one instruction beyond the product.
+// Sum i times gain_of(i), for sums of elements of type Source. The usual case costs half an instruction beyond each
+// product.
 template <class Source, class Value, int N, class GainOf>
 __device__ inline Pack<Value, N> amplified(const Pack<Value, N>& sums, GainOf gain_of) {
   Pack<Value, N> products;
-  Value probe = 0;  // becomes NaN if any product is not finite
 #pragma unroll
-  for (int i = 0; i < N; ++i) {
-    products.at[i] = multiply(sums.at[i], gain_of(i));
-    probe = multiply_add(products.at[i], Value(0), probe);
-  }
-  if (kMayOverflow<Source> && __builtin_expect(probe != 0, false)) {
+  for (int i = 0; i < N; ++i) products.at[i] = multiply(sums.at[i], gain_of(i));
+  // The probe is not finite if any product is not. Where it overflows by itself, the careful way only takes longer.
+  Value probe = N % 2 ? products.at[N - 1] : 0;
+#pragma unroll
+  for (int i = 1; i < N; i += 2) probe = multiply_add(products.at[i - 1], products.at[i], probe);
+  if (kMayOverflow<Source> && __builtin_expect(probe - probe != 0, false)) {
 #pragma unroll
     for (int i = 0; i < N; ++i) products.at[i] = saturating_product<Value>(sums.at[i], gain_of(i));
   }

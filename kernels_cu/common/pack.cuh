@@ -49,21 +49,8 @@ __device__ inline bool is_one_vec(const T* first, bool is_dense, int begin, int 
   return N == 1 || (is_dense && begin <= 0 && end >= N && uint32(uint64(first)) % (sizeof(T) * N) == 0);
 }
 
-// Only the elements from `begin` up to `end` exist; the others read as zero.
-template <int N, class T, class Index>
-__device__ inline Pack<T, N> load(const T* first, Index stride, int begin, int end) {
-  if (is_one_vec<N>(first, stride == 1, begin, end)) {
-    return same_bits<Pack<T, N>>(__ldg(reinterpret_cast<const Vec<T, N>*>(first)));
-  }
-  Pack<T, N> pack{};
-#pragma unroll
-  for (int i = 0; i < N; ++i) {
-    if (begin <= i && i < end) pack.at[i] = first[i * stride];
-  }
-  return pack;
-}
-
-// The same as a vector. Nothing here waits for a whole vector to arrive, so a thread can have several on their way.
+// Only the elements from `begin` up to `end` exist; the others read as zero. Nothing here waits for a whole vector to
+// arrive, so a thread can have several on their way.
 template <int N, class T, class Index>
 __device__ inline Vec<T, N> load_vec(const T* first, Index stride, int begin, int end) {
   if (is_one_vec<N>(first, stride == 1, begin, end)) return __ldg(reinterpret_cast<const Vec<T, N>*>(first));
@@ -73,6 +60,11 @@ __device__ inline Vec<T, N> load_vec(const T* first, Index stride, int begin, in
     if (begin <= i && i < end) pack.at[i] = first[i * stride];
   }
   return same_bits<Vec<T, N>>(pack);
+}
+
+template <int N, class T, class Index>
+__device__ inline Pack<T, N> load(const T* first, Index stride, int begin, int end) {
+  return same_bits<Pack<T, N>>(load_vec<N>(first, stride, begin, end));
 }
 
 template <class T, int N, class Index>

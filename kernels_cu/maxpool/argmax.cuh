@@ -3,9 +3,6 @@
 
 #include "common/pack.cuh"
 
-using int8 = signed char;
-using int32 = int;
-
 // The value of an element, in the type in which it is compared. Small integers become int.
 template <class T>
 __device__ inline auto key_of(T x) {

@@ -2,21 +2,33 @@
 //
 // A block takes its band a chunk of lines at a time. In the columns' pass a thread owns one output element of
 // kLinesPerThread input lines, and adds up its taps from global into shared memory. In the rows' pass it owns N
-// elements of one output line, and stores them as one vector. Where lines do not start on a vector, N is not a vector's
-// length: the outputs are then staged in shared memory, laid out as in the target, and the block copies them out in
-// aligned vectors.
+// elements of one output line.
 
 #include "resample/tiles.cuh"
+
+// A thread of the columns' pass applies its taps to this many lines, which share the cost of finding them.
+constexpr int kLinesPerThread = 8;
+
+// How the outputs of the rows' pass reach the target.
+enum Stores {
+  // Lines start on a vector, and a thread's N neighbours are one.
+  kVectors,
+  // A thread's elements are spread evenly over the line, so that each store of a warp is a run of single elements.
+  kSpread,
+  // For lines that are too short or elements that are too narrow for that. The outputs are staged in shared memory,
+  // laid out as in the target, and the block copies them out in aligned vectors.
+  kStaged,
+};
 
 struct HorizontalFirstParameters {
   Tiling tiling;
   FastDivmod32 packs;         // in a line of a tile
-  FastDivmod32 line_items;    // elements in it
+  FastDivmod32 line_items;    // elements in those
   FastDivmod32 span_vectors;  // the most whole vectors in a span of staged outputs
   int chunk_lines;
-  int input_lines;  // that shared memory has room for
+  int sums_pitch;  // in bytes, like the next three
   int slab_size;
-  int staging_start;  // in bytes, like the next
+  int staging_start;
   int staging_pitch;  // starts each line at the same place in a vector as the target does
   int is_one_span;    // a chunk's lines follow each other in the target
 };
@@ -58,57 +70,74 @@ struct SharedSums {
   }
 };
 
-template <class Source, class Target, int N>
+// PixelLength is the number of channels where that is one of the few usual ones, or 0.
+template <class Source, class Target, int N, Stores How, int PixelLength>
 class HorizontalFirst {
   using Value = Sum<Source>;
-  static constexpr bool kIsStaged = N * sizeof(Target) != 16;
 
  public:
   __device__ HorizontalFirst(const Source* source, Target* target, const HorizontalFirstParameters& p)
       : p_(p),
         tiling_(p.tiling),
-        tile_(p.tiling, blockIdx.x),
+        tile_(p.tiling, blockIdx.x, How == kSpread),
         sums_{SharedAddress::start(), p.slab_size},
-        length_(tile_.columns * tiling_.channels.value),
+        length_(tile_.columns * channels()),
         source_(GlobalAddress::of(source) + tile_.source_offset),
         target_((GlobalAddress::of(target) + tile_.target_offset)
-                    .stepped(tile_.first_column * tiling_.channels.value, sizeof(Target))) {}
+                    .stepped(tile_.first_column * channels(), sizeof(Target))) {}
 
   __device__ void run() const {
-    if (length_ % N) fill_up_last_packs();
-    for (int first_line = tile_.first_line; first_line < tile_.line_stop; first_line += p_.chunk_lines) {
+    for (int first_line = tile_.first_line;;) {
       const int lines = min(p_.chunk_lines, tile_.line_stop - first_line);
       const InputLines inputs = input_lines<Value>(tiling_, first_line, first_line + lines - 1);
       if (tiling_.prefetches.value) prefetch_inputs(inputs);
       apply_columns(inputs);
-      __syncthreads();  // the sums of the columns are complete
+      __syncthreads();  // The sums of the columns are complete.
       finish_chunk(target_.stepped(first_line, tiling_.target_pitch), first_line, lines, inputs.start);
+      if ((first_line += lines) == tile_.line_stop) break;
+      if (How != kStaged) __syncthreads();  // The next chunk may overwrite them.
     }
   }
 
  private:
+  __device__ int channels() const { return PixelLength ? PixelLength : tiling_.channels.value; }
+
   __device__ void prefetch_inputs(InputLines inputs) const {
-    const int pixel_size = tiling_.channels.value * sizeof(Source);
+    const int pixel_size = channels() * sizeof(Source);
     const int first = tiling_.columns.first_input<Value>(tile_.first_column);
     const int stop = tiling_.columns.input_stop(tile_.first_column + tile_.columns - 1);
     prefetch(tiling_, source_.stepped(first, pixel_size), inputs, (stop - first) * pixel_size);
   }
 
-  // The rows' pass and the stores. The sums in shared memory are free again once it returns.
+  // The rows' pass and the stores.
   __device__ void finish_chunk(GlobalAddress outputs, int first_line, int lines, int first_input) const {
-    if constexpr (kIsStaged) {
+    if constexpr (How == kStaged) {
       const SharedAddress staged{sums_.start.bits + p_.staging_start + uint32(outputs.bits) % 16};
       apply_rows(first_line, lines, first_input, [&](int line, int pack, int count, const Pack<Value, N>& sums) {
         const SharedAddress place = staged.stepped(line, p_.staging_pitch).stepped(pack, N * sizeof(Target));
+        const auto stage = [&](int count) {
 #pragma unroll
-        for (int i = 0; i < N; ++i) {
-          Target value;
-          round_into(value, sums.at[i]);
-          if (i == 0 || i < count) place.store(value, i);
-        }
+          for (int i = 0; i < N; ++i) {
+            Target value;
+            round_into(value, sums.at[i]);
+            if (i == 0 || i < count) place.store(value, i);
+          }
+        };
+        p_.is_one_span ? stage(count) : stage(N);  // Separate lines have room for whole packs.
       });
-      __syncthreads();
+      __syncthreads();  // The outputs are complete, and the next chunk may overwrite the sums.
       copy_out(staged, outputs, p_.is_one_span ? 1 : lines, (p_.is_one_span ? lines : 1) * length_ * sizeof(Target));
+    } else if constexpr (How == kSpread) {
+      apply_rows(first_line, lines, first_input, [&](int line, int pack, int, const Pack<Value, N>& sums) {
+        const Pack<Target, N> results = rounded<Target>(sums);
+        GlobalAddress place = outputs.stepped(line, tiling_.target_pitch).stepped(pack, sizeof(Target));
+#pragma unroll
+        for (int i = 0; i + 1 < N; ++i) {  // The line has at least N * N elements, so only the last may be missing.
+          place.store(results.at[i]);
+          place = place.stepped(p_.packs.value, sizeof(Target));
+        }
+        store_if_below(results.at[N - 1], place, pack + (N - 1) * p_.packs.value, length_);
+      });
     } else {
       const int whole = outputs.is_multiple_of(16) ? N : length_ + 1;  // the least count that makes a vector
       apply_rows(first_line, lines, first_input, [&](int line, int pack, int count, const Pack<Value, N>& sums) {
@@ -116,82 +145,91 @@ class HorizontalFirst {
             .stepped(pack, 16)
             .store(rounded<Target>(sums), count >= whole, count);
       });
-      __syncthreads();
-    }
-  }
-
-  // The rows' pass reads whole packs.
-  __device__ void fill_up_last_packs() const {
-#pragma unroll 1
-    for (int line = threadIdx.x; line < p_.input_lines; line += blockDim.x) {
-#pragma unroll 1
-      for (uint32 element = length_; element % N; ++element) {
-        sums_.element(element).stepped(line, p_.packs.value * sums_.kSlabPartSize).store(Value(0));
-      }
     }
   }
 
   __device__ void apply_columns(InputLines inputs) const {
-    const int last_line = inputs.stop - inputs.start - 1, groups = LineGroup::count(last_line + 1);
-    const int items = groups * p_.line_items.value, pitch = p_.packs.value * sums_.kSlabPartSize;
-    const int pixel_size = tiling_.channels.value * int(sizeof(Source));
+    const int last_line = inputs.stop - inputs.start - 1, groups = uint32(last_line) / kLinesPerThread + 1;
     const GlobalAddress top = source_.stepped(inputs.start, tiling_.source_pitch);
-#pragma unroll 1
-    for (int item = threadIdx.x; item < items; item += blockDim.x) {
-      int group = item;
-      const int element = p_.line_items.divmod(group);
-      if (element >= length_) continue;
-      int column = element;
-      const GlobalAddress channel = top.stepped(tiling_.channels.divmod(column), sizeof(Source));
-      const LineGroup own(group, groups, last_line);
-      const auto sums = tiling_.columns.apply<Value, kLinesPerThread>(tile_.first_column + column, [&](int x) {
-        const GlobalAddress first = channel.stepped(x, pixel_size);
-        Pack<Source, kLinesPerThread> values;
-#pragma unroll
-        for (int i = 0; i < kLinesPerThread; ++i) {
-          values.at[i] = first.stepped(own.at[i], tiling_.source_pitch).template load<Source>();
-        }
-        return widen(values);
-      });
-      // There is room for whole groups, so a repeated line has a place of its own.
-      SharedAddress place = sums_.element(element).stepped(group, pitch);
+    // There is room for whole groups, so a repeated line has a place of its own.
+    const auto apply = [&](int group, int element, int in_packs) {
+      const auto sums = column_sums(top, element, group, groups, last_line);
+      SharedAddress place = sums_.element(in_packs).stepped(group, p_.sums_pitch);
 #pragma unroll
       for (int i = 0; i < kLinesPerThread; ++i) {
-        if (i > 0) place = place.stepped(groups, pitch);
+        if (i > 0) place = place.stepped(groups, p_.sums_pitch);
         place.store(sums.at[i]);
       }
+    };
+    if constexpr (How == kSpread) {
+      for_each_item(groups * N, p_.packs,
+                    [&](uint32 run, int pack) { apply(run / N, run % N * p_.packs.value + pack, pack * N + run % N); });
+    } else {
+      for_each_item(groups, p_.line_items, [&](int group, int element) {
+        if (element < length_ + N) apply(group, element, element);
+      });
     }
+  }
+
+  // A thread's lines lie `groups` apart, so that the accesses of a warp are neighbours even where lines are short. The
+  // last line and the last element are repeated to fill their group and their pack, which spares a test at each access.
+  __device__ Pack<Value, kLinesPerThread> column_sums(GlobalAddress top, int element, int group, int groups,
+                                                      int last_line) const {
+    const int pixel_size = channels() * sizeof(Source);
+    int column = min(element, length_ - 1);
+    if (PixelLength != 1) top = top.stepped(tiling_.channels.divmod(column), sizeof(Source));
+    GlobalAddress inputs[kLinesPerThread];
+#pragma unroll
+    for (int i = 0; i < kLinesPerThread; ++i) {
+      inputs[i] = top.stepped(i ? min(group + i * groups, last_line) : group, tiling_.source_pitch);
+    }
+    int reached = 0;  // the column of `inputs`
+    const auto move_to = [&](int x) {
+#pragma unroll
+      for (GlobalAddress& input : inputs) input = input.stepped(x - reached, pixel_size);
+      reached = x;
+    };
+    // With a PixelLength, the taps of a group lie at fixed offsets from one address in each line.
+    const auto locate = [&](int x) {
+      if (PixelLength) move_to(x);
+      return x;
+    };
+    return tiling_.columns.apply<Value, kLinesPerThread>(tile_.first_column + column, locate, [&](int x, int k) {
+      if (!PixelLength) move_to(x + k);
+      Pack<Source, kLinesPerThread> values;
+#pragma unroll
+      for (int i = 0; i < kLinesPerThread; ++i) {
+        values.at[i] = (inputs[i] + k * PixelLength * sizeof(Source)).template load<Source>();
+      }
+      return widen(values);
+    });
   }
 
   // Calls finish(line in the chunk, pack, elements from its first to the line's end, sums).
   template <class Finish>
   __device__ void apply_rows(int first_line, int lines, int first_input, Finish finish) const {
-    const int items = lines * p_.packs.value, pitch = p_.packs.value * sums_.kSlabPartSize;
-    const SharedAddress line_zero = sums_.start.stepped(-first_input, pitch);
-#pragma unroll 1
-    for (int item = threadIdx.x; item < items; item += blockDim.x) {
-      int in_chunk = item;
-      const int pack = p_.packs.divmod(in_chunk), count = length_ - pack * N;
-      if (count <= 0) continue;
+    const int pitch = p_.sums_pitch;
+    for_each_item(lines, p_.packs, [&](int in_chunk, int pack) {
+      const int count = length_ - pack * N;
+      if (How != kSpread && count <= 0) return;
       const Line line(tiling_, first_line + in_chunk);
-      const SharedAddress top = line_zero.stepped(line.plane_start, pitch).stepped(pack, sums_.kSlabPartSize);
-      const auto read = [&](int y) { return sums_.read(top.stepped(y, pitch)); };
-      finish(in_chunk, pack, count, restored<Source>(tiling_.rows.apply<Value, N>(line.row, read), tiling_.gain));
-    }
+      const SharedAddress top =
+          sums_.start.stepped(pack, sums_.kSlabPartSize).rebased(line.plane_start - first_input, pitch);
+      const auto locate = [&](int y) { return top.rebased(y, pitch); };
+      const auto read = [&](SharedAddress first, int k) { return sums_.read(first.stepped(k, pitch)); };
+      finish(in_chunk, pack, count,
+             restored<Source>(tiling_.rows.apply<Value, N>(line.row, locate, read), tiling_.gain));
+    });
   }
 
   // Copies `spans` runs of `size` bytes: their whole vectors, then the elements before and after those.
   __device__ void copy_out(SharedAddress staged, GlobalAddress outputs, int spans, int size) const {
-    const int items = spans * p_.span_vectors.value;
-#pragma unroll 1
-    for (int item = threadIdx.x; item < items; item += blockDim.x) {
-      int span = item;
-      const int vector = p_.span_vectors.divmod(span);
+    for_each_item(spans, p_.span_vectors, [&](int span, int vector) {
       const SharedAddress from = staged.stepped(span, p_.staging_pitch);
       const int offset = (-from.bits & 15) + 16 * vector;
-      if (offset > size - 16) continue;
+      if (offset > size - 16) return;
       outputs.stepped(span, tiling_.target_pitch).stepped(offset, 1).store((from + offset).template load<uint4>());
-    }
+    });
     constexpr int kInVector = 16 / sizeof(Target);
     const bool is_tail = threadIdx.x & kInVector;
 #pragma unroll 1
@@ -212,8 +250,8 @@ class HorizontalFirst {
   const GlobalAddress source_, target_;  // in the stack's first line: its start, and the tile's
 };
 
-template <class Source, class Target, int N>
+template <class Source, class Target, int N, Stores How, int PixelLength>
 __global__ void __launch_bounds__(kBlockSize, kResidentBlocksFor<Source>)
     horizontal_first(const Source* source, Target* target, const HorizontalFirstParameters p) {
-  HorizontalFirst<Source, Target, N>(source, target, p).run();
+  HorizontalFirst<Source, Target, N, How, PixelLength>(source, target, p).run();
 }

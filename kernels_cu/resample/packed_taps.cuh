@@ -7,8 +7,8 @@
 
 #include "common/addresses.cuh"
 
-// Sums are added in blocks of this many groups. With as many blocks at most, no term meets more than 32 roundings.
-[[maybe_unused]] constexpr int kGroupsInBlock = 8;
+// Sums are added in blocks of this many taps. With eight blocks at most, no term meets more than 32 roundings.
+[[maybe_unused]] constexpr int kTapsInBlock = 24;
 
 template <class Value>
 struct alignas(16) TapGroup {
@@ -24,12 +24,11 @@ struct PackedTaps {
   int longest;  // taps
 
   template <class Value>
-  __device__ TapGroup<Value> group(int output, int depth) const {
+  __device__ TapGroup<Value> group(int output, int depth = 0) const {
     const GlobalAddress place = groups.stepped(depth * outputs + output, sizeof(TapGroup<Value>));
     Pack<uint4, sizeof(TapGroup<Value>) / sizeof(uint4)> vectors;
 #pragma unroll
-    for (int i = 0; i < sizeof vectors / sizeof(uint4); ++i)
-      vectors.at[i] = (place + i * sizeof(uint4)).template load<uint4>();
+    for (int i = 0; i < sizeof vectors / sizeof(uint4); ++i) vectors.at[i] = (place + 16 * i).template load<uint4>();
     return same_bits<TapGroup<Value>>(vectors);
   }
 
@@ -40,32 +39,34 @@ struct PackedTaps {
 
   __device__ int input_stop(int output) const { return stops.stepped(output, sizeof(int)).load<int>(); }
 
-  // An output's weighted sum of read(input), which gives a pack of values. This form suits shared memory, and any place
-  // where one tap is several loads already.
-  template <class Value, int N, class Read>
-  __device__ Pack<Value, N> apply(int output, Read read) const {
+  // An output's weighted sum of read(locate(first input of a group), k), which gives the pack of values k inputs
+  // further on. This form suits shared memory, and any place where one tap is several loads already.
+  template <class Value, int N, class Locate, class Read>
+  __device__ Pack<Value, N> apply(int output, Locate locate, Read read) const {
     return sum_of<Value, N>(output, [&](Pack<Value, N>& sum, const TapGroup<Value>& taps, int) {
+      const auto first = locate(taps.first);
 #pragma unroll
       for (int k = 0; k < 3; ++k) {
-        if (taps.weight[k] != 0) add(sum, read(taps.first + k), taps.weight[k]);
+        if (taps.weight[k] != 0) add(sum, read(first, k), taps.weight[k]);
       }
     });
   }
 
-  // The same for global memory: all of a group's fetch(input) come before the first unpack(fetched, input) waits for
-  // one. A tap that is not fetched is unpacked from zeros.
-  template <class Value, int N, class Fetch, class Unpack>
-  __device__ Pack<Value, N> apply_fetched(int output, Fetch fetch, Unpack unpack) const {
+  // The same for global memory: all of a group's fetch(located, k) come before the first unpack(fetched, located, k)
+  // waits for one. A tap that is not fetched is unpacked from zeros.
+  template <class Value, int N, class Locate, class Fetch, class Unpack>
+  __device__ Pack<Value, N> apply_fetched(int output, Locate locate, Fetch fetch, Unpack unpack) const {
     return sum_of<Value, N>(output, [&](Pack<Value, N>& sum, const TapGroup<Value>& taps, int taps_left) {
-      decltype(fetch(0)) fetched[3]{};
+      const auto first = locate(taps.first);
+      decltype(fetch(first, 0)) fetched[3]{};
 #pragma unroll
       for (int k = 0; k < 3; ++k) {
-        if (taps.weight[k] != 0) fetched[k] = fetch(taps.first + k);
+        if (taps.weight[k] != 0) fetched[k] = fetch(first, k);
       }
 #pragma unroll
       for (int k = 0; k < 3; ++k) {
-        if (k > 0 && k >= taps_left) break;
-        add(sum, unpack(fetched[k], taps.first + k), taps.weight[k]);
+        if (N > 4 && k > 0 && k >= taps_left) break;  // The test costs about as much as four terms.
+        add(sum, unpack(fetched[k], first, k), taps.weight[k]);
       }
     });
   }
@@ -73,19 +74,25 @@ struct PackedTaps {
  private:
   template <class Value, int N, class AddGroup>
   __device__ Pack<Value, N> sum_of(int output, AddGroup add_group) const {
-    // Only bytes come 16 to a pack. Their sums are exact enough in one block, and have no registers to spare.
-    constexpr bool kIsBlocked = N < 16;
-    Pack<Value, N> sum{}, earlier_blocks{};
+    const auto block_sum = [&](int taps_left) {
+      Pack<Value, N> sum{};
 #pragma unroll 1
-    for (int taps_left = longest, depth = 0;; taps_left -= 3) {
-      add_group(sum, group<Value>(output, depth), taps_left);
-      if (taps_left <= 3) break;
-      if (++depth % kGroupsInBlock == 0 && kIsBlocked) {
-        add(earlier_blocks, sum);
-        sum = {};
-      }
-    }
-    if (kIsBlocked && longest > 3 * kGroupsInBlock) add(sum, earlier_blocks);
-    return sum;
+      do {
+        add_group(sum, group<Value>(output), taps_left);
+        output += outputs;  // Its next group lies one line of the table further on.
+      } while ((taps_left -= 3) > 0);
+      return sum;
+    };
+    // Only bytes come 16 to a pack. Their sums are exact enough in one block, and have no registers to spare.
+    if constexpr (N == 16) return block_sum(longest);
+    Pack<Value, N> total{};
+    int taps_left = longest;
+#pragma unroll 1
+    do {
+      const Pack<Value, N> sum = block_sum(min(taps_left, kTapsInBlock));
+      if (longest <= kTapsInBlock) return sum;
+      add(total, sum);
+    } while ((taps_left -= kTapsInBlock) > 0);
+    return total;
   }
 };

@@ -7,8 +7,6 @@
 #include "common/headroom.cuh"
 #include "common/sums.cuh"
 
-constexpr int kWarpSize = 32;
-
 template <int Rank>
 struct ReduceParameters {
   Geometry<Rank> geometry;
@@ -33,7 +31,7 @@ struct TotalOf<float16> {
 };
 
 // One channel. A group of threads, from one to a block, reads one part of one plane in packs. They add up by shuffles,
-// then between warps. Packs of bytes need the registers of one more block.
+// then between warps. The 16 sums of a pack of bytes need more registers, so one block fewer is resident.
 template <class Source, class Target, class Index, int Rank, int N>
 __global__ void __launch_bounds__(kBlockSize, N < 16 ? kResidentBlocks : kResidentBlocks - 1)
     reduce_runs(const Source* __restrict__ source, Target* __restrict__ target, const ReduceParameters<Rank> p) {
@@ -100,12 +98,12 @@ __global__ void __launch_bounds__(kBlockSize, N < 16 ? kResidentBlocks : kReside
 // Several channels. A block sums one strip of channels over one part of one plane: `lanes` threads lie across the
 // strip, each with a pack, and the others take the columns in turn. They add up by shuffles, then between warps.
 // The source's pixels may be several real ones folded into one, which the target's smaller count of channels shows.
-template <class Source, class Target, class Index, int Rank, int N>
-__global__ void __launch_bounds__(kBlockSize, N < 16 ? kResidentBlocks : kResidentBlocks - 1)
+template <class Source, class Target, class Index, int Rank, int N, int Threads>
+__global__ void __launch_bounds__(Threads, N < 16 ? kResidentBlocks : kResidentBlocks - 1)
     reduce_pixels(const Source* __restrict__ source, Target* __restrict__ target, const ReduceParameters<Rank> p) {
   using Value = Sum<Source>;
   using Total = typename TotalOf<Source>::Type;
-  constexpr int kWarps = kBlockSize / kWarpSize;
+  constexpr int kWarps = Threads / kWarpSize;
   __shared__ Total of_warp[kWarps][N][kWarpSize + 1];  // the odd length spreads a pack's elements over the banks
 
   const Axis &columns = p.geometry.columns, &channels = p.geometry.channels;
@@ -128,7 +126,7 @@ __global__ void __launch_bounds__(kBlockSize, N < 16 ? kResidentBlocks : kReside
   const auto unpack = [](const Vec<Source, N>& vector, Index) { return widen_vec<Source, N>(vector); };
   const Index first_column = first + (threadIdx.x >> p.lanes_log2);
   Pack<Total, N> sums =
-      streamed_sum<Total, Value, N, Index>(first_column, stop, kBlockSize >> p.lanes_log2, p.headroom, fetch, unpack);
+      streamed_sum<Total, Value, N, Index>(first_column, stop, Threads >> p.lanes_log2, p.headroom, fetch, unpack);
   add_across_lanes(sums, lanes, kWarpSize);
 #pragma unroll
   for (int i = 0; i < N; ++i) of_warp[threadIdx.x / kWarpSize][i][threadIdx.x % kWarpSize] = sums.at[i];
@@ -146,7 +144,7 @@ __global__ void __launch_bounds__(kBlockSize, N < 16 ? kResidentBlocks : kReside
   };
   const Index pixel = channels.target_size.value;
   if (pixel == width) {
-    for (int i = threadIdx.x; i < lanes * N && strip_start + i < width; i += kBlockSize) {
+    for (int i = threadIdx.x; i < lanes * N && strip_start + i < width; i += Threads) {
       finish(strip_start + i, sum_of_warps(i));
     }
     return;

@@ -8,6 +8,9 @@
 #include "common/headroom.cuh"
 #include "resample/packed_taps.cuh"
 
+// What a thread can load at once: half of its registers.
+constexpr int kMostBytesInFlight = 256;
+
 template <int Rank>
 struct ShortTablesParameters {
   DirectGeometry<Rank> geometry;  // its columns count the threads across a row, and its channels a pixel's items
@@ -46,7 +49,7 @@ __device__ inline uint32 bits_of(double weight) { return __double2hiint(weight);
 // With IsAdjacent, a thread's items follow each other and are stored as one vector. Otherwise the items of neighbouring
 // threads do, so that each access of a warp is a short run.
 // With KeepsRows, each input row is filtered once, and kept for the output rows that share it.
-// PixelLength is the source's stride from column to column, in elements, where that is one of the few usual ones, or 0.
+// PixelLength is the number of channels where the source's rows are dense and that is one of the few usual ones, or 0.
 template <class Source, class Target, int Rank, int LayerTaps, int RowTaps, int ColumnTaps, int N, int Items,
           bool IsAdjacent, bool KeepsRows, int PixelLength>
 __global__ void __launch_bounds__(kDirectBlockSize, kDirectBlocks)
@@ -62,17 +65,18 @@ __global__ void __launch_bounds__(kDirectBlockSize, kDirectBlocks)
   const GlobalAddress outputs = GlobalAddress::of(target) + tile.target + tile.number[0] * g[0].target_stride.wide();
 
   const int items = g[2].target_size * g[3].tiles.value;
-  const auto item = [&](int i) {
-    return IsAdjacent ? tile.number[2] * Items + i : tile.number[2] + i * g[2].tiles.value;
-  };
   constexpr int kLayerTaps = LayerTaps ? LayerTaps : 1, kColumnTaps = ColumnTaps ? ColumnTaps : 1;
+  constexpr int kPixelLength = PixelLength ? PixelLength : 1;
   const int column_stride = PixelLength ? PixelLength * sizeof(Source) : g[2].source_stride.narrow;
+  const int channel_stride = PixelLength ? sizeof(Source) : g[3].source_stride.narrow;
   Value weights[Items][kLayerTaps][kColumnTaps];
   int source_offsets[Items], target_offsets[Items];
 #pragma unroll
   for (int i = 0; i < Items; ++i) {
-    int column = IsAdjacent ? item(i) : min(item(i), items - 1);
-    const int channel = PixelLength == 1 ? 0 : g[3].tiles.divmod(column) * N;
+    // Items past the row's end repeat its last, which spares a test at each store.
+    int column = IsAdjacent ? tile.number[2] * Items + i : min(tile.number[2] + i * g[2].tiles.value, items - 1);
+    const int channel = PixelLength ? uint32(column) % kPixelLength : g[3].tiles.divmod(column) * N;
+    column = uint32(column) / kPixelLength;
     const TapsInRegisters<Value, ColumnTaps> columns(p.tables[2], column);
 #pragma unroll
     for (int tap = 0; tap < kLayerTaps * kColumnTaps; ++tap) {
@@ -80,24 +84,28 @@ __global__ void __launch_bounds__(kDirectBlockSize, kDirectBlocks)
       // Adding 0 takes the sign from a product of 0.
       weights[i][z][x] = LayerTaps ? multiply_add(layers.weights[z], columns.weights[x], Value(0)) : columns.weights[x];
     }
-    source_offsets[i] = columns.first * column_stride + channel * g[3].source_stride.narrow;
+    source_offsets[i] = columns.first * column_stride + channel * channel_stride;
     target_offsets[i] = column * g[2].target_stride.narrow + channel * g[3].target_stride.narrow;
   }
 
+  const auto input_row = [&](int z, int y) {
+    return (inputs + z * g[0].source_stride.wide()).stepped(y, g[1].source_stride.narrow);
+  };
   // Applies the tables of the columns and the layers to an input row.
   const auto filter_row = [&](int y, bool is_wanted) {
     const uint32 gate = is_wanted ? kOpen : kShut;
     Pack<Pack<Value, N>, Items> sums{};
 #pragma unroll
     for (int z = 0; z < kLayerTaps; ++z) {
-      const GlobalAddress row = (inputs + z * g[0].source_stride.wide()).stepped(y, g[1].source_stride.narrow);
+      const GlobalAddress row = input_row(z, y);
 #pragma unroll
       for (int i = 0; i < Items; ++i) {
+        const GlobalAddress first = row.stepped(source_offsets[i], 1);
 #pragma unroll
         for (int x = 0; x < kColumnTaps; ++x) {
-          Pack<Source, N> pixel{};
-          load_if_below(pixel, row.stepped(source_offsets[i], 1) + x * column_stride, gate, bits_of(weights[i][z][x]));
-          add(sums.at[i], widen_vec<Source, N>(same_bits<Vec<Source, N>>(pixel)), weights[i][z][x]);
+          Vec<Source, N> pixel{};
+          load_if_below(pixel, first + x * column_stride, gate, bits_of(weights[i][z][x]));
+          add(sums.at[i], widen_vec<Source, N>(pixel), weights[i][z][x]);
         }
       }
     }
@@ -105,9 +113,43 @@ __global__ void __launch_bounds__(kDirectBlockSize, kDirectBlocks)
   };
 
   constexpr int kRowTaps = TapsInRegisters<Value, RowTaps>::kCount;
-  Sums kept_rows[kRowTaps] = {};  // the input rows from `top` on
-  int top = -kRowTaps;
   const int first_row = tile.number[1] * p.strip_rows, row_stop = min(first_row + p.strip_rows, g[1].target_size);
+  const int last_input = g[1].source_size - 1;  // A row beyond it has no weight, so this one may stand in.
+  Sums kept_rows[kRowTaps] = {};                // the input rows from `top` on
+  int top = -kRowTaps;
+  // A short strip would spend most of its time waiting for its first rows one after another.
+  if constexpr (KeepsRows && kRowTaps * kLayerTaps * kColumnTaps * sizeof(Sums) <= kMostBytesInFlight) {
+    top = p.tables[1].template first_input<Value>(first_row);
+    Pack<Pack<Value, N>, Items> sums[kRowTaps] = {};
+#pragma unroll
+    for (int z = 0; z < kLayerTaps; ++z) {
+      GlobalAddress rows[kRowTaps];
+#pragma unroll
+      for (int y = 0; y < kRowTaps; ++y) rows[y] = input_row(z, min(top + y, last_input));
+      Vec<Source, N> pixels[Items][kColumnTaps][kRowTaps] = {};
+#pragma unroll
+      for (int i = 0; i < Items; ++i) {
+        GlobalAddress firsts[kRowTaps];
+#pragma unroll
+        for (int y = 0; y < kRowTaps; ++y) firsts[y] = rows[y].stepped(source_offsets[i], 1);
+#pragma unroll
+        for (int x = 0; x < kColumnTaps; ++x) {
+          if (weights[i][z][x] == 0) continue;
+#pragma unroll
+          for (int y = 0; y < kRowTaps; ++y) {
+            pixels[i][x][y] = (firsts[y] + x * column_stride).template load<Vec<Source, N>>();
+          }
+        }
+      }
+#pragma unroll
+      for (int at = 0; at < Items * kColumnTaps * kRowTaps; ++at) {
+        const int i = at / kRowTaps / kColumnTaps, x = at / kRowTaps % kColumnTaps, y = at % kRowTaps;
+        add(sums[y].at[i], widen_vec<Source, N>(pixels[i][x][y]), weights[i][z][x]);
+      }
+    }
+#pragma unroll
+    for (int y = 0; y < kRowTaps; ++y) kept_rows[y] = same_bits<Sums>(sums[y]);
+  }
 #pragma unroll 1
   for (int row = first_row; row < row_stop; ++row) {
     const TapsInRegisters<Value, RowTaps> rows(p.tables[1], row);
@@ -116,7 +158,7 @@ __global__ void __launch_bounds__(kDirectBlockSize, kDirectBlocks)
       for (top = max(top, rows.first - kRowTaps); top < rows.first; ++top) {
 #pragma unroll
         for (int y = 1; y < kRowTaps; ++y) kept_rows[y - 1] = kept_rows[y];
-        kept_rows[kRowTaps - 1] = filter_row(top + kRowTaps, top + kRowTaps < g[1].source_size);
+        kept_rows[kRowTaps - 1] = filter_row(min(top + kRowTaps, last_input), true);
       }
     }
     Sums sums{};
@@ -132,13 +174,11 @@ __global__ void __launch_bounds__(kDirectBlockSize, kDirectBlocks)
     const Pack<Target, Items * N> results = rounded<Target>(restored<Source>(sums, p.gain));
     const GlobalAddress start = outputs.stepped(row, g[1].target_stride.narrow);
     if constexpr (IsAdjacent) {
-      store_if_below(results, start + target_offsets[0], 0, 1);
+      start.stepped(target_offsets[0], 1).store(results);
     } else {
       const auto packs = same_bits<Pack<Pack<Target, N>, Items>>(results);
 #pragma unroll
-      for (int i = 0; i < Items; ++i) {
-        store_if_below(packs.at[i], start + target_offsets[i], item(i), items);
-      }
+      for (int i = 0; i < Items; ++i) start.stepped(target_offsets[i], 1).store(packs.at[i]);
     }
   }
 }

@@ -10,9 +10,6 @@
 #include "common/headroom.cuh"
 #include "resample/packed_taps.cuh"
 
-// A thread of the columns' pass applies its taps to this many lines, which share the cost of finding them.
-constexpr int kLinesPerThread = 8;
-
 struct Stacks {
   FastDivmod32 inner_count;
   int64 source_stride[2];  // in bytes: outer, inner
@@ -43,9 +40,11 @@ struct Tile {
   int first_line, line_stop;
   int first_column, columns;
 
-  __device__ Tile(const Tiling& tiling, int block) {
+  // With `is_whole`, the last tile of a line is as wide as the others, and repeats some of its neighbour's outputs.
+  __device__ Tile(const Tiling& tiling, int block, bool is_whole = false) {
     first_column = tiling.tiles.divmod(block) * tiling.tile_columns;
-    columns = min(tiling.tile_columns, tiling.columns.outputs - first_column);
+    if (is_whole) first_column = min(first_column, tiling.columns.outputs - tiling.tile_columns);
+    columns = is_whole ? tiling.tile_columns : min(tiling.tile_columns, tiling.columns.outputs - first_column);
     first_line = tiling.bands.divmod(block) * tiling.band_lines;
     line_stop = min(first_line + tiling.band_lines, tiling.lines);
     if (block == 0) return;
@@ -78,26 +77,21 @@ __device__ inline InputLines input_lines(const Tiling& tiling, int first_line, i
           last.plane_start + tiling.rows.input_stop(last.row)};
 }
 
-// Asks for `size` bytes of each of a chunk's input lines at once. A thread's own few loads leave the memory idle.
-__device__ inline void prefetch(const Tiling& tiling, GlobalAddress in_line_zero, InputLines inputs, int size) {
+// Shares out `lines` lines of `across` items each among the block's threads, which call work(line, item in the line).
+// Neighbouring threads take the same item of InTurn lines, which must divide `lines`, and then the next item.
+template <int InTurn = 1, class Work>
+__device__ inline void for_each_item(int lines, const FastDivmod32& across, Work work) {
 #pragma unroll 1
-  for (int item = threadIdx.x; item < (inputs.stop - inputs.start) * tiling.prefetches.value; item += blockDim.x) {
-    int line = item;
-    const int offset = 128 * tiling.prefetches.divmod(line);
-    if (offset < size) (in_line_zero.stepped(inputs.start + line, tiling.source_pitch) + offset).prefetch();
+  for (int item = lines * across.value - 1 - threadIdx.x; item >= 0; item -= blockDim.x) {
+    int turn = uint32(item) / InTurn;
+    const int in_line = across.divmod(turn);
+    work(turn * InTurn + uint32(item) % InTurn, in_line);
   }
 }
 
-// The lines of one thread of the columns' pass. They lie `groups` apart, so that the accesses of a warp are neighbours
-// even where lines are short. Past the last line it is repeated, which spares a test at each access.
-struct LineGroup {
-  int at[kLinesPerThread];
-
-  __device__ static int count(int lines) { return uint32(lines + kLinesPerThread - 1) / kLinesPerThread; }
-
-  __device__ LineGroup(int group, int groups, int last_line) {
-    at[0] = group;
-#pragma unroll
-    for (int i = 1; i < kLinesPerThread; ++i) at[i] = min(at[i - 1] + groups, last_line);
-  }
-};
+// Asks for `size` bytes of each of a chunk's input lines at once. A thread's own few loads leave the memory idle.
+__device__ inline void prefetch(const Tiling& tiling, GlobalAddress in_line_zero, InputLines inputs, int size) {
+  for_each_item(inputs.stop - inputs.start, tiling.prefetches, [&](int line, int part) {
+    if (128 * part < size) (in_line_zero.stepped(inputs.start + line, tiling.source_pitch) + 128 * part).prefetch();
+  });
+}

@@ -25,6 +25,8 @@ CALLS = [
     (cupool.interpolate, (2, 40, 9, 9), {"size": 5}),
     (cupool.avg_pool2d, (1, 48, 40, 40), {"kernel_size": (8, 1), "stride": 1}),
     (cupool.interpolate, (1, 1, 8, 80), {"size": (64, 9), "mode": "bilinear", "antialias": True}),
+    (cupool.interpolate, (1, 3, 900, 301), {"size": (200, 431), "mode": "bicubic", "antialias": True}),
+    (cupool.interpolate, (1, 3, 200, 431), {"size": (900, 301), "mode": "bicubic", "antialias": True}),
     (cupool.interpolate, (1, 1, 8, 8), {"size": 16, "mode": "bilinear"}),
     (cupool.interpolate, (1, 1, 8, 8), {"size": 16}),
     (cupool.interpolate, (1, 1, 8, 8), {"size": 13, "mode": "bilinear"}),

@@ -67,30 +67,10 @@ QUICK = [
     "bilinear up 8x256x32x32 to 64x64 float32 contiguous forward",
     "volume 1x1x256x256x256 to 192x192x192 float32 contiguous backward",
     "antialias bilinear 1x3x906x438 to 1200x120 float32 contiguous forward",
+    "antialias bicubic 1x3x906x439 to 220x461 float32 contiguous backward",
+    "antialias bicubic 1x3x906x439 to 1200x121 float32 channels_last backward",
     *KERNELBENCH,
 ]
-# The workloads that exceed a guard, by how their names start, and the instructions a byte that they must keep to.
-MORE_INSTRUCTIONS = {
-    "antialias bilinear 1x3x906x438": 8.9,
-    "antialias bilinear 1x3x906x439": 10.5,
-    "antialias bicubic 1x3x906x438": 16.8,
-    "antialias bicubic 1x3x906x439": 26.6,
-    "antialias bicubic 1x20x906x438": 10.4,
-    "antialias bicubic 1x96x906x438": 11.3,
-    "global 32x3x112x112 float32": 6.5,
-    "adaptive 8x256x60x61 to 6x6 float32 contiguous backward": 5.2,
-    "volume 1x1x256x256x257 to 192x192x193 float32 contiguous backward": 5.7,
-}
-# The same for the blocks.
-FEWER_BLOCKS = {
-    "adaptive 8x96x60x60 to 6x6 float32 channels_last forward": 288,  # one for each output pixel
-    "adaptive 8x256x60x60 to 6x6 float16 channels_last forward": 288,
-    "global 32x3x112x112 float32 channels_last forward": 448,
-}
-
-
-def limit(exceptions, name, usual):
-    return next((value for start, value in exceptions.items() if name.startswith(start)), usual)
 
 
 def is_aligned(array):
@@ -111,9 +91,8 @@ def test_the_default_launch(name):
     if workload.family == "max" and workload.backward:
         size += y.size  # it reads a byte for the position of each maximum
     instructions = sum(launch.instructions for launch in launches) / size
-    most = limit(MORE_INSTRUCTIONS, name, 8 if workload.family == "antialias" else 5)
-    assert instructions <= most, main.kernel.expression
-    assert main.blocks >= limit(FEWER_BLOCKS, name, FEWEST_BLOCKS), main.kernel.expression
+    assert instructions <= (8 if workload.family == "antialias" else 5), main.kernel.expression
+    assert main.blocks >= FEWEST_BLOCKS, main.kernel.expression
 
     larger = max(x, y, key=lambda array: array.size)
     if main.kernel.name.startswith(("stencil", "reduce", "broadcast")) and is_aligned(larger):
@@ -140,10 +119,8 @@ def has_few_taps(workload):
     return (widths / ratios if workload.backward else widths).max() <= 4
 
 
-def test_the_lists_name_workloads():
-    assert all(
-        any(name.startswith(start) for name in WORKLOADS) for start in (*QUICK, *MORE_INSTRUCTIONS, *FEWER_BLOCKS)
-    )
+def test_the_quick_ones_are_workloads():
+    assert set(QUICK) <= set(WORKLOADS)
 
 
 @pytest.mark.parametrize("blocks", [361, 1024, 5735, 100_352])

@@ -26,21 +26,24 @@ def mean(*shape):
     return Case(cupool.global_avg_pool, shape, {})
 
 
-# The backward of a case takes the other order of the passes, so each covers both kernels.
+# Cubic antialiasing gives tables that are long enough for the tiled kernels. Most others reach the direct ones.
 PATHS = {
     "aligned lines": (resize((1, 2, 90, 1024), (50, 640)), contiguous),
-    "lines on half words": (resize((1, 2, 90, 708), (50, 404), antialias=True), contiguous),
+    "lines on half words": (resize((1, 2, 90, 708), (50, 404), "bicubic", True), contiguous),
     "odd lines": (resize((1, 2, 91, 1203), (47, 771), "bicubic"), contiguous),
-    "three channels": (resize((2, 3, 70, 401), (41, 263), antialias=True), channels_last),
+    "three channels": (resize((2, 3, 70, 401), (41, 263), "bicubic", True), channels_last),
     "skipped lines": (resize((2, 3, 200, 302), (31, 45)), channels_last),
     "small planes": (Case(cupool.adaptive_avg_pool2d, (9, 70, 14, 14), {"output_size": 7}), contiguous),
     "narrow planes": (Case(cupool.avg_pool2d, (3, 11, 37, 37), {"kernel_size": 3, "stride": 2}), contiguous),
     "one up, one down": (resize((1, 2, 60, 438), (83, 120), "bicubic", True), contiguous),
+    "long odd lines": (resize((1, 2, 45, 301), (13, 431), "bicubic", True), contiguous),
+    "odd lines of a warp": (resize((1, 3, 70, 75), (9, 21), "bicubic", True), channels_last),
     "several blocks of taps": (resize((1, 2, 400, 330), (11, 9), "bicubic", True), contiguous),
     "pixels": (resize((2, 48, 21, 37), (33, 50)), channels_last),
     "pixels of short vectors": (resize((2, 20, 33, 50), (21, 37)), channels_last),
     "wide pixels": (resize((1, 24, 61, 150), (13, 37), "bicubic", True), channels_last),
-    "cropped stacks": (resize((3, 2, 40, 150), (23, 90), antialias=True), layouts.cropped),
+    "strips of channels": (resize((2, 256, 37, 29), (3, 5), antialias=True), channels_last),
+    "cropped stacks": (resize((3, 2, 40, 150), (23, 90), "bicubic", True), layouts.cropped),
     "two passes": (resize((1, 1, 500, 450), (3, 2), antialias=True), contiguous),
     "layers": (volume((2, 1, 23, 40, 128), (17, 31, 96)), contiguous),
     "odd layers": (volume((1, 3, 12, 33, 47), (6, 20, 31), antialias=True), channels_last),
@@ -97,7 +100,17 @@ def test_the_bits_do_not_depend_on_where_the_arrays_start(gpu, path, dtype):
 
 
 @pytest.mark.parametrize(
-    "path", ["odd lines", "skipped lines", "narrow planes", "pixels", "wide pixels", "skipped layers", "short runs"]
+    "path",
+    [
+        "odd lines",
+        "long odd lines",
+        "skipped lines",
+        "narrow planes",
+        "pixels",
+        "wide pixels",
+        "skipped layers",
+        "short runs",
+    ],
 )
 def test_a_nan_reaches_only_what_depends_on_it(gpu, path):
     (case, layout), random = PATHS[path], seeded(path)

@@ -43,7 +43,7 @@ def test_sums(gpu, name, dtype):
 
 
 @pytest.mark.parametrize(("name", "dtype"), [*((name, "float32") for name in WINDOWS), ("a signal", "int8")])
-def max_checks(gpu, name, dtype):
+def test_maxima(gpu, name, dtype):
     case, layout = case_of("max", name)
     x = layout(troubled_values(seeded(name, dtype), case.shape, dtype))
     assert_same(gpu.get(case.op(gpu.put(x), **case.options)), expected_maxima(case, x)[0])

@@ -29,7 +29,7 @@ from .sums import is_integer_mean, table_headroom, value_type
 from .tiles import Stacked
 from .vertical_first import vertical_first
 
-# The tiled kernels share weights between eight lines, and with fewer than this mostly repeat the last one.
+# The tiled kernels share weights between lines, which fewer than this do not repay.
 _FEWEST_LINES = 3
 # Up to this many taps in all, their product costs less than two passes.
 _FEW_TAPS_IN_ALL = 36
@@ -104,11 +104,8 @@ def _tiled(stacked: Stacked, is_default: bool) -> Candidates:
         orders = dict(reversed(orders.items()))
 
     def step(order: str, size: float) -> Step:
-        launches = (each(stacked, size) for each in (orders[order], *orders.values()))
-        launch = next(filter(None, launches), None)
-        return (
-            stacked.step(launch) if launch else any_strides(stacked.device, stacked.geometry, rows.taps, columns.taps)
-        )
+        steps = (each(stacked, size) for each in (orders[order], *orders.values()))
+        return next(filter(None, steps), None) or any_strides(stacked.device, stacked.geometry, rows.taps, columns.taps)
 
     sizes = _TILE_SIZES if is_default else {"": 1.0}
     return {order + name: partial(step, order, size) for order in orders for name, size in sizes.items()}

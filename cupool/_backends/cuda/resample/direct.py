@@ -80,9 +80,9 @@ class DirectArrays(NamedTuple):
         return fits_int(*counts, max(columns[:2]) * self.channels)
 
     def is_small(self, device: Device, times: int = 1) -> bool:
-        """Even if they are read so many `times`. Small arrays get fewer forms of a kernel, to spare compilations."""
+        """Even if they are read so many `times`."""
         size = sum(self.itemsizes[array] * math.prod(axis[array] for axis in self.axes) for array in (0, 1))
-        return times * size < _SMALL_SHARE * device.multiprocessors
+        return is_small(device, times * size)
 
     def has_dense_pixels(self, array: int) -> bool:
         return self.channels == 1 or self.axes[-1][2 + array] == 1
@@ -117,6 +117,11 @@ class DirectArrays(NamedTuple):
         built = cache(build)
         masks = [length * itemsize - 1 for length, itemsize in zip(vectors, self.itemsizes, strict=False)]
         return Misaligned(lambda *arguments: built()(*arguments), *masks)
+
+
+def is_small(device: Device, size: int) -> bool:
+    """Arrays of few bytes get fewer forms of a kernel, to spare compilations."""
+    return size < _SMALL_SHARE * device.multiprocessors
 
 
 def in_order(first: Candidates, second: Candidates, is_first_preferred: bool) -> Candidates:

@@ -15,8 +15,8 @@ from ..runtime.structs import POINTER, Struct, ceil_div
 from ..runtime.tables import Tables
 from .sums import table_headroom
 
-# Eight blocks of kGroupsInBlock groups. A longer sum would need a third level.
-_LONGEST_RUN = 8 * 8 * 3
+# Eight blocks of kTapsInBlock taps. A longer sum would need a third level.
+_LONGEST_RUN = 8 * 24
 # A packed table stores a weight for each tap of each output, where a window stored one. It may grow to this many.
 _MOST_WEIGHTS = 2**22
 

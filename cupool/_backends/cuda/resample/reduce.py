@@ -37,6 +37,8 @@ _PACKS_AT_ONCE = 4
 _LOADS_OF_A_LANE = {"reduce": 2 * _PACKS_AT_ONCE, "reduce, more lanes": _PACKS_AT_ONCE}
 # Packs for each thread of a part, so that adding up between threads is a small share of its work.
 _PACKS_PER_PART = 16
+# The threads of a part where a whole block would have less than _PACKS_AT_ONCE for each.
+_SMALL_BLOCK = 2 * WARP_SIZE
 # The most terms of a streamed_sum.
 _MOST_PACKS = 256
 # The most elements that it adds up in float32: 16 packs of 8.
@@ -69,23 +71,27 @@ def reduce(device: Device, geometry: Geometry, scale: float) -> Step:
     return device.choose({name: partial(step, loads) for name, loads in _LOADS_OF_A_LANE.items()})
 
 
-def _reduce(device: Device, geometry: Geometry, down: float, gain: float, loads: int) -> Step:
-    """`down` multiplies each term, and `gain` each sum. A lane of a short run makes about `loads` loads."""
+def _reduce(device: Device, geometry: Geometry, down: float, gain: float, loads: int, block: int = BLOCK_SIZE) -> Step:
+    """`down` multiplies each term, and `gain` each sum. A lane of a short run makes about `loads` loads.
+
+    At most `block` threads share a sum.
+    """
     pack, planes = pack_length(geometry.source_dtype), plane_count(geometry)
     columns, channels = geometry.columns, geometry.channels
     fold = _fold(geometry, pack)
     width, length = channels.source_size * fold, ceil_div(columns.source_size, fold)
     if width == 1:
-        lanes = _lanes_along(device, ceil_div(length, pack), planes, loads)
+        lanes = min(_lanes_along(device, ceil_div(length, pack), planes, loads), block)
         strips, group_size, columns_per_load = 1, lanes, lanes * pack
     else:
         packs = ceil_div(width, pack)
         lanes = WARP_SIZE if fold > 1 else _lanes_across(device, packs, planes, length)
-        strips, group_size, columns_per_load = ceil_div(packs, lanes), BLOCK_SIZE, BLOCK_SIZE // lanes
-    part_length = columns_per_load * _loads_in_part(
-        device, ceil_div(length, columns_per_load), planes * strips * group_size
-    )
+        strips, group_size, columns_per_load = ceil_div(packs, lanes), block, block // lanes
+    in_part = _loads_in_part(device, ceil_div(length, columns_per_load), planes * strips * group_size, block)
+    part_length = columns_per_load * in_part
     parts = ceil_div(length, part_length)
+    if parts > 1 and in_part < _PACKS_AT_ONCE and block == BLOCK_SIZE:  # Its threads would do little but add up.
+        return _reduce(device, geometry, down, gain, loads, _SMALL_BLOCK)
 
     first, rest = (geometry, None) if parts == 1 else _through_parts(geometry, parts)
     first = first._replace(
@@ -95,9 +101,8 @@ def _reduce(device: Device, geometry: Geometry, down: float, gain: float, loads:
     threads = planes * strips * parts * group_size
     rank = batch_rank(geometry)
     arguments = (first.source_dtype, first.target_dtype, index_type(first, threads), rank, pack)
-    kernel = Kernel(
-        "resample/reduce.cu", "reduce_runs" if width == 1 else "reduce_pixels", arguments, _parameters(rank)
-    )
+    name, more = ("reduce_runs", ()) if width == 1 else ("reduce_pixels", (block,))
+    kernel = Kernel("resample/reduce.cu", name, (*arguments, *more), _parameters(rank))
     values = {
         "geometry": packed_geometry(first),
         "groups": planes * strips * parts,
@@ -109,7 +114,7 @@ def _reduce(device: Device, geometry: Geometry, down: float, gain: float, loads:
         "gain": gain if rest is None else 1.0,
         "lanes_log2": lanes.bit_length() - 1,
     }
-    block_size = BLOCK_SIZE if fills(device, threads, BLOCK_SIZE) else max(group_size, launch_shape(device, threads)[1])
+    block_size = block if fills(device, threads, block) else max(group_size, launch_shape(device, threads)[1])
     launch = device.launcher(kernel, ceil_div(threads, block_size), values, threads=block_size)
     if rest is None:
         return Step(launch)
@@ -143,7 +148,7 @@ def _lanes_across(device: Device, packs: int, planes: int, length: int) -> int:
     return lanes
 
 
-def _loads_in_part(device: Device, loads: int, threads: int) -> int:
+def _loads_in_part(device: Device, loads: int, threads: int, block: int) -> int:
     """A thread's loads in one part of a sum, where whole sums give each of `threads` threads `loads`.
 
     A cut costs one more launch. It pays where whole sums leave the device partly idle for longer than that.
@@ -153,10 +158,10 @@ def _loads_in_part(device: Device, loads: int, threads: int) -> int:
     if threads >= fewest_threads or is_brief:
         return min(loads, _MOST_PACKS)
     to_fill_device = loads * threads // (device.multiprocessors * _RESIDENT_BLOCKS * BLOCK_SIZE)
-    to_keep_busy = max(
-        loads // math.ceil(BLOCKS_TO_FILL * device.multiprocessors * BLOCK_SIZE / threads), _PACKS_AT_ONCE - 1
-    )
-    return min(max(to_fill_device, _PACKS_PER_PART), to_keep_busy, _MOST_PACKS)
+    to_keep_busy = loads // math.ceil(BLOCKS_TO_FILL * device.multiprocessors * block / threads)
+    if block < BLOCK_SIZE:
+        to_keep_busy = max(to_keep_busy - to_keep_busy % _PACKS_AT_ONCE, _PACKS_AT_ONCE)
+    return min(max(to_fill_device, _PACKS_PER_PART), max(to_keep_busy, 1), _MOST_PACKS)
 
 
 def _fold(geometry: Geometry, pack: int) -> int:

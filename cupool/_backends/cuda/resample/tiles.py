@@ -5,18 +5,19 @@ A large tile repeats fewer inputs of its neighbours, and a small one gives the d
 
 from __future__ import annotations
 
+import copy
 import math
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 from ...._base.dtypes import STORAGE, sum_type
 from ...._base.layout import UNIT_AXIS, Axis, Geometry
 from ...interface import Step
 from ..runtime.device import Device, Kernel
 from ..runtime.structs import BLOCK_SIZE, LINE_SIZE, WARP_SIZE, Struct, ceil_div, fast_divmod, fits_int
-from .direct import BLOCKS_TO_FILL, FAST_DIVMOD_32
+from .direct import BLOCKS_TO_FILL, FAST_DIVMOD_32, is_small
 from .packed_taps import PACKED_TAPS, PackedTaps, upload_packed
 
-LINES_PER_THREAD = 8  # kLinesPerThread
 # An H100 was fastest with blocks that move 40 to 70 KB each.
 _BLOCK_BYTES = 56_000
 # With arrays under 40 MB it was fastest with just under four blocks on each multiprocessor, as many as fit at once.
@@ -26,6 +27,13 @@ _ONE_WAVE = 3.95
 _LEAST_BLOCK_BYTES = 8192
 # Arrays of this many times the size of the second-level cache come from memory at every call.
 _UNCACHED = 1.5
+# The numbers of tiles across a line among which a block's width is chosen, as multiples of the fewest.
+_MORE_TILES = (1, 1.1, 1.2, 1.3)
+# The items of the second pass that a thread takes before the block gets more threads.
+_MOST_ROUNDS = 3
+
+#: For a tile of so many columns, the threads that would each have one item of the first and of the second pass.
+Items = Callable[[int], tuple[int, int]]
 
 _STACKS = Struct("Stacks", inner_count=FAST_DIVMOD_32, source_stride=("int64", 2), target_stride=("int64", 2))
 TILING = Struct(
@@ -36,17 +44,6 @@ TILING = Struct(
     **dict.fromkeys(("source_pitch", "target_pitch", "lines", "band_lines", "tile_columns"), "int32"),
     gain="float32",
 )
-
-
-class TiledLaunch(NamedTuple):
-    """A kernel with its tiles chosen. `values` are its parameters beside the tiling."""
-
-    kernel: Kernel
-    tile_columns: int
-    band_lines: int
-    values: dict[str, Any]
-    shared_size: int
-    items: int  # of the busier pass over a chunk
 
 
 class Stacked:
@@ -63,6 +60,7 @@ class Stacked:
         self.lines = self.line.target_size
         self.source_bytes = self.source_size * math.prod(axis.source_size for axis in geometry.axes)
         self.target_bytes = self.target_size * math.prod(axis.target_size for axis in geometry.axes)
+        self.is_small = is_small(device, self.source_bytes + self.target_bytes)
 
     @property
     def fits(self) -> bool:
@@ -83,6 +81,14 @@ class Stacked:
             and fits_int(*reaches)
         )
 
+    def in_strips(self, channels: int) -> Stacked:
+        """The same pass, of which a stack has only so many of each pixel's channels."""
+        strips = copy.copy(self)
+        count = self.channels // channels
+        strips.channels, strips.stacks = channels, self.stacks * count
+        strips.outer = Axis(count, count, channels, channels), *(self.outer or [UNIT_AXIS])
+        return strips
+
     @property
     def wanted_blocks(self) -> int:
         size, wave = self.source_bytes + self.target_bytes, int(_ONE_WAVE * self.device.multiprocessors)
@@ -90,25 +96,45 @@ class Stacked:
             return min(wave, ceil_div(size, _LEAST_BLOCK_BYTES))
         return max(wave, size // _BLOCK_BYTES)
 
-    def tile(self, size: float, most_columns: int, good_lines: int, column_multiple: int = 1) -> tuple[int, int]:
+    @property
+    def block_pixels(self) -> float:
+        """The output pixels of a block that has the usual work."""
+        return self.stacks * self.lines * self.columns.outputs / self.wanted_blocks
+
+    def tile(
+        self, size: float, most_columns: int, good_lines: int, items: Items, column_multiple: int = 1
+    ) -> tuple[int, int]:
         """The columns and lines of a block that has `size` times the usual work.
 
-        It is as wide as it can be while it has `good_lines`, so that few inputs lie at the tiles' sides.
+        It is as wide as it can be while it has `good_lines`, so that few inputs lie at the tiles' sides, or a little
+        narrower if its `items` then fill their warps. Its lines are a multiple of those, unless too few blocks remain.
         """
         width, blocks = self.columns.outputs, max(self.wanted_blocks / size / self.stacks, 1)
-        tiles = max(ceil_div(width, most_columns), round(blocks * good_lines / self.lines))
-        tiles = min(max(tiles, math.ceil(blocks * BLOCKS_TO_FILL / _ONE_WAVE / self.lines)), width)
-        columns = ceil_div(width, tiles * column_multiple) * column_multiple
-        columns = min(columns if columns <= most_columns else max(columns - column_multiple, 1), width, most_columns)
+        fewest, bands = blocks * BLOCKS_TO_FILL / _ONE_WAVE, ceil_div(self.lines, good_lines)
+
+        def columns_of(tiles: int) -> int:
+            columns = ceil_div(width, tiles * column_multiple) * column_multiple
+            if columns > most_columns or ceil_div(width, columns) * bands < fewest:
+                columns = max(columns - column_multiple, column_multiple)
+            return min(columns, width, most_columns)
+
+        def warps(columns: int) -> int:
+            return ceil_div(width, columns) * sum(ceil_div(each, WARP_SIZE) for each in items(columns))
+
+        tiles = max(ceil_div(width, most_columns), int(blocks / bands), math.ceil(fewest / bands))
+        columns = min(dict.fromkeys(columns_of(math.ceil(tiles * more)) for more in _MORE_TILES), key=warps)
         tiles = ceil_div(width, columns)
         lines = ceil_div(self.lines, max(int(blocks / tiles), 1))
-        if lines > 1 and tiles * ceil_div(self.lines, lines) < blocks * BLOCKS_TO_FILL / _ONE_WAVE:
-            lines = max(min(lines - 1, self.lines // math.ceil(blocks / tiles)), 1)  # rounding left too few blocks
-        return columns, lines
+        heights = lines + -lines % good_lines, lines - lines % good_lines, self.lines // math.ceil(fewest / tiles)
+        return columns, next((each for each in heights if each and tiles * ceil_div(self.lines, each) >= fewest), 1)
 
-    def step(self, launch: TiledLaunch) -> Step:
+    def step(
+        self, kernel: Kernel, tile: tuple[int, int], values: dict[str, Any], shared_size: int, items: tuple[int, int]
+    ) -> Step:
+        """`values` are the kernel's parameters beside the tiling, and `items` those of its passes over a chunk."""
+        tile_columns, band_lines = tile
         tables, described, gain = upload_packed(self.device, self.geometry.source_dtype, (self.rows, self.columns))
-        tiles, bands = ceil_div(self.columns.outputs, launch.tile_columns), ceil_div(self.lines, launch.band_lines)
+        tiles, bands = ceil_div(self.columns.outputs, tile_columns), ceil_div(self.lines, band_lines)
         outer, inner = (UNIT_AXIS, UNIT_AXIS, *self.outer)[-2:]
         tiling = (
             (
@@ -118,24 +144,25 @@ class Stacked:
             ),
             *described,
             *map(fast_divmod, (self.rows.outputs, self.channels, tiles, bands)),
-            self._prefetches(launch.tile_columns),
+            self._prefetches(tile_columns),
             self.line.source_stride * self.source_size,
             self.line.target_stride * self.target_size,
             self.lines,
-            launch.band_lines,
-            launch.tile_columns,
+            band_lines,
+            tile_columns,
             gain,
         )
-        blocks, values = tiles * bands * self.stacks, {"tiling": tiling, **launch.values}
-        # A small tile gets no warps that would only find it and wait.
-        threads = min(ceil_div(launch.items, WARP_SIZE) * WARP_SIZE, BLOCK_SIZE)
-        run = self.device.launcher(launch.kernel, blocks, values, tables, launch.shared_size, threads=threads)
-        return Step(run, tables.nbytes)
+        blocks, values = tiles * bands * self.stacks, {"tiling": tiling, **values}
+        # The first pass waits for global memory, so it gets a thread for each item. The second may take a few rounds.
+        warps = ceil_div(max(items[0], ceil_div(items[1], _MOST_ROUNDS)), WARP_SIZE)
+        threads = WARP_SIZE * ceil_div(warps, ceil_div(warps, BLOCK_SIZE // WARP_SIZE))
+        return Step(self.device.launcher(kernel, blocks, values, tables, shared_size, threads=threads), tables.nbytes)
 
     def _prefetches(self, tile_columns: int) -> tuple[int, int, int]:
-        """None for arrays that stay in the cache, where they only cost time, or where input lines are skipped."""
+        """None for arrays that stay in the cache, where they only cost time, or where inputs are skipped."""
         rows, columns = self.rows, self.columns
-        if self.source_bytes + self.target_bytes < _UNCACHED * self.device.cache_size or rows.longest < rows.slope:
+        skips = rows.longest < rows.slope or self.channels < self.geometry.channels.target_size
+        if skips or self.source_bytes + self.target_bytes < _UNCACHED * self.device.cache_size:
             return 0, 0, 0
         inputs = min((tile_columns - 1) * columns.slope + columns.longest, columns.inputs)
         return fast_divmod(math.ceil(inputs * self.channels * self.source_size / LINE_SIZE))
