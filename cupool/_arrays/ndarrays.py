@@ -14,7 +14,7 @@ from .._backends.interface import Array, Memory
 from .._base.dtypes import STORAGE
 from .._base.extras import require, require_cupy
 from .._base.layout import Order, Shape
-from .operand import Guard, Operand, Recogniser
+from .operand import Guard, Operand, Recogniser, Run
 
 # CuPy's pool would hand a graph's scratch memory to the next array, which each replay would then overwrite.
 _scratch_of_graphs: dict[tuple[int, int, Shape, Order, str], Array] = {}
@@ -38,12 +38,35 @@ class Ndarray(Operand):
         return Ndarray(value, self.device)
 
     def allocator(self, shape: Shape, order: Order, dtype: str) -> Callable[[Any], Any]:
-        empty: Callable[..., Array] = np.empty if self.device is None else _cupy_empty()
         element = self.value.dtype if dtype == self.dtype else element_type(dtype)
+        empty: Callable[..., Array] = np.empty
+        if self.device is not None:
+            empty, element = _cupy_empty(), _scalar_type(element)
         if list(order) == sorted(order):
             return lambda _: empty(shape, element)
         stored_shape, axes = tuple([shape[axis] for axis in order]), tuple(map(order.index, range(len(order))))
         return lambda _: empty(stored_shape, element).transpose(axes)
+
+    def runner(self, launch: Callable[..., None], shape: Shape, order: Order, dtype: str) -> Run:
+        """With CuPy's functions written out in line, which spares a call a twenty-fifth of its time."""
+        if (device := self.device) is None:
+            return super().runner(launch, shape, order, dtype)
+        kind, current_stream = require_cupy().ndarray, require_cupy().cuda.get_current_stream
+        element, new = (
+            _scalar_type(self.value.dtype if dtype == self.dtype else element_type(dtype)),
+            kind.__base__.__new__,
+        )
+        allocate = None if list(order) == sorted(order) else self.allocator(shape, order, dtype)
+
+        def run(x: Any, aux: None = None, out: Any = None, workspace: Any = None) -> Any:
+            if out is None and allocate:
+                out = allocate(x)
+            elif out is None:
+                (out := new(kind))._init(shape, element)
+            launch(x.data.ptr, out.data.ptr, None, current_stream(device).ptr)
+            return out
+
+        return run
 
     def scratch_allocator(self, shape: Shape, order: Order, dtype: str) -> Callable[[Any], Any]:
         allocate = self.allocator(shape, order, dtype)
@@ -159,6 +182,11 @@ def _cupy_empty() -> Callable[[Shape, Any], Array]:
         return array
 
     return empty
+
+
+def _scalar_type(element: Any) -> Any:
+    """CuPy allocates sooner for a scalar type than for its dtype."""
+    return np.dtype(element).type if np.dtype(element).isbuiltin == 1 else element
 
 
 @lru_cache(maxsize=64)

@@ -18,6 +18,8 @@ from .streams import on_stream
 #: Whether an array can take the place of the one that the guard was made for.
 Guard = Callable[[Any], bool]
 Recogniser = Callable[[Any], "Operand | None"]
+#: ``run(x, aux=None, out=None, workspace=None)`` gives the result, which is a pair where indices are written.
+Run = Callable[..., Any]
 
 
 class Signature:
@@ -73,6 +75,17 @@ class Operand(Signature, ABC):
     @abstractmethod
     def context_reader(self) -> Callable[[], int]:
         """A function that gives a step's `context` as it is at that moment: a stream, or a number of threads."""
+
+    def runner(self, launch: Callable[..., None], shape: Shape, order: Order, dtype: str) -> Run:
+        """For a step that reads one array of this library and writes one, as in most calls."""
+        allocate, memory, context = self.allocator(shape, order, dtype), self.memory_reader(), self.context_reader()
+
+        def run(x: Any, aux: None = None, out: Any = None, workspace: Any = None) -> Any:
+            y = allocate(x) if out is None else out
+            launch(memory(x), memory(y), None, context())
+            return y
+
+        return run
 
     def profiled(self, name: str, run: Callable[..., Any]) -> Callable[..., Any]:
         """`run`, shown under a name by this library's profiler if that is on. A guard tells whether it still is."""

@@ -95,7 +95,7 @@ class Tensor(Operand):
         return named if profiler._is_profiler_enabled else run
 
     def guard(self, *, is_written: bool = False) -> Guard:
-        return self._guard(self.shape, self.strides, extent(self.shape, self.strides)[1])
+        return self._guard(self.shape, self.strides, extent(self.shape, self.strides)[1] * self.value.itemsize)
 
     def recogniser(self) -> Recogniser:
         free = [None] * len(self.shape)
@@ -113,11 +113,11 @@ class Tensor(Operand):
 
         return recognise
 
-    def _guard(self, sizes: Sequence[int | None], strides: Sequence[int | None], reach: int) -> Guard:
+    def _guard(self, sizes: Sequence[int | None], strides: Sequence[int | None], span: int) -> Guard:
         """One call of torch's compares a tensor's type, dtype, device, sizes, strides and requires_grad, and its
         dispatch keys as the thread's state leaves them. Those tell lazy, sparse and wrapped tensors, and whether
         autocast, inference mode, jit.trace or a transform of torch.func is on. It overlooks the compiler's own
-        dispatch modes, such as make_fx's.
+        dispatch modes, such as make_fx's. `span` is the bytes that the storage must hold from the first element on.
         """
         tensor, itemsize = self.value, self.value.itemsize
         is_alike = _guards.TensorGuards(tensor, dynamic_dims_sizes=[[*sizes]], dynamic_dims_strides=[[*strides]]).check
@@ -129,7 +129,7 @@ class Tensor(Operand):
             and not _len_torch_dispatch_stack()
             and forward_ad._current_level < 0
             and (not requires_grad or is_grad_enabled() is grad_mode)
-            and (not reach or x.untyped_storage().nbytes() >= (x.storage_offset() + reach) * itemsize)
+            and (not span or x.untyped_storage().nbytes() >= x.storage_offset() * itemsize + span)
         )
 
     def on_stream(self) -> AbstractContextManager[None]:

@@ -7,8 +7,9 @@ from itertools import combinations
 from typing import Any
 
 from .._arrays import Operand
+from .._arrays.operand import Run
 from .cache import cache
-from .plan import Plan, Run
+from .plan import Plan
 
 # Calls under one key differ in shape, strides, dtype, device or torch's state. One that drops off is bound anew.
 _MOST_ALTERNATIVES = 8

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from .._arrays import Operand, address_of, memory_of
+from .._arrays.operand import Run
 from .._backends.interface import WORKSPACE_ALIGNMENT
 from .._base.layout import Strides, dense_strides
 from .._specs.spec import Role
@@ -13,9 +14,6 @@ from .cache import cache
 from .lower import lower
 from .lower.buffers import Buffer, Pass, in_sequence
 from .problem import Problem
-
-#: ``run(x, aux=None, out=None, workspace=None)`` gives the result, which is a pair where indices are written.
-Run = Callable[..., Any]
 
 
 class Plan:
@@ -54,8 +52,11 @@ class Plan:
     def runner(self, source: Operand, is_mixed: bool = False, is_list: bool = False) -> Run:
         """For arrays of the source's library or, if `is_mixed`, of any. They must fit the plan: nothing is checked."""
         problem, launch, size = self.problem, self._launch, self.workspace_size
-        _, shape, dtype = problem.target
-        allocate = source.allocator(shape, problem.target_order, dtype)
+        (_, shape, dtype), order = problem.target, problem.target_order
+        name = problem.spec.name + problem.role.value if problem.role is Role.BACKWARD else problem.op
+        if not (size or problem.aux or is_mixed or is_list):
+            return source.profiled(name, source.runner(launch, shape, order, dtype))
+        allocate = source.allocator(shape, order, dtype)
         allocate_indices = problem.writes_indices and source.allocator(shape, problem.order, problem.index_dtype)
         allocate_workspace = size and source.scratch_allocator((size,), (0,), "uint8")
         memory, address = (memory_of, address_of) if is_mixed else (source.memory_reader(), source.address_reader())
@@ -64,11 +65,6 @@ class Plan:
         def run_on_list(xs: Sequence[Any], aux: None, out: Any) -> Any:  # only images, which need no workspace
             y = allocate(xs[0]) if out is None else out
             launch(list(map(memory, xs)), memory(y), None, context())
-            return y
-
-        def run_plainly(x: Any, aux: None = None, out: Any = None, workspace: Any = None) -> Any:
-            y = allocate(x) if out is None else out
-            launch(memory(x), memory(y), None, context())
             return y
 
         def run(x: Any, aux: Any = None, out: Any = None, workspace: Any = None) -> Any:
@@ -86,5 +82,4 @@ class Plan:
                 launch(memory(x), memory(y), memory(aux), scratch, context())
             return result
 
-        name = problem.spec.name + problem.role.value if problem.role is Role.BACKWARD else problem.op
-        return source.profiled(name, run_on_list if is_list else run if size or problem.aux else run_plainly)
+        return source.profiled(name, run_on_list if is_list else run)

@@ -64,7 +64,7 @@ def public_op(function: Callable[Concatenate[Any, Options], Request]) -> Op[Opti
     def op(x: Any = _NOT_GIVEN, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
         if x is _NOT_GIVEN:
             x = _keyword_input(definition, kwargs)
-        if hasattr(x, "__torch_function__") and modules["torch"].compiler.is_dynamo_compiling():
+        if hasattr(x, "__torch_function__") and modules["torch.compiler"].is_dynamo_compiling():
             return _traced(definition, x, args, kwargs, out)
         try:
             key = (
@@ -78,11 +78,12 @@ def public_op(function: Callable[Concatenate[Any, Options], Request]) -> Op[Opti
         except (AttributeError, RuntimeError, TypeError, ValueError):  # no size, a symbolic one, or no plain arguments
             return _missed(definition, x, args, kwargs, out)
         while call is not None:
+            matches, run = call.matches, call.run  # Python would look for methods of these names first.
             if out is None:
-                if call.matches(x):
-                    return call.run(x)
-            elif call.matches(x, None, out, None):
-                return call.run(x, None, out, None)
+                if matches(x):
+                    return run(x)
+            elif matches(x, None, out, None):
+                return run(x, None, out, None)
             call = call.next
         result = _of_new_size(x, key)
         return _missed(definition, x, args, kwargs, out) if result is None else result

@@ -38,6 +38,9 @@ class Misaligned(NamedTuple):
     aux_mask: int = 0
 
 
+_ANY_ALIGNMENT = Misaligned(lambda *_: None, 0, 0)
+
+
 class _ArgumentBlock(threading.local):
     """The arguments of cuLaunchKernel. CuPy drops the GIL while the driver reads them, so each thread has its own.
 
@@ -76,6 +79,7 @@ class Launch:
         self._blocks, self._threads, self._shared_size = blocks, threads, shared_size
         self._block = _argument_block(roles)
         self.layout, self._packed, self.tables, self.misaligned = layout, packed, tables, misaligned
+        self._other, self._source_mask, self._target_mask, self._aux_mask = misaligned or _ANY_ALIGNMENT
         self._without_tables = None if tables else _in_memory(array("B", packed))
         self._by_stream: dict[Hashable, _Parameters] = {}
 
@@ -86,8 +90,8 @@ class Launch:
         return launch
 
     def run(self, source: int, target: int, scratch: int | None, stream: int) -> None:
-        if (other := self.misaligned) and (source & other.source_mask or target & other.target_mask):
-            return other.run(source, target, scratch, stream)
+        if source & self._source_mask or target & self._target_mask:
+            return self._other(source, target, scratch, stream)
         if _current_context() != self._handle:
             return self._context.run_inside(self.run, source, target, scratch, stream)
         parameters = self._without_tables or self._by_stream.get(stream)
@@ -101,9 +105,8 @@ class Launch:
 
     # One method for both would cost each call a tuple or a second frame.
     def run_with_aux(self, source: int, target: int, aux: int, scratch: int | None, stream: int) -> None:
-        other = self.misaligned
-        if other and (source & other.source_mask or target & other.target_mask or aux & other.aux_mask):
-            return other.run(source, target, aux, scratch, stream)
+        if source & self._source_mask or target & self._target_mask or aux & self._aux_mask:
+            return self._other(source, target, aux, scratch, stream)
         if _current_context() != self._handle:
             return self._context.run_inside(self.run_with_aux, source, target, aux, scratch, stream)
         parameters = self._without_tables or self._by_stream.get(stream)
