@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from typing import TYPE_CHECKING, cast
 
-from .._base.extras import require_cupy
+from .._base.extras import require, require_cupy
 from .._base.layout import IndexedGeometry
 from .._tables.ragged import RaggedTaps, Stretch
 from .._tables.resampling import filtered_taps, resized_taps
@@ -192,7 +192,7 @@ def block_size(backend: Backend) -> int:
 def why_unserved(device: int) -> str | None:
     """Why cupool cannot compute on a CUDA device, or None if it can."""
     try:
-        cuda = require_cupy().cuda
+        cuda = require("cupy", "Computing on a GPU").cuda
     except ImportError as error:
         return str(error)
     needed = f"an NVIDIA card of compute capability {_OLDEST_CARD / 10} (sm_{_OLDEST_CARD}, such as a T4) or later"

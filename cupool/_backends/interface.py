@@ -206,7 +206,6 @@ class MasksSums(Protocol):
         """
 
 
-@runtime_checkable
 class Rebinds(Protocol):
     """A back end that can give a resize the tables for a new size, for much less than a new plan costs."""
 
@@ -217,7 +216,6 @@ class Rebinds(Protocol):
         """
 
 
-@runtime_checkable
 class ResizesAnySize(Protocol):
     """A back end that can resize an input of a new size at once, with no step."""
 

@@ -47,6 +47,22 @@ def remember(key: object, call: Call) -> None:
     cache.put(key, call.before(cache.find(key)))
 
 
+def for_any_size(key: tuple[Any, ...]) -> tuple[Any, ...]:
+    """A call's key, whose second entry is the size of its input, without that."""
+    return key[:1] + key[2:]
+
+
+def of_new_size(x: Any, key: tuple[Any, ...]) -> Any:
+    """The result, if an earlier call differed only in the input's size and can be made to serve. Otherwise None.
+
+    Such a call matches with a `Recogniser`, and runs as a `new_sizes.NewSize`.
+    """
+    call = cache.find(for_any_size(key))
+    while call is not None and not (operand := call.matches(x)):
+        call = call.next
+    return call and call.run(operand, key)
+
+
 def bound(
     plan: Plan, run: Run, source: Operand, aux: Operand | None, outs: Sequence[Operand], workspace: Operand | None
 ) -> Call:

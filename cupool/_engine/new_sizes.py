@@ -10,11 +10,11 @@ import math
 from collections.abc import Callable
 from functools import partial
 from operator import itemgetter
-from typing import Any
+from typing import Any, cast
 
 from .._arrays import Operand
 from .._backends.interface import Rebinds, ResizesAnySize
-from .._base.layout import UNIT_AXIS, Axis, Geometry, dense_strides
+from .._base.layout import UNIT_AXIS, Axis, Geometry, dense_strides, joined
 from .._base.limits import AXIS_LIMIT
 from .._tables.resampling import Resizing, resized_taps
 from .calls import Call, remember
@@ -47,15 +47,11 @@ class Rebinder:
         axes = [axis for axis in problem.order if problem.in_shape[axis] > 1]
         if resized[0] not in axes or resized[1] not in axes:
             return None
-        # Without two batch axes or two of channels there are none to merge, whatever the strides.
-        inside = axes.index(resized[1]) + 1
-        if inside > 3 or len(axes) - inside > 1:
+        if len(axes) - axes.index(resized[1]) > 2:  # two axes of channels
             return None
-        if isinstance(problem.backend, ResizesAnySize):
-            return cls(problem, axes)._without_a_plan(problem.backend, source)
-        return (
-            partial(cls(problem, axes)._with_a_plan, problem.backend) if isinstance(problem.backend, Rebinds) else None
-        )
+        if hasattr(backend := problem.backend, "any_size"):
+            return cls(problem, axes)._without_a_plan(cast(ResizesAnySize, backend), source)
+        return partial(cls(problem, axes)._with_a_plan, cast(Rebinds, backend)) if hasattr(backend, "rebind") else None
 
     def __init__(self, problem: Problem, axes: list[int]) -> None:
         """`axes` are those of more than one element, in memory order."""
@@ -84,8 +80,12 @@ class Rebinder:
                 sizes[axis] = out_size
             elif len(plane) == 2:
                 channels = described
-            else:
+            elif not batch:
                 batch = (described,)
+            elif both := joined(batch[0], described):
+                batch = (both,)
+            else:
+                return None
         if tuple(sizes) != problem.out_shape:
             return None
         rows, columns = plane
@@ -111,7 +111,7 @@ class Rebinder:
         """For inputs that differ from the source only in their height and width, and in the strides outside a row."""
         problem, (down, across), rank = self._problem, self._resizings, len(source.shape)
         batch, geometry = self._axes[: self._axes.index(down)], self._geometry(source)
-        if geometry is None or len(batch) != len(geometry.batch) or min(source.strides) < 0:
+        if geometry is None or len(batch) > 2 or self._axes[len(batch) + 1] != across or min(source.strides) < 0:
             return None
         geometry = geometry._replace(
             batch=tuple(axis._replace(source_stride=0) for axis in geometry.batch),
@@ -130,7 +130,9 @@ class Rebinder:
         def run(x: Operand, key: object) -> Any:
             value, shape, strides = x.value, x.shape, x.strides
             height, row = shape[down], strides[down]
-            plane = strides[batch[0]] if batch else (height + 1) * row
+            plane = strides[batch[-1]] if batch else (height + 1) * row
+            if len(batch) > 1 and strides[batch[0]] != plane * shape[batch[1]]:
+                return None
             if fixed(shape + strides) != expected or not plane > row > pixel:
                 return None
             y = allocate(value)

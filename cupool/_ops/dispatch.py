@@ -20,7 +20,7 @@ from .._arrays import LAZY_OPS, Operand, Signature, as_operand, is_jax_tracer, i
 from .._backends import choice
 from .._base.extras import import_whole
 from .._engine.cache import cache
-from .._engine.calls import Call, Keep, matching, remember
+from .._engine.calls import Call, Keep, for_any_size, matching, of_new_size, remember
 from .._engine.checks import check_index_range, checked_aux
 from .._engine.execute import execute
 from .._engine.new_sizes import Rebinder
@@ -85,7 +85,7 @@ def public_op(function: Callable[Concatenate[Any, Options], Request]) -> Op[Opti
             elif matches(x, None, out, None):
                 return run(x, None, out, None)
             call = call.next
-        result = _of_new_size(x, key)
+        result = of_new_size(x, key)
         return _missed(definition, x, args, kwargs, out) if result is None else result
 
     return _published(op, definition)
@@ -105,9 +105,10 @@ def uncached_op(function: Callable[Concatenate[Any, Options], Request]) -> Op[Op
     return _published(op, definition)
 
 
-def cached_call(op: Callable[..., Any], x: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call | None:
-    """What a repeat of ``op(x, *args, **kwargs)`` would run, if it is in the cache and its arguments are plain."""
-    return matching(cache.find(_plain_key(OPS[op], x, args, kwargs, None)), x)
+def cached_calls(op: Callable[..., Any], x: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Call | None]:
+    """What would run for ``op(x, *args, **kwargs)``, with plain arguments: for a repeat, and for a new size."""
+    key = _plain_key(OPS[op], x, args, kwargs, None)
+    return [matching(cache.find(each), x) for each in (key, for_any_size(key))]
 
 
 def first_call(
@@ -209,23 +210,15 @@ def _missed(definition: Definition, x: Any, args: tuple[Any, ...], kwargs: dict[
 
     if is_plain((args, kwargs)):
         key = _plain_key(definition, x, args, kwargs, out)
-    elif (result := _of_new_size(x, key)) is not None:
+    elif (result := of_new_size(x, key)) is not None:
         return result
-    keep_for_any_size = partial(remember, key[:1] + key[2:]) if out is None else None
+    keep_for_any_size = partial(remember, for_any_size(key)) if out is None else None
     return first_call(definition, x, args, kwargs, out, partial(remember, key), keep_for_any_size)
 
 
 def _plain_key(definition: Definition, x: Any, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> Any:
     """The key that `public_op` spells out in line."""
     return definition, x.nbytes, choice.key, out is None, dumps([args, kwargs] if kwargs else args, MARSHAL_VERSION)
-
-
-def _of_new_size(x: Any, key: tuple[Any, ...]) -> Any:
-    """The result, if an earlier call differed only in the input's size and can be made to serve. Otherwise None."""
-    call = cache.find(key[:1] + key[2:])
-    while call is not None and not (operand := call.matches(x)):
-        call = call.next
-    return call and call.run(operand, key)
 
 
 def _traced(definition: Definition, x: Any, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> Any:

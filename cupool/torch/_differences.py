@@ -1,6 +1,6 @@
 """Calls for which cupool's result or gradient would not be torch's, beyond rounding.
 
-Each public function here takes the arguments of one kind of call, and returns the reason or None. torch.compile traces
+Each kind of call has a function here that takes its arguments, and returns the reason or None. torch.compile traces
 them, with sizes that may be symbolic.
 """
 
@@ -89,6 +89,11 @@ def resize(
         elif not _filter_agrees(n, m, factor, bool(align_corners), antialias, is_double):
             return "torch's float32 coordinates drift on so long an axis"
     return None
+
+
+def longest_safe_axis(input: torch.Tensor) -> int:
+    """If a filter to given sizes agrees for this input, it does for all of that dtype with no longer axis."""
+    return 0 if input.dtype == torch.float64 else _SHORT_AXIS
 
 
 def _nearest_agrees(n: int, m: int, factor: float | None, from_centre: bool, is_double: bool, is_cuda: bool) -> bool:

@@ -29,7 +29,7 @@ from torch.overrides import TorchFunctionMode
 
 from .._backends import choice
 from .._engine.cache import cache
-from .._engine.calls import remember
+from .._engine.calls import of_new_size
 from .._ops.keys import MARSHAL_VERSION
 from ._checkpointing import current_hooks, take_saving_as_torch
 from ._takeover import FUNCTIONS, PLAIN_TYPES, Function, Report, take
@@ -134,12 +134,17 @@ def _kernel(name: str, operator: _Operator, original: Callable[..., Any], own_ke
         except (RuntimeError, ValueError):  # A second tensor, a shape that is not plain, or no report or caller.
             return any_call(input, args, None, None)
         call = find_again(key) or cache.find(key)
-        while call is not None and not call.matches(input):
-            call = call.next
-        if call is None or (input.requires_grad and current_hooks()):
+        if input.requires_grad and current_hooks():
             return any_call(input, args, key, None)
-        result = call.run(input)
-        if type(result) is str or (caller and caller.f_globals is torchs_globals):
+        while call is not None:
+            matches, run = call.matches, call.run
+            if matches(input):
+                result = run(input)
+                break
+            call = call.next
+        else:
+            result = of_new_size(input, key)
+        if result is None or type(result) is str or (caller and caller.f_globals is torchs_globals):
             return any_call(input, args, key, result)
         for report in reports:
             report.taken[function_name] += 1
@@ -163,14 +168,14 @@ def _is_traced() -> bool:
     return torch.compiler.is_compiling() or torch._C._is_tracing()
 
 
-def _first_call(function: Function, input: Any, args: tuple[Any, ...], kwargs: dict[str, Any], key: object) -> Any:
+def _first_call(function: Function, input: Any, args: tuple[Any, ...], kwargs: dict[str, Any], key: Any) -> Any:
     if type(input) not in PLAIN_TYPES and not torch._C._dispatch_keys(input).has(torch._C.DispatchKey.Python):
         # The class only wraps a tensor. Its __torch_function__ is further up the stack, and will wrap the result.
         with torch._C.DisableTorchFunctionSubclass():
             return _first_call(function, input.as_subclass(torch.Tensor), args, kwargs, None)
     if current_hooks():
         return take_saving_as_torch(function, input, args, kwargs)
-    return take(function, input, args, kwargs, partial(remember, key) if key else None)
+    return take(function, input, args, kwargs, key)
 
 
 def _deterministic_resize(original: Callable[..., Any], input: torch.Tensor, *args: Any) -> Any:

@@ -14,11 +14,12 @@ from torch._prims_common import suggest_memory_format
 from .. import _backends
 from .._adapters.torch.operators import is_plain
 from .._adapters.torch.tracing import untraced
+from .._arrays import Operand
 from .._arrays.tensors import Tensor
 from .._base.layout import Shape, Strides, dense_strides, same_strides
-from .._engine.calls import Call, Keep
+from .._engine.calls import Call, for_any_size, remember
 from .._ops import average, interpolate, lp, maximum, unpool
-from .._ops.dispatch import cached_call
+from .._ops.dispatch import cached_calls
 from . import _differences
 
 
@@ -82,11 +83,11 @@ _TRACED = ("FakeTensor", "FunctionalTensor")
 
 
 def take(
-    function: Function, input: Any, args: tuple[Any, ...], kwargs: dict[str, Any], keep: Keep | None = None
+    function: Function, input: Any, args: tuple[Any, ...], kwargs: dict[str, Any], key: tuple[Any, ...] | None = None
 ) -> Any:
     """cupool's result for a call or, where the call is torch's to make, a string that says why.
 
-    `keep` may get a call that gives the same outcome for tensors like this one, and decides nothing again.
+    The cache may get a call under `key` that gives the same outcome for tensors like this one, with no new decision.
     """
     is_compiling = torch.compiler.is_compiling()
     if type(input) not in PLAIN_TYPES and not (is_compiling and type(input).__name__ in _TRACED):
@@ -101,8 +102,8 @@ def take(
     except (TypeError, ValueError, OverflowError) as error:
         return "cupool refuses it" if is_compiling else f"cupool refuses it: {error}"
     if reason:
-        if keep and is_plain(input):
-            keep(Call(Tensor(input).guard(), lambda _: reason, 0))
+        if key and is_plain(input):
+            remember(key, Call(Tensor(input).guard(), lambda _: reason, 0))
         return reason
 
     values = result[0] if isinstance(result, tuple) else result
@@ -114,11 +115,22 @@ def take(
         return _each(lambda tensor: _in_format(tensor, input, keeps_format), result)
 
     # Code that goes on to `view` a result depends on its strides. They cost a copy only for unusual inputs.
-    strides = _torchs_strides(values.shape, keeps_format and _is_channels_last(input.shape, input.stride()))
+    is_channels_last = keeps_format and _is_channels_last(input.shape, input.stride())
+    strides = _torchs_strides(values.shape, is_channels_last)
     restride = None if values.stride() == strides else partial(_each, partial(_with_strides, strides))
-    if keep and (call := cached_call(function.compute, input, args, kwargs)):
+    call, any_size = cached_calls(function.compute, input, args, kwargs) if key else (None, None)
+    if key and call:
         run = call.run
-        keep(Call(call.matches, (lambda x: restride(run(x))) if restride else run, call.own_size))
+        remember(key, Call(call.matches, (lambda x: restride(run(x))) if restride else run, call.own_size))
+    if key and any_size and not restride:
+        resize, difference, safe_size = any_size.run, function.difference, _differences.longest_safe_axis(input)
+
+        def run_new_size(x: Operand, key: object) -> Any:
+            if (keeps_format and _is_channels_last(x.shape, x.strides)) != is_channels_last:
+                return None
+            return None if max(x.shape) > safe_size and difference(rank, x.value, *args, **kwargs) else resize(x, key)
+
+        remember(for_any_size(key), Call(any_size.matches, run_new_size, 0))
     return restride(result) if restride else result
 
 

@@ -9,12 +9,13 @@ struct Linear {
   __device__ static double weigh(double distance) { return 1 - fabs(distance); }
 };
 
-// Keys' cubic with a slope of -1/2.
+// Keys' cubic, whose slope at distance 1 is minus so many quarters.
+template <int Quarters>
 struct Cubic {
   static constexpr int kSupport = 2;
   __device__ static double weigh(double distance) {
-    const double x = fabs(distance);
-    const double near = __dmul_rn(__dmul_rn(1.5, x) - 1, x) - 1, far = -0.5 * ((x - 2) * (x - 2));
+    const double a = Quarters / -4.0, x = fabs(distance);
+    const double near = __dmul_rn(__dmul_rn(a + 2, x) - 1, x) - 1, far = a * ((x - 2) * (x - 2));
     return __dmul_rn(x - 1, x < 1 ? near : far);
   }
 };

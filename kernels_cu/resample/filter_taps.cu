@@ -1,4 +1,4 @@
-// Builds the two packed tables of an antialiased resize on the device, which spares the host a new size's weights.
+// Builds the two packed tables of a resize on the device, which spares the host a new size's weights.
 //
 // A thread weighs one output's taps. It follows the steps of the host's tables, in double and with no fused
 // multiply-add, so that a call has the same bits whichever of the two built its tables.
@@ -18,6 +18,7 @@ struct FilterAxis {
 
 struct FilterTapsParameters {
   FilterAxis axes[2];
+  int antialias, clamps, aligns_corners;  // as in a Resizing
 };
 
 template <class Filter>
@@ -29,16 +30,25 @@ __global__ void __launch_bounds__(kBlockSize) filter_taps(char* tables, const Fi
   if (output >= axis.outputs) return;
 
   // Lengths are whole numbers, of which an input has `unit`.
-  const double unit = 2.0 * axis.outputs, width = 2.0 * max(axis.inputs, axis.outputs);
-  const double centre = (2.0 * output + 1) * axis.inputs - axis.outputs, radius = Filter::kSupport * width;
-  int first = max(int(floor((centre - radius) / unit)) + 1, 0);
-  const int stop = min(int(ceil((centre + radius) / unit)), axis.inputs);
-  const auto weight = [&](int input) { return Filter::weigh((input * unit - centre) / width); };
+  const double unit = 2.0 * (axis.outputs - p.aligns_corners), step = 2.0 * (axis.inputs - p.aligns_corners);
+  const double width = p.antialias ? fmax(step, unit) : unit, radius = Filter::kSupport * width;
+  const double centre = output * step + (p.aligns_corners ? 0 : axis.inputs - axis.outputs);
+  const int lowest = int(floor((centre - radius) / unit)) + 1, beyond = int(ceil((centre + radius) / unit));
+  int first = max(lowest, 0);
+  const int stop = min(beyond, axis.inputs);
+  const auto weight = [&](int input) {  // With `clamps`, an edge also gets the weights of the taps beyond it.
+    const int last = p.clamps && input == axis.inputs - 1 ? beyond - 1 : input;
+    double sum = 0;
+#pragma unroll 1
+    for (int k = p.clamps && input == 0 ? lowest : input; k <= last; ++k)
+      sum += Filter::weigh((k * unit - centre) / width);
+    return sum;
+  };
 
   double total = 0;
   for (int input = first; input < stop; ++input) total += weight(input);
   // The host's runs start with a tap that counts, and a long sum's blocks are counted from there.
-  if (axis.inputs > axis.outputs && weight(first) == 0) ++first;
+  if (width > unit && weight(first) == 0) ++first;
 
   reinterpret_cast<int*>(tables + axis.stops_start)[output] = stop;
   for (int depth = 0; depth < axis.depth; ++depth) {

@@ -1,4 +1,4 @@
-"""An antialiased resize of a new size builds its tables on the device, and gives the bits that a plan gives."""
+"""A filtered resize of a new size builds its tables on the device, and gives the bits that a plan gives."""
 
 import math
 import weakref
@@ -12,7 +12,8 @@ import pytest
 import cupool
 from cupool._backends import backend_for
 from cupool._backends.cuda.resample import any_size
-from cupool._tables.resampling import resized_taps
+from cupool._tables.filters import CUBIC, LANCZOS3, LINEAR
+from cupool._tables.resampling import Resizing, resized_taps
 
 import simulated_gpu
 from reference import Reference, random_values
@@ -109,9 +110,9 @@ def test_at_the_size_of_photos_a_plan_takes_the_same_kernel(record, mode, dtype,
     assert served
 
 
-@pytest.mark.parametrize("resizing", list(any_size.TABLE_BUILDERS)[:3])  # Lanczos5 always has too many taps to ask.
-def test_the_most_taps_are_known_without_a_table(resizing):
-    known, support = 0, resizing.filter.support
+@pytest.mark.parametrize("filter", [LINEAR, CUBIC, LANCZOS3])  # Lanczos5 always has too many taps to ask.
+def test_the_most_taps_are_known_without_a_table(filter):
+    known, support, resizing = 0, filter.support, Resizing(filter, antialias=True)
     for outputs in 16, 21, 24, 50:
         for inputs in range(outputs + 1, 5 * outputs):
             is_filled = resized_taps(inputs, outputs, resizing).longest == math.ceil(2 * support * inputs / outputs)
@@ -120,15 +121,38 @@ def test_the_most_taps_are_known_without_a_table(resizing):
     assert known > 0.8 * 4 * (16 + 21 + 24 + 50)
 
 
-def test_the_longest_filter_gives_a_plans_bits(gpu, record):
-    random, served = np.random.default_rng(0), 0
-    for sides in random.integers(33, 120, (8, 2)).tolist():
-        x, options = gpu.put(photo(random, *sides)), {"size": SIZE, "axes": (2, 3), "filter": "lanczos5"}
+@pytest.mark.parametrize(
+    ("op", "options", "smallest"),
+    [
+        (cupool.resize, {"axes": (2, 3), "filter": "lanczos5"}, 33),
+        (cupool.resize, {"axes": (2, 3), "filter": "cubic", "antialias": False}, 16),
+        (cupool.interpolate, {"mode": "bilinear"}, 16),
+        (cupool.interpolate, {"mode": "bicubic"}, 16),
+        (cupool.interpolate, {"mode": "bilinear", "align_corners": True}, 16),
+        (cupool.interpolate, {"mode": "bicubic", "align_corners": True}, 16),
+    ],
+)
+def test_other_filters_and_grids_give_a_plans_bits_on_batches(gpu, record, op, options, smallest):
+    random, served = seeded(*options.values()), 0
+    # In the first few, an axis has outputs that lie on inputs.
+    special = [(72, 50), (47, 40), (50, 94), (36, 48)]
+    for sides in special + np.exp(random.uniform(np.log(smallest), np.log(120), (10, 2))).astype(int).tolist():
+        host = random_values(random, (2, 3, *sides), "float32")
+        host[1, 1, 5:9, 7] = np.inf
+        x = gpu.put(host)
         with record() as log:
-            y = cupool.resize(x, **options)
+            y = op(x, SIZE, **options)
         served += is_built_on_device(log)
-        assert y.get().tobytes() == cupool.plan(cupool.resize, x, **options)(x).get().tobytes()
-    assert served > 4
+        np.testing.assert_array_equal(y.get(), cupool.plan(op, x, SIZE, **options)(x).get(), str(sides))
+    assert served > 8
+
+
+def test_a_batch_whose_planes_are_not_evenly_apart_gets_a_plan(gpu):
+    random = np.random.default_rng(0)
+    resized(gpu.put(random_values(random, (2, 3, 50, 61), "float32")))
+    host = random_values(random, (2, 4, 51, 62), "float32")[:, :3]
+    reference = Reference(cupool.interpolate, host.shape, SIZE, mode="bilinear", antialias=True)
+    reference.assert_forward(host, resized(gpu.put(host)).get())
 
 
 def test_a_known_class_copies_nothing_and_a_frequent_size_gets_a_plan(gpu, record):

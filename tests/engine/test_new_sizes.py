@@ -27,7 +27,7 @@ CALLS = [
 ]
 # After the first: new sizes, a selection, unchanged axes, other channels and another batch.
 SHAPES = [(1, 3, 20, 30), (1, 3, 21, 17), (1, 3, 7, 8), (1, 3, 27, 33), (1, 3, 9, 30), (1, 3, 9, 11), (1, 4, 22, 31)]
-SHAPES += [(1, 4, 23, 32), (2, 4, 24, 33)]
+SHAPES += [(1, 4, 23, 32), (2, 4, 24, 33), (2, 4, 25, 31), (2, 4, 7, 8)]
 
 
 @pytest.fixture(autouse=True)

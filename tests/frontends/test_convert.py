@@ -21,6 +21,7 @@ from torch.utils.checkpoint import checkpoint
 
 import cupool
 from cupool import _backends
+from cupool._backends import native
 from cupool.torch import convert, patch, report, revert
 
 import cases
@@ -352,6 +353,23 @@ def test_a_repeated_call_decides_nothing_again_and_keeps_its_name_and_layout(col
     torch.testing.assert_close(results, calls(), check_stride=True)
     assert repeated.taken == {"avg_pool3d": 1, "lp_pool3d": 1, "adaptive_avg_pool3d": 1, "interpolate": 1}
     assert repeated.passed == {"interpolate": 1} and "ignore scale_factor" in str(repeated.reasons)
+
+
+def test_a_new_size_is_judged_again_but_takes_the_short_way(cold_cache, monkeypatch):
+    def resize(width):
+        x = sample(1, 3, 20, width).float()
+        with patch() as calls:
+            y = F.interpolate(x, (9, 3001), mode="bilinear")
+        torch.testing.assert_close(
+            y, F.interpolate(x, (9, 3001), mode="bilinear"), atol=1e-4, rtol=0, check_stride=True
+        )
+        return calls
+
+    resize(30)
+    assert resize(30_000).passed == {"interpolate": 1}  # torch's coordinates drift.
+    if native.is_built():
+        monkeypatch.setattr("cupool.torch._intercept.take", None)
+    assert resize(31).taken == resize(31).taken == {"interpolate": 1}
 
 
 def test_an_error_is_torchs_own():

@@ -26,7 +26,7 @@ _PARAMETERS.refers_to(_STRETCH)
 # Each filter's struct in filters.cuh and its support, by its name and the type of its weights.
 _FILTERS = {
     ("linear", "float32"): ("Linear", 1),
-    ("cubic", "float32"): ("Cubic", 2),
+    ("cubic", "float32"): ("Cubic<2>", 2),
     ("lanczos3", "float32"): ("Lanczos<3>", 3),
     ("lanczos5", "float32"): ("Lanczos<5>", 5),
     ("BILINEAR", "int32"): ("PillowsBilinear", 1),

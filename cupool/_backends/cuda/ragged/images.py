@@ -16,7 +16,7 @@ from ...._base.dtypes import STORAGE
 from ...._base.layout import extent
 from ...images import MOST_CHANNELS, ImageBatch
 from ...interface import Step
-from ..runtime.device import Device, Kernel
+from ..runtime.device import Device, Kernel, check_block_count
 from ..runtime.launch import Role, Run
 from ..runtime.structs import BLOCK_SIZE, POINTER, WARP_SIZE, Struct, bits_of, ceil_div
 from ..runtime.tables import Tables
@@ -74,10 +74,10 @@ def resample_images(device: Device, batch: ImageBatch) -> Step:
     sizes = [count * _STACK.dtype.itemsize, *[4 * (count + 1)] * len(_KERNELS), *map(len, pieces)]
     *blocks_starts, levels_start, frames_start, stretches_start, words_start = accumulate(sizes)
     records, first_blocks, shared_size = _stacks(device, batch, words_start)
-    # A total that outgrows an int32 is refused below, with the launch.
-    rest = b"".join([np.array(first_blocks).astype(np.int32).tobytes(), *pieces, batch.taps.words.tobytes()])
+    check_block_count(max(first_blocks[0][-1], first_blocks[1][-1]))
+    rest = b"".join([array("i", first_blocks[0] + first_blocks[1]), *pieces, batch.taps.words.data])
     # The addresses of a list's images are among its tables, so each call stages those and gives them as the scratch.
-    tables = device.upload(np.frombuffer(records + rest, np.uint8)) if batch.has_one_source else None
+    tables = device.upload(records + rest) if batch.has_one_source else None
 
     values = {**_parameters(batch), "tables": tables.addresses[0] if tables else 0, "levels": levels_start}
     launches = [unbuilt.builder(device, stretches_start)] if unbuilt else []

@@ -1,4 +1,4 @@
-"""An antialiased resize of an input whose size is new, with no plan and no tables from the host.
+"""A filtered resize of an input whose size is new, with no plan and no tables from the host.
 
 Sizes whose tables are about equally long make a *class*. The launch that `apply_tables` would choose for the largest of
 a class fits all the others, once a few of its parameters are changed. A small kernel builds the tables before it.
@@ -14,7 +14,7 @@ from cupy.cuda import driver
 
 from ...._base.dtypes import STORAGE, sum_type
 from ...._base.layout import Geometry
-from ...._tables.filters import CUBIC, LANCZOS3, LANCZOS5, LINEAR
+from ...._tables.filters import CUBIC, LANCZOS3, LANCZOS5, LINEAR, SHARP_CUBIC
 from ...._tables.resampling import Resizing, resized_taps
 from ..runtime.context import LEGACY_STREAM, is_capturing
 from ..runtime.device import Device, Kernel
@@ -25,7 +25,13 @@ from .packed_taps import PackedTaps
 from .sums import table_headroom
 
 # The filters of filters.cuh.
-_FILTERS = {LINEAR: "Linear", CUBIC: "Cubic", LANCZOS3: "Lanczos<3>", LANCZOS5: "Lanczos<5>"}
+_FILTERS = {
+    LINEAR: "Linear",
+    CUBIC: "Cubic<2>",
+    SHARP_CUBIC: "Cubic<3>",
+    LANCZOS3: "Lanczos<3>",
+    LANCZOS5: "Lanczos<5>",
+}
 # A size gets a plan once its calls have cost about as much extra as a plan does.
 _CALLS_BEFORE_A_PLAN = 32
 _MOST_COUNTED_SIZES = 4096
@@ -33,17 +39,17 @@ _MOST_COUNTED_SIZES = 4096
 _SHORTEST_AXIS = 16
 # Which kernel applies a table of up to this many taps depends on their exact number.
 _EXACT_TAPS = 7
+# Without antialiasing, the launch is the same for all ratios from half of this on.
+_MOST_HALVES = 5
 
 _AXIS = Struct(
     "FilterAxis",
     **dict.fromkeys(("inputs", "outputs", "depth", "groups_start", "stops_start"), "int32"),
     scale="float64",
 )
-_PARAMETERS = Struct("FilterTapsParameters", axes=(_AXIS, 2))
+_PARAMETERS = Struct("FilterTapsParameters", axes=(_AXIS, 2), antialias="int32", clamps="int32", aligns_corners="int32")
 TABLE_BUILDERS = {
-    Resizing(filter, antialias=True): Kernel(
-        "resample/filter_taps.cu", "filter_taps", (name,), _PARAMETERS, ("target",)
-    )
+    filter: Kernel("resample/filter_taps.cu", "filter_taps", (name,), _PARAMETERS, ("target",))
     for filter, name in _FILTERS.items()
 }
 
@@ -56,7 +62,8 @@ def any_size(device: Device, geometry: Geometry, rows: Resizing, columns: Resizi
     """As `interface.ResizesAnySize`. The geometry has 0 for the sizes and strides that each call brings."""
     channels, outputs = geometry.channels, (geometry.rows.target_size, geometry.columns.target_size)
     is_dense = geometry.columns.source_stride == channels.source_size and channels.source_stride in (0, 1)
-    if rows != columns or rows not in TABLE_BUILDERS or not is_dense or min(outputs) < _SHORTEST_AXIS:
+    is_built = rows.filter in _FILTERS and rows.scale_factor is None and rows.has_corners_ratio == rows.starts_at_corner
+    if rows != columns or not is_built or not is_dense or min(outputs) < _SHORTEST_AXIS:
         return None
     return _Resizer(device, geometry, rows).run if sum_type(geometry.source_dtype) == "float32" else None
 
@@ -64,7 +71,8 @@ def any_size(device: Device, geometry: Geometry, rows: Resizing, columns: Resizi
 class _Resizer:
     def __init__(self, device: Device, geometry: Geometry, resizing: Resizing) -> None:
         self._device, self._geometry, self._resizing = device, geometry, resizing
-        self._support = int(resizing.filter.support)
+        self._support, self._is_antialiased = int(resizing.filter.support), resizing.antialias
+        self._ends = int(resizing.starts_at_corner)  # Aligned corners leave one element of each axis out of its ratio.
         self._outputs = geometry.rows.target_size, geometry.columns.target_size
         self._itemsize = STORAGE[geometry.source_dtype].itemsize
         self._planes = geometry.batch[0].source_size if geometry.batch else 1
@@ -74,7 +82,7 @@ class _Resizer:
         self._classes: dict[tuple[int, int, bool], _Resize | None] = {}
 
     def run(self, source: int, target: int, stream: int, height: int, width: int, plane: int, row: int) -> bool:
-        calls, (rows, columns), window = self._calls, self._outputs, 2 * self._support
+        calls, (rows, columns), ends = self._calls, self._outputs, self._ends
         if len(calls) >= _MOST_COUNTED_SIZES:
             calls.clear()
         calls[height, width] = count = calls.get((height, width), 0) + 1
@@ -84,16 +92,19 @@ class _Resizer:
             or width < _SHORTEST_AXIS
             or height == rows
             or width == columns
-            or not ((height % rows and rows % height) or (width % columns and columns % width))  # a stencil may take it
+            or (_is_whole(height - ends, rows - ends) and _is_whole(width - ends, columns - ends))  # a stencil's case
             or (plane | row) % self._vector
             or self._itemsize * (row + width * self._channels) + self._planes * height >= INT_LIMIT
             or (stream > LEGACY_STREAM and is_capturing(stream))  # a graph needs tables that stay
         ):
             return False
-        # An axis's class is 0 if it grows, and otherwise the most taps that fit in a window.
+        # An axis's class is 0 if it grows, and otherwise the most taps that fit in a window, or its ratio in halves.
+        window = 2 * self._support if self._is_antialiased else 2
         row_taps = 0 if height < rows else -(-window * height // rows)
         column_taps = 0 if width < columns else -(-window * width // columns)
-        if row_taps > _EXACT_TAPS or column_taps > _EXACT_TAPS:
+        if not self._is_antialiased:
+            row_taps, column_taps = min(row_taps, _MOST_HALVES), min(column_taps, _MOST_HALVES)
+        elif row_taps > _EXACT_TAPS or column_taps > _EXACT_TAPS:
             row_taps, column_taps = row_taps + -row_taps % 3, column_taps + -column_taps % 3
         elif not (
             (row_taps >= column_taps and _fills_a_window(height, rows, self._support))
@@ -109,11 +120,11 @@ class _Resizer:
     def _for_class(self, row_taps: int, column_taps: int, are_planes_dense: bool) -> _Resize | None:
         device, geometry, itemsize = self._device, self._geometry, self._itemsize
         channels, pack = geometry.channels.source_size, VEC128_BYTES // itemsize
-        tables = []
+        tables, resizing, window = [], self._resizing, 2 * self._support
         for taps, outputs in zip((row_taps, column_taps), self._outputs, strict=True):
-            inputs = taps * outputs // (2 * self._support) if taps else outputs * 2 // 3
-            table = PackedTaps(resized_taps(inputs, outputs, self._resizing))
-            table.longest = taps or 2 * self._support
+            inputs = taps * outputs // (window if resizing.antialias else 2) if taps else outputs * 2 // 3
+            table = PackedTaps(resized_taps(inputs, outputs, resizing))
+            table.longest = taps if taps and resizing.antialias else window
             # In a smaller image, rounding and alignment may give a tile's inputs a few more columns.
             table.stop = table.stop + 2 + ceil_div(pack, channels)
             tables.append(table)
@@ -135,13 +146,20 @@ class _Resizer:
         row_groups, column_groups, row_stops, column_stops = starts
         scales = [table_headroom(geometry.source_dtype, table.taps) for table in tables]
         axes = [(0, each.outputs, ceil_div(each.longest, 3), *starts[n::2], scales[n]) for n, each in enumerate(tables)]
-        kernel = TABLE_BUILDERS[self._resizing]
-        builder = Launch.of(device.launcher(kernel, ceil_div(sum(self._outputs), BLOCK_SIZE), {"axes": axes}))
+        fields = {
+            "axes": axes,
+            "antialias": resizing.antialias,
+            "clamps": resizing.clamps,
+            "aligns_corners": self._ends,
+        }
+        builder = Launch.of(
+            device.launcher(TABLE_BUILDERS[resizing.filter], ceil_div(sum(self._outputs), BLOCK_SIZE), fields)
+        )
         build = builder.with_fields("axes.0.inputs", "axes.1.inputs")
         size, scratch, context, planes = launch.tables.nbytes, device.pool.scratch, device.context, self._planes
         source_mask, target_mask = launch.misaligned[1:3] if launch.misaligned else (0, 0)
 
-        if launch.layout.name == "VerticalFirstParameters" and row_taps and column_taps:
+        if launch.layout.name == "VerticalFirstParameters" and row_taps and column_taps and resizing.antialias:
             apply = launch.with_fields(
                 "tiling.stacks.source_stride.1",
                 *(f"tiling.{axis}.{field}" for axis in ("rows", "columns") for field in ("groups", "stops", "inputs")),
@@ -182,6 +200,10 @@ class _Resizer:
             return True
 
         return resize
+
+
+def _is_whole(inputs: int, outputs: int) -> bool:
+    return not (inputs % outputs and outputs % inputs)
 
 
 def _fills_a_window(inputs: int, outputs: int, support: int) -> bool:

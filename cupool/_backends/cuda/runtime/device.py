@@ -29,6 +29,11 @@ def instance(template: str, *arguments: str | int | bool) -> str:
     return f"{template}<{', '.join(each if isinstance(each, str) else str(each).lower() for each in arguments)}>"
 
 
+def check_block_count(blocks: int) -> None:
+    if blocks > _MOST_BLOCKS:
+        raise MemoryError(f"the arrays need {blocks} blocks, which are too many for one launch; split the batch")
+
+
 class Kernel(NamedTuple):
     """One instance of a kernel template. It names no size, so a new size costs no compilation."""
 
@@ -103,7 +108,7 @@ class Device:
         deferring._copies_at_once = False
         return deferring
 
-    def upload(self, *arrays: NDArray[Any]) -> Tables:
+    def upload(self, *arrays: NDArray[Any] | bytes) -> Tables:
         """Arrays for launches to read. They are copied in the order of the current stream, and of any other at need."""
         tables, stream = Tables(self.pool, arrays, VEC128_BYTES), cupy.cuda.get_current_stream().ptr
         if (
@@ -129,8 +134,7 @@ class Device:
         threads: int = BLOCK_SIZE,
     ) -> Run:
         """A step's `run` that launches the kernel with these parameters. It takes an `aux` if the kernel does."""
-        if blocks > _MOST_BLOCKS:
-            raise MemoryError(f"the arrays need {blocks} blocks, which are too many for one launch; split the batch")
+        check_block_count(blocks)
         function, struct = self._function(kernel), kernel.parameters.pack(values)
         launch = Launch(
             self.context,

@@ -152,13 +152,13 @@ class Tables:
 
     __slots__ = ("_copies", "_data", "_pool", "addresses", "nbytes")
 
-    def __init__(self, pool: Pool, arrays: tuple[NDArray[Any], ...], alignment: int) -> None:
+    def __init__(self, pool: Pool, arrays: tuple[NDArray[Any] | bytes, ...], alignment: int) -> None:
         pieces, self.addresses, self.nbytes = [], [], 0
         for array in arrays:
-            padding = -array.nbytes % alignment
-            pieces += [array.tobytes(), bytes(padding)]
+            piece = array if isinstance(array, bytes) else array.tobytes()
+            pieces.append(piece.ljust(len(piece) + -len(piece) % alignment, b"\0"))
             self.addresses.append(UNBOUND + self.nbytes)
-            self.nbytes += array.nbytes + padding
+            self.nbytes += len(pieces[-1])
         self._pool, self._data = pool, b"".join(pieces) or bytes(alignment)
         self._copies: dict[Hashable, Block] = {}
 
