@@ -90,9 +90,10 @@ def cold_cache():
 
 @pytest.fixture
 def copied_pixels(monkeypatch):
-    """The number of pixels in each copy that is taken out of a PIL image."""
+    """The number of pixels in each copy that is taken out of a PIL image, whose memory cannot be had."""
     from PIL import Image
 
+    monkeypatch.setattr("cupool._arrays.pictures.pillow_blocks", lambda *_: None)
     counts, tobytes = [], Image.Image.tobytes
 
     def counted(image, *arguments):

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from .._backends import pillow_blocks
 
 #: The channels and the NumPy type of the pixels of each of Pillow's modes.
 MODES: dict[str, tuple[int, np.dtype[Any]]] = {
@@ -25,6 +28,56 @@ MODES: dict[str, tuple[int, np.dtype[Any]]] = {
 #: The mode that an 8-bit array of so many channels has, unless it is said to have another.
 PLAIN_MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 _PLAIN_CHANNELS = {"1": 1, "L": 1, "LA": 2, "La": 2, "PA": 4, "RGBA": 4, "RGBa": 4}
+# Pillow gives a pixel of several channels four bytes. The last is the alpha, and some may mean nothing.
+_STORED = {
+    mode: (4 if channels > 1 else 1, np.dtype("uint8") if mode == "1" else dtype)
+    for mode, (channels, dtype) in MODES.items()
+    if dtype.isnative
+}
+_CHANNELS_IN_STORED = {"L": slice(1), "LA": slice(0, 4, 3), "RGB": slice(3), "RGBA": slice(4)}
+
+#: A block's number, and the shape, offset and strides of an array in it.
+Piece = tuple[int, tuple[int, int, int], int, tuple[int, int, int]]
+
+
+class PictureMemory:
+    """An image's own pixels, which lie in blocks of rows. Its arrays are valid only while it lives."""
+
+    __slots__ = ("_blocks", "_channels", "_dtype", "_owner", "_stride", "layout", "starts")
+
+    def __init__(self, owner: object, mode: str, stride: int, starts: list[int], blocks: list[memoryview]) -> None:
+        self._owner, self._stride, self._blocks = owner, stride, blocks
+        self._channels, self._dtype = _STORED[mode]
+        #: The first row of each block.
+        self.starts = starts
+        #: Images of one mode and size have the same pieces if they have the same layout.
+        self.layout = stride, starts
+
+    def pieces(self, rows: range, columns: range) -> list[Piece]:
+        pixel = self._channels * self._dtype.itemsize
+        strides, pieces = (self._stride, pixel, self._dtype.itemsize), []
+        for number, (start, stop) in enumerate(zip(self.starts, [*self.starts[1:], rows.stop], strict=True)):
+            if part := range(max(start, rows.start), min(stop, rows.stop)):
+                offset = (part.start - start) * self._stride + columns.start * pixel
+                pieces.append((number, (len(part), len(columns), self._channels), offset, strides))
+        return pieces
+
+    def array(self, pieces: list[Piece]) -> NDArray[Any]:
+        """An (H, W, C) view of one piece, or a copy of several."""
+        if len(pieces) > 1:
+            return np.concatenate([self.array([piece]) for piece in pieces])
+        [(number, shape, offset, strides)] = pieces
+        return np.ndarray(shape, self._dtype, self._blocks[number], offset, strides)
+
+
+def memory_of(picture: Any) -> PictureMemory | None:
+    """Of a loaded image. None without the extension, or where its pixels are not such as arrays have."""
+    mode, owner = picture.mode, picture.im  # The owner keeps the memory even if the image is closed.
+    if mode not in _STORED or owner.mode != mode:
+        return None
+    (channels, dtype), (width, height) = _STORED[mode], picture.size
+    found = pillow_blocks(owner.ptr, width, height, channels * dtype.itemsize)
+    return found and PictureMemory(owner, mode, *found)
 
 
 def picture_type() -> type | tuple[()]:
@@ -39,6 +92,10 @@ def plain_channels(mode: str) -> int:
 
 def read_pixels(picture: Any, mode: str, bands: Sequence[range], columns: range) -> NDArray[Any]:
     """Some bands of rows, one below the other, as an (H, W, C) array in `mode`."""
+    if picture.mode == mode and mode in _CHANNELS_IN_STORED and (memory := memory_of(picture)):
+        pixels = memory.array([piece for rows in bands for piece in memory.pieces(rows, columns)])
+        kept = SimpleNamespace(__array_interface__=pixels.__array_interface__, owners=(memory, pixels))
+        return np.asarray(kept)[..., _CHANNELS_IN_STORED[mode]]
     pieces = []
     for rows in bands:
         is_whole = (len(columns), len(rows)) == picture.size
@@ -52,11 +109,13 @@ def read_pixels(picture: Any, mode: str, bands: Sequence[range], columns: range)
     return np.frombuffer(b"".join(pieces), dtype).reshape(-1, len(columns), channels)
 
 
-def picture_like(model: Any, pixels: NDArray[Any]) -> Any:
-    """A new image of (H, W, C) pixels, with the model's mode, palette and info."""
+def picture_like(model: Any, size: tuple[int, int], pixels: NDArray[Any] | None = None) -> Any:
+    """A new image with the model's mode, palette and info, and with any (H, W, C) pixels."""
     mode = model.mode
-    data = np.ascontiguousarray(pixels, MODES[mode][1]).view(np.uint8)
-    picture = sys.modules["PIL.Image"].frombytes(mode, pixels.shape[1::-1], data, "raw", "1;8" if mode == "1" else mode)
+    picture = sys.modules["PIL.Image"].new(mode, size, None)
+    if pixels is not None:
+        data = np.ascontiguousarray(pixels, MODES[mode][1]).view(np.uint8)
+        picture.frombytes(data, "raw", "1;8" if mode == "1" else mode)
     if mode in ("P", "PA"):
         picture.putpalette(model.getpalette(None), model.im.getpalettemode())
     picture.info = model.info.copy()

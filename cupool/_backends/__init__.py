@@ -20,6 +20,7 @@ from . import native, numpy
 from .interface import Backend, Elementwise, LpKind, Step, Tuning
 from .native import filter_tables
 from .native import get_num_threads as get_num_threads
+from .native import pillow_blocks as pillow_blocks
 from .native import set_num_threads as set_num_threads
 from .numpy import overflow
 

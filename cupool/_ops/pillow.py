@@ -8,15 +8,20 @@ from typing import Any
 import numpy as np
 
 from .._arrays import Operand, as_operand
-from .._arrays.pictures import MODES, PLAIN_MODES, picture_like, picture_type
+from .._arrays.pictures import MODES, PLAIN_MODES, memory_of, picture_like, picture_type
+from .._backends import choice
 from .._backends.images import MOST_CHANNELS
 from .._base.layout import Shape, memory_order
+from .._base.limits import check_result_fits
+from .._engine.cache import cache
 from .._engine.calls import Keep
 from .._engine.images import ImageRequest, execute_images, refuse_traced
 from .._specs.arguments import integer, is_sequence, real
 from .._specs.images import Cut, PillowResize, batch_view
 from .._tables.pillow import GOES_VERTICALLY_FIRST, Resampling, pillow_stretches, premultiplies
 from .images import check_size, checked_resample, read_picture
+from .keys import typed_key
+from .pillow_in_place import InPlaceResize, resize_in_place
 
 OP = "pil.resize"
 _DTYPES = {mode: dtype.name for mode, (_, dtype) in MODES.items()}
@@ -24,28 +29,45 @@ _MODES_BY_DTYPE = {"bool": "1", "uint16": "I;16", "int32": "I", "float32": "F"}
 
 
 def pillow_resize(given: Any, out: None, keep: Keep | None, *options: Any) -> Any:
+    if isinstance(given, picture_type()):
+        return _resized_picture(given, options)
     size, resample, box, mode, version = options
-    if not isinstance(given, picture_type()):
-        image = as_operand(OP, "image", given)
-        refuse_traced(OP, image)
-        if len(image.shape) not in (2, 3, 4):
-            raise ValueError(f"{OP}: image has shape {image.shape}, but must be (H, W), (H, W, C) or (N, H, W, C)")
-        shape = batch_view(image.shape, image.strides)[0]
-        check_size(OP, "image", image.shape, shape[1], shape[2])
-        mode = _checked_mode(image, shape[3], mode)
-        spec = _spec(shape[1], shape[2], image.dtype, mode, size, resample, box, version)
-        return _resized(image, spec, mode, keep if image.value is given else None)
+    image = as_operand(OP, "image", given)
+    refuse_traced(OP, image)
+    if len(image.shape) not in (2, 3, 4):
+        raise ValueError(f"{OP}: image has shape {image.shape}, but must be (H, W), (H, W, C) or (N, H, W, C)")
+    shape = batch_view(image.shape, image.strides)[0]
+    check_size(OP, "image", image.shape, shape[1], shape[2])
+    mode = _checked_mode(image, shape[3], mode)
+    spec = _spec(shape[1], shape[2], image.dtype, mode, size, resample, box, version)
+    return _resized(image, spec, mode, keep if image.value is given else None)
 
-    picture: Any = given
+
+def _resized_picture(picture: Any, options: tuple[Any, ...]) -> Any:
     picture.load()  # which may settle the mode and the size
+    key, source = (InPlaceResize, picture.mode, picture.size, choice.key, typed_key(options, {})), memory_of(picture)
+    if source and (known := cache.find(key)):
+        result = picture_like(picture, known.size)
+        if (target := memory_of(result)) and known.layouts == (source.layout, target.layout):
+            known.repeat(source, target)
+            return result
+
+    size, resample, box, mode, version = options
     if picture.mode not in MODES or mode not in (None, picture.mode):
         expected = f"one of {', '.join(MODES)}" if mode is None else f"mode {mode!r}, which is only for arrays"
         raise ValueError(f"{OP}: image has mode {picture.mode!r}, not {expected}")
     mode, (width, height) = picture.mode, picture.size
     check_size(OP, "image", (height, width), height, width)
     spec = _spec(height, width, _DTYPES[mode], mode, size, resample, box, version)
+    size = spec.cuts[0].columns.outputs, spec.cuts[0].rows.outputs
+    check_result_fits(OP, (*size[::-1], MODES[mode][0]))
+    if source and (target := memory_of(result := picture_like(picture, size))):
+        known = resize_in_place(OP, replace(spec, dtype="uint8") if mode == "1" else spec, source, target)
+        if key[-1] is not None:
+            cache.put(key, known)
+        return result
     image, cut = read_picture(OP, picture, mode, spec, spec.cuts[0])
-    return picture_like(picture, _resized(image, replace(spec, cuts=(cut,)), mode, None))
+    return picture_like(picture, size, _resized(image, replace(spec, cuts=(cut,)), mode, None))
 
 
 def _checked_mode(image: Operand, channels: int, mode: Any) -> str:

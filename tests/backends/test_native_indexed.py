@@ -27,8 +27,11 @@ from seeding import log_uniform, pick
 from threads import using_threads
 
 LANES = ["channels", "planes", "every column", "every other column", "every fourth column", "any columns"]
-SEPARABLE_METHODS = {"separable", "separable, shifts", "separable, scans"}
-MAX_METHODS = {*LANES, *(f"{lanes}, rows" for lanes in LANES), "reductions", *SEPARABLE_METHODS}
+MAX_METHODS = {
+    "blocks": {*LANES, *(f"{lanes}, rows" for lanes in LANES)},
+    "separable": {"separable", "separable, folds", "separable, shifts", "separable, scans"},
+    "reductions": {"reductions"},
+}
 EXPONENTS = [0, 1, 2, 3, 6, 7, 8, -1, -2, -3, 0.5, -0.5, 1.5, 2.5, 1 / 3, -2 / 3, 1e-3, 3.9, 17.3, 101, 1e20, -math.inf]
 
 each_instruction_set = pytest.mark.parametrize("instruction_set", _extension.instruction_sets())
@@ -90,7 +93,7 @@ class Pooling(NamedTuple):
             )
         return target
 
-    def natively(self, rng, instruction_set, primitive, values, size, given=None, threads=(1,)):
+    def natively(self, rng, instruction_set, primitive, values, size, given=None, threads=(1,), forced=()):
         """The method, the target and any indices written, from views that `rng` chooses, on each count of threads."""
         is_plain = rng.random() < 0.6
 
@@ -108,7 +111,7 @@ class Pooling(NamedTuple):
         written = arrays if given is None else arrays[:1]
         geometry = self.geometry(source, *(array for array, _ in arrays))
         run, _, _, method = getattr(_extension, primitive)(
-            instruction_set, geometry, native._window_arrays(self.windows)
+            instruction_set, geometry, native._window_arrays(self.windows), *forced
         )
 
         outcomes = set()
@@ -180,7 +183,7 @@ def random_indices(rng, pooling, wild):
     return np.where(is_wild, others, indices)
 
 
-def check_window_max(rng, instruction_set, pooling, threads=(1,)):
+def check_window_max(rng, instruction_set, pooling, threads=(1,), forced=None, share_with_indices=0.65):
     values = troubled_values(rng, pooling.shape("in_size"), pooling.dtype)
     indices = np.empty(pooling.shape("out_size"), pooling.index_dtype)
     maxima = pooling.plainly("window_max", values, "out_size", indices)
@@ -188,9 +191,11 @@ def check_window_max(rng, instruction_set, pooling, threads=(1,)):
         maxima = np.where(
             decode(maxima, pooling.dtype) == 0, pooling.plainly("take", values, "out_size", indices), maxima
         )
-    if rng.random() < 0.35:
+    if rng.random() >= share_with_indices:
         pooling = pooling._replace(index_dtype=None)
-    method, result, *found = pooling.natively(rng, instruction_set, "window_max", values, "out_size", None, threads)
+    method, result, *found = pooling.natively(
+        rng, instruction_set, "window_max", values, "out_size", None, threads, [forced]
+    )
     assert_same_bits(result, maxima, pooling.dtype, (method, pooling))
     assert all(np.array_equal(each, indices) for each in found), (method, pooling)
     return method
@@ -223,8 +228,53 @@ def methods_checked(instruction_set, check, dtypes, count, elements, **options):
 
 
 @each_instruction_set
-def test_window_max(instruction_set):
-    assert methods_checked(instruction_set, check_window_max, COMPARED, 400, 20_000) == MAX_METHODS
+@pytest.mark.parametrize(("forced", "count"), [("blocks", 400), ("reductions", 100)])
+def test_window_max(instruction_set, forced, count):
+    reached = methods_checked(instruction_set, check_window_max, COMPARED, count, 20_000, forced=forced)
+    assert reached >= MAX_METHODS[forced]
+
+
+@each_instruction_set
+@pytest.mark.parametrize("share_with_indices", [0, 1])
+def test_window_max_one_axis_at_a_time(instruction_set, share_with_indices):
+    options = {"forced": "separable", "share_with_indices": share_with_indices}
+    reached = methods_checked(instruction_set, check_window_max, COMPARED, 200, 20_000, **options)
+    for rng in map(np.random.default_rng, range(40)):
+        channels, dilation, stride = pick(rng, [1, 1, 3, 40]), pick(rng, [1, 1, 3]), pick(rng, [1, 1, 2, 7])
+        size = int(rng.integers(20, 6000 // channels // dilation))
+        before, after = rng.integers(size * dilation // 2, size=2).tolist()
+        # The windows may all be longer than the axis.
+        in_size = max(size * dilation - before - after, dilation) + log_uniform(rng, 3 * size)
+        window = Window(size, stride, before, after, dilation)
+        table = sliding_windows(in_size, window.out_size(in_size, ceil_mode=False), window)
+        pooling = Pooling([2], [table], channels, pick(rng, COMPARED), pick(rng, ["int64", "uint16"]))
+        reached.add(check_window_max(rng, instruction_set, pooling, **options))
+    assert reached == MAX_METHODS["separable"] - ({"separable, folds"} if share_with_indices else set())
+
+
+@each_instruction_set
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_the_first_zero_and_the_last_nan_win_whichever_axis_goes_first(instruction_set, dtype):
+    """Each window has its maximum in two corners, of which a pass down the columns would meet the later one first."""
+    rng = np.random.default_rng(0)
+    pooling = Pooling([], [Windows(n, np.arange(0, n, 2), np.full(n // 2, 2)) for n in (300, 400)], 1, dtype, None)
+    values = np.full(pooling.shape("in_size"), -1.0)
+    values[::2, 1::2], values[1::2, ::2] = 0.0, 0.0
+    values[200, 1], values[211, 2], values[7, 9] = -0.0, -0.0, -np.nan
+    expected = np.zeros(pooling.shape("out_size"))
+    expected[100, 0], expected[3, 4] = -0.0, np.nan
+    method, result = pooling.natively(
+        rng, instruction_set, "window_max", encode(values, dtype), "out_size", forced=["separable"]
+    )
+    assert_same_bits(result, encode(expected, dtype), dtype, method)
+
+
+@each_instruction_set
+@pytest.mark.parametrize("channels", [2, 3, 7, 640])
+def test_long_reductions_of_any_number_of_channels(instruction_set, channels):
+    for seed, dtype in enumerate(dtype for dtype in COMPARED for _ in range(2)):
+        pooling = Pooling([2], [Windows.whole(30_011 // channels)], channels, dtype, "int64")
+        check_window_max(np.random.default_rng(seed), instruction_set, pooling, (1,), "reductions", seed % 2)
 
 
 @each_instruction_set
@@ -248,6 +298,22 @@ def test_runs_through_many_planes_and_many_bands(instruction_set, batch, sizes, 
         pooling = Pooling(batch, [sliding(n, size, stride) for n in sizes], channels, dtype, index_dtype)
         reached.add(check_max_pool_backward(np.random.default_rng(seed), instruction_set, pooling, (1, 3)))
     assert reached & {"runs of flat indices", "runs of positions"}
+
+
+@each_instruction_set
+@pytest.mark.parametrize("index_dtype", ["uint8", "uint16", "uint32"])
+def test_positions_in_fortran_order(instruction_set, index_dtype):
+    rng = np.random.default_rng(0)
+    pooling = Pooling([], [sliding(19, 3, 2), sliding(23, 2, 1), sliding(30, 5, 3)], 1, "float32", index_dtype)
+    gradients = np.asfortranarray(rng.integers(99, size=pooling.shape("out_size")), np.float32)
+    indices = np.empty(gradients.shape, index_dtype, "F")
+    pooling.plainly("window_max", rng.random(pooling.shape("in_size"), np.float32), "out_size", indices)
+    target = np.empty(pooling.shape("in_size"), np.float32, "F")
+    geometry, windows = pooling.geometry(gradients, target, indices), native._window_arrays(pooling.windows)
+    run, *_, method = _extension.max_pool_backward(instruction_set, geometry, windows)
+    run(gradients, target, indices, None, 0)
+    assert (method == "runs of positions") == (index_dtype == "uint8")
+    assert (target == pooling.plainly("max_pool_backward", gradients, "in_size", indices)).all()
 
 
 @each_instruction_set
@@ -289,7 +355,8 @@ def test_one_large_plane_has_the_same_bits_for_any_thread_count(instruction_set,
     rng = np.random.default_rng([len(instruction_set), channels, windows[0].in_size])
     positions = position_type(math.prod(table.radix for table in windows))
     pooling = Pooling([], windows, channels, "float32", pick(rng, [positions, "int64"]))
-    assert check_window_max(rng, instruction_set, pooling, threads=(1, 2, 7)) == method
+    [forced] = [name for name, methods in MAX_METHODS.items() if method.removesuffix(" in parts") in methods]
+    assert check_window_max(rng, instruction_set, pooling, (1, 2, 7), forced) == method
     pick(rng, [check_max_pool_backward, check_max_pool_backward, check_move])(rng, instruction_set, pooling, (1, 2, 7))
 
 

@@ -142,7 +142,9 @@ def test_the_native_back_end_scans_long_windows(shape, window, monkeypatch, cold
         for name in ("avg", "max"):
             y, pullback = cupool.vjp(getattr(cupool, f"{name}_pool{rank}d"), x, window, 1, window // 2)
             pullback(y)
-    assert {method for *_, method in methods} == {"running sums", "separable, scans"}
+    # A line of single floats fills its vectors by rounds of shifts, and is scanned only where five are too few.
+    maxima = "separable, shifts" if rank == 1 and window <= 4**5 else "separable, scans"
+    assert {method for *_, method in methods} == {"running sums", maxima}
 
 
 @pytest.mark.parametrize(("window", "stride", "dilation"), [(40, 1, 1), (75, 2, 1), (36, 1, 3), (300, 1, 1)])

@@ -7,6 +7,7 @@ import pytest
 import torch
 from PIL import Image
 
+import cupool
 from cupool import pil
 from cupool._engine.cache import cache
 
@@ -166,15 +167,61 @@ def test_arrays_of_every_mode(backend, mode, count, largest):
         assert_close_to_pillow(backend.get(result), image, *arguments)
 
 
+@pytest.fixture(params=["one block", "many blocks", "padded rows", "no memory"])
+def storage(request):
+    """How Pillow keeps new images."""
+    size, alignment = Image.core.get_block_size(), Image.core.get_alignment()
+    if request.param == "no memory":
+        request.getfixturevalue("copied_pixels")
+    elif request.param != "one block":
+        Image.core.set_block_size(4096)
+        Image.core.set_alignment(64 if request.param == "padded rows" else 1)
+    yield request.param
+    Image.core.set_block_size(size)
+    Image.core.set_alignment(alignment)
+
+
 @pytest.mark.parametrize("mode", Image.MODES)
-def test_pictures_of_every_mode(mode):
-    random = np.random.default_rng(list(mode.encode()))
-    for _ in range(60):
+def test_pictures_of_every_mode(mode, storage):
+    random = np.random.default_rng(list((mode + storage).encode()))
+    for _ in range(60 if storage == "one block" else 12):
         image = picture(random, mode, log_uniform(random, 200), log_uniform(random, 200))
         arguments = random_arguments(random, image, 200)
         result = pil.resize(image, *arguments, version=VERSION)
         assert (result.mode, result.getpalette()) == (mode, image.getpalette())
         assert_close_to_pillow(np.asarray(result), image, *arguments)
+
+
+@pytest.mark.parametrize("resample", [pil.NEAREST, pil.LANCZOS])
+def test_a_repeated_call_reads_its_own_picture_and_gives_a_new_one(resample, storage):
+    random = np.random.default_rng(0)
+    pixels = photo(random, 90, 70, 4)
+    images = [picture(random, "RGBA", 90, 70).resize((70, 90)) for _ in range(2)]
+    # These lie in the array's memory, the second upside down, and so unlike the others.
+    images += [Image.frombuffer("RGBA", (70, 90), pixels, "raw", "RGBA", 0, way) for way in (1, -1)]
+    results = [pil.resize(image, (50, 41), resample, version=VERSION) for image in images]
+    for image, result in zip(images, results, strict=True):
+        assert result.tobytes() == image.resize((50, 41), resample).tobytes()
+
+
+def test_a_picture_is_read_and_written_in_place(monkeypatch):
+    image = picture(np.random.default_rng(0), "RGB", 60, 80)
+    expected = image.resize((30, 20), pil.BICUBIC).tobytes()
+    with monkeypatch.context() as patch:
+        for copying in ("tobytes", "frombytes", "crop"):
+            patch.delattr(Image.Image, copying)
+        result = pil.resize(image, (30, 20), version=VERSION)
+        cupool.preprocess([image], size=8)
+    assert result.tobytes() == expected
+
+
+@pytest.mark.parametrize("mode", ["L", "LA", "RGB", "RGBA"])
+@pytest.mark.parametrize("filter", ["nearest", "linear"])
+def test_preprocess_reads_a_picture_as_its_array(mode, filter, storage):
+    image = picture(np.random.default_rng(0), mode, 150, 170)
+    options = {"size": 40, "crop": 30, "filter": filter}
+    array = np.atleast_3d(image)
+    np.testing.assert_array_equal(cupool.preprocess([image], **options), cupool.preprocess([array], **options))
 
 
 @pytest.mark.parametrize("dtype", ["uint16", "int32", "float32"])

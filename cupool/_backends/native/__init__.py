@@ -132,6 +132,13 @@ def resample_images(batch: ImageBatch) -> Step:
     return Step(partial(_extension.resample_images, _instruction_set, batch), batch.taps.words.nbytes)
 
 
+def pillow_blocks(
+    capsule: object, width: int, height: int, pixel_bytes: int
+) -> tuple[int, list[int], list[memoryview]] | None:
+    """The bytes between a PIL image's rows, the first row of each of its blocks, and their memory, if it can be had."""
+    return _extension.pillow_blocks(capsule, width, height, pixel_bytes) if _instruction_sets else None
+
+
 def is_built() -> bool:
     return bool(_instruction_sets)
 

@@ -2,16 +2,16 @@
 
 namespace cupool {
 
-void decode_positions(const PositionRow& row, const std::vector<Windows>& tables, const std::vector<Index>& units,
-                      const Index* outputs, uint64_t* places) {
+void decode_positions(const PositionRow& row, const std::vector<Windows>& tables, const Digits& digits,
+                      const std::vector<Index>& units, const Index* outputs, uint64_t* places) {
   const auto place_of = [&](uint64_t position, Index column) {
     uint64_t place = 0;
-    for (size_t i = tables.size(); i-- > 0; column = 0) {
-      const Window window = tables[i].list[outputs[i] + column];
-      const uint64_t tap = i > 0 ? position % tables[i].radix : position;
+    for (const size_t i : digits) {
+      const Window window = tables[i].list[outputs[i] + (i + 1 == tables.size() ? column : 0)];
+      const uint64_t tap = i != digits.back() ? position % tables[i].radix : position;
       if (tap >= uint64_t(window.count)) return kNowhere;
       place += (window.first + tap * tables[i].dilation) * units[i];
-      if (i > 0) position /= tables[i].radix;
+      if (i != digits.back()) position /= tables[i].radix;
     }
     return place;
   };

@@ -17,8 +17,17 @@ struct PositionRow {
   Index columns, channels;
 };
 
+// The spatial axes from that of a position's lowest digit on. That is from the last, unless they have been reordered.
+using Digits = std::vector<size_t>;
+
+inline Digits row_major_digits(size_t rank) {
+  Digits digits(rank);
+  for (size_t i = 0; i < rank; i++) digits[i] = rank - 1 - i;
+  return digits;
+}
+
 // Writes the place of each position, or kNowhere if it names no tap. The row's first window is that at `outputs`.
-void decode_positions(const PositionRow&, const std::vector<Windows>&, const std::vector<Index>& units,
+void decode_positions(const PositionRow&, const std::vector<Windows>&, const Digits&, const std::vector<Index>& units,
                       const Index* outputs, uint64_t* places);
 
 // What a step along each spatial axis adds to a place.

@@ -12,8 +12,8 @@ constexpr Index kLongestRow = 1 << 20, kLongestJoinedRows = 4096;
 }  // namespace
 
 GradientRuns::GradientRuns(const IndexedKernels& kernels, const IndexedGeometry& geometry,
-                           const std::vector<Windows>& tables, const std::vector<Index>& units, size_t band_axis,
-                           bool has_bands, bool are_windows_apart)
+                           const std::vector<Windows>& tables, const Digits& digits, const std::vector<Index>& units,
+                           size_t band_axis, bool has_bands, bool are_windows_apart)
     : widen_(kernels.conversions[int(geometry.type)].widen),
       is_flat_(geometry.is_flat),
       bytes_(geometry.bytes),
@@ -32,7 +32,7 @@ GradientRuns::GradientRuns(const IndexedKernels& kernels, const IndexedGeometry&
   common_.reaches_out = has_bands && !are_windows_apart;
   common_.beyond = uint32_t(-flat_limit);
   list_bases(tables, units);
-  find_units(tables, units);
+  find_units(tables, digits, units);
 }
 
 bool GradientRuns::choose_axis(const IndexedGeometry& geometry, size_t band_axis) {
@@ -62,10 +62,12 @@ void GradientRuns::list_bases(const std::vector<Windows>& tables, const std::vec
   }
 }
 
-void GradientRuns::find_units(const std::vector<Windows>& tables, const std::vector<Index>& units) {
+void GradientRuns::find_units(const std::vector<Windows>& tables, const Digits& digits,
+                              const std::vector<Index>& units) {
   common_.units[0] = uint32_t(channels_);
   Index divisor = 1, counted = 0;  // what the later digits' quotients add for each step of this one
-  for (size_t digit = 0, i = tables.size(); !is_flat_ && i-- > 0; digit++) {
+  for (size_t digit = 0; !is_flat_ && digit < digits.size(); digit++) {
+    const size_t i = digits[digit];
     const Index unit = tables[i].dilation * units[i] * channels_;
     common_.units[digit] = uint32_t(unit - counted);
     common_.reciprocals[digit] = uint32_t(divide_up(1 << 16, divisor));

@@ -2,7 +2,7 @@
 // are dense. It is the vectorised form of scatter.h, for float sums of all channels.
 #pragma once
 
-#include "runtime/staging.h"
+#include "maxpool/flat_indices.h"
 
 namespace cupool {
 
@@ -15,7 +15,7 @@ class GradientRuns {
   GradientRuns() = default;
   // `units` are those of flat_indices.h, and no window is empty. The runs' axis is not outside `band_axis`, along which
   // a plane `has_bands` if it is cut at all. Stays empty where there is no such run.
-  GradientRuns(const IndexedKernels&, const IndexedGeometry&, const std::vector<Windows>&,
+  GradientRuns(const IndexedKernels&, const IndexedGeometry&, const std::vector<Windows>&, const Digits&,
                const std::vector<Index>& units, size_t band_axis, bool has_bands, bool are_windows_apart);
 
   // Lets a run go on through as many as `most` planes, whose sums follow each other, if it has a whole one and they are
@@ -41,7 +41,7 @@ class GradientRuns {
  private:
   bool choose_axis(const IndexedGeometry&, size_t band_axis);
   void list_bases(const std::vector<Windows>&, const std::vector<Index>& units);
-  void find_units(const std::vector<Windows>&, const std::vector<Index>& units);
+  void find_units(const std::vector<Windows>&, const Digits&, const std::vector<Index>& units);
 
   void (*scatter_run_)(const GradientRun&) = nullptr;
   Convert widen_ = nullptr;

@@ -21,16 +21,9 @@ constexpr Index kTransposedElements = 4096;
 constexpr Index kLargestSmallPlane = 400;
 // What a pass spends on a vector of outputs beside its taps, counted in taps.
 constexpr double kTapsForEachOutput = 4;
-constexpr double kCyclesForEachTap = 1.5, kCyclesForEachInput = 0.3;
 // A source in place is prefetched this far ahead, to cover memory's latency. In wider pixels than that, each tap
 // is a stream of its own, and together they must fit the first-level cache.
 constexpr Index kAhead = 2048, kAheadInWidePixels = 256;
-
-Index largest(const std::vector<Slab>& slabs, Index Slab::* field) {
-  Index most = 0;
-  for (const Slab& slab : slabs) most = std::max(most, slab.*field);
-  return most;
-}
 
 Index largest_step(Stored type) { return kLargestLaneStep / (compared_type(type) == kAsFloat ? 1 : 2); }
 
@@ -79,7 +72,52 @@ struct BlockShape {
     const double at_once = layers * row_taps * column_taps;
     const double in_turn = layers * (along_rows.inputs() / rows * (column_taps + kTapsForEachOutput) + row_taps);
     has_two_passes = in_turn < at_once;
-    taps_for_each_output = std::min(in_turn, at_once) + kTapsForEachOutput;
+    input_rows = along_rows.inputs();
+    input_columns = along_columns.inputs();
+  }
+
+  double cycles(const MaxProblem& problem) const {
+    const IndexedGeometry& geometry = problem.geometry;
+    const ComparedKernels& kernels = problem.kernels.compared[compared_type(geometry.type)];
+    const size_t rank = problem.axes.size();
+    const PooledAxis& along_columns = problem.axes.back();
+    const bool has_columns_in_lanes = channels.target_size == 1;
+    const double comparing = geometry.index_bytes ? 1.3 : compared_type(geometry.type) == kAsInt64 ? 1 : 0.7;
+    const double loading = !has_columns_in_lanes  ? (chunk > kernels.lanes ? 0 : 0.5)
+                           : regularity.step == 0 ? 0.7 * kernels.lanes
+                                                  : 0.5 * regularity.step;
+    const double vectors =
+        has_columns_in_lanes ? divide_up(columns, kernels.lanes) : columns * divide_up(chunk, kernels.lanes);
+    const double row_taps = layers * (rank > 1 ? problem.axes[rank - 2].radix : 1);
+    const double line = (has_columns_in_lanes ? regularity.taps : along_columns.radix) * (comparing + loading);
+    const bool is_narrow = !has_columns_in_lanes && chunk < kernels.lanes;
+    const double storing = (geometry.index_bytes ? 5 : 3) + (has_columns_in_lanes ? 0 : chunk > kernels.lanes ? 1 : 4);
+    double each_block =
+        !has_two_passes ? rows * vectors * (row_taps * (line + 0.5) + storing)
+                        : layers * input_rows * vectors * (line + 2 * storing) +
+                              rows * divide_up(columns * chunk, kernels.lanes) * (row_taps * comparing * 1.3 + storing);
+
+    const bool converts = Staging(problem.kernels, geometry.type).converts();
+    const auto staging = [&](Index AuxAxis::* stride) {
+      const bool is_dense = (has_columns_in_lanes ? along_columns.*stride : channels.*stride) == geometry.bytes;
+      const double moving = is_dense                                                ? 0
+                            : has_planes_in_lanes && kernels.bytes == sizeof(float) ? 4.0 / kernels.lanes
+                            : has_planes_in_lanes ? 1
+                                                  : kCyclesForEachScatteredByte * geometry.bytes;
+      return moving + (converts ? 1.5 / kernels.lanes : 0);
+    };
+    each_block +=
+        chunk * (layers * input_rows * input_columns * staging(&AuxAxis::source_stride) +
+                 rows * columns * (staging(&AuxAxis::target_stride) + (is_narrow && geometry.index_bytes ? 0.5 : 0)));
+    // Columns that lie outside the rows in memory waste most of each cache line.
+    if (rank > 1 && std::abs(along_columns.source_stride) > std::abs(problem.axes[rank - 2].source_stride) &&
+        chunk * geometry.bytes < 64)
+      each_block += layers * input_rows * input_columns * 8;
+    if (layers * input_rows * input_columns * chunk * kernels.bytes > kLargestCachedBlock)
+      each_block *= kUncachedSlowdown;
+    const double outputs = product(geometry.batch, &AuxAxis::target_size) * geometry.channels.target_size *
+                           product(geometry.spatial, &AuxAxis::target_size);
+    return outputs / (rows * columns * chunk) * (each_block + 100 + layers * (converts || has_two_passes ? 60 : 5));
   }
 
   std::vector<AuxAxis> batch;
@@ -88,7 +126,7 @@ struct BlockShape {
   Regularity regularity;
   bool has_planes_in_lanes = false, has_two_passes, fits;
   Index layers = 1, rows, columns, chunk;
-  double taps_for_each_output;
+  double input_rows, input_columns;
 };
 
 // The bytes of a source that has no gaps and no negative strides, or else 0.
@@ -105,7 +143,7 @@ Index dense_source_bytes(const IndexedGeometry& geometry) {
 
 class MaxBlocks final : public Step {
  public:
-  MaxBlocks(MaxProblem& problem, const BlockShape& shape)
+  MaxBlocks(const MaxProblem& problem, const BlockShape& shape, double cycles)
       : Step(indices_written(problem.geometry)),
         shape_(shape),
         kernels_(problem.kernels.compared[compared_type(problem.geometry.type)]),
@@ -114,7 +152,8 @@ class MaxBlocks final : public Step {
         index_bytes_(problem.geometry.index_bytes),
         source_bytes_(dense_source_bytes(problem.geometry)),
         has_columns_in_lanes_(shape.channels.target_size == 1),
-        outer_(std::move(problem.axes)) {
+        cycles_(cycles),
+        outer_(problem.axes) {
     columns_ = std::move(outer_.back());
     outer_.pop_back();
     rows_ = outer_.empty() ? unpooled(shape.batch_rows) : std::move(outer_.back());
@@ -132,13 +171,6 @@ class MaxBlocks final : public Step {
     sizes_.insert(sizes_.end(), {Index(row_slabs_.size()), Index(column_slabs_.size())});
     sizes_.push_back(shape.has_planes_in_lanes ? 1 : chunks_.size());
     lay_out_buffer();
-
-    const IndexedGeometry& geometry = problem.geometry;
-    const double planes = product(geometry.batch, &AuxAxis::target_size) * geometry.channels.target_size;
-    const double used_lanes = has_columns_in_lanes_ ? lanes : std::min(lanes, shape.chunk);
-    cycles_ = planes * (product(geometry.spatial, &AuxAxis::target_size) * shape.taps_for_each_output *
-                            kCyclesForEachTap / used_lanes +
-                        product(geometry.spatial, &AuxAxis::source_size) * kCyclesForEachInput);
   }
 
   const char* method() const override {
@@ -153,8 +185,8 @@ class MaxBlocks final : public Step {
   }
 
   Index table_size() const override {
-    Index bytes = bytes_of(rows_.list) + bytes_of(columns_.list) + lanes_.size();
-    for (const PooledAxis& axis : outer_) bytes += bytes_of(axis.list);
+    Index bytes = rows_.list.bytes() + columns_.list.bytes() + lanes_.size();
+    for (const PooledAxis& axis : outer_) bytes += axis.list.bytes();
     return bytes + bytes_of(row_slabs_) + bytes_of(column_slabs_) + bytes_of(chunks_);
   }
 
@@ -359,21 +391,22 @@ class MaxBlocks final : public Step {
   const Staging values_staging_, numbers_staging_;
   const Index index_bytes_, source_bytes_;
   const bool has_columns_in_lanes_;
+  const double cycles_;
   std::vector<PooledAxis> outer_;
   PooledAxis rows_, columns_;
   ColumnLanes lanes_;
   std::vector<Slab> row_slabs_, column_slabs_, chunks_;
   std::vector<Index> sizes_;  // of the batch, the outer outputs, and the slabs
-  double cycles_;
   BufferLayout layout_;
   Index layers_, staged_, spare_, values_, numbers_, values_between_, numbers_between_;
 };
 
 }  // namespace
 
-std::unique_ptr<Step> prepare_max_blocks(MaxProblem& problem) {
+void try_blocks(const MaxProblem& problem, Candidate& best) {
   const BlockShape shape(problem);
-  return shape.fits ? std::make_unique<MaxBlocks>(problem, shape) : nullptr;
+  const double cycles = shape.fits ? shape.cycles(problem) : INFINITY;
+  if (cycles < best.cycles) best = {cycles, std::make_unique<MaxBlocks>(problem, shape, cycles)};
 }
 
 }  // namespace cupool

@@ -1,15 +1,35 @@
 // The ways to find maxima. window_max.cpp chooses between them.
 #pragma once
 
+#include <cmath>
+
 #include "runtime/staging.h"
 
 namespace cupool {
 
+// A list that its copies share, since that of a long axis is large.
+class WindowList {
+ public:
+  WindowList() = default;
+  explicit WindowList(std::vector<Window> windows)
+      : windows_(std::make_shared<const std::vector<Window>>(std::move(windows))) {}
+
+  bool empty() const { return !windows_; }
+  const Window& operator[](Index output) const { return (*windows_)[output]; }
+  Index bytes() const { return windows_ ? bytes_of(*windows_) : 0; }
+
+ private:
+  std::shared_ptr<const std::vector<Window>> windows_;
+};
+
 // A spatial axis, none of whose windows is empty. Without a list of windows, it is an axis of the batch.
-struct PooledAxis : AuxAxis, Windows {
+struct PooledAxis : AuxAxis {
+  WindowList list;
+  Index dilation, radix;
   Index first_unit, tap_unit;  // as in a MaxAxis
 
   Index span() const { return (radix - 1) * dilation + 1; }
+  Index end_of(Window window) const { return window.first + (window.count - 1) * dilation + 1; }
 };
 
 struct MaxProblem {
@@ -18,33 +38,24 @@ struct MaxProblem {
   std::vector<PooledAxis> axes;
 };
 
-// Blocks of outputs whose inputs fit the cache. Null, with the problem unchanged, if one window is too large for that.
-// Indices must be below 2**32.
-std::unique_ptr<Step> prepare_max_blocks(MaxProblem&);
+// A method's step, and an estimate of its time on data in the cache.
+struct Candidate {
+  double cycles = INFINITY;
+  std::unique_ptr<Step> step;
+};
 
-// One window at a time, of any size.
-std::unique_ptr<Step> prepare_max_reductions(MaxProblem&);
+// A staging that is not a plain copy or conversion moves about a 16-byte segment in two cycles, or less.
+constexpr double kCyclesForEachScatteredByte = 0.2;
+// A block whose bytes outgrow the second-level cache takes this much longer.
+constexpr double kLargestCachedBlock = 1 << 19, kUncachedSlowdown = 1.5;
 
-// One axis at a time: for long sliding windows, narrow elements or pixels, and axes that are not in memory order.
-bool has_long_overlap(const MaxProblem&);
-bool suits_separable(const MaxProblem&);
-std::unique_ptr<Step> prepare_max_separable(MaxProblem&);
-
-// The bits of -inf or of the lowest integer.
-inline uint64_t lowest_bits(Stored type) {
-  constexpr uint64_t kBits[kStoredCount] = {0xFC00, 0xFF80,          0xFF800000, 0,          0x80, 0,
-                                            0x8000, 0xFFF0ull << 48, 0,          0x80000000, 0,    1ull << 63};
-  return kBits[int(type)];
-}
-
-// Whether the elements can be compared in their own width.
-inline bool is_narrow_integer(const IndexedGeometry& geometry) {
-  return geometry.type >= Stored::kUint8 && geometry.type <= Stored::kInt16 && !geometry.index_bytes;
-}
-
-inline const SeparableKernels& narrow_kernels(const IndexedKernels& kernels, Stored type) {
-  return kernels.narrow[int(type) - int(Stored::kUint8)];
-}
+// Each of these replaces the best candidate so far with its own, if that is faster.
+// One window at a time, of any size. It always applies.
+void try_reductions(const MaxProblem&, Candidate& best);
+// One axis at a time, in a time that does not grow with the windows. Indices must be below 2**32.
+void try_separable(const MaxProblem&, Candidate& best);
+// Blocks of outputs whose inputs fit the cache, with whole windows in registers. Indices must be below 2**32.
+void try_blocks(const MaxProblem&, Candidate& best);
 
 inline Step::Aux indices_written(const IndexedGeometry& geometry) {
   return geometry.index_bytes ? Step::Aux::kWritten : Step::Aux::kNone;

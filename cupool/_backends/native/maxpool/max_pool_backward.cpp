@@ -1,6 +1,7 @@
 // The backward of a max. An item of work owns a *band* of the target: consecutive places, of some channels, in one
 // plane or a few small ones. It clears sums for them, adds the gradients of all windows that reach into the band, in
-// row-major order, and writes the sums out unless they are the target itself. So no two threads add to one element.
+// the order of its axes, and writes the sums out unless they are the target itself. So no two threads add to one
+// element.
 #include <cstring>
 
 #include "maxpool/flat_indices.h"
@@ -15,6 +16,9 @@ namespace {
 // Sums that fit the first-level cache, and as many as the second holds where a smaller band would visit too many
 // windows.
 constexpr Index kBandElements = 4096, kLargestBand = 65536;
+// Along an axis outside the bands' own, a window is visited for each of its taps. Where more windows than this share an
+// input, the bands are slices of that axis instead, and may be as large as the second number.
+constexpr Index kMostVisits = 4, kLargestOverlappedBand = 1 << 22;
 // A band reaches this many times as far as the windows overlap, so that few of them are visited twice.
 constexpr Index kReachForEachOverlap = 8;
 // Channels are divided only in pieces of some cache lines.
@@ -72,13 +76,14 @@ Index most_overlapping(const Windows& table, Index in_size) {
 class MaxPoolBackward final : public Step {
  public:
   MaxPoolBackward(const IndexedKernels& kernels, const IndexedGeometry& geometry, std::vector<Windows> tables,
-                  bool sums_in_double = false)
+                  Digits digits, bool sums_in_double = false)
       : Step(Aux::kRead),
         kernels_(kernels),
         geometry_(geometry),
         planes_(pop_or_unit(geometry_.batch)),
         staging_(kernels, geometry.type),
         tables_(std::move(tables)),
+        digits_(std::move(digits)),
         units_(place_units(geometry.spatial, &AuxAxis::target_size)),
         value_bytes_(kernels.compared[compared_type(geometry.type)].bytes) {
     cut_into_bands();
@@ -123,7 +128,7 @@ class MaxPoolBackward final : public Step {
     // A sum in float may have overflowed on the way to a total that is in range.
     IndexedGeometry geometry = geometry_;
     geometry.batch.push_back(planes_);
-    MaxPoolBackward(kernels_, geometry, tables_, true).run_bands(source, target, indices);
+    MaxPoolBackward(kernels_, geometry, tables_, digits_, true).run_bands(source, target, indices);
   }
 
   void run_bands(const char* source, char* target, char* indices) const {
@@ -170,12 +175,16 @@ class MaxPoolBackward final : public Step {
       const Index overlap = span - spatial[i].target_size / spatial[i].source_size;
       return std::clamp<Index>(std::max(kReachForEachOverlap * overlap, span), 1, spatial[i].target_size);
     };
-    while (units_[axis_] * std::min(channels, kFewestChannels) > kLargestBand) axis_++;
+    const auto is_slice_too_large = [&](size_t i) {
+      const bool overlaps = tables_[i].radix * spatial[i].source_size > kMostVisits * spatial[i].target_size;
+      return units_[i] * std::min(channels, kFewestChannels) > (overlaps ? kLargestOverlappedBand : kLargestBand);
+    };
+    while (is_slice_too_large(axis_)) axis_++;
     chunk_ = even_piece(channels, std::max(kLargestBand / units_[axis_], kFewestChannels));
     const Index slice = units_[axis_] * chunk_, size = spatial[axis_].target_size;
     band_ = std::max(kBandElements / slice, std::min(fewest_slices(axis_), kLargestBand / slice));
     // However long the windows are, each of them reaches into only a few bands.
-    band_ = std::max(band_, fewest_slices(axis_) / kReachForEachOverlap);
+    band_ = std::max(band_, std::min(fewest_slices(axis_) / kReachForEachOverlap, kLargestOverlappedBand / slice));
     // Whole strides, so that windows that do not overlap lie in one band.
     const Index stride = std::max<Index>(size / spatial[axis_].source_size, 1);
     band_ = std::clamp<Index>(band_ > stride ? band_ / stride * stride : band_, 1, size);
@@ -213,8 +222,9 @@ class MaxPoolBackward final : public Step {
     for (Index position = 0; position < taps; position++) {
       offsets_[position] = 0;
       Index rest = position;
-      for (size_t i = tables_.size(); i-- > 0; rest /= tables_[i].radix) {
+      for (const size_t i : digits_) {
         offsets_[position] += rest % tables_[i].radix * tables_[i].dilation * units_[i];
+        rest /= tables_[i].radix;
       }
     }
   }
@@ -222,7 +232,7 @@ class MaxPoolBackward final : public Step {
   void prepare_runs(const IndexedKernels& kernels) {
     if (sum_bytes_ != sizeof(float) || chunk_ < geometry_.channels.target_size) return;
     if (std::any_of(tables_.begin(), tables_.end(), has_empty_window)) return;
-    GradientRuns runs(kernels, geometry_, tables_, units_, axis_, axis_ > 0 || reaching_[0].size() > 1,
+    GradientRuns runs(kernels, geometry_, tables_, digits_, units_, axis_, axis_ > 0 || reaching_[0].size() > 1,
                       are_windows_apart_);
     if (runs.empty()) return;
     if (group_ > 1) runs.join_planes(planes_, group_, band_ * units_[0]);
@@ -319,7 +329,7 @@ class MaxPoolBackward final : public Step {
     uint64_t* places = reinterpret_cast<uint64_t*>(visit.buffer + decoded_);
     visit.outputs[tables_.size() - 1] = first_column;
     decode_positions({row.indices, geometry_.index_bytes, row.index_spacing, row.columns, row.channels}, tables_,
-                     units_, visit.outputs, places);
+                     digits_, units_, visit.outputs, places);
     row.indices = visit.buffer + decoded_;
     row.index_spacing = dense_spacing(row.channels, sizeof(uint64_t));
   }
@@ -364,6 +374,7 @@ class MaxPoolBackward final : public Step {
   const AuxAxis planes_;
   const Staging staging_;
   const std::vector<Windows> tables_;
+  const Digits digits_;
   const std::vector<Index> units_;
   const Index value_bytes_;
   size_t axis_ = 0;
@@ -385,7 +396,19 @@ class MaxPoolBackward final : public Step {
 
 std::unique_ptr<Step> prepare_max_pool_backward(const IndexedKernels& kernels, const IndexedGeometry& geometry,
                                                 std::vector<Windows> tables) {
-  return std::make_unique<MaxPoolBackward>(kernels, geometry, std::move(tables));
+  // A position names a tap whichever way the axes are taken, so they go in the target's memory order.
+  std::vector<size_t> order(tables.size());
+  std::iota(order.begin(), order.end(), 0);
+  if (!geometry.is_flat) order = memory_order(geometry.spatial, &AuxAxis::target_size, &AuxAxis::target_stride);
+  IndexedGeometry reordered = geometry;
+  std::vector<Windows> reordered_tables;
+  Digits digits(order.size());
+  for (size_t at = 0; at < order.size(); at++) {
+    reordered.spatial[at] = geometry.spatial[order[at]];
+    reordered_tables.push_back(std::move(tables[order[at]]));
+    digits[order.size() - 1 - order[at]] = at;
+  }
+  return std::make_unique<MaxPoolBackward>(kernels, reordered, std::move(reordered_tables), std::move(digits));
 }
 
 }  // namespace cupool

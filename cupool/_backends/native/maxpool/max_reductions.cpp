@@ -19,23 +19,30 @@ constexpr Index kFewestTapsInPiece = 32;
 constexpr Index kMostChannels = 512;
 // Enough items for the threads of a large machine, each of them still worth the start.
 constexpr Index kEnoughItems = 64, kFewestElementsInPart = 32768;
-// Narrow integers without indices are first folded in their own width into about this many bytes, so that few of them
-// are converted. Their pieces are longer by the second number.
-constexpr Index kFoldedBytes = 128, kFoldedPieces = 4;
-constexpr double kCyclesForEachElement = 0.4, kCyclesForEachItem = 100;
+// Integers without indices are first folded in their own width into about this many bytes, so that few of them are
+// converted. Their pieces are longer by the second number.
+constexpr Index kFoldedBytes = 128, kFoldedPieces = 16;
+// Neighbouring pixels of few channels are taken as one, of about this many vectors.
+constexpr Index kVectorsInGroup = 4;
+constexpr double kCyclesForEachItem = 100, kCyclesForEachPiece = 80, kCyclesForEachUpdate = 8;
 
 class MaxReductions final : public Step {
  public:
-  explicit MaxReductions(MaxProblem& problem)
+  explicit MaxReductions(const MaxProblem& problem)
       : Step(indices_written(problem.geometry)),
         geometry_(problem.geometry),
         kernels_(problem.kernels.compared[compared_type(geometry_.type)]),
         staging_(problem.kernels, geometry_.type),
-        axes_(std::move(problem.axes)),
-        fold_(folding_kernel(problem.kernels)),
+        axes_(problem.axes),
+        fold_(geometry_.index_bytes || problem.kernels.screens[int(geometry_.type)]
+                  ? nullptr
+                  : problem.kernels.max_of_taps[int(geometry_.type)]),
         chunk_(even_piece(geometry_.channels.target_size, kMostChannels)),
-        piece_(std::min(std::max(kPieceElements * (fold_ ? kFoldedPieces : 1) / chunk_, kFewestTapsInPiece),
-                        axes_.back().radix)),
+        folds_(can_fold()),
+        group_(chunk_ == 1 ? 1 : std::max<Index>(kVectorsInGroup * kernels_.lanes / chunk_, 1)),
+        piece_(std::min(
+            round_up(std::max(kPieceElements / chunk_, kFewestTapsInPiece), group_) * (folds_ ? kFoldedPieces : 1),
+            axes_.back().radix)),
         sizes_(sizes_of(geometry_.batch)) {
     Index elements = chunk_;
     for (const PooledAxis& axis : axes_) {
@@ -45,13 +52,14 @@ class MaxReductions final : public Step {
     sizes_.push_back(divide_up(geometry_.channels.target_size, chunk_));
     items_ = product(sizes_);
     parts_ = std::max<Index>(std::min(kEnoughItems / items_, elements / kFewestElementsInPart), 1);
-    cycles_ = items_ * (kCyclesForEachItem + elements * kCyclesForEachElement);
+    cycles_ = items_ * (kCyclesForEachItem + double(elements) / chunk_ / piece_ * cycles_of_piece());
 
-    staged_ = layout_.reserve(piece_ * chunk_ * kernels_.bytes);
-    spare_ = layout_.reserve(piece_ * chunk_ * kernels_.bytes);
+    const Index staged = (folds_ ? 2 * kFoldedBytes : piece_) * chunk_ * kernels_.bytes;
+    staged_ = layout_.reserve(staged);
+    spare_ = layout_.reserve(staged);
     folded_ = layout_.reserve((kFoldedBytes + chunk_) * geometry_.bytes);
-    values_ = layout_.reserve(chunk_ * kernels_.bytes);
-    numbers_ = layout_.reserve(chunk_ * kernels_.bytes);
+    values_ = layout_.reserve(group_ * chunk_ * kernels_.bytes);
+    numbers_ = layout_.reserve(group_ * chunk_ * kernels_.bytes);
     maxima_ = layout_.reserve(chunk_ * sizeof(Maximum));
 
     const float lowest_float = -INFINITY;
@@ -61,11 +69,12 @@ class MaxReductions final : public Step {
     std::memcpy(lowest_.value, lowest[compared_type(geometry_.type)], kernels_.bytes);
   }
 
+  double cycles() const { return cycles_; }
   const char* method() const override { return parts_ > 1 ? "reductions in parts" : "reductions"; }
 
   Index table_size() const override {
     Index bytes = 0;
-    for (const PooledAxis& axis : axes_) bytes += bytes_of(axis.list);
+    for (const PooledAxis& axis : axes_) bytes += axis.list.bytes();
     return bytes;
   }
 
@@ -93,7 +102,7 @@ class MaxReductions final : public Step {
       for (Index part = 1; part < parts_; part++) {
         for (Index i = 0; i < item.channels; i++) {
           const Maximum& candidate = maxima[part * chunk_ + i];
-          kernels_.update_each(candidate.value, nullptr, 1, candidate.number, 0, maxima + i);
+          kernels_.update_each(candidate.value, nullptr, 1, 1, candidate.number, 0, maxima + i);
         }
       }
       store(maxima, item, target, indices, layout_.thread_buffer());
@@ -107,8 +116,29 @@ class MaxReductions final : public Step {
     Index channels, first_number, lines;
   };
 
-  decltype(SeparableKernels::max_of_taps) folding_kernel(const IndexedKernels& kernels) const {
-    return is_narrow_integer(geometry_) ? narrow_kernels(kernels, geometry_.type).max_of_taps : nullptr;
+  Spacing spacing() const {
+    return {axes_.back().dilation * axes_.back().source_stride, geometry_.channels.source_stride};
+  }
+  bool has_dense_pieces() const {
+    return chunk_ == geometry_.channels.source_size && is_dense(spacing(), 2, chunk_, geometry_.bytes);
+  }
+  bool can_fold() const {
+    const Index last_chunk = (geometry_.channels.source_size - 1) % chunk_ + 1;
+    return fold_ && (has_dense_pieces() ||
+                     (spacing().channel == geometry_.bytes && last_chunk * geometry_.bytes >= kShortestExactLine));
+  }
+
+  double cycles_of_piece() const {
+    const double elements = piece_ * chunk_, lanes = kernels_.lanes;
+    const double compared =
+        folds_ ? std::min<double>(elements, std::max(kFoldedBytes / geometry_.bytes, chunk_)) : elements;
+    const bool is_scattered = !has_dense_pieces() && (spacing().channel != geometry_.bytes || chunk_ < lanes);
+    const double each = (geometry_.index_bytes || group_ > 1 ? 1.5 : 1) / lanes +
+                        (staging_.converts() ? 1.5 / lanes : 0) +
+                        (is_scattered ? kCyclesForEachScatteredByte * geometry_.bytes : 0);
+    const double updates = piece_ < 2 * group_ ? chunk_ + piece_ : chunk_ > 1 ? group_ * chunk_ : lanes;
+    return kCyclesForEachPiece * (1 + folds_ + staging_.converts()) + compared * each + updates * kCyclesForEachUpdate +
+           (folds_ ? elements * geometry_.bytes / (lanes * kernels_.bytes) : 0);
   }
 
   Item item_at(const Counter& counter) const {
@@ -155,7 +185,7 @@ class MaxReductions final : public Step {
     start.number = item.first_number;
     std::fill_n(maxima, item.channels, start);
 
-    const Spacing spacing = {columns.dilation * columns.source_stride, geometry_.channels.source_stride};
+    const Spacing spacing = this->spacing();
     for (; left > 0; line++, tap = 0) {
       const Layer layer = line_of(item, line);
       for (; left > 0 && tap < count; left--, tap += piece_) {
@@ -168,12 +198,23 @@ class MaxReductions final : public Step {
 
   void reduce_piece(const char* source, Box box, Index number, Maximum* maxima, char* buffer) const {
     const Index bytes = kernels_.bytes, tap_unit = axes_.back().tap_unit;
-    const Index pixel = box.channels * geometry_.bytes, kept = divide_up(kFoldedBytes, pixel);
-    if (fold_ && box.columns >= 2 * kept && is_dense(box.spacing, box.columns, box.channels, geometry_.bytes)) {
-      fold_(source, kept * pixel, divide_up(box.columns, kept), (box.columns - kept) * pixel, buffer + folded_,
-            kept * pixel);
+    const Index pixel = box.channels * geometry_.bytes, kept = has_dense_pieces() ? divide_up(kFoldedBytes, pixel) : 1;
+    if (folds_ && box.columns >= 2 * kept) {
+      fold_({source,
+             buffer + folded_,
+             kept * pixel,
+             {},
+             {},
+             nullptr,
+             0,
+             box.columns,
+             kept,
+             box.spacing.column,
+             0,
+             false});
       source = buffer + folded_;
       box.columns = kept;
+      box.spacing = dense_spacing(box.channels, geometry_.bytes);
     }
     const bool has_dense_lanes = box.channels == 1 ? box.spacing.column == bytes
                                                    : box.spacing.channel == bytes && box.channels >= kernels_.lanes;
@@ -186,18 +227,26 @@ class MaxReductions final : public Step {
     if (box.channels == 1)
       return kernels_.reduce_line(source, box.columns, number, tap_unit, geometry_.index_bytes, maxima);
 
-    const Layer only = {};
-    const Window whole = {0, box.columns};
-    Maxima job = {source, &only, 1, {}, {}, box.channels, buffer + values_};
-    job.columns.windows = &whole;
-    job.columns.stride = box.spacing.column;
-    job.columns.tap_unit = 1;
-    job.numbers = geometry_.index_bytes ? buffer + numbers_ : nullptr;
-    job.number_bytes = bytes;
-    job.ahead = is_staged ? 0 : box.columns * box.spacing.column;
-    job.is_one_run = is_dense(box.spacing, box.columns, box.channels, bytes);
-    kernels_.max_along_channels(job);
-    kernels_.update_each(job.values, job.numbers, box.channels, number, tap_unit, maxima);
+    const bool is_one_run = is_dense(box.spacing, box.columns, box.channels, bytes);
+    const auto reduce_groups = [&](Index first, Index count, Index group) {
+      const Layer only = {};
+      const Window whole = {0, count};
+      Maxima job = {source + first * box.spacing.column, &only, 1, {}, {}, group * box.channels, buffer + values_};
+      job.columns.windows = &whole;
+      job.columns.stride = group * box.spacing.column;
+      job.columns.tap_unit = 1;
+      // The pixels of a group need numbers to settle their ties, even those between two zeros.
+      job.numbers = geometry_.index_bytes || (group > 1 && !fold_) ? buffer + numbers_ : nullptr;
+      job.number_bytes = bytes;
+      job.ahead = is_staged ? 0 : box.columns * box.spacing.column;
+      job.is_one_run = is_one_run;
+      kernels_.max_along_channels(job);
+      kernels_.update_each(job.values, job.numbers, box.channels, group, number + first * tap_unit, tap_unit, maxima);
+    };
+    const Index groups = is_one_run && box.columns >= 2 * group_ ? box.columns / group_ : 0,
+                rest = box.columns - groups * group_;
+    if (groups) reduce_groups(0, groups, group_);
+    if (rest) reduce_groups(box.columns - rest, rest, 1);
   }
 
   void store(const Maximum* maxima, const Item& item, char* target, char* indices, char* buffer) const {
@@ -215,9 +264,11 @@ class MaxReductions final : public Step {
   const ComparedKernels& kernels_;
   const Staging staging_;
   const std::vector<PooledAxis> axes_;
-  const decltype(SeparableKernels::max_of_taps) fold_;  // or null
-  const Index chunk_, piece_;                           // channels of an item, and taps of a piece
-  std::vector<Index> sizes_;                            // of the batch, the outputs and the chunks
+  const MaxOfTaps fold_;  // or null
+  const Index chunk_;     // channels of an item
+  const bool folds_;
+  const Index group_, piece_;  // taps
+  std::vector<Index> sizes_;   // of the batch, the outputs and the chunks
   Index items_, parts_;
   double cycles_;
   Maximum lowest_ = {};
@@ -227,6 +278,9 @@ class MaxReductions final : public Step {
 
 }  // namespace
 
-std::unique_ptr<Step> prepare_max_reductions(MaxProblem& problem) { return std::make_unique<MaxReductions>(problem); }
+void try_reductions(const MaxProblem& problem, Candidate& best) {
+  auto step = std::make_unique<MaxReductions>(problem);
+  if (step->cycles() < best.cycles) best = {step->cycles(), std::move(step)};
+}
 
 }  // namespace cupool

@@ -34,7 +34,13 @@ inline std::vector<Slab> cut_into_slabs(const PooledAxis& axis, Index size, Inde
   return slabs;
 }
 
-inline PooledAxis unpooled(const AuxAxis& axis) { return {axis, {{}, 1, 1}, 0, 0}; }
+inline Index largest(const std::vector<Slab>& slabs, Index Slab::* field) {
+  Index most = 0;
+  for (const Slab& slab : slabs) most = std::max(most, slab.*field);
+  return most;
+}
+
+inline PooledAxis unpooled(const AuxAxis& axis) { return {axis, {}, 1, 1, 0, 0}; }
 
 // How many outputs of an axis a block has.
 struct Extent {

@@ -31,16 +31,21 @@ class Unpooled {
       }
     }
     if (inner_first_.empty()) inner_first_.push_back({1, 0});
+    for (Run& run : inner_first_) run.reciprocal = 1.0 / run.size;
   }
 
   bool is_even() const { return inner_first_.size() == 1; }
   Index line_length() const { return inner_first_[0].size; }
   Index stride() const { return inner_first_[0].stride; }
 
+  // A product with a reciprocal is exact below 2**51 places, and several times as fast as a division.
   Index offset_of(Index place) const {
     Index offset = 0;
-    for (size_t i = 0; i + 1 < inner_first_.size(); place /= inner_first_[i++].size)
-      offset += place % inner_first_[i].size * inner_first_[i].stride;
+    for (const Run* run = inner_first_.data(); run != &inner_first_.back(); run++) {
+      const Index outer = places < Index(1) << 51 ? Index((place + 0.5) * run->reciprocal) : place / run->size;
+      offset += (place - outer * run->size) * run->stride;
+      place = outer;
+    }
     return offset + place * inner_first_.back().stride;
   }
 
@@ -49,6 +54,7 @@ class Unpooled {
  private:
   struct Run {
     Index size, stride;
+    double reciprocal = 0;  // of the size
   };
   std::vector<Run> inner_first_;
 };
@@ -109,6 +115,7 @@ class Take final : public Step {
       : Step(Aux::kRead),
         geometry_(geometry),
         tables_(std::move(tables)),
+        digits_(row_major_digits(tables_.size())),
         units_(place_units(geometry.spatial, &AuxAxis::source_size)),
         unpooled_(geometry.spatial, &AuxAxis::source_size, &AuxAxis::source_stride),
         move_(mover_for<false>(geometry.bytes, unpooled_)),
@@ -165,13 +172,14 @@ class Take final : public Step {
   void decode(Moves& job, std::vector<Index>& outputs) const {
     char* buffer = layout_.thread_buffer();
     decode_positions({job.indices, geometry_.index_bytes, job.index_spacing, job.columns, job.channels}, tables_,
-                     units_, outputs.data(), reinterpret_cast<uint64_t*>(buffer));
+                     digits_, units_, outputs.data(), reinterpret_cast<uint64_t*>(buffer));
     job.indices = buffer;
     job.index_spacing = dense_spacing(job.channels, sizeof(uint64_t));
   }
 
   const IndexedGeometry geometry_;
   const std::vector<Windows> tables_;
+  const Digits digits_;
   const std::vector<Index> units_;
   const Unpooled unpooled_;
   const MoveElements move_;

@@ -6,15 +6,32 @@
 namespace cupool {
 namespace {
 
-// From this many taps in a row, a window repays what a scan spends on each line.
-constexpr Index kFewestReducedTaps = 96;
-// Blocks share the work of windows that overlap, which pays once each input lies in this many.
-constexpr Index kMostReducedOverlap = 4;
-
-bool suits_reductions(const PooledAxis& columns) {
-  return columns.radix >= kFewestReducedTaps && columns.dilation == 1 &&
-         columns.target_size <= kMostReducedOverlap * columns.source_size / columns.radix;
+// The bits of -inf or of the lowest integer.
+uint64_t lowest_bits(Stored type) {
+  constexpr uint64_t kBits[kStoredCount] = {0xFC00, 0xFF80,          0xFF800000, 0,          0x80, 0,
+                                            0x8000, 0xFFF0ull << 48, 0,          0x80000000, 0,    1ull << 63};
+  return kBits[int(type)];
 }
+
+// Runs a step whose channels are the other way round in all arrays.
+class WithChannelsFlipped final : public Step {
+ public:
+  WithChannelsFlipped(std::unique_ptr<Step> flipped, const AuxAxis& channels)
+      : Step(flipped->aux()), flipped_(std::move(flipped)) {
+    last_.move(channels, channels.source_size - 1);
+  }
+
+  const char* method() const override { return flipped_->method(); }
+  Index table_size() const override { return flipped_->table_size(); }
+
+  void run(const char* source, char* target, char* indices, char*) const override {
+    flipped_->run(source + last_.source, target + last_.target, indices ? indices + last_.aux : nullptr, nullptr);
+  }
+
+ private:
+  const std::unique_ptr<Step> flipped_;
+  Offsets last_;
+};
 
 // Only a dilation that steps over a whole axis leaves a window empty. So the methods give such a window one tap, and
 // this overwrites what they find.
@@ -58,7 +75,19 @@ class WithEmptyWindows final : public Step {
 }  // namespace
 
 std::unique_ptr<Step> prepare_window_max(const IndexedKernels& kernels, const IndexedGeometry& geometry,
-                                         std::vector<Windows> tables) {
+                                         std::vector<Windows> tables, const char* forced) {
+  // Reversed channels are read in memory order where there is less to write than to read.
+  const AuxAxis& channels = geometry.channels;
+  if (channels.source_stride < 0 &&
+      product(geometry.spatial, &AuxAxis::target_size) * (geometry.bytes + geometry.index_bytes) <=
+          product(geometry.spatial, &AuxAxis::source_size) * geometry.bytes) {
+    IndexedGeometry flipped = geometry;
+    for (const auto stride : {&AuxAxis::source_stride, &AuxAxis::target_stride, &AuxAxis::aux_stride})
+      flipped.channels.*stride *= -1;
+    return std::make_unique<WithChannelsFlipped>(prepare_window_max(kernels, flipped, std::move(tables), forced),
+                                                 channels);
+  }
+
   MaxProblem problem = {kernels, geometry, std::vector<PooledAxis>(tables.size())};
   std::vector<WithEmptyWindows::Slice> empty;
   Index unit = geometry.index_bytes ? 1 : 0;
@@ -73,18 +102,17 @@ std::unique_ptr<Step> prepare_window_max(const IndexedKernels& kernels, const In
     const Index first_unit = geometry.is_flat ? unit : 0,
                 tap_unit = geometry.is_flat ? unit * tables[i].dilation : unit;
     unit *= geometry.is_flat ? axis.source_size : tables[i].radix;
-    problem.axes[i] = {axis, std::move(tables[i]), first_unit, tap_unit};
+    problem.axes[i] = {axis,    WindowList(std::move(tables[i].list)), tables[i].dilation, tables[i].radix, first_unit,
+                       tap_unit};
   }
 
-  std::unique_ptr<Step> step;
-  if (unit <= UINT32_MAX && !suits_reductions(problem.axes.back())) {
-    step = suits_separable(problem) ? prepare_max_separable(problem) : prepare_max_blocks(problem);
-  } else if (unit <= UINT32_MAX && has_long_overlap(problem)) {
-    step = prepare_max_separable(problem);
-  }
-  if (!step) step = prepare_max_reductions(problem);
-  if (empty.empty()) return step;
-  return std::make_unique<WithEmptyWindows>(std::move(step), geometry, std::move(empty));
+  const auto may_try = [&](const char* method) { return !forced || !std::strcmp(forced, method); };
+  Candidate best;
+  if (unit <= UINT32_MAX && may_try("separable")) try_separable(problem, best);
+  if (unit <= UINT32_MAX && may_try("blocks")) try_blocks(problem, best);
+  if (!best.step || !forced) try_reductions(problem, best);
+  if (empty.empty()) return std::move(best.step);
+  return std::make_unique<WithEmptyWindows>(std::move(best.step), geometry, std::move(empty));
 }
 
 }  // namespace cupool

@@ -7,6 +7,7 @@
 
 #include "coefficients/filter_tables.h"
 #include "labels/labels.h"
+#include "python/pillow_blocks.h"
 #include "python/step_function.h"
 #include "python/table_functions.h"
 #include "resample/masked_sums.h"
@@ -100,7 +101,9 @@ PyObject* with_indices(PyObject*, PyObject* arguments) {
   return guarded([&] {
     const char* instruction_set;
     PyObject *described, *arrays;
-    check(PyArg_ParseTuple(arguments, "sOO!", &instruction_set, &described, &PyTuple_Type, &arrays));
+    const char* forced = nullptr;
+    check(PyArg_ParseTuple(arguments, kNeeds == Needs::kWindows ? "sOO!|z" : "sOO!", &instruction_set, &described,
+                           &PyTuple_Type, &arrays, &forced));
     const IndexedGeometry geometry = read_indexed_geometry(described);
     const Index count = kNeeds == Needs::kIndices && geometry.is_flat ? 0 : geometry.spatial.size();
     require(PyTuple_GET_SIZE(arrays) >= count && (kNeeds == Needs::kWindows || geometry.index_bytes),
@@ -111,7 +114,12 @@ PyObject* with_indices(PyObject*, PyObject* arguments) {
       tables.push_back(read_windows(PyTuple_GET_ITEM(arrays, i), kIsSourcePooled ? target_size : source_size,
                                     kIsSourcePooled ? source_size : target_size));
     }
-    return wrap(prepare(*kernels_named(instruction_set).indexed, geometry, std::move(tables)));
+    const IndexedKernels& kernels = *kernels_named(instruction_set).indexed;
+    if constexpr (kNeeds == Needs::kWindows) {
+      return wrap(prepare(kernels, geometry, std::move(tables), forced));
+    } else {
+      return wrap(prepare(kernels, geometry, std::move(tables)));
+    }
   });
 }
 
@@ -265,6 +273,7 @@ PyMethodDef functions[] = {
     {"resample_images", run_images, METH_VARARGS, nullptr},
     {"filtered_taps", build_filtered_taps, METH_VARARGS, nullptr},
     {"ragged_taps", build_ragged_taps, METH_VARARGS, nullptr},
+    {"pillow_blocks", find_pillow_blocks, METH_VARARGS, nullptr},
     {"instruction_sets", instruction_sets, METH_NOARGS, nullptr},
     {"take_range_flag", take_range_flag, METH_NOARGS, nullptr},
     {"set_num_threads", set_num_threads, METH_VARARGS, nullptr},

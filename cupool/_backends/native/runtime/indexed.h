@@ -1,6 +1,8 @@
 // The C++ side of the primitives that have an aux array: indices, or factors.
 #pragma once
 
+#include <numeric>
+
 #include "kernels/maxpool/indexed_kernels.h"
 #include "runtime/step.h"
 
@@ -35,7 +37,9 @@ struct Elementwise {
   Mapping mapping;
 };
 
-std::unique_ptr<Step> prepare_window_max(const IndexedKernels&, const IndexedGeometry&, std::vector<Windows>);
+// Tests may force "blocks", "separable" or "reductions" wherever it applies. Otherwise `forced` is null.
+std::unique_ptr<Step> prepare_window_max(const IndexedKernels&, const IndexedGeometry&, std::vector<Windows>,
+                                         const char* forced);
 std::unique_ptr<Step> prepare_max_pool_backward(const IndexedKernels&, const IndexedGeometry&, std::vector<Windows>);
 // Flat indices need no windows.
 std::unique_ptr<Step> prepare_take(const IndexedKernels&, const IndexedGeometry&, std::vector<Windows>);
@@ -62,6 +66,16 @@ inline Index product(const std::vector<AuxAxis>& axes, Index AuxAxis::* size) {
   Index count = 1;
   for (const AuxAxis& axis : axes) count *= axis.*size;
   return count;
+}
+
+// The axes' numbers, from the outermost in an array's memory to the innermost.
+inline std::vector<size_t> memory_order(const std::vector<AuxAxis>& axes, Index AuxAxis::* size,
+                                        Index AuxAxis::* stride) {
+  std::vector<size_t> order(axes.size());
+  std::iota(order.begin(), order.end(), 0);
+  const auto spacing = [&](size_t i) { return axes[i].*size > 1 ? std::abs(axes[i].*stride) : PTRDIFF_MAX; };
+  std::stable_sort(order.begin(), order.end(), [&](size_t a, size_t b) { return spacing(a) > spacing(b); });
+  return order;
 }
 
 inline AuxAxis pop_or_unit(std::vector<AuxAxis>& axes) {

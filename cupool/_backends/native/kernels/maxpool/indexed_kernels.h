@@ -79,23 +79,39 @@ struct Maximum {
   Index number;
 };
 
-// The maxima along the middle axis of a dense (lines, inputs, inner) array, from the prefixes and suffixes of blocks of
-// `radix` taps. The array is overwritten.
-struct RunningMaxima {
-  char *source, *prefixes, *target;  // `prefixes` has room for one line
-  Index numbers_apart;               // bytes from a value to its number in each of the three, or 0 for no numbers
-  bool has_carried_numbers;          // The source has numbers from an earlier pass, to which this one adds.
-  Index lines, inputs, inner, radix;
-  MaxAxis axis;
+// What becomes of equal taps, and of NaNs.
+enum class Ties {
+  kIgnored,   // Any of them may win, so the elements must be integers, or floats that have passed a Screen.
+  kOrdered,   // The first of equal taps wins, and the last NaN. The rule is associative.
+  kNumbered,  // The same, and the winner's number goes with it.
 };
 
-struct SeparableKernels {
-  // Each target element is the maximum of `count` taps: `stride` bytes apart, but for the last, which is at
-  // `last_offset`. The target may be the source. It runs up to a vector over the end then, or if the line is shorter
-  // than a vector.
-  void (*max_of_taps)(const char* source, Index stride, Index count, Index last_offset, char* target, Index bytes);
-  void (*running_max)(const RunningMaxima&);
+struct Loop {
+  Index count = 1, source_stride = 0, target_stride = 0;
 };
+
+// Lines shorter than this are read and written this far all the same, in the order of the outputs.
+constexpr Index kShortestExactLine = 16;
+
+// Each output is a dense line, whose elements are the maxima of a window's taps, which are lines too. The target may be
+// the first of up to eight taps if `bytes` is a multiple of 64, or if the target overlaps no other tap.
+struct TapMaxima {
+  const char* source;
+  char* target;
+  Index bytes;
+  Loop outputs, lines;
+  const Window* windows;  // or null, where output i starts at input i and has all of `taps`
+  Index origin;           // the input at which the source starts
+  Index taps;             // of the longest window
+  Index covered;          // One tap stands for this many, so only every such one is read, and the last such.
+  Index spacing;          // bytes between taps
+  Index numbers_apart;    // bytes from a value to its number, on both sides
+  bool prefetches;
+};
+using MaxOfTaps = void (*)(const TapMaxima&);
+
+// Whether a line of floats is free of NaN and -0. Halves are also written to `keys`, as int16 of the same order.
+using Screen = bool (*)(const char* source, char* keys, Index bytes);
 
 struct ComparedKernels {
   Index lanes, bytes;
@@ -103,10 +119,11 @@ struct ComparedKernels {
   void (*max_along_columns)(const Maxima&, const LaneTable&);
   // Updates the maximum with a dense line. Its number is right only with `wants_number`.
   void (*reduce_line)(const char* line, Index length, Index first_number, Index tap_unit, bool wants_number, Maximum*);
-  // Updates maximum i with value i, and with number i if there are numbers.
-  void (*update_each)(const char* values, const char* numbers, Index count, Index first_number, Index tap_unit,
-                      Maximum*);
-  SeparableKernels separable;
+  // Updates `count` maxima with as many values from each of `groups`, and with their numbers if there are any. Number n
+  // of group g is tap `n * groups + g`.
+  void (*update_each)(const char* values, const char* numbers, Index count, Index groups, Index first_number,
+                      Index tap_unit, Maximum*);
+  MaxOfTaps max_of_ordered_taps, max_of_numbered_taps;
 };
 
 // At least a vector of dense gradients and indices, for at least a vector of sums. Places count elements, modulo 2**32.
@@ -161,7 +178,8 @@ using ConvertLine = void (*)(const Converting&, const char* source, const char* 
 
 struct IndexedKernels {
   ComparedKernels compared[kComparedCount];
-  SeparableKernels narrow[4];  // for uint8, int8, uint16 and int16 as they are, without numbers
+  MaxOfTaps max_of_taps[kStoredCount];  // in each type's own width, with ties ignored
+  Screen screens[kStoredCount];         // null for integers
   Conversion conversions[kStoredCount];
   Convert resize_numbers[2][4];  // from 4 or 8 bytes to 1, 2, 4 or 8; null where they stay
   // Element j of line i becomes element i of line j. Elements have 4 bytes, and both counts fill a vector.

@@ -13,9 +13,6 @@
 namespace cupool {
 namespace {
 
-template <class Value, class Number = Value>
-constexpr SeparableKernels kSeparableKernels = {max_of_taps<Value>, running_max<Value, Number>};
-
 template <class As>
 constexpr ComparedKernels kComparedKernels = {As::kLanes,
                                               As::kSize,
@@ -23,17 +20,31 @@ constexpr ComparedKernels kComparedKernels = {As::kLanes,
                                               max_along_columns<As>,
                                               reduce_line<As>,
                                               update_each<As>,
-                                              kSeparableKernels<typename As::Value, typename As::Number>};
+                                              max_of_taps < typename As::Value,
+                                              As::kHasNans ? Ties::kOrdered : Ties::kIgnored >,
+                                              max_of_taps<typename As::Value, Ties::kNumbered>};
 
 constexpr IndexedKernels indexed_kernel_table() {
   IndexedKernels kernels = {};
   kernels.compared[kAsFloat] = kComparedKernels<AsFloat>;
   kernels.compared[kAsDouble] = kComparedKernels<AsDouble>;
   kernels.compared[kAsInt64] = kComparedKernels<AsInt64>;
-  kernels.narrow[0] = kSeparableKernels<uint8_t>;
-  kernels.narrow[1] = kSeparableKernels<int8_t>;
-  kernels.narrow[2] = kSeparableKernels<uint16_t>;
-  kernels.narrow[3] = kSeparableKernels<int16_t>;
+  kernels.max_of_taps[int(Stored::kFloat16)] = max_of_taps<int16_t, Ties::kIgnored>;
+  kernels.max_of_taps[int(Stored::kBfloat16)] = max_of_taps<int16_t, Ties::kIgnored>;
+  kernels.max_of_taps[int(Stored::kFloat32)] = max_of_taps<float, Ties::kIgnored>;
+  kernels.max_of_taps[int(Stored::kUint8)] = max_of_taps<uint8_t, Ties::kIgnored>;
+  kernels.max_of_taps[int(Stored::kInt8)] = max_of_taps<int8_t, Ties::kIgnored>;
+  kernels.max_of_taps[int(Stored::kUint16)] = max_of_taps<uint16_t, Ties::kIgnored>;
+  kernels.max_of_taps[int(Stored::kInt16)] = max_of_taps<int16_t, Ties::kIgnored>;
+  kernels.max_of_taps[int(Stored::kFloat64)] = max_of_taps<double, Ties::kIgnored>;
+  kernels.max_of_taps[int(Stored::kUint32)] = max_of_taps<uint32_t, Ties::kIgnored>;
+  kernels.max_of_taps[int(Stored::kInt32)] = max_of_taps<int32_t, Ties::kIgnored>;
+  kernels.max_of_taps[int(Stored::kUint64)] = max_of_taps<uint64_t, Ties::kIgnored>;
+  kernels.max_of_taps[int(Stored::kInt64)] = max_of_taps<int64_t, Ties::kIgnored>;
+  kernels.screens[int(Stored::kFloat16)] = screen_floats<int16_t, 0x7C00>;
+  kernels.screens[int(Stored::kBfloat16)] = screen_floats<int16_t, 0x7F80>;
+  kernels.screens[int(Stored::kFloat32)] = screen_floats<int32_t, 0x7F800000>;
+  kernels.screens[int(Stored::kFloat64)] = screen_floats<int64_t, int64_t(0x7FF) << 52>;
   kernels.conversions[int(Stored::kFloat16)] = kByVectors<Float16>;
   kernels.conversions[int(Stored::kBfloat16)] = kByVectors<Bfloat16>;
   kernels.conversions[int(Stored::kUint8)] = kByVectors<Uint8>;

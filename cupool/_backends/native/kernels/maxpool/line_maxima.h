@@ -84,11 +84,24 @@ void reduce_line(const char* line, Index length, Index first_number, Index tap_u
 }
 
 template <class As>
-void update_each(const char* values, const char* numbers, Index count, Index first_number, Index tap_unit,
+void update_each(const char* values, const char* numbers, Index count, Index groups, Index first_number, Index tap_unit,
                  Maximum* maxima) {
+  using Value = typename As::Value;
   for (Index i = 0; i < count; i++) {
-    const Index tap = numbers ? read<typename As::Number>(numbers + i * As::kSize) : 0;
-    update_one(read<typename As::Value>(values + i * As::kSize), first_number + tap * tap_unit, maxima + i);
+    const auto value_of = [&](Index group) { return read<Value>(values + (group * count + i) * As::kSize); };
+    const auto tap_of = [&](Index group) {
+      return numbers ? Index(read<typename As::Number>(numbers + (group * count + i) * As::kSize)) * groups + group : 0;
+    };
+    Value best = value_of(0);
+    Index tap = tap_of(0);
+    for (Index group = 1; group < groups; group++) {
+      const Value value = value_of(group);
+      if (value < best) continue;
+      const bool is_later = tap_of(group) > tap;
+      if (value != value ? best == best || is_later : value > best || (value == best && !is_later))
+        best = value, tap = tap_of(group);
+    }
+    update_one(best, first_number + tap * tap_unit, maxima + i);
   }
 }
 
