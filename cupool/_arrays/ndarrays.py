@@ -122,14 +122,15 @@ class Ndarray(Operand):
 
     def recogniser(self) -> Recogniser:
         kind, dtype, rank, device = type(self.value), self.value.dtype, len(self.shape), self.device
+        itemsize = _name_and_size(dtype)[1]
         current_device = None if device is None else require_cupy().cuda.runtime.getDevice
 
         def recognise(x: Any) -> Operand | None:
-            if type(x) is not kind or x.dtype != dtype or x.ndim != rank or math.gcd(*x.strides) % dtype.itemsize:
+            if type(x) is not kind or x.dtype != dtype or x.ndim != rank or math.gcd(*x.strides) % itemsize:
                 return None
             if current_device is None:
                 return Ndarray(x, None) if x.flags.aligned else None
-            is_sound = x.data.device_id == device == current_device() and not x.data.ptr % dtype.itemsize
+            is_sound = x.data.device_id == device == current_device() and not x.data.ptr % itemsize
             return Ndarray(x, device) if is_sound else None
 
         return recognise

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from .._backends.interface import Array, Memory
@@ -143,12 +142,3 @@ class Operand(Signature, ABC):
     def to_host(self) -> NDArray[Any]:
         host: NDArray[Any] = self.array if self.device is None else self.array.get()
         return host
-
-    def fill(self, host: NDArray[Any]) -> None:
-        """Copy in the bits of a NumPy array. Only for an array from `empty`."""
-        host = host.view(self.array.dtype)
-        if self.device is None:
-            self.array[...] = host
-        else:
-            order = np.argsort(self.strides, kind="stable")[::-1].tolist()
-            self.array.transpose(order).set(np.ascontiguousarray(host.transpose(order)))

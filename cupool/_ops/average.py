@@ -6,12 +6,7 @@ from typing import Any, SupportsIndex
 
 from .._arrays import Signature
 from .._base.limits import AXIS_LIMIT
-from .._specs.arguments import (
-    OptionalSizes,
-    Sizes,
-    flag,
-    integer,
-)
+from .._specs.arguments import OptionalSizes, Sizes, flag, integer
 from .._specs.pools import AdaptiveAvgPool, AvgPool
 from .._specs.spec import Request
 from .._specs.windows import adaptive_sizes, global_sizes, pooled_sizes, window_arguments, window_counts

@@ -219,6 +219,11 @@ def _values(operand: Operand) -> Floats:
 def _like(model: Operand, values: Floats, dtype: str = "float64") -> Operand:
     """`values` as an array of the model's kind, device and memory order."""
     with model.on_stream():
-        result = model.empty(model.shape, memory_order(model.shape, model.strides), dtype)
-        result.fill(encode(values, dtype))
+        result = model.empty(model.shape, order := memory_order(model.shape, model.strides), dtype)
+        array = result.array.transpose(order)
+        host = np.ascontiguousarray(encode(values, dtype).transpose(order)).view(array.dtype).reshape(array.shape)
+        if result.device is None:
+            array[...] = host
+        else:
+            array.set(host)
     return result

@@ -32,8 +32,8 @@ def call_on_images(first_call: Callable[..., Any], images: Any, options: tuple[A
         return torch.compiler.disable(call_on_images)(first_call, images, options, out)
     arguments = typed_key(options, {}) if hasattr(images, "strides") or hasattr(images, "stride") else None
     try:
-        call = cache.find(key := (first_call, images.shape, choice.key, out is None, arguments))
-    except (AttributeError, RuntimeError, TypeError):  # a list, or an array whose shape is not plain
+        call = cache.find(key := (first_call, images.shape, choice.key, out is None, arguments)) if arguments else None
+    except (AttributeError, RuntimeError, TypeError):  # an array whose shape is not plain
         arguments = None
     if arguments is None:
         return first_call(images, out, None, *options)

@@ -6,14 +6,7 @@ from typing import Any
 
 from .._base.layout import Shape
 from .._base.limits import AXIS_LIMIT
-from .._specs.arguments import (
-    Factors,
-    Sizes,
-    flag,
-    integers,
-    positive_floats,
-    scaled,
-)
+from .._specs.arguments import Factors, Sizes, flag, integers, positive_floats, scaled
 from .._specs.interpolate import MODES, Interpolate, check_mode
 from .._specs.spec import Request
 from .dispatch import public_op

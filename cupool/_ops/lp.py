@@ -5,11 +5,7 @@ from __future__ import annotations
 from typing import Any, SupportsFloat
 
 from .._arrays import Signature
-from .._specs.arguments import (
-    Sizes,
-    flag,
-    real,
-)
+from .._specs.arguments import Sizes, flag, real
 from .._specs.pools import LpPool
 from .._specs.spec import Request
 from .._specs.windows import pooled_sizes, window_arguments, window_counts

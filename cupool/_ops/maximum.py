@@ -5,11 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from .._arrays import Signature
-from .._specs.arguments import (
-    OptionalSizes,
-    Sizes,
-    flag,
-)
+from .._specs.arguments import OptionalSizes, Sizes, flag
 from .._specs.pools import AdaptiveMaxPool, MaxPool
 from .._specs.spec import Request, Role
 from .._specs.windows import adaptive_sizes, global_sizes, pooled_sizes, window_arguments, window_counts
@@ -143,10 +139,8 @@ def _sliding(
     ceil_mode: Any,
     return_indices: Any,
 ) -> Request:
-    windows, ceil_mode = (
-        window_arguments(op, rank, kernel_size, stride, padding, dilation),
-        flag(op, "ceil_mode", ceil_mode),
-    )
+    windows = window_arguments(op, rank, kernel_size, stride, padding, dilation)
+    ceil_mode = flag(op, "ceil_mode", ceil_mode)
     out_sizes = window_counts(pooled_sizes(op, x, rank), *windows, ceil_mode)
     if x.shape[-rank - 1] == 0:
         raise ValueError(f"{op}: input of shape {x.shape} has no channels; only the batch may be empty")

@@ -5,11 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from .._arrays import Signature
-from .._specs.arguments import (
-    Sizes,
-    integers,
-    is_sequence,
-)
+from .._specs.arguments import Sizes, integers, is_sequence
 from .._specs.pools import MaxUnpool
 from .._specs.spec import Request
 from .._specs.windows import pooled_sizes, window_arguments

@@ -68,15 +68,27 @@ __device__ inline void stage_weights(Tables tables, const ImageAxis& axis, const
   }
 }
 
+// Calls `add_group` for each group of a run, with how far that is ahead of `run` and of the `quads`, counting from 1.
+template <int Channels, int Lines, class AddGroup>
+__device__ inline void for_each_group(int groups, SharedAddress& run, SharedAddress (&quads)[Lines],
+                                      AddGroup add_group) {
+  add_group(1);
+#pragma unroll 1
+  for (int left = groups - 1; left > 0; left -= 2) {
+    add_group(2);
+    if (left == 1) break;
+    add_group(3);
+    run = run + 32;
+#pragma unroll
+    for (SharedAddress& quad : quads) quad = quad + 8 * Channels;
+  }
+}
+
 // One output of each of `Lines` lines, which are `spacing` bytes apart.
 template <int Channels, int Lines>
 __device__ inline void sum_bytes(SharedAddress run, int groups, SharedAddress line, int spacing,
                                  int (&sums)[Lines][Channels]) {
   TapGroup taps = run.load<TapGroup>();
-  const auto advance = [&](int group) {  // three words are a wavefront less than four
-    const uint2 high = run.load<uint2>(2 * group);
-    taps = {high.x, high.y, run.load<uint32>(4 * group + 2), taps.place};
-  };
   SharedAddress quads[Lines];
   uint32 before[Lines][Channels];
   int high[Lines][Channels];
@@ -87,7 +99,11 @@ __device__ inline void sum_bytes(SharedAddress run, int groups, SharedAddress li
     for (int c = 0; c < Channels; ++c)
       before[n][c] = quads[n].template load<uint32>(c), sums[n][c] = kHalfUnit, high[n][c] = 0;
   }
-  const auto add_group = [&](int ahead) {
+  for_each_group<Channels>(groups, run, quads, [&](int ahead) {
+    if (ahead > 1) {  // three words are a wavefront less than four
+      const uint2 high = run.load<uint2>(2 * ahead - 2);
+      taps = {high.x, high.y, run.load<uint32>(4 * ahead - 2), taps.place};
+    }
 #pragma unroll
     for (int n = 0; n < Lines; ++n) {
 #pragma unroll
@@ -100,19 +116,7 @@ __device__ inline void sum_bytes(SharedAddress run, int groups, SharedAddress li
         asm("dp2a.hi.s32.u32 %0, %1, %2, %0;" : "+r"(high[n][c]) : "r"(taps.high_back), "r"(bytes));
       }
     }
-  };
-  add_group(1);
-#pragma unroll 1
-  for (int left = groups - 1; left > 0; left -= 2) {
-    advance(1);
-    add_group(2);
-    if (left == 1) break;
-    advance(2);
-    add_group(3);
-    run = run + 32;
-#pragma unroll
-    for (SharedAddress& quad : quads) quad = quad + 8 * Channels;
-  }
+  });
 #pragma unroll
   for (int n = 0; n < Lines; ++n) {
 #pragma unroll
@@ -134,7 +138,7 @@ __device__ inline void sum_bytes(SharedAddress run, int groups, SharedAddress li
 #pragma unroll
     for (int c = 0; c < Channels; ++c) before[n][c] = quads[n].template load<uint32>(c);
   }
-  const auto add_group = [&](int ahead) {
+  for_each_group<Channels>(groups, run, quads, [&](int ahead) {
     const WideTapGroup taps = run.load<WideTapGroup>(ahead);
 #pragma unroll
     for (int n = 0; n < Lines; ++n) {
@@ -149,17 +153,7 @@ __device__ inline void sum_bytes(SharedAddress run, int groups, SharedAddress li
         asm("dp2a.hi.s32.u32 %0, %1, %2, %0;" : "+r"(high[n][c]) : "r"(taps.high_back), "r"(bytes));
       }
     }
-  };
-  add_group(1);
-#pragma unroll 1
-  for (int left = groups - 1; left > 0; left -= 2) {
-    add_group(2);
-    if (left == 1) break;
-    add_group(3);
-    run = run + 32;
-#pragma unroll
-    for (SharedAddress& quad : quads) quad = quad + 8 * Channels;
-  }
+  });
 #pragma unroll
   for (int n = 0; n < Lines; ++n) {
 #pragma unroll

@@ -9,8 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...._tables.ragged import RaggedTaps, Stretch
-from ..runtime.device import Device, Kernel
-from ..runtime.launch import Run
+from ..runtime.device import Kernel
 from ..runtime.structs import VEC128_BYTES, Struct
 
 # The host builds smaller tables, such as those of six photos, in about the time of one more launch, and one copy
@@ -42,16 +41,10 @@ _NO_WORDS = np.empty(0, np.int32)
 class UnbuiltTaps(RaggedTaps):
     """It has no words, but what the kernel needs to build them."""
 
-    kernel: Kernel
+    kernel: Kernel  # It reads the stacks and the stretches in its scratch, and writes the words there.
     antialias: bool
     stretches: bytes
     size: int  # of the words, in bytes
-
-    def builder(self, device: Device, stretches_start: int) -> Run:
-        """The launch that reads the stacks and the stretches in its scratch, and writes the words there."""
-        return device.launcher(
-            self.kernel, len(self.tables), {"stretches": stretches_start, "antialias": self.antialias}
-        )
 
 
 def unbuilt_taps(stretches: Sequence[Stretch], filter: str, antialias: bool, weight_dtype: str) -> RaggedTaps | None:

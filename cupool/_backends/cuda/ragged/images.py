@@ -6,19 +6,19 @@ import math
 import struct
 from array import array
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ...._base.dtypes import STORAGE
-from ...._base.layout import extent
+from ...._base.layout import Shape, Strides, extent
 from ...images import MOST_CHANNELS, ImageBatch
 from ...interface import Step
 from ..runtime.device import Device, Kernel, check_block_count
 from ..runtime.launch import Role, Run
-from ..runtime.structs import BLOCK_SIZE, POINTER, WARP_SIZE, Struct, bits_of, ceil_div
+from ..runtime.structs import BLOCK_SIZE, POINTER, WARP_SIZE, Struct, ceil_div
 from ..runtime.tables import Tables
 from .image_taps import UnbuiltTaps
 from .image_tiles import SLOPE_STEPS, Tile, choose_tile
@@ -35,6 +35,7 @@ _STACK = Struct(
     **dict.fromkeys(["channels", "vertical_first", "has_alpha", "chunk", "between_pitch", "staged_pitch"], "int32"),
     **dict.fromkeys(["second_runs_start", "between_start", "staged_start", "shared_size"], "int32"),
 )
+_STACK_SIZE = _STACK.dtype.itemsize
 # NumPy takes three times as long to fill a record.
 _pack_stack = struct.Struct("6q 3q4i 3q4i 3i28s").pack
 _PARAMETERS = Struct(
@@ -61,66 +62,101 @@ _NO_TILE = Tile(BLOCK_SIZE // WARP_SIZE, 1, b"", 0)
 _LARGEST_TILED_GAIN = 1.99
 
 
+class _Form(NamedTuple):
+    """All that a batch's launches depend on, apart from the block of tables. Strides count bytes."""
+
+    arguments: tuple[str | int | bool, ...]  # of the kernels' templates
+    shape: Shape
+    strides: Strides
+    stack_count: int
+    patches: tuple[int, ...]
+    affine: bytes
+    fill: bytes
+    builder: tuple[Kernel, bool] | None  # the kernel that builds the tables, and whether it antialiases
+    starts: tuple[int, ...]  # in the block: of each kernel's first blocks, the levels, the frames and the stretches
+    blocks: tuple[int, int]  # of each kernel
+    shared_size: int
+
+
 def resample_images(device: Device, batch: ImageBatch) -> Step:
     """The kernels get one block: the stacks, each kernel's first blocks, the levels, the frames and the tables."""
-    itemsize, count = STORAGE[batch.target_dtype].itemsize, len(batch.stacks)
-    unbuilt = batch.taps if isinstance(batch.taps, UnbuiltTaps) else None
-    batch = batch._replace(strides=tuple([stride * itemsize for stride in batch.strides]))
+    stacks, taps, shape, strides, has_one_source, dtype, levels, affine, fill, patches = batch
+    itemsize, count, unbuilt = STORAGE[dtype].itemsize, len(stacks), taps if isinstance(taps, UnbuiltTaps) else None
+    strides = tuple([stride * itemsize for stride in strides])
     pieces = [
-        b"" if batch.levels is None else batch.levels.tobytes(),
-        b"" if batch.fill is None else _frames(batch),
+        b"" if levels is None else levels.tobytes(),
+        b"" if fill is None else _frames(batch),
         unbuilt.stretches if unbuilt else b"",
     ]
-    sizes = [count * _STACK.dtype.itemsize, *[4 * (count + 1)] * len(_KERNELS), *map(len, pieces)]
-    *blocks_starts, levels_start, frames_start, stretches_start, words_start = accumulate(sizes)
-    records, first_blocks, shared_size = _stacks(device, batch, words_start)
-    check_block_count(max(first_blocks[0][-1], first_blocks[1][-1]))
-    rest = b"".join([array("i", first_blocks[0] + first_blocks[1]), *pieces, batch.taps.words.data])
+    *starts, words_start = accumulate([count * _STACK_SIZE, 4 * count + 4, 4 * count + 4, *map(len, pieces)])
+    records, tiled, untiled, shared_size = _stacks(device, batch, strides, words_start)
+    check_block_count(max(tiled[-1], untiled[-1]))
+    rest = b"".join([array("i", tiled + untiled), *pieces, taps.words.data])
+    store = 3 if taps.weight_dtype == "float64" else 2 if affine is not None else int(levels is not None)  # a Store
+    form = _Form(
+        ("int" if dtype == "int32" else dtype, store, shape[3], bool(patches)),
+        shape,
+        strides,
+        count,
+        (*patches[:3], patches.repeat_stride * itemsize) if patches else (0, 0, 0, 0),
+        b"" if affine is None else affine.tobytes(),
+        b"" if fill is None else fill.tobytes(),
+        (unbuilt.kernel, unbuilt.antialias) if unbuilt else None,
+        tuple(starts),
+        (tiled[-1], untiled[-1]),
+        shared_size,
+    )
+    if has_one_source:
+        return Step(_launcher(device, form, device.upload(records + rest)), len(records) + len(rest))
+    run = _launcher_for_lists(device, form, None)
+
     # The addresses of a list's images are among its tables, so each call stages those and gives them as the scratch.
-    tables = device.upload(records + rest) if batch.has_one_source else None
-
-    values = {**_parameters(batch), "tables": tables.addresses[0] if tables else 0, "levels": levels_start}
-    launches = [unbuilt.builder(device, stretches_start)] if unbuilt else []
-    for name, firsts, start, shared in zip(_KERNELS, first_blocks, blocks_starts, (shared_size, 0), strict=True):
-        if total := firsts[-1]:
-            kernel = Kernel(f"ragged/{name}.cu", name, _template_arguments(batch), _PARAMETERS, _ARRAYS)
-            launches.append(device.launcher(kernel, total, {**values, "first_blocks": start}, tables, shared))
-    if batch.fill is not None:
-        launches.append(_margins(device, batch, batch.fill, {**values, "frames": frames_start}, tables))
-
-    def run(source: int, target: int, scratch: int | None, stream: int) -> None:
-        for launch in launches:
-            launch(source, target, scratch, stream)
-
     def run_on_list(sources: Sequence[int], target: int, scratch: None, stream: int) -> None:
         located = array("Q", records)
         located[:: len(located) // count] = array("Q", sources)
         staged = device.stage(located.tobytes() + rest, stream, unbuilt.size if unbuilt else 0)
         run(0, target, staged.address, stream)
 
-    return Step(run if tables else run_on_list, len(records) + len(rest))
+    return Step(run_on_list, len(records) + len(rest))
 
 
-def _template_arguments(batch: ImageBatch) -> tuple[str | int | bool, ...]:
-    is_wide = batch.taps.weight_dtype == "float64"
-    store = 3 if is_wide else 2 if batch.affine is not None else int(batch.levels is not None)  # a Store of images.cuh
-    return "int" if batch.target_dtype == "int32" else batch.target_dtype, store, batch.shape[3], bool(batch.patches)
-
-
-def _parameters(batch: ImageBatch) -> dict[str, Any]:
-    padding = [0.0] * MOST_CHANNELS
-    scales, offsets = ([], []) if batch.affine is None else batch.affine.tolist()
-    patch, merge, repeat, repeat_stride = batch.patches or (0, 0, 0, 0)
-    return {
-        **dict(zip(["image_stride", "row_stride", "column_stride", "channel_stride"], batch.strides, strict=True)),
-        "repeat_stride": repeat_stride * STORAGE[batch.target_dtype].itemsize,
-        "scales": scales + padding[len(scales) :],
-        "offsets": offsets + padding[len(offsets) :],
-        "stack_count": len(batch.stacks),
-        "patch": patch,
-        "merge": merge,
-        "repeat": repeat,
+def _launcher(device: Device, form: _Form, tables: Tables | None) -> Run:
+    (count, height, width, channels), (*blocks_starts, levels, frames, stretches) = form.shape, form.starts
+    affine = np.zeros((2, MOST_CHANNELS), np.float32)
+    affine[:, : len(form.affine) // 8] = np.frombuffer(form.affine, np.float32).reshape(2, -1)
+    values: dict[str, Any] = {
+        **dict(zip(["image_stride", "row_stride", "column_stride", "channel_stride"], form.strides, strict=True)),
+        **dict(zip(["patch", "merge", "repeat", "repeat_stride"], form.patches, strict=True)),
+        "scales": affine[0],
+        "offsets": affine[1],
+        "stack_count": form.stack_count,
+        "levels": levels,
+        "tables": tables.addresses[0] if tables else 0,
     }
+    launches = []
+    if form.builder:
+        kernel, antialias = form.builder
+        launches.append(device.launcher(kernel, 2 * form.stack_count, {"stretches": stretches, "antialias": antialias}))
+    for name, blocks, start, shared in zip(_KERNELS, form.blocks, blocks_starts, (form.shared_size, 0), strict=True):
+        if blocks:
+            kernel = Kernel(f"ragged/{name}.cu", name, form.arguments, _PARAMETERS, _ARRAYS)
+            launches.append(device.launcher(kernel, blocks, {**values, "first_blocks": start}, tables, shared))
+    if form.fill:
+        bits = f"uint{8 * len(form.fill) // channels}"
+        fill = [*np.frombuffer(form.fill, bits).tolist(), *[0] * (MOST_CHANNELS - channels)]
+        values |= {"frames": frames, "fill": fill, "height": height, "width": width, "channels": channels}
+        kernel = Kernel("ragged/image_margins.cu", "image_margins", (bits,), _MARGINS, _ARRAYS[1:])
+        launches.append(device.launcher(kernel, count * ceil_div(height, BLOCK_SIZE // WARP_SIZE), values, tables))
+
+    def run(source: int, target: int, scratch: int | None, stream: int) -> None:
+        for launch in launches:
+            launch(source, target, scratch, stream)
+
+    return run
+
+
+# A loader's batches come in few forms, and their launches hold no table.
+_launcher_for_lists = lru_cache(maxsize=512)(_launcher)
 
 
 def _frames(batch: ImageBatch) -> bytes:
@@ -131,19 +167,11 @@ def _frames(batch: ImageBatch) -> bytes:
     return np.array(edges, np.uint32).tobytes()
 
 
-def _margins(
-    device: Device, batch: ImageBatch, fill: NDArray[Any], values: dict[str, Any], tables: Tables | None
-) -> Run:
-    (count, height, width, channels), bits = batch.shape, bits_of(batch.target_dtype)
-    padded = [*fill.view(bits).tolist(), *[0] * (MOST_CHANNELS - channels)]
-    values |= {"fill": padded, "height": height, "width": width, "channels": channels}
-    kernel = Kernel("ragged/image_margins.cu", "image_margins", (bits,), _MARGINS, _ARRAYS[1:])
-    return device.launcher(kernel, count * ceil_div(height, BLOCK_SIZE // WARP_SIZE), values, tables)
-
-
-def _stacks(device: Device, batch: ImageBatch, words_start: int) -> tuple[bytes, list[list[int]], int]:
+def _stacks(
+    device: Device, batch: ImageBatch, target_strides: Strides, words_start: int
+) -> tuple[bytes, list[int], list[int], int]:
     """The ImageStack records, each kernel's first block of each stack and total, and the tiles' shared memory."""
-    (_, height, _, channels), (image_stride, row_stride, column_stride, _) = batch.shape, batch.strides
+    (_, height, _, channels), (image_stride, row_stride, column_stride, _) = batch.shape, target_strides
     is_wide, keeps_floats, patches = batch.taps.weight_dtype == "float64", batch.affine is not None, batch.patches
     can_tile = not is_wide and (batch.taps.gain < _LARGEST_TILED_GAIN or not keeps_floats)
     # A small batch gets small tiles, or it would leave multiprocessors idle.
@@ -188,4 +216,4 @@ def _stacks(device: Device, batch: ImageBatch, words_start: int) -> tuple[bytes,
         untiled.append(untiled[-1] if tile else untiled[-1] + blocks)
         if tile_size > shared_size:
             shared_size = tile_size
-    return b"".join(records), [tiled, untiled], shared_size
+    return b"".join(records), tiled, untiled, shared_size
