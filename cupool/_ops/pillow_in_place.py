@@ -9,10 +9,10 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from .._arrays import as_operand
+from .._arrays.operand import Run
 from .._arrays.pictures import PictureMemory, Piece
 from .._engine.calls import Call
 from .._engine.images import ImageRequest, execute_images
-from .._engine.plan import Run
 from .._specs.images import PillowResize, batch_view
 from .._tables.pillow import Resampling
 
