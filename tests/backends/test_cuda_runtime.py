@@ -12,7 +12,7 @@ import pytest
 import cupool
 from cupool import _backends
 from cupool._backends import backend_for, cuda, forcing_candidate, why_unserved
-from cupool._backends.cuda.runtime import tables
+from cupool._backends.cuda.runtime import context, tables
 from cupool._backends.cuda.runtime.device import Device
 from cupool._backends.interface import Step
 
@@ -170,6 +170,13 @@ class TestCaptures:
             stream.end_capture()
         for out in outs:
             assert_shrunk(out)
+
+    def test_a_driver_without_capture_modes_serves(self, gpu, new_pool, monkeypatch):
+        with monkeypatch.context() as patch:
+            patch.setattr(context.ctypes, "CDLL", lambda _: object())
+            exchange = context._capture_mode_exchange.__wrapped__()
+        monkeypatch.setattr(context, "_capture_mode_exchange", lambda: exchange)
+        assert_shrunk(shrunk(gpu.put(X)))
 
     def test_a_graph_reads_a_staged_copy_whose_bytes_are_gone(self):
         target, stream = cupy.empty(4096, "uint8"), cupy.cuda.Stream()

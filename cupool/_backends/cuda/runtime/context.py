@@ -52,8 +52,7 @@ def beside_captures() -> Iterator[None]:
 
     By default CUDA answers such a call by invalidating the capture, in case the graph was meant to repeat it.
     """
-    mode = ctypes.c_int(runtime.streamCaptureModeRelaxed)
-    exchange = _driver_library().cuThreadExchangeStreamCaptureMode
+    mode, exchange = ctypes.c_int(runtime.streamCaptureModeRelaxed), _capture_mode_exchange()
     driver.check_status(exchange(ctypes.byref(mode)))
     try:
         yield
@@ -62,9 +61,10 @@ def beside_captures() -> Iterator[None]:
 
 
 @cache
-def _driver_library() -> ctypes.CDLL:
-    """For the one call that CuPy does not bind."""
-    return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+def _capture_mode_exchange() -> Callable[[Any], int]:
+    """CuPy does not bind this call. NVIDIA's drivers all have it; an emulation that lacks it has no mode to relax."""
+    library = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    return getattr(library, "cuThreadExchangeStreamCaptureMode", lambda _: 0)
 
 
 def making_room(take_memory: Callable[..., _Result], *arguments: Any, **options: Any) -> _Result:
