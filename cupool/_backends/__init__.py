@@ -137,6 +137,11 @@ def is_on_cpu(backend: Backend) -> bool:
     return backend in (native, numpy)
 
 
+def slides_two_axes(backend: Backend) -> bool:
+    """Whether `apply_tables` takes long windows along its rows too in a time that does not grow with them."""
+    return backend is native
+
+
 def built_in_ragged_taps(
     backend: Backend, stretches: Sequence[Stretch], filter: str, antialias: bool, weight_dtype: str, is_list: bool
 ) -> RaggedTaps | None:

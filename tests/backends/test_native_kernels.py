@@ -116,6 +116,26 @@ def halving_case(rng, elements):
     return case_of_tables(rng, batch, *tables, channels, [pick(rng, ["float32", "float32", "uint16", "int16"])] * 2)
 
 
+def sliding_case(rng, elements):
+    """Windows that overlap much, or their transposes. Some lie wholly in the padding."""
+    channels, is_backward = pick(rng, [1, 1, 2, 3, 4, 9]), rng.random() < 0.3
+    height = int(rng.integers(1, math.isqrt(elements // channels)))
+    tables = []
+    for size in (height, min(elements // channels // height, pick(rng, [30, 5000]))):
+        length = log_uniform(rng, min(size, 600))
+        window = Window(length, pick(rng, [1, 1, 2, 3]), *(pick(rng, [0, length // 2, length + 2]) for _ in range(2)))
+        taps = window_taps(size, window.out_size(size, ceil_mode=False), window, rng.random() < 0.5, divisor=None)
+        tables.append(taps.transposed() if is_backward else taps)
+    return case_of_tables(rng, random_batch(rng, 3), *tables, channels, random_dtypes(rng))
+
+
+def narrow_case(rng, elements):
+    """Many planes whose rows are shorter than most vectors."""
+    channels, columns = pick(rng, [1, 1, 2, 3]), random_taps(rng, 6)
+    rows = random_taps(rng, pick(rng, [3, elements // 400]))
+    return case_of_tables(rng, [int(rng.integers(8, 24))], rows, columns, channels, random_dtypes(rng))
+
+
 def gather_case(rng, elements):
     channels = pick(rng, CHANNELS)
     sizes = [log_uniform(rng, elements // channels // 8) for _ in range(2)]
@@ -164,6 +184,15 @@ def test_apply_tables_of_two_rows(instruction_set):
     reached = methods_checked(instruction_set, two_rows_case, 500, 60_000)
     blending = {"shuffle, blend", "shuffle bytes, blend", "masked load, blend", "downsample 2x2"}
     assert reached >= blending or instruction_set == "portable"
+
+
+def test_apply_tables_of_long_windows(instruction_set):
+    reached = methods_checked(instruction_set, sliding_case, 250, 40_000)
+    assert reached >= {"sliding rows, scan", "rows, scan", "scan, rows"}
+
+
+def test_apply_tables_to_narrow_planes(instruction_set):
+    assert "small planes" in methods_checked(instruction_set, narrow_case, 200, 400_000)
 
 
 def test_apply_tables_that_halve(instruction_set):
@@ -230,6 +259,8 @@ def test_a_target_too_large_for_the_cache(instruction_set, channels, start):
         (photo_case, 12),
         (two_rows_case, 40),
         (halving_case, 20),
+        (sliding_case, 10),
+        (narrow_case, 20),
         (reduce_case, 12),
         (broadcast_case, 6),
         (gather_case, 12),

@@ -144,7 +144,8 @@ def test_the_native_back_end_scans_long_windows(shape, window, monkeypatch, cold
             pullback(y)
     # A line of single floats fills its vectors by rounds of shifts, and is scanned only where five are too few.
     maxima = "separable, shifts" if rank == 1 and window <= 4**5 else "separable, scans"
-    assert {method for *_, method in methods} == {"running sums", maxima}
+    sums = {"running sums", "rows, scan", "sliding rows, scan"}
+    assert {method for *_, method in methods} - sums == {maxima}
 
 
 @pytest.mark.parametrize(("window", "stride", "dilation"), [(40, 1, 1), (75, 2, 1), (36, 1, 3), (300, 1, 1)])

@@ -8,6 +8,7 @@ import pytest
 import cupool
 
 import layouts
+from devices import Cpu
 from seeding import seeded
 
 DTYPES = ["uint8", "uint16", "int16"]
@@ -74,6 +75,28 @@ def test_random_windows(backend, dtype):
         layout = random.choice([*layouts.DENSE, layouts.cropped, layouts.reversed_])
         options |= {"window": window, "stride": stride, "padding": padding}
         check(backend, x, exact_means(x, windows), cupool.avg_pool, layout=layout, **options)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("window", [(2, 9), (10, 12), (16, 17), (40, 6), (50, 60), (256, 256), (257, 30), (200, 400)])
+def test_box_filters(dtype, window):
+    """Their sums outgrow a float's 24 bits, then 31, and at last 32."""
+    random = seeded("boxes", dtype, window)
+    for counts_padding, channels in [(False, 1), (True, 3), (False, 2)]:
+        sizes, padding = [each + 20 for each in window], [each // 2 * (channels > 1) for each in window]
+        x = noise(random, (1, channels, *sizes), dtype)
+        x[..., : window[0] // 2, :] = np.iinfo(dtype).min if channels == 2 else x[..., : window[0] // 2, :]
+        windows = list(map(sliding, sizes, window, (1, 1), padding, (1, 1), (counts_padding,) * 2))
+        options = {"stride": 1, "padding": padding, "count_include_pad": counts_padding}
+        check(
+            Cpu("native"),
+            x,
+            exact_means(x, windows),
+            cupool.avg_pool2d,
+            window,
+            layout=layouts.channels_last,
+            **options,
+        )
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

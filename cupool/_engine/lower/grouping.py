@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from ..._base.layout import Order, Shape
 from ..._tables.taps import Taps
@@ -14,28 +14,44 @@ _TAPS_FOR_EACH_ELEMENT_MOVED = 4
 _MOST_HELD_ROWS, MOST_HELD_ELEMENTS = 32, 8192
 # Running sums work along one axis. They repay a pass of their own from windows of about this length on.
 _SHORTEST_WINDOW_ALONE = 32
+# A back end that slides along two axes at once holds a window's rows, and several windows' worth of each.
+_MOST_SLIDING_ROWS, _MOST_SLIDING_ELEMENTS, _MOST_SLIDING_TAPS = 256, 2048, 2**16
 # Pairing the innermost axes suits the kernels best, so another grouping must be cheaper by this factor.
 _GAIN_TO_REGROUP = 1.5
 # Beyond this many axes there are too many groupings to compare.
 _MOST_COMPARED_AXES = 8
 
 
-def pass_groups(tables: dict[int, Taps], shape: Shape, order: Order, is_gather: bool) -> list[list[int]]:
+def pass_groups(
+    tables: dict[int, Taps], shape: Shape, order: Order, is_gather: bool, slides_two_axes: bool
+) -> list[list[int]]:
     """One or two of the tables' axes for each pass, which are in memory order. `shape` is the source's."""
     if len(tables) < 2:
         return [list(tables)]
     ratio = {axis: taps.out_size / taps.in_size for axis, taps in tables.items()}
-    alone = {axis for axis, taps in tables.items() if taps.longest >= _SHORTEST_WINDOW_ALONE and taps.is_long_sliding}
-    taps_for_each = {axis: 0 if is_gather else int(taps.count.sum()) / taps.in_size for axis, taps in tables.items()}
+    sliding = {axis for axis, taps in tables.items() if taps.longest >= _SHORTEST_WINDOW_ALONE and taps.is_long_sliding}
+    taps_for_each = {
+        axis: 0 if is_gather or axis in sliding else int(taps.count.sum()) / taps.in_size
+        for axis, taps in tables.items()
+    }
+
+    def held_elements(columns: int) -> int:
+        return tables[columns].longest * math.prod(shape[axis] for axis in order[order.index(columns) + 1 :])
+
+    def can_pair(rows: int, columns: int) -> bool:
+        height, width = tables[rows].longest, tables[columns].longest
+        fits = height <= _MOST_SLIDING_ROWS and held_elements(columns) <= _MOST_SLIDING_ELEMENTS
+        return sliding.isdisjoint((rows, columns)) or (
+            slides_two_axes and fits and height * width <= _MOST_SLIDING_TAPS
+        )
 
     def work(group: list[int]) -> float:
         """Taps for each element that the pass reads."""
         if len(group) == 1:
-            return 0 if group[0] in alone else taps_for_each[group[0]]
+            return taps_for_each[group[0]]
         rows, columns = group
-        pixel = math.prod(shape[axis] for axis in order[order.index(columns) + 1 :])
         vertical_first = taps_for_each[rows] + ratio[rows] * taps_for_each[columns]
-        if tables[rows].longest > _MOST_HELD_ROWS or tables[columns].longest * pixel > MOST_HELD_ELEMENTS:
+        if tables[rows].longest > _MOST_HELD_ROWS or held_elements(columns) > MOST_HELD_ELEMENTS:
             return vertical_first
         return min(vertical_first, taps_for_each[columns] + ratio[columns] * taps_for_each[rows])
 
@@ -50,17 +66,17 @@ def pass_groups(tables: dict[int, Taps], shape: Shape, order: Order, is_gather: 
     # The pass that shrinks most goes first, which leaves the least between passes.
     candidates = (
         sorted(groups, key=lambda group: math.prod(ratio[axis] for axis in group))
-        for groups in _groupings(list(tables), alone)
+        for groups in _groupings(list(tables), can_pair)
     )
     usual = next(candidates)
     best = min(candidates, key=cost, default=usual) if len(tables) <= _MOST_COMPARED_AXES else usual
     return best if _GAIN_TO_REGROUP * cost(best) < cost(usual) else usual
 
 
-def _groupings(axes: list[int], alone: set[int]) -> Iterator[list[list[int]]]:
+def _groupings(axes: list[int], can_pair: Callable[[int, int], bool]) -> Iterator[list[list[int]]]:
     """Every way to pair neighbours, starting with the one that pairs them from the innermost on."""
     if not axes:
         yield []
         return
-    for size in (2, 1) if len(axes) > 1 and alone.isdisjoint(axes[-2:]) else (1,):
-        yield from ([axes[-size:], *outer] for outer in _groupings(axes[:-size], alone))
+    for size in (2, 1) if len(axes) > 1 and can_pair(*axes[-2:]) else (1,):
+        yield from ([axes[-size:], *outer] for outer in _groupings(axes[:-size], can_pair))

@@ -13,6 +13,7 @@ from itertools import accumulate
 
 import numpy as np
 
+from ..._backends import slides_two_axes
 from ..._backends.interface import Step, TakesVolumes
 from ..._base.dtypes import STORAGE, peak, sum_type
 from ..._base.layout import UNIT_AXIS, Axis, Geometry, Order, joined, merged
@@ -87,7 +88,7 @@ def _dilated(
 def _resamplings(problem: Problem, tables: dict[int, Taps], source: Buffer, target: Buffer) -> Iterator[Pass]:
     """Sums or copies, along one or two axes in each pass, or along three where the back end can."""
     is_gather = source.dtype == target.dtype and all(taps.is_selection for taps in tables.values())
-    groups = pass_groups(tables, source.shape, problem.order, is_gather)
+    groups = pass_groups(tables, source.shape, problem.order, is_gather, slides_two_axes(problem.backend))
     rescaled, between = (tables, source.dtype) if is_gather else staged(tables, groups, source.dtype, target.dtype)
     in_one_pass = _gather_of_volumes if is_gather else _sums_of_volumes
     if len(tables) == 3 and (step := in_one_pass(problem, tables, source, target)):

@@ -12,7 +12,7 @@ template <Index kBytes, bool kInteger = false>
 struct SummedAsFloat {
   using Accumulator = float;
   using Vector = Floats;
-  static constexpr bool kIsInteger = kInteger;
+  static constexpr bool kIsInteger = kInteger, kIsUnsigned = kInteger;
   static constexpr Index kSize = kBytes;
   static constexpr Index kLanes = kVectorBytes / sizeof(float);
 };
@@ -63,6 +63,7 @@ struct Uint16 : SummedAsFloat<2, true> {
 };
 
 struct Int16 : SummedAsFloat<2, true> {
+  static constexpr bool kIsUnsigned = false;
   static CUPOOL_INLINE Floats load(const char* source) { return to_floats(load_int16(source)); }
   static CUPOOL_INLINE void store(char* target, Floats values) {
     store_low_halves(target, round_between(values, -32768, 32767));
@@ -139,12 +140,32 @@ CUPOOL_INLINE void copy_few(char* target, const char* source, Index count) {
   }
 }
 
-// The lanes from `count` on are zero.
+// The first `bytes` of a word, which are fewer than 8. The others are zero.
+CUPOOL_INLINE uint64_t load_part_of_word(const char* source, Index bytes) {
+  const auto ends = [&](auto piece) CUPOOL_INLINE_LAMBDA {
+    const auto placed = [&](Index at) CUPOOL_INLINE_LAMBDA {
+      const Index shift = __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__ ? at : 8 - at - sizeof piece;
+      return uint64_t(read<decltype(piece)>(source + at)) << 8 * shift;
+    };
+    return placed(0) | placed(bytes - sizeof piece);
+  };
+  return bytes >= 4 ? ends(uint32_t{}) : bytes >= 2 ? ends(uint16_t{}) : bytes ? ends(uint8_t{}) : 0;
+}
+
+// The lanes from `count` on are zero. The vector is put together in registers: a load would have to wait for narrower
+// stores to reach the cache.
 template <class Element>
 typename Element::Vector load_few(const char* source, Index count) {
-  char padded[kVectorBytes] = {};
-  copy_few<Element>(padded, source, count);
-  return Element::load(padded);
+  constexpr Index kWords = kVectorBytes / 8;
+  const Index bytes = count * Element::kSize;
+  const uint64_t part = load_part_of_word(source + (bytes & -8), bytes & 7);
+  typename VectorOf<uint64_t, kWords>::Type words = {};
+  CUPOOL_UNROLL
+  for (Index i = 0; i < kWords; i++) {
+    if (8 * i < Element::kLanes * Element::kSize)
+      words[i] = i < bytes / 8 ? read<uint64_t>(source + 8 * i) : i == bytes / 8 ? part : 0;
+  }
+  return Element::load(reinterpret_cast<const char*>(&words));
 }
 
 template <class Element>

@@ -96,6 +96,21 @@ struct RunningSums {
 };
 constexpr Index kScannedInputs = 1 << 15;
 
+// One step of a window that slides down lines. The two lines that it reads have the source's type, and the others are
+// whole vectors of the accumulator type. For floats,
+//     running += weight * entering, and target = (running + base) * scale + addend;
+// and for integers,
+//     running += entering - leaving, and target = running * scale.
+struct LineSlide {
+  const char *entering, *leaving;
+  char* running;
+  const char *base, *addend;
+  char* target;
+  Index length;
+  double weight, scale;
+  Index ahead;  // bytes from the entering line to the next one
+};
+
 // Lines that all get the same sums along their length.
 struct Lines {
   const char* const* sources;
@@ -140,6 +155,19 @@ struct TileTable {
   Index spacing;          // elements from one tap to the next
 };
 
+// Windows along a tile, each of which is made of two entries of its running sums: a suffix plus a prefix of floats, or
+// the difference of two prefixes of integers.
+struct TileScan {
+  Index channels;
+  const int32_t* pivots;      // in pixels, where the running sums of floats start anew; the last is the line's end
+  const void* input_weights;  // `step` apart
+  Index step;
+  const int32_t* ends;  // [block][lane][2]
+  const void* factors;  // [block][lane]
+};
+// What such windows add up. Sums of wide integers, which a float might round, are given in 32 bits.
+enum class Scanned { kFloats, kIntegers, kWideIntegers };
+
 constexpr Index kMostEvenSteps = 4;
 
 // A table for masked loads is a LaneSteps too. Its step loads one vector, masked where the weight is zero, so it has
@@ -178,7 +206,16 @@ struct Downsampling {
 using Downsample2x2Kernel = void (*)(const Downsampling&);
 constexpr Index kMostDownsampledChannels = 4;
 
-// What a type's entry does with elements of that type. The other side of each has the accumulator type.
+// Dense pixels of at least a segment, each copied with its elements in reverse order.
+struct Reversal {
+  const char* source;  // the lowest address of pixel 0
+  Index source_stride;
+  const int32_t* columns;  // the pixels to copy, or null for the first `count`
+  char* target;
+  Index target_stride;
+  Index count, pixel_bytes, element_bytes;
+};
+
 // Lines that are added at once: few enough for a sum of floats, and for the prefetching of each.
 constexpr Index kMostValidLines = 16;
 
@@ -193,10 +230,15 @@ struct ValidSums {
   bool adds = false;  // to what they hold
 };
 
+using DivideLine = void (*)(const float* sums, const float* divisors, float common, Index length, char* target);
+using JoinScans = void (*)(const Lines&, const TileScan&, const void* tile);
+
+// What a type's entry does with elements of that type. The other side of each has the accumulator type.
 struct TypedKernels {
   void (*sum_lines_from)(const LineSums&);
   void (*sum_lines_to)(const LineSums&);
   void (*sum_valid_lines)(const ValidSums&);
+  void (*slide_line)(const LineSlide&);
   // The sums over the one run of `rows` and each run of the job, with this type on both sides.
   void (*sum_windows)(const LineSums&, Runs rows, Index row_stride);
 
@@ -205,11 +247,13 @@ struct TypedKernels {
   // These two take one line for each lane: tile[j] is the vector of their elements j.
   void (*load_tile)(const Lines&, void* tile);
   void (*sum_tile)(const Lines&, const TileTable&, const void* tile);
+  JoinScans join_scans;
 
   // With this type on both sides, for one channel, two, and so on. Null for some types and instruction sets.
   Downsample2x2Kernel downsample_2x2[kMostDownsampledChannels];
-  // For the integer types: element i is `sums[i] / (divisors[i] * common)`. It may read a vector past their ends.
-  void (*divide_line)(const float* sums, const float* divisors, float common, Index length, char* target);
+  // For the integer types and float64: element i is `sums[i] / (divisors[i] * common)`. It may read a vector past their
+  // ends. The second is for the integer types, and takes sums in 32-bit integers and positive divisors.
+  DivideLine divide_line, divide_wide_line;
 
   // sums[i] is the sum of line i. The second is for the integer types, and gives exact doubles.
   void (*sum_each_line)(const char* source, Index stride, Index lines, Index length, void* sums);
@@ -223,7 +267,8 @@ struct AccumulatorKernels {
   void (*add_to_totals)(const void* sums, Index length, double* totals);
   void (*round_totals)(const double* totals, Index length, void* sums);
   double (*dot)(const void* values, const void* weights, Index step, Index length);
-  void (*sum_running)(const RunningSums&);  // from lines of this type
+  void (*sum_running)(const RunningSums&);                       // from lines of this type
+  void (*scan_tile)(const TileScan&, Index length, void* tile);  // It needs room for twice the length, and one more.
 };
 
 // A first pass from uint8 to float, with int16 weights: two taps for each multiplication. Null where that is no gain.
@@ -254,6 +299,9 @@ struct Kernels {
 
   // Rounds to whole numbers, ties to even. A mean that is approximate is first rounded to a multiple of 2**-30.
   void (*round_means)(const double* means, Index length, bool are_approximate, float* whole);
+  // For a tile of whole numbers in floats.
+  void (*scan_tile_of_integers)(const TileScan&, Index length, void* tile);
+  JoinScans join_integer_scans, join_wide_integer_scans;
   // From float to float. Like the kernels that blend, it takes multiples of kLinesInBatch.
   void (*sum_pixels)(const Lines&, const PixelTable&);
   // The rest are null where the instruction set has no variable shuffle.
@@ -263,6 +311,7 @@ struct Kernels {
   // Copies `count` segments, each shuffled by `control`, in order. The target's may overlap.
   void (*copy_segments)(const char* source, Index source_step, char* target, Index target_step, Index count,
                         const uint8_t* control);
+  void (*reverse_pixels)(const Reversal&);
 };
 
 extern const Kernels kPortableKernels;

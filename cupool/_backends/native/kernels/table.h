@@ -4,11 +4,13 @@
 #include "kernels/labels/label_table.h"
 #include "kernels/maxpool/indexed_table.h"
 #include "kernels/ragged/image_table.h"
+#include "kernels/resample/division.h"
 #include "kernels/resample/float_line_sums.h"
 #include "kernels/resample/line_sums.h"
 #include "kernels/resample/pixel_sums.h"
 #include "kernels/resample/reductions.h"
 #include "kernels/resample/running_sums.h"
+#include "kernels/resample/sliding_sums.h"
 #include "kernels/resample/tiles.h"
 #include "kernels/resample/valid_sums.h"
 #ifdef CUPOOL_CAN_SHUFFLE
@@ -41,7 +43,10 @@ constexpr TypedKernels typed_kernels() {
 #endif
   kernels.load_tile = load_tile<Source>;
   kernels.sum_tile = sum_tile<Element, Accumulator>;
-  if constexpr (Element::kIsInteger) kernels.divide_line = divide_line<Element>;
+  kernels.slide_line = slide_line<Source>;
+  kernels.join_scans = join_scans<Element, Scanned::kFloats>;
+  if constexpr (Element::kIsInteger) kernels.divide_line = divide_line<Element, false>;
+  if constexpr (Element::kIsInteger) kernels.divide_wide_line = divide_line<Element, true>;
   kernels.sum_each_line = sum_each_line<Source, typename Accumulator::Accumulator>;
   if constexpr (Element::kIsInteger) kernels.sum_each_line_exactly = sum_each_line<Source, double>;
   kernels.sum_channels = sum_channels<Source>;
@@ -51,8 +56,8 @@ constexpr TypedKernels typed_kernels() {
 template <class Element>
 constexpr AccumulatorKernels accumulator_kernels() {
   using Accumulator = typename Element::Accumulator;
-  return {Element::kLanes, add_to_totals<Accumulator>, round_totals<Accumulator>, dot<Element>,
-          sum_running<Accumulator>};
+  return {Element::kLanes, add_to_totals<Accumulator>, round_totals<Accumulator>,
+          dot<Element>,    sum_running<Accumulator>,   scan_tile<Element>};
 }
 
 // Evaluated by the compiler: code that ran at import would run on any processor.
@@ -67,6 +72,7 @@ constexpr Kernels kernel_table(const char* name, const Kernels* narrower = nullp
   kernels.typed[kFloat32] = typed_kernels<Float32>();
   kernels.typed[kFloat32].sum_lines_from = kernels.typed[kFloat32].sum_lines_to = sum_float_lines;
   kernels.typed[kFloat64] = typed_kernels<Float64, Float64>();
+  kernels.typed[kFloat64].divide_line = divide_line_to_doubles;
   kernels.typed[kUint8] = typed_kernels<Uint8>();
   kernels.typed[kUint16] = typed_kernels<Uint16>();
   kernels.typed[kInt16] = typed_kernels<Int16>();
@@ -75,12 +81,16 @@ constexpr Kernels kernel_table(const char* name, const Kernels* narrower = nullp
   kernels.floats = accumulator_kernels<Float32>();
   kernels.doubles = accumulator_kernels<Float64>();
   kernels.round_means = round_means;
+  kernels.scan_tile_of_integers = scan_tile_of_integers;
+  kernels.join_integer_scans = join_scans<Float32, Scanned::kIntegers>;
+  kernels.join_wide_integer_scans = join_scans<Float32, Scanned::kWideIntegers>;
   kernels.sum_pixels = sum_pixels;
 #ifdef CUPOOL_CAN_SHUFFLE
   kernels.segments = kFloatSegments;
   kernels.shuffle_and_blend = sum_in_steps_and_blend<FloatShuffler, Float32>;
   kernels.gather_lines = gather_lines;
   kernels.copy_segments = copy_segments;
+  kernels.reverse_pixels = reverse_pixels;
   add_downsampling<uint8_t>(kernels.typed[kUint8]);
   add_downsampling<uint16_t>(kernels.typed[kUint16]);
   add_downsampling<int16_t>(kernels.typed[kInt16]);

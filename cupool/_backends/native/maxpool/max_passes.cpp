@@ -404,8 +404,9 @@ class BlockRun {
     for (Index i = 0; i < lines.count; i++) {
       const char* from = array_.data + i * lines.source_stride;
       char* to = picked.data + i * outputs * pixel;
-      copy_segments(from, at_once * step, to, at_once * pixel, segments, control);
-      if (apart_) copy_segments(from + apart_, at_once * step, to + apart_, at_once * pixel, segments, control);
+      widest_kernels->copy_segments(from, at_once * step, to, at_once * pixel, segments, control);
+      if (apart_)
+        widest_kernels->copy_segments(from + apart_, at_once * step, to + apart_, at_once * pixel, segments, control);
     }
     array_ = picked;
   }

@@ -133,7 +133,7 @@ Rounds::Rounds(Index taps, Index spacing, Index step, Index pixel) {
     }
     covered *= kTapsInRound;
   }
-  if (copy_segments && step > pixel && step <= kLongestShuffledStep && pixel <= kSegmentBytes)
+  if (widest_kernels->copy_segments && step > pixel && step <= kLongestShuffledStep && pixel <= kSegmentBytes)
     pixels_in_shuffle = (kSegmentBytes - pixel) / step + 1;
 }
 

@@ -287,6 +287,6 @@ PyModuleDef definition = {
 }  // namespace cupool
 
 PyMODINIT_FUNC PyInit__extension() {
-  cupool::copy_segments = cupool::usable_kernels().back()->copy_segments;
+  cupool::widest_kernels = cupool::usable_kernels().back();
   return PyModuleDef_Init(&cupool::definition);
 }

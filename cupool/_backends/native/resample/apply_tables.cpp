@@ -11,9 +11,10 @@ namespace cupool {
 namespace {
 
 // Cycles for one vector.
-constexpr double kFloatTap = 1.2;      // a load and a multiply-add
-constexpr double kConvertedTap = 2.2;  // the same from a narrower type
-constexpr double kByteTap = 1.4;       // the same from uint8 in integers
+constexpr double kFloatTap = 1.2;          // a load and a multiply-add
+constexpr double kConvertedTap = 2.2;      // the same from a narrower type
+constexpr double kByteTap = 1.4;           // the same from uint8 in integers
+constexpr double kByteTapOfLongRun = 3.5;  // where more rows are read at once than prefetchers follow
 constexpr double kFloatStore = 1.1;
 constexpr double kConvertedStore = 4.2;
 constexpr double kUnstreamedStore = 4.6;  // on top, for a pass that cannot write straight past the cache
@@ -28,6 +29,9 @@ constexpr double kDownsampledVector = 5.3;
 constexpr double kDownsampledPixel = 0.6;  // of floats, as a share of that
 constexpr double kTileTap = 1.6;
 constexpr double kTransposition = 4.1;
+// Running sums, down the rows, and along a tile. Integers take about half as long.
+constexpr double kSlidFloat = 13, kSlidInteger = 3.6;
+constexpr double kScannedInput = 8, kScannedInteger = 2.5, kJoinedScans = 1.5;
 constexpr double kPartialVector = 13;  // on top, for a load or store of less than a vector
 // Cycles for a pixel of one line, in a vector of four lanes.
 constexpr double kQuadTap = 1.5;
@@ -37,19 +41,27 @@ constexpr double kPixelTap = 1.6;
 constexpr double kPixelStore = 4.4;
 constexpr double kPixelStart = 5.9;
 // Cycles for a step of a running sum of a few channels, and on top for each vector of doubles.
-constexpr double kRunningTap = 3, kRunningVector = 1.2;
+constexpr double kRunningTap = 3, kRunningVector = 3.4;
+constexpr double kRunningOutput = 20,
+                 kRunningDivision = 1.5;  // on top, for a pixel and for an element of an exact mean
 // The same for one channel whose windows overlap so much that they are scanned in vectors.
-constexpr double kScannedTap = 1.3, kShortestScannedOverlap = 16;
+constexpr double kScannedTap = 1.7, kShortestScannedOverlap = 16;
 // Cycles whatever the length.
 constexpr double kLineStart = 24;
 constexpr double kTapStart = 5.5;
 constexpr double kBatchedLineStart = 10;
 constexpr double kWindowTapStart = 1;
 constexpr double kBlendStart = 15;
+constexpr double kBandStart = 5;
+constexpr double kSlidLineStart = 80;
+constexpr double kRowCopyStart = 20;
 constexpr double kLongRunStart = 55;
 // Cycles to copy one strided element.
 constexpr double kStridedCopy = 1.5;
+constexpr double kReversedByte = 0.04, kReversedPixel = 3;
 constexpr double kMemoryCyclesForEachByte = 0.15;
+// A table of steps is read once in a call, which takes as long as using it on this many lines.
+constexpr double kLinesForTable = 2;
 // One pass reads and writes all the time, so more of its work is done while it would wait for memory.
 constexpr double kHiddenByOnePass = 0.5;
 
@@ -57,6 +69,12 @@ constexpr double kHiddenByOnePass = 0.5;
 constexpr double kMostExpandedTaps = 1 << 25;
 // Long runs do well enough without such a table.
 constexpr double kMostExpandedLongTaps = 1 << 18;
+// Sliding rows of floats hold a line for each output of a group.
+constexpr Index kLargestSlidingGroup = 1024;
+// Scans are not even weighed for shorter windows than these.
+constexpr Index kShortestScannedWindow = 4;
+// Where so many windows share an input, scanning them as integers is worth the division that it entails.
+constexpr Index kShortestScannedInIntegers = 8;
 
 class CostModel {
  public:
@@ -74,15 +92,17 @@ class CostModel {
 
   double small_windows() const {
     const Summary &rows = problem_.row_summary, &columns = problem_.column_summary;
-    const bool has_dense_channels = channels_ == 1 || (geometry_.channels.source_stride == geometry_.source_bytes &&
-                                                       geometry_.channels.target_stride == geometry_.target_bytes);
-    const bool has_kernel = geometry_.source_type == geometry_.target_type || rows.is_identity;
-    if (!has_dense_channels || !has_kernel || rows.longest * columns.longest > kLongestRun) return INFINITY;
+    const bool has_dense_channels = channels_ == 1 || geometry_.channels.source_stride == geometry_.source_bytes;
+    const bool has_kernel =
+        geometry_.source_type == geometry_.target_type || (rows.is_identity && geometry_.target_type != kFloat64);
+    if (!has_dense_channels || !has_kernel || problem_.is_wide || rows.longest * columns.longest > kLongestRun)
+      return INFINITY;
     const double taps = double(rows.taps) * columns.taps;
     const double outputs = double(problem_.rows.out_size) * problem_.columns.out_size;
     const double cycles =
         line_sums(taps, outputs, channels_, geometry_.source_type, geometry_.target_type) + taps * kWindowTapStart;
-    return in_one_pass(cycles);
+    const bool is_direct = channels_ == 1 || geometry_.channels.target_stride == geometry_.target_bytes;
+    return in_one_pass(cycles) + (is_direct ? 0 : scattering());
   }
 
   double small_planes() const {
@@ -91,13 +111,19 @@ class CostModel {
     const bool is_dense = is_source_dense_ && has_dense_target_rows(geometry_) &&
                           (rows.source_size == 1 || rows.source_stride == source_length_ * geometry_.source_bytes) &&
                           (rows.target_size == 1 || rows.target_stride == target_length_ * geometry_.target_bytes);
-    const Index largest = std::max({source_plane, target_plane, rows.target_size * source_length_});
+    const StripLimits band = band_limits(problem_);
+    const Index overlap = problem_.row_summary.overlap;
+    const bool fits =
+        band.most_outputs > 0 && band.most_inputs >= std::min(2 * problem_.row_summary.longest, rows.source_size);
     const Index longest = std::max(problem_.row_summary.longest, problem_.column_summary.longest);
-    if (!is_dense || source_plane < lanes_ || largest > kLargestSmallPlane || longest > kLongestRun) return INFINITY;
+    if (!is_dense || !fits || problem_.is_wide || longest > kLongestRun) return INFINITY;
+    const Index bands =
+        std::max(divide_up(rows.target_size, band.most_outputs), divide_up(rows.source_size, band.most_inputs));
+    const Index read = source_plane + (bands - 1) * overlap * source_length_;
     const double row_pass =
         line_sums(problem_.row_summary.taps, rows.target_size, source_length_ * lanes_, accumulator_, accumulator_);
-    return in_batches(1, lanes_) *
-           (row_pass / lanes_ + tiles(source_plane, target_plane, geometry_.source_type, geometry_.target_type));
+    return in_batches(1, lanes_) * (bands * kBandStart + row_pass / lanes_ +
+                                    tiles(read, target_plane, geometry_.source_type, geometry_.target_type));
   }
 
   double long_runs() const {
@@ -118,9 +144,11 @@ class CostModel {
     const double pixel = is_scanned       ? kScannedTap
                          : channels_ <= 4 ? kRunningTap
                                           : kRunningTap + kRunningVector * channels_ / kernels_.doubles.lanes;
+    const double divisions = problem_.row_divisors ? target_length_ * kRunningDivision : 0;
     const bool is_in_place = problem_.row_summary.is_identity && geometry_.source_type == accumulator_;
     return (is_in_place ? 0 : first_row_pass(false)) +
-           problem_.rows.out_size * ((walks * inputs + 2 * outputs) * pixel + 4 * kLongRunStart);
+           problem_.rows.out_size * ((walks * inputs + 2 * outputs) * pixel + !is_scanned * outputs * kRunningOutput +
+                                     divisions + 4 * kLongRunStart);
   }
 
   double downsample_2x2() const {
@@ -135,7 +163,12 @@ class CostModel {
   // Fills in the rest of `choice`.
   double two_passes(TwoPasses& choice) const {
     const Summary &rows = problem_.row_summary, &columns = problem_.column_summary;
-    const Index longest_run = choice.method == ColumnMethod::kTile ? kLongestTileRun : kLongestRun;
+    const bool scans = choice.method == ColumnMethod::kScan;
+    const Index longest_run = scans                                  ? kLongestLine
+                              : choice.method == ColumnMethod::kTile ? kLongestTileRun
+                                                                     : kLongestRun;
+    if (choice.slides_rows() && !can_slide_rows()) return INFINITY;
+    if (problem_.is_wide && !(scans && choice.is_vertical_first())) return INFINITY;
     if (columns.longest > longest_run || std::max<Index>(columns.longest, 1) * channels_ > kLongestLine)
       return INFINITY;
     if (!choice.is_vertical_first() && (std::max(rows.longest, rows.overlap) > kLongestRun || rows.is_identity))
@@ -154,11 +187,13 @@ class CostModel {
     const double outputs = problem_.rows.out_size;
     const bool is_delivered = choice.order != PassOrder::kHorizontalFirst && is_too_large_to_cache(geometry_);
     const double scatter = !has_dense_target_rows(geometry_)
-                               ? target_elements() * copy_cycles(target_spacing(geometry_), geometry_.target_bytes)
+                               ? scattering()
                                : is_delivered * outputs * vectors(target_length_) * kUnstreamedStore;
     if (choice.is_vertical_first()) {
-      choice.integer_factor = choice.reads_in_place ? 0 : row_factor();
-      const double first = choice.reads_in_place ? 0 : first_row_pass(choice.integer_factor != 0);
+      choice.integer_factor = choice.reads_in_place || choice.slides_rows() ? 0 : row_factor();
+      const double first = choice.slides_rows()    ? sliding_rows()
+                           : choice.reads_in_place ? 0
+                                                   : first_row_pass(choice.integer_factor != 0);
       return first + column_pass(choice, outputs, read, target) + scatter;
     }
     choice.integer_factor = is_bytes ? column_factor() : 0;
@@ -193,8 +228,13 @@ class CostModel {
   double store(Type type) const { return type == accumulator_ ? kFloatStore : kConvertedStore; }
   double partial(Index length) const { return length < lanes_ ? kPartialVector : 0; }
   double copy_cycles(Spacing spacing, Index bytes) const {
-    if (spacing.channel == -bytes && channels_ * bytes >= kSegmentBytes) return kStridedCopy * bytes / kSegmentBytes;
+    if (spacing.channel == -bytes && channels_ * bytes >= kSegmentBytes)
+      return kReversedByte * bytes + kReversedPixel / channels_;
     return kStridedCopy / std::max<Index>(pixels_in_segment(spacing, channels_, bytes) * channels_, 1);
+  }
+  double scattering() const {
+    return target_elements() * copy_cycles(target_spacing(geometry_), geometry_.target_bytes) +
+           problem_.rows.out_size * kRowCopyStart;
   }
   double packing(double rows) const {
     return is_source_dense_ ? 0
@@ -209,7 +249,25 @@ class CostModel {
   double first_row_pass(bool is_integer) const {
     const double taps = problem_.row_summary.taps;
     const double sums = line_sums(taps, problem_.rows.out_size, source_length_, geometry_.source_type, accumulator_);
-    return sums + packing(taps) - (is_integer ? taps * vectors(source_length_) * (kConvertedTap - kByteTap) : 0);
+    const double byte_tap = problem_.row_summary.longest > kLongestRun ? kByteTapOfLongRun : kByteTap;
+    return sums + packing(taps) - (is_integer ? taps * vectors(source_length_) * (kConvertedTap - byte_tap) : 0);
+  }
+
+  double sliding_rows() const {
+    const Summary& rows = problem_.row_summary;
+    const double steps = std::max(rows.needed, problem_.rows.out_size);
+    const double line = vectors(source_length_) * (peak(geometry_.source_type) ? kSlidInteger : kSlidFloat);
+    return steps * (line + kSlidLineStart) + 2 * packing(rows.needed);
+  }
+
+  // For one line.
+  double scans(Type source, Type target) const {
+    const double scan = problem_.scanned() == Scanned::kFloats ? kScannedInput : kScannedInteger;
+    const Index overlap = problem_.column_summary.overlap * channels_;
+    const double read = source_length_ <= kLongestLine ? 1 : double(kLongestLine) / (kLongestLine - overlap + 1);
+    return read * vectors(source_length_) * (kTransposition + tap(source) - kFloatTap + scan) +
+           partial(source_length_) +
+           vectors(target_length_) * (kJoinedScans + kTransposition + store(target) + partial(target_length_));
   }
 
   double in_batches(double lines, Index batch) const { return std::ceil(lines * planes_ / batch) * batch / planes_; }
@@ -218,7 +276,7 @@ class CostModel {
   double tiles(Index source_length, Index target_length, Type source, Type target) const {
     const Summary& columns = problem_.column_summary;
     const double padded_taps = std::min<double>(columns.longest, double(columns.taps) / problem_.columns.out_size + 1);
-    return vectors(source_length) * (kTransposition + tap(source) - kFloatTap) +
+    return vectors(source_length) * (kTransposition + tap(source) - kFloatTap + partial(source_length)) +
            vectors(target_length) * (padded_taps * kTileTap + kTransposition + store(target) + partial(target_length));
   }
 
@@ -266,10 +324,20 @@ class CostModel {
     if (method == ColumnMethod::kPixels) return in_batches(lines, kLinesInBatch) * pixels(target);
     if (method == ColumnMethod::kTile)
       return in_batches(lines, lanes_) * tiles(source_length_, target_length_, source, target);
+    if (method == ColumnMethod::kScan) return in_batches(lines, lanes_) * scans(source, target);
     choice.spread = best_spread(method).spread;
     const double block =
         best_spread(method).cycles + kBlockStore + store(target) - kFloatStore + partial(target_length_);
-    return lines * (vectors(target_length_) * block + kBatchedLineStart);
+    return (lines * block + best_spread(method).cycles * kLinesForTable / planes_) * vectors(target_length_) +
+           lines * kBatchedLineStart;
+  }
+
+  bool can_slide_rows() const {
+    const Summary& rows = problem_.row_summary;
+    const double input = peak(geometry_.source_type);
+    if (!rows.are_windows || rows.taps < 2 * std::max(rows.needed, problem_.rows.out_size)) return false;
+    return input ? !problem_.rows.step && rows.longest * input <= kLargestExactFloat
+                 : rows.largest_group <= kLargestSlidingGroup;
   }
 
   bool can_blend(ColumnMethod method) const {
@@ -282,6 +350,11 @@ class CostModel {
   bool is_available(ColumnMethod method) const {
     if (method == ColumnMethod::kChannels) return true;
     if (method == ColumnMethod::kPixels) return accumulator_ == kFloat32 && channels_ >= 3;
+    if (method == ColumnMethod::kScan) {
+      const bool is_long = problem_.column_summary.taps >= kShortestScannedWindow * problem_.columns.out_size;
+      return problem_.column_summary.are_windows && (is_long || problem_.is_wide) &&
+             target_length_ <= kMostExpandedLongTaps;
+    }
     // With more channels than this, lanes are hardly wasted along them.
     if (channels_ > 4 * lanes_ || expanded_taps() > most_expanded_taps()) return false;
     if (method == ColumnMethod::kShuffle) return kernels_.typed[accumulator_].shuffle_columns != nullptr;
@@ -296,7 +369,7 @@ class CostModel {
 
   bool can_read_in_place(ColumnMethod method, Type target) const {
     const Type source = geometry_.source_type;
-    if (!is_source_dense_ || source_length_ < shortest_line(kernels_, method, source)) return false;
+    if (!is_source_dense_ || source_length_ < shortest_line(kernels_, method)) return false;
     if (method == ColumnMethod::kShuffle || method == ColumnMethod::kMaskedLoad || method == ColumnMethod::kPixels)
       return source == accumulator_;
     return method != ColumnMethod::kChannels || source == accumulator_ || target == accumulator_;
@@ -340,9 +413,11 @@ std::unique_ptr<Step> prepare_cheapest(const Problem& problem, const Problem& gi
 
   TwoPasses best = {};
   double two_passes = INFINITY;
-  for (const PassOrder order : {PassOrder::kVerticalFirst, PassOrder::kHorizontalFirst, PassOrder::kBlended}) {
-    for (const ColumnMethod method : {ColumnMethod::kShuffle, ColumnMethod::kShuffleBytes, ColumnMethod::kMaskedLoad,
-                                      ColumnMethod::kTile, ColumnMethod::kChannels, ColumnMethod::kPixels}) {
+  for (const PassOrder order :
+       {PassOrder::kVerticalFirst, PassOrder::kSlidingFirst, PassOrder::kHorizontalFirst, PassOrder::kBlended}) {
+    for (const ColumnMethod method :
+         {ColumnMethod::kShuffle, ColumnMethod::kShuffleBytes, ColumnMethod::kMaskedLoad, ColumnMethod::kTile,
+          ColumnMethod::kChannels, ColumnMethod::kPixels, ColumnMethod::kScan}) {
       TwoPasses choice = {order, method, 1, false, 0};
       const double cycles = model.two_passes(choice);
       if (cycles < two_passes) {
@@ -367,13 +442,12 @@ std::unique_ptr<Step> prepare_cheapest(const Problem& problem, const Problem& gi
 
 std::unique_ptr<Step> prepare_in_double(const Problem& problem) {
   const CostModel model(problem);
-  if (model.running_sums() == INFINITY)
-    throw std::invalid_argument("the runs of an integer mean are not small_windows");
+  if (model.running_sums() == INFINITY) throw std::invalid_argument("the runs of an integer mean are not windows");
   return prepare_running_sums(problem, model.total(model.running_sums()));
 }
 
 // Takes the fastest way that provably gives the exact mean: the weights as they are, the same with a snap to ties, unit
-// weights and a division in float, or running sums in double.
+// weights and a division in float or in 32-bit integers, or running sums in double.
 std::unique_ptr<Step> prepare_exact_mean(const Problem& given) {
   Geometry geometry = given.geometry;
   const Divisors rows(given.rows), columns(given.columns);
@@ -382,6 +456,18 @@ std::unique_ptr<Step> prepare_exact_mean(const Problem& given) {
   const double divisor = rows.largest * columns.largest, input = peak(geometry.source_type);
   const Index taps = down.longest * across.longest;
   const bool are_sums_exact = taps * input <= kLargestExactFloat;  // A float32 source is sure to have such sums.
+  const auto prepare_divided = [&](bool is_wide) {
+    const UnitTaps unit_rows(given.rows), unit_columns(given.columns);
+    Problem sums = {given.kernels, geometry, unit_rows, unit_columns, down, across, &rows, &columns, true, is_wide};
+    sums.row_summary.is_halving = false;
+    return prepare_cheapest(sums, given);
+  };
+  if (geometry.target_type == kFloat64) {
+    return are_sums_exact && rows.are_exact && columns.are_exact ? prepare_divided(false) : prepare_in_double(given);
+  }
+  // A quotient in the target's range is then rounded by less than its distance from a tie.
+  const bool can_divide = are_sums_exact && divisor * peak(geometry.target_type) <= kLargestExactFloat;
+  if (input && can_divide && across.taps >= kShortestScannedInIntegers * across.needed) return prepare_divided(false);
   if (are_sums_exact && rows.are_powers_of_two && columns.are_powers_of_two) return prepare_cheapest(problem, given);
 
   // A mean is a tie, or at least 1 / (2 * divisor) away from one. Each addition and each weight is rounded once. Terms
@@ -398,12 +484,12 @@ std::unique_ptr<Step> prepare_exact_mean(const Problem& given) {
     return prepare_cheapest(problem, given);
   }
 
-  // A quotient in the target's range is then rounded by less than its distance from a tie.
-  if (!are_sums_exact || divisor * peak(geometry.target_type) > kLargestExactFloat) return prepare_in_double(given);
-  const UnitTaps unit_rows(given.rows), unit_columns(given.columns);
-  Problem sums = {given.kernels, geometry, unit_rows, unit_columns, down, across, &rows, &columns, true};
-  sums.row_summary.is_halving = false;
-  return prepare_cheapest(sums, given);
+  if (can_divide) return prepare_divided(false);
+  const bool has_wide_sums = input && down.longest * input <= kLargestExactFloat &&
+                             taps * input <= (geometry.source_type == kInt16 ? 0x1p31 : 0x1p32);
+  const bool has_small_quotients = rows.gain * columns.gain <= 2 && rows.are_positive && columns.are_positive;
+  return has_wide_sums && has_small_quotients && divisor <= kLargestExactFloat ? prepare_divided(true)
+                                                                               : prepare_in_double(given);
 }
 
 }  // namespace
@@ -417,8 +503,9 @@ std::unique_ptr<Step> prepare_apply_tables(const Kernels& kernels, const Geometr
   if (is_target_small && (geometry.columns.source_stride < 0 || geometry.channels.source_stride < 0))
     return prepare_unflipped(kernels, geometry, rows, columns);
   const Problem problem = {kernels, geometry, rows, columns, Summary(rows), Summary(columns)};
-  if (is_wide_mean(geometry)) return prepare_in_double(problem);
-  const bool is_exact = is_exact_mean(geometry, rows, columns) && problem.column_summary.are_windows;
+  const bool is_uniform = !rows.step && !columns.step && problem.column_summary.are_windows;
+  if (is_wide_mean(geometry) && (geometry.source_type == kFloat64 || !is_uniform)) return prepare_in_double(problem);
+  const bool is_exact = is_uniform && (peak(geometry.target_type) || is_wide_mean(geometry));
   return with_rescue(is_exact ? prepare_exact_mean(problem) : prepare_cheapest(problem, problem), kernels, geometry,
                      rows, columns);
 }

@@ -123,10 +123,8 @@ Index fill_spare_lines(LineBatch& batch, Index count, Index at_once) {
 
 }  // namespace
 
-Index shortest_line(const Kernels& kernels, ColumnMethod method, Type type) {
-  if (method == ColumnMethod::kChannels || method == ColumnMethod::kPixels) return 1;
-  return method == ColumnMethod::kTile ? accumulator_kernels(kernels, type).lanes
-                                       : segment_shape_of(kernels, method).segment;
+Index shortest_line(const Kernels& kernels, ColumnMethod method) {
+  return takes_steps(method) ? segment_shape_of(kernels, method).segment : 1;
 }
 
 double steps_for_each_block(const Kernels& kernels, ColumnMethod method, const Taps& taps, Index channels,
@@ -144,16 +142,24 @@ double steps_for_each_block(const Kernels& kernels, ColumnMethod method, const T
 }
 
 ColumnPass::ColumnPass(const Kernels& kernels, ColumnMethod method, const Taps& taps, double factor,
-                       const std::vector<Strip>& strips, Index channels, Type source, Type target, Index spread)
+                       const std::vector<Strip>& strips, Index channels, Type source, Type target, Index spread,
+                       Scanned scanned)
     : kernels_(kernels),
       method_(method),
       channels_(channels),
       lanes_(accumulator_kernels(kernels, source).lanes),
       spread_(spread),
       source_(source),
-      target_(target) {
+      target_(target),
+      scanned_(scanned),
+      weight_step_(taps.step) {
   if (method == ColumnMethod::kChannels || method == ColumnMethod::kPixels) {
     table_ = Table(taps, source, {factor});
+    return;
+  }
+  if (method == ColumnMethod::kScan) {
+    source == kFloat64 ? add_scans(taps, factor, strips, double_weights_)
+                       : add_scans(taps, factor, strips, float_weights_);
     return;
   }
   for (const Strip& strip : strips) {
@@ -255,6 +261,43 @@ void ColumnPass::add_tiles(const Taps& taps, double factor, const Strip& strip, 
   }
 }
 
+// The inputs' weights come first, and then each strip's factors.
+template <class Accumulator>
+void ColumnPass::add_scans(const Taps& taps, double factor, const std::vector<Strip>& strips,
+                           std::vector<Accumulator>& weights) {
+  const WindowTable windows(taps, true);
+  weights.resize(taps.step ? taps.in_size : 1);
+  for (size_t i = 0; i < std::min(weights.size(), windows.weights.size()); i++) weights[i] = windows.input_weight(i);
+  const bool are_floats = scanned_ == Scanned::kFloats;
+  for (const Strip& strip : strips) {
+    offsets_.push_back({counts_.size(), starts_.size(), weights.size()});
+    const Index length = strip.inputs * channels_, elements = strip.outputs * channels_;
+    const size_t ends_at = starts_.size(), factors_at = weights.size();
+    const Index zero = are_floats ? 2 * length : length;  // where the scans keep one
+    starts_.resize(ends_at + 2 * round_up(elements, lanes_), int32_t(zero));
+    weights.resize(factors_at + round_up(elements, lanes_));
+    // The last block overlaps its neighbour, so its lanes repeat some elements.
+    const Index last_block = (elements - 1) / lanes_ * lanes_, last_start = std::max<Index>(elements - lanes_, 0);
+    for (Index i = 0, pivot = 0; i < strip.outputs; i++) {
+      const Index output = strip.first_output + i, first = taps.first[output] - strip.first_input;
+      const Index stop = first + taps.count[output];
+      if (stop == first) continue;
+      if (first >= pivot) counts_.push_back(int32_t(pivot = stop));
+      for (Index c = 0, element = i * channels_; c < channels_; c++, element++) {
+        const Index last = (stop - 1) * channels_ + c, low = (first - !are_floats) * channels_ + c;
+        const auto put = [&](Index slot) {
+          starts_[ends_at + 2 * slot] = int32_t(low < 0 ? zero : low);
+          starts_[ends_at + 2 * slot + 1] = int32_t(!are_floats ? last : stop > pivot ? length + last : zero);
+          weights[factors_at + slot] = Accumulator(windows.factor(output) * factor);
+        };
+        if (element < last_block) put(element);
+        if (element >= last_start) put(last_block + element - last_start);
+      }
+    }
+    counts_.push_back(int32_t(strip.inputs));
+  }
+}
+
 Lines ColumnPass::lines_of(const Strip& strip, const LineBatch& batch, Index count, Index upcoming_bytes) const {
   return {batch.sources,  batch.targets,  count,      strip.inputs * channels_, strip.outputs * channels_,
           batch.upcoming, upcoming_bytes, batch.blend};
@@ -290,7 +333,7 @@ void ColumnPass::run(Index strip_number, const Strip& strip, LineBatch& batch, I
       run_pixels(strip, lines, tile);
     } else {
       kernels_.typed[source_].load_tile(lines, tile);
-      sum_tile(strip_number, lines, tile);
+      method_ == ColumnMethod::kScan ? run_scan(strip_number, strip, lines, tile) : sum_tile(strip_number, lines, tile);
     }
   }
 }
@@ -340,21 +383,37 @@ void ColumnPass::run_pixels(const Strip& strip, Lines lines, char* buffer) const
 
 void ColumnPass::sum_tile(Index strip_number, const Lines& lines, const char* tile) const {
   const TableOffsets& at = offsets_[strip_number];
-  const void* weights = source_ == kFloat64 ? static_cast<const void*>(double_weights_.data() + at.lanes)
-                                            : float_weights_.data() + at.lanes;
-  kernels_.typed[target_].sum_tile(lines, {counts_.data() + at.counts, starts_.data() + at.starts, weights, channels_},
-                                   tile);
+  const TileTable table = {counts_.data() + at.counts, starts_.data() + at.starts, weights_from(at.lanes), channels_};
+  kernels_.typed[target_].sum_tile(lines, table, tile);
+}
+
+void ColumnPass::run_scan(Index strip_number, const Strip& strip, const Lines& lines, char* tile) const {
+  const TableOffsets& at = offsets_[strip_number];
+  const TileScan table = {channels_,    &counts_[at.counts], weights_from(strip.first_input * weight_step_),
+                          weight_step_, &starts_[at.starts], weights_from(at.lanes)};
+  if (scanned_ == Scanned::kFloats) {
+    accumulator_kernels(kernels_, source_).scan_tile(table, lines.source_length, tile);
+    return kernels_.typed[target_].join_scans(lines, table, tile);
+  }
+  kernels_.scan_tile_of_integers(table, lines.source_length, tile);
+  (scanned_ == Scanned::kIntegers ? kernels_.join_integer_scans : kernels_.join_wide_integer_scans)(lines, table, tile);
+}
+
+const void* ColumnPass::weights_from(size_t offset) const {
+  if (source_ == kFloat64) return double_weights_.data() + offset;
+  return float_weights_.data() + offset;
 }
 
 Index ColumnPass::lines_at_once() const {
-  return method_ == ColumnMethod::kChannels ? 1 : method_ == ColumnMethod::kTile ? lanes_ : kLinesInBatch;
+  return method_ == ColumnMethod::kChannels ? 1 : is_tiled(method_) ? lanes_ : kLinesInBatch;
 }
 
 Index ColumnPass::tile_size(Index longest_source, Index longest_target) const {
   if (method_ == ColumnMethod::kPixels && target_ != kFloat32) {
     return kLinesInBatch * BufferLayout::padded(longest_target * sizeof(float));
   }
-  return method_ == ColumnMethod::kTile ? std::max(longest_source, lanes_) * lanes_ * accumulator_bytes(source_) : 0;
+  const Index vectors = method_ == ColumnMethod::kScan ? 2 * longest_source + 1 : longest_source;
+  return is_tiled(method_) ? std::max(vectors, lanes_) * lanes_ * accumulator_bytes(source_) : 0;
 }
 
 Index ColumnPass::table_size() const {

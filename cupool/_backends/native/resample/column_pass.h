@@ -1,20 +1,21 @@
 // The horizontal pass, on dense lines: its methods, and the tables that each needs for each strip.
 #pragma once
 
-#include <new>
-#include "runtime/cache_lines.h"
-
 #include "resample/tables.h"
+#include "runtime/cache_lines.h"
 
 namespace cupool {
 
-enum class ColumnMethod { kShuffle, kShuffleBytes, kMaskedLoad, kTile, kChannels, kPixels };
+enum class ColumnMethod { kShuffle, kShuffleBytes, kMaskedLoad, kTile, kChannels, kPixels, kScan };
+
+// Whether a method has a line in each lane.
+inline bool is_tiled(ColumnMethod method) { return method == ColumnMethod::kTile || method == ColumnMethod::kScan; }
 
 // Whether a method has a LaneSteps.
 inline bool takes_steps(ColumnMethod method) { return method <= ColumnMethod::kMaskedLoad; }
 
 // The shortest line that a method can read without running over its end.
-Index shortest_line(const Kernels&, ColumnMethod, Type type);
+Index shortest_line(const Kernels&, ColumnMethod);
 
 // How many steps one vector of outputs takes, on average over a sample.
 double steps_for_each_block(const Kernels&, ColumnMethod, const Taps&, Index channels, Index spread);
@@ -33,9 +34,9 @@ inline uintptr_t address_of(const char* pointer) { return reinterpret_cast<uintp
 class ColumnPass {
  public:
   // Shuffles read only float or, as bytes, uint8. Masked loads and pixels read only float. Along channels, one of the
-  // two types is the accumulator type. `spread` is that of a LaneSteps.
+  // two types is the accumulator type. `spread` is that of a LaneSteps. Scans need runs that are windows.
   ColumnPass(const Kernels&, ColumnMethod, const Taps&, double factor, const std::vector<Strip>&, Index channels,
-             Type source, Type target, Index spread = 1);
+             Type source, Type target, Index spread = 1, Scanned scanned = Scanned::kFloats);
 
   // Lines start at the strip's first input and output.
   void run(Index strip_number, const Strip&, LineBatch&, Index count, Index upcoming_bytes, char* tile) const;
@@ -61,16 +62,22 @@ class ColumnPass {
   PixelTable pixel_table(const Strip&) const;
   void run_channels(const Strip&, const LineBatch&, Index count, Index upcoming_bytes) const;
   void run_pixels(const Strip&, Lines, char* buffer) const;
+  void run_scan(Index strip_number, const Strip&, const Lines&, char* tile) const;
 
   void add_steps(const Taps&, double factor, const Strip&);
   void even_out_steps(TableOffsets&);
   template <class Accumulator>
   void add_tiles(const Taps&, double factor, const Strip&, std::vector<Accumulator>& weights);
+  template <class Accumulator>
+  void add_scans(const Taps&, double factor, const std::vector<Strip>&, std::vector<Accumulator>& weights);
+  const void* weights_from(size_t offset) const;
 
   const Kernels& kernels_;
   ColumnMethod method_;
   Index channels_, lanes_, spread_;
   Type source_, target_;
+  Scanned scanned_;
+  Index weight_step_;
   Table table_;
   std::vector<TableOffsets> offsets_;
   std::vector<int32_t> counts_, starts_;

@@ -13,6 +13,8 @@ Divisors::Divisors(const Taps& taps) : values(taps.out_size, 1) {
       largest = std::max(largest, std::abs(divisor));
       multiple = largest > INT16_MAX ? 0 : std::lcm(Index(multiple), Index(divisor));
       if (multiple > INT16_MAX) multiple = 0;
+      are_positive &= divisor > 0;
+      are_exact &= 1 / divisor == weight;
       are_odd &= std::fmod(divisor, 2) != 0;
       are_powers_of_two &= std::abs(divisor) == std::ldexp(1, std::ilogb(divisor));
     }

@@ -13,7 +13,7 @@ constexpr double kLargestExactFloat = 0x1p24;
 
 // The largest magnitude of an integer type, rounded up to a power of two. It is 0 for the floats.
 inline double peak(Type type) {
-  return type == kUint8 ? 0x1p8 : type == kInt16 ? 0x1p15 : type == kUint16 ? 0x1p16 : 0;
+  return type == kUint8 || type == kSnappedUint8 ? 0x1p8 : type == kInt16 ? 0x1p15 : type == kUint16 ? 0x1p16 : 0;
 }
 
 // The weights of such a pass are the reciprocals of whole numbers. See `Backend` in interface.py.
@@ -44,7 +44,8 @@ struct Divisors {
   double largest = 1;   // magnitude
   double gain = 0;      // the largest count of taps over its divisor
   double multiple = 1;  // the least common one, which makes int16 of the weights; or 0 if it is too large for that
-  bool are_odd = true, are_powers_of_two = true;
+  bool are_odd = true, are_powers_of_two = true, are_positive = true;
+  bool are_exact = true;  // Each weight is the reciprocal of its divisor.
 };
 
 // Some columns and channels of a target's row.

@@ -151,6 +151,8 @@ class Gather final : public Step {
              columns_[overrun_columns_] + 1 < geometry.columns.source_size)
         overrun_columns_++;
     }
+    reverses_pixels_ =
+        can_reverse_pixels(source_spacing(geometry), target_spacing(geometry), channels.source_size, bytes);
     copies_whole_rows_ = is_dense;
     for (size_t i = 0; i < columns_.size(); i++) copies_whole_rows_ &= columns_[i] == columns_[0] + Index(i);
     if (!is_target_dense_ || copies_whole_rows_ || strip_ < geometry.columns.target_size) return;
@@ -229,6 +231,10 @@ class Gather final : public Step {
       std::memcpy(target, target - rows.target_stride, dense_bytes);
     } else if (copies_whole_rows_) {
       std::memcpy(target, source + columns_[column] * columns.source_stride, dense_bytes);
+    } else if (reverses_pixels_) {
+      const Index all_channels = pixels_in_column_ * pixel_bytes_;
+      widest_kernels->reverse_pixels({source - (all_channels - pixel_bytes_), columns.source_stride, &columns_[column],
+                                      target, columns.target_stride, count, all_channels, pixel_bytes_});
     } else if (pixels_in_column_ > std::min(count, kMostChannelsApart)) {
       for (Index i = 0; i < count; i++) {
         copy_piece(source + columns_[column + i] * columns.source_stride, source_spacing(geometry_),
@@ -252,7 +258,7 @@ class Gather final : public Step {
   Index pixel_bytes_, pixels_in_column_, strip_;
   CopyPixels copy_pixels_, copy_with_overrun_ = nullptr;
   Index overrun_columns_ = 0;  // the first ones, whose pixels can be copied along with some of the next
-  bool is_target_dense_, copies_whole_rows_;
+  bool is_target_dense_, copies_whole_rows_, reverses_pixels_;
 };
 
 }  // namespace

@@ -13,6 +13,13 @@ struct Problem {
   Summary row_summary, column_summary;
   const Divisors *row_divisors = nullptr, *column_divisors = nullptr;  // null unless this is an exact mean
   bool divides = false;  // The tables have unit weights, and the method divides their sums by the divisors.
+  bool is_wide = false;  // Those sums are too large for a float, though the sums along the rows are not.
+
+  Scanned scanned() const {
+    return is_wide                                 ? Scanned::kWideIntegers
+           : divides && peak(geometry.source_type) ? Scanned::kIntegers
+                                                   : Scanned::kFloats;
+  }
 };
 
 // The most elements in a line between two passes, which bounds each thread's buffer.
@@ -20,6 +27,8 @@ constexpr Index kLongestLine = 8192;
 
 enum class PassOrder {
   kVerticalFirst,
+  // The same, with running sums down the rows, whose runs are windows.
+  kSlidingFirst,
   // Neither a run of rows nor their overlap is longer than kLongestRun.
   kHorizontalFirst,
   // Horizontal first, but the sums of a run's one or two rows stay in registers. The source is read in place, the types
@@ -28,7 +37,7 @@ enum class PassOrder {
 };
 
 // Two passes, with a few lines between them. A run of columns fits a line, and has at most kLongestRun taps or, in
-// tiles, kLongestTileRun.
+// tiles, kLongestTileRun. Scans take windows of any length.
 struct TwoPasses {
   PassOrder order;
   ColumnMethod method;
@@ -37,17 +46,19 @@ struct TwoPasses {
                         // are.
   double integer_factor;  // of the first pass, or 0 if it is in floats
 
-  bool is_vertical_first() const { return order == PassOrder::kVerticalFirst; }
+  bool is_vertical_first() const { return order <= PassOrder::kSlidingFirst; }
+  bool slides_rows() const { return order == PassOrder::kSlidingFirst; }
 };
 std::unique_ptr<Step> prepare_two_passes(const Problem&, TwoPasses, double cycles);
 
-// One pass with channels in lanes, for windows of at most kLongestRun elements. Channels are dense on both sides.
+// One pass with channels in lanes, for windows of at most kLongestRun elements. The source's channels are dense.
 // The types are equal unless the rows stay as they are.
 std::unique_ptr<Step> prepare_small_windows(const Problem&, double cycles);
 
-// A plane for each lane. Planes are dense on both sides, fill a vector, and have at most kLargestSmallPlane elements
-// before, between and after the passes. Runs have at most kLongestRun taps.
-constexpr Index kLargestSmallPlane = 1024;
+// A plane for each lane. Planes are dense on both sides, and runs have at most kLongestRun taps. Planes are cut into
+// bands of rows, which have about kLargestBand elements at most before, between and after the passes.
+constexpr Index kLargestBand = 1024;
+StripLimits band_limits(const Problem&);
 std::unique_ptr<Step> prepare_small_planes(const Problem&, double cycles);
 
 // Both tables halve, and the geometry has a kernel for that.

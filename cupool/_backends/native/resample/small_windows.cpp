@@ -3,6 +3,7 @@
 // An item of work is a few columns and channels of one output row. The channels of a pass along a volume's depth are
 // whole planes: cutting them keeps the inputs that neighbouring outputs share in the cache.
 #include <cstring>
+#include <utility>
 
 #include "resample/methods.h"
 #include "runtime/threads.h"
@@ -14,6 +15,8 @@ namespace {
 constexpr Index kMostChannels = 4096;
 // Enough for an item to outweigh its bookkeeping.
 constexpr Index kItemElements = 65536;
+// Results that are copied on from the buffer stay in the first-level cache.
+constexpr Index kBufferedElements = 4096;
 // Bytes along a source row: about what is read while memory answers.
 constexpr Index kAhead = 2048;
 
@@ -26,12 +29,15 @@ class SmallWindows final : public Step {
         columns_(problem.columns, geometry_.source_type),
         from_(problem.kernels.typed[geometry_.source_type]),
         to_(problem.kernels.typed[geometry_.target_type]),
+        is_buffered_(geometry_.channels.target_size > 1 && geometry_.channels.target_stride != geometry_.target_bytes),
         item_channels_(round_up(even_piece(geometry_.channels.target_size, kMostChannels), 64)),
-        item_columns_(even_piece(geometry_.columns.target_size, kItemElements / item_channels_)),
+        item_columns_(even_piece(geometry_.columns.target_size,
+                                 (is_buffered_ ? kBufferedElements : kItemElements) / item_channels_)),
         sums_lines_(problem.row_summary.is_identity &&
                     (geometry_.source_type != geometry_.target_type || geometry_.source_type == kFloat32)),
         is_prefetched_(is_worth_prefetching(geometry_)),
         storing_(geometry_, geometry_.channels.target_size * geometry_.target_bytes % 16 == 0) {
+    if (is_buffered_) layout_.reserve(kBufferedElements * geometry_.target_bytes);
     if (!problem.divides) return;
     row_divisors_ = problem.row_divisors->values;
     column_divisors_ = problem.column_divisors->values;
@@ -47,11 +53,12 @@ class SmallWindows final : public Step {
     const Index strips = divide_up(geometry_.columns.target_size, item_columns_);
     const Index in_row = strips * divide_up(geometry_.channels.target_size, item_channels_);
     parallel_for(plane_count(geometry_.batch) * rows * in_row, cycles_, [&](Index begin, Index end) {
+      char* buffer = is_buffered_ ? layout_.thread_buffer() : nullptr;
       Planes planes(geometry_.batch, begin / in_row / rows);
       Index row = begin / in_row % rows, column = begin % strips * item_columns_;
       Index channel = begin % in_row / strips * item_channels_;
       for (Index item = begin; item < end; item++) {
-        run_item(source + planes.source, target + planes.target, row, column, channel);
+        run_item(source + planes.source, target + planes.target, row, column, channel, buffer);
         if ((column += item_columns_) < geometry_.columns.target_size) continue;
         column = 0;
         if ((channel += item_channels_) < geometry_.channels.target_size) continue;
@@ -65,16 +72,26 @@ class SmallWindows final : public Step {
   }
 
  private:
-  void run_item(const char* source, char* target, Index row, Index column, Index channel) const {
+  void run_item(const char* source, char* target, Index row, Index column, Index channel, char* buffer) const {
     const Axis &rows = geometry_.rows, &columns = geometry_.columns;
     LineSums job = {
         source + channel * geometry_.source_bytes,
         columns.source_stride,
-        target + row * rows.target_stride + column * columns.target_stride + channel * geometry_.target_bytes,
+        target + row * rows.target_stride + column * columns.target_stride + channel * geometry_.channels.target_stride,
         columns.target_stride,
         columns_.from(column),
         std::min(item_columns_, columns.target_size - column),
         std::min(item_channels_, geometry_.channels.target_size - channel)};
+    if (!buffer) return sum(job, row, column, storing_.at(target));
+    const Spacing dense = dense_spacing(job.length, geometry_.target_bytes);
+    target = std::exchange(job.target, buffer);
+    job.target_stride = dense.column;
+    sum(job, row, column, Storing::kCached);
+    copy_piece(buffer, dense, target, target_spacing(geometry_), job.outputs, job.length, geometry_.target_bytes);
+  }
+
+  void sum(LineSums job, Index row, Index column, Storing storing) const {
+    const Axis &rows = geometry_.rows, &columns = geometry_.columns;
     const Index pixel_bytes = job.length * geometry_.target_bytes;
     if (rows_.runs[row].count == 0 && job.target_stride == pixel_bytes) {
       std::memset(job.target, 0, job.outputs * pixel_bytes);
@@ -85,7 +102,7 @@ class SmallWindows final : public Step {
       job.divisor = row_divisors_[row];
     }
     job.ahead = kAhead;
-    job.storing = storing_.at(target);
+    job.storing = storing;
     if (!sums_lines_) {
       job.fresh = is_prefetched_ ? new_rows(row) : 0;
       return from_.sum_windows(job, rows_.from(row), rows.source_stride);
@@ -105,10 +122,12 @@ class SmallWindows final : public Step {
   const double cycles_;
   const Table rows_, columns_;
   const TypedKernels &from_, &to_;
+  const bool is_buffered_;  // where the target's channels are not dense
   const Index item_channels_, item_columns_;
   const bool sums_lines_;  // where the rows stay as they are, and the types have a kernel for that
   const bool is_prefetched_;
   const TargetStoring storing_;
+  BufferLayout layout_;
   std::vector<float> row_divisors_, column_divisors_;  // empty unless the sums are divided
 };
 

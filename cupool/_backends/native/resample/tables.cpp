@@ -6,7 +6,7 @@ namespace cupool {
 
 Summary::Summary(const Taps& table)
     : shortest(table.in_size), is_identity(table.in_size == table.out_size), is_halving(true) {
-  Index reached = 0, latest_first = 0;
+  Index reached = 0, latest_first = 0, pivot = 0, group = 0;
   for (Index i = 0; i < table.out_size; i++) {
     const Index first = table.first[i], count = table.count[i];
     longest = std::max(longest, count);
@@ -19,11 +19,16 @@ Summary::Summary(const Taps& table)
     } else {
       latest_first = reached;
     }
+    if (!count || first >= pivot) pivot = count ? first + count : 0, group = 0;
+    largest_group = std::max(largest_group, ++group);
     if (count) overlap = std::max(overlap, reached - first);
     if (count) reached = std::max(reached, first + count);
     is_identity = is_identity && first == i && count == 1 && table.weight(i, 0) == 1;
     is_halving = is_halving && first == 2 * i && count == 2 && table.weight(i, 0) == 0.5 && table.weight(i, 1) == 0.5;
   }
+  // Running sums cannot leave out the input of a zero weight, which may be an inf.
+  const double* const end = table.weights + std::min(table.weight_count, reached);
+  are_windows = are_windows && (!table.step || std::find(table.weights, end, 0.0) == end);
 }
 
 double integer_factor(const Taps& first, Index longest, const Taps& second) {
@@ -72,6 +77,29 @@ const void* Table::weights() const {
   if (!floats_.empty()) return floats_.data();
   if (!doubles_.empty()) return doubles_.data();
   return integers_.data();
+}
+
+WindowTable::WindowTable(const Taps& taps, bool has_headroom) : runs(taps.out_size), weighs_inputs(taps.step != 0) {
+  Index longest = 1;
+  for (Index i = 0; i < taps.out_size; i++) {
+    runs[i] = {int32_t(taps.count[i] ? taps.first[i] : i ? stop(i - 1) : 0), int32_t(taps.count[i]), 0};
+    if (i == 0 || runs[i].first >= stop(groups.back())) groups.push_back(int32_t(i));
+    longest = std::max<Index>(longest, taps.count[i]);
+  }
+  groups.push_back(int32_t(taps.out_size));
+  if (weighs_inputs) {
+    weights.assign(taps.weights, taps.weights + taps.weight_count);
+    return;
+  }
+  weights.resize(taps.out_size);
+  for (Index i = 0; i < taps.out_size; i++) weights[i] = taps.count[i] ? taps.weight(i, 0) : 1;
+  if (has_headroom) headroom = std::ldexp(0.5, -std::ilogb(longest));
+}
+
+Index WindowTable::largest_group() const {
+  Index largest = 0;
+  for (size_t i = 1; i < groups.size(); i++) largest = std::max<Index>(largest, groups[i] - groups[i - 1]);
+  return largest;
 }
 
 std::vector<Strip> cut_into_strips(const Taps& taps, StripLimits limits) {

@@ -9,9 +9,10 @@ struct Summary {
   explicit Summary(const Taps& taps);
 
   Index longest = 0, shortest;
-  Index taps = 0;     // of all outputs
-  Index needed = 0;   // about how many inputs have a tap
-  Index overlap = 0;  // the farthest that a run starts before the end of an earlier one
+  Index taps = 0;           // of all outputs
+  Index needed = 0;         // about how many inputs have a tap
+  Index overlap = 0;        // the farthest that a run starts before the end of an earlier one
+  Index largest_group = 0;  // of windows, as in a WindowTable
   bool is_identity;
   // Whether the runs are windows: neither end moves back, and each output or else each input has one weight.
   bool are_windows = true;
@@ -48,6 +49,25 @@ class Table {
   std::vector<double> doubles_;
   std::vector<int16_t> integers_;
   Index step_ = 0;
+};
+
+// A table whose runs are windows. Those that start before the end of an earlier one form a *group* with it.
+struct WindowTable {
+  // With `has_headroom`, the inputs' weights are so small that no sum exceeds its largest input.
+  WindowTable(const Taps&, bool has_headroom);
+
+  Index stop(Index output) const { return Index(runs[output].first) + runs[output].count; }
+  // An output is its factor times the sum of its weighted inputs.
+  double input_weight(Index input) const { return weighs_inputs ? weights[input] : headroom; }
+  double factor(Index output) const { return weighs_inputs ? 1 : weights[output] / headroom; }
+  Index largest_group() const;
+  Index size() const { return bytes_of(runs) + bytes_of(groups) + bytes_of(weights); }
+
+  std::vector<Run> runs;        // An empty one lies at the end of the run before it.
+  std::vector<int32_t> groups;  // the first output of each, and at last the number of outputs
+  bool weighs_inputs;
+  std::vector<double> weights;  // of the inputs or else of the outputs
+  double headroom = 1;
 };
 
 // Neighbouring outputs along an axis, and the inputs that they read.

@@ -3,9 +3,12 @@
 // The columns are cut into strips, and an item of work is one output row of one strip. A thread goes down its rows
 // and straight on into the next plane, so small planes fill the column pass's batches as well as large ones.
 #include <cstring>
+#include <optional>
+#include <string>
 
 #include "resample/methods.h"
 #include "resample/row_pass.h"
+#include "resample/sliding_rows.h"
 #include "runtime/threads.h"
 
 namespace cupool {
@@ -18,6 +21,8 @@ constexpr Index kPrefetchedBatchElements = 512;
 // Long lines read memory best. They are cut so that all those held at once have about this many elements, which leaves
 // room in the second-level cache.
 constexpr Index kHeldElements = 49152;
+// Sliding rows go over five lines for each input, which should all stay in the first-level cache.
+constexpr Index kSlidingElements = 1024;
 // From this many bytes on, the C library clears a row without taps faster than a kernel's stores.
 constexpr Index kShortestClearedRow = 1024;
 // Bytes that no tap reads. Where more lie between two runs, prefetching whole lines would fetch mostly those.
@@ -36,18 +41,33 @@ bool streams_lines(const Geometry& geometry) {
          is_too_large_to_cache(geometry);
 }
 
+std::string name_of(TwoPasses choice) {
+  static const char* const kNames[] = {"shuffle", "shuffle bytes", "masked load", "tile", "channels", "pixels", "scan"};
+  const std::string columns = kNames[int(choice.method)];
+  if (!choice.is_vertical_first()) return columns + (choice.order == PassOrder::kBlended ? ", blend" : ", rows");
+  return (choice.slides_rows() ? "sliding rows, " : choice.integer_factor ? "byte rows, " : "rows, ") + columns;
+}
+
+DivideLine divide_line_for(const Problem& problem) {
+  const TypedKernels& kernels = problem.kernels.typed[problem.geometry.target_type];
+  return problem.is_wide ? kernels.divide_wide_line : problem.divides ? kernels.divide_line : nullptr;
+}
+
 StripLimits strip_limits(const Problem& problem, TwoPasses choice) {
   const Kernels& kernels = problem.kernels;
   const Index channels = problem.geometry.channels.source_size;
   const Summary& columns = problem.column_summary;
-  const Index lines_held = choice.method == ColumnMethod::kTile ? 2 * kernels.floats.lanes : kLinesInBatch;
+  const Index lines_held = is_tiled(choice.method) ? 2 * kernels.floats.lanes : kLinesInBatch;
   const Index line =
-      kHeldElements / (lines_held + (choice.order == PassOrder::kHorizontalFirst ? problem.row_summary.longest : 0));
+      choice.slides_rows()
+          ? kSlidingElements
+          : kHeldElements /
+                (lines_held + (choice.order == PassOrder::kHorizontalFirst ? problem.row_summary.longest : 0));
   // What neighbouring strips both read should be a small part of either.
   const Index for_overlap = 8 * columns.overlap;
   const Index most =
       std::min(std::max({line / channels, for_overlap, columns.longest, Index(1)}), kLongestLine / channels);
-  Index shortest = shortest_line(kernels, choice.method, problem.geometry.source_type);
+  Index shortest = shortest_line(kernels, choice.method);
   if (choice.is_vertical_first() && choice.integer_factor) shortest = std::max(shortest, kernels.bytes.shortest_line);
   // Only a ring makes the length of target lines matter much, since they are written once and in order.
   const Index most_outputs = choice.order == PassOrder::kHorizontalFirst ? most : 4 * most;
@@ -71,6 +91,8 @@ class TwoPassStep : public Step {
     });
   }
 
+  const char* method() const final { return method_.c_str(); }
+
  protected:
   struct StripJob {
     Index number;
@@ -83,17 +105,19 @@ class TwoPassStep : public Step {
   TwoPassStep(const Problem& problem, TwoPasses choice, double cycles)
       : geometry_(problem.geometry),
         choice_(choice),
+        method_(name_of(choice)),
         cycles_(cycles),
         channels_(geometry_.channels.source_size),
-        divide_line_(problem.divides ? problem.kernels.typed[geometry_.target_type].divide_line : nullptr),
+        divide_line_(divide_line_for(problem)),
         line_type_(divide_line_ ? kFloat32 : geometry_.target_type),
         strips_(cut_into_strips(problem.columns, strip_limits(problem, choice))),
         columns_(problem.kernels, choice.method, problem.columns, factor(!choice.is_vertical_first()), strips_,
                  channels_, choice.reads_in_place ? geometry_.source_type : accumulator_type(geometry_.source_type),
-                 choice.order == PassOrder::kHorizontalFirst ? accumulator_type(line_type_) : line_type_,
-                 choice.spread),
+                 choice.order == PassOrder::kHorizontalFirst ? accumulator_type(line_type_) : line_type_, choice.spread,
+                 problem.scanned()),
         is_source_dense_(has_dense_source_rows(geometry_)),
-        is_prefetched_(is_source_dense_ && is_worth_prefetching(geometry_) && !are_columns_sparse(problem)),
+        is_prefetched_(is_source_dense_ && !choice.slides_rows() && is_worth_prefetching(geometry_) &&
+                       !are_columns_sparse(problem)),
         streams_lines_(streams_lines(geometry_) && !divide_line_),
         is_target_direct_(has_dense_target_rows(geometry_) && !streams_lines_ && !divide_line_) {
     for (const Strip& strip : strips_) {
@@ -160,10 +184,11 @@ class TwoPassStep : public Step {
 
   const Geometry geometry_;
   const TwoPasses choice_;
+  const std::string method_;
   const double cycles_;
   const Index channels_;
-  const decltype(TypedKernels::divide_line) divide_line_;  // null unless the sums are divided
-  const Type line_type_;                                   // of the second pass's results
+  const DivideLine divide_line_;  // null unless the sums are divided
+  const Type line_type_;          // of the second pass's results
   const std::vector<Strip> strips_;
   const ColumnPass columns_;
   const bool is_source_dense_, is_prefetched_, streams_lines_;
@@ -180,23 +205,20 @@ class VerticalFirst final : public TwoPassStep {
       : TwoPassStep(problem, choice, cycles),
         rows_(problem.kernels, geometry_, problem.rows, {factor(true), choice.integer_factor != 0}, channels_,
               longest_source_, layout_),
-        next_batch_(bytes_to_pass(batch_, geometry_.rows.target_size)) {}
-
-  const char* method() const override {
-    static const char* const kNames[2][6] = {
-        {"rows, shuffle", "", "rows, masked load", "rows, tile", "rows, channels", "rows, pixels"},
-        {"byte rows, shuffle", "", "byte rows, masked load", "byte rows, tile", "byte rows, channels",
-         "byte rows, pixels"}};
-    return kNames[choice_.integer_factor != 0][int(choice_.method)];
+        next_batch_(bytes_to_pass(batch_, geometry_.rows.target_size)) {
+    if (choice.slides_rows()) sliding_rows_.emplace(problem.kernels, geometry_, problem.rows, longest_source_, layout_);
   }
 
-  Index table_size() const override { return shared_table_size() + rows_.table_size(); }
+  Index table_size() const override {
+    return shared_table_size() + rows_.table_size() + (sliding_rows_ ? sliding_rows_->table_size() : 0);
+  }
 
  private:
   void run_strip(const StripJob& at, Index begin, Index end) const override {
     const Axis axis = geometry_.rows;
     Planes planes(geometry_.batch, begin / axis.target_size);
     Index row = begin % axis.target_size;
+    SlidingRows::Progress progress;
     LineBatch batch = {};
     char* delivered[LineBatch::kMostLines];
     char** targets = is_target_direct_ ? batch.targets : delivered;
@@ -214,7 +236,9 @@ class VerticalFirst final : public TwoPassStep {
           for (Index i = 0; i < rows; i++) batch.sources[filled + i] = corner + (row + i) * axis.source_stride;
         } else {
           char* lines = at.buffer + source_lines_at_ + filled * source_line_stride_;
-          rows_.run({corner, at.strip.inputs, channels_}, row, rows, lines, source_line_stride_, at.buffer);
+          const SourcePiece piece = {corner, at.strip.inputs, channels_};
+          sliding_rows_ ? sliding_rows_->run(piece, row, rows, lines, source_line_stride_, at.buffer, progress)
+                        : rows_.run(piece, row, rows, lines, source_line_stride_, at.buffer);
         }
         for (Index i = 0; i < rows && is_prefetched_; i++) {
           batch.upcoming[filled + i] =
@@ -237,6 +261,7 @@ class VerticalFirst final : public TwoPassStep {
   }
 
   const RowPass rows_;
+  std::optional<SlidingRows> sliding_rows_;
   const Index next_batch_;
 };
 
@@ -259,12 +284,6 @@ class HorizontalFirst final : public TwoPassStep {
     ring_stride_ = BufferLayout::padded(longest_target_ * accumulator_bytes(geometry_.source_type));
     ring_at_ = layout_.reserve(ring_lines_ * ring_stride_);
     if (!is_source_dense_) packed_at_ = layout_.reserve(longest_source_ * geometry_.source_bytes);
-  }
-
-  const char* method() const override {
-    static const char* const kNames[] = {"shuffle, rows", "shuffle bytes, rows", "masked load, rows",
-                                         "tile, rows",    "channels, rows",      "pixels, rows"};
-    return kNames[int(choice_.method)];
   }
 
   Index table_size() const override { return shared_table_size() + rows_.size() + bytes_of(needed_) + bytes_of(held_); }
@@ -429,11 +448,6 @@ class Blended final : public TwoPassStep {
       pairs_.push_back({{int32_t(rows.first[i]), int32_t(rows.first[i] + last)},
                         {float(rows.weight(i, 0) * scale), float(rows.weight(i, last) * scale)}});
     }
-  }
-
-  const char* method() const override {
-    static const char* const kNames[] = {"shuffle, blend", "shuffle bytes, blend", "masked load, blend"};
-    return kNames[int(choice_.method)];
   }
 
   Index table_size() const override { return shared_table_size() + bytes_of(pairs_); }

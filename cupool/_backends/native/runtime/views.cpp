@@ -56,28 +56,10 @@ void copy_shuffled(const char* source, Spacing from, char* target, Index columns
   const Index done = head + count * pixels;
   const Spacing to = dense_spacing(channels, bytes);
   copy_each_channel(source, from, target, to, head, channels, bytes);
-  copy_segments(source + head * from.column + lowest, pixels * from.column, target + head * pixel_bytes,
-                pixels * pixel_bytes, count, control);
+  widest_kernels->copy_segments(source + head * from.column + lowest, pixels * from.column, target + head * pixel_bytes,
+                                pixels * pixel_bytes, count, control);
   copy_each_channel(source + done * from.column, from, target + done * pixel_bytes, to, columns - done, channels,
                     bytes);
-}
-
-// Copies pixels of at least a segment whose channels are reversed in the source.
-void copy_reversed(const char* source, Index from, char* target, Index to, Index columns, Index pixel_bytes,
-                   Index bytes) {
-  uint8_t control[kSegmentBytes];
-  for (Index i = 0; i < kSegmentBytes; i++) control[i] = uint8_t(i ^ (kSegmentBytes - bytes));
-  const Index last = pixel_bytes - kSegmentBytes, segments = divide_up(pixel_bytes, kSegmentBytes);
-  source += bytes - kSegmentBytes;
-  // A few segments go down the columns, which takes fewer calls. The last one overlaps its neighbour.
-  constexpr Index kFewSegments = 8;
-  const Index along = segments > kFewSegments ? segments - 1 : 0;
-  for (Index i = 0; i < columns && along; i++)
-    copy_segments(source + i * from, -kSegmentBytes, target + i * to, kSegmentBytes, along, control);
-  for (Index i = along; i < segments; i++) {
-    const Index at = std::min(i * kSegmentBytes, last);
-    copy_segments(source - at, from, target + at, to, columns, control);
-  }
 }
 
 // Streaming saves reading what is about to be overwritten, but leaves nothing in the cache for the next op. So it is
@@ -117,8 +99,13 @@ void Planes::seek(Index plane) {
 
 Index pixels_in_segment(Spacing spacing, Index channels, Index bytes) {
   const Index room = kSegmentBytes - (channels - 1) * std::abs(spacing.channel) - bytes;
-  if (!copy_segments || room < 0 || spacing.column == 0) return 0;
+  if (!widest_kernels->copy_segments || room < 0 || spacing.column == 0) return 0;
   return std::min(room / std::abs(spacing.column) + 1, kSegmentBytes / (channels * bytes));
+}
+
+bool can_reverse_pixels(Spacing from, Spacing to, Index channels, Index bytes) {
+  return widest_kernels->reverse_pixels && from.channel == -bytes && to.channel == bytes &&
+         channels * bytes >= kSegmentBytes;
 }
 
 void copy_piece(const char* source, Spacing from, char* target, Spacing to, Index columns, Index channels,
@@ -138,8 +125,9 @@ void copy_piece(const char* source, Spacing from, char* target, Spacing to, Inde
     const Index pixels = columns < kFewestShuffledColumns ? 0 : pixels_in_segment(from, channels, bytes);
     if (pixels * channels > 1) return copy_shuffled(source, from, target, columns, channels, bytes, pixels);
   }
-  if (copy_segments && to.channel == bytes && from.channel == -bytes && channels * bytes >= kSegmentBytes) {
-    return copy_reversed(source, from.column, target, to.column, columns, channels * bytes, bytes);
+  if (can_reverse_pixels(from, to, channels, bytes)) {
+    return widest_kernels->reverse_pixels(
+        {source - (channels - 1) * bytes, from.column, nullptr, target, to.column, columns, channels * bytes, bytes});
   }
   if (channels >= kFewestChannelsToCall && from.channel == bytes && to.channel == bytes) {
     for (Index i = 0; i < columns; i++) std::memcpy(target + i * to.column, source + i * from.column, channels * bytes);

@@ -48,8 +48,10 @@ inline bool has_dense_target_rows(const Geometry& g) {
 
 // How many whole pixels one shuffle can move, where they lie close together. It is 0 without such a kernel.
 Index pixels_in_segment(Spacing, Index channels, Index bytes);
-// From the widest kernels that the processor can run: a copy has the same result on all of them.
-inline decltype(Kernels::copy_segments) copy_segments = nullptr;
+// Whether a copy between these is one for `reverse_pixels`.
+bool can_reverse_pixels(Spacing from, Spacing to, Index channels, Index bytes);
+// The widest that the processor can run. They serve all copies, which have the same result on every instruction set.
+inline const Kernels* widest_kernels = &kPortableKernels;
 
 void copy_piece(const char* source, Spacing from, char* target, Spacing to, Index columns, Index channels, Index bytes);
 

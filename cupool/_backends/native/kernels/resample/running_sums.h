@@ -194,28 +194,5 @@ void sum_running(const RunningSums& job) {
   job.input_weights ? sum_groups<Value, kChannels, true>(job) : sum_groups<Value, kChannels, false>(job);
 }
 
-// Adding and subtracting 1.5 * 2**k rounds a double to a multiple of 2**(k - 52), ties to even.
-void round_means(const double* __restrict means, Index length, bool are_approximate, float* __restrict whole) {
-  const double snap = are_approximate ? 0x1.8p22 : 0;
-  for (Index i = 0; i < length; i++) whole[i] = float((((means[i] + snap) - snap) + 0x1.8p52) - 0x1.8p52);
-}
-
-template <class Target>
-void divide_line(const float* sums, const float* divisors, float common, Index length, char* target) {
-  constexpr Index kLanes = Target::kLanes;
-  const auto divide = [&](auto vectors, Index start) CUPOOL_INLINE_LAMBDA {
-    Floats means[vectors.kValue];
-    CUPOOL_UNROLL
-    for (Index i = 0; i < vectors.kValue; i++) {
-      means[i] = read<Floats>(sums + start + i * kLanes) / (read<Floats>(divisors + start + i * kLanes) * common);
-    }
-    store_vectors<Target, vectors.kValue>(target + start * Target::kSize, means);
-  };
-  if (length < kLanes) return store_few<Target>(target, read<Floats>(sums) / (read<Floats>(divisors) * common), length);
-  Index done = 0;
-  for (; done + 4 * kLanes <= length; done += 4 * kLanes) divide(Constant<4>{}, done);
-  for (; done < length; done += kLanes) divide(Constant<1>{}, lesser(done, length - kLanes));
-}
-
 }  // namespace
 }  // namespace cupool

@@ -216,5 +216,32 @@ void copy_segments(const char* source, Index source_step, char* target, Index ta
     write(target + i * target_step, shuffle_segment(read<Segment>(source + i * source_step), order));
 }
 
+// A pixel's last piece overlaps the one before it.
+void reverse_pixels(const Reversal& given) {
+  const Reversal job = given;  // Stores cannot alias a copy, so its fields stay in registers.
+  constexpr Index kSegments = kVectorBytes / kSegmentBytes;
+  uint8_t control[kVectorBytes];
+  for (Index i = 0; i < kVectorBytes; i++) control[i] = i % kSegmentBytes ^ (kSegmentBytes - job.element_bytes);
+  Index starts[kSegments];
+  CUPOOL_UNROLL
+  for (Index i = 0; i < kSegments; i++) starts[i] = (kSegments - 1 - i) * kSegmentBytes;
+  const auto in_pieces = [&](auto piece, const auto& reversed) CUPOOL_INLINE_LAMBDA {
+    const Index last = job.pixel_bytes - piece.kValue;
+    for (Index i = 0; i < job.count; i++) {
+      const char* source = job.source + (job.columns ? job.columns[i] : i) * job.source_stride;
+      char* target = job.target + i * job.target_stride;
+      for (Index at = 0; at < last; at += piece.kValue) write(target + at, reversed(source + last - at));
+      write(target + last, reversed(source));
+    }
+  };
+  if (job.pixel_bytes >= kVectorBytes) {
+    const Ints order = read<Ints>(control);
+    in_pieces(Constant<kVectorBytes>{}, [&](const char* from) { return shuffle_segments(from, starts, order); });
+  } else {
+    const Segment order = read<Segment>(control);
+    in_pieces(Constant<kSegmentBytes>{}, [&](const char* from) { return shuffle_segment(read<Segment>(from), order); });
+  }
+}
+
 }  // namespace
 }  // namespace cupool

@@ -15,16 +15,24 @@ void load_tile(const Lines& lines, void* tile) {
   CUPOOL_UNROLL
   for (Index i = 0; i < kLanes; i++) sources[i] = lines.sources[i];
 
-  Upcoming<kLanes> upcoming(lines, 0, (length + kLanes - 1) / kLanes);
-  for (Index done = 0; done < length; done += kLanes) {
-    upcoming.fetch_next();
-    const Index start = greater(lesser(done, length - kLanes), 0);
-    Vector square[kLanes];
-    CUPOOL_UNROLL
-    for (Index i = 0; i < kLanes; i++) square[i] = Source::load(sources[i] + start * Source::kSize);
+  const auto store = [&](Vector* square, Index start) CUPOOL_INLINE_LAMBDA {
     transpose(square);
     CUPOOL_UNROLL
     for (Index i = 0; i < kLanes; i++) static_cast<Vector*>(tile)[start + i] = square[i];
+  };
+  if (length < kLanes) {
+    Vector square[kLanes];
+    for (Index i = 0; i < kLanes; i++) square[i] = load_few<Source>(lines.sources[i], length);
+    return store(square, 0);
+  }
+  Upcoming<kLanes> upcoming(lines, 0, (length + kLanes - 1) / kLanes);
+  for (Index done = 0; done < length; done += kLanes) {
+    upcoming.fetch_next();
+    const Index start = lesser(done, length - kLanes);
+    Vector square[kLanes];
+    CUPOOL_UNROLL
+    for (Index i = 0; i < kLanes; i++) square[i] = Source::load(sources[i] + start * Source::kSize);
+    store(square, start);
   }
 }
 
