@@ -62,9 +62,10 @@ def _resampled(workload: Workload, n: int, m: int, i: Array) -> tuple[Array, Arr
             inputs = position.astype(np.int64).clip(max=n - 1)
         return inputs, np.ones(inputs.shape)
     radius, weigh = _FILTERS[name]
-    centres = i * ((n - 1) / max(m - 1, 1)) if align_corners else (i + 0.5) * n / m - 0.5
+    # In whole parts of an input, since on a long axis a float64 centre is off by more than the tolerance.
+    centres, parts = (i * (n - 1), max(m - 1, 1)) if align_corners else ((2 * i + 1) * n - m, 2 * m)
     width = max(n / m, 1) if antialias else 1
-    inputs = np.floor(centres - radius * width).astype(np.int64) + np.arange(int(2 * radius * width) + 2)
-    distances = np.abs(inputs - centres) / width
+    inputs = np.floor(centres / parts - radius * width).astype(np.int64) + np.arange(int(2 * radius * width) + 2)
+    distances = np.abs(inputs * parts - centres) / parts / width
     counts = (distances < radius) & ((name == "sharp cubic") | ((inputs >= 0) & (inputs < n)))
     return inputs.clip(0, n - 1), np.where(counts, weigh(distances), 0)

@@ -8,8 +8,8 @@ from typing import Any, Literal, NamedTuple, Protocol, runtime_checkable
 
 from .._base.dtypes import stored
 from .._base.layout import AuxAxis, Axis, Geometry, IndexedGeometry
+from .._tables.interior import Interior
 from .._tables.resampling import Resizing
-from .._tables.spec import TableSpec
 from .._tables.taps import Ints, Taps
 from .._tables.windows import Windows
 from .images import ImageBatch
@@ -183,8 +183,10 @@ class Backend(Protocol):
 class NeedsNoTable(Protocol):
     """A back end that can compute weights as it uses them, for a few lines that are smaller than their table."""
 
-    def resample_without_table(self, geometry: Geometry, spec: TableSpec) -> Step | None:
-        """`apply_tables` along the columns alone, between arrays of one type. None for a table that it lacks."""
+    def resample_without_table(
+        self, geometry: Geometry, interior: Interior, is_backward: bool, made: range
+    ) -> Step | None:
+        """Makes these columns of each line in the batch, which are far from both ends. None for a rule it lacks."""
 
 
 @runtime_checkable

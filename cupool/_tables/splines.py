@@ -35,6 +35,14 @@ def cardinal_spline(order: int, sum_type: str) -> Filter:
     return Filter(partial(_cardinal_spline, order=order), _RADII[sum_type][order])
 
 
+def polynomials_of(filter: Filter) -> Floats | None:
+    """Those of a cardinal spline, or None for any other filter."""
+    function = filter.function
+    if isinstance(function, partial) and function.func is _cardinal_spline:
+        return _polynomials(**function.keywords)
+    return None
+
+
 def _b_spline(distance: Floats, order: int) -> Floats:
     """A sum of truncated powers, taken from the nearer end of the support so that it is exactly zero there."""
     depth = (order + 1) / 2 - np.abs(distance)

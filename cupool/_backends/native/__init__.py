@@ -14,9 +14,9 @@ import numpy as np
 from ..._base.dtypes import STORAGE
 from ..._base.layout import Axis, Geometry, IndexedGeometry
 from ..._base.limits import usable_cpus
-from ..._tables.pooling import adaptive_taps
-from ..._tables.resampling import Grid, Resizing, resized_taps
-from ..._tables.spec import TableSpec
+from ..._tables.interior import Interior
+from ..._tables.resampling import Resizing
+from ..._tables.splines import polynomials_of
 from ..._tables.taps import Ints, Taps
 from ..._tables.windows import Windows
 from ..images import ImageBatch
@@ -36,8 +36,8 @@ else:
 
 # Far more than any machine has, and safe in a C int.
 _MOST_THREADS = 2**16
-# Inputs for each output. It bounds the weights that a thread holds where there is no table.
-_MOST_UNTABLED_RATIO = 2**14
+# Bounds the weights that a thread holds where there is no table.
+_MOST_UNTABLED_TAPS = 2**15
 
 
 def apply_tables(geometry: Geometry, rows: Taps, columns: Taps) -> Step:
@@ -54,19 +54,16 @@ def rebind(geometry: Geometry, rows: Resizing, columns: Resizing) -> Step | None
     return Step(*_extension.apply_tables(_instruction_set, _sized(geometry), first, second)[:3])
 
 
-def resample_without_table(geometry: Geometry, spec: TableSpec) -> Step | None:
-    build, in_size, out_size, options = spec
-    if geometry.source_dtype in ("float16", "bfloat16") or in_size > min(_MOST_UNTABLED_RATIO * out_size, 2**30):
+def resample_without_table(geometry: Geometry, interior: Interior, is_backward: bool, made: range) -> Step | None:
+    grid, radius, width, filter, rounds_to_float32 = interior
+    name, polynomials = (name_of(filter), polynomials_of(filter)) if filter else (None, None)
+    is_known = filter is None or name is not None or polynomials is not None
+    if not is_known or 2 * radius > _MOST_UNTABLED_TAPS * grid.unit:
         return None
-    if build is adaptive_taps:
-        name, grid, width, clamps = None, Grid(0, 1, 1), 1.0, False
-    elif build is resized_taps:
-        grid, filter, width, clamps = options[0].sampling(in_size, out_size)
-        if (name := name_of(filter)) is None or 2 * in_size * grid.unit > 2**52:  # Doubles must hold the grid exactly.
-            return None
-    else:
-        return None
-    return Step(*_extension.resample_without_table(_instruction_set, _sized(geometry), name, grid, width, clamps)[:3])
+    pieces = np.empty((0, 1)) if polynomials is None else polynomials
+    rule = grid, radius, width, rounds_to_float32, name, np.ascontiguousarray(pieces), pieces.shape[1]
+    arguments = _sized(geometry), rule, is_backward, made.start, made.stop
+    return Step(*_extension.resample_without_table(_instruction_set, *arguments)[:3])
 
 
 def gather(geometry: Geometry, rows: Ints, columns: Ints) -> Step:

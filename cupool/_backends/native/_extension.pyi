@@ -25,7 +25,13 @@ def apply_tables(
     instruction_set: str, geometry: SizedGeometry, rows: TapArrays | TapBytes, columns: TapArrays | TapBytes, /
 ) -> Prepared: ...
 def resample_without_table(
-    instruction_set: str, geometry: SizedGeometry, filter: str | None, grid: Grid, width: float, clamps: bool, /
+    instruction_set: str,
+    geometry: SizedGeometry,
+    interior: tuple[Grid, float, float, bool, str | None, Floats, int],
+    is_transposed: bool,
+    begin: int,
+    end: int,
+    /,
 ) -> Prepared: ...
 def gather(instruction_set: str, geometry: SizedGeometry, rows: Ints, columns: Ints, /) -> Prepared: ...
 def reduce(instruction_set: str, geometry: SizedGeometry, scale: float, /) -> Prepared: ...

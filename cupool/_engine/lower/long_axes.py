@@ -17,9 +17,10 @@ import numpy as np
 
 from ..._backends import built_in_table, is_on_cpu
 from ..._backends.interface import Memory, NeedsNoTable, Step
-from ..._base.dtypes import STORAGE
+from ..._base.dtypes import AVERAGED, FLOATS, STORAGE
 from ..._base.layout import UNIT_AXIS, Axis, Geometry, merged
 from ..._tables.dilated import DilatedTaps
+from ..._tables.interior import interior_of
 from ..._tables.periods import is_steady, period
 from ..._tables.spec import TableSpec
 from ..._tables.taps import Taps
@@ -68,22 +69,25 @@ def in_stretches(problem: Problem, source: Buffer, target: Buffer, is_backward: 
         if is_worth_repeating and (stretches := axis.repeated()):
             return Pass(_one_after_another(list(map(lowered, stretches))), (source, target))
         if is_large and on_cpu:
-            is_alone = not is_backward and lines <= _MOST_LINES and sum(map(bool, problem.tables)) == 1
-            if is_alone and (step := _without_table(problem, number, spec, source, target)):
-                return Pass(step, (source, target))
+            # The more of a table would have to be built at each run, the more lines it takes to repay that.
+            has_few_lines = lines * _MOST_KEPT_ENTRIES <= _MOST_LINES * axis.entries
+            if has_few_lines and (steps := _without_table(problem, number, source, target, axis, lowered)):
+                return Pass(_one_after_another(steps), (source, target))
             return Pass(_built_in_passing(axis, lowered), (source, target))
     return None
 
 
 class _LongAxis:
     def __init__(self, problem: Problem, spec: TableSpec, is_backward: bool) -> None:
-        self._backend, self._spec, self._is_backward = problem.backend, spec, is_backward
-        middle = self._rows(range(spec.out_size // 2, spec.out_size // 2 + 1))
+        self._backend, self._spec, self.is_backward = problem.backend, spec, is_backward
+        # Two rows, since an output that lies right on an input has no other tap.
+        middle = self._rows(range(spec.out_size // 2, spec.out_size // 2 + 2))
+        first, stop = ends_of(middle)
         entries = 1 + (middle.longest if isinstance(middle, Taps) and middle.step else 0)
         # A transposed table has an entry for each input, and so has the order in which a dilation reads them.
         has_inputs = is_backward or isinstance(middle, DilatedTaps)
         self.entries = entries * spec.out_size + has_inputs * spec.in_size
-        self._reach = max(len(_span(middle)), 1) + 2
+        self._reach = int((stop - first).max(initial=1)) + 2
         self._overlap = self._reach * spec.out_size // spec.in_size + 1  # in outputs
 
     def repeated(self) -> list[_Stretch] | None:
@@ -97,31 +101,31 @@ class _LongAxis:
         if 4 * size > out_size:
             return None
         start, step = (out_size - size) // 2, int(size * ratio)
-        middle = self._stretch(start, start + size)
+        middle = self.stretch(start, start + size)
         touched = _span(self._rows(middle.outputs))
         # The repeats stay a window away from the edges, and leave some outputs to each end.
         before = min((touched.start - self._reach) // step, (middle.outputs.start - 1) // size)
         after = min((in_size - touched.stop - self._reach) // step, (out_size - middle.outputs.stop - 1) // size)
         if min(before, after) < 0 or not touched:
             return None
-        middle = self._stretch(start - before * size, start - (before - 1) * size)
+        middle = self.stretch(start - before * size, start - (before - 1) * size)
         return [
-            self._stretch(0, start - before * size),
+            self.stretch(0, start - before * size),
             middle._replace(repeats=before + 1 + after, output_step=size, input_step=step),
-            self._stretch(start + (after + 1) * size, out_size),
+            self.stretch(start + (after + 1) * size, out_size),
         ]
 
     def passing(self, skipped: int = 0) -> Iterator[_Stretch]:
         size, out_size = self._outputs_for(_PASSING_ENTRIES), self._spec.out_size
-        return (self._stretch(start, min(start + size, out_size)) for start in range(skipped * size, out_size, size))
+        return (self.stretch(start, min(start + size, out_size)) for start in range(skipped * size, out_size, size))
 
     def _outputs_for(self, entries: int) -> int:
         return max(entries * self._spec.out_size // self.entries, _WINDOWS_IN_STRETCH * self._overlap)
 
-    def _stretch(self, start: int, stop: int) -> _Stretch:
+    def stretch(self, start: int, stop: int) -> _Stretch:
         """Forward, it makes these outputs. Backward, it makes the gradients from output `start`'s first input on."""
         _, in_size, out_size, _ = self._spec
-        if not self._is_backward:
+        if not self.is_backward:
             table = self._rows(range(start, stop))
             inputs = _span(table) or range(1)
             return _Stretch(range(start, stop), inputs, table.cropped(inputs))
@@ -186,13 +190,24 @@ def _one_after_another(steps: list[Step]) -> Step:
     return Step(run, sum(step.table_size for step in steps), max(step.scratch_size for step in steps))
 
 
-def _without_table(problem: Problem, number: int, spec: TableSpec, source: Buffer, target: Buffer) -> Step | None:
-    if not isinstance(problem.backend, NeedsNoTable) or source.dtype != target.dtype:
+def _without_table(
+    problem: Problem, number: int, source: Buffer, target: Buffer, axis: _LongAxis, lowered: Callable[[_Stretch], Step]
+) -> list[Step] | None:
+    """The middle by its rule, and the two ends by tables."""
+    spec, *others = filter(None, problem.tables)
+    has_kernel = source.dtype == target.dtype or (source.dtype in AVERAGED and target.dtype in FLOATS)
+    if others or not has_kernel or not isinstance(problem.backend, NeedsNoTable) or not (rule := interior_of(spec)):
         return None
+    middle = rule.outputs_inside(spec.in_size, spec.out_size)
+    if 2 * len(middle) < spec.out_size:
+        return None
+    ends = axis.stretch(0, middle.start), axis.stretch(middle.stop, spec.out_size)
+    made = range(ends[0].inputs.stop, ends[1].inputs.start) if axis.is_backward else middle
     axes = list(map(Axis, source.shape, target.shape, source.strides, target.strides))
-    batch = merged([axes[axis] for axis in problem.order if axis != number])
+    batch = merged([axes[each] for each in problem.order if each != number])
     geometry = Geometry(tuple(batch), UNIT_AXIS, axes[number], UNIT_AXIS, source.dtype, target.dtype)
-    return problem.backend.resample_without_table(geometry, spec)
+    step = problem.backend.resample_without_table(geometry, rule, axis.is_backward, made) if made else None
+    return step and [step, *map(lowered, ends)]
 
 
 def _built_in_passing(axis: _LongAxis, lowered: Callable[[_Stretch], Step]) -> Step:

@@ -5,7 +5,7 @@
 #include <list>
 #include <utility>
 
-#include "coefficients/filter_tables.h"
+#include "coefficients/interior.h"
 #include "labels/labels.h"
 #include "python/pillow_blocks.h"
 #include "python/step_function.h"
@@ -55,17 +55,22 @@ PyObject* apply_tables(PyObject*, PyObject* arguments) {
 PyObject* resample_without_table(PyObject*, PyObject* arguments) {
   return guarded([&] {
     const char *instruction_set, *name;
-    PyObject* sized;
-    Sampling sampling;
-    int clamps;
-    check(PyArg_ParseTuple(arguments, "sOz(ddd)dp", &instruction_set, &sized, &name, &sampling.start, &sampling.step,
-                           &sampling.unit, &sampling.width, &clamps));
-    const Geometry geometry = read_summed_geometry(sized);
-    const Filter* filter = name ? filter_named(name) : nullptr;
-    require((!name || (filter && filter->weigh)) && sampling.step > 0, "no table has these");
-    sampling.in_size = geometry.columns.source_size, sampling.out_size = geometry.columns.target_size,
-    sampling.clamps = clamps;
-    return wrap(prepare_without_table(kernels_named(instruction_set), geometry, filter, sampling));
+    PyObject *sized, *coefficients;
+    Interior interior;
+    int rounds_to_float, is_transposed;
+    Index begin, end;
+    check(PyArg_ParseTuple(arguments, "sO((ddd)ddpzOn)pnn", &instruction_set, &sized, &interior.start, &interior.step,
+                           &interior.unit, &interior.radius, &interior.width, &rounds_to_float, &name, &coefficients,
+                           &interior.pieces, &is_transposed, &begin, &end));
+    const Numbers<double> polynomials(coefficients);
+    interior.polynomials.assign(polynomials.data(), polynomials.data() + polynomials.count());
+    interior.filter = name ? filter_named(name) : nullptr;
+    interior.rounds_to_float = rounds_to_float;
+    require((!name || (interior.filter && interior.filter->weigh)) && interior.step > 0 && interior.unit > 0 &&
+                interior.radius > 0 && interior.pieces > 0 && polynomials.count() % interior.pieces == 0,
+            "no table has these");
+    return wrap(prepare_without_table(kernels_named(instruction_set), read_geometry(sized), std::move(interior),
+                                      is_transposed, begin, end));
   });
 }
 

@@ -54,10 +54,10 @@ class Step {
 };
 
 std::unique_ptr<Step> prepare_apply_tables(const Kernels&, const Geometry&, const Taps& rows, const Taps& columns);
-// Along the columns alone, by a built-in filter or, where that is null, by adaptive windows.
-struct Filter;
-struct Sampling;
-std::unique_ptr<Step> prepare_without_table(const Kernels&, const Geometry&, const Filter*, const Sampling&);
+// Makes a range of the target's columns, which is far from both ends. The lines are all in the batch.
+struct Interior;
+std::unique_ptr<Step> prepare_without_table(const Kernels&, const Geometry&, Interior, bool is_transposed, Index begin,
+                                            Index end);
 std::unique_ptr<Step> prepare_gather(const Kernels&, const Geometry&, const int64_t* rows, const int64_t* columns);
 std::unique_ptr<Step> prepare_reduce(const Kernels&, const Geometry&, double scale);
 std::unique_ptr<Step> prepare_broadcast(const Kernels&, const Geometry&, double scale);
