@@ -13,10 +13,17 @@ from .buffers import Buffer, Pass
 from .labels import label_passes
 from .lp import lp_passes, norm_passes
 from .maxima import masked_max_passes, max_pass
+from .slabs import within_memory
 from .sums import sum_passes
 
 
-def lower(problem: Problem, source: Buffer, target: Buffer, aux: Buffer | None = None) -> list[Pass]:
+def lower(problem: Problem, *buffers: Buffer) -> list[Pass]:
+    """`buffers` are the source, the target and, if there is one, the auxiliary array."""
+    has_temporaries = isinstance(problem.spec, (LinearSpec, MaskedSpec, LpPool, GivenNorm))
+    return within_memory(problem, buffers, _passes) if has_temporaries else _passes(problem, *buffers)
+
+
+def _passes(problem: Problem, source: Buffer, target: Buffer, aux: Buffer | None = None) -> list[Pass]:
     match spec := problem.spec:
         case MaskedMaxPool():
             return masked_max_passes(problem, spec, source, target, aux)

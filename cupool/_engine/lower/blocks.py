@@ -27,8 +27,8 @@ Box = tuple[range, ...]
 _PADDED_WHOLE = 2**16
 # A block is halved only if each half reads at most this share of its inputs, which bounds the work done twice.
 _LARGEST_SHARE_OF_A_HALF = 0.65
-# A table with more outputs than this is not built just to be looked at, since it could dwarf the arrays.
-_LONGEST_BUILT, _TYPICAL_ROWS = 2**16, 64
+#: A table with more outputs than this is not built just to be looked at, since it could dwarf the arrays.
+LONGEST_BUILT, _TYPICAL_ROWS = 2**16, 64
 
 
 class View(NamedTuple):
@@ -66,7 +66,7 @@ def shape_of(box: Box) -> Shape:
 
 def typical_rows(table: TableSpec) -> Any:
     """The table or, of a long and steady one, a few rows from its middle, which are like all the others."""
-    if table.out_size <= _LONGEST_BUILT or not is_steady(table):
+    if table.out_size <= LONGEST_BUILT or not is_steady(table):
         return cached_table(table)
     return table.rows(range(table.out_size // 2, table.out_size // 2 + _TYPICAL_ROWS))
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
 from ..._backends.interface import Step
+from ..._base.dtypes import STORAGE, sum_type
 from ..._base.layout import UNIT_AXIS, Axis, Geometry, joined, merged
 from ..._specs.given import GivenSums
 from ..._tables.taps import Taps
@@ -53,7 +55,11 @@ def _argmax_passes(problem: Problem, at: int, source: Buffer, target: Buffer) ->
         resize = replace(slab, spec=sums, out_shape=shape, tables=sums.given)
         return [*sum_passes(resize, scores, resized), Pass(_argmax(problem, at, resized, labels), (resized, labels))]
 
-    return [Pass(in_slabs(problem, source, kept, lower_slab), (source, target))]
+    # About the most that lies between two passes.
+    shrinking = math.prod(max(table.in_size / table.out_size, 1) for table in problem.tables if table)
+    itemsize = max(STORAGE[each].itemsize for each in (problem.dtype, sum_type(problem.dtype)))
+    whole = math.prod(kept.shape) * shrinking * itemsize
+    return [Pass(in_slabs(problem, (source, kept), lower_slab, whole, [1] * len(kept.shape)), (source, target))]
 
 
 def _argmax(problem: Problem, class_axis: int, source: Buffer, target: Buffer) -> Step:

@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import math
+import operator
 import pickle
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import product
 from typing import Any, NamedTuple
 
 from ..._backends import block_size, is_on_cpu
-from ..._backends.interface import Memory, Step
-from ..._base.dtypes import STORAGE, sum_type
+from ..._backends.interface import Step
+from ..._base.dtypes import STORAGE
+from ..._specs.spec import Role
+from ..._tables.periods import is_steady
 from ..._tables.spec import TableSpec
 from ..problem import Problem
+from .blocks import LONGEST_BUILT, Reach, ends_of, typical_rows
 from .buffers import Buffer, Pass, in_sequence
 
 # Slabs grow beyond the back end's choice rather than number more than this, since each may need tables of its own.
@@ -21,47 +26,65 @@ _MOST_SLABS = 1024
 _LARGEST_SLAB = 32 * 2**20
 # Slabs are made smaller where long filters or several passes would need more than this in all.
 _MOST_SCRATCH = 48 * 2**20
+# On the CPU, passes that need more than this between them go in slabs, which also keeps their temporaries in the cache.
+_LARGEST_WHOLE = 32 * 2**20
+# Such a slab is this many times as long as a window, which bounds the work that it shares with its neighbours.
+_WINDOWS_IN_SLAB = 8
 # Beyond this many bytes of tables, the CPU prepares a slab when it gets there, which is cheap beside so large a slab.
 _MOST_KEPT_TABLES = 8 * 2**20
 # Lines are kept this many times as long as a slab's other sides, since vectors and coalesced accesses need them long.
 _LINE_PREFERENCE = 16
 
-LowerSlab = Callable[[Problem, Buffer, Buffer], list[Pass]]
+#: From a problem and its source, target and any auxiliary buffer.
+LowerSlab = Callable[..., list[Pass]]
 
 
 class _Cut(NamedTuple):
     """A stretch of one axis. Equal `shape`s share their steps, wherever they lie."""
 
-    source_offset: int  # in bytes
-    target_offset: int
+    offsets: tuple[int, ...]  # in bytes, for each buffer
     shape: tuple[int, int, TableSpec | None]  # the numbers of inputs and of outputs, and their table
 
 
-def in_slabs(problem: Problem, source: Buffer, target: Buffer, lower_slab: LowerSlab) -> Step:
-    """One step that runs the passes of each slab in turn, in the same scratch."""
-    whole = _temporary_size(problem, problem.out_shape)
+def within_memory(problem: Problem, buffers: Sequence[Buffer], lower: LowerSlab) -> list[Pass]:
+    """What `lower` makes of the whole problem or, where that needs a large workspace on the CPU, of its slabs."""
+    passes = lower(problem, *buffers)
+    has_workspace = len(passes) > 1 or passes[0].step.scratch_size
+    whole = in_sequence(buffers, passes)[1] if has_workspace and is_on_cpu(problem.backend) else 0
+    if whole <= _LARGEST_WHOLE:
+        return passes
+    shortest = list(buffers[1].shape)
+    for axis, table in enumerate(problem.tables):
+        if table is None:
+            shortest[axis] = 1
+        elif len(buffers) == 2 and is_steady(table):  # A derivative that reads the input needs whole windows of it.
+            first, stop = ends_of(typical_rows(table))
+            overlap = max(int((stop - first).max()) - table.in_size // table.out_size, 0)
+            shortest[axis] = max(_WINDOWS_IN_SLAB * overlap * shortest[axis] // table.in_size, 1)
+    return [Pass(in_slabs(problem, buffers, lower, whole, shortest), tuple(buffers))]
+
+
+def in_slabs(
+    problem: Problem, buffers: Sequence[Buffer], lower: LowerSlab, whole: float, shortest: Sequence[int]
+) -> Step:
+    """One step that runs the passes of each slab in turn, in the same scratch.
+
+    `whole` is about the bytes of the whole problem's temporaries, and `shortest` the least sides of a slab.
+    """
+    shape = buffers[1].shape
     budget = min(max(block_size(problem.backend) * STORAGE["float32"].itemsize, whole / _MOST_SLABS), _LARGEST_SLAB)
+    lengths = _slab_lengths(problem, shape, shortest, math.prod(shape) * budget / whole)
     while True:
-        lengths = _slab_lengths(problem, budget)
-        step = _slabs(problem, source, target, lengths, lower_slab)
-        if step.scratch_size <= _MOST_SCRATCH or max(lengths) == 1:
+        step = _slabs(problem, buffers, lengths, lower)
+        smaller = _slab_lengths(problem, shape, shortest, math.prod(lengths) * 0.75)
+        if step.scratch_size <= _MOST_SCRATCH or smaller == lengths:
             return step
-        budget = _temporary_size(problem, lengths) * 0.75
+        lengths = smaller
 
 
-def _temporary_size(problem: Problem, lengths: Sequence[int]) -> float:
-    """About the most bytes that lie between two passes of a slab with so many outputs along each axis."""
-    shrinking = math.prod(max(table.in_size / table.out_size, 1) for table in problem.tables if table)
-    return (
-        math.prod(lengths)
-        * shrinking
-        * max(STORAGE[each].itemsize for each in (problem.dtype, sum_type(problem.dtype)))
-    )
-
-
-def _slab_lengths(problem: Problem, budget: float) -> list[int]:
+def _slab_lengths(problem: Problem, shape: Sequence[int], shortest: Sequence[int], elements: float) -> list[int]:
     """Outer axes without a table are cut first, since slabs share no inputs along them. Then the longest side is."""
-    lengths = list(problem.out_shape)
+    lengths = list(shape)
     line = [axis for axis in problem.order if lengths[axis] > 1][-1:]
 
     def urgency(axis: int) -> float:
@@ -69,21 +92,22 @@ def _slab_lengths(problem: Problem, budget: float) -> list[int]:
             return lengths[axis] / _LINE_PREFERENCE
         return lengths[axis] if problem.tables[axis] else math.inf
 
-    while _temporary_size(problem, lengths) > budget and max(lengths) > 1:
-        axis = max([axis for axis in problem.order if lengths[axis] > 1], key=urgency)
+    while math.prod(lengths) > elements and (axes := [at for at in problem.order if lengths[at] >= 2 * shortest[at]]):
+        axis = max(axes, key=urgency)
         lengths[axis] = -(-lengths[axis] // 2)
     return lengths
 
 
-def _slabs(problem: Problem, source: Buffer, target: Buffer, lengths: list[int], lower_slab: LowerSlab) -> Step:
-    cuts = [_cuts(problem.tables[axis], source, target, axis, lengths[axis]) for axis in problem.order]
+def _slabs(problem: Problem, buffers: Sequence[Buffer], lengths: list[int], lower: LowerSlab) -> Step:
+    cuts = [_cuts(problem, buffers, axis, lengths[axis]) for axis in problem.order]
 
     def lowered(shapes: tuple[Any, ...]) -> Step:
         by_axis = [shapes[problem.order.index(axis)] for axis in range(len(shapes))]
         in_shape, out_shape, tables = zip(*by_axis, strict=True)
-        buffers = replace(source, shape=in_shape), replace(target, shape=out_shape)
-        passes = lower_slab(replace(problem, in_shape=in_shape, out_shape=out_shape, tables=tables), *buffers)
-        launch, needed = in_sequence(buffers, passes)
+        sides = _sides(problem, in_shape, out_shape)
+        parts = [replace(buffer, shape=shape) for buffer, shape in zip(buffers, sides, strict=False)]
+        passes = lower(replace(problem, in_shape=in_shape, out_shape=out_shape, tables=tables), *parts)
+        launch, needed = in_sequence(parts, passes)
         return Step(launch, sum(each.step.table_size for each in passes), needed)
 
     kept: dict[tuple[Any, ...], Step] = {}
@@ -94,27 +118,54 @@ def _slabs(problem: Problem, source: Buffer, target: Buffer, lengths: list[int],
         if table_size < _MOST_KEPT_TABLES or not is_on_cpu(problem.backend):
             kept[shapes], table_size = step, table_size + step.table_size
 
-    def run(source: Memory, target: Memory, scratch: int, context: int) -> None:
-        source, target = (each if isinstance(each, int) else each.ctypes.data for each in (source, target))
+    def run(*arguments: Any) -> None:
+        starts = [each if isinstance(each, int) else each.ctypes.data for each in arguments[:-2]]
         for slab in product(*cuts):
-            source_offsets, target_offsets, shapes = zip(*slab, strict=True)
+            offsets, shapes = zip(*slab, strict=True)
             step = kept.get(shapes) or lowered(shapes)
-            step.run(source + sum(source_offsets), target + sum(target_offsets), scratch, context)
+            step.run(*map(sum, zip(starts, *offsets, strict=True)), *arguments[-2:])
 
     return Step(run, table_size, scratch_size)
 
 
-def _cuts(table: TableSpec | None, source: Buffer, target: Buffer, axis: int, length: int) -> list[_Cut]:
-    source_stride, target_stride = (each.strides[axis] * STORAGE[each.dtype].itemsize for each in (source, target))
+def _sides(problem: Problem, of_input: Any, of_output: Any) -> tuple[Any, Any, Any]:
+    """For the source, the target, and the auxiliary array, which is the forward's input."""
+    return (of_output, of_input, of_input) if problem.role is Role.BACKWARD else (of_input, of_output, of_input)
+
+
+def _cuts(problem: Problem, buffers: Sequence[Buffer], axis: int, length: int) -> list[_Cut]:
+    table, size = problem.tables[axis], buffers[1].shape[axis]
+    if length == size:
+        return [_Cut((0,) * len(buffers), (problem.in_shape[axis], problem.out_shape[axis], table))]
+    strides = [each.strides[axis] * STORAGE[each.dtype].itemsize for each in buffers]
     cuts: list[_Cut] = []
     by_contents: dict[bytes, TableSpec] = {}  # a simple ratio repeats its table
-    for start in range(0, target.shape[axis], length):
-        inputs = outputs = range(start, min(start + length, target.shape[axis]))
+    for start in range(0, size, length):
+        inputs = outputs = range(start, min(start + length, size))
         part = None
         if table:
-            rows = table.rows(outputs)
-            first = min(int(rows.first.min()), table.in_size - 1)  # Beyond a constant border, runs are empty.
-            inputs = range(first, max(int((rows.first + rows.count).max()), first + 1))
-            part = by_contents.setdefault(pickle.dumps(rows.cropped(inputs)), table.part(outputs, inputs))
-        cuts.append(_Cut(inputs.start * source_stride, start * target_stride, (len(inputs), len(outputs), part)))
+            is_backward = problem.role is Role.BACKWARD
+            inputs, outputs = (inputs, _readers(table, inputs)) if is_backward else (_read(table, outputs), outputs)
+            part = table.part(outputs, inputs)
+            if len(outputs) <= LONGEST_BUILT:
+                part = by_contents.setdefault(pickle.dumps(part.table()), part)
+        starts = _sides(problem, inputs.start, outputs.start)
+        cuts.append(_Cut(tuple(map(operator.mul, starts, strides)), (len(inputs), len(outputs), part)))
     return cuts
+
+
+def _read(table: TableSpec, outputs: range) -> range:
+    """The inputs of these outputs."""
+    if len(outputs) > LONGEST_BUILT and is_steady(table):
+        return Reach(table, table.in_size).inputs(outputs)
+    first, stop = ends_of(table.rows(outputs))
+    return range(first.min(), stop.max()) or range(1)  # Beyond a constant border, runs are empty.
+
+
+def _readers(table: TableSpec, inputs: range) -> range:
+    """At least one output, and all those that read these inputs."""
+    reach, outputs = Reach(table, table.in_size), range(table.out_size)
+    start = bisect_left(outputs[:-1], True, key=lambda i: reach.inputs(outputs[: i + 1]).stop > inputs.start)
+    return range(
+        start, bisect_left(outputs, True, start + 1, key=lambda i: reach.inputs(outputs[i:]).start >= inputs.stop)
+    )

@@ -1,0 +1,71 @@
+"""On the CPU, passes with large temporaries go through their result in slabs."""
+
+import math
+from functools import partial
+
+import numpy as np
+import pytest
+
+import cupool
+from cupool._engine.cache import cache
+from cupool._engine.lower import slabs
+
+import layouts
+from seeding import seeded
+
+SHAPE, VOLUME = (2, 3, 37, 41, 50), {"axes": (2, 3, 4)}
+CALLS = {
+    "mean": partial(cupool.avg_pool3d, kernel_size=3, stride=(1, 2, 1), padding=1, count_include_pad=False),
+    "sparse": partial(cupool.avg_pool, window=2, stride=(5, 9, 2), padding=(30, 1, 0), **VOLUME),
+    "dilated": partial(cupool.avg_pool, window=2, stride=1, padding=1, dilation=2, **VOLUME),
+    "adaptive": partial(cupool.adaptive_avg_pool3d, output_size=(11, 50, 7)),
+    "linear": partial(cupool.interpolate, size=(75, 30, 51), mode="trilinear"),
+    "box": partial(cupool.resize, size=(20, 50, 31), filter="cubic", box=((9.5, 30), (0, 41), (1, 20)), **VOLUME),
+    "border": partial(cupool.resize, size=(20, 50, 31), border=["wrap", "constant", "reflect"], fill=2, **VOLUME),
+    "lp": partial(cupool.lp_pool3d, norm_type=3, kernel_size=3, stride=2, ceil_mode=True),
+    "largest magnitude": partial(cupool.lp_pool3d, norm_type=math.inf, kernel_size=2),
+    "nodata": partial(cupool.avg_pool, window=3, stride=2, nodata=3, **VOLUME),
+    "max with nodata": partial(cupool.max_pool, window=2, nodata=9, **VOLUME),
+}
+
+
+def results(call, x, layout):
+    if x.dtype.kind != "f":
+        return [call(layout(x))]
+    y, pullback = cupool.vjp(call, layout(x))
+    return [y, pullback(layout(seeded("gradient").uniform(1, 2, y.shape)))]
+
+
+@pytest.mark.parametrize("backend_name", ["native", "numpy"])
+@pytest.mark.parametrize("name", CALLS)
+def test_slabs_give_what_the_whole_does(name, backend_name, monkeypatch, cold_cache):
+    random = seeded("slabs", name, backend_name)
+    dtypes = ["float64", "uint8"] if name in ("mean", "dilated", "adaptive") else ["float64"]
+    cases = [(random.integers(1, 10, SHAPE).astype(dtype), layout) for dtype in dtypes for layout in layouts.DENSE]
+    with cupool.cpu_backend(backend_name):
+        expected = [results(CALLS[name], *case) for case in cases]
+        cache.clear()
+        cut, make = [], slabs._slabs
+        monkeypatch.setattr(slabs, "_slabs", lambda *given: cut.append(given[2]) or make(*given))
+        for constant, value in [("LARGEST_WHOLE", 0), ("LARGEST_SLAB", 30_000), ("WINDOWS_IN_SLAB", 2)]:
+            monkeypatch.setattr(slabs, f"_{constant}", value)
+        for case, wanted in zip(cases, expected, strict=True):
+            for result, right in zip(results(CALLS[name], *case), wanted, strict=True):
+                np.testing.assert_allclose(result, right, 1e-12, 1e-12, strict=True)
+    assert any(lengths[0] == 1 for lengths in cut)
+
+
+@pytest.mark.parametrize(
+    ("name", "shape"),
+    [
+        *[(name, (1, 1, 400, 400, 400)) for name in ("mean", "dilated")],
+        *[(name, (4, 8, 128, 128, 128)) for name in ("lp", "nodata", "max with nodata")],
+    ],
+)
+def test_the_workspace_does_not_grow_with_the_arrays(name, shape):
+    assert cupool.plan(CALLS[name], np.empty(shape, np.float32)).workspace_size < 50 * 2**20
+
+
+def test_a_long_dilated_line_needs_a_small_workspace():
+    plan = cupool.plan(cupool.avg_pool, np.empty(50_000_000, np.float32), 5, axes=0, stride=1, dilation=3)
+    assert plan.workspace_size < 50 * 2**20
