@@ -38,8 +38,8 @@ class Rebinder:
     """
 
     @classmethod
-    def of(cls, problem: Problem, source: Operand) -> NewSize | None:
-        """For other inputs of the source's library, dtype, rank and device."""
+    def of(cls, problem: Problem, source: Operand) -> Call | None:
+        """It recognises other inputs of the source's library, dtype, rank and device, and runs as a `NewSize`."""
         resized = [axis for axis in problem.order if problem.tables[axis]]
         builders = [table.build for table in problem.tables if table]
         if builders != [resized_taps] * 2 or problem.dtype != problem.out_dtype or 0 in problem.out_shape:
@@ -49,9 +49,12 @@ class Rebinder:
             return None
         if len(axes) - axes.index(resized[1]) > 2:  # two axes of channels
             return None
+        run: NewSize | None = None
         if hasattr(backend := problem.backend, "any_size"):
-            return cls(problem, axes)._without_a_plan(cast(ResizesAnySize, backend), source)
-        return partial(cls(problem, axes)._with_a_plan, cast(Rebinds, backend)) if hasattr(backend, "rebind") else None
+            run = cls(problem, axes)._without_a_plan(cast(ResizesAnySize, backend), source)
+        elif hasattr(backend, "rebind"):
+            run = partial(cls(problem, axes)._with_a_plan, cast(Rebinds, backend))
+        return Call(source.recogniser(), run, 0) if run else None
 
     def __init__(self, problem: Problem, axes: list[int]) -> None:
         """`axes` are those of more than one element, in memory order."""

@@ -105,10 +105,15 @@ def uncached_op(function: Callable[Concatenate[Any, Options], Request]) -> Op[Op
     return _published(op, definition)
 
 
-def cached_calls(op: Callable[..., Any], x: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Call | None]:
-    """What would run for ``op(x, *args, **kwargs)``, with plain arguments: for a repeat, and for a new size."""
-    key = _plain_key(OPS[op], x, args, kwargs, None)
-    return [matching(cache.find(each), x) for each in (key, for_any_size(key))]
+def cached_calls(op: Any, x: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Call | None, Call | None]:
+    """After ``op(x, *args, **kwargs)`` with plain arguments: the calls for a repeat, and for a new size of `x`."""
+    definition = OPS[op]
+    key = _plain_key(definition, x, args, kwargs, None)
+    call, any_size = (matching(cache.find(each), x) for each in (key, for_any_size(key)))
+    if any_size:  # It may be that of another memory order, whose results have other strides than this input's.
+        source = as_operand(definition.name, definition.input_name, x)
+        any_size = Rebinder.of(Problem.for_input(definition.request(source, args, kwargs), source), source)
+    return call, any_size
 
 
 def first_call(
@@ -162,13 +167,9 @@ def first_call(
     if source.value is not x or aux:  # the operand is a copy or a view, or the indices need their check each time
         return submit(problem, source, aux, out)
     result = submit(problem, source, aux, out, keep=keep)
-    if (
-        keep_for_any_size
-        and request.is_size_given
-        and not source.tracks_gradient
-        and (new_size := Rebinder.of(problem, source))
-    ):
-        keep_for_any_size(Call(source.recogniser(), new_size, 0))
+    serves_new_sizes = request.is_size_given and not source.tracks_gradient
+    if keep_for_any_size and serves_new_sizes and (any_size := Rebinder.of(problem, source)):
+        keep_for_any_size(any_size)
     return result
 
 

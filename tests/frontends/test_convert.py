@@ -372,6 +372,19 @@ def test_a_new_size_is_judged_again_but_takes_the_short_way(cold_cache, monkeypa
     assert resize(31).taken == resize(31).taken == {"interpolate": 1}
 
 
+def test_a_new_size_has_torchs_strides_whichever_layouts_came_before(cold_cache):
+    random = np.random.default_rng(0)
+    for _ in range(400):
+        # A side of 1, or one that stays, leaves the short way of an earlier layout in place.
+        shape = (*random.integers(1, 3, 2), *random.choice([1, 9, *random.integers(10, 60, 2)], 2))
+        order = [(0, 1, 2, 3), (0, 2, 3, 1), (0, 1, 3, 2), (1, 0, 2, 3)][random.integers(4)]
+        x = sample(*np.take(shape, order)).permute(*np.argsort(order))
+        with patch() as calls:
+            y = F.interpolate(x, 9, mode="bicubic")
+        assert calls.taken
+        torch.testing.assert_close(y, F.interpolate(x, 9, mode="bicubic"), atol=1e-4, rtol=0, check_stride=True)
+
+
 def test_an_error_is_torchs_own():
     with patch(), pytest.raises(RuntimeError, match="pad should be"):
         F.avg_pool2d(sample(1, 1, 4, 4), 2, 1, 2)
