@@ -130,7 +130,7 @@ def _kernel(name: str, operator: _Operator, original: Callable[..., Any], own_ke
         try:
             key = name, input.nbytes, choice.key, dumps(args, MARSHAL_VERSION)
             reports = _get_obj_in_tls(_REPORTS)
-            caller = is_wrapped and _getframe(1)
+            is_inside_torch = is_wrapped and _getframe(1).f_globals is torchs_globals
         except (RuntimeError, ValueError):  # A second tensor, a shape that is not plain, or no report or caller.
             return any_call(input, args, None, None)
         call = find_again(key) or cache.find(key)
@@ -144,7 +144,7 @@ def _kernel(name: str, operator: _Operator, original: Callable[..., Any], own_ke
             call = call.next
         else:
             result = of_new_size(input, key)
-        if result is None or type(result) is str or (caller and caller.f_globals is torchs_globals):
+        if result is None or type(result) is str or is_inside_torch:
             return any_call(input, args, key, result)
         for report in reports:
             report.taken[function_name] += 1

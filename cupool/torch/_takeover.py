@@ -178,10 +178,10 @@ def _is_channels_last(shape: Shape, strides: Strides) -> bool:
     """As `suggest_memory_format` judges it, which would import SymPy into each of a data loader's workers."""
     if len(shape) == 3:  # torch pools (N, C, L) as (N, C, 1, L).
         shape, strides = (*shape[:2], 1, shape[2]), (*strides[:2], shape[2] * strides[2], strides[2])
-    if 0 in shape or strides[1] == 0:
+    reach = strides[1] * shape[1]
+    if not 0 < reach <= strides[-1] or 0 in shape:
         return False
-    reach = 0
-    for axis in (1, *range(len(shape) - 1, 1, -1)):
+    for axis in range(len(shape) - 1, 1, -1):
         if strides[axis] < reach:
             return False
         reach = strides[axis] * shape[axis]

@@ -1,4 +1,6 @@
-"""The device builds the tables of a long list of images, and they give the bits that the host's tables give."""
+"""Lists of images on CUDA: tables that the device builds with the host's bits, and launches that batches share."""
+
+from concurrent.futures import ThreadPoolExecutor
 
 import cupy
 import numpy as np
@@ -63,3 +65,19 @@ def test_a_graph_builds_them_when_it_is_replayed(gpu, record, monkeypatch):
                 graph.launch(stream)
             assert builds_tables(log)
             np.testing.assert_array_equal(gpu.get(out), gpu.get(cupool.preprocess(images, size=4, **options)))
+
+
+def test_batches_that_share_their_launches_keep_their_own_photos_and_options(gpu, monkeypatch):
+    monkeypatch.setattr(image_taps, "_FEWEST_WORDS", 0)
+    changes = [{}, {"mean": 0.5}, {"std": 0.5}, {"fill": 9}, {"channels_last": True}, {"filter": "cubic"}]
+
+    def check(number):
+        random = np.random.default_rng(number)
+        images = [photo(random, *random.integers(20, 24, 2), 3) for _ in range(3)]
+        options = {"size": (6, 8), "pad": 8, "pillow": True, **changes[number % len(changes)]}
+        with cupy.cuda.Stream(non_blocking=True):
+            result = gpu.get(cupool.preprocess([gpu.put(each) for each in images], **options))
+        np.testing.assert_array_equal(result, cupool.preprocess(images, **options))
+
+    with ThreadPoolExecutor(3) as threads:
+        list(threads.map(check, range(4 * len(changes))))
