@@ -37,8 +37,10 @@ def check_index_range(problem: Problem, indices: Operand | None) -> None:
         return
     with indices.on_stream():
         array = indices.array
+        sizes = problem.out_shape[-problem.rank :]
+        if int(array.view("uint64").max()) < math.prod(sizes):  # One pass settles it unless an index is negative.
+            return
         lowest, highest = int(array.min()), int(array.max())
-    sizes = problem.out_shape[-problem.rank :]
     if lowest < -1 or highest >= math.prod(sizes):
         raise ValueError(
             f"{problem.op}: indices has the value {lowest if lowest < -1 else highest}, "

@@ -91,8 +91,8 @@ def public_op(function: Callable[Concatenate[Any, Options], Request]) -> Op[Opti
     return _published(op, definition)
 
 
-def uncached_op(function: Callable[Concatenate[Any, Options], Request]) -> Op[Options]:
-    """As `public_op`, for an op with a second array among its arguments, whose values are checked in every call."""
+def op_with_indices(function: Callable[Concatenate[Any, Options], Request]) -> Op[Options]:
+    """As `public_op`, for an op whose second argument is an array, `indices`. Its values are checked in every call."""
     definition = Definition(function)
 
     def op(x: Any = _NOT_GIVEN, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
@@ -100,7 +100,18 @@ def uncached_op(function: Callable[Concatenate[Any, Options], Request]) -> Op[Op
             x = _keyword_input(definition, kwargs)
         if hasattr(x, "__torch_function__") and sys.modules["torch"].compiler.is_dynamo_compiling():
             return _traced(definition, x, args, kwargs, out)
-        return first_call(definition, x, args, kwargs, out)
+        if not args and "indices" in kwargs:
+            args = (kwargs.pop("indices"),)
+        arguments = typed_key(args[1:], kwargs) if args else None
+        try:
+            call = cache.find(key := (definition, x.nbytes, choice.key, out is None, arguments))
+        except (AttributeError, RuntimeError, TypeError):  # no size, or a symbolic one
+            arguments = None
+        if arguments is None:
+            return first_call(definition, x, args, kwargs, out)
+        if call := matching(call, x, args[0], out, None):
+            return call.run(x, args[0], out, None)
+        return first_call(definition, x, args, kwargs, out, partial(remember, key))
 
     return _published(op, definition)
 
@@ -138,7 +149,7 @@ def first_call(
         if not torch.is_eager(request, x):
             return torch.call_operator(request, x, out)
         if out is None and torch.autocast_widens(request, x):
-            keep = keep and partial(_keep_widening, keep, as_operand(op, name, x))
+            keep = partial(_keep_widening, keep, as_operand(op, name, x)) if keep and request.aux is None else None
             x, keep_for_any_size = x.float(), None
             request = definition.request(torch.signature(op, name, x), args, kwargs)
         source = as_operand(op, name, x)
@@ -164,8 +175,10 @@ def first_call(
     problem = Problem.for_input(request, source)
     aux = checked_aux(problem, request.aux, source.device)
     check_index_range(problem, aux)
-    if source.value is not x or aux:  # the operand is a copy or a view, or the indices need their check each time
+    if source.value is not x or (aux and aux.value is not request.aux):  # an operand is a copy or a view
         return submit(problem, source, aux, out)
+    if aux and keep:
+        keep = partial(_keep_checking, keep, problem)
     result = submit(problem, source, aux, out, keep=keep)
     serves_new_sizes = request.is_size_given and not source.tracks_gradient
     if keep_for_any_size and serves_new_sizes and (any_size := Rebinder.of(problem, source)):
@@ -238,6 +251,17 @@ def _keep_widening(keep: Keep, narrow: Operand, call: Call) -> None:
     """Tensors of equal strides have equal ones in float32 too."""
     run = call.run
     keep(Call(narrow.guard(), lambda x: run(x.float()), call.own_size))
+
+
+def _keep_checking(keep: Keep, problem: Problem, call: Call) -> None:
+    """The guards do not see the values of the indices."""
+    run = call.run
+
+    def checked_run(x: Any, indices: Any, out: Any, workspace: None) -> Any:
+        check_index_range(problem, as_operand(problem.op, "indices", indices))
+        return run(x, indices, out, workspace)
+
+    keep(Call(call.matches, checked_run, call.own_size))
 
 
 def _keyword_input(definition: Definition, kwargs: dict[str, Any]) -> Any:

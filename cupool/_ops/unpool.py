@@ -9,10 +9,10 @@ from .._specs.arguments import Sizes, integers, is_sequence
 from .._specs.pools import MaxUnpool
 from .._specs.spec import Request
 from .._specs.windows import pooled_sizes, window_arguments
-from .dispatch import uncached_op
+from .dispatch import op_with_indices
 
 
-@uncached_op
+@op_with_indices
 def max_unpool1d(
     input: Any,
     indices: Any,
@@ -27,7 +27,7 @@ def max_unpool1d(
     return _unpool("max_unpool1d", 1, input, indices, kernel_size, stride, padding, output_size)
 
 
-@uncached_op
+@op_with_indices
 def max_unpool2d(
     input: Any,
     indices: Any,
@@ -58,7 +58,7 @@ def max_unpool2d(
     return _unpool("max_unpool2d", 2, input, indices, kernel_size, stride, padding, output_size)
 
 
-@uncached_op
+@op_with_indices
 def max_unpool3d(
     input: Any,
     indices: Any,

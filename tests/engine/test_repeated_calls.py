@@ -169,6 +169,17 @@ def test_a_repeat_follows_torchs_modes():
             torch.testing.assert_close(cupool.avg_pool3d(half, 2), F.avg_pool3d(half, 2))
 
 
+def test_a_repeated_unpool_follows_torchs_modes():
+    y, indices = F.max_pool2d(torch.tensor(X), 2, return_indices=True)
+    for x, autocasts in product([y, y.bfloat16(), y.clone().requires_grad_()] * 2, [False, True]):
+        with torch.autocast("cpu", enabled=autocasts):
+            result, expected = cupool.max_unpool2d(x, indices, 2), F.max_unpool2d(x, indices, 2)
+        torch.testing.assert_close(result, expected, rtol=0, atol=0)
+        if x.requires_grad:
+            assert torch.equal(*torch.autograd.grad(result, x, expected), y)
+    assert torch.equal(cupool.max_unpool2d(y, indices.neg()._neg_view(), 2), expected)
+
+
 @pytest.mark.parametrize(
     ("op", "arguments"),
     [

@@ -152,6 +152,17 @@ def test_an_unpool_index_out_of_range_is_refused_and_by_a_plan_skipped(backend, 
     assert backend.get(plan(x)).tolist() == [[[0, 5, 0, 0]]]
 
 
+def test_a_repeated_unpool_is_not_planned_again_but_checks_its_indices(backend, monkeypatch):
+    x = backend.put(np.float32([[[5, 6]]]))
+    cupool.max_unpool1d(x, backend.put(np.int64([[[0, 2]]])), 2)
+    with pytest.raises(TypeError, match="indices has dtype int32"):
+        cupool.max_unpool1d(x, backend.put(np.int32([[[0, 2]]])), 2)
+    monkeypatch.setattr("cupool._ops.dispatch.first_call", None)
+    assert backend.get(cupool.max_unpool1d(x, backend.put(np.int64([[[1, -1]]])), 2)).tolist() == [[[0, 5, 0, 0]]]
+    with pytest.raises(ValueError, match="max_unpool1d: indices has the value 4"):
+        cupool.max_unpool1d(x, backend.put(np.int64([[[1, 4]]])), 2)
+
+
 def test_bad_arguments():
     x, indices = np.ones((1, 1, 4, 4), np.float32), np.zeros((1, 1, 4, 4), np.int64)
     for call, error, message in [

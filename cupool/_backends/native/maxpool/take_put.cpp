@@ -1,7 +1,7 @@
 // Moves elements by their indices, as bits, a row of the pooled array at a time.
 //
 // To take, an item of work is a strip of one row. To put, it is a range of one plane's places, which it clears and
-// then fills from all of the plane's rows in order, so that the last of repeated indices wins on any thread count.
+// fills from all of the plane's rows in order, so that the last of repeated indices wins on any thread count.
 #include <cstring>
 
 #include "maxpool/flat_indices.h"
@@ -15,120 +15,189 @@ constexpr Index kStripElements = 4096;
 // Each range of a plane reads all of its indices. So planes are cut only where they are too few for a few threads, and
 // only into ranges that fill the second-level cache.
 constexpr Index kEnoughPlanes = 4, kSmallestRangeBytes = 1 << 19;
+// A range is cleared this far beyond the highest index so far, so that most elements land in the first-level cache.
+constexpr Index kClearedAhead = 1 << 13;
+// With fewer channels than this, the inner loop runs along some columns, whose other channels stay in the cache.
+constexpr Index kFewestInnerChannels = 8, kInnerColumns = 128;
 constexpr double kCyclesForEachIndex = 2, kCyclesForEachCleared = 0.3;
+
+// From a place to its offset in the unpooled array, as if along one line, plus what each carry into an outer axis adds.
+struct Locator {
+  struct Carry {
+    uint64_t period, reciprocal;  // which has 64 fractional bits
+    Index offset;
+  };
+
+  // A product with the reciprocal is exact below 2**32, and several times as fast as a division.
+  template <bool kIsEven = false>
+  Index offset_of(uint64_t place) const {
+    Index offset = Index(place) * stride;
+    for (const Carry* carry = begin; !kIsEven && carry != end; carry++) {
+      const uint64_t carries = place >> 32 ? place / carry->period : __uint128_t(place) * carry->reciprocal >> 64;
+      offset += Index(carries) * carry->offset;
+    }
+    return offset;
+  }
+
+  Index stride;
+  const Carry *begin, *end;
+};
 
 // The spatial axes of the unpooled array, joined where it steps through them evenly.
 class Unpooled {
  public:
-  Unpooled(const std::vector<AuxAxis>& spatial, Index AuxAxis::* size, Index AuxAxis::* stride)
-      : places(product(spatial, size)) {
-    for (auto axis = spatial.rbegin(); axis != spatial.rend(); ++axis) {
+  Unpooled(const std::vector<AuxAxis>& spatial, Index AuxAxis::* size, Index AuxAxis::* stride) {
+    Index even_stride = 0;
+    for (auto axis = spatial.rbegin(); axis != spatial.rend(); places *= (*axis++).*size) {
       if ((*axis).*size == 1) continue;
-      if (!inner_first_.empty() && (*axis).*stride == inner_first_.back().size * inner_first_.back().stride) {
-        inner_first_.back().size *= (*axis).*size;
-      } else {
-        inner_first_.push_back({(*axis).*size, (*axis).*stride});
+      if (places == 1) {
+        stride_ = (*axis).*stride;
+      } else if ((*axis).*stride != even_stride) {
+        carries_.push_back({uint64_t(places), UINT64_MAX / places + 1, (*axis).*stride - even_stride});
       }
+      even_stride = (*axis).*size * (*axis).*stride;
     }
-    if (inner_first_.empty()) inner_first_.push_back({1, 0});
-    for (Run& run : inner_first_) run.reciprocal = 1.0 / run.size;
   }
 
-  bool is_even() const { return inner_first_.size() == 1; }
-  Index line_length() const { return inner_first_[0].size; }
-  Index stride() const { return inner_first_[0].stride; }
+  bool is_even() const { return carries_.empty(); }
+  Index line_length() const { return is_even() ? places : carries_[0].period; }
+  Locator locator() const { return {stride_, carries_.data(), carries_.data() + carries_.size()}; }
 
-  // A product with a reciprocal is exact below 2**51 places, and several times as fast as a division.
-  Index offset_of(Index place) const {
-    Index offset = 0;
-    for (const Run* run = inner_first_.data(); run != &inner_first_.back(); run++) {
-      const Index outer = places < Index(1) << 51 ? Index((place + 0.5) * run->reciprocal) : place / run->size;
-      offset += (place - outer * run->size) * run->stride;
-      place = outer;
-    }
-    return offset + place * inner_first_.back().stride;
-  }
-
-  const Index places;
+  Index places = 1;
 
  private:
-  struct Run {
-    Index size, stride;
-    double reciprocal = 0;  // of the size
-  };
-  std::vector<Run> inner_first_;
+  Index stride_ = 0;
+  std::vector<Locator::Carry> carries_;
 };
 
-// Elements of the pooled array with flat indices, and the range of places that counts.
+// Elements of the pooled array with flat indices.
 struct Moves {
   char *pooled, *unpooled;
   const char* indices;
   Spacing pooled_spacing, index_spacing;
   Index unpooled_channel_stride;
   Index columns, channels;
-  uint64_t first_place, places;
 };
 
-template <class Bits, bool kPuts, bool kIsEven>
-void move_elements(const Moves& given, const Unpooled& unpooled) {
-  const Moves job = given;  // Stores cannot alias a copy, so its fields stay in registers.
-  const Index stride = unpooled.stride();
-  const auto move = [&](Index column, Index channel) {
-    uint64_t place;
-    std::memcpy(&place, job.indices + column * job.index_spacing.column + channel * job.index_spacing.channel,
-                sizeof place);
-    char* pooled = job.pooled + column * job.pooled_spacing.column + channel * job.pooled_spacing.channel;
-    if (place - job.first_place < job.places) {
-      char* named = job.unpooled + (kIsEven ? Index(place) * stride : unpooled.offset_of(place)) +
-                    channel * job.unpooled_channel_stride;
-      std::memcpy(kPuts ? named : pooled, kPuts ? pooled : named, sizeof(Bits));
-    } else if (!kPuts) {
-      std::memset(pooled, 0, sizeof(Bits));
+// Calls `move(pooled, place, unpooled)` for each element, with the start of its channel in the unpooled array. Those of
+// one channel come in order.
+template <class Move>
+__attribute__((always_inline)) inline void for_each_element(const Moves& job, const Move& move) {
+  char *const pooled = job.pooled, *const unpooled = job.unpooled;  // Stores cannot alias these copies.
+  const char* const indices = job.indices;
+  const AuxAxis columns = {0, 0, job.pooled_spacing.column, 0, job.index_spacing.column};
+  const AuxAxis channels = {0, 0, job.pooled_spacing.channel, job.unpooled_channel_stride, job.index_spacing.channel};
+  const auto run = [&](Offsets at, const AuxAxis& along, Index count) __attribute__((always_inline)) {
+#pragma GCC unroll 4
+    for (; count > 0; count--, at.move(along, 1)) {
+      uint64_t place;
+      std::memcpy(&place, indices + at.aux, sizeof place);
+      move(pooled + at.source, place, unpooled + at.target);
     }
   };
-  if (job.channels == 1) {
-    for (Index column = 0; column < job.columns; column++) move(column, 0);
+  Offsets at;
+  if (job.channels >= kFewestInnerChannels) {
+    for (Index i = 0; i < job.columns; i++, at.move(columns, 1)) run(at, channels, job.channels);
     return;
   }
-  for (Index column = 0; column < job.columns; column++) {
-    for (Index channel = 0; channel < job.channels; channel++) move(column, channel);
+  for (Index left = job.columns; left > 0; left -= kInnerColumns, at.move(columns, kInnerColumns)) {
+    Offsets line = at;
+    for (Index i = 0; i < job.channels; i++, line.move(channels, 1)) run(line, columns, std::min(left, kInnerColumns));
   }
 }
 
-using MoveElements = void (*)(const Moves&, const Unpooled&);
+template <class Bits, bool kIsEven>
+struct Taking {
+  static void run(const Moves& job, const Unpooled& unpooled) {
+    const Locator locator = unpooled.locator();
+    const uint64_t places = unpooled.places;
+    for_each_element(job, [&](char* pooled, uint64_t place, const char* channel) {
+      Bits bits = 0;
+      if (place < places) std::memcpy(&bits, channel + locator.offset_of<kIsEven>(place), sizeof bits);
+      std::memcpy(pooled, &bits, sizeof bits);
+    });
+  }
+};
 
-template <bool kPuts, class Bits>
-MoveElements mover_of(const Unpooled& unpooled) {
-  return unpooled.is_even() ? move_elements<Bits, kPuts, true> : move_elements<Bits, kPuts, false>;
+// The places of one plane that a thread puts into, of which it has cleared the first few.
+struct PutRange {
+  // Clears as far as this place and some beyond, and returns how many of the range's places are then clear.
+  __attribute__((noinline)) uint64_t clear_through(Index place) {
+    const Index end = std::min<Index>(place + ahead, first + count), line = unpooled.line_length();
+    const Locator locator = unpooled.locator();
+    const Spacing spacing = {locator.stride, channels.target_stride};
+    const char zero[sizeof(uint64_t)] = {};
+    for (Index begin = first + cleared, length; begin < end; begin += length) {
+      length = unpooled.is_even() ? end - begin : std::min(line - begin % line, end - begin);
+      char* start = plane + locator.offset_of(begin);
+      if (is_dense(spacing, length, channels.target_size, bytes)) {
+        std::memset(start, 0, length * channels.target_size * bytes);
+      } else {
+        copy_piece(zero, {0, 0}, start, spacing, length, channels.target_size, bytes);
+      }
+    }
+    return cleared = end - first;
+  }
+
+  const Unpooled& unpooled;
+  const AuxAxis& channels;
+  Index bytes, ahead;
+  char* plane;
+  uint64_t first, count, cleared;
+};
+
+template <class Bits, bool kIsEven>
+struct Putting {
+  static void run(const Moves& job, PutRange& range) {
+    const Locator locator = range.unpooled.locator();
+    const uint64_t first = range.first;
+    uint64_t cleared = range.cleared;
+    for_each_element(job, [&](const char* pooled, uint64_t place, char* channel) {
+      if (__builtin_expect(place - first >= cleared, false)) {
+        if (place - first >= range.count) return;
+        cleared = range.clear_through(place);
+      }
+      std::memcpy(channel + locator.offset_of<kIsEven>(place), pooled, sizeof(Bits));
+    });
+  }
+};
+
+template <template <class, bool> class Mover>
+auto mover_for(Index bytes, const Unpooled& unpooled) {
+  const auto of = [&](auto bits) {
+    return unpooled.is_even() ? Mover<decltype(bits), true>::run : Mover<decltype(bits), false>::run;
+  };
+  return bytes == 1 ? of(uint8_t()) : bytes == 2 ? of(uint16_t()) : bytes == 4 ? of(uint32_t()) : of(uint64_t());
 }
 
-template <bool kPuts>
-MoveElements mover_for(Index bytes, const Unpooled& unpooled) {
-  if (bytes == 1) return mover_of<kPuts, uint8_t>(unpooled);
-  if (bytes == 2) return mover_of<kPuts, uint16_t>(unpooled);
-  return bytes == 4 ? mover_of<kPuts, uint32_t>(unpooled) : mover_of<kPuts, uint64_t>(unpooled);
+// A flat index names its element in whatever order the outputs are taken, so they go in the target's memory order.
+IndexedGeometry in_taking_order(const IndexedGeometry& geometry) {
+  IndexedGeometry reordered = geometry;
+  const std::vector<size_t> order = memory_order(geometry.spatial, &AuxAxis::target_size, &AuxAxis::target_stride);
+  for (size_t at = 0; at < order.size() && geometry.is_flat; at++) reordered.spatial[at] = geometry.spatial[order[at]];
+  return reordered;
 }
 
 class Take final : public Step {
  public:
   Take(const IndexedGeometry& geometry, std::vector<Windows> tables)
       : Step(Aux::kRead),
-        geometry_(geometry),
+        geometry_(in_taking_order(geometry)),
         tables_(std::move(tables)),
         digits_(row_major_digits(tables_.size())),
         units_(place_units(geometry.spatial, &AuxAxis::source_size)),
         unpooled_(geometry.spatial, &AuxAxis::source_size, &AuxAxis::source_stride),
-        move_(mover_for<false>(geometry.bytes, unpooled_)),
+        move_(mover_for<Taking>(geometry.bytes, unpooled_)),
         outer_(geometry.batch),
         chunk_(even_piece(geometry.channels.target_size, kStripElements)),
-        strip_(even_piece(geometry.spatial.back().target_size, kStripElements / chunk_)) {
-    for (AuxAxis axis : geometry.spatial) {
+        strip_(even_piece(geometry_.spatial.back().target_size, kStripElements / chunk_)) {
+    for (AuxAxis axis : geometry_.spatial) {
       axis.source_stride = 0;
       outer_.push_back(axis);
     }
     outer_.pop_back();
     sizes_ = sizes_of(outer_);
-    sizes_.push_back(divide_up(geometry.spatial.back().target_size, strip_));
+    sizes_.push_back(divide_up(geometry_.spatial.back().target_size, strip_));
     sizes_.push_back(divide_up(geometry.channels.target_size, chunk_));
     layout_.reserve(geometry.is_flat ? 0 : strip_ * chunk_ * sizeof(uint64_t));
   }
@@ -147,16 +216,11 @@ class Take final : public Step {
                     channel = counter.digits()[outer_.size() + 1] * chunk_;
         Offsets at = counter.along(outer_);
         at.move(channels, channel);
-        Moves job = {target + at.target + column * columns.target_stride,
-                     const_cast<char*>(source) + at.source,
-                     indices + at.aux + column * columns.aux_stride,
-                     {columns.target_stride, channels.target_stride},
-                     {columns.aux_stride, channels.aux_stride},
-                     channels.source_stride,
-                     std::min(strip_, columns.target_size - column),
-                     std::min(chunk_, channels.target_size - channel),
-                     0,
-                     uint64_t(unpooled_.places)};
+        Moves job = {
+            target + at.target + column * columns.target_stride, const_cast<char*>(source) + at.source,
+            indices + at.aux + column * columns.aux_stride,      {columns.target_stride, channels.target_stride},
+            {columns.aux_stride, channels.aux_stride},           channels.source_stride,
+            std::min(strip_, columns.target_size - column),      std::min(chunk_, channels.target_size - channel)};
         if (!geometry_.is_flat) {
           std::copy_n(counter.digits() + geometry_.batch.size(), outputs.size(), outputs.begin());
           outputs.back() = column;
@@ -182,7 +246,7 @@ class Take final : public Step {
   const Digits digits_;
   const std::vector<Index> units_;
   const Unpooled unpooled_;
-  const MoveElements move_;
+  void (*const move_)(const Moves&, const Unpooled&);
   std::vector<AuxAxis> outer_;  // the batch, and the spatial axes but the last
   const Index chunk_, strip_;
   std::vector<Index> sizes_;
@@ -195,7 +259,7 @@ class Put final : public Step {
       : Step(Aux::kRead),
         geometry_(geometry),
         unpooled_(geometry.spatial, &AuxAxis::target_size, &AuxAxis::target_stride),
-        move_(mover_for<true>(geometry.bytes, unpooled_)),
+        move_(mover_for<Putting>(geometry.bytes, unpooled_)),
         rows_(geometry.spatial.begin(), geometry.spatial.end() - 1),
         sizes_(sizes_of(geometry.batch)),
         plane_bytes_(geometry.bytes) {
@@ -221,53 +285,41 @@ class Put final : public Step {
     const double cycles =
         double(planes) * channels.target_size *
         (places * kCyclesForEachCleared + product(geometry_.spatial, &AuxAxis::source_size) * kCyclesForEachIndex);
+    const Index ahead = divide_up(kClearedAhead, channels.target_size * geometry_.bytes);
     parallel_for(planes * ranges, cycles, [&](Index begin, Index end) {
       Counter plane(sizes_, begin / ranges), row(row_sizes_, 0);
-      for (Index item = begin, first = begin % ranges * range; item < end; item++) {
+      // A thread takes its neighbouring ranges of a plane as one.
+      for (Index item = begin, first = begin % ranges, stop; item < end; item += stop - first, first = 0) {
+        stop = std::min(first + end - item, ranges);
         const Offsets at = plane.along(geometry_.batch);
-        const Index count = std::min(range, places - first);
-        clear(target + at.target, first, first + count);
+        const uint64_t first_place = first * range, count = std::min(stop * range, places) - first_place;
+        PutRange filled = {unpooled_, channels, geometry_.bytes, ahead, target + at.target, first_place, count, 0};
+        if (plane_bytes_ && (!unpooled_.is_even() || plane_bytes_ <= kClearedAhead) && Index(count) == places) {
+          std::memset(filled.plane, 0, plane_bytes_);
+          filled.cleared = count;
+        }
         do {
           const Offsets in_plane = row.along(rows_);
           move_({const_cast<char*>(source) + at.source + in_plane.source,
-                 target + at.target,
+                 filled.plane,
                  indices + at.aux + in_plane.aux,
                  {columns.source_stride, channels.source_stride},
                  {columns.aux_stride, channels.aux_stride},
                  channels.target_stride,
                  columns.source_size,
-                 channels.source_size,
-                 uint64_t(first),
-                 uint64_t(count)},
-                unpooled_);
+                 channels.source_size},
+                filled);
         } while (row.advance());
-        if ((first += range) < places) continue;
-        first = 0;
+        if (filled.cleared < count) filled.clear_through(first_place + count);
         plane.advance();
       }
     });
   }
 
  private:
-  void clear(char* plane, Index begin, Index end) const {
-    if (plane_bytes_ && end - begin == unpooled_.places) return void(std::memset(plane, 0, plane_bytes_));
-    const Index channels = geometry_.channels.target_size, bytes = geometry_.bytes, line = unpooled_.line_length();
-    const Spacing spacing = {unpooled_.stride(), geometry_.channels.target_stride};
-    const char zero[sizeof(uint64_t)] = {};
-    for (Index count; begin < end; begin += count) {
-      count = unpooled_.is_even() ? end - begin : std::min(line - begin % line, end - begin);
-      char* start = plane + unpooled_.offset_of(begin);
-      if (is_dense(spacing, count, channels, bytes)) {
-        std::memset(start, 0, count * channels * bytes);
-      } else {
-        copy_piece(zero, {0, 0}, start, spacing, count, channels, bytes);
-      }
-    }
-  }
-
   const IndexedGeometry geometry_;
   const Unpooled unpooled_;
-  const MoveElements move_;
+  void (*const move_)(const Moves&, PutRange&);
   const std::vector<AuxAxis> rows_;
   const std::vector<Index> sizes_;
   std::vector<Index> row_sizes_;
