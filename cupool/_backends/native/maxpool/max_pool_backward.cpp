@@ -29,6 +29,8 @@ constexpr Index kPieceElements = GradientRuns::kConvertedGradients;
 constexpr double kMostListedTaps = 4096;
 // Planes of up to this many elements take turns, in a group of at least so many: their rows are too short to run along.
 constexpr Index kLargestSmallPlane = 400, kFewestSmallPlanes = 8;
+// With this many inputs for each window, converting their sums takes longer than scattering without vectors.
+constexpr Index kFewestInputsOfSparse = 8;
 constexpr double kCyclesForEachGradient = 3, kCyclesForEachSum = 0.4;
 
 // For each piece of `size` inputs, a range that holds all outputs whose windows reach into it.
@@ -73,6 +75,20 @@ Index most_overlapping(const Windows& table, Index in_size) {
   return most;
 }
 
+// The most gradients that one input gets.
+double most_terms(const IndexedGeometry& geometry, const std::vector<Windows>& tables) {
+  double terms = 1;
+  for (size_t i = 0; i < tables.size(); i++) terms *= most_overlapping(tables[i], geometry.spatial[i].target_size);
+  return terms;
+}
+
+// Where no input gets two gradients, halves need no conversion: their bits are added to zeros, as integers.
+bool moves_bits(const IndexedGeometry& geometry, double terms) {
+  return geometry.bytes == 2 && terms == 1 &&
+         product(geometry.spatial, &AuxAxis::target_size) >=
+             kFewestInputsOfSparse * product(geometry.spatial, &AuxAxis::source_size);
+}
+
 class MaxPoolBackward final : public Step {
  public:
   MaxPoolBackward(const IndexedKernels& kernels, const IndexedGeometry& geometry, std::vector<Windows> tables,
@@ -81,11 +97,12 @@ class MaxPoolBackward final : public Step {
         kernels_(kernels),
         geometry_(geometry),
         planes_(pop_or_unit(geometry_.batch)),
-        staging_(kernels, geometry.type),
+        terms_(most_terms(geometry, tables)),
+        staging_(moves_bits(geometry, terms_) ? Staging(kernels, geometry.bytes) : Staging(kernels, geometry.type)),
         tables_(std::move(tables)),
         digits_(std::move(digits)),
         units_(place_units(geometry.spatial, &AuxAxis::target_size)),
-        value_bytes_(kernels.compared[compared_type(geometry.type)].bytes) {
+        value_bytes_(staging_.buffer_bytes()) {
     cut_into_bands();
     choose_sums(sums_in_double);
     prepare_runs(kernels);
@@ -124,7 +141,7 @@ class MaxPoolBackward final : public Step {
   }
 
   void run(const char* source, char* target, char* indices, char*) const override {
-    if (!raises(FE_OVERFLOW, [&] { run_bands(source, target, indices); }) || sum_bytes_ == sizeof(double)) return;
+    if (!raises(FE_OVERFLOW, [&] { run_bands(source, target, indices); }) || sum_bytes_ != sizeof(float)) return;
     // A sum in float may have overflowed on the way to a total that is in range.
     IndexedGeometry geometry = geometry_;
     geometry.batch.push_back(planes_);
@@ -205,16 +222,12 @@ class MaxPoolBackward final : public Step {
   }
 
   void choose_sums(bool sums_in_double) {
-    double terms = 1, taps = 1;
-    for (size_t i = 0; i < tables_.size(); i++) {
-      terms *= most_overlapping(tables_[i], geometry_.spatial[i].target_size);
-      taps *= tables_[i].radix;
-    }
+    double taps = 1;
+    for (const Windows& table : tables_) taps *= table.radix;
     is_decoded_ =
         !geometry_.is_flat && (geometry_.index_bytes > 2 || taps > kMostListedTaps || has_empty_window(tables_.back()));
     const Index index_bytes = is_decoded_ ? sizeof(uint64_t) : geometry_.index_bytes;
-    are_windows_apart_ = terms == 1;
-    sum_bytes_ = sums_in_double || terms > kLongestRun ? sizeof(double) : value_bytes_;
+    sum_bytes_ = sums_in_double || terms_ > kLongestRun ? sizeof(double) : value_bytes_;
     scatter_ = scatter_for(value_bytes_, sum_bytes_, index_bytes);
     if (index_bytes == sizeof(uint64_t)) return;
 
@@ -233,7 +246,7 @@ class MaxPoolBackward final : public Step {
     if (sum_bytes_ != sizeof(float) || chunk_ < geometry_.channels.target_size) return;
     if (std::any_of(tables_.begin(), tables_.end(), has_empty_window)) return;
     GradientRuns runs(kernels, geometry_, tables_, digits_, units_, axis_, axis_ > 0 || reaching_[0].size() > 1,
-                      are_windows_apart_);
+                      terms_ == 1);
     if (runs.empty()) return;
     if (group_ > 1) runs.join_planes(planes_, group_, band_ * units_[0]);
 
@@ -372,6 +385,7 @@ class MaxPoolBackward final : public Step {
   const IndexedKernels& kernels_;
   IndexedGeometry geometry_;  // without `planes_`, the innermost axis of the batch
   const AuxAxis planes_;
+  const double terms_;
   const Staging staging_;
   const std::vector<Windows> tables_;
   const Digits digits_;
@@ -386,7 +400,7 @@ class MaxPoolBackward final : public Step {
   Scatter scatter_;
   GradientRuns runs_;
   Index sum_bytes_;
-  bool are_windows_apart_, is_decoded_, is_streamed_, has_dense_bands_;
+  bool is_decoded_, is_streamed_, has_dense_bands_;
   double cycles_;
   BufferLayout layout_;
   Index sums_, rounded_, spare_, staged_, decoded_, stray_;

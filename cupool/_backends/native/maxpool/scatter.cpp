@@ -96,6 +96,7 @@ Scatter scatter_by(Index index_bytes) {
 }  // namespace
 
 Scatter scatter_for(Index value_bytes, Index sum_bytes, Index index_bytes) {
+  if (value_bytes == sizeof(uint16_t)) return scatter_by<uint16_t, uint16_t>(index_bytes);
   if (value_bytes == sizeof(double)) return scatter_by<double, double>(index_bytes);
   return sum_bytes == sizeof(double) ? scatter_by<float, double>(index_bytes) : scatter_by<float, float>(index_bytes);
 }

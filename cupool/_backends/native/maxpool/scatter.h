@@ -23,7 +23,7 @@ struct GradientRow {
 
 using Scatter = void (*)(const GradientRow&);
 
-// Indices of 8 bytes are flat, and those of 1 or 2 are positions.
+// Indices of 8 bytes are flat, and those of 1 or 2 are positions. Values of 2 bytes are added as integers.
 Scatter scatter_for(Index value_bytes, Index sum_bytes, Index index_bytes);
 
 }  // namespace cupool
