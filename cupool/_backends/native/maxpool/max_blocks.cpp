@@ -92,10 +92,10 @@ struct BlockShape {
     const double line = (has_columns_in_lanes ? regularity.taps : along_columns.radix) * (comparing + loading);
     const bool is_narrow = !has_columns_in_lanes && chunk < kernels.lanes;
     const double storing = (geometry.index_bytes ? 5 : 3) + (has_columns_in_lanes ? 0 : chunk > kernels.lanes ? 1 : 4);
-    double each_block =
-        !has_two_passes ? rows * vectors * (row_taps * (line + 0.5) + storing)
-                        : layers * input_rows * vectors * (line + 2 * storing) +
-                              rows * divide_up(columns * chunk, kernels.lanes) * (row_taps * comparing * 1.3 + storing);
+    double each_block = !has_two_passes ? rows * vectors * (row_taps * (line + 0.5) + storing)
+                                        : layers * input_rows * vectors * (line + 2 * storing) +
+                                              rows * divide_up(columns * chunk, kernels.lanes) *
+                                                  (row_taps * comparing * (geometry.index_bytes ? 2.2 : 1.3) + storing);
 
     const bool converts = Staging(problem.kernels, geometry.type).converts();
     const auto staging = [&](Index AuxAxis::* stride) {

@@ -152,7 +152,7 @@ class BlockRun {
 
   // Whether copy_lines is the better way to move a block whose elements stay as they are.
   bool has_lines(const BlockArray& array) const {
-    return !comparison_.staging.converts() && line_bytes(array, array) >= kShortestCopiedLine;
+    return !comparison_.staging.converts() && line_bytes(array, array) >= std::max(kShortestCopiedLine, 2 * bytes_);
   }
 
   void load() {

@@ -28,15 +28,23 @@ class MaxSeparable final : public Step {
       : Step(indices_written(problem.geometry)),
         batch_(problem.geometry.batch),
         usual_(problem, problem.geometry.index_bytes ? Ties::kNumbered : Ties::kIgnored) {
+    // An axis of the batch may lie among the pooled ones, if it could not be joined with the channels.
+    std::vector<PooledAxis> inner = problem.axes;
+    const auto is_outside_batch = [&](const AuxAxis& axis) {
+      return axis.source_size > 1 && std::abs(axis.source_stride) > std::abs(batch_.back().source_stride);
+    };
+    if (!batch_.empty() && inner.size() + 3 <= kMostBlockAxes &&
+        std::any_of(inner.begin(), inner.end(), is_outside_batch))
+      inner.push_back(unpooled(pop_or_unit(batch_)));
     const std::vector<size_t> order =
-        memory_order(problem.geometry.spatial, &AuxAxis::source_size, &AuxAxis::source_stride);
+        memory_order({inner.begin(), inner.end()}, &AuxAxis::source_size, &AuxAxis::source_stride);
     tables_.push_back(unpooled(pop_or_unit(batch_)));
-    for (const size_t i : order) tables_.push_back(problem.axes[i]);
+    for (const size_t i : order) tables_.push_back(inner[i]);
     tables_.push_back(unpooled(problem.geometry.channels));
     for (const PooledAxis& table : tables_) axes_.emplace_back(table);
 
     std::vector<size_t> passes;
-    for (size_t i = order.size(); i-- > 0;) {
+    for (size_t i = problem.axes.size(); i-- > 0;) {
       const size_t at = 1 + std::find(order.begin(), order.end(), i) - order.begin();
       const Sliding& sliding = axes_[at].sliding;
       const bool is_copy = sliding.taps == 1 && sliding.stride == 1 && axes_[at].size == tables_[at].target_size;
