@@ -23,9 +23,15 @@ CALLS = {
     "box": partial(cupool.resize, size=(20, 50, 31), filter="cubic", box=((9.5, 30), (0, 41), (1, 20)), **VOLUME),
     "border": partial(cupool.resize, size=(20, 50, 31), border=["wrap", "constant", "reflect"], fill=2, **VOLUME),
     "lp": partial(cupool.lp_pool3d, norm_type=3, kernel_size=3, stride=2, ceil_mode=True),
+    "lp with gaps": partial(cupool.lp_pool3d, norm_type=1.5, kernel_size=(2, 3, 2), stride=(5, 1, 3)),
     "largest magnitude": partial(cupool.lp_pool3d, norm_type=math.inf, kernel_size=2),
     "nodata": partial(cupool.avg_pool, window=3, stride=2, nodata=3, **VOLUME),
     "max with nodata": partial(cupool.max_pool, window=2, nodata=9, **VOLUME),
+    "dilated max": partial(cupool.max_pool, window=3, stride=(1, 2, 3), dilation=2, padding=9, nodata=9, **VOLUME),
+    "nodata with a border": partial(
+        cupool.avg_pool, window=3, stride=1, padding=1, border="reflect", nodata=3, **VOLUME
+    ),
+    "resized nodata": partial(cupool.resize, size=(20, 50, 31), nodata=3, **VOLUME),
 }
 
 
@@ -58,7 +64,7 @@ def test_slabs_give_what_the_whole_does(name, backend_name, monkeypatch, cold_ca
 @pytest.mark.parametrize(
     ("name", "shape"),
     [
-        *[(name, (1, 1, 400, 400, 400)) for name in ("mean", "dilated")],
+        *[(name, (1, 1, 400, 400, 400)) for name in ("mean", "dilated", "lp", "nodata", "max with nodata")],
         *[(name, (4, 8, 128, 128, 128)) for name in ("lp", "nodata", "max with nodata")],
     ],
 )

@@ -18,8 +18,9 @@ from ..._specs.spec import Role
 from ..._tables.periods import is_steady
 from ..._tables.spec import TableSpec
 from ..problem import Problem
-from .blocks import LONGEST_BUILT, Reach, ends_of, typical_rows
+from .blocks import LONGEST_BUILT, Reach, View, ends_of, on_views, shape_of, typical_rows
 from .buffers import Buffer, Pass, in_sequence
+from .elementwise import conversion_pass
 
 # Slabs grow beyond the back end's choice rather than number more than this, since each may need tables of its own.
 _MOST_SLABS = 1024
@@ -43,7 +44,8 @@ class _Cut(NamedTuple):
     """A stretch of one axis. Equal `shape`s share their steps, wherever they lie."""
 
     offsets: tuple[int, ...]  # in bytes, for each buffer
-    shape: tuple[int, int, TableSpec | None]  # the numbers of inputs and of outputs, and their table
+    # The numbers of inputs and of outputs, their table, and which of the results along it go to the target.
+    shape: tuple[int, int, TableSpec | None, range]
 
 
 def within_memory(problem: Problem, buffers: Sequence[Buffer], lower: LowerSlab) -> list[Pass]:
@@ -57,7 +59,7 @@ def within_memory(problem: Problem, buffers: Sequence[Buffer], lower: LowerSlab)
     for axis, table in enumerate(problem.tables):
         if table is None:
             shortest[axis] = 1
-        elif len(buffers) == 2 and is_steady(table):  # A derivative that reads the input needs whole windows of it.
+        elif is_steady(table):
             first, stop = ends_of(typical_rows(table))
             overlap = max(int((stop - first).max()) - table.in_size // table.out_size, 0)
             shortest[axis] = max(_WINDOWS_IN_SLAB * overlap * shortest[axis] // table.in_size, 1)
@@ -103,10 +105,17 @@ def _slabs(problem: Problem, buffers: Sequence[Buffer], lengths: list[int], lowe
 
     def lowered(shapes: tuple[Any, ...]) -> Step:
         by_axis = [shapes[problem.order.index(axis)] for axis in range(len(shapes))]
-        in_shape, out_shape, tables = zip(*by_axis, strict=True)
+        in_shape, out_shape, tables, box = zip(*by_axis, strict=True)
         sides = _sides(problem, in_shape, out_shape)
         parts = [replace(buffer, shape=shape) for buffer, shape in zip(buffers, sides, strict=False)]
-        passes = lower(replace(problem, in_shape=in_shape, out_shape=out_shape, tables=tables), *parts)
+        part, target = replace(problem, in_shape=in_shape, out_shape=out_shape, tables=tables), parts[1]
+        if target.shape == shape_of(box):
+            passes = lower(part, *parts)
+        else:
+            wider, target.shape = Buffer.temporary(target.shape, problem.order, target.dtype), shape_of(box)
+            inside = View.of_box(wider, box)
+            copy = on_views([inside, View(target, target)], [conversion_pass(part, inside.buffer, target, "copy")])
+            passes = [*lower(part, parts[0], wider, *parts[2:]), copy]
         launch, needed = in_sequence(parts, passes)
         return Step(launch, sum(each.step.table_size for each in passes), needed)
 
@@ -136,21 +145,25 @@ def _sides(problem: Problem, of_input: Any, of_output: Any) -> tuple[Any, Any, A
 def _cuts(problem: Problem, buffers: Sequence[Buffer], axis: int, length: int) -> list[_Cut]:
     table, size = problem.tables[axis], buffers[1].shape[axis]
     if length == size:
-        return [_Cut((0,) * len(buffers), (problem.in_shape[axis], problem.out_shape[axis], table))]
+        return [_Cut((0,) * len(buffers), (problem.in_shape[axis], problem.out_shape[axis], table, range(size)))]
     strides = [each.strides[axis] * STORAGE[each.dtype].itemsize for each in buffers]
     cuts: list[_Cut] = []
     by_contents: dict[bytes, TableSpec] = {}  # a simple ratio repeats its table
     for start in range(0, size, length):
-        inputs = outputs = range(start, min(start + length, size))
-        part = None
+        inputs = outputs = written = range(start, min(start + length, size))
+        part, is_backward = None, problem.role is Role.BACKWARD
         if table:
-            is_backward = problem.role is Role.BACKWARD
             inputs, outputs = (inputs, _readers(table, inputs)) if is_backward else (_read(table, outputs), outputs)
+            if is_backward and len(buffers) > 2:  # A backward that reads the input needs whole windows of it.
+                read = _read(table, outputs)
+                inputs = range(min(read.start, start), max(read.stop, written.stop))
             part = table.part(outputs, inputs)
             if len(outputs) <= LONGEST_BUILT:
                 part = by_contents.setdefault(pickle.dumps(part.table()), part)
-        starts = _sides(problem, inputs.start, outputs.start)
-        cuts.append(_Cut(tuple(map(operator.mul, starts, strides)), (len(inputs), len(outputs), part)))
+        of_source, of_results, of_aux = _sides(problem, inputs.start, outputs.start)
+        offsets = tuple(map(operator.mul, (of_source, start, of_aux), strides))
+        kept = range(start - of_results, written.stop - of_results)
+        cuts.append(_Cut(offsets, (len(inputs), len(outputs), part, kept)))
     return cuts
 
 
