@@ -43,6 +43,19 @@ __device__ inline To same_bits(const From& from) {
   return to;
 }
 
+// The value that another lane has; its number is taken modulo 32. The whole warp must call it.
+template <class T>
+__device__ inline T from_lane(const T& value, int lane) {
+  if constexpr (sizeof(T) < 4) {
+    return same_bits<T>(Vec<T, 1>(__shfl_sync(0xffffffff, uint32(same_bits<Vec<T, 1>>(value)), lane)));
+  } else {
+    auto registers = same_bits<Pack<uint32, sizeof(T) / 4>>(value);
+#pragma unroll
+    for (uint32& each : registers.at) each = __shfl_sync(0xffffffff, each, lane);
+    return same_bits<T>(registers);
+  }
+}
+
 // A view can start at any element, so this is asked of each address.
 template <int N, class T>
 __device__ inline bool is_one_vec(const T* first, bool is_dense, int begin, int end) {

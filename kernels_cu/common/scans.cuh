@@ -8,6 +8,7 @@
 #pragma once
 
 #include "common/geometry.cuh"
+#include "common/pack.cuh"
 
 struct alignas(8) ScanWindow {
   int first, count;
@@ -22,7 +23,8 @@ struct ScanParameters {
   FastDivmod span;
   FastDivmod spans;  // along a line
   int64 planes;
-  double headroom;  // see headroom.cuh
+  double headroom;   // for sums: see headroom.cuh
+  int index_stride;  // for maxima with indices: what a column adds to a flat index
 };
 
 // The scratch is (planes, prefixes and suffixes, columns, channels).
@@ -57,12 +59,12 @@ __device__ inline void scan_spans(const Reduction& reduction, const T* __restric
     if (exists) partial = reduction.of(source[column * Index(g.columns.source_stride)], column);
 #pragma unroll
     for (int distance = 1; distance < Lanes; distance *= 2) {
-      const Partial earlier = __shfl_up_sync(0xffffffff, partial, distance);
+      const Partial earlier = from_lane(partial, lane - distance);
       if (lane >= distance) partial = reduction.combine(earlier, partial);
     }
     partial = reduction.combine(carried, partial);
     if (exists) scans[scan_offset(g, plane, is_suffix, column, channel)] = partial;
-    carried = Lanes > 1 ? __shfl_sync(0xffffffff, partial, Lanes - 1) : partial;
+    carried = Lanes > 1 ? from_lane(partial, Lanes - 1) : partial;
   }
 }
 

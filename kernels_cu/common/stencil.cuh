@@ -84,15 +84,6 @@ struct Layout {
   static constexpr int kSourceVector = SourceVector, kTargetVector = TargetVector, kIndexVector = IndexVector;
 };
 
-template <class T>
-__device__ inline T from_lane(T value, int lane) {
-  if constexpr (sizeof(T) == 8) {
-    return same_bits<T>(__shfl_sync(0xffffffff, same_bits<uint64>(value), lane));
-  } else {
-    return same_bits<T>(Vec<T, 1>(__shfl_sync(0xffffffff, uint32(same_bits<Vec<T, 1>>(value)), lane)));
-  }
-}
-
 // A tile's part of one array. Rows are given from the tile's corner, and elements are counted through a row's pixels.
 template <class T, class L>
 struct TileView {
@@ -299,7 +290,7 @@ __device__ inline auto slide(const Reduction& reduction, int tile, Read read) {
   Pack<Partial, S::kOutputs * N> results;
   start(results);
   if constexpr (S::kIsRolled && S::kOutputs == 1) {
-#pragma unroll 2
+#pragma unroll(Axis == 1 ? 2 : 1)
     for (int tap = 0; tap < S::kTaps; ++tap) fetch(tap * S::kDilation)(results.at, tap, false);
   } else if constexpr (!kSharesTaps) {
     constexpr typename S::Links kLinks;

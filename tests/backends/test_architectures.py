@@ -33,6 +33,7 @@ CALLS = [
     (cupool.avg_pool1d, (1, 1, 400), {"kernel_size": 200}),
     (cupool.avg_pool1d, (1, 1, 400), {"kernel_size": 100, "stride": 1}),
     (cupool.max_pool1d, (1, 1, 400), {"kernel_size": 100, "stride": 1}),
+    (cupool.max_pool2d, (1, 1, 3, 400), {"kernel_size": (2, 100), "stride": 1, "return_indices": True}),
     (cupool.avg_pool3d, (1, 1, 4, 64, 64), {"kernel_size": 2}),
     (cupool.max_pool2d, (2, 16, 8, 16), {"kernel_size": 3, "stride": 2, "padding": 1}),
     (cupool.max_pool1d, (2, 16, 40), {"kernel_size": 20, "stride": 5}),

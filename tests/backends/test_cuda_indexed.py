@@ -78,6 +78,9 @@ def test_the_kernels_for_64_bit_offsets(gpu, cold_cache, monkeypatch, layout):
         check_random(gpu, family, random, "float32", layout, layout)
     check_case(gpu, cases.Case(cupool.global_max_pool, (1, 3, 40_000), {}), "float32", layout, random)
 
+    long = cases.Case(cupool.max_pool1d, (1, 3, 300), {"kernel_size": 70, "stride": 1})
+    check_case(gpu, long, "float32", layout, random)
+
     x = layout(np.abs(random_values(random, (2, 3, 6, 8), "float32")))
     values, indices = cupool.max_pool2d(x, 3, 1, return_indices=True)
     unpooled, pullback = cupool.vjp(cupool.max_unpool2d, gpu.put(values), gpu.put(indices), 3, 1)
@@ -86,6 +89,7 @@ def test_the_kernels_for_64_bit_offsets(gpu, cold_cache, monkeypatch, layout):
     assert_same(gpu.get(cupool.lp_pool2d(gpu.put(x), np.inf, 3, 1)), values)
     wide = {kernel.name for kernel in backend_for(0)._device.kernels.values() if "int64" in kernel.arguments}
     assert wide >= {"window_max", "max_of_parts", "max_pool_backward", "take", "claim", "put", "clear", "map_elements"}
+    assert "scatter_terms" in wide
 
 
 @pytest.mark.parametrize("options", [{"kernel_size": 2}, {"kernel_size": 2, "dilation": 2}, {"kernel_size": 8}])

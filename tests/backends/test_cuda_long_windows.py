@@ -5,11 +5,12 @@ import pytest
 
 import cupool
 
+import max_checks
 import simulated_gpu
 from cases import Case
 from layouts import channels_last, contiguous, reversed_
-from max_checks import assert_same, expected_maxima, troubled_values
-from reference import random_values
+from max_checks import troubled_values
+from reference import assert_within_tolerance, random_values
 from seeding import seeded
 from sum_checks import check
 
@@ -42,11 +43,46 @@ def test_sums(gpu, name, dtype):
     check(gpu, case, values(case.shape), values)
 
 
-@pytest.mark.parametrize(("name", "dtype"), [*((name, "float32") for name in WINDOWS), ("a signal", "int8")])
-def test_maxima(gpu, name, dtype):
-    case, layout = case_of("max", name)
-    x = layout(troubled_values(seeded(name, dtype), case.shape, dtype))
-    assert_same(gpu.get(case.op(gpu.put(x), **case.options)), expected_maxima(case, x)[0])
+@pytest.mark.parametrize(
+    ("name", "dtype"),
+    [*((name, "float32") for name in WINDOWS), *(("a signal", dtype) for dtype in ("int8", "float16", "float64"))],
+)
+def test_maxima_their_indices_and_their_gradient(gpu, name, dtype):
+    (case, layout), random = case_of("max", name), seeded(name, dtype)
+    max_checks.check(gpu, case, layout(troubled_values(random, case.shape, dtype)), random, layout)
+
+
+def gradient_of_long_max(gpu, grad_y, indices):
+    """Of windows of 100 along the last axis."""
+    x = gpu.put(np.zeros((*grad_y.shape[:-1], grad_y.shape[-1] + 99), grad_y.dtype))
+    plan = cupool.plan(cupool.max_pool1d, x, 100, 1, return_indices=True)
+    return gpu.get(plan.backward(gpu.put(grad_y), indices=gpu.put(indices)))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_the_gradient_takes_any_indices_and_terms_of_any_size(gpu, dtype):
+    random, largest_exponent = seeded(dtype), np.finfo(dtype).maxexp - 20
+    indices = np.arange(500) + random.integers(0, 100, (2, 3, 500))
+    # The terms of one element are of about one size, which differs by many powers of ten from its neighbours'.
+    exponents = random.integers(-largest_exponent, largest_exponent, 599)[indices] + random.integers(-5, 5, 500)
+    grad_y = np.ldexp(random.normal(size=indices.shape), exponents).astype(dtype)
+    named = indices[..., None] == np.arange(599)
+    expected, magnitudes = ((named * terms[..., None]).sum(-2, np.float64) for terms in (grad_y, np.abs(grad_y)))
+    assert_within_tolerance(gradient_of_long_max(gpu, grad_y, indices), expected, magnitudes, grad_y.dtype)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_the_gradient_at_the_ends_of_the_range(gpu, dtype):
+    largest, inf = np.finfo(dtype).max, np.inf
+    terms = [[largest, largest, -largest], [largest, largest, 0], [inf, 1, inf], [-inf, 1, 1], [inf, -inf, 1]]
+    terms += [[1, np.nan, 1], [2**40, 3, -(2**40)]]
+    grad_y = np.zeros((1, len(terms), 200), dtype)
+    grad_y[0, :, [0, 1, 45]] = np.transpose(terms)
+    indices = np.maximum(np.arange(200), np.full(grad_y.shape, 50))
+    expected = np.zeros((1, len(terms), 299), dtype)
+    expected[0, :, 50] = largest, inf, inf, -inf, np.nan, np.nan, 3
+    np.testing.assert_array_equal(gradient_of_long_max(gpu, grad_y, indices), expected)
+    assert not gradient_of_long_max(gpu, grad_y, indices + 299).any()
 
 
 def test_a_mean_of_the_lowest_float(gpu):
@@ -55,13 +91,24 @@ def test_a_mean_of_the_lowest_float(gpu):
 
 
 @pytest.mark.skipif(not simulated_gpu.is_active(), reason="needs the simulated GPU's counts")
-@pytest.mark.parametrize("job", ["mean", "its backward", "max"])
-def test_the_work_does_not_grow_with_the_window(gpu, record, job):
-    x, instructions = gpu.put(np.zeros((1, 1, 20_000), np.float32)), []
-    for window in (101, 5001):
-        y, pullback = cupool.vjp(cupool.avg_pool1d, x, window, 1, window // 2)
-        with record() as log:
-            op = cupool.max_pool1d if job == "max" else cupool.avg_pool1d
-            pullback(y) if job == "its backward" else op(x, window, 1, window // 2)
-        instructions.append(sum(launch.instructions for launch in log.launches))
-    assert instructions[1] <= instructions[0]
+@pytest.mark.parametrize(
+    ("op", "shape", "windows"),
+    [
+        (cupool.avg_pool1d, (1, 1, 20_000), (101, 5001)),
+        (cupool.max_pool1d, (1, 1, 20_000), (257, 5001)),  # The positions of both take two bytes.
+        (cupool.avg_pool2d, (1, 1, 192, 192), (65, 191)),
+        (cupool.max_pool2d, (1, 1, 192, 192), (33, 191)),
+    ],
+)
+def test_the_work_does_not_grow_with_the_window(gpu, record, op, shape, windows):
+    x, instructions = gpu.put(random_values(seeded(shape), shape, "float32")), []
+    for window in windows:
+        with record() as plain:
+            op(x, window, 1, window // 2)
+        with record() as forward:
+            y, pullback = cupool.vjp(op, x, window, 1, window // 2)
+        with record() as backward:
+            pullback(y)
+        instructions.append([sum(each.instructions for each in log.launches) for log in (plain, forward, backward)])
+    short, long = np.array(instructions)
+    assert (long <= short).all()

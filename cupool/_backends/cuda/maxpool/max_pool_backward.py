@@ -1,4 +1,4 @@
-"""Launches of max_pool_backward.cu, and the windows that cover each input."""
+"""Choose the kernels for the gradient of a max, and launch max_pool_backward.cu."""
 
 from __future__ import annotations
 
@@ -16,9 +16,12 @@ from ..resample.direct import in_order
 from ..resample.sums import headroom
 from ..runtime.device import Device, Kernel
 from ..runtime.structs import BLOCK_SIZE, FAST_DIVMOD, LONGEST_RUN, Struct, ceil_div, fast_divmod, pack_length
-from .by_index import put
+from .by_index import MOST_SCATTERED_TERMS, put, scatter_sums
 from .indexed import Arrays, indexed_struct
 from .stencil_max import stencil_max
+
+# Scattering moves several times the arrays' bytes, which costs less than reading this many windows for each input.
+_FEWEST_SCATTERED_TERMS = 48
 
 
 @cache
@@ -35,16 +38,19 @@ def _parameters(rank: int, spatial: int) -> Struct:
 
 
 def max_pool_backward(device: Device, arrays: Arrays, windows: Sequence[Windows]) -> Step:
+    if all(table.out_size == 1 for table in windows):  # There is nothing to add up.
+        return put(device, arrays, windows)
     stencils, is_preferred = stencil_max(device, arrays, windows, is_backward=True)
-    general = partial(_any_windows, device, arrays, windows)
-    return device.choose(in_order(stencils, {"any windows": general}, is_preferred))
+    return device.choose(
+        in_order(stencils, {"any windows": partial(_any_windows, device, arrays, windows)}, is_preferred)
+    )
 
 
 def _any_windows(device: Device, arrays: Arrays, windows: Sequence[Windows]) -> Step:
-    if all(table.out_size == 1 for table in windows):  # nothing to add up
-        return put(device, arrays, windows)
     covers = [covers_of(table) if table.out_size > 1 else None for table in windows]
     terms = math.prod(int(cover[:, 1].max()) for cover in covers if cover is not None)
+    if _FEWEST_SCATTERED_TERMS <= terms <= MOST_SCATTERED_TERMS:
+        return scatter_sums(device, arrays, windows, terms)
     total = "float64" if terms > LONGEST_RUN else sum_type(arrays.dtype)
     width, pack = arrays.channels.pooled_size, pack_length(arrays.dtype)
     pack = pack if width >= pack else 1

@@ -19,6 +19,8 @@ from .indexed import Arrays
 
 # Longer windows are better shared between the lanes of a warp.
 _MOST_TAPS_IN_ALL = 512
+# The backward unrolls the windows over an element. From this many on it costs less to scatter their gradients.
+_MOST_WINDOWS = 100
 
 
 @cache
@@ -52,6 +54,8 @@ def stencil_max(
     if math.prod(each.taps for each in stencils) > _MOST_TAPS_IN_ALL:
         return {}, False
     terms = math.prod(ceil_div(each.reach + 1, each.stride) if each.dilation == 1 else each.taps for each in stencils)
+    if is_backward and terms > _MOST_WINDOWS:
+        return {}, False
     down = headroom(arrays.dtype, terms)
     flat_strides = [math.prod(sizes[-inner:]) if len(sizes) > inner else 0 for inner in (2, 1)]
 

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cache
-from typing import Literal
+from typing import NamedTuple
 
 import numpy as np
 
-from ...._base.dtypes import STORAGE
 from ...._base.layout import UNIT_AXIS, Axis, Geometry, merged
 from ...._tables.taps import Floats, Taps
 from ...._tables.windows import Windows
@@ -20,7 +19,18 @@ from .sums import headroom
 
 #: The scans move several times the arrays' bytes, which costs less than going through the taps from this many on.
 SHORTEST_SCANNED = 64
-_FILES = {"sums": "resample/long_sums.cu", "max": "maxpool/long_max.cu"}
+
+
+class Reduction(NamedTuple):
+    """The kernels ``scan_<name>`` and ``join_<name>`` of a file, and the first arguments of both their templates."""
+
+    file: str
+    name: str
+    arguments: tuple[str | bool, ...]
+    partial_size: int  # in bytes
+
+
+_SUMS = Reduction("resample/long_sums.cu", "sums", (), 8)
 
 
 @cache
@@ -32,6 +42,7 @@ def _parameters(rank: int) -> Struct:
         **dict.fromkeys(("span", "spans"), FAST_DIVMOD),
         planes="int64",
         headroom="float64",
+        index_stride="int32",
     )
 
 
@@ -52,12 +63,12 @@ def long_sums(device: Device, geometry: Geometry, rows: Taps, columns: Taps) -> 
         return None
     weights = (columns.weights, None) if columns.step else (None, columns.weights[columns.offset])
     others, types = [*geometry.batch, geometry.rows, geometry.channels], geometry[-2:]
-    return scanned(device, "sums", others, geometry.columns, table, *types, *weights)
+    return scanned(device, _SUMS, others, geometry.columns, table, *types, *weights)
 
 
 def scanned(
     device: Device,
-    job: Literal["sums", "max"],
+    reduction: Reduction,
     others: Sequence[Axis],
     columns: Axis,
     table: Windows,
@@ -65,6 +76,7 @@ def scanned(
     target_dtype: str,
     input_weights: Floats | None = None,
     output_weights: Floats | None = None,
+    index_stride: int = 0,
 ) -> Step:
     """The two launches for the windows along `columns`. The `others` are the arrays' remaining axes."""
     batch = merged(sorted(others, key=lambda axis: -abs(axis.target_stride)))
@@ -87,16 +99,17 @@ def scanned(
         "spans": fast_divmod(spans),
         "planes": planes,
         "headroom": headroom(source_dtype, table.radix * largest),
+        "index_stride": index_stride,
     }
     rank, index = structs.batch_rank(geometry), structs.index_type(geometry, scans, scan_threads, outputs)
-    file, parameters = _FILES[job], _parameters(rank)
-    kernel = Kernel(file, f"scan_{job}", (source_dtype, index, rank, lanes), parameters)
+    (file, name, arguments, partial_size), parameters = reduction, _parameters(rank)
+    kernel = Kernel(file, f"scan_{name}", (*arguments, source_dtype, index, rank, lanes), parameters)
     scan = device.launcher(kernel, ceil_div(scan_threads, BLOCK_SIZE), values, tables)
-    kernel = Kernel(file, f"join_{job}", (target_dtype, index, rank), parameters)
+    kernel = Kernel(file, f"join_{name}", (*arguments, target_dtype, index, rank), parameters)
     join = device.launcher(kernel, ceil_div(outputs, BLOCK_SIZE), values, tables)
 
     def run(source: int, target: int, scratch: int, stream: int) -> None:
         scan(source, scratch, None, stream)
         join(scratch, target, None, stream)
 
-    return Step(run, tables.nbytes, scans * (8 if job == "sums" else max(STORAGE[source_dtype].itemsize, 4)))
+    return Step(run, tables.nbytes, scans * partial_size)
