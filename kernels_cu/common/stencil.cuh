@@ -17,7 +17,7 @@ __device__ constexpr int floor_div(int a, int b) { return (a - (a < 0 ? b - 1 : 
 template <int Taps, int Stride, int Dilation, int Before, bool IsTransposed, int Outputs, bool IsRolled>
 struct Stencil {
   static constexpr int kTaps = Taps, kStride = Stride, kDilation = Dilation, kOutputs = Outputs;
-  static constexpr bool kIsRolled = IsRolled;
+  static constexpr bool kIsTransposed = IsTransposed, kIsRolled = IsRolled;
   static constexpr int kReach = (Taps - 1) * Dilation;
 
   // Whether all tiles meet the windows alike, so that the compiler knows which input is which tap of which output.
@@ -41,6 +41,13 @@ struct Stencil {
     const int phase = kIsInPhase ? -kFirst * Stride : tile * Outputs - origin(tile) * Stride;
     const int offset = IsTransposed ? phase + Before + output - input * Stride : input - output * Stride;
     return uint32(offset) <= kReach && offset % Dilation == 0 ? offset / Dilation : -1;
+  }
+
+  // The input that is this tap of an output, or -1, in a tile that is in phase.
+  __device__ static constexpr int input(int output, int tap) {
+    if constexpr (!IsTransposed) return output * Stride + tap * Dilation;
+    const int offset = Before + output - kFirst * Stride - tap * Dilation;
+    return offset % Stride == 0 ? offset / Stride : -1;
   }
 
   // The inputs that a tile may read, and for each the outputs that may have it. Loops over these alone compile several
@@ -201,56 +208,47 @@ struct StencilTile : DirectTile {
   }
 };
 
-// One row of a tile's inputs, read in accesses of Vector elements. The compiler drops the loads that nothing uses.
-template <class T, class X, class L, int Vector>
-class InputRow {
-  static constexpr int N = L::kChannels, kStart = X::kFirst * N, kStop = kStart + X::kSpan * N;
-  // Vectors that straddle pixels are loaded beforehand, and others when their pixel is wanted.
-  static constexpr bool kIsPreloaded = N % Vector != 0;
+// The shortest aligned access that holds both elements.
+__device__ constexpr int access_length(int first, int last, int length = 1) {
+  return (first & -length) == (last & -length) ? length : access_length(first, last, 2 * length);
+}
 
- public:
-  __device__ InputRow(const TileView<T, L>& view, int z, int y, T padding)
-      : view_(view), z_(z), y_(y), padding_(padding) {
-    if constexpr (kIsPreloaded) preload<kStart>();
-  }
-
-  __device__ Pack<T, N> pixel(int input) const {
-    if constexpr (kIsPreloaded) {
-      Pack<T, N> pack;
+// Loads the elements of a row from From up to Stop, in aligned accesses of up to Vector, to their place after Start.
+template <int Vector, int Start, int Stop, int From = Start, class T, class L>
+__device__ inline void load_run(T* elements, const TileView<T, L>& view, int z, int y, T padding) {
+  constexpr int kTo = (From & -Vector) + Vector < Stop ? (From & -Vector) + Vector : Stop;
+  constexpr int kLength = access_length(From, kTo - 1), kAt = From & -kLength;
+  const Pack<T, kLength> pack = view.template load<kLength>(z, y, kAt, padding);
 #pragma unroll
-      for (int i = 0; i < N; ++i) pack.at[i] = elements_[input * N + i];
-      return pack;
-    } else {
+  for (int at = From; at < kTo; ++at) elements[at - Start] = pack.at[at - kAt];
+  if constexpr (kTo < Stop) load_run<Vector, Start, Stop, kTo>(elements, view, z, y, padding);
+}
+
+// One row of a tile's inputs, read in accesses of Vector elements, as a function that gives the pixel of an input. The
+// compiler drops the loads that nothing uses.
+template <class X, int Vector, class T, class L>
+__device__ inline auto input_row(const TileView<T, L>& view, int z, int y, T padding) {
+  constexpr int N = L::kChannels, kStart = X::kFirst * N;
+  if constexpr (N % Vector == 0) {
+    return [=](int input) {
       Pack<Pack<T, Vector>, N / Vector> vectors;
 #pragma unroll
       for (int i = 0; i < N / Vector; ++i) {
-        vectors.at[i] = view_.template load<Vector>(z_, y_, kStart + input * N + i * Vector, padding_);
+        vectors.at[i] = view.template load<Vector>(z, y, kStart + input * N + i * Vector, padding);
       }
       return same_bits<Pack<T, N>>(vectors);
-    }
-  }
-
- private:
-  // The shortest aligned access that holds both elements.
-  __device__ static constexpr int access_length(int first, int last, int length = 1) {
-    return (first & -length) == (last & -length) ? length : access_length(first, last, 2 * length);
-  }
-
-  template <int From>
-  __device__ void preload() {
-    constexpr int kTo = (From & -Vector) + Vector < kStop ? (From & -Vector) + Vector : kStop;
-    constexpr int kLength = access_length(From, kTo - 1), kAt = From & -kLength;
-    const Pack<T, kLength> pack = view_.template load<kLength>(z_, y_, kAt, padding_);
+    };
+  } else {  // Vectors that straddle pixels are loaded beforehand.
+    Pack<T, X::kSpan * N> row;
+    load_run<Vector, kStart, kStart + X::kSpan * N>(row.at, view, z, y, padding);
+    return [row](int input) {
+      Pack<T, N> pixel;
 #pragma unroll
-    for (int at = From; at < kTo; ++at) elements_[at - kStart] = pack.at[at - kAt];
-    if constexpr (kTo < kStop) preload<kTo>();
+      for (int i = 0; i < N; ++i) pixel.at[i] = row.at[input * N + i];
+      return pixel;
+    };
   }
-
-  const TileView<T, L>& view_;
-  int z_, y_;
-  T padding_;
-  T elements_[kIsPreloaded ? kStop - kStart : 1];
-};
+}
 
 // Reduces the windows of a tile along one axis. read(input) gives a pack of partial results, and the result has such a
 // pack for each output, one after another. The inputs are taken in order, which settles the ties of a maximum.
@@ -273,17 +271,21 @@ __device__ inline auto slide(const Reduction& reduction, int tile, Read read) {
 #pragma unroll
     for (Partial& total : totals.at) total = reduction.identity();
   };
+  const auto factor_of = [&](int input) {
+    return reduction.template factor<Axis>(S::origin(tile) + S::kFirst + input);
+  };
+  const auto add_tap = [&](Partial* totals, const Pack<Partial, N>& values, auto factor, int tap, bool is_first) {
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+      const Partial value = S::kIsInPhase || tap >= 0 ? values.at[i] : reduction.identity();
+      const auto term = reduction.template term<Axis>(value, tap, factor);
+      totals[i] = is_first ? Partial(term) : reduction.combine(totals[i], term);
+    }
+  };
   // Reads an input, and gives a function that adds it to N totals.
   const auto fetch = [&](int input) {
-    const Pack<Partial, N> values = read(input);
-    const auto factor = reduction.template factor<Axis>(S::origin(tile) + S::kFirst + input);
-    return [&reduction, values, factor](Partial* totals, int tap, bool is_first) {
-#pragma unroll
-      for (int i = 0; i < N; ++i) {
-        const Partial value = S::kIsInPhase || tap >= 0 ? values.at[i] : reduction.identity();
-        const auto term = reduction.template term<Axis>(value, tap, factor);
-        totals[i] = is_first ? Partial(term) : reduction.combine(totals[i], term);
-      }
+    return [&, values = read(input), factor = factor_of(input)](Partial* totals, int tap, bool is_first) {
+      add_tap(totals, values, factor, tap, is_first);
     };
   };
 
@@ -292,6 +294,21 @@ __device__ inline auto slide(const Reduction& reduction, int tile, Read read) {
   if constexpr (S::kIsRolled && S::kOutputs == 1) {
 #pragma unroll(Axis == 1 ? 2 : 1)
     for (int tap = 0; tap < S::kTaps; ++tap) fetch(tap * S::kDilation)(results.at, tap, false);
+  } else if constexpr (!kSharesTaps && Axis == 2 && S::kIsInPhase) {
+    // A row is in registers as a whole, so its outputs can go one by one. That compiles up to ten times as fast as the
+    // next form, in which an input is spent as soon as it is read.
+    Pack<Partial, N> values[S::kSpan];
+    decltype(factor_of(0)) factors[S::kSpan];
+#pragma unroll
+    for (int input = 0; input < S::kSpan; ++input) values[input] = read(input), factors[input] = factor_of(input);
+#pragma unroll
+    for (int output = 0; output < S::kOutputs; ++output) {
+#pragma unroll
+      for (int k = 0; k < S::kTaps; ++k) {
+        const int tap = S::kIsTransposed ? S::kTaps - 1 - k : k, input = S::input(output, tap);
+        if (input >= 0) add_tap(results.at + output * N, values[input], factors[input], tap, S::is_first(input, tap));
+      }
+    }
   } else if constexpr (!kSharesTaps) {
     constexpr typename S::Links kLinks;
 #pragma unroll
@@ -343,9 +360,9 @@ __device__ inline void reduce_windows(const StencilTile<Z, Y, X, L, Rank>& tile,
   const auto inputs = tile.inputs(source);
   const auto results = slide<0, Z>(reduction, tile.number[0], [&](int z) {
     return slide<1, Y>(reduction, tile.number[1], [&](int y) {
-      const InputRow<T, X, L, L::kSourceVector> row(inputs, z, y, reduction.padding());
+      const auto row = input_row<X, L::kSourceVector>(inputs, z, y, reduction.padding());
       return slide<2, X>(reduction, tile.number[2], [&](int x) {
-        const Pack<T, L::kChannels> pixel = row.pixel(x);
+        const Pack<T, L::kChannels> pixel = row(x);
         Pack<Partial, L::kChannels> partials;
 #pragma unroll
         for (int i = 0; i < L::kChannels; ++i) partials.at[i] = reduction.of(pixel.at[i]);

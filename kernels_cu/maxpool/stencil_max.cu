@@ -137,8 +137,8 @@ __global__ void __launch_bounds__(kDirectBlockSize, kDirectBlocks)
   for (int pair = 0; pair < kLayers.count * kWindowRows.count; ++pair) {
     const int in_z = pair / kWindowRows.count, z = kLayers.inputs[in_z];
     const int in_y = pair % kWindowRows.count, y = kWindowRows.inputs[in_y];
-    const InputRow<T, X, L, L::kSourceVector> gradient_row(gradients, z, y, T{});
-    const InputRow<Number, X, L, L::kIndexVector> index_row(winners, z, y, 0);
+    const auto gradient_row = input_row<X, L::kSourceVector>(gradients, z, y, T{});
+    const auto index_row = input_row<X, L::kIndexVector>(winners, z, y, Number{});
 
     // A row of windows: their gradients, and the taps or the flat indices to which those go.
     Pack<Sum<T>, N> terms[kColumns.count];
@@ -147,8 +147,8 @@ __global__ void __launch_bounds__(kDirectBlockSize, kDirectBlocks)
     for (int in_x = 0; in_x < kColumns.count; ++in_x) {
       const int x = kColumns.inputs[in_x], column = X::origin(tile.number[2]) + X::kFirst + x;
       const int padded = padded_offset<Number, Z, Y, X>(p, gradients.layer + z, gradients.row + y, column);
-      const Pack<Number, N> index = index_row.pixel(x);
-      terms[in_x] = widen(gradient_row.pixel(x));
+      const Pack<Number, N> index = index_row(x);
+      terms[in_x] = widen(gradient_row(x));
       if constexpr (kIsScaled) terms[in_x] = scaled(terms[in_x], Sum<T>(p.headroom));
 #pragma unroll
       for (int i = 0; i < N; ++i) {
