@@ -27,6 +27,8 @@ from .sums import headroom, value_type
 _FILE = "resample/stencil_sums.cu"
 # Neighbouring threads whose inputs lie further apart than this many bytes take a request to the cache each.
 _WIDEST_TILE = 64
+# With more weights along two axes, the kernels for tables take fewer instructions, and far less time to compile.
+_MOST_WEIGHTS = 8
 # float32 holds every whole number up to this one.
 _EXACT_FLOATS = 2**24
 
@@ -46,6 +48,8 @@ def stencil_sums(device: Device, geometry: Geometry, tables: Sequence[Taps]) -> 
         if weighted is None or (weighted.weights and weighted.stencil.stride > SHORT_STRIDE):
             return {}, False
         fitted.append(weighted)
+    if sum(len(each.weights or ()) > _MOST_WEIGHTS for each in fitted) > 1:
+        return {}, False
     arrays, stencils = DirectArrays.of_geometry(geometry, len(tables)), [each.stencil for each in fitted]
     source_dtype, value = geometry.source_dtype, sum_type(geometry.source_dtype)
     is_mean = value_type(geometry, *tables) != value

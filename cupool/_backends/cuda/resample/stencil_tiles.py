@@ -27,6 +27,8 @@ _TILE_BYTES = 128
 _MOST_ROWS = 8
 # Windows of over this many strides overlap so much that neighbouring columns must share their loads.
 _LONG_OVERLAP = 4
+# Over this many along two axes, sharing them among more rows and columns saves more than whole vectors of channels do.
+_LARGE_OVERLAP = 8
 # The most elements that a thread reads in unrolled code, and the most comparisons of a maximum's backward. Twice as
 # many take the compiler over a second.
 _MOST_UNROLLED = 320
@@ -149,13 +151,16 @@ def _row_tile(work: StencilPass, at_least: int = 1) -> StencilTile | None:
     if columns.taps > _LONG_OVERLAP * columns.stride and not work.compares:
         at_least = max(at_least, 4 if channels == 1 else 2)
     height, most = (_phase(layers), _phase(rows)), _ROW_REGISTERS // work.registers
-    if is_dense and (tile := _dense_row_tile(work, at_least, most)):
+    most_in_row = 2 * _TILE_REGISTERS // (math.prod(height) * work.registers)
+    if is_dense and (tile := _dense_row_tile(work, at_least, min(most, most_in_row))):
         return tile._replace(layers=height[0], rows=height[1])
 
     width = max(_phase(columns), at_least)
     has_packs = all(map(arrays.has_dense_pixels, every))
     pack = math.gcd(channels, VEC128_BYTES // max(arrays.itemsizes[:2]), 8) if has_packs else 1
-    while pack > 1 and pack * width * math.prod(height) * work.registers > 2 * _TILE_REGISTERS:
+    if min(rows.taps, columns.taps) > _LARGE_OVERLAP * columns.stride and columns.dilation == 1 and not work.compares:
+        width, pack = max(width, 4), min(pack, 2)
+    while pack > 1 and pack * width > most_in_row:
         pack //= 2
     vectors = (*(arrays.alignment(array, pack, 1) for array in every), 1)[:3]
     return StencilTile(*height, width, pack, False, vectors) if width <= most else None
