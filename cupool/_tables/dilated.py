@@ -32,6 +32,13 @@ class DilatedTaps:
         """The taps among `inputs`, as a table of those alone."""
         return DilatedTaps(self.windows.cropped(inputs), self.scale)
 
+    def with_zeros(self) -> Taps:
+        """As plain runs, with a weight of zero in each gap."""
+        windows = self.windows
+        tap, gap = np.divmod(np.arange(self.longest * windows.dilation), windows.dilation)
+        rows = ((gap == 0) & (tap < windows.count[:, None])) * self.scale[:, None]
+        return Taps.general(windows.first, rows, windows.in_size)
+
     def factored(self) -> tuple[Ints, Taps, Ints]:
         """An order of the inputs, a table of plain runs in that order, and the output that each of its rows makes.
 

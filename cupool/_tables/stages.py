@@ -25,6 +25,8 @@ def staged(
     early_axes, last_axis = [axis for group in groups[:-1] for axis in group], groups[-1][-1]
     if peak(source_dtype) and peak(target_dtype) and not any(taps.step for taps in tables.values()):
         return _in_whole_numbers(tables, early_axes, last_axis, peak(source_dtype))
+    if target_dtype == "float64" and peak(source_dtype):
+        return tables, target_dtype
     if peak(source_dtype) or peak(target_dtype) or source_dtype == "float16":
         return tables, between
     # No early pass may give more than its largest input. Powers of two change no bit of a result.

@@ -13,9 +13,9 @@ from itertools import accumulate
 
 import numpy as np
 
-from ..._backends import slides_two_axes
+from ..._backends import is_on_cpu, slides_two_axes
 from ..._backends.interface import Step, TakesVolumes
-from ..._base.dtypes import STORAGE, peak, sum_type
+from ..._base.dtypes import FLOATS, STORAGE, peak, sum_type
 from ..._base.layout import UNIT_AXIS, Axis, Geometry, Order, joined, merged
 from ..._specs.spec import Role
 from ..._tables.dilated import DilatedTaps, inverse
@@ -29,6 +29,8 @@ from .long_axes import in_stretches
 
 _KEEP_ONE = Taps.selecting(np.zeros(1, np.int64), 1)
 _MOST_JOINED_ROWS = 2**20  # bounds their table
+# Up to this length, the CPU sums a dilated window of floats faster with zeros in its gaps than after a reordering.
+_LONGEST_RUN_WITH_GAPS = 32
 
 
 def linear_passes(problem: Problem, source: Buffer, target: Buffer, role: Role | None = None) -> list[Pass]:
@@ -36,11 +38,14 @@ def linear_passes(problem: Problem, source: Buffer, target: Buffer, role: Role |
     if stretches := in_stretches(problem, source, target, is_backward, partial(linear_passes, role=role)):
         return [stretches]
     tables = tables_of(problem)
+    if is_on_cpu(problem.backend) and source.dtype in FLOATS and target.dtype in FLOATS:
+        tables |= {axis: each.with_zeros() for axis, each in tables.items() if _has_short_gaps(each)}
     if any(isinstance(table, DilatedTaps) for table in tables.values()):
         return list(_dilated(problem, tables, source, target, is_backward))
     tables = {axis: taps for axis, taps in tables.items() if not taps.is_identity}
 
-    if tables and problem.dtype == problem.out_dtype and all(taps.is_reduction for taps in tables.values()):
+    can_reduce = source.dtype == target.dtype or _sums_integers_in_float64(problem, tables, source, target)
+    if tables and can_reduce and all(taps.is_reduction for taps in tables.values()):
         scale = math.prod(float(taps.weights[0]) for taps in tables.values())
         if is_backward:
             return [_broadcast(problem, list(tables), scale, source, target)]
@@ -50,10 +55,22 @@ def linear_passes(problem: Problem, source: Buffer, target: Buffer, role: Role |
     return list(_converting(problem, tables, source, target))
 
 
+def _has_short_gaps(table: Taps | DilatedTaps) -> bool:
+    return isinstance(table, DilatedTaps) and table.longest * table.windows.dilation <= _LONGEST_RUN_WITH_GAPS
+
+
+def _sums_integers_in_float64(problem: Problem, tables: dict[int, Taps], source: Buffer, target: Buffer) -> bool:
+    """The kernels of exact means do that for windows, with no conversion before them."""
+    if not (tables and target.dtype == "float64" and peak(source.dtype) and is_on_cpu(problem.backend)):
+        return False
+    return not any(taps.step or taps.is_selection or taps.is_long_sliding for taps in tables.values())
+
+
 def _converting(problem: Problem, tables: dict[int, Taps], source: Buffer, target: Buffer) -> Iterator[Pass]:
     """Sums change a type only to or from float32, so other conversions take passes of their own."""
     types = {source.dtype, target.dtype}
-    if len(types) == 1 or ("float32" in types and "float64" not in types):
+    is_in_float32 = "float32" in types and "float64" not in types
+    if len(types) == 1 or is_in_float32 or _sums_integers_in_float64(problem, tables, source, target):
         yield from _resamplings(problem, tables, source, target)
     elif types == {"float32", "float64"} and not tables:
         yield elementwise_pass(problem, source, target, "power")

@@ -2,6 +2,7 @@
 //
 // The model sees the tables' structure, the types and the vector width, and never a clock or the thread count.
 #include <cmath>
+#include <functional>
 #include <stdexcept>
 
 #include "resample/methods.h"
@@ -64,6 +65,10 @@ constexpr double kMemoryCyclesForEachByte = 0.15;
 constexpr double kLinesForTable = 2;
 // One pass reads and writes all the time, so more of its work is done while it would wait for memory.
 constexpr double kHiddenByOnePass = 0.5;
+
+// A processor with 64-byte vectors has fewer units for them than for 32-byte ones, and only one that shuffles. Arrays
+// are aligned to 16 bytes, so each such load or store of floats touches two cache lines, which also slows memory down.
+constexpr double kWidestVectors = 1.35, kWidestFloats = 1.2, kWidestShuffles = 1.15, kWidestMemory = 0.25;
 
 // Tables that are laid out by lane grow with outputs * channels * taps. Beyond this many taps that is too much memory.
 constexpr double kMostExpandedTaps = 1 << 25;
@@ -157,7 +162,8 @@ class CostModel {
     const double blocks = geometry_.source_type != kFloat32 || channels_ == 1
                               ? vectors(target_length_)
                               : kDownsampledPixel * problem_.columns.out_size;
-    return problem_.rows.out_size * (blocks * kDownsampledVector + kBatchedLineStart);
+    return problem_.rows.out_size * (blocks * kDownsampledVector + kBatchedLineStart) +
+           (has_dense_target_rows(geometry_) ? 0 : scattering());
   }
 
   // Fills in the rest of `choice`.
@@ -211,6 +217,14 @@ class CostModel {
 
   // What the whole call takes, given a method's cycles for a plane.
   double total(double cycles) const { return planes_ * (cycles + memory()); }
+
+  // A method's cycles as they compare with those on the narrower instruction set.
+  double beside_narrower(double cycles, bool shuffles) const {
+    if (!kernels_.narrower) return cycles;
+    const bool has_floats = geometry_.source_type == kFloat32 && geometry_.target_type == kFloat32;
+    return cycles * kWidestVectors * (has_floats ? kWidestFloats : 1) * (shuffles ? kWidestShuffles : 1) +
+           memory() * kWidestMemory;
+  }
 
  private:
   double memory() const {
@@ -406,13 +420,24 @@ class CostModel {
   mutable Spread spreads_[3];
 };
 
-// `given` is the problem as it came, before any change of weights or types for an exact mean.
-std::unique_ptr<Step> prepare_cheapest(const Problem& problem, const Problem& given) {
-  if (auto step = prepare_int16_fixed_point(problem)) return step;
-  const CostModel model(problem);
+// The cheapest method so far, and how to prepare it.
+struct Choice {
+  double cost = INFINITY;
+  std::function<std::unique_ptr<Step>()> prepare;
+};
 
-  TwoPasses best = {};
-  double two_passes = INFINITY;
+// `given` is the problem as it came, before any change of weights or types for an exact mean.
+void weigh_methods(const Problem& problem, const Problem& given, Choice& best) {
+  const CostModel model(problem);
+  const auto weigh = [&](double cycles, bool shuffles, const auto& prepare, const Problem& posed) {
+    const double cost = model.beside_narrower(cycles, shuffles);
+    if (cost < best.cost)
+      best = {cost, [prepare, posed, total = model.total(cycles)] { return prepare(posed, total); }};
+  };
+  weigh(model.running_sums(), false, &prepare_running_sums, given);
+  weigh(model.downsample_2x2(), false, &prepare_downsample_2x2, problem);
+  weigh(model.small_windows(), false, &prepare_small_windows, problem);
+  weigh(model.small_planes(), true, &prepare_small_planes, problem);
   for (const PassOrder order :
        {PassOrder::kVerticalFirst, PassOrder::kSlidingFirst, PassOrder::kHorizontalFirst, PassOrder::kBlended}) {
     for (const ColumnMethod method :
@@ -420,24 +445,23 @@ std::unique_ptr<Step> prepare_cheapest(const Problem& problem, const Problem& gi
           ColumnMethod::kChannels, ColumnMethod::kPixels, ColumnMethod::kScan}) {
       TwoPasses choice = {order, method, 1, false, 0};
       const double cycles = model.two_passes(choice);
-      if (cycles < two_passes) {
-        two_passes = cycles;
-        best = choice;
-      }
+      const auto prepare = [choice](const Problem& posed, double total) {
+        return prepare_two_passes(posed, choice, total);
+      };
+      weigh(cycles, method <= ColumnMethod::kShuffleBytes, prepare, problem);
     }
   }
+  weigh(model.long_runs(), false, &prepare_long_runs, problem);
+}
 
-  const double small_windows = model.small_windows(), small_planes = model.small_planes(),
-               long_runs = model.long_runs();
-  const double downsample_2x2 = model.downsample_2x2(), running_sums = model.running_sums();
-  const double least = std::min({downsample_2x2, small_windows, small_planes, two_passes, running_sums, long_runs});
-  const double cycles = model.total(least);
-  if (running_sums == least) return prepare_running_sums(given, cycles);
-  if (downsample_2x2 == least) return prepare_downsample_2x2(problem, cycles);
-  if (small_windows == least) return prepare_small_windows(problem, cycles);
-  if (small_planes == least) return prepare_small_planes(problem, cycles);
-  if (two_passes == least) return prepare_two_passes(problem, best, cycles);
-  return prepare_long_runs(problem, cycles);
+std::unique_ptr<Step> prepare_cheapest(const Problem& problem, const Problem& given) {
+  if (auto step = prepare_int16_fixed_point(problem)) return step;
+  Choice best;
+  weigh_methods(problem, given, best);
+  if (const Kernels* narrower = problem.kernels.narrower)
+    weigh_methods(problem.on(*narrower), given.on(*narrower), best);
+  if (!best.prepare) throw std::invalid_argument("no method applies these tables");
+  return best.prepare();
 }
 
 std::unique_ptr<Step> prepare_in_double(const Problem& problem) {

@@ -156,10 +156,8 @@ class Gather final : public Step {
     copies_whole_rows_ = is_dense;
     for (size_t i = 0; i < columns_.size(); i++) copies_whole_rows_ &= columns_[i] == columns_[0] + Index(i);
     if (!is_target_dense_ || copies_whole_rows_ || strip_ < geometry.columns.target_size) return;
-    for (const Kernels* set = &kernels; set && set->gather_lines && shuffles_.empty(); set = set->narrower) {
-      shuffles_ = Shuffles(columns_, geometry, set->floats.lanes * sizeof(float));
-      gather_lines_ = set->gather_lines;
-    }
+    gather_lines_ = kernels.gather_lines;
+    if (gather_lines_) shuffles_ = Shuffles(columns_, geometry, kernels.floats.lanes * sizeof(float));
   }
 
   const char* method() const override { return shuffles_.empty() ? "copy pixels" : "shuffle"; }
@@ -265,7 +263,7 @@ class Gather final : public Step {
 
 std::unique_ptr<Step> prepare_gather(const Kernels& kernels, const Geometry& geometry, const int64_t* rows,
                                      const int64_t* columns) {
-  return std::make_unique<Gather>(kernels, geometry, rows, columns);
+  return std::make_unique<Gather>(for_memory(kernels), geometry, rows, columns);
 }
 
 }  // namespace cupool

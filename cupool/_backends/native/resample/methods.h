@@ -15,6 +15,10 @@ struct Problem {
   bool divides = false;  // The tables have unit weights, and the method divides their sums by the divisors.
   bool is_wide = false;  // Those sums are too large for a float, though the sums along the rows are not.
 
+  Problem on(const Kernels& other) const {
+    return {other,        geometry,        rows,    columns, row_summary, column_summary,
+            row_divisors, column_divisors, divides, is_wide};
+  }
   Scanned scanned() const {
     return is_wide                                 ? Scanned::kWideIntegers
            : divides && peak(geometry.source_type) ? Scanned::kIntegers
@@ -75,7 +79,13 @@ std::unique_ptr<Step> prepare_running_sums(const Problem&, double cycles);
 // Any tables and any strides.
 std::unique_ptr<Step> prepare_long_runs(const Problem&, double cycles);
 
-// For a source with a negative stride along its columns or channels.
+// For a source with a negative stride along its columns or channels. `unflip` reverses those axes on both sides, and
+// gives the offsets of the elements that then come first.
+struct Corner {
+  Index source = 0, target = 0;
+};
+Corner unflip(Geometry&);
+std::unique_ptr<Step> from_corner(std::unique_ptr<Step>, Corner);
 std::unique_ptr<Step> prepare_unflipped(const Kernels&, Geometry, const Taps& rows, Taps columns);
 
 // Follows a step with the recomputation of any output that overflowed on the way.

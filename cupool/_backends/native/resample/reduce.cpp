@@ -326,12 +326,16 @@ class Broadcast final : public GroupedStep {
 }  // namespace
 
 std::unique_ptr<Step> prepare_reduce(const Kernels& kernels, const Geometry& geometry, double scale) {
+  if (Geometry unflipped = geometry; geometry.columns.source_stride < 0 || geometry.channels.source_stride < 0) {
+    const Corner corner = unflip(unflipped);
+    return from_corner(prepare_reduce(kernels, unflipped, scale), corner);
+  }
   // For the rescue, each row is a plane of its own, and the columns have one run.
   Geometry planes = geometry;
   planes.batch.push_back(std::exchange(planes.rows, {}));
   const int64_t zero = 0, one = 1, length = geometry.columns.source_size;
   const double unit = 1;
-  return with_rescue(std::make_unique<Reduce>(kernels, geometry, scale), kernels, planes,
+  return with_rescue(std::make_unique<Reduce>(for_memory(kernels), geometry, scale), kernels, planes,
                      {1, 1, &zero, &one, &zero, &unit, 1, 0}, {length, 1, &zero, &length, &zero, &scale, 1, 0});
 }
 

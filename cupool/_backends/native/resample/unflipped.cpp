@@ -13,6 +13,7 @@ class Offset final : public Step {
 
   const char* method() const override { return step_->method(); }
   Index table_size() const override { return step_->table_size(); }
+  Index scratch_size() const override { return step_->scratch_size(); }
   void run(const char* source, char* target, char* aux, char* scratch) const override {
     step_->run(source + source_, target + target_, aux, scratch);
   }
@@ -24,16 +25,25 @@ class Offset final : public Step {
 
 }  // namespace
 
-std::unique_ptr<Step> prepare_unflipped(const Kernels& kernels, Geometry geometry, const Taps& rows, Taps columns) {
-  const bool mirrors = geometry.columns.source_stride < 0;
-  Index source = 0, target = 0;
+Corner unflip(Geometry& geometry) {
+  Corner corner;
   for (Axis* axis : {&geometry.columns, &geometry.channels}) {
     if (axis->source_stride >= 0) continue;
-    source += (axis->source_size - 1) * axis->source_stride;
-    target += (axis->target_size - 1) * axis->target_stride;
+    corner.source += (axis->source_size - 1) * axis->source_stride;
+    corner.target += (axis->target_size - 1) * axis->target_stride;
     axis->source_stride *= -1;
     axis->target_stride *= -1;
   }
+  return corner;
+}
+
+std::unique_ptr<Step> from_corner(std::unique_ptr<Step> step, Corner corner) {
+  return std::make_unique<Offset>(std::move(step), corner.source, corner.target);
+}
+
+std::unique_ptr<Step> prepare_unflipped(const Kernels& kernels, Geometry geometry, const Taps& rows, Taps columns) {
+  const bool mirrors = geometry.columns.source_stride < 0;
+  const Corner corner = unflip(geometry);
   std::vector<int64_t> first, count, offset;
   std::vector<double> weights;
   if (mirrors) {
@@ -47,7 +57,7 @@ std::unique_ptr<Step> prepare_unflipped(const Kernels& kernels, Geometry geometr
     columns = {columns.in_size, columns.out_size, first.data(),         count.data(),
                offset.data(),   weights.data(),   columns.weight_count, columns.step};
   }
-  return std::make_unique<Offset>(prepare_apply_tables(kernels, geometry, rows, columns), source, target);
+  return from_corner(prepare_apply_tables(kernels, geometry, rows, columns), corner);
 }
 
 }  // namespace cupool
