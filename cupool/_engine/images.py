@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from itertools import count
 from typing import Any, NamedTuple
 
 from .._arrays import Operand
@@ -30,12 +32,6 @@ class ImageRequest(NamedTuple):
     out_shape: Shape
     order: Order
     is_list: bool = False  # whether each image has a source of its own
-
-
-class _Sighting(NamedTuple):
-    """Says that a plan was needed once."""
-
-    nbytes: int = 0
 
 
 def refuse_traced(op: str, array: Operand) -> None:
@@ -75,13 +71,17 @@ def execute_images(request: ImageRequest, out: Any, keep: Keep | None) -> Any:
 
 
 def _plan_for(problem: Problem, request: ImageRequest, strides: Strides) -> Plan:
-    key = problem, request.views, request.is_list, strides
     # A data loader's batches never repeat, and would fill the cache. So a list's plan is kept only at its second call.
     # A few of its photos tell one batch from another well enough.
-    if request.is_list and not cache.find(sighting := (_Sighting, hash((request.views[-4:], request.spec.cuts[:4])))):
-        cache.put(sighting, _Sighting())
+    if request.is_list and next(_earlier_calls(hash((request.views[-4:], request.spec.cuts[:4])))) == 0:
         return _built(problem, request, strides)
-    return cache.get(key, _built, problem, request, strides)
+    return cache.get((problem, request.views, request.is_list, strides), _built, problem, request, strides)
+
+
+@lru_cache(maxsize=1024)
+def _earlier_calls(batch: int) -> Iterator[int]:
+    """A counter for each recent batch. In the one cache, a loader's would push out the plans of its model."""
+    return count()
 
 
 def _built(problem: Problem, request: ImageRequest, strides: Strides) -> Plan:

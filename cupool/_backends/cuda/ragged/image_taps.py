@@ -52,9 +52,10 @@ def unbuilt_taps(stretches: Sequence[Stretch], filter: str, antialias: bool, wei
     if (filter, weight_dtype) not in _FILTERS:
         return None
     window, ceil = 2 * _FILTERS[filter, weight_dtype][1], math.ceil
-    tables, fields, words = [], [], 0
+    tables, words = [], 0
+    fields: list[int] = []
     for origin, in_size, out_size, skipped, outputs, _, step, is_copy in stretches:
-        fields += [origin, in_size, out_size, skipped]
+        fields += origin, in_size, out_size, skipped
         longest = 1 if is_copy else ceil(window * step) if antialias and step > 1 else window
         if longest > in_size:
             longest = in_size
