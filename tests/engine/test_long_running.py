@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 import cupool
+from cupool._engine.cache import cache
+from cupool._engine.plan import Plan
 
 from processes import run
 from reference import Reference, random_values
@@ -31,6 +33,15 @@ def test_eight_threads_share_a_plan_and_a_cold_cache(backend, cold_cache):
     for reference, y in zip([Reference(cupool.avg_pool3d, X.shape, 2), *references], first, strict=True):
         reference.assert_forward(X, y)
     assert all(np.array_equal(a, b) for results in others for a, b in zip(first, results, strict=True))
+
+
+def test_a_list_of_photos_takes_room_in_the_cache_only_when_it_comes_again(gpu, cold_cache):
+    batches = [[gpu.put(np.zeros((31 + n, side, 3), np.uint8)) for side in (17, 19)] for n in range(3)]
+    for batch in batches:
+        cupool.preprocess(batch, size=7)
+    assert not any(isinstance(value, Plan) for value in cache._entries.values())
+    cupool.preprocess(batches[0], size=7)
+    assert sum(isinstance(value, Plan) for value in cache._entries.values()) == 1
 
 
 LOADER = """
