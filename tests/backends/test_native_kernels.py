@@ -147,6 +147,15 @@ def gather_case(rng, elements):
     return make_case(rng, "gather", (rows, columns), *shapes, [pick(rng, ["uint8", "int16", "int32", "int64"])] * 2)
 
 
+def small_gather_case(rng, elements):
+    """Many planes of a few pixels, or of one."""
+    channels, sizes = pick(rng, [1, 1, 3, 7]), [pick(rng, [1, 1, 2, 4, 7]) for _ in range(4)]
+    rows, columns = (rng.integers(size, size=count) for size, count in (sizes[:2], sizes[2:]))
+    batch = (pick(rng, [1, 3]), log_uniform(rng, elements // 50))
+    shapes = (*batch, *sizes[::2], channels), (*batch, *sizes[1::2], channels)
+    return make_case(rng, "gather", (rows, columns), *shapes, [pick(rng, ["uint8", "int16", "int32", "int64"])] * 2)
+
+
 def long_and_short_shapes(rng, elements):
     channels = pick(rng, [*CHANNELS, 1, 1, 2500])
     length = pick(rng, [log_uniform(rng, elements // channels), log_uniform(rng, 40), elements // channels // 2])
@@ -229,7 +238,8 @@ def test_broadcast(instruction_set):
 
 def test_gather(instruction_set):
     reached = methods_checked(instruction_set, gather_case, 400, 100_000)
-    assert reached >= {"copy pixels"} | (set() if instruction_set == "portable" else {"shuffle"})
+    reached |= methods_checked(instruction_set, small_gather_case, 300, 100_000)
+    assert reached >= {"copy", "copy pixels"} | (set() if instruction_set == "portable" else {"shuffle"})
 
 
 @pytest.mark.parametrize(("channels", "start"), [(1, 0), (1, 1), (3, 0), (68, 0), (68, 2)])

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterator
 
 from ..._base.layout import Order, Shape
-from ..._tables.taps import Taps
+from ..._tables.taps import TAPS_OF_A_SCAN, Taps
 
 # Reading or writing an element between passes costs about as much as this many taps.
 _TAPS_FOR_EACH_ELEMENT_MOVED = 4
@@ -31,7 +31,7 @@ def pass_groups(
     ratio = {axis: taps.out_size / taps.in_size for axis, taps in tables.items()}
     sliding = {axis for axis, taps in tables.items() if taps.longest >= _SHORTEST_WINDOW_ALONE and taps.is_long_sliding}
     taps_for_each = {
-        axis: 0 if is_gather or axis in sliding else int(taps.count.sum()) / taps.in_size
+        axis: 0 if is_gather else TAPS_OF_A_SCAN if axis in sliding else int(taps.count.sum()) / taps.in_size
         for axis, taps in tables.items()
     }
 

@@ -63,6 +63,8 @@ constexpr double kReversedByte = 0.04, kReversedPixel = 3;
 constexpr double kMemoryCyclesForEachByte = 0.15;
 // A table of steps is read once in a call, which takes as long as using it on this many lines.
 constexpr double kLinesForTable = 2;
+// With more taps than this it comes from beyond the second-level cache, and takes longer.
+constexpr double kMostCachedTaps = 1 << 17, kLinesForUncachedTable = 6;
 // One pass reads and writes all the time, so more of its work is done while it would wait for memory.
 constexpr double kHiddenByOnePass = 0.5;
 
@@ -342,7 +344,8 @@ class CostModel {
     choice.spread = best_spread(method).spread;
     const double block =
         best_spread(method).cycles + kBlockStore + store(target) - kFloatStore + partial(target_length_);
-    return (lines * block + best_spread(method).cycles * kLinesForTable / planes_) * vectors(target_length_) +
+    const double table_lines = expanded_taps() > kMostCachedTaps ? kLinesForUncachedTable : kLinesForTable;
+    return (lines * block + best_spread(method).cycles * table_lines / planes_) * vectors(target_length_) +
            lines * kBatchedLineStart;
   }
 

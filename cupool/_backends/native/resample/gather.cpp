@@ -21,10 +21,15 @@ constexpr Index kMostChannelsApart = 16;
 // Below this, one copy of the next power of two is faster than two that overlap.
 constexpr Index kWidestOverrun = 16;
 
+// Bytes. Rows this short take less time than their bookkeeping, so a small plane of them is gathered as one row.
+constexpr Index kLongestJoinedRow = 48, kLargestJoinedPlane = 8192;
+// So are neighbouring planes of one such row.
+constexpr Index kMostJoinedPlanes = 32;
+
 // A step of shuffling takes as long as copying this many pixels.
 constexpr Index kPixelsForEachStep = 2;
-// Bounds the table, and the time to make it.
-constexpr Index kMostSteps = 6;
+// These bound the table, and the time to make it, which takes as many rows as a row has strips to repay.
+constexpr Index kMostSteps = 6, kMostShuffledStrips = 8;
 
 struct Pixels {
   const char* source;
@@ -155,9 +160,12 @@ class Gather final : public Step {
         can_reverse_pixels(source_spacing(geometry), target_spacing(geometry), channels.source_size, bytes);
     copies_whole_rows_ = is_dense;
     for (size_t i = 0; i < columns_.size(); i++) copies_whole_rows_ &= columns_[i] == columns_[0] + Index(i);
-    if (!is_target_dense_ || copies_whole_rows_ || strip_ < geometry.columns.target_size) return;
+    const Index rows_in_all = plane_count(geometry.batch) * geometry.rows.target_size;
+    const Index longest_row = kStripBytes * std::clamp<Index>(rows_in_all, 1, kMostShuffledStrips);
+    if (!is_target_dense_ || copies_whole_rows_ || geometry.columns.target_size * all_channels > longest_row) return;
     gather_lines_ = kernels.gather_lines;
     if (gather_lines_) shuffles_ = Shuffles(columns_, geometry, kernels.floats.lanes * sizeof(float));
+    if (!shuffles_.empty()) strip_ = geometry.columns.target_size;
   }
 
   const char* method() const override { return shuffles_.empty() ? "copy pixels" : "shuffle"; }
@@ -259,10 +267,84 @@ class Gather final : public Step {
   bool is_target_dense_, copies_whole_rows_, reverses_pixels_;
 };
 
+// With one row and one column, the batch's innermost axis serves as the columns.
+class Copy final : public Step {
+ public:
+  explicit Copy(const Geometry& geometry) : geometry_(geometry) {
+    geometry_.columns = geometry_.batch.back();
+    geometry_.batch.pop_back();
+  }
+
+  const char* method() const override { return "copy"; }
+
+  void run(const char* source, char* target, char*, char*) const override {
+    const Axis& columns = geometry_.columns;
+    const Index channels = geometry_.channels.target_size, bytes = geometry_.target_bytes;
+    const Index strip = divide_up(kStripBytes, channels * bytes), strips = divide_up(columns.target_size, strip);
+    const Index items = plane_count(geometry_.batch) * strips;
+    parallel_for(items, items * std::min(strip, columns.target_size) * channels * bytes * kCyclesForEachByte,
+                 [&](Index begin, Index end) {
+                   Planes planes(geometry_.batch, begin / strips);
+                   for (Index column = begin % strips * strip; begin < end; begin++) {
+                     copy_piece(source + planes.source + column * columns.source_stride, source_spacing(geometry_),
+                                target + planes.target + column * columns.target_stride, target_spacing(geometry_),
+                                std::min(strip, columns.target_size - column), channels, bytes);
+                     if ((column += strip) < columns.target_size) continue;
+                     column = 0;
+                     planes.advance();
+                   }
+                 });
+  }
+
+ private:
+  Geometry geometry_;
+};
+
+bool follow_evenly(const Axis& outer, const Axis& inner) {
+  return outer.source_stride == inner.source_size * inner.source_stride &&
+         outer.target_stride == inner.target_size * inner.target_stride &&
+         outer.source_size * inner.source_size <= INT32_MAX;
+}
+
+// Makes one row of these rows. `outer` is their axis, which the geometry no longer has.
+std::unique_ptr<Step> prepare_joined(const Kernels& kernels, Geometry geometry, Axis outer, const int64_t* rows,
+                                     const int64_t* columns) {
+  std::vector<int64_t> places;
+  for (Index i = 0; i < outer.target_size; i++) {
+    for (Index j = 0; j < geometry.columns.target_size; j++)
+      places.push_back((rows ? rows[i] : i) * geometry.columns.source_size + columns[j]);
+  }
+  geometry.columns.source_size *= outer.source_size, geometry.columns.target_size *= outer.target_size;
+  const int64_t only = 0;
+  return prepare_gather(kernels, geometry, &only, places.data());
+}
+
 }  // namespace
 
 std::unique_ptr<Step> prepare_gather(const Kernels& kernels, const Geometry& geometry, const int64_t* rows,
                                      const int64_t* columns) {
+  const auto is_unit = [](const Axis& axis) { return axis.source_size == 1 && axis.target_size == 1; };
+  const Index row_bytes = geometry.columns.target_size * geometry.channels.target_size * geometry.target_bytes;
+  const bool has_only_planes = is_unit(geometry.rows) && !geometry.batch.empty();
+  if (has_only_planes && is_unit(geometry.columns) && row_bytes <= kStripBytes) return std::make_unique<Copy>(geometry);
+
+  const Index most_joined = row_bytes <= kLongestJoinedRow ? kLargestJoinedPlane / row_bytes : 0;
+  Geometry rest = geometry;
+  if (has_only_planes && follow_evenly(geometry.batch.back(), geometry.columns)) {
+    Axis &planes = rest.batch.back(), joined = planes;
+    Index count = std::min(most_joined, kMostJoinedPlanes);
+    while (count > 1 && planes.target_size % count) count--;
+    if (count > 1) {
+      joined.source_size = joined.target_size = count;
+      planes = {planes.source_size / count, planes.target_size / count, planes.source_stride * count,
+                planes.target_stride * count};
+      return prepare_joined(kernels, rest, joined, nullptr, columns);
+    }
+  } else if (!is_unit(geometry.rows) && geometry.rows.target_size <= most_joined &&
+             follow_evenly(geometry.rows, geometry.columns)) {
+    rest.rows = {};
+    return prepare_joined(kernels, rest, geometry.rows, rows, columns);
+  }
   return std::make_unique<Gather>(for_memory(kernels), geometry, rows, columns);
 }
 
