@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import pairwise
 from types import SimpleNamespace
 from typing import Any
 
@@ -11,6 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._backends import pillow_blocks
+from .._backends.interface import Memory
+from .ndarrays import Ndarray
 
 #: The channels and the NumPy type of the pixels of each of Pillow's modes.
 MODES: dict[str, tuple[int, np.dtype[Any]]] = {
@@ -36,38 +39,46 @@ _STORED = {
 }
 _CHANNELS_IN_STORED = {"L": slice(1), "LA": slice(0, 4, 3), "RGB": slice(3), "RGBA": slice(4)}
 
-#: A block's number, and the shape, offset and strides of an array in it.
-Piece = tuple[int, tuple[int, int, int], int, tuple[int, int, int]]
+#: A block's number, and the offset, shape and strides of an array in it.
+Piece = tuple[int, int, tuple[int, int, int], tuple[int, int, int]]
 
 
 class PictureMemory:
-    """An image's own pixels, which lie in blocks of rows. Its arrays are valid only while it lives."""
+    """An image's own pixels, which lie in blocks of rows. This and its arrays keep them alive."""
 
-    __slots__ = ("_blocks", "_channels", "_dtype", "_owner", "_stride", "layout", "starts")
+    __slots__ = ("_mode", "_owner", "addresses", "layout")
 
-    def __init__(self, owner: object, mode: str, stride: int, starts: list[int], blocks: list[memoryview]) -> None:
-        self._owner, self._stride, self._blocks = owner, stride, blocks
-        self._channels, self._dtype = _STORED[mode]
-        #: The first row of each block.
-        self.starts = starts
-        #: Images of one mode and size have the same pieces if they have the same layout.
-        self.layout = stride, starts
+    def __init__(self, owner: object, mode: str, layout: tuple[int, list[int]], addresses: list[int]) -> None:
+        self._owner, self._mode, self.addresses = owner, mode, addresses
+        #: The bytes between rows, and the first row of each block. With the mode and the size it decides the pieces.
+        self.layout = layout
 
     def pieces(self, rows: range, columns: range) -> list[Piece]:
-        pixel = self._channels * self._dtype.itemsize
-        strides, pieces = (self._stride, pixel, self._dtype.itemsize), []
-        for number, (start, stop) in enumerate(zip(self.starts, [*self.starts[1:], rows.stop], strict=True)):
+        (stride, starts), (channels, dtype), pieces = self.layout, _STORED[self._mode], []
+        strides = stride, channels * dtype.itemsize, dtype.itemsize
+        for number, (start, stop) in enumerate(pairwise([*starts, rows.stop])):
             if part := range(max(start, rows.start), min(stop, rows.stop)):
-                offset = (part.start - start) * self._stride + columns.start * pixel
-                pieces.append((number, (len(part), len(columns), self._channels), offset, strides))
+                offset = (part.start - start) * stride + columns.start * strides[1]
+                pieces.append((number, offset, (len(part), len(columns), channels), strides))
         return pieces
 
     def array(self, pieces: list[Piece]) -> NDArray[Any]:
         """An (H, W, C) view of one piece, or a copy of several."""
         if len(pieces) > 1:
             return np.concatenate([self.array([piece]) for piece in pieces])
-        [(number, shape, offset, strides)] = pieces
-        return np.ndarray(shape, self._dtype, self._blocks[number], offset, strides)
+        [(number, offset, shape, strides)] = pieces
+        data, typestr = (self.addresses[number] + offset, False), _STORED[self._mode][1].str
+        interface = {"version": 3, "data": data, "shape": shape, "strides": strides, "typestr": typestr}
+        return np.asarray(SimpleNamespace(__array_interface__=interface, owner=self._owner))
+
+
+class Addressed(Ndarray):
+    """An array whose call may be repeated on the mere addresses of others like it."""
+
+    __slots__ = ()
+
+    def memory_reader(self) -> Callable[[Any], Memory]:
+        return lambda memory: memory
 
 
 def memory_of(picture: Any) -> PictureMemory | None:
@@ -94,8 +105,7 @@ def read_pixels(picture: Any, mode: str, bands: Sequence[range], columns: range)
     """Some bands of rows, one below the other, as an (H, W, C) array in `mode`."""
     if picture.mode == mode and mode in _CHANNELS_IN_STORED and (memory := memory_of(picture)):
         pixels = memory.array([piece for rows in bands for piece in memory.pieces(rows, columns)])
-        kept = SimpleNamespace(__array_interface__=pixels.__array_interface__, owners=(memory, pixels))
-        return np.asarray(kept)[..., _CHANNELS_IN_STORED[mode]]
+        return pixels[..., _CHANNELS_IN_STORED[mode]]
     pieces = []
     for rows in bands:
         is_whole = (len(columns), len(rows)) == picture.size

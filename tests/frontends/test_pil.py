@@ -168,12 +168,13 @@ def test_arrays_of_every_mode(backend, mode, count, largest):
 
 
 @pytest.fixture(params=["one block", "many blocks", "padded rows", "no memory"])
-def storage(request):
+def storage(request, monkeypatch):
     """How Pillow keeps new images."""
     size, alignment = Image.core.get_block_size(), Image.core.get_alignment()
     if request.param == "no memory":
         request.getfixturevalue("copied_pixels")
     elif request.param != "one block":
+        monkeypatch.setattr("cupool._ops.pillow_in_place._COPIED_BYTES", 4096)
         Image.core.set_block_size(4096)
         Image.core.set_alignment(64 if request.param == "padded rows" else 1)
     yield request.param
@@ -202,6 +203,43 @@ def test_a_repeated_call_reads_its_own_picture_and_gives_a_new_one(resample, sto
     results = [pil.resize(image, (50, 41), resample, version=VERSION) for image in images]
     for image, result in zip(images, results, strict=True):
         assert result.tobytes() == image.resize((50, 41), resample).tobytes()
+
+
+@pytest.mark.parametrize(
+    ("mode", "kind"), [("L", "PPM"), ("RGB", "JPEG"), ("P", "BMP"), ("RGBA", "TIFF"), ("1", "PNG")]
+)
+def test_pictures_from_files(mode, kind, tmp_path):
+    """They are lazy, and Pillow maps some of them read-only, a BMP upside down."""
+    picture(np.random.default_rng(0), mode, 37, 50).save(path := tmp_path / "picture", kind)
+    for _ in range(2):
+        with Image.open(path) as image, Image.open(path) as same:
+            result = pil.resize(image, (21, 60), version=VERSION)
+            assert result == same.resize((21, 60), pil.BICUBIC)
+        image.close()
+        for call in (
+            lambda each: pil.resize(each, (21, 60), version=VERSION),
+            lambda each: cupool.preprocess([each], size=8),
+        ):
+            with pytest.raises(ValueError, match="closed"):
+                call(image)
+
+
+@pytest.mark.parametrize("size", [(0, 3), (3, 0), (0, 0)])
+def test_an_empty_picture_is_refused(size):
+    with pytest.raises(ValueError, match="height and width must be at least 1"):
+        pil.resize(Image.new("RGB", size), (2, 2))
+
+
+@pytest.mark.parametrize("storage", ["many blocks"], indirect=True)
+def test_windows_across_blocks_are_copied_once_and_in_strips(storage, monkeypatch):
+    image, copies, concatenate = picture(np.random.default_rng(0), "L", 64, 1000), [], np.concatenate
+    pil.resize(image, (500, 16), version=VERSION)
+    monkeypatch.setattr(np, "concatenate", lambda pieces: copies.append(concatenate(pieces)) or copies[-1])
+    result = pil.resize(image, (500, 16), version=VERSION)
+    monkeypatch.undo()
+    assert result == image.resize((500, 16), pil.BICUBIC)
+    assert max(each.size for each in copies) < 64 * 1000 / 8
+    assert sum(each.size for each in copies) < 64 * 1000 * 2.5
 
 
 def test_a_picture_is_read_and_written_in_place(monkeypatch):

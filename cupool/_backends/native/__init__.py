@@ -131,8 +131,8 @@ def resample_images(batch: ImageBatch) -> Step:
 
 def pillow_blocks(
     capsule: object, width: int, height: int, pixel_bytes: int
-) -> tuple[int, list[int], list[memoryview]] | None:
-    """The bytes between a PIL image's rows, the first row of each of its blocks, and their memory, if it can be had."""
+) -> tuple[tuple[int, list[int]], list[int]] | None:
+    """The bytes between a PIL image's rows with the first row of each block, and the blocks' addresses, if known."""
     return _extension.pillow_blocks(capsule, width, height, pixel_bytes) if _instruction_sets else None
 
 

@@ -26,8 +26,8 @@ template <class Mode>
 char** checked_rows(const void* fields, Index width, Index height, Index pixel_bytes) {
   PillowImage<Mode> image;
   std::memcpy(&image, fields, sizeof image);
-  const bool fits = image.width == width && image.height == height && image.pixel_bytes == pixel_bytes &&
-                    image.row_bytes == width * pixel_bytes &&
+  const bool fits = width > 0 && height > 0 && image.width == width && image.height == height &&
+                    image.pixel_bytes == pixel_bytes && image.row_bytes == width * pixel_bytes &&
                     image.rows == (pixel_bytes == 4 ? image.wide_rows : image.narrow_rows);
   return fits ? image.rows : nullptr;
 }
@@ -53,14 +53,13 @@ PyObject* find_pillow_blocks(PyObject*, PyObject* arguments) {
         uintptr_t(rows[0]) % pixel_bytes)
       return Py_NewRef(Py_None);
 
-    const Reference starts = own(PyList_New(0)), blocks = own(PyList_New(0));
-    for (Index first = 0, last; first < height; first = last + 1) {
-      for (last = first; last + 1 < height && gap_after(last) == stride;) last++;
-      const Index bytes = (last - first) * stride + row_bytes;
-      check(PyList_Append(starts.get(), own(PyLong_FromSsize_t(first)).get()) == 0);
-      check(PyList_Append(blocks.get(), own(PyMemoryView_FromMemory(rows[first], bytes, PyBUF_WRITE)).get()) == 0);
+    const Reference starts = own(PyList_New(0)), addresses = own(PyList_New(0));
+    for (Index row = 0; row < height; row++) {
+      if (row > 0 && gap_after(row - 1) == stride) continue;
+      check(PyList_Append(starts.get(), own(PyLong_FromSsize_t(row)).get()) == 0);
+      check(PyList_Append(addresses.get(), own(PyLong_FromVoidPtr(rows[row])).get()) == 0);
     }
-    return Py_BuildValue("nOO", stride, starts.get(), blocks.get());
+    return Py_BuildValue("(nO)O", stride, starts.get(), addresses.get());
   });
 }
 
