@@ -21,6 +21,10 @@ constexpr Index kTransposedElements = 4096;
 constexpr Index kLargestSmallPlane = 400;
 // What a pass spends on a vector of outputs beside its taps, counted in taps.
 constexpr double kTapsForEachOutput = 4;
+// What each tap of a vector at a row's end spends on hiding the padding.
+constexpr double kCyclesForEachMask = 1.5;
+// The costs are those of 32-byte vectors. Fewer ports take 64 bytes, and more of their loads cross cache lines.
+constexpr double kWideSlowdown = 1.5;
 // A source in place is prefetched this far ahead, to cover memory's latency. In wider pixels than that, each tap
 // is a stream of its own, and together they must fit the first-level cache.
 constexpr Index kAhead = 2048, kAheadInWidePixels = 256;
@@ -76,6 +80,16 @@ struct BlockShape {
     input_columns = along_columns.inputs();
   }
 
+  // Lanes that stay empty, or are filled one by one, gain nothing from being many.
+  bool gains_by_width(const MaxProblem& problem) const {
+    const ComparedKernels& kernels = problem.kernels.compared[compared_type(problem.geometry.type)];
+    if (has_planes_in_lanes ? kernels.bytes > Index(sizeof(float)) : channels.target_size == 1 && !regularity.step)
+      return false;
+    const Index count = channels.target_size > 1 ? channels.target_size : problem.axes.back().target_size;
+    return count >= kernels.lanes &&
+           kWideSlowdown * divide_up(count, kernels.lanes) < divide_up(count, kernels.lanes / 2);
+  }
+
   double cycles(const MaxProblem& problem) const {
     const IndexedGeometry& geometry = problem.geometry;
     const ComparedKernels& kernels = problem.kernels.compared[compared_type(geometry.type)];
@@ -89,7 +103,12 @@ struct BlockShape {
     const double vectors =
         has_columns_in_lanes ? divide_up(columns, kernels.lanes) : columns * divide_up(chunk, kernels.lanes);
     const double row_taps = layers * (rank > 1 ? problem.axes[rank - 2].radix : 1);
-    const double line = (has_columns_in_lanes ? regularity.taps : along_columns.radix) * (comparing + loading);
+    const auto is_cut = [&](Index output) { return along_columns.list[output].count < regularity.taps; };
+    const double masked =
+        has_columns_in_lanes && regularity.step ? is_cut(0) + is_cut(along_columns.target_size - 1) : 0;
+    const double masking = std::min(masked * kernels.lanes / along_columns.target_size, 1.0) * kCyclesForEachMask;
+    const double line =
+        (has_columns_in_lanes ? regularity.taps : along_columns.radix) * (comparing + loading + masking);
     const bool is_narrow = !has_columns_in_lanes && chunk < kernels.lanes;
     const double storing = (geometry.index_bytes ? 5 : 3) + (has_columns_in_lanes ? 0 : chunk > kernels.lanes ? 1 : 4);
     double each_block = !has_two_passes ? rows * vectors * (row_taps * (line + 0.5) + storing)
@@ -109,12 +128,14 @@ struct BlockShape {
     each_block +=
         chunk * (layers * input_rows * input_columns * staging(&AuxAxis::source_stride) +
                  rows * columns * (staging(&AuxAxis::target_stride) + (is_narrow && geometry.index_bytes ? 0.5 : 0)));
-    // Columns that lie outside the rows in memory waste most of each cache line.
-    if (rank > 1 && std::abs(along_columns.source_stride) > std::abs(problem.axes[rank - 2].source_stride) &&
-        chunk * geometry.bytes < 64)
+    // Columns that lie outside the rows in memory waste most of each cache line, and so do a few of many channels.
+    const bool is_transposed =
+        rank > 1 && std::abs(along_columns.source_stride) > std::abs(problem.axes[rank - 2].source_stride);
+    if ((is_transposed || (!has_planes_in_lanes && chunk < channels.target_size)) && chunk * geometry.bytes < 64)
       each_block += layers * input_rows * input_columns * 8;
     if (layers * input_rows * input_columns * chunk * kernels.bytes > kLargestCachedBlock)
       each_block *= kUncachedSlowdown;
+    if (&problem.narrower != &problem.kernels) each_block *= kWideSlowdown;
     const double outputs = product(geometry.batch, &AuxAxis::target_size) * geometry.channels.target_size *
                            product(geometry.spatial, &AuxAxis::target_size);
     return outputs / (rows * columns * chunk) * (each_block + 100 + layers * (converts || has_two_passes ? 60 : 5));
@@ -405,6 +426,8 @@ class MaxBlocks final : public Step {
 
 void try_blocks(const MaxProblem& problem, Candidate& best) {
   const BlockShape shape(problem);
+  if (&problem.narrower != &problem.kernels && !shape.gains_by_width(problem))
+    return try_blocks({problem.narrower, problem.narrower, problem.geometry, problem.axes}, best);
   const double cycles = shape.fits ? shape.cycles(problem) : INFINITY;
   if (cycles < best.cycles) best = {cycles, std::make_unique<MaxBlocks>(problem, shape, cycles)};
 }

@@ -33,7 +33,7 @@ struct PooledAxis : AuxAxis {
 };
 
 struct MaxProblem {
-  const IndexedKernels& kernels;
+  const IndexedKernels &kernels, &narrower;  // the same twice, but for AVX-512
   const IndexedGeometry& geometry;
   std::vector<PooledAxis> axes;
 };

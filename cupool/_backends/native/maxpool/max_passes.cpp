@@ -286,7 +286,7 @@ class BlockRun {
     job.prefetches = array_.room < 0 || to.room < 0;
     outer.run(array_.data, to.data, [&](char* from, char* target) {
       job.source = from, job.target = target;
-      comparison_.max_of_taps(job);
+      comparison_.run(job);
     });
     array_ = to;
   }
@@ -337,7 +337,7 @@ class BlockRun {
     const auto run_round = [&](TapMaxima job, Index covered) {
       job.source = job.target = array_.data;
       job.bytes = round_up(lines.count * line - (covered - 1) * spacing, kWidestVector);
-      comparison_.max_of_taps(job);
+      comparison_.run(job);
     };
     for (Index covered = 1; covered < rounds.covered; covered *= kTapsInRound)
       run_round(job_of(covered * kTapsInRound, covered, spacing), covered * kTapsInRound);
@@ -381,7 +381,7 @@ class BlockRun {
       TapMaxima job = job_of(2, 1, to_later);
       job.source = earlier, job.target = target, job.bytes = lag;
       job.outputs = {count, direction * lag, direction * lag};
-      comparison_.max_of_taps(job);
+      comparison_.run(job);
     };
     for (Index at = 0; at < bytes; at += taps * lag) {
       char *block = array_.data + at, *prefixes = block + to_prefixes;
@@ -428,7 +428,7 @@ class BlockRun {
 }  // namespace
 
 MaxPasses::MaxPasses(const MaxProblem& problem, Ties ties)
-    : comparison(problem.kernels, problem.geometry.type, ties),
+    : comparison(problem, ties),
       numbers_staging(problem.kernels, comparison.bytes, problem.geometry.index_bytes),
       are_indices_flat(problem.geometry.is_flat) {}
 

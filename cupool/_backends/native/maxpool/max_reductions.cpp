@@ -36,7 +36,7 @@ class MaxReductions final : public Step {
         axes_(problem.axes),
         fold_(geometry_.index_bytes || problem.kernels.screens[int(geometry_.type)]
                   ? nullptr
-                  : problem.kernels.max_of_taps[int(geometry_.type)]),
+                  : problem.narrower.max_of_taps[int(geometry_.type)]),
         chunk_(even_piece(geometry_.channels.target_size, kMostChannels)),
         folds_(can_fold()),
         group_(chunk_ == 1 ? 1 : std::max<Index>(kVectorsInGroup * kernels_.lanes / chunk_, 1)),
@@ -200,18 +200,10 @@ class MaxReductions final : public Step {
     const Index bytes = kernels_.bytes, tap_unit = axes_.back().tap_unit;
     const Index pixel = box.channels * geometry_.bytes, kept = has_dense_pieces() ? divide_up(kFoldedBytes, pixel) : 1;
     if (folds_ && box.columns >= 2 * kept) {
-      fold_({source,
-             buffer + folded_,
-             kept * pixel,
-             {},
-             {},
-             nullptr,
-             0,
-             box.columns,
-             kept,
-             box.spacing.column,
-             0,
-             false});
+      TapMaxima job = {};
+      job.source = source, job.target = buffer + folded_, job.bytes = kept * pixel;
+      job.taps = box.columns, job.covered = kept, job.spacing = box.spacing.column;
+      fold_(job);
       source = buffer + folded_;
       box.columns = kept;
       box.spacing = dense_spacing(box.channels, geometry_.bytes);
@@ -264,7 +256,7 @@ class MaxReductions final : public Step {
   const ComparedKernels& kernels_;
   const Staging staging_;
   const std::vector<PooledAxis> axes_;
-  const MaxOfTaps fold_;  // or null
+  const MaxOfTaps fold_;  // or null. Its few vectors wait for each other less if they are narrower
   const Index chunk_;     // channels of an item
   const bool folds_;
   const Index group_, piece_;  // taps

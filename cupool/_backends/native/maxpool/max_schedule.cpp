@@ -111,15 +111,21 @@ BlockAxis::BlockAxis(const PooledAxis& axis)
 
 Index BlockAxis::folded(Index taps) const { return std::min(divide_up(taps, kTapsInFold), fewest_taps); }
 
-Comparison::Comparison(const IndexedKernels& kernels, Stored type, Ties given)
+Comparison::Comparison(const MaxProblem& problem, Ties given)
     : ties(given),
-      staging(ties == Ties::kIgnored ? Staging(kernels, stored_bytes(type)) : Staging(kernels, type)),
+      staging(ties == Ties::kIgnored ? Staging(problem.kernels, problem.geometry.bytes)
+                                     : Staging(problem.kernels, problem.geometry.type)),
       bytes(staging.buffer_bytes()) {
-  const ComparedKernels& compared = kernels.compared[compared_type(type)];
-  vector_bytes = compared.lanes * compared.bytes;
-  max_of_taps = ties == Ties::kIgnored   ? kernels.max_of_taps[int(type)]
-                : ties == Ties::kOrdered ? compared.max_of_ordered_taps
-                                         : compared.max_of_numbered_taps;
+  const Stored type = problem.geometry.type;
+  const IndexedKernels& kernels = problem.kernels;
+  const auto kernel_of = [&](const IndexedKernels& set) {
+    const ComparedKernels& compared = set.compared[compared_type(type)];
+    return ties == Ties::kIgnored   ? set.max_of_taps[int(type)]
+           : ties == Ties::kOrdered ? compared.max_of_ordered_taps
+                                    : compared.max_of_numbered_taps;
+  };
+  vector_bytes = problem.narrower.compared[kAsFloat].lanes * sizeof(float);  // as few lines start on cache lines
+  max_of_taps = kernel_of(kernels), max_of_unaligned_taps = kernel_of(problem.narrower);
   screen = ties == Ties::kIgnored ? kernels.screens[int(type)] : nullptr;
   // Below AVX-512 no one instruction has the maximum of 64-bit integers.
   cycles_for_each_vector = ties == Ties::kNumbered ? 2 : ties == Ties::kOrdered || type >= Stored::kUint64 ? 1.1 : 0.7;

@@ -34,15 +34,21 @@ struct BlockAxis {
 
 // How one type's elements are compared, and in which form they lie in the buffer.
 struct Comparison {
-  Comparison(const IndexedKernels&, Stored type, Ties);
+  Comparison(const MaxProblem&, Ties);
 
+  // Unless a job's lines start on cache lines, each access of 64 bytes touches two, which takes longer than twice as
+  // many of 32 bytes.
+  void run(const TapMaxima& job) const {
+    const Index strides = job.covered * job.spacing | job.outputs.source_stride | job.lines.source_stride;
+    ((uintptr_t(job.source) | strides) % 64 ? max_of_unaligned_taps : max_of_taps)(job);
+  }
   // Halves are compared as int16 keys.
   bool has_keys() const { return screen && bytes == 2; }
 
   Ties ties;
   Staging staging;
   Index bytes, vector_bytes;
-  MaxOfTaps max_of_taps;
+  MaxOfTaps max_of_taps, max_of_unaligned_taps;
   Screen screen;  // or null
   double cycles_for_each_vector;
 };

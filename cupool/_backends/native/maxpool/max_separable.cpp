@@ -21,6 +21,8 @@ constexpr Index kInputsInPlace = 8;
 constexpr Index kShortestPiece = 1024;
 constexpr Index kMostUnusedBytes = 64;
 constexpr double kCyclesForEachBlock = 400;
+// Floats are read once to screen them, and again from beyond the second-level cache if their block outgrows that.
+constexpr double kCyclesForEachRereadByte = 0.1;
 
 class MaxSeparable final : public Step {
  public:
@@ -167,7 +169,10 @@ class MaxSeparable final : public Step {
     double each_block =
         usual_.schedule.cycles + read * (each_vector / lanes + moving(&AuxAxis::source_stride)) +
         written * (moving(&AuxAxis::target_stride) + (comparison.ties == Ties::kNumbered ? 5 / lanes : 0));
-    if (usual_.schedule.largest_array > kLargestCachedBlock) each_block *= kUncachedSlowdown;
+    if (usual_.schedule.largest_array > kLargestCachedBlock) {
+      each_block *= kUncachedSlowdown;
+      if (comparison.screen) each_block += read * comparison.bytes * kCyclesForEachRereadByte;
+    }
     cycles_ = blocks * (kCyclesForEachBlock + each_block);
     // Only windows that overlap are worth a buffer that grows with them.
     if (usual_.schedule.largest_array > 2 * kLargestBlockBytes && written < read / kLargestBlockBytes * kBlockBytes)

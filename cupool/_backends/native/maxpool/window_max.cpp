@@ -74,7 +74,7 @@ class WithEmptyWindows final : public Step {
 
 }  // namespace
 
-std::unique_ptr<Step> prepare_window_max(const IndexedKernels& kernels, const IndexedGeometry& geometry,
+std::unique_ptr<Step> prepare_window_max(const Kernels& kernels, const IndexedGeometry& geometry,
                                          std::vector<Windows> tables, const char* forced) {
   // Reversed channels are read in memory order where there is less to write than to read.
   const AuxAxis& channels = geometry.channels;
@@ -88,7 +88,8 @@ std::unique_ptr<Step> prepare_window_max(const IndexedKernels& kernels, const In
                                                  channels);
   }
 
-  MaxProblem problem = {kernels, geometry, std::vector<PooledAxis>(tables.size())};
+  const IndexedKernels& narrower = *(kernels.narrower ? kernels.narrower : &kernels)->indexed;
+  MaxProblem problem = {*kernels.indexed, narrower, geometry, std::vector<PooledAxis>(tables.size())};
   std::vector<WithEmptyWindows::Slice> empty;
   Index unit = geometry.index_bytes ? 1 : 0;
   for (size_t i = tables.size(); i-- > 0;) {

@@ -119,11 +119,11 @@ PyObject* with_indices(PyObject*, PyObject* arguments) {
       tables.push_back(read_windows(PyTuple_GET_ITEM(arrays, i), kIsSourcePooled ? target_size : source_size,
                                     kIsSourcePooled ? source_size : target_size));
     }
-    const IndexedKernels& kernels = *kernels_named(instruction_set).indexed;
+    const Kernels& kernels = kernels_named(instruction_set);
     if constexpr (kNeeds == Needs::kWindows) {
       return wrap(prepare(kernels, geometry, std::move(tables), forced));
     } else {
-      return wrap(prepare(kernels, geometry, std::move(tables)));
+      return wrap(prepare(*kernels.indexed, geometry, std::move(tables)));
     }
   });
 }
