@@ -117,17 +117,26 @@ struct BlockShape {
                                                   (row_taps * comparing * (geometry.index_bytes ? 2.2 : 1.3) + storing);
 
     const bool converts = Staging(problem.kernels, geometry.type).converts();
-    const auto staging = [&](Index AuxAxis::* stride) {
+    // Vectors transpose only runs that fill them. Whole rows make one run.
+    const bool has_whole_rows =
+        along_columns.end_of(along_columns.list[std::min(columns, along_columns.target_size) - 1]) -
+            along_columns.list[0].first ==
+        along_columns.source_size;
+    const auto staging = [&](Index AuxAxis::* stride, double run) {
       const bool is_dense = (has_columns_in_lanes ? along_columns.*stride : channels.*stride) == geometry.bytes;
-      const double moving = is_dense                                                ? 0
-                            : has_planes_in_lanes && kernels.bytes == sizeof(float) ? 4.0 / kernels.lanes
+      const double moving = is_dense ? 0
+                            : has_planes_in_lanes && kernels.bytes == sizeof(float) && run >= kernels.lanes
+                                ? 4.0 / kernels.lanes
                             : has_planes_in_lanes ? 1
                                                   : kCyclesForEachScatteredByte * geometry.bytes;
       return moving + (converts ? 1.5 / kernels.lanes : 0);
     };
     each_block +=
-        chunk * (layers * input_rows * input_columns * staging(&AuxAxis::source_stride) +
-                 rows * columns * (staging(&AuxAxis::target_stride) + (is_narrow && geometry.index_bytes ? 0.5 : 0)));
+        chunk *
+        (layers * input_rows * input_columns *
+             staging(&AuxAxis::source_stride, input_columns * (has_whole_rows ? input_rows : 1)) +
+         rows * columns *
+             (staging(&AuxAxis::target_stride, rows * columns) + (is_narrow && geometry.index_bytes ? 0.5 : 0)));
     // Columns that lie outside the rows in memory waste most of each cache line, and so do a few of many channels.
     const bool is_transposed =
         rank > 1 && std::abs(along_columns.source_stride) > std::abs(problem.axes[rank - 2].source_stride);
