@@ -8,13 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from .._backends.interface import Memory
 from .._base.extras import import_whole
 from .dlpack import Foreign
 from .ndarrays import CleanCopy, Loaded, Ndarray
 from .operand import Operand, Signature
 
-__all__ = ["Operand", "Signature", "address_of", "as_operand", "as_operands", "is_jax_tracer", "is_of", "memory_of"]
+__all__ = ["Operand", "Signature", "as_operand", "as_operands", "is_jax_tracer", "is_of"]
 
 #: The ops that take a Dask array.
 LAZY_OPS = (
@@ -96,15 +95,6 @@ def as_operands(op: str, names: Sequence[str], values: Sequence[Any]) -> list[Op
                 raise TypeError(f"{op}: {name} is traced or transformed by torch, which has no operator for this")
         operands.append(operand)
     return operands
-
-
-def address_of(value: Any) -> int:
-    """Of an operand's `value`, whichever library it is from."""
-    return as_operand("", "", value).address
-
-
-def memory_of(value: Any) -> Memory:
-    return as_operand("", "", value).memory_reader()(value)
 
 
 def _read_by_numpy(op: str, name: str, value: Any) -> Operand:

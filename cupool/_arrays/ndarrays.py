@@ -38,10 +38,8 @@ class Ndarray(Operand):
         return Ndarray(value, self.device)
 
     def allocator(self, shape: Shape, order: Order, dtype: str) -> Callable[[Any], Any]:
-        element = self.value.dtype if dtype == self.dtype else element_type(dtype)
-        empty: Callable[..., Array] = np.empty
-        if self.device is not None:
-            empty, element = _cupy_empty(), _scalar_type(element)
+        empty: Callable[..., Array] = np.empty if self.device is None else _cupy_empty()
+        element = self._element(dtype)
         if list(order) == sorted(order):
             return lambda _: empty(shape, element)
         stored_shape, axes = tuple([shape[axis] for axis in order]), tuple(map(order.index, range(len(order))))
@@ -52,10 +50,7 @@ class Ndarray(Operand):
         if (device := self.device) is None:
             return super().runner(launch, shape, order, dtype)
         kind, current_stream = require_cupy().ndarray, require_cupy().cuda.get_current_stream
-        element, new = (
-            _scalar_type(self.value.dtype if dtype == self.dtype else element_type(dtype)),
-            kind.__base__.__new__,
-        )
+        element, new = self._element(dtype), kind.__base__.__new__
         allocate = None if list(order) == sorted(order) else self.allocator(shape, order, dtype)
 
         def run(x: Any, aux: None = None, out: Any = None, workspace: Any = None) -> Any:
@@ -67,6 +62,11 @@ class Ndarray(Operand):
             return out
 
         return run
+
+    def _element(self, dtype: str) -> Any:
+        """What to allocate with. CuPy is quicker with a scalar type than with its dtype."""
+        element = np.dtype(self.value.dtype if dtype == self.dtype else element_type(dtype))
+        return element.type if self.device is not None and element.isbuiltin == 1 else element
 
     def scratch_allocator(self, shape: Shape, order: Order, dtype: str) -> Callable[[Any], Any]:
         allocate = self.allocator(shape, order, dtype)
@@ -183,11 +183,6 @@ def _cupy_empty() -> Callable[[Shape, Any], Array]:
         return array
 
     return empty
-
-
-def _scalar_type(element: Any) -> Any:
-    """CuPy allocates sooner for a scalar type than for its dtype."""
-    return np.dtype(element).type if np.dtype(element).isbuiltin == 1 else element
 
 
 @lru_cache(maxsize=64)

@@ -1,13 +1,13 @@
-"""A problem made ready for arrays of given strides. This is the only code that allocates results and runs steps."""
+"""A problem made ready for arrays of given strides. Every call runs a plan, except a new size on CUDA."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import Any
 
-from .._arrays import Operand, address_of, memory_of
+from .._arrays import Operand, as_operand
 from .._arrays.operand import Run
-from .._backends.interface import WORKSPACE_ALIGNMENT
+from .._backends.interface import WORKSPACE_ALIGNMENT, Memory
 from .._base.layout import Strides, dense_strides
 from .._specs.spec import Role
 from .cache import cache
@@ -59,7 +59,7 @@ class Plan:
         allocate = source.allocator(shape, order, dtype)
         allocate_indices = problem.writes_indices and source.allocator(shape, problem.order, problem.index_dtype)
         allocate_workspace = size and source.scratch_allocator((size,), (0,), "uint8")
-        memory, address = (memory_of, address_of) if is_mixed else (source.memory_reader(), source.address_reader())
+        memory, address = (_any_memory, _any_address) if is_mixed else (source.memory_reader(), source.address_reader())
         context = source.context_reader()
 
         def run_on_list(xs: Sequence[Any], aux: None, out: Any) -> Any:  # only images, which need no workspace
@@ -83,3 +83,11 @@ class Plan:
             return result
 
         return source.profiled(name, run_on_list if is_list else run)
+
+
+def _any_memory(array: Any) -> Memory:
+    return as_operand("", "", array).memory_reader()(array)
+
+
+def _any_address(array: Any) -> int:
+    return as_operand("", "", array).address

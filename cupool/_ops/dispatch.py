@@ -27,7 +27,7 @@ from .._engine.new_sizes import Rebinder
 from .._engine.plan import Plan
 from .._engine.problem import Problem
 from .._specs.spec import Request
-from .keys import MARSHAL_VERSION, is_plain, typed_key
+from .keys import MARSHAL_VERSION, is_marshallable, typed_key
 from .types import Op, Options
 
 _TORCH_ADAPTER = "cupool._adapters.torch"
@@ -222,7 +222,7 @@ def _missed(definition: Definition, x: Any, args: tuple[Any, ...], kwargs: dict[
     if call := matching(call, *arrays):
         return call.run(*arrays)
 
-    if is_plain((args, kwargs)):
+    if is_marshallable((args, kwargs)):
         key = _plain_key(definition, x, args, kwargs, out)
     elif (result := of_new_size(x, key)) is not None:
         return result

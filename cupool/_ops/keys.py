@@ -24,10 +24,10 @@ _IMMUTABLE = _PLAIN | {type, complex, Filter, *(np.dtype(code).type for code in 
 _LARGEST_ARRAY = 64
 
 
-def is_plain(value: Any) -> bool:
+def is_marshallable(value: Any) -> bool:
     """Whether `marshal` tells this from every other value. It writes NumPy's numbers as mere bytes."""
     if type(value) in (tuple, list, dict):
-        return all(map(is_plain, value.values() if type(value) is dict else value))
+        return all(map(is_marshallable, value.values() if type(value) is dict else value))
     return type(value) in _PLAIN
 
 

@@ -69,19 +69,14 @@ def _capture_mode_exchange() -> Callable[[Any], int]:
 
 def making_room(take_memory: Callable[..., _Result], *arguments: Any, **options: Any) -> _Result:
     """Make a call that takes device memory. On a full card, CuPy and torch first give back what they only cache."""
-    try:
-        return take_memory(*arguments, **options)
-    except (runtime.CUDARuntimeError, driver.CUDADriverError) as error:
-        if error.status != _OUT_OF_MEMORY:
-            raise
-    cupy.get_default_memory_pool().free_all_blocks()
-    if torch := sys.modules.get("torch"):
-        torch.cuda.empty_cache()
-    try:
-        return take_memory(*arguments, **options)
-    except (runtime.CUDARuntimeError, driver.CUDADriverError) as error:
-        if error.status != _OUT_OF_MEMORY:
-            raise
-        raise MemoryError(
-            f"CUDA device {runtime.getDevice()} has no room left for cupool's kernels and tables"
-        ) from error
+    for is_retry in False, True:
+        if is_retry:
+            cupy.get_default_memory_pool().free_all_blocks()
+            if torch := sys.modules.get("torch"):
+                torch.cuda.empty_cache()
+        try:
+            return take_memory(*arguments, **options)
+        except (runtime.CUDARuntimeError, driver.CUDADriverError) as error:
+            if error.status != _OUT_OF_MEMORY:
+                raise
+    raise MemoryError(f"CUDA device {runtime.getDevice()} has no room left for cupool's kernels and tables")
