@@ -3,22 +3,14 @@
 // Label is the unsigned type of the labels' size. Flipping the sign bit of signed ones keeps their order.
 
 #include "common/geometry.cuh"
-#include "common/pack.cuh"
-
-struct alignas(16) Run {
-  int first;
-  int count;
-  int64 offset;  // of its first weight
-};
+#include "common/runs.cuh"
 
 struct VotingAxis {
   FastDivmod size;   // of the target
   FastDivmod radix;  // the most taps of a run
   int64 source_stride;
   int64 target_stride;
-  const Run* runs;
-  const double* weights;
-  int64 step;  // between a run's weights: 0 where they are all one
+  RunTable table;  // with weights in double
 };
 
 template <int Rank>
@@ -44,10 +36,10 @@ struct Window {
       Index at = i ? axis.size.divmod(output) : output;
       target += at * Index(axis.target_stride);
       if (Tables >> i & 1) {
-        const Run run = same_bits<Run>(__ldg(reinterpret_cast<const uint4*>(axis.runs + at)));
+        const Run run = axis.table.run(at);
         at = run.first;
         counts[i] = run.count;
-        weights[i] = axis.weights + run.offset;
+        weights[i] = static_cast<const double*>(axis.table.weights) + run.offset;
       }
       source += at * Index(axis.source_stride);
     }
@@ -64,7 +56,7 @@ struct Window {
       if (!(Tables >> i & 1)) continue;
       const int digit = next_digit(i), k = min(digit, counts[i] - 1);
       offset += k * Index(p.axes[i].source_stride);
-      weight *= digit == k ? __ldg(weights[i] + k * p.axes[i].step) : 0;
+      weight *= digit == k ? __ldg(weights[i] + k * p.axes[i].table.step) : 0;
     }
     return offset;
   }

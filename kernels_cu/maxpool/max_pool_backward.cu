@@ -16,7 +16,7 @@ struct MaxPoolBackwardParameters {
 };
 
 template <class T, class Total, class Index, int Rank, int Spatial, int N>
-struct WindowScan {
+struct GradientSum {
   const IndexedGeometry<Rank, Spatial>& geometry;
   const T* source;
   const void* indices;
@@ -66,9 +66,8 @@ __global__ void __launch_bounds__(kBlockSize, kIndexedBlocks<Index>)
   if (pixel >= Index(p.pixels)) return;
 
   const int count = filled<N>(Index(channels.pooled_size.value) - channel);
-  WindowScan<T, Total, Index, Rank, Spatial, N> scan{p.geometry, source, indices, count, p.headroom};
-  const IndexedOffsets<Index> offsets = p.geometry.template locate<false>(pixel, channel, scan.input);
-  scan.visit(offsets, 0);
-  store(target + offsets.unpooled, Index(channels.unpooled_stride), count,
-        rounded<T>(restored<T>(scan.totals, p.gain)));
+  GradientSum<T, Total, Index, Rank, Spatial, N> sum{p.geometry, source, indices, count, p.headroom};
+  const IndexedOffsets<Index> offsets = p.geometry.template locate<false>(pixel, channel, sum.input);
+  sum.visit(offsets, 0);
+  store(target + offsets.unpooled, Index(channels.unpooled_stride), count, rounded<T>(restored<T>(sum.totals, p.gain)));
 }

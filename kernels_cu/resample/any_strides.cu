@@ -5,36 +5,25 @@
 
 #include "common/geometry.cuh"
 #include "common/headroom.cuh"
+#include "common/runs.cuh"
 #include "common/sums.cuh"
 
-struct alignas(16) Run {
-  int first;
-  int count;
-  int64 offset;  // of its first weight
-};
-
-struct Table {
-  const Run* runs;
-  const void* weights;
-  int64 step;  // between a run's weights: 0 where they are all one
-
-  // The sum of weight * read(input) over the taps of an output, or over every `lanes`-th of them.
-  template <class Value, int N, bool IsLong, class Index, class Read>
-  __device__ Pack<Value, N> apply(Index output, Read read, int lane = 0, int lanes = 1) const {
-    const Run run = same_bits<Run>(__ldg(reinterpret_cast<const uint4*>(runs + output)));
-    const auto add_tap = [&](Pack<Value, N>& sum, Index k) {
-      const Value weight = __ldg(static_cast<const Value*>(weights) + (Index(run.offset) + k * Index(step)));
-      if (weight != 0) add(sum, read(run.first + k), weight);  // zero times inf must not make a NaN
-    };
-    return blocked_sum<Value, N, IsLong, Index>(lane, run.count, lanes, add_tap);
-  }
-};
+// The sum of weight * read(input) over the taps of an output, or over every `lanes`-th of them.
+template <class Value, int N, bool IsLong, class Index, class Read>
+__device__ inline Pack<Value, N> apply(const RunTable& table, Index output, Read read, int lane = 0, int lanes = 1) {
+  const Run run = table.run(output);
+  const auto add_tap = [&](Pack<Value, N>& sum, Index k) {
+    const Value weight = __ldg(static_cast<const Value*>(table.weights) + (Index(run.offset) + k * Index(table.step)));
+    if (weight != 0) add(sum, read(run.first + k), weight);  // zero times inf must not make a NaN
+  };
+  return blocked_sum<Value, N, IsLong, Index>(lane, run.count, lanes, add_tap);
+}
 
 template <int Rank>
 struct AnyStridesParameters {
   Geometry<Rank> geometry;
-  Table rows;
-  Table columns;
+  RunTable rows;
+  RunTable columns;
   int64 groups;  // of lanes, one for each pack of the target
   FastDivmod packs_in_pixel;
   float gain;  // see headroom.cuh
@@ -57,12 +46,12 @@ __global__ void __launch_bounds__(kBlockSize, 1)
   Offsets<Index> start = p.geometry.of_plane(plane);
   start.move(channels, channel);
 
-  Pack<Value, N> sum = p.rows.template apply<Value, N, IsLong>(row, [&](Index y) {
+  Pack<Value, N> sum = apply<Value, N, IsLong>(p.rows, row, [&](Index y) {
     const Source* line = source + (start.source + y * Index(rows.source_stride));
     const auto read = [&](Index x) {
       return widen(load<N>(line + x * Index(columns.source_stride), Index(channels.source_stride), 0, count));
     };
-    return p.columns.template apply<Value, N, IsLong>(column, read, lane, Lanes);
+    return apply<Value, N, IsLong>(p.columns, column, read, lane, Lanes);
   });
   add_across_lanes(sum, 1, Lanes);
   if (lane == 0) {

@@ -12,18 +12,9 @@ from ...._base.dtypes import STORAGE
 from ...._base.layout import Axis
 from ...._tables.taps import Taps
 from ...interface import VOTE_TIE, Step
+from ..resample.runs import RUN_TABLE, runs_of
 from ..runtime.device import Device, Kernel
-from ..runtime.structs import (
-    BLOCK_SIZE,
-    FAST_DIVMOD,
-    POINTER,
-    WARP_SIZE,
-    Struct,
-    bits_of,
-    ceil_div,
-    fast_divmod,
-    fits_int,
-)
+from ..runtime.structs import BLOCK_SIZE, FAST_DIVMOD, WARP_SIZE, Struct, bits_of, ceil_div, fast_divmod, fits_int
 
 # The pairs of up to 3 x 3 x 3 taps are fewer instructions than a warp spends on a table.
 _MOST_TAPS_IN_REGISTERS = 27
@@ -34,18 +25,9 @@ _MOST_SLOTS = 2048
 # Warps for each multiprocessor, below which a warp takes one output instead of 32.
 _FEWEST_WARPS = 16
 
-_RUN = Struct("Run", first="int32", count="int32", offset="int64")
 _AXIS = Struct(
-    "VotingAxis",
-    size=FAST_DIVMOD,
-    radix=FAST_DIVMOD,
-    source_stride="int64",
-    target_stride="int64",
-    runs=POINTER,
-    weights=POINTER,
-    step="int64",
+    "VotingAxis", size=FAST_DIVMOD, radix=FAST_DIVMOD, source_stride="int64", target_stride="int64", table=RUN_TABLE
 )
-_AXIS.refers_to(_RUN)
 
 
 @cache
@@ -57,17 +39,12 @@ def _parameters(rank: int) -> Struct:
 def vote(device: Device, axes: Sequence[Axis], tables: Sequence[Taps | None], dtype: str) -> Step:
     radices = [taps.longest if taps else 1 for taps in tables]
     taps_count, outputs = math.prod(radices), math.prod(axis.target_size for axis in axes)
-    runs = [np.rec.fromarrays([taps.first, taps.count, taps.offset], _RUN.dtype) for taps in tables if taps]
-    uploaded = device.upload(*runs, *[taps.weights for taps in tables if taps])
-    addresses = zip(uploaded.addresses, uploaded.addresses[len(runs) :], strict=False)
+    uploaded = device.upload(*(array for taps in tables if taps for array in (runs_of(taps), taps.weights)))
+    addresses = iter(uploaded.addresses)
+    described = [(next(addresses), next(addresses), taps.step) if taps else (0, 0, 0) for taps in tables]
     packed = [
-        (
-            fast_divmod(axis.target_size),
-            fast_divmod(radix),
-            *axis[2:],
-            *((*next(addresses), taps.step) if taps else [0] * 3),
-        )
-        for axis, radix, taps in zip(axes, radices, tables, strict=True)
+        (fast_divmod(axis.target_size), fast_divmod(radix), *axis[2:], table)
+        for axis, radix, table in zip(axes, radices, described, strict=True)
     ]
     sign = np.iinfo(STORAGE[dtype]).min
     values = {"axes": packed, "outputs": outputs, "taps": taps_count, "sign": sign, "tie": VOTE_TIE}

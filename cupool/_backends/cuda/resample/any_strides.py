@@ -4,9 +4,6 @@ from __future__ import annotations
 
 from functools import cache
 
-import numpy as np
-from numpy.typing import NDArray
-
 from ...._base.dtypes import STORAGE
 from ...._base.layout import Geometry
 from ...._tables.taps import Taps
@@ -16,7 +13,6 @@ from ..runtime.structs import (
     BLOCK_SIZE,
     FAST_DIVMOD,
     LONGEST_RUN,
-    POINTER,
     WARP_SIZE,
     Struct,
     batch_rank,
@@ -28,19 +24,16 @@ from ..runtime.structs import (
     packed_geometry,
     plane_count,
 )
+from .runs import RUN_TABLE, runs_of
 from .sums import table_headroom, value_type
 
 # Pixels of at least this many packs fill the sectors that they touch.
 _PACKS_IN_WIDE_PIXEL = 2
 
-_RUN = Struct("Run", first="int32", count="int32", offset="int64")
-_TABLE = Struct("Table", runs=POINTER, weights=POINTER, step="int64")
-_TABLE.refers_to(_RUN)
-
 
 @cache
 def _parameters(rank: int) -> Struct:
-    fields = {"geometry": geometry_struct(rank), "rows": _TABLE, "columns": _TABLE}
+    fields = {"geometry": geometry_struct(rank), "rows": RUN_TABLE, "columns": RUN_TABLE}
     return Struct(f"AnyStridesParameters<{rank}>", **fields, groups="int64", packs_in_pixel=FAST_DIVMOD, gain="float32")
 
 
@@ -56,7 +49,7 @@ def any_strides(device: Device, geometry: Geometry, rows: Taps, columns: Taps) -
 
     down, across = (table_headroom(geometry.source_dtype, taps) for taps in (rows, columns))
     weights = (rows.weights * down).astype(STORAGE[value]), (columns.weights * across).astype(STORAGE[value])
-    tables = device.upload(_runs(rows), weights[0], _runs(columns), weights[1])
+    tables = device.upload(runs_of(rows), weights[0], runs_of(columns), weights[1])
     values = {
         "geometry": packed_geometry(geometry),
         "rows": (*tables.addresses[:2], rows.step),
@@ -72,9 +65,3 @@ def any_strides(device: Device, geometry: Geometry, rows: Taps, columns: Taps) -
         "resample/any_strides.cu", "any_strides", (*types, value, index, rank, pack, lanes, is_long), _parameters(rank)
     )
     return Step(device.launcher(kernel, blocks, values, tables), tables.nbytes)
-
-
-def _runs(taps: Taps) -> NDArray[np.void]:
-    runs = np.empty(taps.out_size, _RUN.dtype)
-    runs["first"], runs["count"], runs["offset"] = taps.first, taps.count, taps.offset
-    return runs
