@@ -135,26 +135,3 @@ __device__ inline void load_if_below(T& value, GlobalAddress address, uint32 pos
   }
   value = same_bits<T>(bits);
 }
-
-// The same for a store. With an `if` the compiler works out each address anew inside its branch.
-template <class T>
-__device__ inline void store_if_below(const T& value, GlobalAddress address, int position, int limit) {
-  const auto bits = same_bits<Vec<T, 1>>(value);
-  if constexpr (sizeof(T) == 16) {
-    asm volatile(
-        "{ .reg .pred p; setp.lt.s32 p, %1, %2; @p st.global.v4.b32 [%0], {%3, %4, %5, %6}; }" ::"l"(address.bits),
-        "r"(position), "r"(limit), "r"(bits.x), "r"(bits.y), "r"(bits.z), "r"(bits.w));
-  } else if constexpr (sizeof(T) == 8) {
-    asm volatile("{ .reg .pred p; setp.lt.s32 p, %1, %2; @p st.global.v2.b32 [%0], {%3, %4}; }" ::"l"(address.bits),
-                 "r"(position), "r"(limit), "r"(bits.x), "r"(bits.y));
-  } else if constexpr (sizeof(T) == 4) {
-    asm volatile("{ .reg .pred p; setp.lt.s32 p, %1, %2; @p st.global.b32 [%0], %3; }" ::"l"(address.bits),
-                 "r"(position), "r"(limit), "r"(bits));
-  } else if constexpr (sizeof(T) == 2) {
-    asm volatile("{ .reg .pred p; setp.lt.s32 p, %1, %2; @p st.global.b16 [%0], %3; }" ::"l"(address.bits),
-                 "r"(position), "r"(limit), "h"(bits));
-  } else {
-    asm volatile("{ .reg .pred p; setp.lt.s32 p, %1, %2; @p st.global.u8 [%0], %3; }" ::"l"(address.bits),
-                 "r"(position), "r"(limit), "h"(uint16(bits)));
-  }
-}

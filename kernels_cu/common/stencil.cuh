@@ -150,7 +150,8 @@ struct TileView {
       const auto vectors = same_bits<Pack<Pack<T, Vector>, N / Vector>>(values);
 #pragma unroll
       for (int i = 0; i < N / Vector; ++i) {
-        store_if_below(vectors.at[i], address(z, y, i * Vector), element + i * Vector, length(z, y));
+        const GlobalAddress place = address(z, y, i * Vector);
+        if (element + i * Vector < length(z, y)) place.store(vectors.at[i]);
       }
     }
   }
@@ -169,7 +170,7 @@ struct TileView {
         const T other = from_lane(values.at[i], 32 / N * run + lane / N);
         if (i == 0 || lane % N == i) own = other;
       }
-      store_if_below(own, first + 32 * run * sizeof(T), element - lane * (N - 1) + 32 * run, length(z, y));
+      if (element - int(lane) * (N - 1) + 32 * run < length(z, y)) (first + 32 * run * sizeof(T)).store(own);
     }
   }
 };

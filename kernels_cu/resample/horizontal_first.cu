@@ -136,7 +136,7 @@ class HorizontalFirst {
           place.store(results.at[i]);
           place = place.stepped(p_.packs.value, sizeof(Target));
         }
-        store_if_below(results.at[N - 1], place, pack + (N - 1) * p_.packs.value, length_);
+        if (pack + (N - 1) * p_.packs.value < length_) place.store(results.at[N - 1]);
       });
     } else {
       const int whole = outputs.is_multiple_of(16) ? N : length_ + 1;  // the least count that makes a vector
@@ -157,7 +157,7 @@ class HorizontalFirst {
       SharedAddress place = sums_.element(in_packs).stepped(group, p_.sums_pitch);
 #pragma unroll
       for (int i = 0; i < kLinesPerThread; ++i) {
-        if (i > 0) place = place.stepped(groups, p_.sums_pitch);
+        if (i > 0) place = place.rebased(groups, p_.sums_pitch);
         place.store(sums.at[i]);
       }
     };
@@ -216,7 +216,7 @@ class HorizontalFirst {
       const SharedAddress top =
           sums_.start.stepped(pack, sums_.kSlabPartSize).rebased(line.plane_start - first_input, pitch);
       const auto locate = [&](int y) { return top.rebased(y, pitch); };
-      const auto read = [&](SharedAddress first, int k) { return sums_.read(first.stepped(k, pitch)); };
+      const auto read = [&](SharedAddress first, int k) { return sums_.read(k ? first.rebased(k, pitch) : first); };
       finish(in_chunk, pack, count,
              restored<Source>(tiling_.rows.apply<Value, N>(line.row, locate, read), tiling_.gain));
     });

@@ -235,7 +235,7 @@ class VerticalFirst {
       } else {
 #pragma unroll
         for (int i = 0; i + 1 < Lines; ++i) {
-          store_if_below(results.at[i], first.stepped(i, tiling_.target_pitch), i, lines - group * Lines);
+          if (i < lines - group * Lines) first.stepped(i, tiling_.target_pitch).store(results.at[i]);
         }
       }
     });
