@@ -113,7 +113,7 @@ def test_a_repeated_call_only_launches(gpu, record, call):
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
 @pytest.mark.parametrize("layout", layouts.DENSE)
 @pytest.mark.parametrize("call", ["average", "global", "antialias"])
-def test_aligned_arrays_move_in_16_byte_words(gpu, record, call, layout, dtype):
+def test_aligned_arrays_move_in_16_byte_vectors(gpu, record, call, layout, dtype):
     op, *args = CALLS[call]
     x = gpu.put(layout(X.astype(dtype)))
     with record() as log:

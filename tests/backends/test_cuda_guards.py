@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import cupool
-from benchmarks.workloads import select
+from benchmarks.workloads import Workload, select
 
 import simulated_gpu
 from counting import SAMPLED_BLOCKS, count, sample
@@ -95,12 +95,14 @@ def test_the_default_launch(name):
     assert main.blocks >= FEWEST_BLOCKS, main.kernel.expression
 
     larger = max(x, y, key=lambda array: array.size)
-    if main.kernel.name.startswith(("stencil", "reduce", "broadcast")) and is_aligned(larger):
-        is_source = (larger is x) != workload.backward
+    is_source = (larger is x) != workload.backward
+    # The taps of a short table start at any pixel, so only a pixel of whole vectors can be loaded as such.
+    loads_pixels = main.kernel.name == "short_tables" and is_source and not workload.channels_last
+    if is_aligned(larger) and not loads_pixels:
         assert (main.loaded if is_source else main.stored).get(16, 0) >= 0.8 * larger.nbytes, main.kernel.expression
     if has_few_taps(workload):
         assert main.kernel.name in DIRECT_KERNELS and main.barriers == 0
-    for launch in launches if name in QUICK or name in STANDARD else ():
+    for launch in launches:
         used = resources(launch.kernel.code, launch.kernel.expression)
         assert used.spilled_bytes == used.local_bytes == 0, launch.kernel.expression
 
@@ -117,6 +119,19 @@ def has_few_taps(workload):
         return workload.backward or ratios.max() <= 3
     widths = support * np.maximum(ratios if workload.family == "antialias" else 1, 1)
     return (widths / ratios if workload.backward else widths).max() <= 4
+
+
+@pytest.mark.parametrize(
+    ("op", "arguments", "most"),
+    [
+        ("max_pool2d", {"kernel_size": 13, "stride": 1, "padding": 6}, 10),
+        ("avg_pool2d", {"kernel_size": 11, "stride": 1}, 10),
+        ("interpolate", {"size": (32, 32), "mode": "bicubic", "antialias": True}, 8),
+    ],
+)
+def test_large_windows_on_many_channels(op, arguments, most):
+    launches, (x, y) = count(Workload("large", op, (8, 32, 128, 128), arguments, layout="channels_last"))
+    assert sum(launch.instructions for launch in launches) <= most * (x.nbytes + y.nbytes)
 
 
 def test_the_quick_ones_are_workloads():
