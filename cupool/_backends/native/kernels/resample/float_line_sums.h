@@ -78,6 +78,52 @@ __attribute__((noinline)) void sum_listed_floats(const Tap<float>* taps, Index c
   count ? sum_float_line<kIsStreamed, 0>(taps, count, target, bytes) : clear_line<kIsStreamed>(target, bytes);
 }
 
+// Twelve sums, two weights and an input fit in sixteen registers.
+constexpr int kPairedVectors = 6;
+
+// Makes two target lines whose runs overlap, as under an antialiasing filter, and loads what they share only once. Each
+// has the bits that it would have alone. Returns false, with nothing written, if they do not suit that.
+__attribute__((noinline)) bool sum_two_lines(const LineSums& job, const Run* runs, char* target) {
+  const Index bytes = job.length * sizeof(float), step = job.taps.step;
+  const Index second = runs[1].first - runs[0].first, shared_end = runs[0].count, end = second + runs[1].count;
+  if (second < 0 || 2 * second > shared_end + 1 || end < shared_end || bytes < kPairedVectors * kVectorBytes)
+    return false;
+  const char* lines[2 * kLongestRun];
+  float weights[2][kLongestRun];
+  for (Index i = 0; i < 2; i++) {
+    for (Index k = 0; k < runs[i].count; k++) {
+      weights[i][k] = static_cast<const float*>(job.taps.weights)[runs[i].offset + k * step];
+      if (is_zero(weights[i][k])) return false;
+    }
+  }
+  for (Index k = 0; k < end; k++)
+    lines[k] = job.source + ((runs[0].first - job.origin + k) & job.mask) * job.source_stride;
+  char* const other_target = target + job.target_stride;
+  for (Index done = 0; done < bytes; done += kPairedVectors * kVectorBytes) {
+    const Index at = lesser(done, bytes - kPairedVectors * kVectorBytes);
+    Floats upper[kPairedVectors], lower[kPairedVectors];
+    CUPOOL_UNROLL
+    for (int i = 0; i < kPairedVectors; i++) upper[i] = lower[i] = splat(-0.0f);
+    const auto add = [&](Index k, bool to_upper, bool to_lower) CUPOOL_INLINE_LAMBDA {
+      CUPOOL_UNROLL
+      for (int i = 0; i < kPairedVectors; i++) {
+        Floats input = read<Floats>(lines[k] + at + i * kVectorBytes);
+#if defined(__x86_64__)
+        if (to_upper && to_lower) asm("" : "+v"(input));  // or it would be loaded for each of its uses
+#endif
+        if (to_upper) upper[i] = multiply_add(input, splat(weights[0][k]), upper[i]);
+        if (to_lower) lower[i] = multiply_add(input, splat(weights[1][k - second]), lower[i]);
+      }
+    };
+    for (Index k = 0; k < second; k++) add(k, true, false);
+    for (Index k = second; k < shared_end; k++) add(k, true, true);
+    for (Index k = shared_end; k < end; k++) add(k, false, true);
+    store_vectors<Float32, kPairedVectors>(target + at, upper);
+    store_vectors<Float32, kPairedVectors>(other_target + at, lower);
+  }
+  return true;
+}
+
 CUPOOL_INLINE void prefetch_line(const char* line, Index bytes, Index ahead) {
   for (Index at = 0; at < bytes; at += 2 * kCacheLine) prefetch<2 * kCacheLine>(line, ahead + at);
 }
@@ -112,6 +158,8 @@ void sum_whole_float_lines(const LineSums& given) {
       sum(tap(0), tap(1), tap(2));
     } else if (count == 4 && is_used(1) && is_used(2)) {
       sum(tap(0), tap(1), tap(2), tap(3));
+    } else if (!kIsStreamed && !kPrefetches && run + 1 < end && sum_two_lines(job, run, target)) {
+      run++, target += job.target_stride;
     } else {
       Tap<float> taps[kLongestRun];
       Index used = 0;
