@@ -322,6 +322,35 @@ def test_take_and_put(instruction_set):
     assert reached == {"take, flat indices", "take, decoded positions", "put, flat indices"}
 
 
+@pytest.mark.parametrize("repeats", [0, 1, 5000])
+@pytest.mark.parametrize("threads", [1, 3])
+def test_the_last_repeated_index_wins_in_a_large_fortran_plane(repeats, threads):
+    rng = np.random.default_rng(repeats)
+    pooling = Pooling([], [sliding(600, 1, 3), sliding(500, 1, 2)], 2, "float32", "int64")
+    indices = rng.permutation(600 * 500)[:100_000].reshape(pooling.shape("out_size"))
+    values = rng.integers(1, 99, indices.shape).astype(np.float32)
+    # The later of each pair is the earlier in memory, and may be a zero.
+    for row, column in zip(rng.integers(199, size=repeats), rng.integers(249, size=repeats), strict=True):
+        indices[row + 1, column], values[row + 1, column] = indices[row, column + 1], row % 2 * (repeats - 1)
+    target = np.full((500, 600, 2), np.nan, np.float32).swapaxes(0, 1)
+    source, aux = (array.swapaxes(0, 1).copy().swapaxes(0, 1) for array in (values, indices))
+    run, *_, method = _extension.put("portable", pooling.geometry(source, target, aux), ())
+    with using_threads(threads):
+        run(source, target, aux, None, 0)
+    assert method == "flat indices in memory order"
+    np.testing.assert_array_equal(target, pooling.plainly("put", values, "in_size", indices))
+
+
+@each_instruction_set
+@pytest.mark.parametrize("forced", MAX_METHODS)
+def test_windows_that_use_only_every_other_input(instruction_set, forced):
+    for seed, (size, stride, dilation) in enumerate([(3, 2, 2), (2, 4, 6), (9, 3, 3), (4, 4, 2)] * 3):
+        rng, window = np.random.default_rng(seed), Window(size, stride, dilation * (seed % 3), dilation, dilation)
+        windows = [sliding_windows(n, window.out_size(n, ceil_mode=True), window) for n in (41, 50)]
+        pooling = Pooling([2], windows, pick(rng, [1, 20]), pick(rng, COMPARED), pick(rng, ["int64", "uint8"]))
+        check_window_max(rng, instruction_set, pooling, forced=forced)
+
+
 @each_instruction_set
 def test_wild_indices_send_no_gradient_beyond_its_own_channel(instruction_set):
     for rng in map(np.random.default_rng, range(40)):

@@ -25,6 +25,8 @@ constexpr double kTapsForEachOutput = 4;
 constexpr double kCyclesForEachMask = 1.5;
 // The costs are those of 32-byte vectors. Fewer ports take 64 bytes, and more of their loads cross cache lines.
 constexpr double kWideSlowdown = 1.5;
+// Planes are converted one by one before they are transposed.
+constexpr double kCyclesForEachConvertedRun = 12;
 // A source in place is prefetched this far ahead, to cover memory's latency. In wider pixels than that, each tap
 // is a stream of its own, and together they must fit the first-level cache.
 constexpr Index kAhead = 2048, kAheadInWidePixels = 256;
@@ -129,7 +131,8 @@ struct BlockShape {
                                 ? 4.0 / kernels.lanes
                             : has_planes_in_lanes ? 1
                                                   : kCyclesForEachScatteredByte * geometry.bytes;
-      return moving + (converts ? 1.5 / kernels.lanes : 0);
+      return moving +
+             (converts ? 1.5 / kernels.lanes + (has_planes_in_lanes ? kCyclesForEachConvertedRun / run : 0) : 0);
     };
     each_block +=
         chunk *

@@ -2,6 +2,8 @@
 //
 // To take, an item of work is a strip of one row. To put, it is a range of one plane's places, which it clears and
 // fills from all of the plane's rows in order, so that the last of repeated indices wins on any thread count.
+// Where that order would cross a large plane's memory, as in Fortran's, the plane is filled in memory order and then
+// read back. Only if two different elements had the same index is it filled again.
 #include <cstring>
 
 #include "maxpool/flat_indices.h"
@@ -15,6 +17,8 @@ constexpr Index kStripElements = 4096;
 // Each range of a plane reads all of its indices. So planes are cut only where they are too few for a few threads, and
 // only into ranges that fill the second-level cache.
 constexpr Index kEnoughPlanes = 4, kSmallestRangeBytes = 1 << 19;
+// A smaller plane stays in the cache in any order, and a wider pixel uses its cache lines in any.
+constexpr Index kSmallestReorderedBytes = 1 << 20, kWidestReorderedPixel = 32;
 // A range is cleared this far beyond the highest index so far, so that most elements land in the first-level cache.
 constexpr Index kClearedAhead = 1 << 13;
 // With fewer channels than this, the inner loop runs along some columns, whose other channels stay in the cache.
@@ -144,6 +148,7 @@ struct PutRange {
   Index bytes, ahead;
   char* plane;
   uint64_t first, count, cleared;
+  bool has_lost_element = false;
 };
 
 template <class Bits, bool kIsEven>
@@ -162,6 +167,20 @@ struct Putting {
   }
 };
 
+template <class Bits, bool kIsEven>
+struct ReadingBack {
+  static void run(const Moves& job, PutRange& range) {
+    const Locator locator = range.unpooled.locator();
+    const uint64_t first = range.first, count = range.count;
+    bool differs = false;
+    for_each_element(job, [&](const char* pooled, uint64_t place, const char* channel) {
+      if (place - first < count)
+        differs |= std::memcmp(channel + locator.offset_of<kIsEven>(place), pooled, sizeof(Bits)) != 0;
+    });
+    range.has_lost_element |= differs;
+  }
+};
+
 template <template <class, bool> class Mover>
 auto mover_for(Index bytes, const Unpooled& unpooled) {
   const auto of = [&](auto bits) {
@@ -170,12 +189,17 @@ auto mover_for(Index bytes, const Unpooled& unpooled) {
   return bytes == 1 ? of(uint8_t()) : bytes == 2 ? of(uint16_t()) : bytes == 4 ? of(uint32_t()) : of(uint64_t());
 }
 
-// A flat index names its element in whatever order the outputs are taken, so they go in the target's memory order.
-IndexedGeometry in_taking_order(const IndexedGeometry& geometry) {
-  IndexedGeometry reordered = geometry;
-  const std::vector<size_t> order = memory_order(geometry.spatial, &AuxAxis::target_size, &AuxAxis::target_stride);
-  for (size_t at = 0; at < order.size() && geometry.is_flat; at++) reordered.spatial[at] = geometry.spatial[order[at]];
-  return reordered;
+std::vector<AuxAxis> in_memory_order(const std::vector<AuxAxis>& axes, Index AuxAxis::* size, Index AuxAxis::* stride) {
+  std::vector<AuxAxis> ordered;
+  for (const size_t i : memory_order(axes, size, stride)) ordered.push_back(axes[i]);
+  return ordered;
+}
+
+// A flat index names its element in whatever order the outputs are taken.
+IndexedGeometry in_taking_order(IndexedGeometry geometry) {
+  if (geometry.is_flat)
+    geometry.spatial = in_memory_order(geometry.spatial, &AuxAxis::target_size, &AuxAxis::target_stride);
+  return geometry;
 }
 
 class Take final : public Step {
@@ -260,10 +284,13 @@ class Put final : public Step {
         geometry_(geometry),
         unpooled_(geometry.spatial, &AuxAxis::target_size, &AuxAxis::target_stride),
         move_(mover_for<Putting>(geometry.bytes, unpooled_)),
-        rows_(geometry.spatial.begin(), geometry.spatial.end() - 1),
+        read_back_(mover_for<ReadingBack>(geometry.bytes, unpooled_)),
+        by_memory_(in_memory_order(geometry.spatial, &AuxAxis::source_size, &AuxAxis::source_stride)),
         sizes_(sizes_of(geometry.batch)),
         plane_bytes_(geometry.bytes) {
-    for (const AuxAxis& axis : rows_) row_sizes_.push_back(axis.source_size);
+    const Index pixel = geometry.channels.target_size * geometry.bytes;
+    is_reordered_ = std::abs(by_memory_.back().source_stride) < std::abs(geometry.spatial.back().source_stride) &&
+                    pixel <= kWidestReorderedPixel && unpooled_.places * pixel >= kSmallestReorderedBytes;
     std::vector<AuxAxis> axes = geometry.spatial;
     axes.push_back(geometry.channels);
     std::sort(axes.begin(), axes.end(),
@@ -273,10 +300,10 @@ class Put final : public Step {
     }
   }
 
-  const char* method() const override { return "flat indices"; }
+  const char* method() const override { return is_reordered_ ? "flat indices in memory order" : "flat indices"; }
 
   void run(const char* source, char* target, char* indices, char*) const override {
-    const AuxAxis &columns = geometry_.spatial.back(), &channels = geometry_.channels;
+    const AuxAxis& channels = geometry_.channels;
     const Index planes = product(sizes_), places = unpooled_.places;
     const Index worthwhile = places * channels.target_size * geometry_.bytes / kSmallestRangeBytes;
     const Index most_ranges = plane_bytes_ && !unpooled_.is_even() ? 1 : kEnoughPlanes / planes;
@@ -287,7 +314,7 @@ class Put final : public Step {
         (places * kCyclesForEachCleared + product(geometry_.spatial, &AuxAxis::source_size) * kCyclesForEachIndex);
     const Index ahead = divide_up(kClearedAhead, channels.target_size * geometry_.bytes);
     parallel_for(planes * ranges, cycles, [&](Index begin, Index end) {
-      Counter plane(sizes_, begin / ranges), row(row_sizes_, 0);
+      Counter plane(sizes_, begin / ranges);
       // A thread takes its neighbouring ranges of a plane as one.
       for (Index item = begin, first = begin % ranges, stop; item < end; item += stop - first, first = 0) {
         stop = std::min(first + end - item, ranges);
@@ -298,18 +325,11 @@ class Put final : public Step {
           std::memset(filled.plane, 0, plane_bytes_);
           filled.cleared = count;
         }
-        do {
-          const Offsets in_plane = row.along(rows_);
-          move_({const_cast<char*>(source) + at.source + in_plane.source,
-                 filled.plane,
-                 indices + at.aux + in_plane.aux,
-                 {columns.source_stride, channels.source_stride},
-                 {columns.aux_stride, channels.aux_stride},
-                 channels.target_stride,
-                 columns.source_size,
-                 channels.source_size},
-                filled);
-        } while (row.advance());
+        const auto pass = [&](MoveRow move, const std::vector<AuxAxis>& axes) {
+          move_rows(move, axes.data(), &axes.back(), source + at.source, indices + at.aux, filled);
+        };
+        if (is_reordered_) pass(move_, by_memory_), pass(read_back_, by_memory_);
+        if (!is_reordered_ || filled.has_lost_element) pass(move_, geometry_.spatial);
         if (filled.cleared < count) filled.clear_through(first_place + count);
         plane.advance();
       }
@@ -317,12 +337,33 @@ class Put final : public Step {
   }
 
  private:
+  using MoveRow = void (*)(const Moves&, PutRange&);
+
+  // The rows of the axes from `axis` to `columns`.
+  void move_rows(MoveRow move, const AuxAxis* axis, const AuxAxis* columns, const char* source, const char* indices,
+                 PutRange& range) const {
+    const AuxAxis& channels = geometry_.channels;
+    if (axis == columns) {
+      return move({const_cast<char*>(source),
+                   range.plane,
+                   indices,
+                   {columns->source_stride, channels.source_stride},
+                   {columns->aux_stride, channels.aux_stride},
+                   channels.target_stride,
+                   columns->source_size,
+                   channels.source_size},
+                  range);
+    }
+    for (Index i = 0; i < axis->source_size; i++)
+      move_rows(move, axis + 1, columns, source + i * axis->source_stride, indices + i * axis->aux_stride, range);
+  }
+
   const IndexedGeometry geometry_;
   const Unpooled unpooled_;
-  void (*const move_)(const Moves&, PutRange&);
-  const std::vector<AuxAxis> rows_;
+  const MoveRow move_, read_back_;
+  const std::vector<AuxAxis> by_memory_;
   const std::vector<Index> sizes_;
-  std::vector<Index> row_sizes_;
+  bool is_reordered_;
   Index plane_bytes_;  // of a target plane that is dense in any order of its axes, or else 0
 };
 

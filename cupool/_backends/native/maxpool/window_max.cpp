@@ -6,6 +6,8 @@
 namespace cupool {
 namespace {
 
+constexpr Index kCacheLineBytes = 64;
+
 // The bits of -inf or of the lowest integer.
 uint64_t lowest_bits(Stored type) {
   constexpr uint64_t kBits[kStoredCount] = {0xFC00, 0xFF80,          0xFF800000, 0,          0x80, 0,
@@ -72,6 +74,17 @@ class WithEmptyWindows final : public Step {
   const std::vector<Slice> slices_;
 };
 
+// Where a stride and a dilation share a factor, only every so many inputs have a tap. This leaves out the others,
+// unless they share their cache lines.
+void skip_unused_inputs(AuxAxis& axis, Windows& table, Index& first_unit) {
+  Index step = std::abs(axis.source_stride) < kCacheLineBytes ? 1 : table.dilation;
+  for (size_t i = 0; i < table.list.size() && step > 1; i++) step = std::gcd(step, table.list[i].first);
+  if (step == 1) return;
+  for (Window& window : table.list) window.first /= step;
+  table.dilation /= step, first_unit *= step;
+  axis.source_size = divide_up(axis.source_size, step), axis.source_stride *= step;
+}
+
 }  // namespace
 
 std::unique_ptr<Step> prepare_window_max(const Kernels& kernels, const IndexedGeometry& geometry,
@@ -93,16 +106,17 @@ std::unique_ptr<Step> prepare_window_max(const Kernels& kernels, const IndexedGe
   std::vector<WithEmptyWindows::Slice> empty;
   Index unit = geometry.index_bytes ? 1 : 0;
   for (size_t i = tables.size(); i-- > 0;) {
-    const AuxAxis& axis = geometry.spatial[i];
+    AuxAxis axis = geometry.spatial[i];
     for (Index output = 0; output < axis.target_size; output++) {
       Window& window = tables[i].list[output];
       if (window.count > 0) continue;
       window = {output > 0 ? tables[i].list[output - 1].first : 0, 1};
       empty.push_back({i, output});
     }
-    const Index first_unit = geometry.is_flat ? unit : 0,
-                tap_unit = geometry.is_flat ? unit * tables[i].dilation : unit;
+    const Index tap_unit = geometry.is_flat ? unit * tables[i].dilation : unit;
+    Index first_unit = geometry.is_flat ? unit : 0;
     unit *= geometry.is_flat ? axis.source_size : tables[i].radix;
+    skip_unused_inputs(axis, tables[i], first_unit);
     problem.axes[i] = {axis,    WindowList(std::move(tables[i].list)), tables[i].dilation, tables[i].radix, first_unit,
                        tap_unit};
   }
