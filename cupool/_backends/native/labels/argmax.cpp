@@ -1,6 +1,4 @@
 // The column of the first largest element, for blocks of channels at a time.
-#include <cstring>
-
 #include "labels/labels.h"
 #include "runtime/threads.h"
 #include "runtime/views.h"
@@ -13,10 +11,7 @@ constexpr double kCyclesForEachScore = 0.5;
 
 template <class Label>
 void store_winners(const uint32_t* winners, Index count, char* target, Index stride) {
-  for (Index i = 0; i < count; i++) {
-    const Label label = Label(winners[i]);
-    std::memcpy(target + i * stride, &label, sizeof label);
-  }
+  for (Index i = 0; i < count; i++) write_as(target + i * stride, Label(winners[i]));
 }
 
 class Argmax final : public Step {

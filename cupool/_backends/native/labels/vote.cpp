@@ -3,11 +3,10 @@
 // The target is made line by line, and a line in segments. The taps along the other axes name the source's *rows* that
 // a line reads. Most windows of a label map hold a single label, so a segment's rows are first compared as a whole,
 // and only the windows that turn out to be mixed are counted: small ones by a kernel, and others in a hash table.
-#include <cstring>
-
 #include "labels/labels.h"
 #include "labels/tally.h"
 #include "runtime/threads.h"
+#include "runtime/views.h"
 
 namespace cupool {
 namespace {
@@ -151,10 +150,11 @@ class Vote final : public Step {
     // For each column, the first row's label, and the bits in which any other row's differs from it.
     Label labels[kSegment], differences[kSegment];
     const auto compare_rows = [&](auto stride) {
-      for (Index x = 0; x < segment.span; x++) labels[x] = load(rows[0].labels + x * stride), differences[x] = 0;
+      for (Index x = 0; x < segment.span; x++)
+        labels[x] = read_as<Label>(rows[0].labels + x * stride), differences[x] = 0;
       for (size_t i = 1; i < rows.size(); i++) {
         const char* row = rows[i].labels;
-        for (Index x = 0; x < segment.span; x++) differences[x] |= labels[x] ^ load(row + x * stride);
+        for (Index x = 0; x < segment.span; x++) differences[x] |= labels[x] ^ read_as<Label>(row + x * stride);
       }
     };
     // With a constant stride the compiler vectorises those loops.
@@ -175,7 +175,7 @@ class Vote final : public Step {
     Index count = 0;
     for (Index i = segment.begin; i < segment.end; i++) {
       const Index first = (runs ? runs[i].first : i) - segment.first;
-      store(line + i * target_stride, labels[first]);
+      write_as<Label>(line + i * target_stride, labels[first]);
       mixed[count] = i;
       count += pure[first] < (runs ? runs[i].count : 1);
     }
@@ -185,7 +185,7 @@ class Vote final : public Step {
   void vote_in_mixed_windows(const std::vector<Row>& rows, const Segment segment, const Index* outputs, Index count,
                              char* line, Votes& votes, Tally& tally) const {
     // The kernel takes 32 bits, so wider labels are counted from a base below one of them.
-    const Label some = load(rows[0].labels) ^ sign_;
+    const Label some = read_as<Label>(rows[0].labels) ^ sign_;
     const Label base = sizeof(Label) > sizeof(uint32_t) ? some - std::min<uint64_t>(some, INT32_MAX) : 0;
     const bool is_paired = collect(rows, segment, outputs, count, base, votes);
     if (is_paired) kernels_.vote_by_pairs(votes);
@@ -199,7 +199,7 @@ class Vote final : public Step {
                    tally);
         winner = tally.take_winner();
       }
-      store(line + i * line_.target_stride, winner ^ sign_);
+      write_as<Label>(line + i * line_.target_stride, winner ^ sign_);
     }
   }
 
@@ -228,7 +228,7 @@ class Vote final : public Step {
         const char* labels = rows[row].labels;
         uint32_t* lanes = votes.labels[k * row_count + row];
         for (Index at = 0; at < count; at++) {
-          const Label label = Label(load(labels + offsets[at]) ^ sign) - base;
+          const Label label = Label(read_as<Label>(labels + offsets[at]) ^ sign) - base;
           lanes[at] = uint32_t(label);
           if constexpr (sizeof(Label) > sizeof(uint32_t)) all_bits |= label | -uint64_t(label > ~base);
         }
@@ -246,7 +246,7 @@ class Vote final : public Step {
           count_taps(&row, 1, first + k, line_.weights_of(i) + k * line_.step, std::min(count - k, kSegment), tally);
         }
       });
-      store(line + i * line_.target_stride, Label(tally.take_winner()) ^ sign_);
+      write_as<Label>(line + i * line_.target_stride, Label(tally.take_winner()) ^ sign_);
     }
   }
 
@@ -258,17 +258,11 @@ class Vote final : public Step {
       const char* labels = rows[row].labels + first * stride;
       const double weight = rows[row].weight;
       tally.count(count, [&](const auto& add) {
-        for (Index k = 0; k < count; k++) add(Label(load(labels + k * stride) ^ sign), weight * weights[k * step]);
+        for (Index k = 0; k < count; k++)
+          add(Label(read_as<Label>(labels + k * stride) ^ sign), weight * weights[k * step]);
       });
     }
   }
-
-  static Label load(const char* address) {
-    Label label;
-    std::memcpy(&label, address, sizeof label);
-    return label;
-  }
-  static void store(char* address, Label label) { std::memcpy(address, &label, sizeof label); }
 
   const LabelKernels& kernels_;
   const std::vector<VotingAxis> outer_;

@@ -5,8 +5,6 @@
 namespace cupool {
 namespace {
 
-// The bytes of the widest build's vectors.
-constexpr Index kWidestVector = 64;
 // A staging moves shorter lines than this several at a time.
 constexpr Index kShortestCopiedLine = 5;
 

@@ -2,8 +2,6 @@
 // before the first of them is added to, and without a branch, which the edges of a band would keep mispredicting.
 #include "maxpool/scatter.h"
 
-#include <cstring>
-
 namespace cupool {
 namespace {
 
@@ -11,13 +9,6 @@ namespace {
 constexpr int kAtOnce = 4;
 // Clearing and storing a band interrupts the processor's own prefetching.
 constexpr Index kElementsAhead = 256;
-
-template <class Value>
-Value read(const void* address) {
-  Value value;
-  std::memcpy(&value, address, sizeof value);
-  return value;
-}
 
 // One column across the channels, or one channel along the columns. Known strides leave registers for the addresses.
 template <class Value, class Sum, class Number, bool kIsAcross, bool kIsDense>
@@ -39,7 +30,7 @@ __attribute__((always_inline)) inline void add_run(const GradientRow& row, Index
   uintptr_t sums = uintptr_t(row.sums) + channel * sum_stride;
 
   const auto next_address = [&] {
-    uint64_t place = read<Number>(reinterpret_cast<const void*>(index));
+    uint64_t place = read_as<Number>(reinterpret_cast<const void*>(index));
     if constexpr (!kIsFlat) place = offsets[sizeof(Number) == 1 ? place : std::min(place, last_position)];
     if constexpr (!kIsFlat && !kIsAcross) place += window++->first;
     place += base;
@@ -50,8 +41,7 @@ __attribute__((always_inline)) inline void add_run(const GradientRow& row, Index
     return reinterpret_cast<void*>(place < places ? address : stray);
   };
   const auto add_next = [&](void* address) {
-    const Sum sum = read<Sum>(address) + read<Value>(reinterpret_cast<const void*>(gradient));
-    std::memcpy(address, &sum, sizeof sum);
+    write_as<Sum>(address, read_as<Sum>(address) + read_as<Value>(reinterpret_cast<const void*>(gradient)));
     gradient += gradient_stride;
   };
   Index left = kIsAcross ? row.channels : row.columns;

@@ -93,11 +93,8 @@ __attribute__((always_inline)) inline void for_each_element(const Moves& job, co
   const AuxAxis channels = {0, 0, job.pooled_spacing.channel, job.unpooled_channel_stride, job.index_spacing.channel};
   const auto run = [&](Offsets at, const AuxAxis& along, Index count) __attribute__((always_inline)) {
 #pragma GCC unroll 4
-    for (; count > 0; count--, at.move(along, 1)) {
-      uint64_t place;
-      std::memcpy(&place, indices + at.aux, sizeof place);
-      move(pooled + at.source, place, unpooled + at.target);
-    }
+    for (; count > 0; count--, at.move(along, 1))
+      move(pooled + at.source, read_as<uint64_t>(indices + at.aux), unpooled + at.target);
   };
   Offsets at;
   if (job.channels >= kFewestInnerChannels) {
@@ -116,9 +113,7 @@ struct Taking {
     const Locator locator = unpooled.locator();
     const uint64_t places = unpooled.places;
     for_each_element(job, [&](char* pooled, uint64_t place, const char* channel) {
-      Bits bits = 0;
-      if (place < places) std::memcpy(&bits, channel + locator.offset_of<kIsEven>(place), sizeof bits);
-      std::memcpy(pooled, &bits, sizeof bits);
+      write_as<Bits>(pooled, place < places ? read_as<Bits>(channel + locator.offset_of<kIsEven>(place)) : 0);
     });
   }
 };
@@ -175,7 +170,7 @@ struct ReadingBack {
     bool differs = false;
     for_each_element(job, [&](const char* pooled, uint64_t place, const char* channel) {
       if (place - first < count)
-        differs |= std::memcmp(channel + locator.offset_of<kIsEven>(place), pooled, sizeof(Bits)) != 0;
+        differs |= read_as<Bits>(channel + locator.offset_of<kIsEven>(place)) != read_as<Bits>(pooled);
     });
     range.has_lost_element |= differs;
   }

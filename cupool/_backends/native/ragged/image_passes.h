@@ -6,8 +6,6 @@
 
 namespace cupool {
 
-// Of the widest build. A line of the buffer can be read and written this far past its end.
-constexpr Index kWidestVector = 64;
 constexpr Index kMostTileLines = kWidestVector / sizeof(float);
 // A strip's tile and sums should stay in the first-level cache.
 constexpr Index kStripBytes = 20 << 10;

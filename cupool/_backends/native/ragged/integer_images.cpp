@@ -1,9 +1,9 @@
 // Pillow's passes on 16-bit and 32-bit integers: sums in double, which are rounded and clipped after each pass.
 #include <cmath>
-#include <cstring>
 #include <limits>
 
 #include "ragged/images.h"
+#include "runtime/views.h"
 
 namespace cupool {
 namespace {
@@ -38,9 +38,7 @@ class IntegerPasses {
 
  private:
   static double weight(const ImageTable& table, Index output, Index k) {
-    double value;
-    std::memcpy(&value, table.weights + 2 * (k * table.outputs + output), sizeof value);
-    return value;
+    return read_as<double>(table.weights + 2 * (k * table.outputs + output));
   }
 
   // Half away from zero.

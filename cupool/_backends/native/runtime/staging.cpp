@@ -1,7 +1,5 @@
 #include "runtime/staging.h"
 
-#include <cstring>
-
 namespace cupool {
 namespace {
 
@@ -21,18 +19,6 @@ void convert_lines(Convert convert, const char* source, Index source_stride, Ind
   for (Index i = 0; i < count; i++) convert(source + i * source_stride, target + i * target_stride, length);
 }
 
-template <class Number>
-uint64_t read_as(const char* address) {
-  Number number;
-  std::memcpy(&number, address, sizeof number);
-  return number;
-}
-
-template <class Number>
-void write_as(char* address, Number number) {
-  std::memcpy(address, &number, sizeof number);
-}
-
 }  // namespace
 
 Staging::Staging(const IndexedKernels& kernels, Stored type)
@@ -48,11 +34,9 @@ Staging::Staging(const IndexedKernels& kernels, Index number_bytes, Index index_
       array_bytes_(index_bytes),
       buffer_bytes_(number_bytes) {}
 
-// Whether each channel has a dense line of its own.
-bool Staging::is_planar(const Box& box) const { return box.spacing.column == array_bytes_; }
-
+// Each channel must have a dense line of its own.
 bool Staging::can_transpose(const Box& box) const {
-  return is_planar(box) && buffer_bytes_ == sizeof(float) &&
+  return box.spacing.column == array_bytes_ && buffer_bytes_ == sizeof(float) &&
          std::min(box.columns, box.channels) >= kernels_.compared[kAsFloat].lanes;
 }
 

@@ -30,7 +30,6 @@ class Staging {
   void store(const char* buffer, char* array, Box, char* spare) const;
 
  private:
-  bool is_planar(const Box&) const;
   bool can_transpose(const Box&) const;
 
   const IndexedKernels& kernels_;

@@ -1,9 +1,27 @@
 // Walking and copying strided arrays, and the buffer in which each thread keeps its lines.
 #pragma once
 
+#include <cstring>
+
 #include "runtime/step.h"
 
 namespace cupool {
+
+// The bytes of the widest build's vectors.
+constexpr Index kWidestVector = 64;
+
+// An element at an address that need not be aligned.
+template <class Element>
+Element read_as(const void* address) {
+  Element element;
+  std::memcpy(&element, address, sizeof element);
+  return element;
+}
+
+template <class Element>
+void write_as(void* address, Element element) {
+  std::memcpy(address, &element, sizeof element);
+}
 
 Index plane_count(const std::vector<Axis>& batch);
 
