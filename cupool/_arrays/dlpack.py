@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from typing import Any
 
@@ -44,6 +45,9 @@ class Foreign(Ndarray):
             return result  # a bare exporter: there is no way to make another of its kind
         is_carried = self.device is not None or result.dtype.name != "bfloat16"
         array = self._library.from_dlpack(result) if is_carried else self._library.asarray(result)
+        if result.dtype.kind in "iu" and getattr(array.dtype, "itemsize", math.inf) < result.itemsize:
+            limits = np.iinfo(array.dtype)  # JAX narrows 64-bit integers by default, and would let them wrap.
+            array = self._library.from_dlpack(result.clip(limits.min, limits.max).astype(array.dtype))
         is_elsewhere = hasattr(array, "to_device") and array.device != self._own_device
         return array.to_device(self._own_device) if is_elsewhere else array
 

@@ -247,3 +247,11 @@ def test_on_cuda_the_callback_only_launches_on_xlas_stream(gpu, record):
 def test_errors_come_while_tracing(call, error, message):
     with pytest.raises(error, match=message):
         jax.make_jaxpr(call)(X)
+
+
+@pytest.mark.parametrize("transform", [lambda call: call, jax.jit], ids=["eager", "jit"])
+def test_a_sum_beyond_32_bits_is_clipped_without_x64(transform):
+    call = transform(lambda x: cupool.sum_pool(x, 4, axes=0))
+    signed = call(jnp.array([2**30] * 4 + [-(2**30)] * 4 + [1, 2, 3, -9], "int32"))
+    assert signed.tolist() == [2**31 - 1, -(2**31), -3]
+    assert call(jnp.full(4, 2**31, "uint32")).tolist() == [2**32 - 1]
