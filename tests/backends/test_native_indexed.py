@@ -301,8 +301,8 @@ def test_runs_through_many_planes_and_many_bands(instruction_set, batch, sizes, 
 
 
 @each_instruction_set
-@pytest.mark.parametrize("index_dtype", ["uint8", "uint16", "uint32"])
-def test_positions_in_fortran_order(instruction_set, index_dtype):
+@pytest.mark.parametrize("index_dtype", ["uint8", "uint16", "uint32", "int64"])
+def test_indices_in_fortran_order(instruction_set, index_dtype):
     rng = np.random.default_rng(0)
     pooling = Pooling([], [sliding(19, 3, 2), sliding(23, 2, 1), sliding(30, 5, 3)], 1, "float32", index_dtype)
     gradients = np.asfortranarray(rng.integers(99, size=pooling.shape("out_size")), np.float32)
@@ -313,6 +313,7 @@ def test_positions_in_fortran_order(instruction_set, index_dtype):
     run, *_, method = _extension.max_pool_backward(instruction_set, geometry, windows)
     run(gradients, target, indices, None, 0)
     assert (method == "runs of positions") == (index_dtype == "uint8")
+    assert (method == "reordered flat indices") == (index_dtype == "int64")
     assert (target == pooling.plainly("max_pool_backward", gradients, "in_size", indices)).all()
 
 

@@ -23,4 +23,16 @@ void decode_positions(const PositionRow& row, const std::vector<Windows>& tables
   }
 }
 
+void reorder_indices(const PositionRow& given, const Unpooled& unpooled, uint64_t* places) {
+  const PositionRow row = given;  // Stores cannot alias these copies.
+  const Locator locator = unpooled.locator();
+  const uint64_t count = unpooled.places;
+  for (Index column = 0; column < row.columns; column++) {
+    for (Index channel = 0; channel < row.channels; channel++) {
+      const auto index = read_as<uint64_t>(row.positions + column * row.spacing.column + channel * row.spacing.channel);
+      *places++ = index < count ? locator.offset_of(index) : kNowhere;
+    }
+  }
+}
+
 }  // namespace cupool

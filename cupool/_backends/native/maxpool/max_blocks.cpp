@@ -27,6 +27,8 @@ constexpr double kCyclesForEachMask = 1.5;
 constexpr double kWideSlowdown = 1.5;
 // Planes are converted one by one before they are transposed.
 constexpr double kCyclesForEachConvertedRun = 12;
+// Bytes. The processor fetches the neighbours of a shorter piece of a pixel too, which another block then reads again.
+constexpr Index kShortestFetchedPiece = 256;
 // A source in place is prefetched this far ahead, to cover memory's latency. In wider pixels than that, each tap
 // is a stream of its own, and together they must fit the first-level cache.
 constexpr Index kAhead = 2048, kAheadInWidePixels = 256;
@@ -143,7 +145,8 @@ struct BlockShape {
     // Columns that lie outside the rows in memory waste most of each cache line, and so do a few of many channels.
     const bool is_transposed =
         rank > 1 && std::abs(along_columns.source_stride) > std::abs(problem.axes[rank - 2].source_stride);
-    if ((is_transposed || (!has_planes_in_lanes && chunk < channels.target_size)) && chunk * geometry.bytes < 64)
+    const bool is_split = !has_planes_in_lanes && chunk < channels.target_size;
+    if (chunk * geometry.bytes < (is_split ? kShortestFetchedPiece : is_transposed ? 64 : 0))
       each_block += layers * input_rows * input_columns * 8;
     if (layers * input_rows * input_columns * chunk * kernels.bytes > kLargestCachedBlock)
       each_block *= kUncachedSlowdown;

@@ -23,6 +23,8 @@ constexpr Index kMostVisits = 4, kLargestOverlappedBand = 1 << 22;
 constexpr Index kReachForEachOverlap = 8;
 // Channels are divided only in pieces of some cache lines.
 constexpr Index kFewestChannels = 64;
+// A wider pixel uses its cache lines well in any order of the axes.
+constexpr Index kMostRenumberedChannels = 15;
 // Gradients that are converted or decoded at once.
 constexpr Index kPieceElements = GradientRuns::kConvertedGradients;
 // Positions are looked up while their table fits the first-level cache.
@@ -89,6 +91,14 @@ bool moves_bits(const IndexedGeometry& geometry, double terms) {
              kFewestInputsOfSparse * product(geometry.spatial, &AuxAxis::source_size);
 }
 
+// The axes in the order in which flat indices number them, with the strides of places.
+std::vector<AuxAxis> numbered_axes(const std::vector<AuxAxis>& spatial, const Digits& digits,
+                                   const std::vector<Index>& units) {
+  std::vector<AuxAxis> axes;
+  for (auto i = digits.rbegin(); i != digits.rend(); ++i) axes.push_back({1, spatial[*i].target_size, 0, units[*i]});
+  return axes;
+}
+
 class MaxPoolBackward final : public Step {
  public:
   MaxPoolBackward(const IndexedKernels& kernels, const IndexedGeometry& geometry, std::vector<Windows> tables,
@@ -102,6 +112,7 @@ class MaxPoolBackward final : public Step {
         tables_(std::move(tables)),
         digits_(std::move(digits)),
         units_(place_units(geometry.spatial, &AuxAxis::target_size)),
+        numbered_(numbered_axes(geometry.spatial, digits_, units_), &AuxAxis::target_size, &AuxAxis::target_stride),
         value_bytes_(staging_.buffer_bytes()) {
     cut_into_bands();
     choose_sums(sums_in_double);
@@ -131,7 +142,8 @@ class MaxPoolBackward final : public Step {
 
   const char* method() const override {
     if (!runs_.empty()) return geometry_.is_flat ? "runs of flat indices" : "runs of positions";
-    return is_decoded_ ? "decoded positions" : geometry_.is_flat ? "flat indices" : "listed positions";
+    if (geometry_.is_flat) return is_decoded_ ? "reordered flat indices" : "flat indices";
+    return is_decoded_ ? "decoded positions" : "listed positions";
   }
 
   Index table_size() const override {
@@ -224,8 +236,9 @@ class MaxPoolBackward final : public Step {
   void choose_sums(bool sums_in_double) {
     double taps = 1;
     for (const Windows& table : tables_) taps *= table.radix;
-    is_decoded_ =
-        !geometry_.is_flat && (geometry_.index_bytes > 2 || taps > kMostListedTaps || has_empty_window(tables_.back()));
+    is_decoded_ = geometry_.is_flat
+                      ? !numbered_.is_even()
+                      : geometry_.index_bytes > 2 || taps > kMostListedTaps || has_empty_window(tables_.back());
     const Index index_bytes = is_decoded_ ? sizeof(uint64_t) : geometry_.index_bytes;
     sum_bytes_ = sums_in_double || terms_ > kLongestRun ? sizeof(double) : value_bytes_;
     scatter_ = scatter_for(value_bytes_, sum_bytes_, index_bytes);
@@ -243,7 +256,8 @@ class MaxPoolBackward final : public Step {
   }
 
   void prepare_runs(const IndexedKernels& kernels) {
-    if (sum_bytes_ != sizeof(float) || chunk_ < geometry_.channels.target_size) return;
+    if (sum_bytes_ != sizeof(float) || chunk_ < geometry_.channels.target_size || (geometry_.is_flat && is_decoded_))
+      return;
     if (std::any_of(tables_.begin(), tables_.end(), has_empty_window)) return;
     GradientRuns runs(kernels, geometry_, tables_, digits_, units_, axis_, axis_ > 0 || reaching_[0].size() > 1,
                       terms_ == 1);
@@ -337,12 +351,16 @@ class MaxPoolBackward final : public Step {
     }
   }
 
-  // Replaces the row's positions with flat indices.
+  // Replaces the row's indices with places.
   void decode(GradientRow& row, Index first_column, const Visit& visit) const {
     uint64_t* places = reinterpret_cast<uint64_t*>(visit.buffer + decoded_);
     visit.outputs[tables_.size() - 1] = first_column;
-    decode_positions({row.indices, geometry_.index_bytes, row.index_spacing, row.columns, row.channels}, tables_,
-                     digits_, units_, visit.outputs, places);
+    const PositionRow given = {row.indices, geometry_.index_bytes, row.index_spacing, row.columns, row.channels};
+    if (geometry_.is_flat) {
+      reorder_indices(given, numbered_, places);
+    } else {
+      decode_positions(given, tables_, digits_, units_, visit.outputs, places);
+    }
     row.indices = visit.buffer + decoded_;
     row.index_spacing = dense_spacing(row.channels, sizeof(uint64_t));
   }
@@ -390,6 +408,7 @@ class MaxPoolBackward final : public Step {
   const std::vector<Windows> tables_;
   const Digits digits_;
   const std::vector<Index> units_;
+  const Unpooled numbered_;  // from a flat index to its place among the reordered axes
   const Index value_bytes_;
   size_t axis_ = 0;
   bool has_planes_across_ = false;  // one visit serves all planes of a band
@@ -410,10 +429,10 @@ class MaxPoolBackward final : public Step {
 
 std::unique_ptr<Step> prepare_max_pool_backward(const IndexedKernels& kernels, const IndexedGeometry& geometry,
                                                 std::vector<Windows> tables) {
-  // A position names a tap whichever way the axes are taken, so they go in the target's memory order.
-  std::vector<size_t> order(tables.size());
-  std::iota(order.begin(), order.end(), 0);
-  if (!geometry.is_flat) order = memory_order(geometry.spatial, &AuxAxis::target_size, &AuxAxis::target_stride);
+  // The axes go in the target's memory order. Flat indices must then be renumbered.
+  std::vector<size_t> order = memory_order(geometry.spatial, &AuxAxis::target_size, &AuxAxis::target_stride);
+  if (geometry.is_flat && geometry.channels.target_size > kMostRenumberedChannels)
+    std::iota(order.begin(), order.end(), 0);
   IndexedGeometry reordered = geometry;
   std::vector<Windows> reordered_tables;
   Digits digits(order.size());

@@ -25,55 +25,6 @@ constexpr Index kClearedAhead = 1 << 13;
 constexpr Index kFewestInnerChannels = 8, kInnerColumns = 128;
 constexpr double kCyclesForEachIndex = 2, kCyclesForEachCleared = 0.3;
 
-// From a place to its offset in the unpooled array, as if along one line, plus what each carry into an outer axis adds.
-struct Locator {
-  struct Carry {
-    uint64_t period, reciprocal;  // which has 64 fractional bits
-    Index offset;
-  };
-
-  // A product with the reciprocal is exact below 2**32, and several times as fast as a division.
-  template <bool kIsEven = false>
-  Index offset_of(uint64_t place) const {
-    Index offset = Index(place) * stride;
-    for (const Carry* carry = begin; !kIsEven && carry != end; carry++) {
-      const uint64_t carries = place >> 32 ? place / carry->period : __uint128_t(place) * carry->reciprocal >> 64;
-      offset += Index(carries) * carry->offset;
-    }
-    return offset;
-  }
-
-  Index stride;
-  const Carry *begin, *end;
-};
-
-// The spatial axes of the unpooled array, joined where it steps through them evenly.
-class Unpooled {
- public:
-  Unpooled(const std::vector<AuxAxis>& spatial, Index AuxAxis::* size, Index AuxAxis::* stride) {
-    Index even_stride = 0;
-    for (auto axis = spatial.rbegin(); axis != spatial.rend(); places *= (*axis++).*size) {
-      if ((*axis).*size == 1) continue;
-      if (places == 1) {
-        stride_ = (*axis).*stride;
-      } else if ((*axis).*stride != even_stride) {
-        carries_.push_back({uint64_t(places), UINT64_MAX / places + 1, (*axis).*stride - even_stride});
-      }
-      even_stride = (*axis).*size * (*axis).*stride;
-    }
-  }
-
-  bool is_even() const { return carries_.empty(); }
-  Index line_length() const { return is_even() ? places : carries_[0].period; }
-  Locator locator() const { return {stride_, carries_.data(), carries_.data() + carries_.size()}; }
-
-  Index places = 1;
-
- private:
-  Index stride_ = 0;
-  std::vector<Locator::Carry> carries_;
-};
-
 // Elements of the pooled array with flat indices.
 struct Moves {
   char *pooled, *unpooled;
