@@ -23,6 +23,7 @@ from .native import get_num_threads as get_num_threads
 from .native import pillow_blocks as pillow_blocks
 from .native import set_num_threads as set_num_threads
 from .numpy import overflow
+from .numpy.elements import shift_indices as shift_indices
 
 if TYPE_CHECKING:
     from .cuda import CudaBackend

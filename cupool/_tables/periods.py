@@ -64,6 +64,11 @@ def period(spec: TableSpec) -> Fraction | None:
     return ratio if float(np.float32(ratio)) == ratio and 2 * out_size * odd_part <= 2**24 else None
 
 
+def with_its_windows(spec: TableSpec) -> TableSpec:
+    """The table whose runs are as long as the stretch beside an edge in which this one does not repeat."""
+    return spec.options[0] if spec.build is pooling.scaling_taps else spec
+
+
 def _grid(spec: TableSpec) -> resampling.Grid | None:
     first = spec.options[0] if spec.options else None
     if isinstance(first, resampling.Resizing):

@@ -75,6 +75,50 @@ def test_the_backward_has_every_tap_where_the_middle_output_lies_on_an_input(mon
         np.testing.assert_allclose(cupool.vjp(cupool.resize, x, len(grad_y), filter="lanczos5")[1](grad_y), expected)
 
 
+@pytest.mark.parametrize(("dtype", "stride"), [("int32", 1), ("int8", 2)])
+def test_long_windows_beside_the_edge_keep_their_own_divisors(dtype, stride):
+    x = seeded("divisors").integers(100, size=300_000)
+    options = {"axes": 0, "stride": stride, "padding": 15_000, "count_include_pad": False}
+    running, centres = np.concatenate([[0], x.cumsum()]), np.arange(0, len(x), stride)
+    first, stop = np.maximum(centres - 15_000, 0), np.minimum(centres + 15_001, len(x))
+    expected = np.rint((running[stop] - running[first]) / (stop - first))
+    np.testing.assert_array_equal(cupool.avg_pool(x.astype(dtype), 30_001, **options), expected)
+
+
+@pytest.mark.parametrize("size", [5000, 7001])
+def test_stretches_of_labels_vote_as_the_whole_axis_does(size, monkeypatch, cold_cache):
+    labels = seeded("labels").integers(4, size=(2, LONG)).astype(np.uint8)
+    expected = cupool.resize_labels(labels, size, axes=1)
+    cache.clear()
+    for constant, value in [("MOST_KEPT_ENTRIES", 0), ("PASSING_ENTRIES", 5000), ("REPEATED_ENTRIES", 500)]:
+        monkeypatch.setattr(long_axes, f"_{constant}", value)
+    monkeypatch.setattr(long_axes, "_SHORTEST_REPEATED_AXIS", 1000)
+    np.testing.assert_array_equal(cupool.resize_labels(labels, size, axes=1), expected)
+
+
+@pytest.mark.parametrize(
+    ("op", "options"),
+    [
+        (cupool.blur_pool, ALONG),
+        (cupool.resize, {"size": 2_100_001, "border": "wrap", **ALONG}),
+        (cupool.avg_pool, {"window": 5, "stride": 1, "padding": 2, "border": "constant", **ALONG}),
+        (cupool.max_pool1d, {"kernel_size": 5, "stride": 1}),
+    ],
+    ids=["blur", "wrap", "constant", "max"],
+)
+def test_the_backward_of_a_long_axis_takes_little_memory(op, options, cold_cache):
+    x = np.ones((1, 3_000_000), np.float32)
+    tracemalloc.start()
+    try:
+        y, pullback = cupool.vjp(op, x, **options)
+        grad_x = pullback(y)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    np.testing.assert_allclose(grad_x.sum(dtype=np.float64), y.size, 1e-5)
+    assert peak - y.nbytes - grad_x.nbytes < 48 * 2**20
+
+
 def zoom(x, size, **options):
     return cupool.scipy.zoom(x, (1, 1, size / x.shape[-1]), **options)
 

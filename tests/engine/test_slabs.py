@@ -8,7 +8,7 @@ import pytest
 
 import cupool
 from cupool._engine.cache import cache
-from cupool._engine.lower import slabs
+from cupool._engine.lower import maxima, slabs
 
 import layouts
 from seeding import seeded
@@ -75,3 +75,35 @@ def test_the_workspace_does_not_grow_with_the_arrays(name, shape):
 def test_a_long_dilated_line_needs_a_small_workspace():
     plan = cupool.plan(cupool.avg_pool, np.empty(50_000_000, np.float32), 5, axes=0, stride=1, dilation=3)
     assert plan.workspace_size < 50 * 2**20
+
+
+LONG_MAXIMA = {
+    "overlapping": partial(cupool.max_pool1d, kernel_size=5, stride=2, padding=2, ceil_mode=True),
+    "gaps": partial(cupool.max_pool1d, kernel_size=2, stride=3),
+    "dilated": partial(cupool.max_pool1d, kernel_size=3, stride=1, padding=1, dilation=7),
+    "adaptive": partial(cupool.adaptive_max_pool1d, output_size=70_001),
+}
+
+
+@pytest.mark.parametrize("backend_name", ["native", "numpy"])
+@pytest.mark.parametrize("name", LONG_MAXIMA)
+def test_maxima_of_a_long_axis_keep_their_indices(name, backend_name, monkeypatch, cold_cache):
+    call, random = LONG_MAXIMA[name], seeded("long maxima", name)
+    x = random.choice(layouts.DENSE)(random.integers(9, size=(1, 2, 220_001)).astype(np.float32))
+
+    def everything():
+        plan = cupool.plan(call, x, return_indices=True)
+        y, indices = plan(x)
+        grad_y = seeded("gradient").integers(1, 99, y.shape).astype(np.float32)
+        return y, indices, plan.backward(grad_y, indices=indices), cupool.vjp(call, x)[1](grad_y)
+
+    with cupool.cpu_backend(backend_name):
+        expected = everything()
+        cache.clear()
+        cut, make = [], slabs._slabs
+        monkeypatch.setattr(slabs, "_slabs", lambda *given: cut.append(given[2]) or make(*given))
+        monkeypatch.setattr(maxima, "_MOST_WINDOWS", 1000)
+        monkeypatch.setattr(slabs, "_LARGEST_SLAB", 300_000)
+        for result, right in zip(everything(), expected, strict=True):
+            np.testing.assert_array_equal(result, right, strict=True)
+    assert len(cut) >= 4 and all(lengths[-1] < 20_000 for lengths in cut)

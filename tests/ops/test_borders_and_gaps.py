@@ -316,3 +316,18 @@ def test_a_wrong_combination_is_named_before_anything_is_written(op, options, er
     with pytest.raises(error, match=f"^{op.__name__}: .*{re.escape(message)}"):
         op(np.ones((4, 4), np.uint8), 2, axes=(0, 1), **options, out=out)
     assert not out.any()
+
+
+@pytest.mark.parametrize("border", ["wrap", ["wrap", "constant"], ["reflect", "wrap"]], ids=str)
+def test_a_gradient_in_strips_is_that_of_the_whole_padded_array(backend, border, cut_up, monkeypatch):
+    x, grad_y = seeded("strips").uniform(1, 2, (2, 40, 50)).astype(np.float32)
+    options = {"window": (5, 3), "stride": 1, "padding": (2, 1), "border": border, "fill": 3 * ("constant" in border)}
+    with cupool.cpu_backend("numpy"):
+        expected = cupool.vjp(cupool.avg_pool, x, **options)[1](grad_y)
+    cache.clear()
+    cut_up(True)
+    axes, in_strips = [], sums._Sums._backward_in_strips
+    monkeypatch.setattr(sums._Sums, "_backward_in_strips", lambda *given: axes.append(given[2]) or in_strips(*given))
+    grad_x = cupool.vjp(cupool.avg_pool, backend.put(x), **options)[1](backend.put(grad_y))
+    np.testing.assert_allclose(backend.get(grad_x), expected, 2e-6)
+    assert axes

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from ..._base.dtypes import decode, encode, sum_type
-from ..interface import Elementwise, Step
+from ..._base.dtypes import FLAT_INDEX, decode, encode, sum_type
+from ..._base.layout import AuxAxis
+from ..interface import Elementwise, Memory, Step
 from .overflow import range_flag
-from .pieces import Block, piecewise
+from .pieces import Block, array_at, piecewise
 
 
 def map_elements(elementwise: Elementwise) -> Step:
@@ -33,3 +36,17 @@ def map_elements(elementwise: Elementwise) -> Step:
         target[...] = encode(result, target_dtype)
 
     return Step(piecewise(work, axes, (source_dtype, target_dtype, factor_dtype), len(axes)))
+
+
+def shift_indices(axes: Sequence[AuxAxis], sign: int) -> Step:
+    """Adds `sign` times a number to each flat index but -1. The step takes that number in the place of an aux array."""
+    shape, _, *strides, _ = zip(*axes, strict=True)
+
+    def run(source: Memory, target: Memory, number: int, *_: object) -> None:
+        given, shifted = map(array_at, (source, target), [FLAT_INDEX] * 2, [shape] * 2, strides)
+        is_none = given < 0 if given.min() < 0 else None
+        np.add(given, sign * number, out=shifted)
+        if is_none is not None:
+            shifted[is_none] = -1
+
+    return Step(run)

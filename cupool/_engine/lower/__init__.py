@@ -7,12 +7,12 @@ from ..._specs.given import GivenNorm
 from ..._specs.labels import LabelSpec
 from ..._specs.measurements import MaskedSpec
 from ..._specs.pools import LpPool
-from ..._specs.spec import LinearSpec
+from ..._specs.spec import LinearSpec, MaxSpec
 from ..problem import Problem
 from .buffers import Buffer, Pass
 from .labels import label_passes
 from .lp import lp_passes, norm_passes
-from .maxima import masked_max_passes, max_pass
+from .maxima import indexed_max_pass, masked_max_passes, max_pass
 from .slabs import within_memory
 from .sums import sum_passes
 
@@ -35,5 +35,7 @@ def _passes(problem: Problem, source: Buffer, target: Buffer, aux: Buffer | None
             return norm_passes(problem, spec.p, source, target)
         case LabelSpec():
             return label_passes(problem, source, target)
+        case MaxSpec() if aux:
+            return [indexed_max_pass(problem, source, target, aux)]
         case _:
             return [max_pass(problem, source, target, aux)]

@@ -64,6 +64,10 @@ def shape_of(box: Box) -> Shape:
     return tuple(map(len, box))
 
 
+def is_worth_strips(shape: Shape) -> bool:
+    return math.prod(shape) > _PADDED_WHOLE
+
+
 def typical_rows(table: TableSpec) -> Any:
     """The table or, of a long and steady one, a few rows from its middle, which are like all the others."""
     if table.out_size <= LONGEST_BUILT or not is_steady(table):
@@ -95,6 +99,13 @@ class Reach:
             first = max(int(first) - margin, 0) if first < plain.in_size else 0
             stop = min(int(stop) + margin, plain.in_size) if stop else plain.in_size
         return range(first - self._before, stop - self._before) if first < stop else range(1)
+
+    def readers(self, inputs: range) -> range:
+        """At least one output, and all those that read these positions."""
+        outputs = range(self._plain.out_size if self._plain else self.size)
+        start = bisect_left(outputs[:-1], True, key=lambda i: self.inputs(outputs[: i + 1]).stop > inputs.start)
+        stop = bisect_left(outputs, True, start + 1, key=lambda i: self.inputs(outputs[i:]).start >= inputs.stop)
+        return range(start, stop)
 
     def interior(self, out_size: int) -> range:
         """The outputs that read no padding."""
@@ -137,7 +148,7 @@ class Tiling:
     def _strips(self) -> Iterator[Box]:
         box = self._whole
         interior = tuple(reach.interior(len(span)) for reach, span in zip(self.reaches, box, strict=True))
-        if 2 * _size(interior) >= _size(box) and _size(self.inputs(box)) > _PADDED_WHOLE:
+        if 2 * _size(interior) >= _size(box) and is_worth_strips(shape_of(self.inputs(box))):
             for axis in self._order:
                 inside = interior[axis]
                 for strip in filter(None, (range(inside.start), range(inside.stop, len(box[axis])))):

@@ -13,6 +13,7 @@ from ..._tables.taps import Taps
 from ..problem import Problem
 from .buffers import Buffer, Pass, tables_of
 from .linear import linear_passes
+from .long_axes import in_stretches
 from .slabs import in_slabs
 from .sums import sum_passes
 
@@ -24,6 +25,8 @@ def label_passes(problem: Problem, source: Buffer, target: Buffer) -> list[Pass]
 
 
 def _vote_passes(problem: Problem, source: Buffer, target: Buffer) -> list[Pass]:
+    if stretches := in_stretches(problem, source, target, False, _vote_passes):
+        return [stretches]
     by_axis: dict[int, Taps] = {axis: taps for axis, taps in tables_of(problem).items() if not taps.is_identity}
     if all(taps.is_selection for taps in by_axis.values()):
         return linear_passes(problem, source, target)

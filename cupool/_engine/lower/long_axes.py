@@ -19,9 +19,10 @@ from ..._backends import built_in_table, is_on_cpu
 from ..._backends.interface import Memory, NeedsNoTable, Step
 from ..._base.dtypes import AVERAGED, FLOATS, STORAGE
 from ..._base.layout import UNIT_AXIS, Axis, Geometry, merged
+from ..._specs.labels import LabelSpec
 from ..._tables.dilated import DilatedTaps
 from ..._tables.interior import interior_of
-from ..._tables.periods import is_steady, period
+from ..._tables.periods import is_steady, period, with_its_windows
 from ..._tables.spec import TableSpec
 from ..._tables.taps import Taps
 from ..problem import Problem
@@ -71,7 +72,8 @@ def in_stretches(problem: Problem, source: Buffer, target: Buffer, is_backward: 
         if is_large and on_cpu:
             # The more of a table would have to be built at each run, the more lines it takes to repay that.
             has_few_lines = lines * _MOST_KEPT_ENTRIES <= _MOST_LINES * axis.entries
-            if has_few_lines and (steps := _without_table(problem, number, source, target, axis, lowered)):
+            is_sum = not isinstance(problem.spec, LabelSpec)
+            if is_sum and has_few_lines and (steps := _without_table(problem, number, source, target, axis, lowered)):
                 return Pass(_one_after_another(steps), (source, target))
             return Pass(_built_in_passing(axis, lowered), (source, target))
     return None
@@ -81,8 +83,8 @@ class _LongAxis:
     def __init__(self, problem: Problem, spec: TableSpec, is_backward: bool) -> None:
         self._backend, self._spec, self.is_backward = problem.backend, spec, is_backward
         # Two rows, since an output that lies right on an input has no other tap.
-        middle = self._rows(range(spec.out_size // 2, spec.out_size // 2 + 2))
-        first, stop = ends_of(middle)
+        two = range(spec.out_size // 2, spec.out_size // 2 + 2)
+        middle, (first, stop) = self._rows(two), ends_of(with_its_windows(spec).rows(two))
         entries = 1 + (middle.longest if isinstance(middle, Taps) and middle.step else 0)
         # A transposed table has an entry for each input, and so has the order in which a dilation reads them.
         has_inputs = is_backward or isinstance(middle, DilatedTaps)

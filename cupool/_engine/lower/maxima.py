@@ -1,17 +1,24 @@
-"""Maxima of bools, and maxima that leave out missing inputs."""
+"""Maxima of bools, maxima with indices along a very long axis, and maxima that leave out missing inputs."""
 
 from __future__ import annotations
 
 import math
 from dataclasses import replace
 
-from ..._base.dtypes import FLOATS, limits, position_type
+from ..._backends import is_on_cpu, shift_indices
+from ..._base.dtypes import FLAT_INDEX, FLOATS, limits, position_type
 from ..._specs.axes_pools import MaskedMaxPool
 from ..._specs.spec import Role
+from ..._tables.periods import is_steady
 from ..problem import Problem
-from .buffers import Buffer, Pass
+from .buffers import Buffer, Pass, aux_axes
 from .elementwise import conversion_pass
 from .indexed import indexed_pass
+from .slabs import in_slabs
+
+# A table takes about this much while it is built. With no more windows than this, a forward's and a backward's tables
+# fit the cache together.
+_BYTES_FOR_EACH_WINDOW, _MOST_WINDOWS = 32, 2**20
 
 
 def max_pass(
@@ -23,6 +30,31 @@ def max_pass(
     as_bytes = replace(source, dtype="uint8"), replace(target, dtype="uint8")
     step = indexed_pass(problem, *as_bytes, indices, role).step
     return Pass(step, (source, target, indices) if indices else (source, target))
+
+
+def indexed_max_pass(problem: Problem, source: Buffer, target: Buffer, indices: Buffer) -> Pass:
+    """On the CPU a very long axis goes in slabs, which keeps its table small."""
+    axis, *others = [axis for axis, table in enumerate(problem.tables) if table] or [0]
+    table, is_flat = problem.tables[axis], indices.dtype == FLAT_INDEX
+    is_long = table and not others and table.out_size > _MOST_WINDOWS and is_steady(table)
+    if not (is_long and is_on_cpu(problem.backend)) or (is_flat and (problem.rank > 1 or problem.role is Role.SELECT)):
+        return max_pass(problem, source, target, indices)
+
+    def lower_slab(slab: Problem, source: Buffer, target: Buffer, indices: Buffer, origin: Buffer) -> list[Pass]:
+        if not is_flat:
+            return [max_pass(slab, source, target, indices)]
+        is_written = slab.writes_indices
+        own = indices if is_written else Buffer.temporary(indices.shape, slab.order, FLAT_INDEX)
+        shift = Pass(shift_indices(aux_axes(indices, own, None), 1 if is_written else -1), (indices, own, origin))
+        return [max_pass(slab, source, target, own), shift][:: 1 if is_written else -1]
+
+    # A slab's flat indices count from its first input. That input's number is its address in this array at address 0.
+    origin = Buffer(problem.in_shape, tuple(int(each == axis) for each in range(len(source.shape))), "uint8")
+    shortest = [1 if each == axis else size for each, size in enumerate(target.shape)]
+    whole = _BYTES_FOR_EACH_WINDOW * max(target.shape[axis], indices.shape[axis])
+    step = in_slabs(problem, (source, target, indices, origin), lower_slab, whole, shortest)
+    run = step.run
+    return Pass(step._replace(run=lambda *given: run(*given[:3], 0, *given[3:])), (source, target, indices))
 
 
 def masked_max_passes(

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import operator
 import pickle
-from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import product
@@ -14,8 +13,8 @@ from typing import Any, NamedTuple
 from ..._backends import block_size, is_on_cpu
 from ..._backends.interface import Step
 from ..._base.dtypes import STORAGE
-from ..._specs.spec import Role
-from ..._tables.periods import is_steady
+from ..._specs.spec import MaxSpec, Role
+from ..._tables.periods import is_steady, period
 from ..._tables.spec import TableSpec
 from ..problem import Problem
 from .blocks import LONGEST_BUILT, Reach, View, ends_of, on_views, shape_of, typical_rows
@@ -137,9 +136,10 @@ def _slabs(problem: Problem, buffers: Sequence[Buffer], lengths: list[int], lowe
     return Step(run, table_size, scratch_size)
 
 
-def _sides(problem: Problem, of_input: Any, of_output: Any) -> tuple[Any, Any, Any]:
-    """For the source, the target, and the auxiliary array, which is the forward's input."""
-    return (of_output, of_input, of_input) if problem.role is Role.BACKWARD else (of_input, of_output, of_input)
+def _sides(problem: Problem, of_input: Any, of_output: Any) -> tuple[Any, ...]:
+    """For the source, the target, the auxiliary array, and any further buffer, which goes with the forward's input."""
+    source, target = (of_output, of_input) if problem.role is Role.BACKWARD else (of_input, of_output)
+    return source, target, of_output if isinstance(problem.spec, MaxSpec) else of_input, of_input
 
 
 def _cuts(problem: Problem, buffers: Sequence[Buffer], axis: int, length: int) -> list[_Cut]:
@@ -148,37 +148,38 @@ def _cuts(problem: Problem, buffers: Sequence[Buffer], axis: int, length: int) -
         return [_Cut((0,) * len(buffers), (problem.in_shape[axis], problem.out_shape[axis], table, range(size)))]
     strides = [each.strides[axis] * STORAGE[each.dtype].itemsize for each in buffers]
     cuts: list[_Cut] = []
-    by_contents: dict[bytes, TableSpec] = {}  # a simple ratio repeats its table
+    alike: dict[object, TableSpec] = {}
     for start in range(0, size, length):
         inputs = outputs = written = range(start, min(start + length, size))
         part, is_backward = None, problem.role is Role.BACKWARD
         if table:
-            inputs, outputs = (inputs, _readers(table, inputs)) if is_backward else (_read(table, outputs), outputs)
-            if is_backward and len(buffers) > 2:  # A backward that reads the input needs whole windows of it.
+            outputs = Reach(table, table.in_size).readers(inputs) if is_backward else outputs
+            inputs = inputs if is_backward else _read(table, outputs)
+            if is_backward and len(buffers) > 2:  # One that reads the input or positions needs whole windows.
                 read = _read(table, outputs)
                 inputs = range(min(read.start, start), max(read.stop, written.stop))
-            part = table.part(outputs, inputs)
-            if len(outputs) <= LONGEST_BUILT:
-                part = by_contents.setdefault(pickle.dumps(part.table()), part)
-        of_source, of_results, of_aux = _sides(problem, inputs.start, outputs.start)
-        offsets = tuple(map(operator.mul, (of_source, start, of_aux), strides))
+            part = alike.setdefault(_contents(table, outputs, inputs), table.part(outputs, inputs))
+        of_source, of_results, *of_others = _sides(problem, inputs.start, outputs.start)
+        offsets = tuple(map(operator.mul, (of_source, start, *of_others), strides))
         kept = range(start - of_results, written.stop - of_results)
         cuts.append(_Cut(offsets, (len(inputs), len(outputs), part, kept)))
     return cuts
 
 
+def _contents(table: TableSpec, outputs: range, inputs: range) -> object:
+    """Equal for equal parts of a table, as a simple ratio gives them."""
+    if table.out_size <= LONGEST_BUILT or not is_steady(table):
+        return pickle.dumps(table.part(outputs, inputs).table())
+    first, stop = ends_of(typical_rows(table))
+    margin = 2 * int((stop - first).max()) + 2
+    if (ratio := period(table)) and margin <= inputs.start and inputs.stop <= table.in_size - margin:
+        return len(outputs), len(inputs), inputs.start - outputs.start * ratio
+    return outputs, inputs
+
+
 def _read(table: TableSpec, outputs: range) -> range:
     """The inputs of these outputs."""
-    if len(outputs) > LONGEST_BUILT and is_steady(table):
+    if table.out_size > LONGEST_BUILT and is_steady(table):
         return Reach(table, table.in_size).inputs(outputs)
     first, stop = ends_of(table.rows(outputs))
     return range(first.min(), stop.max()) or range(1)  # Beyond a constant border, runs are empty.
-
-
-def _readers(table: TableSpec, inputs: range) -> range:
-    """At least one output, and all those that read these inputs."""
-    reach, outputs = Reach(table, table.in_size), range(table.out_size)
-    start = bisect_left(outputs[:-1], True, key=lambda i: reach.inputs(outputs[: i + 1]).stop > inputs.start)
-    return range(
-        start, bisect_left(outputs, True, start + 1, key=lambda i: reach.inputs(outputs[i:]).start >= inputs.stop)
-    )

@@ -28,16 +28,20 @@ from ..._base.dtypes import (
 from ..._specs.given import GivenSums
 from ..._specs.measurements import MaskedSpec
 from ..._specs.spec import Role, TableSpecs
-from ..._tables.borders import padding_of, padding_taps, refilled, repeat_sum_taps, sorting_taps
+from ..._tables.borders import Border, padding_of, padding_taps, refilled, repeat_sum_taps, sorting_taps
 from ..._tables.pooling import equally_weighted_taps, scaling_taps
 from ..._tables.resampling import rounded_taps
 from ..._tables.spec import TableSpec, part_of_table
 from ..._tables.taps import Taps
 from ..problem import Problem
-from .blocks import Box, Tiling, View, on_views, shape_of, typical_rows
+from .blocks import Box, Reach, Tiling, View, is_worth_strips, on_views, shape_of, typical_rows
 from .buffers import Buffer, Pass, cached_table
 from .elementwise import conversion_pass
 from .linear import geometry_of, linear_passes
+from .slabs import within_memory
+
+# The gradient of a shorter axis than this many of its strips is padded whole.
+_STRIPS_IN_AXIS = 4
 
 
 def sum_passes(problem: Problem, source: Buffer, target: Buffer, x: Buffer | None = None) -> list[Pass]:
@@ -113,22 +117,60 @@ class _Sums:
             yield on_views([read, written], passes)
 
     def backward(self, tables: TableSpecs, source: Buffer, target: Buffer) -> Iterator[Pass]:
-        """The gradient of the padded input, whose repeats are then added up. A constant's folded table is its own."""
-        paddings = [each if each and each[1].mode != "constant" else None for each in map(padding_of, tables)]
-        if not any(paddings):
-            yield from self._plain(tables, source, target, Role.BACKWARD)
-            return
-        plain = list(tables)
-        sorting: list[TableSpec | None] = [None] * len(tables)
-        adding = sorting.copy()
-        for axis, padding in enumerate(paddings):
+        """The gradient of the padded input, whose repeats are then added up. That of a constant is left out."""
+        plain, borders = list(tables), {}
+        for axis, padding in enumerate(map(padding_of, tables)):
             if padding:
-                (plain[axis], border), size = padding, target.shape[axis]
-                sorting[axis] = TableSpec(sorting_taps, border.padded(size), border.padded(size), (size, border))
-                adding[axis] = TableSpec(repeat_sum_taps, border.padded(size), size, (border,))
+                (table, border), size = padding, target.shape[axis]
+                if border.mode == "constant":
+                    plain[axis] = table.part(range(table.out_size), range(border.before, border.before + size))
+                elif is_worth_strips(target.shape) and size >= _STRIPS_IN_AXIS * _strip_width(border):
+                    yield from self._backward_in_strips(tables, axis, table, border, source, target)
+                    return
+                else:
+                    plain[axis], borders[axis] = padding
         shape = tuple(table.in_size if table else size for table, size in zip(plain, target.shape, strict=True))
-        padded, in_order = (self._temporary(shape, sum_type(source.dtype, target.dtype)) for _ in range(2))
+        padded = self._temporary(shape, sum_type(source.dtype, target.dtype)) if borders else target
         yield from self._plain(plain, source, padded, Role.BACKWARD)
+        if borders:
+            yield from self._unpadded(borders, padded, target)
+
+    def _backward_in_strips(
+        self, tables: TableSpecs, axis: int, table: TableSpec, border: Border, source: Buffer, target: Buffer
+    ) -> Iterator[Pass]:
+        """The middle of an axis has no repeats. Its two ends, side by side, are a short axis with the same border."""
+        size, width, reach = target.shape[axis], _strip_width(border), Reach(table, table.in_size)
+        work, low, high = sum_type(source.dtype, target.dtype), border.before + width, border.before + size - width
+
+        def strip(whole: Buffer, span: range) -> View:
+            return View.of_box(whole, tuple(span if at == axis else range(n) for at, n in enumerate(whole.shape)))
+
+        def gradient(inputs: range, written: View) -> Pass:
+            read = strip(source, outputs := reach.readers(inputs))
+            parts = [table.part(outputs, inputs) if at == axis else each for at, each in enumerate(tables)]
+            return on_views([read, written], list(self.backward(parts, read.buffer, written.buffer)))
+
+        padded, ends = (
+            self._temporary((*target.shape[:axis], length, *target.shape[axis + 1 :]), work)
+            for length in (border.padded(2 * width), 2 * width)
+        )
+        yield gradient(range(low, high), strip(target, range(width, size - width)))
+        yield gradient(range(low), strip(padded, range(low)))
+        yield gradient(range(high, table.in_size), strip(padded, range(low, padded.shape[axis])))
+        yield from self._unpadded({axis: border}, padded, ends)
+        for start, place in ((0, 0), (width, size - width)):
+            views = strip(ends, range(start, start + width)), strip(target, range(place, place + width))
+            yield on_views(views, [conversion_pass(self.problem, views[0].buffer, views[1].buffer, "copy")])
+
+    def _unpadded(self, borders: dict[int, Border], padded: Buffer, target: Buffer) -> Iterator[Pass]:
+        """The transpose of padding."""
+        sorting: list[TableSpec | None] = [None] * len(target.shape)
+        adding = sorting.copy()
+        for axis, border in borders.items():
+            size, length = target.shape[axis], padded.shape[axis]
+            sorting[axis] = TableSpec(sorting_taps, length, length, (size, border))
+            adding[axis] = TableSpec(repeat_sum_taps, length, size, (border,))
+        in_order = self._temporary(padded.shape, padded.dtype)
         yield from self._plain(sorting, padded, in_order)
         yield from self._plain(adding, in_order, target)
 
@@ -238,10 +280,15 @@ class _Sums:
             yield conversion_pass(self.problem, sums, target, "copy")
 
     def _plain(self, tables: TableSpecs, source: Buffer, target: Buffer, role: Role = Role.FORWARD) -> list[Pass]:
-        return linear_passes(_given(self.problem, tables, source, target, role), source, target)
+        return within_memory(_given(self.problem, tables, source, target, role), (source, target), linear_passes)
 
     def _temporary(self, shape: tuple[int, ...], dtype: str) -> Buffer:
         return Buffer.temporary(shape, self.problem.order, dtype)
+
+
+def _strip_width(border: Border) -> int:
+    """The padding repeats no element that is farther from an end than this."""
+    return max(border.before, border.after) + 1
 
 
 def _only_copies(tables: TableSpecs, source: Buffer, target: Buffer) -> bool:
