@@ -8,7 +8,10 @@ struct GlobalAddress {
 
   __device__ static GlobalAddress of(const void* pointer) { return {uint64(pointer)}; }
 
-  // One instruction. Left to itself, the compiler widens `bytes` ahead of a loop and multiplies 64 bits inside it.
+  // Left to itself, the compiler widens `bytes` ahead of a loop and multiplies 64 bits inside it. On sm_90 the loops
+  // over a group of taps then grow from 76 instructions to 101 in vertical_first, and from 129 to 232 in
+  // horizontal_first on wide pixels. Outside such loops this gains nothing: the assembler makes three instructions of
+  // it.
   __device__ GlobalAddress stepped(int count, int bytes) const {
     GlobalAddress result;
     asm("mad.wide.s32 %0, %1, %2, %3;" : "=l"(result.bits) : "r"(count), "r"(bytes), "l"(bits));
@@ -69,8 +72,8 @@ struct SharedAddress {
 
   __device__ SharedAddress stepped(int count, int bytes) const { return {bits + count * bytes}; }
 
-  // The same as one instruction, for an address that others are found from. The compiler would build each from its
-  // terms.
+  // The same for an address that others are found from. The compiler would build each from its terms, which on sm_90
+  // takes the loop over a group of taps in horizontal_first from 28 instructions to 41.
   __device__ SharedAddress rebased(int count, int bytes) const {
     SharedAddress result;
     asm("mad.lo.s32 %0, %1, %2, %3;" : "=r"(result.bits) : "r"(count), "r"(bytes), "r"(bits));

@@ -102,6 +102,9 @@ class HorizontalFirst {
  private:
   __device__ int channels() const { return PixelLength ? PixelLength : tiling_.channels.value; }
 
+  // With kSpread, where a line's last run starts. It may repeat the end of the one before, which spares a test.
+  __device__ int last_run() const { return length_ - p_.packs.value; }
+
   __device__ void prefetch_inputs(InputLines inputs) const {
     const int pixel_size = channels() * sizeof(Source);
     const int first = tiling_.columns.first_input<Value>(tile_.first_column);
@@ -130,13 +133,14 @@ class HorizontalFirst {
     } else if constexpr (How == kSpread) {
       apply_rows(first_line, lines, first_input, [&](int line, int pack, int, const Pack<Value, N>& sums) {
         const Pack<Target, N> results = rounded<Target>(sums);
-        GlobalAddress place = outputs.stepped(line, tiling_.target_pitch).stepped(pack, sizeof(Target));
+        const GlobalAddress first = outputs.stepped(line, tiling_.target_pitch).stepped(pack, sizeof(Target));
+        GlobalAddress place = first;
 #pragma unroll
-        for (int i = 0; i + 1 < N; ++i) {  // The line has at least N * N elements, so only the last may be missing.
+        for (int i = 0; i + 1 < N; ++i) {  // The line has at least N * N elements, so only the last run is moved back.
           place.store(results.at[i]);
           place = place.stepped(p_.packs.value, sizeof(Target));
         }
-        if (pack + (N - 1) * p_.packs.value < length_) place.store(results.at[N - 1]);
+        first.stepped(last_run(), sizeof(Target)).store(results.at[N - 1]);
       });
     } else {
       const int whole = outputs.is_multiple_of(16) ? N : length_ + 1;  // the least count that makes a vector
@@ -157,26 +161,28 @@ class HorizontalFirst {
       SharedAddress place = sums_.element(in_packs).stepped(group, p_.sums_pitch);
 #pragma unroll
       for (int i = 0; i < kLinesPerThread; ++i) {
-        if (i > 0) place = place.rebased(groups, p_.sums_pitch);
+        if (i > 0) place = place.stepped(groups, p_.sums_pitch);
         place.store(sums.at[i]);
       }
     };
     if constexpr (How == kSpread) {
-      for_each_item(groups * N, p_.packs,
-                    [&](uint32 run, int pack) { apply(run / N, run % N * p_.packs.value + pack, pack * N + run % N); });
+      for_each_item(groups * N, p_.packs, [&](uint32 run, int pack) {
+        apply(run / N, min(int(run % N) * p_.packs.value, last_run()) + pack, pack * N + run % N);
+      });
     } else {
       for_each_item(groups, p_.line_items, [&](int group, int element) {
-        if (element < length_ + N) apply(group, element, element);
+        // The last element is repeated to fill its pack.
+        if (element < length_ + N) apply(group, min(element, length_ - 1), element);
       });
     }
   }
 
   // A thread's lines lie `groups` apart, so that the accesses of a warp are neighbours even where lines are short. The
-  // last line and the last element are repeated to fill their group and their pack, which spares a test at each access.
+  // last line is repeated to fill its group, which spares a test at each access.
   __device__ Pack<Value, kLinesPerThread> column_sums(GlobalAddress top, int element, int group, int groups,
                                                       int last_line) const {
     const int pixel_size = channels() * sizeof(Source);
-    int column = min(element, length_ - 1);
+    int column = element;
     if (PixelLength != 1) top = top.stepped(tiling_.channels.divmod(column), sizeof(Source));
     GlobalAddress inputs[kLinesPerThread];
 #pragma unroll
@@ -214,9 +220,9 @@ class HorizontalFirst {
       if (How != kSpread && count <= 0) return;
       const Line line(tiling_, first_line + in_chunk);
       const SharedAddress top =
-          sums_.start.stepped(pack, sums_.kSlabPartSize).rebased(line.plane_start - first_input, pitch);
+          sums_.start.stepped(pack, sums_.kSlabPartSize).stepped(line.plane_start - first_input, pitch);
       const auto locate = [&](int y) { return top.rebased(y, pitch); };
-      const auto read = [&](SharedAddress first, int k) { return sums_.read(k ? first.rebased(k, pitch) : first); };
+      const auto read = [&](SharedAddress first, int k) { return sums_.read(first.stepped(k, pitch)); };
       finish(in_chunk, pack, count,
              restored<Source>(tiling_.rows.apply<Value, N>(line.row, locate, read), tiling_.gain));
     });
