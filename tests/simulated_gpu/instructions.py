@@ -230,8 +230,8 @@ def _lower_shuffle(program: Program, mnemonic: Mnemonic, operands: list[str]) ->
     program.emit(mnemonic.handler, mask, *results, value, lane, clamp, flow=Flow.COLLECTIVE)
 
 
-@_rule("vote", "redux")
-def _lower_warp_reduction(program: Program, mnemonic: Mnemonic, operands: list[str]) -> None:
+@_rule("vote")
+def _lower_vote(program: Program, mnemonic: Mnemonic, operands: list[str]) -> None:
     value, mask = map(program.source, operands[1:])
     program.emit(mnemonic.handler, mask, program.destination(operands[0]), value, flow=Flow.COLLECTIVE)
 

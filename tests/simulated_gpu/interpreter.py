@@ -75,7 +75,7 @@ class Counters(ctypes.Structure):
         ("instructions", c_uint64),
         ("shuffles", c_uint64),
         ("barriers", c_uint64),
-        ("costs", c_uint64 * 6),
+        ("costs", c_uint64 * 4),
     )
 
 

@@ -21,9 +21,7 @@ class Costs(NamedTuple):
     issue_slots: int  # instructions of whole warps, weighed as in slots.py
     sectors_loaded: int  # of 32 bytes; each block counts a sector once
     sectors_stored: int
-    global_lines: int  # of 128 bytes, that each request of a warp touches
-    shared_wavefronts: int
-    bank_conflicts: int  # the wavefronts among those that conflicts added
+    bank_conflicts: int  # the extra passes over shared memory that they cause
 
 
 @dataclass(frozen=True)

@@ -73,28 +73,27 @@ def floats(count=ELEMENTS):
 
 
 @pytest.mark.parametrize(
-    ("element", "stride", "shift", "sectors_loaded", "lines_loaded"),
+    ("element", "stride", "shift", "sectors_loaded"),
     [
-        ("float", 1, 0, 4 * WARPS, WARPS),
-        ("float4", 1, 0, 16 * WARPS, 4 * WARPS),
-        ("float", 2, 0, 8 * WARPS, 2 * WARPS),
-        ("float", 32, 0, 32 * WARPS, 32 * WARPS),
-        ("float", 1, 1, 4 * WARPS + 16, 2 * WARPS),  # one more sector for each block, and line for each warp
-        ("float", 0, 0, 16, WARPS),
+        ("float", 1, 0, 4 * WARPS),
+        ("float4", 1, 0, 16 * WARPS),
+        ("float", 2, 0, 8 * WARPS),
+        ("float", 32, 0, 32 * WARPS),
+        ("float", 1, 1, 4 * WARPS + 16),  # one more sector for each block
+        ("float", 0, 0, 16),
     ],
 )
-def test_a_copy(costs_of, element, stride, shift, sectors_loaded, lines_loaded):
+def test_a_copy(costs_of, element, stride, shift, sectors_loaded):
     costs = costs_of(f"copy<{element}>", (16,), (256,), floats(32 * ELEMENTS), floats(4 * ELEMENTS), stride, shift)
-    lines_stored = WARPS * (4 if element == "float4" else 1)
-    assert (costs.sectors_loaded, costs.sectors_stored) == (sectors_loaded, 4 * lines_stored)
-    assert (costs.global_lines, costs.shared_wavefronts) == (lines_loaded + lines_stored, 0)
+    sectors_stored = WARPS * (16 if element == "float4" else 4)
+    assert (costs.sectors_loaded, costs.sectors_stored) == (sectors_loaded, sectors_stored)
 
 
 @pytest.mark.parametrize(("pitch", "ways"), [(32, 32), (33, 1), (34, 2)])
 def test_a_transpose(costs_of, pitch, ways):
     costs = costs_of(f"transpose<{pitch}>", (2, 2), (32, 32), floats(), floats())
-    assert (costs.shared_wavefronts, costs.bank_conflicts) == ((1 + ways) * WARPS, (ways - 1) * WARPS)
-    assert (costs.sectors_loaded, costs.sectors_stored, costs.global_lines) == (4 * WARPS, 4 * WARPS, 2 * WARPS)
+    assert costs.bank_conflicts == (ways - 1) * WARPS
+    assert (costs.sectors_loaded, costs.sectors_stored) == (4 * WARPS, 4 * WARPS)
 
 
 @pytest.mark.parametrize(
@@ -104,8 +103,7 @@ def test_a_transpose(costs_of, pitch, ways):
 )  # fmt: skip
 def test_bank_conflicts_by_width(costs_of, element, stride, conflicts):
     costs = costs_of(f"exchange<{element}>", (1,), (32,), floats(), stride)
-    groups = {"double": 2, "float4": 4}.get(element, 1)
-    assert (costs.shared_wavefronts, costs.bank_conflicts) == (9 * groups + conflicts, conflicts)
+    assert costs.bank_conflicts == conflicts
 
 
 def test_a_division_takes_many_slots_and_a_move_none(costs_of):

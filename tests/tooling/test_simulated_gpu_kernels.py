@@ -63,11 +63,6 @@ PROGRAMS = {
     ),
     "ballot": ("y[t] = __ballot_sync(~0u, v & 1);", per_warp((WARPS % 2 << np.arange(32)).sum(axis=1).astype("i4"))),
     "any_and_all": ("y[t] = __any_sync(~0u, t == 40) + 2 * __all_sync(~0u, t < 70);", per_warp([2, 3, 0])),
-    "warp_reduction": (
-        "\n#if __CUDA_ARCH__ >= 800\n v = __reduce_add_sync(~0u, v);\n#else\n"
-        "for (int d = 16; d; d /= 2) v += __shfl_xor_sync(~0u, v, d);\n#endif\n y[t] = v;",
-        per_warp(WARPS.sum(axis=1)),
-    ),
     "active_mask": ("y[t] = 0; if (t < 5) y[t] = __activemask();", np.where(T < 5, 31, 0)),
     "block_votes": (
         "int n = __syncthreads_count(v > 50); int any = __syncthreads_or(t == 7); int all = __syncthreads_and(t != 7);"

@@ -6,7 +6,6 @@
 namespace {
 
 constexpr u64 kSectorBytes = 32;
-constexpr u64 kLineBytes = 128;
 constexpr u32 kBanks = 32;
 constexpr u32 kBankBytes = 4;
 
@@ -22,7 +21,6 @@ class Distinct {
   }
   const u64* begin() const { return values_; }
   const u64* end() const { return values_ + size_; }
-  int size() const { return size_; }
 
  private:
   u64 values_[kWarpSize];
@@ -32,7 +30,6 @@ class Distinct {
 }  // namespace
 
 void count_global_request(Costs& costs, bool is_load, Lanes lanes, const u64* addresses) {
-  costs.global_lines += Distinct(lanes, addresses, kLineBytes).size();
   for (const u64 sector : Distinct(lanes, addresses, kSectorBytes)) {
     if (is_load) {
       costs.sectors_loaded += loaded_sectors.insert(sector).second;
@@ -52,7 +49,6 @@ void count_shared_request(Costs& costs, Lanes lanes, const u64* addresses, u32 w
     if (!group) continue;
     u32 depth[kBanks] = {}, deepest = 0;
     for (const u64 word : Distinct(group, offsets, unit)) deepest = std::max(deepest, ++depth[word % group_size]);
-    costs.shared_wavefronts += deepest;
     costs.bank_conflicts += deepest - 1;
   }
 }

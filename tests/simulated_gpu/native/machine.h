@@ -83,7 +83,7 @@ struct Traffic {
 
 // See Costs in recording.py.
 struct Costs {
-  u64 issue_slots, sectors_loaded, sectors_stored, global_lines, shared_wavefronts, bank_conflicts;
+  u64 issue_slots, sectors_loaded, sectors_stored, bank_conflicts;
 };
 
 struct Counters {

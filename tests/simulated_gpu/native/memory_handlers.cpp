@@ -246,9 +246,6 @@ void define_memory_handlers() {
   define_arithmetic_atomics<u64>("u64");
   define_atomic<float>("atom.add", "f32", [](float old, float a, float) { return old + a; });
   define_atomic<double>("atom.add", "f64", [](double old, double a, double) { return old + a; });
-  define_atomic<u32>("atom.inc", "u32", [](u32 old, u32 limit, u32) { return old >= limit ? 0 : old + 1; });
-  define_atomic<u32>("atom.dec", "u32",
-                     [](u32 old, u32 limit, u32) { return old == 0 || old > limit ? limit : old - 1; });
   define_bit_atomics<u16>("b16");
   define_bit_atomics<u32>("b32");
   define_bit_atomics<u64>("b64");

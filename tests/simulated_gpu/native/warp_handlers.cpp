@@ -30,12 +30,6 @@ void define_special_registers() {
   define_indices<1>("y");
   define_indices<2>("z");
   define_special("%laneid", "", [](const Warp&, int lane) { return lane; });
-  define_special("%warpid", "", [](const Warp& warp, int) { return warp.first_thread / kWarpSize; });
-  define_special("%lanemask_eq", "", [](const Warp&, int lane) { return Lanes{1} << lane; });
-  define_special("%lanemask_lt", "", [](const Warp&, int lane) { return (Lanes{1} << lane) - 1; });
-  define_special("%lanemask_le", "", [](const Warp&, int lane) { return (Lanes{2} << lane) - 1; });
-  define_special("%lanemask_ge", "", [](const Warp&, int lane) { return kAllLanes << lane; });
-  define_special("%lanemask_gt", "", [](const Warp&, int lane) { return kAllLanes << lane << 1; });
   define_special("%dynamic_smem_size", "",
                  [](const Warp& warp, int) { return warp.block->launch.dynamic_shared_bytes; });
   define_special("activemask", "b32", [](const Warp& warp, int) { return warp.active; });
@@ -94,19 +88,6 @@ void define_vote(const char* operation, const char* type, Decide) {
   });
 }
 
-template <class T, class Combine>
-void define_reduction(const char* operation, const char* types, Combine) {
-  define_handler(operation, types, 3, [](Warp& warp, const Instruction& instruction) {
-    const u64* values = warp.source(instruction.operands[2]);
-    u64* result = warp.destination(instruction.operands[1]);
-    for_each_team(warp, instruction, [&](Lanes team) {
-      T total = values[first_lane(team)];
-      for_each_lane(team & (team - 1), [&](int lane) { total = Combine{}(total, static_cast<T>(values[lane])); });
-      for_each_lane(team, [&](int lane) { result[lane] = total; });
-    });
-  });
-}
-
 void synchronise_warp(Warp& warp, const Instruction& instruction) {
   for_each_team(warp, instruction, [&](Lanes team) { shared_memory.synchronise_lanes(warp, team); });
 }
@@ -130,17 +111,6 @@ void define_warp_handlers() {
   define_vote("vote.sync.ballot", "b32", [](Lanes ayes, Lanes) { return ayes; });
   define_vote("vote.sync.any", "pred", [](Lanes ayes, Lanes) { return ayes != 0; });
   define_vote("vote.sync.all", "pred", [](Lanes ayes, Lanes team) { return ayes == team; });
-  define_vote("vote.sync.uni", "pred", [](Lanes ayes, Lanes team) { return ayes == 0 || ayes == team; });
-  const auto smaller = [](auto a, auto b) { return a < b ? a : b; };
-  const auto larger = [](auto a, auto b) { return a > b ? a : b; };
-  define_reduction<u32>("redux.sync.add", "s32 u32", [](u32 a, u32 b) { return a + b; });
-  define_reduction<u32>("redux.sync.and", "b32", [](u32 a, u32 b) { return a & b; });
-  define_reduction<u32>("redux.sync.or", "b32", [](u32 a, u32 b) { return a | b; });
-  define_reduction<u32>("redux.sync.xor", "b32", [](u32 a, u32 b) { return a ^ b; });
-  define_reduction<s32>("redux.sync.min", "s32", smaller);
-  define_reduction<u32>("redux.sync.min", "u32", smaller);
-  define_reduction<s32>("redux.sync.max", "s32", larger);
-  define_reduction<u32>("redux.sync.max", "u32", larger);
   define_handler("bar.warp.sync", "", 1, synchronise_warp);
   define_handler("cast_block_votes", "", 1, cast_block_votes);
   define_special("count_block_votes", "", [](const Warp& warp, int) { return warp.block->vote_result; });
