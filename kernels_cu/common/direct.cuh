@@ -1,5 +1,5 @@
 // What the direct kernels share. A thread of one computes a small tile of outputs straight from global memory, with
-// no shared memory and no barrier, and the caches serve the inputs that neighbouring threads have in common.
+// no barrier, and the caches serve the inputs that neighbouring threads have in common.
 //
 // The arrays are seen as (batch..., layers, rows, columns, channels). A pass on fewer than three axes puts batch axes
 // in the place of those that it lacks.

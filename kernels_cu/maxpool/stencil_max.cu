@@ -188,3 +188,59 @@ __global__ void __launch_bounds__(kDirectBlockSize, kDirectBlocks)
     outputs.template store<L::kTargetVector>(row / Y::kOutputs, row % Y::kOutputs, rounded<T>(sums[row]));
   }
 }
+
+// The same for positions in planes whose windows overlap much. A thread keeps its tile in shared memory, where a
+// position can address it, so each window costs one addition whatever its size. No two threads share a sum.
+template <class T, class Number, int Terms, int Rank, class Z, class Y, class X, class L>
+__global__ void __launch_bounds__(kDirectBlockSize, kDirectBlocks)
+    stencil_max_scatter(const T* __restrict__ source, T* __restrict__ target, const Number* __restrict__ indices,
+                        const StencilMaxParameters<Rank> p) {
+  static_assert(Z::kTaps * Z::kStride * Z::kOutputs * L::kChannels * Y::kDilation * X::kDilation == 1);
+  // The rows of windows that make one run of terms, after which the sums move on to the totals.
+  constexpr int kRowsInRun = Terms <= kLongestRun ? Y::kSpan : kLongestRun / (X::kReach / X::kStride + 1);
+  __shared__ Sum<T> sums[Y::kOutputs][X::kOutputs][kDirectBlockSize];  // each thread stays in its own bank
+  if (direct_thread() >= p.geometry.threads) return;
+  const StencilTile<Z, Y, X, L, Rank> tile(p.geometry);
+  const auto gradients = tile.inputs(source);
+  const auto winners = tile.inputs(indices, true);
+  const auto outputs = tile.outputs(target);
+
+  const auto scatter_row = [&](int y) {
+    const auto gradient_row = input_row<X, L::kSourceVector>(gradients, 0, y, T{});
+    const auto index_row = input_row<X, L::kIndexVector>(winners, 0, y, Number{});
+    Sum<T> terms[X::kSpan];
+    uint32 positions[X::kSpan];
+#pragma unroll
+    for (int x = 0; x < X::kSpan; ++x) terms[x] = widen(gradient_row(x)).at[0], positions[x] = index_row(x).at[0];
+    const int top = max(Y::window_start(gradients.row + y), 0) - outputs.row;
+#pragma unroll
+    for (int x = 0; x < X::kSpan; ++x) {
+      const int left = max(X::window_start(gradients.element + X::kFirst + x), 0) - outputs.element;
+      const uint32 row = top + positions[x] / X::kTaps, column = left + positions[x] % X::kTaps;
+      if (row < Y::kOutputs && column < X::kOutputs) {
+        Sum<T>& sum = sums[row][column][threadIdx.x];
+        sum = multiply_add(terms[x], Sum<T>(p.headroom), sum);
+      }
+    }
+  };
+
+  Pack<Sum<T>, X::kOutputs> totals[Y::kOutputs] = {};
+#pragma unroll 1
+  for (int first = 0; first < Y::kSpan; first += kRowsInRun) {
+#pragma unroll
+    for (int i = 0; i < Y::kOutputs * X::kOutputs; ++i) sums[i / X::kOutputs][i % X::kOutputs][threadIdx.x] = 0;
+#pragma unroll 1
+    for (int y = first; y < min(first + kRowsInRun, Y::kSpan); ++y) scatter_row(y);
+#pragma unroll
+    for (int row = 0; row < Y::kOutputs; ++row) {
+      Pack<Sum<T>, X::kOutputs> run;
+#pragma unroll
+      for (int column = 0; column < X::kOutputs; ++column) run.at[column] = sums[row][column][threadIdx.x];
+      add(totals[row], run);
+    }
+  }
+#pragma unroll
+  for (int row = 0; row < Y::kOutputs; ++row) {
+    outputs.template store<L::kTargetVector>(0, row, rounded<T>(restored<T>(totals[row], p.gain)));
+  }
+}

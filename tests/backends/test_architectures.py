@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from functools import partial
 
 import numpy as np
 import pytest
@@ -18,6 +19,13 @@ import cases
 import layouts
 from reference import AVERAGED, FLOATS
 from seeding import pick
+
+
+def max_pool2d_backward(x, **options):
+    """By positions within the windows, where a plan's backward takes flat indices."""
+    y, pullback = cupool.vjp(cupool.max_pool2d, x, **options)
+    pullback(y)
+
 
 CALLS = [
     (cupool.avg_pool2d, (2, 40, 9, 9), {"kernel_size": 3}),
@@ -42,7 +50,10 @@ CALLS = [
     (cupool.resize_argmax, (1, 16, 9), {"size": 9, "axes": 2, "class_axis": 1}),
     (cupool.max_unpool1d, (1, 2, 4), {"indices": np.zeros((1, 2, 4), np.int64), "kernel_size": 2}),
 ]
-FLOAT_CALLS = [(cupool.lp_pool1d, (1, 1, 400), {"norm_type": 2, "kernel_size": 200})]
+FLOAT_CALLS = [
+    (cupool.lp_pool1d, (1, 1, 400), {"norm_type": 2, "kernel_size": 200}),
+    (max_pool2d_backward, (1, 16, 96, 96), {"kernel_size": 9, "stride": 1}),
+]
 # The votes of 8 and 27 taps in registers, and those of a warp and of a block in a table.
 INTEGER_CALLS = [
     (cupool.resize_labels, (1, 2, 12, 12, 12), {"size": size, "axes": (2, 3, 4), "filter": filter})
@@ -89,7 +100,8 @@ def kernels_of(calls, gpu, monkeypatch):
         note_kernels(patch, kernels)
         for (op, shape, options), dtype, layout in calls:
             options = {name: gpu.put(value) if name == "indices" else value for name, value in options.items()}
-            cupool.plan(op, gpu.put(layout(np.zeros(shape, dtype))), **options)
+            call = op if op is max_pool2d_backward else partial(cupool.plan, op)
+            call(gpu.put(layout(np.zeros(shape, dtype))), **options)
     return list(kernels.values())
 
 

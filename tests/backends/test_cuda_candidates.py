@@ -38,6 +38,7 @@ CASES = {
     "oblong max": (pool("max", (2, 3, 30, 33), (2, 7), (1, 3), (0, 2)), contiguous, "stencil_max"),
     "max with a long stride": (pool("max", (2, 2, 37, 52), 6, 5, 2), contiguous, "stencil_max"),
     "max of a large window": (pool("max", (1, 4, 25, 28), 13, 1, 6), contiguous, "stencil_max"),
+    "max of overlapping pixels": (pool("max", (1, 3, 21, 19), (11, 7), (3, 1), (5, 2)), channels_last, "stencil_max"),
     "mean of rows": (pool("avg", (2, 3, 21, 40), 3, 2, 1, count_include_pad=False), contiguous, "stencil_sums"),
     "mean of pixels": (pool("avg", (2, 24, 14, 12), 3, 2, 1, ceil_mode=True), channels_last, "stencil_sums"),
     "mean of three channels": (pool("avg", (2, 3, 21, 48), 2, 2), channels_last, "stencil_sums"),
@@ -63,13 +64,21 @@ CASES = {
 ALL_CANDIDATES = ["mean of pixels", "doubling", "bilinear", "long filter", "nearest by whole ratios"]
 ALL_CANDIDATES += [
     pytest.param(name, marks=slow)
-    for name in ("max of rows", "max of pixels", "mean of long odd rows", "bilinear of pixels", "trilinear")
+    for name in (
+        "max of rows",
+        "max of pixels",
+        "max of overlapping pixels",
+        "mean of long odd rows",
+        "bilinear of pixels",
+        "trilinear",
+    )
 ]
 SLOW_TO_COMPILE = {
     "dilated max",
     "max of a volume",
     "max of a large window",
     "max of long odd rows",
+    "max of overlapping pixels",
     "antialiased halving",
 }
 
@@ -135,6 +144,23 @@ def test_the_lowest_float_comes_back(gpu, small_device, name):
     lowest = np.finfo(np.float32).min
     y = case.op(gpu.put(layout(np.full(case.shape, lowest))), **case.options)
     np.testing.assert_allclose(gpu.get(y), lowest, rtol=2e-6)
+
+
+@pytest.mark.parametrize("window", [5, 9])  # one run of terms, and several
+def test_a_peak_gets_the_gradient_of_every_window_over_it(gpu, record, small_device, window):
+    """The terms cancel, but would overflow if they were added as they come."""
+    x = np.zeros((1, 2, 19, 24), np.float32)
+    x[..., 8, 15] = 1
+    grad_y = np.zeros_like(x)
+    grad_y[..., 8 - window // 2 : 8, 15] = 2.0**127
+    grad_y[..., 9 : 9 + window // 2, 15] = -(2.0**127)
+    grad_y[..., 8, 15 - window // 2 : 16 + window // 2] = 2.0**120
+    pullback = cupool.vjp(cupool.max_pool2d, gpu.put(x), window, 1, window // 2)[1]
+    with record(costs=True) as log:
+        np.testing.assert_array_equal(gpu.get(pullback(gpu.put(grad_y))), x * window * 2.0**120)
+    for launch in log.launches:
+        assert backend_for(0)._device.kernels[launch.name].name == "stencil_max_scatter"
+        assert launch.barriers == launch.costs.bank_conflicts == 0
 
 
 def test_a_sum_that_is_out_of_range_is_infinite(gpu, small_device):

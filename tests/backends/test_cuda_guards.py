@@ -134,6 +134,14 @@ def test_large_windows_on_many_channels(op, arguments, most):
     assert sum(launch.instructions for launch in launches) <= most * (x.nbytes + y.nbytes)
 
 
+@pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
+def test_the_backward_of_a_max_over_overlapping_windows(layout):
+    arguments = {"kernel_size": 5, "stride": 1, "padding": 2}
+    workload = Workload("max", "max_pool2d", (8, 32, 128, 128), arguments, layout=layout, direction="backward")
+    launches, (x, y) = count(workload)
+    assert sum(launch.instructions for launch in launches) <= 10 * (x.nbytes + y.nbytes)
+
+
 def test_the_quick_ones_are_workloads():
     assert set(QUICK) <= set(WORKLOADS)
 

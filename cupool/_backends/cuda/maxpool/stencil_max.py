@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
+from ...._base.dtypes import FLAT_INDEX
 from ...._base.layout import AuxAxis
 from ...._tables.windows import Windows
 from ..resample.direct import Candidates, DirectArrays, direct_struct
-from ..resample.stencil_tiles import StencilPass, is_worth_compiling, stencil_candidates, stencil_tiles
+from ..resample.stencil_tiles import StencilPass, is_worth_compiling, shared_tiles, stencil_candidates, stencil_tiles
 from ..resample.stencils import Stencil, fit_windows
 from ..resample.sums import headroom
 from ..runtime.device import Device, Kernel
@@ -21,6 +22,8 @@ from .indexed import Arrays
 _MOST_TAPS_IN_ALL = 512
 # The backward unrolls the windows over an element. From this many on it costs less to scatter their gradients.
 _MOST_WINDOWS = 100
+# From this many on, a tile in shared memory takes fewer instructions than comparing each element with each window.
+_FEWEST_SHARED_WINDOWS = 16
 
 
 @cache
@@ -54,13 +57,11 @@ def stencil_max(
     if math.prod(each.taps for each in stencils) > _MOST_TAPS_IN_ALL:
         return {}, False
     terms = math.prod(ceil_div(each.reach + 1, each.stride) if each.dilation == 1 else each.taps for each in stencils)
-    if is_backward and terms > _MOST_WINDOWS:
-        return {}, False
     down = headroom(arrays.dtype, terms)
     flat_strides = [math.prod(sizes[-inner:]) if len(sizes) > inner else 0 for inner in (2, 1)]
 
-    def describe(shapes: list[str], layout: str, packed: tuple[Any, ...]) -> tuple[Kernel, dict[str, Any]]:
-        name, flags = ("stencil_max_backward", [terms]) if is_backward else ("stencil_max", [])
+    def describe(name: str, shapes: list[str], layout: str, packed: tuple[Any, ...]) -> tuple[Kernel, dict[str, Any]]:
+        flags = [terms] if is_backward else []
         kernel = Kernel(
             "maxpool/stencil_max.cu",
             name,
@@ -72,4 +73,16 @@ def stencil_max(
 
     registers = 1 + (arrays.itemsize == 8) + (terms > LONGEST_RUN if is_backward else len(index_dtypes))
     work = StencilPass(direct, stencils, registers, may_loop=not is_backward, compares=is_backward)
-    return stencil_candidates(device, work, stencil_tiles(device, work), describe), is_worth_compiling(device, work)
+    if not is_backward:
+        name, tiles = "stencil_max", stencil_tiles(device, work)
+    elif terms >= _FEWEST_SHARED_WINDOWS and arrays.index_dtype != FLAT_INDEX and _is_plane(stencils):
+        name, tiles = "stencil_max_scatter", shared_tiles(device, work)
+    else:
+        name, tiles = "stencil_max_backward", stencil_tiles(device, work) if terms <= _MOST_WINDOWS else {}
+    return stencil_candidates(device, work, tiles, partial(describe, name)), is_worth_compiling(device, work)
+
+
+def _is_plane(stencils: Sequence[Stencil]) -> bool:
+    """Whether a window is a rectangle without gaps, in the layer of its output."""
+    layers, rows, columns = stencils
+    return (layers.taps, layers.stride, rows.dilation, columns.dilation) == (1, 1, 1, 1) and rows.taps > 1

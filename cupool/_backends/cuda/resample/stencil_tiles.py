@@ -39,6 +39,8 @@ _MOST_ROW_INPUTS = 64
 _LONG_ROW = 3 * WARP_SIZE
 # A warp exchanges n outputs of each thread in n * n shuffles.
 _MOST_EXCHANGED = 4
+# The rows and columns of a tile of float32 sums in shared memory. A block's then take 32 KB.
+_SHARED_TILE = 8
 
 
 class StencilPass(NamedTuple):
@@ -100,6 +102,20 @@ def stencil_tiles(device: Device, work: StencilPass) -> dict[str, StencilTile]:
         if each not in distinct.values() and _is_short_enough(work, each) and fits_int(thread_count(work, each)):
             distinct[name] = each
     return distinct
+
+
+def shared_tiles(device: Device, work: StencilPass) -> dict[str, StencilTile]:
+    """The same for a tile in shared memory. It is about square, so that few windows are read by several threads."""
+    arrays = work.arrays
+    if not arrays.fits:
+        return {}
+    is_dense = arrays.channels == 1 and all(map(arrays.has_dense_rows, range(len(arrays.itemsizes))))
+    row = (is_dense and _dense_row_tile(work, _SHARED_TILE, _SHARED_TILE)) or StencilTile(1, 1, _SHARED_TILE, 1)
+    tall = row._replace(rows=_SHARED_TILE // (1 + (arrays.itemsizes[0] == 8)))
+    tiles = [("scatter, tall", tall), ("scatter, short", tall._replace(rows=tall.rows // 2))]
+    if not fills(device, thread_count(work, tall)):
+        tiles.reverse()
+    return {name: tile for name, tile in tiles if fits_int(thread_count(work, tile))}
 
 
 def stencil_candidates(
