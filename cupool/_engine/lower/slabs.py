@@ -10,6 +10,8 @@ from dataclasses import replace
 from itertools import product
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ..._backends import block_size, is_on_cpu
 from ..._backends.interface import Step
 from ..._base.dtypes import STORAGE
@@ -121,17 +123,20 @@ def _slabs(problem: Problem, buffers: Sequence[Buffer], lengths: list[int], lowe
     kept: dict[tuple[Any, ...], Step] = {}
     table_size = scratch_size = 0
     for shapes in product(*[dict.fromkeys(cut.shape for cut in each) for each in cuts]):
-        step = lowered(shapes)
-        scratch_size = max(scratch_size, step.scratch_size)
-        if table_size < _MOST_KEPT_TABLES or not is_on_cpu(problem.backend):
-            kept[shapes], table_size = step, table_size + step.table_size
+        step = kept[shapes] = lowered(shapes)
+        table_size, scratch_size = table_size + step.table_size, max(scratch_size, step.scratch_size)
+        if table_size >= _MOST_KEPT_TABLES and is_on_cpu(problem.backend):
+            break
 
     def run(*arguments: Any) -> None:
-        starts = [each if isinstance(each, int) else each.ctypes.data for each in arguments[:-2]]
+        *memory, scratch, context = arguments
+        starts = [each if isinstance(each, int) else each.ctypes.data for each in memory]
         for slab in product(*cuts):
             offsets, shapes = zip(*slab, strict=True)
             step = kept.get(shapes) or lowered(shapes)
-            step.run(*map(sum, zip(starts, *offsets, strict=True)), *arguments[-2:])
+            own = np.empty(step.scratch_size, np.uint8) if step.scratch_size > scratch_size else None
+            addresses = map(sum, zip(starts, *offsets, strict=True))
+            step.run(*addresses, scratch if own is None else own.ctypes.data, context)
 
     return Step(run, table_size, scratch_size)
 
