@@ -28,8 +28,9 @@ _MOST_SLABS = 1024
 _LARGEST_SLAB = 32 * 2**20
 # Slabs are made smaller where long filters or several passes would need more than this in all.
 _MOST_SCRATCH = 48 * 2**20
-# On the CPU, passes that need more than this between them go in slabs, which also keeps their temporaries in the cache.
-_LARGEST_WHOLE = 32 * 2**20
+# On the CPU, passes that need more than this between them go in slabs. Those are the largest, since a kernel would take
+# a small one to be in the cache already.
+_LARGEST_WHOLE = 64 * 2**20
 # Such a slab is this many times as long as a window, which bounds the work that it shares with its neighbours.
 _WINDOWS_IN_SLAB = 8
 # Beyond this many bytes of tables, the CPU prepares a slab when it gets there, which is cheap beside so large a slab.
@@ -64,18 +65,25 @@ def within_memory(problem: Problem, buffers: Sequence[Buffer], lower: LowerSlab)
             first, stop = ends_of(typical_rows(table))
             overlap = max(int((stop - first).max()) - table.in_size // table.out_size, 0)
             shortest[axis] = max(_WINDOWS_IN_SLAB * overlap * shortest[axis] // table.in_size, 1)
-    return [Pass(in_slabs(problem, buffers, lower, whole, shortest), tuple(buffers))]
+    return [Pass(in_slabs(problem, buffers, lower, whole, shortest, _LARGEST_SLAB), tuple(buffers))]
 
 
 def in_slabs(
-    problem: Problem, buffers: Sequence[Buffer], lower: LowerSlab, whole: float, shortest: Sequence[int]
+    problem: Problem,
+    buffers: Sequence[Buffer],
+    lower: LowerSlab,
+    whole: float,
+    shortest: Sequence[int],
+    budget: float = 0,
 ) -> Step:
     """One step that runs the passes of each slab in turn, in the same scratch.
 
-    `whole` is about the bytes of the whole problem's temporaries, and `shortest` the least sides of a slab.
+    `whole` is about the bytes of the whole problem's temporaries, and `shortest` the least sides of a slab. A slab's
+    temporaries have about `budget` bytes, or what suits the back end if that is more.
     """
     shape = buffers[1].shape
-    budget = min(max(block_size(problem.backend) * STORAGE["float32"].itemsize, whole / _MOST_SLABS), _LARGEST_SLAB)
+    block = block_size(problem.backend) * STORAGE["float32"].itemsize
+    budget = min(max(budget, block, whole / _MOST_SLABS), _LARGEST_SLAB)
     lengths = _slab_lengths(problem, shape, shortest, math.prod(shape) * budget / whole)
     while True:
         step = _slabs(problem, buffers, lengths, lower)
