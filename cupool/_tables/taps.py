@@ -110,6 +110,14 @@ class Taps:
         rows[k >= (stop - first)[:, None]] = 0
         return Taps.general(np.minimum(first, len(inputs) - 1), rows, len(inputs))
 
+    def compacted(self) -> tuple[Ints, Taps]:
+        """The inputs that lie in some run, and the table on those alone."""
+        starts, stops = (
+            np.bincount(edge, minlength=self.in_size + 1) for edge in (self.first, self.first + self.count)
+        )
+        inputs = np.flatnonzero((starts - stops).cumsum())
+        return inputs, replace(self, in_size=len(inputs), first=np.searchsorted(inputs, self.first))
+
     def transposed(self) -> Taps:
         """The table of the backward pass."""
         check_table_fits(self.in_size)

@@ -189,6 +189,27 @@ def test_a_long_axis_takes_little_memory(name, size, filter, cold_cache):
     assert cache.nbytes < 40 * 2**20  # Two such plans fit the cache.
 
 
+@pytest.mark.parametrize(
+    ("op", "options"),
+    [
+        (cupool.resize, {"size": (5, 4, 7), "antialias": False}),
+        (cupool.avg_pool, {"window": 2, "stride": (13, 17, 9), "padding": (15, 1, 0)}),
+    ],
+)
+@pytest.mark.parametrize("dtype", ["float32", "uint8"])
+def test_a_sparse_volume_reads_only_the_planes_with_a_tap(op, options, dtype, monkeypatch, cold_cache):
+    x = seeded("sparse").integers(200, size=(90, 80, 70)).astype(dtype)
+    expected = x.astype(np.float64)
+    for axis in range(3):
+        along = {name: value[axis] if isinstance(value, tuple) else value for name, value in options.items()}
+        expected = op(expected, axes=axis, **along)
+    summed, apply = [], native.apply_tables
+    monkeypatch.setattr(native, "apply_tables", lambda *given: summed.append(given[0]) or apply(*given))
+    with cupool.cpu_backend("native"):
+        np.testing.assert_allclose(op(x, axes=(0, 1, 2), **options), expected, 2e-6, 0.6 * (dtype == "uint8"))
+    assert max(np.prod([axis.source_size for axis in geometry.axes]) for geometry in summed) < x.size / 100
+
+
 def test_the_axis_that_shrinks_goes_first(backend):
     x = backend.put(np.ones((2, 300, 300), np.float32))
     plan = cupool.plan(cupool.resize, x, (300, 2, 300), axes=(0, 1, 2))

@@ -31,6 +31,8 @@ _KEEP_ONE = Taps.selecting(np.zeros(1, np.int64), 1)
 _MOST_JOINED_ROWS = 2**20  # bounds their table
 # Up to this length, the CPU sums a dilated window of floats faster with zeros in its gaps than after a reordering.
 _LONGEST_RUN_WITH_GAPS = 32
+# Gathering an input takes about as long as a pass spends on sixteen.
+_LARGEST_GATHERED_SHARE = 1 / 16
 
 
 def linear_passes(problem: Problem, source: Buffer, target: Buffer, role: Role | None = None) -> list[Pass]:
@@ -52,7 +54,29 @@ def linear_passes(problem: Problem, source: Buffer, target: Buffer, role: Role |
         return list(_reductions(problem, list(tables), scale, source, target))
     if is_backward:
         tables = {axis: taps.transposed() for axis, taps in tables.items()}
+    elif _is_sparse_volume(problem, tables):
+        return list(_of_gathered(problem, tables, source, target))
     return list(_converting(problem, tables, source, target))
+
+
+def _is_sparse_volume(problem: Problem, tables: dict[int, Taps]) -> bool:
+    """A pass skips the rows and the columns that have no tap, but not the planes."""
+    if len(tables) < 3 or not is_on_cpu(problem.backend) or all(taps.is_selection for taps in tables.values()):
+        return False
+    shares = [min(int(taps.count.sum()) / taps.in_size, 1) for taps in tables.values()]
+    return shares[0] <= 0.5 and 0 < math.prod(shares) <= _LARGEST_GATHERED_SHARE
+
+
+def _of_gathered(problem: Problem, tables: dict[int, Taps], source: Buffer, target: Buffer) -> Iterator[Pass]:
+    """Gather the inputs that have a tap, and sum those."""
+    gathers, sums = {}, {}
+    for axis, taps in tables.items():
+        inputs, sums[axis] = taps.compacted()
+        gathers[axis] = Taps.selecting(inputs, taps.in_size)
+    shape = tuple(sums[axis].in_size if axis in sums else size for axis, size in enumerate(source.shape))
+    gathered = Buffer.temporary(shape, problem.order, source.dtype)
+    yield from _resamplings(problem, gathers, source, gathered)
+    yield from _converting(problem, sums, gathered, target)
 
 
 def _has_short_gaps(table: Taps | DilatedTaps) -> bool:
