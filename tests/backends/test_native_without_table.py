@@ -1,0 +1,73 @@
+"""The middle of a long line, with weights that are computed as they are used, against the NumPy back end's tables."""
+
+import numpy as np
+import pytest
+
+import cupool
+from cupool._backends import native
+from cupool._engine.cache import cache
+from cupool._engine.lower import long_axes
+from cupool._tables import borders
+
+import layouts
+from seeding import seeded
+
+pytestmark = pytest.mark.skipif(not native.is_built(), reason="the C++ extension is not built")
+
+ALONG = {"axes": -1}
+
+
+def zoom(x, size, **options):
+    return cupool.scipy.zoom(x, (1, 1, size / x.shape[-1]), **options)
+
+
+UNTABLED = [
+    *[(cupool.adaptive_avg_pool1d, {"output_size": size}) for size in (37, 1999, 5003)],
+    *[(cupool.interpolate, {"size": size, "mode": "linear"}) for size in (41, 7001)],
+    *[(cupool.interpolate, {"size": 1777, "mode": "nearest"}), (cupool.interpolate, {"size": 9001})],
+    (cupool.interpolate, {"scale_factor": 0.70710678, "mode": "nearest-exact"}),
+    (cupool.interpolate, {"scale_factor": 1.41421356, "mode": "linear"}),
+    *[
+        (cupool.resize, {"size": size, "filter": filter, **ALONG, **options})
+        for filter in ("nearest", "area", "linear", "cubic", "lanczos3", "spline3")
+        for size, options in [(911, {}), (1999, {"box": (-7.3, 2950.1), "border": "wrap"}), (4999, {})]
+        if (filter, size) != ("nearest", 1999)
+    ],
+    (cupool.resize, {"size": 2252, "filter": "cubic", "align_corners": True, "antialias": False, **ALONG}),
+    *[(zoom, {"size": 2252, "order": order, "mode": mode}) for order, mode in [(1, "constant"), (4, "nearest")]],
+]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "float16", "uint8", "uint16", "int16"])
+def test_a_line_without_a_table_is_as_with_one(dtype, monkeypatch):
+    random = seeded("no table", dtype)
+    x = random.uniform(0, 255, (1, 3, 3001)).astype(dtype)
+    is_float, tolerance = x.dtype.kind == "f", {"float16": 2e-3, "float64": 1e-11}.get(dtype, 2e-6)
+    if is_float:
+        x[0, 0, [5, 1500, 2000]] = np.inf, np.nan, -np.inf
+        x[0, 1] = np.finfo(dtype).min
+
+    def results(backend, op, options, layout):
+        with cupool.cpu_backend(backend):
+            y = op(layout(x), **options)
+            if not is_float or op is zoom:
+                return [y]
+            grad_y = seeded("gradient").uniform(0, 255, y.shape).astype(dtype)
+            grad_y[0, 0, y.shape[-1] // 2] = np.inf
+            return [y, cupool.vjp(op, layout(x), **options)[1](layout(grad_y))]
+
+    expected = [results("numpy", *call, layouts.contiguous) for call in UNTABLED]
+    cache.clear()
+    made, prepare = [], native.resample_without_table
+    monkeypatch.setattr(native, "resample_without_table", lambda *given: made.append(prepare(*given)) or made[-1])
+    monkeypatch.setattr(borders, "_LONGEST_FOLDED", 1000)
+    monkeypatch.setattr(long_axes, "_MOST_KEPT_ENTRIES", 0)
+    monkeypatch.setattr(long_axes, "_SHORTEST_REPEATED_AXIS", 1000)
+    for (op, options), wanted in zip(UNTABLED, expected, strict=True):
+        made.clear()
+        found = results("native", op, options, random.choice([*layouts.DENSE, layouts.reversed_]))
+        assert any(made), options
+        off_by = 255 * tolerance if is_float else int(op is not cupool.adaptive_avg_pool1d)
+        for result, y in zip(found, wanted, strict=True):
+            np.testing.assert_allclose(result.astype(np.float64), y, tolerance, off_by, err_msg=str(options))
+    cache.clear()
