@@ -6,9 +6,9 @@ import math
 from bisect import bisect_right
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from ..._engine.lower.blocks import ends_of
+from ..._engine.lower.blocks import span_of
 from ..._tables.spec import TableSpec
 from ..._tables.taps import Taps
 
@@ -85,23 +85,17 @@ def output_chunks(spec: TableSpec | None, sizes: Sequence[int], step: int, has_p
 
 def _parts(spec: TableSpec, outputs: range, edges: list[int], at_once: int) -> list[Part]:
     table = spec.rows(outputs)
-    span = _inputs(table) or range(1)  # Windows of padding alone still need an array to take their kind from.
+    span = span_of(table) or range(1)  # Windows of padding alone still need an array to take their kind from.
     # Copies are never split, since their types may have no sums. Their spans are an output chunk's own share.
     if len(span) <= at_once or (isinstance(table, Taps) and table.is_selection):
         return [Part(_pieces(span, edges), spec.part(outputs, span))]
     parts = []
     for piece in _pieces(span, edges):
         own = range(edges[piece.chunk] + piece.start, edges[piece.chunk] + piece.stop)
-        if read := _inputs(table.cropped(own)):
+        if read := span_of(table.cropped(own)):
             read = own[read.start : read.stop]
             parts.append(Part(_pieces(read, edges), spec.part(outputs, read)))
     return parts
-
-
-def _inputs(table: Any) -> range:
-    """From the first input that any output reads to the last."""
-    first, stop = ends_of(table)
-    return range(int(first.min()), int(stop.max()))
 
 
 def _pieces(span: range, edges: list[int]) -> tuple[Piece, ...]:

@@ -43,6 +43,10 @@ class View(NamedTuple):
         offset = sum(span.start * stride for span, stride in zip(box, whole.strides, strict=True))
         return cls(Buffer(shape_of(box), whole.strides, whole.dtype), whole, offset * STORAGE[whole.dtype].itemsize)
 
+    @classmethod
+    def of_strip(cls, whole: Buffer, axis: int, span: range) -> View:
+        return cls.of_box(whole, _replaced(tuple(map(range, whole.shape)), axis, span))
+
 
 def on_views(views: Sequence[View], passes: Sequence[Pass]) -> Pass:
     """Passes between views as one between the whole buffers. Its temporaries become scratch, which passes share."""
@@ -183,3 +187,9 @@ def ends_of(table: Any) -> tuple[Ints, Ints]:
     runs = table.windows if isinstance(table, DilatedTaps) else table
     is_used, dilation = runs.count > 0, getattr(runs, "dilation", 1)
     return np.where(is_used, runs.first, runs.in_size), (runs.first + (runs.count - 1) * dilation + 1) * is_used
+
+
+def span_of(table: Any) -> range:
+    """From the first input that has a tap to the last. It is empty if none has."""
+    first, stop = ends_of(table)
+    return range(first.min(), stop.max())

@@ -26,7 +26,7 @@ from ..._tables.periods import is_steady, period, with_its_windows
 from ..._tables.spec import TableSpec
 from ..._tables.taps import Taps
 from ..problem import Problem
-from .blocks import View, ends_of, on_views
+from .blocks import View, ends_of, on_views, span_of
 from .buffers import Buffer, Pass, given_table
 
 # An entry is an output or a weight, and takes about 20 bytes once it is prepared. Up to this many, two plans fit the
@@ -104,7 +104,7 @@ class _LongAxis:
             return None
         start, step = (out_size - size) // 2, int(size * ratio)
         middle = self.stretch(start, start + size)
-        touched = _span(self._rows(middle.outputs))
+        touched = span_of(self._rows(middle.outputs))
         # The repeats stay a window away from the edges, and leave some outputs to each end.
         before = min((touched.start - self._reach) // step, (middle.outputs.start - 1) // size)
         after = min((in_size - touched.stop - self._reach) // step, (out_size - middle.outputs.stop - 1) // size)
@@ -129,7 +129,7 @@ class _LongAxis:
         _, in_size, out_size, _ = self._spec
         if not self.is_backward:
             table = self._rows(range(start, stop))
-            inputs = _span(table) or range(1)
+            inputs = span_of(table) or range(1)
             return _Stretch(range(start, stop), inputs, table.cropped(inputs))
         margin = 2 * self._overlap
         while True:
@@ -145,12 +145,6 @@ class _LongAxis:
 
     def _rows(self, outputs: range) -> Any:
         return built_in_table(self._backend, self._spec, outputs) or self._spec.rows(outputs)
-
-
-def _span(table: Any) -> range:
-    """From the first input that has a tap to the last."""
-    first, stop = ends_of(table)
-    return range(first.min(), stop.max())
 
 
 def _lowered(

@@ -19,7 +19,7 @@ from ..._specs.spec import MaxSpec, Role
 from ..._tables.periods import is_steady, period
 from ..._tables.spec import TableSpec
 from ..problem import Problem
-from .blocks import LONGEST_BUILT, Reach, View, ends_of, on_views, shape_of, typical_rows
+from .blocks import LONGEST_BUILT, Reach, View, ends_of, on_views, shape_of, span_of, typical_rows
 from .buffers import Buffer, Pass, in_sequence
 from .elementwise import conversion_pass
 
@@ -162,9 +162,10 @@ def _cuts(problem: Problem, buffers: Sequence[Buffer], axis: int, length: int) -
     strides = [each.strides[axis] * STORAGE[each.dtype].itemsize for each in buffers]
     cuts: list[_Cut] = []
     alike: dict[object, TableSpec] = {}
+    is_backward = problem.role is Role.BACKWARD
     for start in range(0, size, length):
         inputs = outputs = written = range(start, min(start + length, size))
-        part, is_backward = None, problem.role is Role.BACKWARD
+        part = None
         if table:
             outputs = Reach(table, table.in_size).readers(inputs) if is_backward else outputs
             inputs = inputs if is_backward else _read(table, outputs)
@@ -194,5 +195,4 @@ def _read(table: TableSpec, outputs: range) -> range:
     """The inputs of these outputs."""
     if table.out_size > LONGEST_BUILT and is_steady(table):
         return Reach(table, table.in_size).inputs(outputs)
-    first, stop = ends_of(table.rows(outputs))
-    return range(first.min(), stop.max()) or range(1)  # Beyond a constant border, runs are empty.
+    return span_of(table.rows(outputs)) or range(1)  # Beyond a constant border, runs are empty.

@@ -143,7 +143,7 @@ class _Sums:
         work, low, high = sum_type(source.dtype, target.dtype), border.before + width, border.before + size - width
 
         def strip(whole: Buffer, span: range) -> View:
-            return View.of_box(whole, tuple(span if at == axis else range(n) for at, n in enumerate(whole.shape)))
+            return View.of_strip(whole, axis, span)
 
         def gradient(inputs: range, written: View) -> Pass:
             read = strip(source, outputs := reach.readers(inputs))
@@ -215,8 +215,7 @@ class _Sums:
             narrow, padded = padded, self._temporary(padded.shape, wide)
             passes.append(conversion_pass(self.problem, narrow, padded, "copy"))
         for axis, span, fill in margins:
-            box = tuple(span if each == axis else range(size) for each, size in enumerate(padded.shape))
-            margin = View.of_box(padded, box)
+            margin = View.of_strip(padded, axis, span)
             filling = conversion_pass(self.problem, margin.buffer, margin.buffer, "fill", constant=fill)
             passes.append(on_views([margin], [filling]))
         return view, padded, passes

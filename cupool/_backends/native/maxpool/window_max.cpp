@@ -15,26 +15,6 @@ uint64_t lowest_bits(Stored type) {
   return kBits[int(type)];
 }
 
-// Runs a step whose channels are the other way round in all arrays.
-class WithChannelsFlipped final : public Step {
- public:
-  WithChannelsFlipped(std::unique_ptr<Step> flipped, const AuxAxis& channels)
-      : Step(flipped->aux()), flipped_(std::move(flipped)) {
-    last_.move(channels, channels.source_size - 1);
-  }
-
-  const char* method() const override { return flipped_->method(); }
-  Index table_size() const override { return flipped_->table_size(); }
-
-  void run(const char* source, char* target, char* indices, char*) const override {
-    flipped_->run(source + last_.source, target + last_.target, indices ? indices + last_.aux : nullptr, nullptr);
-  }
-
- private:
-  const std::unique_ptr<Step> flipped_;
-  Offsets last_;
-};
-
 // Only a dilation that steps over a whole axis leaves a window empty. So the methods give such a window one tap, and
 // this overwrites what they find.
 class WithEmptyWindows final : public Step {
@@ -97,12 +77,14 @@ std::unique_ptr<Step> prepare_window_max(const Kernels& kernels, const IndexedGe
     IndexedGeometry flipped = geometry;
     for (const auto stride : {&AuxAxis::source_stride, &AuxAxis::target_stride, &AuxAxis::aux_stride})
       flipped.channels.*stride *= -1;
-    return std::make_unique<WithChannelsFlipped>(prepare_window_max(kernels, flipped, std::move(tables), forced),
-                                                 channels);
+    Offsets last;
+    last.move(channels, channels.source_size - 1);
+    return from_corner(prepare_window_max(kernels, flipped, std::move(tables), forced),
+                       {last.source, last.target, last.aux});
   }
 
-  const IndexedKernels& narrower = *(kernels.narrower ? kernels.narrower : &kernels)->indexed;
-  MaxProblem problem = {*kernels.indexed, narrower, geometry, std::vector<PooledAxis>(tables.size())};
+  MaxProblem problem = {*kernels.indexed, *narrower_of(kernels).indexed, geometry,
+                        std::vector<PooledAxis>(tables.size())};
   std::vector<WithEmptyWindows::Slice> empty;
   Index unit = geometry.index_bytes ? 1 : 0;
   for (size_t i = tables.size(); i-- > 0;) {

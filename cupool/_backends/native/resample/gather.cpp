@@ -345,7 +345,7 @@ std::unique_ptr<Step> prepare_gather(const Kernels& kernels, const Geometry& geo
     rest.rows = {};
     return prepare_joined(kernels, rest, geometry.rows, rows, columns);
   }
-  return std::make_unique<Gather>(for_memory(kernels), geometry, rows, columns);
+  return std::make_unique<Gather>(narrower_of(kernels), geometry, rows, columns);
 }
 
 }  // namespace cupool

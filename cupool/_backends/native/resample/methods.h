@@ -1,4 +1,4 @@
-// The ways to apply two tables. apply_tables.cpp chooses among them.
+// The ways to apply two tables. cost_model.cpp chooses among them.
 #pragma once
 
 #include "resample/column_pass.h"
@@ -25,6 +25,11 @@ struct Problem {
                                                    : Scanned::kFloats;
   }
 };
+
+// The method that the model takes to be fastest. `given` is the problem before any change for an exact mean.
+std::unique_ptr<Step> prepare_cheapest(const Problem&, const Problem& given);
+// Running sums, whatever they cost.
+std::unique_ptr<Step> prepare_in_double(const Problem&);
 
 // The most elements in a line between two passes, which bounds each thread's buffer.
 constexpr Index kLongestLine = 8192;
@@ -81,11 +86,7 @@ std::unique_ptr<Step> prepare_long_runs(const Problem&, double cycles);
 
 // For a source with a negative stride along its columns or channels. `unflip` reverses those axes on both sides, and
 // gives the offsets of the elements that then come first.
-struct Corner {
-  Index source = 0, target = 0;
-};
 Corner unflip(Geometry&);
-std::unique_ptr<Step> from_corner(std::unique_ptr<Step>, Corner);
 std::unique_ptr<Step> prepare_unflipped(const Kernels&, Geometry, const Taps& rows, Taps columns);
 
 // Follows a step with the recomputation of any output that overflowed on the way.

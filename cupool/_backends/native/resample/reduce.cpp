@@ -335,7 +335,7 @@ std::unique_ptr<Step> prepare_reduce(const Kernels& kernels, const Geometry& geo
   planes.batch.push_back(std::exchange(planes.rows, {}));
   const int64_t zero = 0, one = 1, length = geometry.columns.source_size;
   const double unit = 1;
-  return with_rescue(std::make_unique<Reduce>(for_memory(kernels), geometry, scale), kernels, planes,
+  return with_rescue(std::make_unique<Reduce>(narrower_of(kernels), geometry, scale), kernels, planes,
                      {1, 1, &zero, &one, &zero, &unit, 1, 0}, {length, 1, &zero, &length, &zero, &scale, 1, 0});
 }
 

@@ -4,26 +4,6 @@
 #include "resample/methods.h"
 
 namespace cupool {
-namespace {
-
-class Offset final : public Step {
- public:
-  Offset(std::unique_ptr<Step> step, Index source, Index target)
-      : step_(std::move(step)), source_(source), target_(target) {}
-
-  const char* method() const override { return step_->method(); }
-  Index table_size() const override { return step_->table_size(); }
-  Index scratch_size() const override { return step_->scratch_size(); }
-  void run(const char* source, char* target, char* aux, char* scratch) const override {
-    step_->run(source + source_, target + target_, aux, scratch);
-  }
-
- private:
-  const std::unique_ptr<Step> step_;
-  const Index source_, target_;
-};
-
-}  // namespace
 
 Corner unflip(Geometry& geometry) {
   Corner corner;
@@ -35,10 +15,6 @@ Corner unflip(Geometry& geometry) {
     axis->target_stride *= -1;
   }
   return corner;
-}
-
-std::unique_ptr<Step> from_corner(std::unique_ptr<Step> step, Corner corner) {
-  return std::make_unique<Offset>(std::move(step), corner.source, corner.target);
 }
 
 std::unique_ptr<Step> prepare_unflipped(const Kernels& kernels, Geometry geometry, const Taps& rows, Taps columns) {

@@ -2,7 +2,6 @@
 // of the target. It computes the weights that the strip needs, and uses them on every line.
 #include <cfloat>
 #include <cmath>
-#include <cstring>
 #include <stdexcept>
 
 #include "coefficients/interior.h"
@@ -26,19 +25,14 @@ struct Line {
 
   template <class Value>
   Value at(Index i) const {
-    Value value;
-    std::memcpy(&value, elements + i * stride, sizeof value);
-    return value;
+    return read_as<Value>(elements + i * stride);
   }
 };
 
 template <class Bits>
 void copy_selected(const StripTaps& strip, Line line, char* target, Index stride) {
   const int32_t* first = strip.first;
-  for (Index i = 0, outputs = strip.outputs; i < outputs; i++) {
-    const Bits bits = line.at<Bits>(first[i]);
-    std::memcpy(target + i * stride, &bits, sizeof bits);
-  }
+  for (Index i = 0, outputs = strip.outputs; i < outputs; i++) write_as(target + i * stride, line.at<Bits>(first[i]));
 }
 
 // In both directions a tap with weight zero is left out where it would meet an inf or a NaN.

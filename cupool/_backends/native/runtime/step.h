@@ -68,8 +68,8 @@ inline const AccumulatorKernels& accumulator_kernels(const Kernels& kernels, Typ
   return type == kFloat64 ? kernels.doubles : kernels.floats;
 }
 
-// For kernels that only move or add up an array. They wait for memory, which the widest vectors can only make slower.
-inline const Kernels& for_memory(const Kernels& kernels) { return kernels.narrower ? *kernels.narrower : kernels; }
+// For work that gains nothing by the widest vectors, such as moving or adding up an array, which waits for memory.
+inline const Kernels& narrower_of(const Kernels& kernels) { return kernels.narrower ? *kernels.narrower : kernels; }
 
 inline Index divide_up(Index count, Index piece) { return (count + piece - 1) / piece; }
 inline Index round_up(Index count, Index piece) { return divide_up(count, piece) * piece; }

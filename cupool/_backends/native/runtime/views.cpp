@@ -78,7 +78,27 @@ Index largest_cached_target() {
 
 const Index kLargestCachedTarget = largest_cached_target();
 
+class FromCorner final : public Step {
+ public:
+  FromCorner(std::unique_ptr<Step> step, Corner corner) : Step(step->aux()), step_(std::move(step)), corner_(corner) {}
+
+  const char* method() const override { return step_->method(); }
+  Index table_size() const override { return step_->table_size(); }
+  Index scratch_size() const override { return step_->scratch_size(); }
+  void run(const char* source, char* target, char* aux, char* scratch) const override {
+    step_->run(source + corner_.source, target + corner_.target, aux ? aux + corner_.aux : nullptr, scratch);
+  }
+
+ private:
+  const std::unique_ptr<Step> step_;
+  const Corner corner_;
+};
+
 }  // namespace
+
+std::unique_ptr<Step> from_corner(std::unique_ptr<Step> step, Corner corner) {
+  return std::make_unique<FromCorner>(std::move(step), corner);
+}
 
 Index plane_count(const std::vector<Axis>& batch) {
   Index count = 1;

@@ -45,6 +45,12 @@ class Planes {
   Index left_, next_seek_;  // planes left along the innermost axis, and the number of the one after them
 };
 
+// The offsets of the elements that come first once some axes are reversed, and a step that starts from those.
+struct Corner {
+  Index source = 0, target = 0, aux = 0;
+};
+std::unique_ptr<Step> from_corner(std::unique_ptr<Step>, Corner);
+
 // The strides of a piece of a row.
 struct Spacing {
   Index column, channel;
