@@ -67,7 +67,8 @@ def test_a_line_without_a_table_is_as_with_one(dtype, monkeypatch):
         made.clear()
         found = results("native", op, options, random.choice([*layouts.DENSE, layouts.reversed_]))
         assert any(made), options
-        off_by = 255 * tolerance if is_float else int(op is not cupool.adaptive_avg_pool1d)
+        float_error = 1e-4 if dtype == "float32" else 255 * tolerance
+        off_by = float_error if is_float else int(op is not cupool.adaptive_avg_pool1d)
         for result, y in zip(found, wanted, strict=True):
             np.testing.assert_allclose(result.astype(np.float64), y, tolerance, off_by, err_msg=str(options))
     cache.clear()
