@@ -27,6 +27,9 @@ Twins = Callable[[Problem], Iterable[tuple[str, Call]]]
 _COPIES_HELD = 4
 # In a hurry, a peer is not timed if its check took this many times as long as another peer's, and a noticeable time.
 _HOPELESS, _NOTICEABLE_SECONDS = 4, 0.05
+# A few turns leave much to chance on a shared machine, so a call that seems slower than a peer, or than a twin by this
+# factor, is timed again for so many times as long.
+_DOUBTFUL_OVER_TWIN, _SECOND_LOOK = 1.25, 10
 
 
 class WrongResult(Exception):
@@ -93,9 +96,16 @@ def ready(
     entries = [(name, call) for name, calls in contenders.items() for call in calls]
     timers = [device.timer(call, reference.moved_bytes) for _, call in entries]
 
+    def seems_slow(times: list[float]) -> bool:
+        margins = dict.fromkeys(case.peer_calls, 1.0) | dict.fromkeys(case.twin_calls, _DOUBTFUL_OVER_TWIN)
+        rivals = zip(entries, times, strict=True)
+        return any(times[0] > margins[name] * each for (name, _), each in rivals if name in margins)
+
     def measure(seconds: float) -> Result:
         timings: dict[str, Timing] = {}
         times = interleave(timers, seconds, min, 3) if in_a_hurry else interleave(timers, seconds)
+        if in_a_hurry and seems_slow(times):
+            times = interleave(timers, _SECOND_LOOK * seconds, min, _SECOND_LOOK)
         for (name, call), each in zip(entries, times, strict=True):
             if name not in timings or each < timings[name].seconds:
                 launch = device.launch_seconds(call) if name in (CUPOOL, "torch") else None
