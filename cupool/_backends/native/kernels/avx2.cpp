@@ -31,7 +31,7 @@ CUPOOL_INLINE Floats load_weighted(const float* source, Floats weights) {
 }
 
 CUPOOL_INLINE void store_uint8(char* target, Floats values) {
-  const __m256i whole = __m256i(round_below_256(values));
+  const __m256i whole = __m256i(round_up_to(values, 255));
   const __m128i halves = _mm_packs_epi32(_mm256_castsi256_si128(whole), _mm256_extracti128_si256(whole, 1));
   write(target, _mm_cvtsi128_si64(_mm_packus_epi16(halves, halves)));
 }

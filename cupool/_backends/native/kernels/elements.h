@@ -26,10 +26,10 @@ struct Float16 : SummedAsFloat<2> {
 
 struct Bfloat16 : SummedAsFloat<2> {
   static CUPOOL_INLINE Floats load(const char* source) { return Floats(Bits(load_uint16(source)) << 16); }
-  static CUPOOL_INLINE void store(char* target, Floats values) {
-    const Bits bits = Bits(values), is_nan = Bits(values != values);
-    const Bits rounded = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
-    store_low_halves(target, Ints((rounded & ~is_nan) | (is_nan & 0x7FC0)));
+  static CUPOOL_INLINE void store(char* target, Floats values) { store_low_halves(target, to_pack(values)); }
+  static CUPOOL_INLINE Ints to_pack(Floats values) {
+    const Bits bits = Bits(values), rounded = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
+    return values != values ? 0x7FC0 + Ints{} : Ints(rounded);
   }
 };
 
@@ -60,6 +60,9 @@ struct Uint16 : SummedAsFloat<2, true> {
   static CUPOOL_INLINE void store(char* target, Floats values) {
     store_low_halves(target, round_between(values, 0, 65535));
   }
+#ifdef CUPOOL_CAN_PAIR_BYTES
+  static CUPOOL_INLINE Ints to_pack(Floats values) { return round_up_to(values, 65535); }
+#endif
 };
 
 struct Int16 : SummedAsFloat<2, true> {
@@ -68,6 +71,7 @@ struct Int16 : SummedAsFloat<2, true> {
   static CUPOOL_INLINE void store(char* target, Floats values) {
     store_low_halves(target, round_between(values, -32768, 32767));
   }
+  static CUPOOL_INLINE Ints to_pack(Floats values) { return round_between(values, -32768, 32767) & 0xFFFF; }
 };
 
 struct Float64 {
@@ -80,6 +84,12 @@ struct Float64 {
   static CUPOOL_INLINE void store(char* target, Doubles values) { write(target, values); }
 };
 
+// Whether an element has `to_pack`, which gives lanes that are its bits once they are clipped to uint16.
+template <class Element, class = void>
+constexpr bool kIsPacked = false;
+template <class Element>
+constexpr bool kIsPacked<Element, decltype(void(&Element::to_pack))> = true;
+
 template <class Element, int kVectors>
 CUPOOL_INLINE void store_vectors(char* target, const typename Element::Vector* vectors) {
 #ifdef CUPOOL_CAN_PAIR_BYTES
@@ -90,6 +100,13 @@ CUPOOL_INLINE void store_vectors(char* target, const typename Element::Vector* v
                              Element::before_store(vectors[i + 2]), Element::before_store(vectors[i + 3])};
       store_four_uint8(target + i * Element::kLanes, four);
     }
+    return;
+  }
+  if constexpr (kIsPacked<Element> && kVectors % 2 == 0) {
+    CUPOOL_UNROLL
+    for (int i = 0; i < kVectors; i += 2)
+      write(target + i * kVectorBytes / 2,
+            pack_in_order(Element::to_pack(vectors[i]), Element::to_pack(vectors[i + 1])));
     return;
   }
 #endif

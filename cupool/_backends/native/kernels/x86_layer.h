@@ -17,8 +17,8 @@ CUPOOL_INLINE Ints round_between(Floats values, float low, float high) {
 }
 
 // Packing clips, but a float beyond int32 would arrive as the lowest. A NaN does, and is clipped to 0.
-CUPOOL_INLINE Ints round_below_256(Floats values) {
-  return Ints(CUPOOL_X86(cvtps_epi32)(CUPOOL_X86(min_ps)(255.0f - Floats{}, values)));
+CUPOOL_INLINE Ints round_up_to(Floats values, float high) {
+  return Ints(CUPOOL_X86(cvtps_epi32)(CUPOOL_X86(min_ps)(high - Floats{}, values)));
 }
 
 // In each four lanes: the sums of a's two pairs, then of b's.
@@ -40,13 +40,27 @@ CUPOOL_INLINE Segment shuffle_segment(Segment a, Segment control) {
 // Two vectors as int16.
 CUPOOL_INLINE Ints pack_shorts(Ints a, Ints b) { return Ints(CUPOOL_X86(packs_epi32)(Register(a), Register(b))); }
 
+// Packing leaves eight bytes of one vector and eight of the other in turns.
+struct UnzippedPacks {
+  static constexpr int source(int lane) {
+    constexpr int kHalf = kVectorBytes / sizeof(float) / 2;
+    return lane % kHalf / 2 * 4 + lane / kHalf * 2 + lane % 2;
+  }
+};
+
+// Two vectors clipped to uint16, one after the other.
+CUPOOL_INLINE Floats pack_in_order(Ints a, Ints b) {
+  const Floats packed = Floats(CUPOOL_X86(packus_epi32)(Register(a), Register(b)));
+  return rearrange<UnzippedPacks>(packed, packed);
+}
+
 // Four vectors as bytes. It undoes two rounds of zipping.
 CUPOOL_INLINE Ints pack_clipped(const Ints* v) {
   return Ints(CUPOOL_X86(packus_epi16)(Register(pack_shorts(v[0], v[1])), Register(pack_shorts(v[2], v[3]))));
 }
 
 CUPOOL_INLINE Register round_and_pack(const Floats* v) {
-  const Ints whole[] = {round_below_256(v[0]), round_below_256(v[1]), round_below_256(v[2]), round_below_256(v[3])};
+  const Ints whole[] = {round_up_to(v[0], 255), round_up_to(v[1], 255), round_up_to(v[2], 255), round_up_to(v[3], 255)};
   return Register(pack_clipped(whole));
 }
 

@@ -11,8 +11,13 @@ template <class From, class To>
 void convert_vectors(const char* source, char* target, Index length) {
   if (length < From::kLanes) return store_few<To>(target, load_few<From>(source, length), length);
   const Index last = length - From::kLanes;
-  for (Index at = 0; at < last; at += From::kLanes)
-    To::store(target + at * To::kSize, From::load(source + at * From::kSize));
+  Index at = 0;
+  for (; at + From::kLanes < last; at += 2 * From::kLanes) {
+    const Floats two[] = {From::load(source + at * From::kSize),
+                          From::load(source + (at + From::kLanes) * From::kSize)};
+    store_vectors<To, 2>(target + at * To::kSize, two);
+  }
+  if (at < last) To::store(target + at * To::kSize, From::load(source + at * From::kSize));
   To::store(target + last * To::kSize, From::load(source + last * From::kSize));
 }
 
