@@ -37,6 +37,10 @@ class MaxReductions final : public Step {
         fold_(geometry_.index_bytes || problem.kernels.screens[int(geometry_.type)]
                   ? nullptr
                   : problem.narrower.max_of_taps[int(geometry_.type)]),
+        screen_(
+            problem.kernels.screens[int(geometry_.type)]
+                ? problem.kernels.screens[int(kernels_.bytes == sizeof(float) ? Stored::kFloat32 : Stored::kFloat64)]
+                : nullptr),
         chunk_(even_piece(geometry_.channels.target_size, kMostChannels)),
         folds_(can_fold()),
         group_(chunk_ == 1 ? 1 : std::max<Index>(kVectorsInGroup * kernels_.lanes / chunk_, 1)),
@@ -133,8 +137,7 @@ class MaxReductions final : public Step {
     const double compared =
         folds_ ? std::min<double>(elements, std::max(kFoldedBytes / geometry_.bytes, chunk_)) : elements;
     const bool is_scattered = !has_dense_pieces() && (spacing().channel != geometry_.bytes || chunk_ < lanes);
-    const double each = (geometry_.index_bytes || group_ > 1 ? 1.5 : 1) / lanes +
-                        (staging_.converts() ? 1.5 / lanes : 0) +
+    const double each = (geometry_.index_bytes ? 1.5 : 1) / lanes + (staging_.converts() ? 1.5 / lanes : 0) +
                         (is_scattered ? kCyclesForEachScatteredByte * geometry_.bytes : 0);
     const double updates = piece_ < 2 * group_ ? chunk_ + piece_ : chunk_ > 1 ? group_ * chunk_ : lanes;
     return kCyclesForEachPiece * (1 + folds_ + staging_.converts()) + compared * each + updates * kCyclesForEachUpdate +
@@ -227,12 +230,16 @@ class MaxReductions final : public Step {
       job.columns.windows = &whole;
       job.columns.stride = group * box.spacing.column;
       job.columns.tap_unit = 1;
-      // The pixels of a group need numbers to settle their ties, even those between two zeros.
-      job.numbers = geometry_.index_bytes || (group > 1 && !fold_) ? buffer + numbers_ : nullptr;
+      job.numbers = geometry_.index_bytes ? buffer + numbers_ : nullptr;
       job.number_bytes = bytes;
       job.ahead = is_staged ? 0 : box.columns * box.spacing.column;
       job.is_one_run = is_one_run;
       kernels_.max_along_channels(job);
+      // Without indices, the pixels of a group need numbers only to settle which zero or which NaN wins.
+      if (!job.numbers && group > 1 && screen_ && !screen_(job.values, nullptr, job.channels * bytes)) {
+        job.numbers = buffer + numbers_;
+        kernels_.max_along_channels(job);
+      }
       kernels_.update_each(job.values, job.numbers, box.channels, group, number + first * tap_unit, tap_unit, maxima);
     };
     const Index groups = is_one_run && box.columns >= 2 * group_ ? box.columns / group_ : 0,
@@ -257,6 +264,7 @@ class MaxReductions final : public Step {
   const Staging staging_;
   const std::vector<PooledAxis> axes_;
   const MaxOfTaps fold_;  // or null. Its few vectors wait for each other less if they are narrower
+  const Screen screen_;   // of the compared type, or null for integers
   const Index chunk_;     // channels of an item
   const bool folds_;
   const Index group_, piece_;  // taps
