@@ -10,6 +10,8 @@ from ..._tables.taps import TAPS_OF_A_SCAN, Taps
 
 # Reading or writing an element between passes costs about as much as this many taps.
 _TAPS_FOR_EACH_ELEMENT_MOVED = 4
+# A pass whose pixels do not fill a vector takes about this many times as long for each tap.
+_FEWEST_IN_WIDE_PIXEL, _SLOWDOWN_ALONG_LINES = 8, 2
 # A pass can take its columns first only while it can hold the rows and the pixels of one output's taps.
 _MOST_HELD_ROWS, MOST_HELD_ELEMENTS = 32, 8192
 # Running sums work along one axis. They repay a pass of their own from windows of about this length on.
@@ -35,8 +37,11 @@ def pass_groups(
         for axis, taps in tables.items()
     }
 
+    def pixel_size(columns: int) -> int:
+        return math.prod(shape[axis] for axis in order[order.index(columns) + 1 :])
+
     def held_elements(columns: int) -> int:
-        return tables[columns].longest * math.prod(shape[axis] for axis in order[order.index(columns) + 1 :])
+        return tables[columns].longest * pixel_size(columns)
 
     def can_pair(rows: int, columns: int) -> bool:
         height, width = tables[rows].longest, tables[columns].longest
@@ -59,15 +64,17 @@ def pass_groups(
         total, size = 0.0, 1.0
         for group in groups:
             growth = math.prod(ratio[axis] for axis in group)
-            total += size * (work(group) + _TAPS_FOR_EACH_ELEMENT_MOVED * (1 + growth))
+            slowdown = _SLOWDOWN_ALONG_LINES if pixel_size(group[-1]) < _FEWEST_IN_WIDE_PIXEL else 1
+            total += size * (slowdown * work(group) + _TAPS_FOR_EACH_ELEMENT_MOVED * (1 + growth))
             size *= growth
         return total
 
-    # The pass that shrinks most goes first, which leaves the least between passes.
-    candidates = (
-        sorted(groups, key=lambda group: math.prod(ratio[axis] for axis in group))
-        for groups in _groupings(list(tables), can_pair)
-    )
+    def in_order(groups: list[list[int]]) -> list[list[int]]:
+        """The pass that shrinks most goes first, which leaves the least between passes, unless it is much slower."""
+        by_growth = sorted(groups, key=lambda group: math.prod(ratio[axis] for axis in group))
+        return min(by_growth, by_growth[1::-1] + by_growth[2:], key=cost)
+
+    candidates = map(in_order, _groupings(list(tables), can_pair))
     usual = next(candidates)
     best = min(candidates, key=cost, default=usual) if len(tables) <= _MOST_COMPARED_AXES else usual
     return best if _GAIN_TO_REGROUP * cost(best) < cost(usual) else usual

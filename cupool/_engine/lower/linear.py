@@ -141,11 +141,21 @@ def _resamplings(problem: Problem, tables: dict[int, Taps], source: Buffer, targ
         result = target if group is groups[-1] else _intermediate(problem.order, source, target, group, between)
         geometry = geometry_of(problem.order, group, source, result)
         rows, columns = [_KEEP_ONE, _KEEP_ONE, *(rescaled[axis] for axis in group)][-2:]
+        if len(group) == 1 and is_on_cpu(problem.backend) and _has_batch_inside(geometry):
+            *batch, inner = geometry.batch
+            geometry = geometry._replace(batch=tuple(batch), rows=geometry.columns, columns=inner)
+            rows, columns = columns, Taps.selecting(np.arange(inner.source_size), inner.source_size)
         if is_gather:
             yield Pass(problem.backend.gather(geometry, rows.first, columns.first), (source, result))
         else:
             yield Pass(problem.backend.apply_tables(geometry, rows, columns), (source, result))
         source = result
+
+
+def _has_batch_inside(geometry: Geometry) -> bool:
+    """As beside reversed or sliced channels. Such an axis serves as the columns, so that memory is read in order."""
+    inner = geometry.batch[-1] if geometry.batch else UNIT_AXIS
+    return 1 < inner.source_size <= _MOST_JOINED_ROWS and abs(inner.target_stride) < abs(geometry.columns.target_stride)
 
 
 def _sums_of_volumes(problem: Problem, tables: dict[int, Taps], source: Buffer, target: Buffer) -> Step | None:

@@ -75,13 +75,13 @@ class Shuffles {
   Shuffles() = default;
 
   // Stays empty where copying each pixel is faster.
-  Shuffles(const std::vector<int32_t>& columns, const Geometry& geometry, Index vector_bytes)
+  Shuffles(const std::vector<int32_t>& columns, const Geometry& geometry, Index pixel_bytes, Index vector_bytes)
       : length_(columns.size() * geometry.channels.source_size * geometry.source_bytes) {
     const Index channels = geometry.channels.source_size, bytes = geometry.source_bytes;
     const Spacing spacing = source_spacing(geometry);
     const Index across = (geometry.columns.source_size - 1) * spacing.column, within = (channels - 1) * spacing.channel;
     const Index source_bytes = std::abs(across) + std::abs(within) + bytes;
-    const Index most_steps = std::min(vector_bytes / (channels * bytes) / kPixelsForEachStep, kMostSteps);
+    const Index most_steps = std::min(vector_bytes / pixel_bytes / kPixelsForEachStep, kMostSteps);
     if (most_steps == 0 || length_ < vector_bytes || source_bytes < kSegmentBytes || source_bytes > INT32_MAX) return;
     lowest = std::min<Index>(across, 0) + std::min<Index>(within, 0);
     std::vector<Index> offsets;
@@ -164,7 +164,9 @@ class Gather final : public Step {
     const Index longest_row = kStripBytes * std::clamp<Index>(rows_in_all, 1, kMostShuffledStrips);
     if (!is_target_dense_ || copies_whole_rows_ || geometry.columns.target_size * all_channels > longest_row) return;
     gather_lines_ = kernels.gather_lines;
-    if (gather_lines_) shuffles_ = Shuffles(columns_, geometry, kernels.floats.lanes * sizeof(float));
+    if (gather_lines_)
+      shuffles_ = Shuffles(columns_, geometry, reverses_pixels_ ? all_channels : pixel_bytes_,
+                           kernels.floats.lanes * sizeof(float));
     if (!shuffles_.empty()) strip_ = geometry.columns.target_size;
   }
 
