@@ -95,6 +95,17 @@ def photo_case(rng, elements):
     return case_of_tables(rng, [], rows, columns, channels, ["uint8"] * 2)
 
 
+def shrinking_case(rng, elements):
+    """Rows shrink under a filter. Whole ratios give it zero weights, and large ones make its runs long."""
+    channels, out_size = pick(rng, [1, 1, 3, 4]), log_uniform(rng, 24)
+    in_size = round(out_size * pick(rng, [2, 3, 5, rng.uniform(1.2, 6), rng.uniform(6, 36)]))
+    grid, filter = Grid.of_pixel_centres(in_size, out_size), pick(rng, [LINEAR, CUBIC, LANCZOS3])
+    batch = random_batch(rng, 4)
+    columns = random_taps(rng, max(elements // in_size // channels // math.prod(batch), 6))
+    rows = antialiased_taps(in_size, out_size, grid, filter)
+    return case_of_tables(rng, batch, rows, columns, channels, random_dtypes(rng))
+
+
 def two_rows_case(rng, elements):
     """Each output has one or two rows, and most of them to itself."""
     channels, dtype = pick(rng, [1, 1, 2, 3, 3, 4, 5, 20]), pick(rng, ["float32", "uint8"])
@@ -189,6 +200,11 @@ def test_apply_tables_to_uint8(instruction_set):
     assert reached >= ({"rows, tile", "tile, rows"} if instruction_set == "portable" else INTEGER_METHODS)
 
 
+def test_apply_tables_that_shrink_rows(instruction_set):
+    reached = methods_checked(instruction_set, shrinking_case, 300, 60_000)
+    assert "rolling rows, tile" in reached
+
+
 def test_apply_tables_of_two_rows(instruction_set):
     reached = methods_checked(instruction_set, two_rows_case, 500, 60_000)
     blending = {"shuffle, blend", "shuffle bytes, blend", "masked load, blend", "downsample 2x2"}
@@ -267,6 +283,7 @@ def test_a_target_too_large_for_the_cache(instruction_set, channels, start):
     [
         (tables_case, 60),
         (photo_case, 12),
+        (shrinking_case, 25),
         (two_rows_case, 40),
         (halving_case, 20),
         (sliding_case, 10),

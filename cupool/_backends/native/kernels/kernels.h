@@ -111,6 +111,26 @@ struct LineSlide {
   Index ahead;  // bytes from the entering line to the next one
 };
 
+// Dense rows in *segments*. Each row is added, with a weight for each, to the sums of the next few target lines. At the
+// end of a segment the first of those is stored, and a new one joins them. A zero weight is multiplied like any other.
+struct RollingSums {
+  const char* source;
+  Index source_stride, length;
+  const int32_t* rows;  // of each segment
+  Index segments;       // at most 32
+  Index sums;           // 2, 3, 4 or kMostRollingSums
+  const void* weights;  // [row][sum]
+  void* carried;        // the unfinished sums, from one call to the next
+  char* target;
+  Index target_stride;
+  bool restarts;    // The one segment is summed apart and then added, which keeps long runs accurate.
+  bool seeks_nans;  // The kernel then returns a bit for each segment, which is set if its line has one.
+  // Bytes from the source to what is first prefetched, and how far that moves on with each row and each block.
+  Index ahead, ahead_for_row, ahead_for_block;
+};
+// The sums share so many vectors, which leaves room for inputs and weights in sixteen registers.
+constexpr Index kMostRollingSums = 6, kRollingRegisters = 12;
+
 // Lines that all get the same sums along their length.
 struct Lines {
   const char* const* sources;
@@ -239,6 +259,7 @@ struct TypedKernels {
   void (*sum_lines_to)(const LineSums&);
   void (*sum_valid_lines)(const ValidSums&);
   void (*slide_line)(const LineSlide&);
+  uint32_t (*roll_lines)(const RollingSums&);
   // The sums over the one run of `rows` and each run of the job, with this type on both sides.
   void (*sum_windows)(const LineSums&, Runs rows, Index row_stride);
 

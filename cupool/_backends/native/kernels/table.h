@@ -9,6 +9,7 @@
 #include "kernels/resample/line_sums.h"
 #include "kernels/resample/pixel_sums.h"
 #include "kernels/resample/reductions.h"
+#include "kernels/resample/rolling_sums.h"
 #include "kernels/resample/running_sums.h"
 #include "kernels/resample/sliding_sums.h"
 #include "kernels/resample/tiles.h"
@@ -44,6 +45,7 @@ constexpr TypedKernels typed_kernels() {
   kernels.load_tile = load_tile<Source>;
   kernels.sum_tile = sum_tile<Element, Accumulator>;
   kernels.slide_line = slide_line<Source>;
+  kernels.roll_lines = roll_lines<Source>;
   kernels.join_scans = join_scans<Element, Scanned::kFloats>;
   if constexpr (Element::kIsInteger) kernels.divide_line = divide_line<Element, false>;
   if constexpr (Element::kIsInteger) kernels.divide_wide_line = divide_line<Element, true>;

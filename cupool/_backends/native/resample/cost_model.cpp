@@ -6,6 +6,7 @@
 #include <stdexcept>
 
 #include "resample/methods.h"
+#include "resample/rolling_rows.h"
 #include "runtime/views.h"
 
 namespace cupool {
@@ -16,6 +17,8 @@ constexpr double kFloatTap = 1.2;          // a load and a multiply-add
 constexpr double kConvertedTap = 2.2;      // the same from a narrower type
 constexpr double kByteTap = 1.4;           // the same from uint8 in integers
 constexpr double kByteTapOfLongRun = 3.5;  // where more rows are read at once than prefetchers follow
+constexpr double kRolledTap = 0.65;        // a multiply-add alone
+constexpr double kRolledLoad = 1.5, kRolledOutput = 1.5, kCarriedSum = 1.3;
 constexpr double kFloatStore = 1.1;
 constexpr double kConvertedStore = 4.2;
 constexpr double kUnstreamedStore = 4.6;  // on top, for a pass that cannot write straight past the cache
@@ -55,6 +58,7 @@ constexpr double kWindowTapStart = 1;
 constexpr double kBlendStart = 15;
 constexpr double kBandStart = 5;
 constexpr double kSlidLineStart = 80;
+constexpr double kRolledSegmentStart = 6;  // for each block of vectors
 constexpr double kRowCopyStart = 20;
 constexpr double kLongRunStart = 55;
 // Cycles to copy one strided element.
@@ -67,6 +71,8 @@ constexpr double kLinesForTable = 2;
 constexpr double kMostCachedTaps = 1 << 17, kLinesForUncachedTable = 6;
 // One pass reads and writes all the time, so more of its work is done while it would wait for memory.
 constexpr double kHiddenByOnePass = 0.5;
+// Memory takes longer by this share where a page is not read in order.
+constexpr double kOutOfOrder = 0.3;
 
 // A processor with 64-byte vectors has fewer units for them than for 32-byte ones, and only one that shuffles. Arrays
 // are aligned to 16 bytes, so each such load or store of floats touches two cache lines, which also slows memory down.
@@ -78,6 +84,10 @@ constexpr double kMostExpandedTaps = 1 << 25;
 constexpr double kMostExpandedLongTaps = 1 << 18;
 // Sliding rows of floats hold a line for each output of a group.
 constexpr Index kLargestSlidingGroup = 1024;
+// Runs of up to so many rows stay in registers, and rolling them gains nothing.
+constexpr Index kLongestUnrolledRun = 4;
+// Longer runs are summed so many vectors at a time.
+constexpr Index kVectorsInBlock = 8;
 // Scans are not even weighed for shorter windows than these.
 constexpr Index kShortestScannedWindow = 4;
 
@@ -107,7 +117,11 @@ class CostModel {
     const double cycles =
         line_sums(taps, outputs, channels_, geometry_.source_type, geometry_.target_type) + taps * kWindowTapStart;
     const bool is_direct = channels_ == 1 || geometry_.channels.target_stride == geometry_.target_bytes;
-    return in_one_pass(cycles) + (is_direct ? 0 : scattering());
+    // Each block of a wider pixel goes back to the window's first column, and the processor's prefetching loses track.
+    const bool is_in_order =
+        vectors(channels_) <= kVectorsInBlock || rows.is_identity || taps <= kLongestUnrolledRun * outputs;
+    return (is_in_order ? in_one_pass(cycles) : cycles + is_worth_prefetching(geometry_) * memory() * kOutOfOrder) +
+           (is_direct ? 0 : scattering());
   }
 
   double small_planes() const {
@@ -174,6 +188,7 @@ class CostModel {
                               : choice.method == ColumnMethod::kTile ? kLongestTileRun
                                                                      : kLongestRun;
     if (choice.slides_rows() && !can_slide_rows()) return INFINITY;
+    if (choice.rolls_rows() && rolling_rows() == INFINITY) return INFINITY;
     if (problem_.is_wide && !(scans && choice.is_vertical_first())) return INFINITY;
     if (columns.longest > longest_run || std::max<Index>(columns.longest, 1) * channels_ > kLongestLine)
       return INFINITY;
@@ -196,8 +211,9 @@ class CostModel {
                                ? scattering()
                                : is_delivered * outputs * vectors(target_length_) * kUnstreamedStore;
     if (choice.is_vertical_first()) {
-      choice.integer_factor = choice.reads_in_place || choice.slides_rows() ? 0 : row_factor();
+      choice.integer_factor = choice.reads_in_place || choice.order != PassOrder::kVerticalFirst ? 0 : row_factor();
       const double first = choice.slides_rows()    ? sliding_rows()
+                           : choice.rolls_rows()   ? rolling_rows()
                            : choice.reads_in_place ? 0
                                                    : first_row_pass(choice.integer_factor != 0);
       return first + column_pass(choice, outputs, read, target) + scatter;
@@ -212,7 +228,8 @@ class CostModel {
             ? 0
             : line_sums(rows.needed, rows.needed, source_length_, source, accumulator_) + packing(rows.needed);
     return staging + column_pass(choice, rows.needed, read, target) +
-           line_sums(rows.taps, outputs, target_length_, accumulator_, last) + scatter;
+           line_sums(rows.taps, outputs, std::max(target_length_, lanes_), accumulator_, last) +
+           outputs * partial(target_length_) + scatter;
   }
 
   // What the whole call takes, given a method's cycles for a plane.
@@ -272,6 +289,25 @@ class CostModel {
     const double steps = std::max(rows.needed, problem_.rows.out_size);
     const double line = vectors(source_length_) * (peak(geometry_.source_type) ? kSlidInteger : kSlidFloat);
     return steps * (line + kSlidLineStart) + 2 * packing(rows.needed);
+  }
+
+  double rolling_rows() const {
+    if (rolling_rows_ >= 0) return rolling_rows_;
+    const Summary& rows = problem_.row_summary;
+    if (!is_source_dense_ || rows.overlap == 0 || rows.longest <= kLongestUnrolledRun ||
+        rows.needed < problem_.rows.out_size)
+      return rolling_rows_ = INFINITY;
+    const RollingRows::Shape shape(problem_.rows);
+    if (!shape.sums || source_length_ < shape.vectors() * lanes_) return rolling_rows_ = INFINITY;
+    const Index line_bytes = std::min(source_length_, kLongestLine) * geometry_.source_bytes;
+    const double at_once = std::min(RollingRows::outputs_at_once(geometry_, rows, line_bytes), kLinesInBatch);
+    const double row = std::max(shape.sums * kRolledTap, kRolledLoad) + (tap(geometry_.source_type) - kFloatTap) / 2;
+    const double output =
+        kRolledOutput + (shape.sums - 1) * kCarriedSum / at_once + kRolledSegmentStart / shape.vectors();
+    const double segments = problem_.rows.out_size + shape.sums - 1;
+    return rolling_rows_ =
+               round_up(vectors(source_length_), shape.vectors()) * (rows.needed * row + segments * output) +
+               segments * 2 * kLineStart / at_once;
   }
 
   // For one line.
@@ -417,7 +453,7 @@ class CostModel {
   const Index lanes_, channels_, planes_, source_length_, target_length_;
   const bool is_source_dense_;
   // Found when first needed.
-  mutable double row_factor_ = -1, column_factor_ = -1;
+  mutable double row_factor_ = -1, column_factor_ = -1, rolling_rows_ = -1;
   mutable Spread spreads_[3];
 };
 
@@ -439,8 +475,8 @@ void weigh_methods(const Problem& problem, const Problem& given, Choice& best) {
   weigh(model.downsample_2x2(), false, &prepare_downsample_2x2, problem);
   weigh(model.small_windows(), false, &prepare_small_windows, problem);
   weigh(model.small_planes(), true, &prepare_small_planes, problem);
-  for (const PassOrder order :
-       {PassOrder::kVerticalFirst, PassOrder::kSlidingFirst, PassOrder::kHorizontalFirst, PassOrder::kBlended}) {
+  for (const PassOrder order : {PassOrder::kVerticalFirst, PassOrder::kSlidingFirst, PassOrder::kRollingFirst,
+                                PassOrder::kHorizontalFirst, PassOrder::kBlended}) {
     for (const ColumnMethod method :
          {ColumnMethod::kShuffle, ColumnMethod::kShuffleBytes, ColumnMethod::kMaskedLoad, ColumnMethod::kTile,
           ColumnMethod::kChannels, ColumnMethod::kPixels, ColumnMethod::kScan}) {

@@ -38,6 +38,8 @@ enum class PassOrder {
   kVerticalFirst,
   // The same, with running sums down the rows, whose runs are windows.
   kSlidingFirst,
+  // The same, with each row added to all of its outputs at once. The source's rows are dense.
+  kRollingFirst,
   // Neither a run of rows nor their overlap is longer than kLongestRun.
   kHorizontalFirst,
   // Horizontal first, but the sums of a run's one or two rows stay in registers. The source is read in place, the types
@@ -55,7 +57,8 @@ struct TwoPasses {
                         // are.
   double integer_factor;  // of the first pass, or 0 if it is in floats
 
-  bool is_vertical_first() const { return order <= PassOrder::kSlidingFirst; }
+  bool is_vertical_first() const { return order <= PassOrder::kRollingFirst; }
+  bool rolls_rows() const { return order == PassOrder::kRollingFirst; }
   bool slides_rows() const { return order == PassOrder::kSlidingFirst; }
 };
 std::unique_ptr<Step> prepare_two_passes(const Problem&, TwoPasses, double cycles);

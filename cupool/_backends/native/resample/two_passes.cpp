@@ -7,7 +7,7 @@
 #include <string>
 
 #include "resample/methods.h"
-#include "resample/row_pass.h"
+#include "resample/rolling_rows.h"
 #include "resample/sliding_rows.h"
 #include "runtime/threads.h"
 
@@ -27,11 +27,29 @@ constexpr Index kSlidingElements = 1024;
 constexpr Index kShortestClearedRow = 1024;
 // Bytes that no tap reads. Where more lie between two runs, prefetching whole lines would fetch mostly those.
 constexpr Index kWidestPrefetchedGap = 96;
+// Where each output has more new rows than this, the vertical pass reads nearly all the time, and prefetches enough.
+constexpr Index kMostPrefetchedRows = 6;
+constexpr Index kPageBytes = 4096, kSecondLevelBytes = 1 << 20;
 
 bool are_columns_sparse(const Problem& problem) {
   const Index unread = problem.columns.in_size - problem.column_summary.needed;
   const Index pixel_bytes = problem.geometry.channels.source_size * problem.geometry.source_bytes;
   return unread * pixel_bytes > kWidestPrefetchedGap * problem.columns.out_size;
+}
+
+// Whether the horizontal pass prefetches the source. Sliding and rolling rows do that themselves.
+bool prefetches_lines(const Problem& problem, TwoPasses choice) {
+  const Geometry& geometry = problem.geometry;
+  if (!has_dense_source_rows(geometry) || choice.slides_rows() || choice.rolls_rows() || are_columns_sparse(problem))
+    return false;
+  if (choice.is_vertical_first() && problem.row_summary.needed > kMostPrefetchedRows * problem.rows.out_size)
+    return false;
+  // The processor follows one stream in a page. So it misses the short rows of a batch, which are read side by side.
+  const Index row_bytes = problem.columns.in_size * geometry.channels.source_size * geometry.source_bytes;
+  const bool shares_pages = choice.order == PassOrder::kHorizontalFirst && row_bytes < kPageBytes &&
+                            problem.columns.in_size >= 2 * problem.columns.out_size &&
+                            plane_count(geometry.batch) * problem.row_summary.needed * row_bytes > kSecondLevelBytes;
+  return shares_pages || is_worth_prefetching(geometry);
 }
 
 // Whether target lines are made in the buffer and streamed from there, which suits any type and alignment.
@@ -45,6 +63,7 @@ std::string name_of(TwoPasses choice) {
   static const char* const kNames[] = {"shuffle", "shuffle bytes", "masked load", "tile", "channels", "pixels", "scan"};
   const std::string columns = kNames[int(choice.method)];
   if (!choice.is_vertical_first()) return columns + (choice.order == PassOrder::kBlended ? ", blend" : ", rows");
+  if (choice.rolls_rows()) return "rolling rows, " + columns;
   return (choice.slides_rows() ? "sliding rows, " : choice.integer_factor ? "byte rows, " : "rows, ") + columns;
 }
 
@@ -69,6 +88,10 @@ StripLimits strip_limits(const Problem& problem, TwoPasses choice) {
       std::min(std::max({line / channels, for_overlap, columns.longest, Index(1)}), kLongestLine / channels);
   Index shortest = shortest_line(kernels, choice.method);
   if (choice.is_vertical_first() && choice.integer_factor) shortest = std::max(shortest, kernels.bytes.shortest_line);
+  if (choice.rolls_rows()) {
+    const Index lanes = accumulator_kernels(kernels, problem.geometry.source_type).lanes;
+    shortest = std::max(shortest, RollingRows::Shape(problem.rows).vectors() * lanes);
+  }
   // Only a ring makes the length of target lines matter much, since they are written once and in order.
   const Index most_outputs = choice.order == PassOrder::kHorizontalFirst ? most : 4 * most;
   if (choice.order != PassOrder::kBlended) return {most_outputs, most, divide_up(shortest, channels)};
@@ -116,8 +139,7 @@ class TwoPassStep : public Step {
                  choice.order == PassOrder::kHorizontalFirst ? accumulator_type(line_type_) : line_type_, choice.spread,
                  problem.scanned()),
         is_source_dense_(has_dense_source_rows(geometry_)),
-        is_prefetched_(is_source_dense_ && !choice.slides_rows() && is_worth_prefetching(geometry_) &&
-                       !are_columns_sparse(problem)),
+        is_prefetched_(prefetches_lines(problem, choice)),
         streams_lines_(streams_lines(geometry_) && !divide_line_),
         is_target_direct_(has_dense_target_rows(geometry_) && !streams_lines_ && !divide_line_) {
     for (const Strip& strip : strips_) {
@@ -133,7 +155,7 @@ class TwoPassStep : public Step {
     if (!choice.reads_in_place) source_lines_at_ = layout_.reserve(batch_ * source_line_stride_);
     target_line_stride_ =
         BufferLayout::padded(longest_target_ * (divide_line_ ? sizeof(float) : geometry_.target_bytes));
-    if (!is_target_direct_) target_lines_at_ = layout_.reserve(batch_ * target_line_stride_);
+    target_lines_at_ = layout_.reserve(batch_ * target_line_stride_);
     if (!divide_line_) return;
     row_divisors_ = problem.row_divisors->values;
     column_divisors_.reserve(problem.columns.out_size * channels_ + problem.kernels.floats.lanes);
@@ -178,6 +200,7 @@ class TwoPassStep : public Step {
       line = means;
     }
     if (streams_lines_) return stream_bytes(row, line, at.strip.outputs * channels_ * bytes);
+    if (is_target_direct_) return void(std::memcpy(row, line, at.strip.outputs * channels_ * bytes));
     copy_piece(line, dense_spacing(channels_, bytes), row, target_spacing(geometry_), at.strip.outputs, channels_,
                bytes);
   }
@@ -207,10 +230,13 @@ class VerticalFirst final : public TwoPassStep {
               longest_source_, layout_),
         next_batch_(bytes_to_pass(batch_, geometry_.rows.target_size)) {
     if (choice.slides_rows()) sliding_rows_.emplace(problem.kernels, geometry_, problem.rows, longest_source_, layout_);
+    if (choice.rolls_rows())
+      rolling_rows_.emplace(problem.kernels, geometry_, problem.rows, problem.row_summary, longest_source_, layout_);
   }
 
   Index table_size() const override {
-    return shared_table_size() + rows_.table_size() + (sliding_rows_ ? sliding_rows_->table_size() : 0);
+    return shared_table_size() + rows_.table_size() + (sliding_rows_ ? sliding_rows_->table_size() : 0) +
+           (rolling_rows_ ? rolling_rows_->table_size() : 0);
   }
 
  private:
@@ -227,7 +253,7 @@ class VerticalFirst final : public TwoPassStep {
       if (!is_target_direct_) batch.targets[i] = at.buffer + target_lines_at_ + i * target_line_stride_;
     }
 
-    for (; begin < end; begin += batch_) {
+    for (const Index start = begin; begin < end; begin += batch_) {
       const Index count = std::min(batch_, end - begin), first_row = row;
       for (Index filled = 0; filled < count;) {
         const Index rows = std::min(count - filled, axis.target_size - row);
@@ -237,8 +263,14 @@ class VerticalFirst final : public TwoPassStep {
         } else {
           char* lines = at.buffer + source_lines_at_ + filled * source_line_stride_;
           const SourcePiece piece = {corner, at.strip.inputs, channels_};
-          sliding_rows_ ? sliding_rows_->run(piece, row, rows, lines, source_line_stride_, at.buffer, progress)
-                        : rows_.run(piece, row, rows, lines, source_line_stride_, at.buffer);
+          if (sliding_rows_) {
+            sliding_rows_->run(piece, row, rows, lines, source_line_stride_, at.buffer, progress);
+          } else if (rolling_rows_) {
+            rolling_rows_->run(piece, row, rows, lines, source_line_stride_, at.buffer, row > 0 && begin > start,
+                               rows_);
+          } else {
+            rows_.run(piece, row, rows, lines, source_line_stride_, at.buffer);
+          }
         }
         for (Index i = 0; i < rows && is_prefetched_; i++) {
           batch.upcoming[filled + i] =
@@ -262,6 +294,7 @@ class VerticalFirst final : public TwoPassStep {
 
   const RowPass rows_;
   std::optional<SlidingRows> sliding_rows_;
+  std::optional<RollingRows> rolling_rows_;
   const Index next_batch_;
 };
 
@@ -272,6 +305,7 @@ class HorizontalFirst final : public TwoPassStep {
       : TwoPassStep(problem, choice, cycles),
         load_(problem.kernels.typed[geometry_.source_type].sum_lines_from),
         sum_rows_(problem.kernels.typed[line_type_].sum_lines_to),
+        lanes_(accumulator_kernels(problem.kernels, geometry_.source_type).lanes),
         rows_(problem.rows, geometry_.source_type, {factor(false)}),
         storing_(geometry_, are_lines_aligned()),
         clears_blank_rows_(problem.row_summary.shortest == 0 && strips_.size() == 1 &&
@@ -346,16 +380,22 @@ class HorizontalFirst final : public TwoPassStep {
     job.origin = -plane_start;
     job.mask = ring_lines_ - 1;
     job.storing = storing_.at(plane);
-    if (is_target_direct_ || (job.storing == Storing::kStreamed && geometry_.target_type == kFloat32)) {
+    // The ring has room for a whole vector, which takes less time than the part of one.
+    const bool is_short = job.length < lanes_;
+    if (is_short) {
+      job.length = lanes_;
+    } else if (is_target_direct_ || (job.storing == Storing::kStreamed && geometry_.target_type == kFloat32)) {
       return sum_rows_(job);
     }
     job.storing = Storing::kCached;
     job.target = at.buffer + target_lines_at_;
-    job.outputs = 1;
-    for (Index i = row; i < row + count; i++) {
-      job.taps = rows_.from(i);
+    job.target_stride = target_line_stride_;
+    for (const Index end = row + count; row < end; row += job.outputs) {
+      job.taps = rows_.from(row);
+      job.outputs = is_short ? std::min(batch_, end - row) : 1;
       sum_rows_(job);
-      deliver(at, job.target, plane + i * stride, i);
+      for (Index i = 0; i < job.outputs; i++)
+        deliver(at, job.target + i * target_line_stride_, plane + (row + i) * stride, row + i);
     }
   }
 
@@ -381,6 +421,8 @@ class HorizontalFirst final : public TwoPassStep {
     const Index last = ((end - 1) / rows - begin / rows) * needed + held_[(end - 1) % rows].stop;
     const Index next_batch = bytes_to_pass(batch_, needed);
     LineBatch batch = {};
+    // Lanes that no sum fills are read all the same, and a subnormal there would be slow.
+    if (at.strip.outputs * channels_ < lanes_) std::memset(at.buffer + ring_at_, 0, ring_lines_ * ring_stride_);
 
     while (begin < end) {
       const Index most = std::min(rows - row, end - begin);
@@ -427,6 +469,7 @@ class HorizontalFirst final : public TwoPassStep {
 
   void (*const load_)(const LineSums&);
   void (*const sum_rows_)(const LineSums&);
+  const Index lanes_;
   Table rows_;  // its runs count positions
   const TargetStoring storing_;
   const bool clears_blank_rows_;

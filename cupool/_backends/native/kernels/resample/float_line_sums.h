@@ -1,6 +1,7 @@
 // The weighted sums of line_sums.h from float to float, with no test left inside a line.
 //
-// Lines that need no prefetching are summed here, and so are short ones: all of their prefetches are issued at once.
+// Lines whose source needs no prefetching are summed here, and so are short ones: all of their prefetches are issued at
+// once.
 #pragma once
 
 #include "kernels/resample/line_sums.h"
@@ -11,20 +12,21 @@ namespace {
 // A longer burst of prefetches would wait for its first ones.
 constexpr Index kLongestPrefetchedAtOnce = 8 * kCacheLine;
 
-template <bool kIsStreamed, int kVectors>
+template <Storing kStoring, int kVectors>
 CUPOOL_INLINE void store_floats(char* target, const Floats* sums) {
 #ifdef CUPOOL_CAN_STREAM
-  if constexpr (kIsStreamed) {
+  if constexpr (kStoring == Storing::kStreamed) {
     CUPOOL_UNROLL
     for (int i = 0; i < kVectors; i++) stream(target + i * kVectorBytes, sums[i]);
     return;
   }
 #endif
+  if constexpr (kStoring == Storing::kPrefetched) prefetch<kVectors * kVectorBytes>(target, kTargetAhead);
   store_vectors<Float32, kVectors>(target, sums);
 }
 
 // kCount is the count of taps where it is known, and else 0. `at` counts bytes.
-template <bool kIsStreamed, Index kCount, int kVectors>
+template <Storing kStoring, Index kCount, int kVectors>
 CUPOOL_INLINE void sum_float_block(const Tap<float>* taps, Index count, char* target, Index at) {
   Floats sums[kVectors];
   CUPOOL_UNROLL
@@ -41,13 +43,13 @@ CUPOOL_INLINE void sum_float_block(const Tap<float>* taps, Index count, char* ta
   } else {
     for (const Tap<float>* tap = taps + 1; tap < taps + count; tap++) add(*tap);
   }
-  store_floats<kIsStreamed, kVectors>(target + at, sums);
+  store_floats<kStoring, kVectors>(target + at, sums);
 }
 
-template <bool kIsStreamed, Index kCount>
+template <Storing kStoring, Index kCount>
 CUPOOL_INLINE void sum_float_line(const Tap<float>* taps, Index count, char* target, Index bytes) {
   const auto sum = [&](auto vectors, Index at) CUPOOL_INLINE_LAMBDA {
-    sum_float_block<kIsStreamed, kCount, vectors.kValue>(taps, count, target, at);
+    sum_float_block<kStoring, kCount, vectors.kValue>(taps, count, target, at);
   };
   Index at = 0;
   if (kCount == 0 && bytes >= 8 * kVectorBytes) {
@@ -63,19 +65,19 @@ CUPOOL_INLINE void sum_float_line(const Tap<float>* taps, Index count, char* tar
   if (bytes > at) sum(Constant<1>{}, bytes - kVectorBytes);
 }
 
-template <bool kIsStreamed>
+template <Storing kStoring>
 CUPOOL_INLINE void clear_line(char* target, Index bytes) {
   Floats zeros = {};
   for (Index at = 0; at < bytes - kVectorBytes; at += kVectorBytes) {
     asm("" : "+r"(at));  // Without this, the compiler turns the loop into a call of memset.
-    store_floats<kIsStreamed, 1>(target + at, &zeros);
+    store_floats<kStoring, 1>(target + at, &zeros);
   }
-  store_floats<kIsStreamed, 1>(target + bytes - kVectorBytes, &zeros);
+  store_floats<kStoring, 1>(target + bytes - kVectorBytes, &zeros);
 }
 
-template <bool kIsStreamed>
+template <Storing kStoring>
 __attribute__((noinline)) void sum_listed_floats(const Tap<float>* taps, Index count, char* target, Index bytes) {
-  count ? sum_float_line<kIsStreamed, 0>(taps, count, target, bytes) : clear_line<kIsStreamed>(target, bytes);
+  count ? sum_float_line<kStoring, 0>(taps, count, target, bytes) : clear_line<kStoring>(target, bytes);
 }
 
 // Twelve sums, two weights and an input fit in sixteen registers.
@@ -83,6 +85,7 @@ constexpr int kPairedVectors = 6;
 
 // Makes two target lines whose runs overlap, as under an antialiasing filter, and loads what they share only once. Each
 // has the bits that it would have alone. Returns false, with nothing written, if they do not suit that.
+template <Storing kStoring>
 __attribute__((noinline)) bool sum_two_lines(const LineSums& job, const Run* runs, char* target) {
   const Index bytes = job.length * sizeof(float), step = job.taps.step;
   const Index second = runs[1].first - runs[0].first, shared_end = runs[0].count, end = second + runs[1].count;
@@ -118,6 +121,10 @@ __attribute__((noinline)) bool sum_two_lines(const LineSums& job, const Run* run
     for (Index k = 0; k < second; k++) add(k, true, false);
     for (Index k = second; k < shared_end; k++) add(k, true, true);
     for (Index k = shared_end; k < end; k++) add(k, false, true);
+    if constexpr (kStoring == Storing::kPrefetched) {
+      prefetch<kPairedVectors * kVectorBytes>(target + at, 2 * job.target_stride);
+      prefetch<kPairedVectors * kVectorBytes>(other_target + at, 2 * job.target_stride);
+    }
     store_vectors<Float32, kPairedVectors>(target + at, upper);
     store_vectors<Float32, kPairedVectors>(other_target + at, lower);
   }
@@ -128,7 +135,7 @@ CUPOOL_INLINE void prefetch_line(const char* line, Index bytes, Index ahead) {
   for (Index at = 0; at < bytes; at += 2 * kCacheLine) prefetch<2 * kCacheLine>(line, ahead + at);
 }
 
-template <bool kIsStreamed, bool kPrefetches>
+template <Storing kStoring, bool kPrefetches>
 void sum_whole_float_lines(const LineSums& given) {
   const LineSums job = given;  // Stores cannot alias a copy, so its fields stay in registers.
   const Index bytes = job.length * sizeof(float);
@@ -142,23 +149,23 @@ void sum_whole_float_lines(const LineSums& given) {
     const auto is_used = [&](Index k) CUPOOL_INLINE_LAMBDA { return !is_zero(weights[k * job.taps.step]); };
     const auto sum = [&](auto... given_taps) CUPOOL_INLINE_LAMBDA {
       const Tap<float> taps[] = {given_taps...};
-      sum_float_line<kIsStreamed, sizeof...(given_taps)>(taps, 0, target, bytes);
+      sum_float_line<kStoring, sizeof...(given_taps)>(taps, 0, target, bytes);
     };
     if constexpr (kPrefetches) {
       for (Index k = greater(count - job.fresh, 0); k < count; k++) prefetch_line(tap(k).line, bytes, job.ahead);
-      if (job.storing == Storing::kPrefetched) prefetch_line(target, bytes, kTargetAhead);
     }
     if (count == 2) {
       sum(tap(0), tap(1));
     } else if (count == 1) {
       sum(tap(0));
     } else if (count == 0) {
-      clear_line<kIsStreamed>(target, bytes);
+      clear_line<kStoring>(target, bytes);
     } else if (count == 3 && is_used(1)) {
       sum(tap(0), tap(1), tap(2));
     } else if (count == 4 && is_used(1) && is_used(2)) {
       sum(tap(0), tap(1), tap(2), tap(3));
-    } else if (!kIsStreamed && !kPrefetches && run + 1 < end && sum_two_lines(job, run, target)) {
+    } else if (kStoring != Storing::kStreamed && !kPrefetches && run + 1 < end &&
+               sum_two_lines<kStoring>(job, run, target)) {
       run++, target += job.target_stride;
     } else {
       Tap<float> taps[kLongestRun];
@@ -167,19 +174,22 @@ void sum_whole_float_lines(const LineSums& given) {
         taps[used] = tap(k);
         used += is_used(k);
       }
-      sum_listed_floats<kIsStreamed>(taps, used, target, bytes);
+      sum_listed_floats<kStoring>(taps, used, target, bytes);
     }
   }
 }
 
 void sum_float_lines(const LineSums& job) {
-  const bool prefetches = job.fresh > 0 || job.storing == Storing::kPrefetched;
   const bool is_long = job.length * Index(sizeof(float)) > kLongestPrefetchedAtOnce;
-  if (job.length < Float32::kLanes || (prefetches && is_long)) return sum_lines<Float32, Float32>(job);
-  if (job.storing == Storing::kStreamed) {
-    return prefetches ? sum_lines<Float32, Float32>(job) : sum_whole_float_lines<true, false>(job);
+  if (job.length < Float32::kLanes || (job.fresh > 0 && (is_long || job.storing == Storing::kStreamed)))
+    return sum_lines<Float32, Float32>(job);
+  if (job.storing == Storing::kStreamed) return sum_whole_float_lines<Storing::kStreamed, false>(job);
+  if (job.storing == Storing::kCached) {
+    return job.fresh > 0 ? sum_whole_float_lines<Storing::kCached, true>(job)
+                         : sum_whole_float_lines<Storing::kCached, false>(job);
   }
-  prefetches ? sum_whole_float_lines<false, true>(job) : sum_whole_float_lines<false, false>(job);
+  job.fresh > 0 ? sum_whole_float_lines<Storing::kPrefetched, true>(job)
+                : sum_whole_float_lines<Storing::kPrefetched, false>(job);
 }
 
 }  // namespace
