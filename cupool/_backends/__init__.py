@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, cast
 
 from .._base.extras import require, require_cupy
 from .._base.layout import IndexedGeometry
+from .._tables.pooling import window_of
 from .._tables.ragged import RaggedTaps, Stretch
 from .._tables.resampling import filtered_taps, resized_taps
 from .._tables.spec import TableSpec
@@ -22,8 +23,9 @@ from .native import filter_tables
 from .native import get_num_threads as get_num_threads
 from .native import pillow_blocks as pillow_blocks
 from .native import set_num_threads as set_num_threads
-from .numpy import overflow
+from .numpy import elements
 from .numpy.elements import shift_indices as shift_indices
+from .numpy.rescue_lp import rescue_lp as rescue_lp_on_cpu
 
 if TYPE_CHECKING:
     from .cuda import CudaBackend
@@ -160,15 +162,15 @@ def map_elements(backend: Backend, elementwise: Elementwise) -> Step:
 
 
 def rescue_lp(backend: Backend, geometry: IndexedGeometry, tables: Sequence[TableSpec], p: float, kind: LpKind) -> Step:
-    """The last step of an lp pooling whose sums have these tables. It mends results whose powers have overflowed.
+    """The last step of an lp pooling whose sums have these tables. It computes the results that are NaN again.
 
     Its source and target are the op's, and in the backward the aux array is the forward's input. The CPU runs it
-    only after an overflow. CUDA cannot know of one without waiting, so there each thread judges its own result.
+    only after a `Guard` has made a NaN. CUDA cannot know of one without waiting, so each thread reads its own result.
     """
     if not is_on_cpu(backend):
         return cast("CudaBackend", backend).rescue_lp(geometry, [spec.table() for spec in tables], p, kind)
-    has_left_range = native.has_left_range if backend is native else overflow.range_flag.take
-    return overflow.rescue_lp(geometry, tables, p, kind, has_left_range)
+    has_left_range = native.has_left_range if backend is native else elements.has_left_range
+    return rescue_lp_on_cpu(geometry, list(map(window_of, tables)), p, kind, has_left_range)
 
 
 def max_pool_backward(backend: Backend, geometry: IndexedGeometry, windows: Sequence[Windows]) -> Step:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol, runtime_checkable
@@ -51,6 +52,18 @@ class Tuning:
     backends: dict[int, Backend] = field(default_factory=dict)  # those that pick in this way, by device
 
 
+class Guard(NamedTuple):
+    """Makes a NaN of an `Elementwise`'s result that cannot be trusted, which `rescue_lp` then finds.
+
+    The bounds are on magnitudes. They hold where the source is finite and not 0, and any factor is a normal number.
+    """
+
+    floor: float = 0.0  # This is added to the result of each source but 0, so that none vanishes by underflow.
+    least_source: float = 0.0
+    least_result: float = 0.0
+    greatest_result: float = math.inf
+
+
 class Elementwise(NamedTuple):
     """``target = scale * function(source) * factor``, and 0 wherever the factor is 0, whatever the function gives.
 
@@ -67,6 +80,7 @@ class Elementwise(NamedTuple):
     function: Literal["power", "power_or_zero", "abs", "sign"]
     exponent: float = 1.0
     scale: float = 1.0
+    guard: Guard = Guard()
 
 
 class Conversion(NamedTuple):

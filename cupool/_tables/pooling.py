@@ -10,7 +10,7 @@ import numpy as np
 
 from .._base.limits import check_table_fits
 from .dilated import DilatedTaps
-from .spec import TableSpec
+from .spec import TableSpec, part_of_table
 from .taps import Taps, output_indices
 from .windows import Windows
 
@@ -36,6 +36,16 @@ class Window(NamedTuple):
     def unpadded(self) -> Window:
         """For an axis of which the padding has become a part."""
         return Window(self.size, self.stride, 0, 0, self.dilation)
+
+
+def window_of(table: TableSpec) -> Window:
+    """Of a table that is built from a window, or of a part of one. There `before` may be negative."""
+    if table.build is not part_of_table:
+        window: Window = table.options[0]
+        return window
+    whole, outputs, inputs = table.options
+    window = window_of(whole)
+    return window._replace(before=window.before + inputs.start - outputs.start * window.stride)
 
 
 def window_taps(

@@ -23,6 +23,10 @@ struct MapParameters {
   int64 packs;
   double exponent;
   double scale;
+  double floor;  // this and the next three are a Guard of interface.py
+  double least_source;
+  double least_result;
+  double greatest_result;
   int keeps_zero;
   int has_factor;
   int64 constant;  // the bits of an element
@@ -59,6 +63,18 @@ __device__ inline Value evaluate(Value x, Value exponent) {
   if constexpr (F == kSign) return x > 0 ? 1 : x < 0 ? -1 : x == 0 ? 0 : x;
 }
 
+template <int Rank, class Value>
+__device__ inline Value guarded(const MapParameters<Rank>& p, Value x, Value factor, Value result) {
+  constexpr Value kTiny = sizeof(Value) == 4 ? 0x1p-126 : 0x1p-1022;
+  constexpr Value kLargest = sizeof(Value) == 4 ? 0x1.fffffep127 : 0x1.fffffffffffffp1023;
+  if (x == 0) return result;
+  if (Value(p.floor) != 0) result += Value(p.floor);  // Adding 0 would lose the sign of -0.
+  const bool applies = fabs(x) <= kLargest && fabs(factor) >= kTiny && fabs(factor) <= kLargest;
+  const bool is_unsafe = fabs(x) < Value(p.least_source) || fabs(result) < Value(p.least_result) ||
+                         fabs(result) > Value(p.greatest_result);
+  return applies && is_unsafe ? from_bits<Value>(-1) : result;  // All bits set are a NaN.
+}
+
 template <class Source, class Target, class Factor, class Index, int Rank, int N, int F>
 __global__ void __launch_bounds__(kBlockSize) map_elements(const Source* __restrict__ source, Target* target,
                                                            const Factor* factors, const MapParameters<Rank> p) {
@@ -73,7 +89,7 @@ __global__ void __launch_bounds__(kBlockSize) map_elements(const Source* __restr
   for (int i = 0; i < N; ++i) {
     const Value x = values.at[i], weight = p.has_factor ? weights.at[i] : 1;
     const Value result = evaluate<F>(x, Value(p.exponent)) * Value(p.scale) * weight;
-    values.at[i] = weight == 0 || (p.keeps_zero && x == 0) ? 0 : result;
+    values.at[i] = weight == 0 || (p.keeps_zero && x == 0) ? 0 : guarded(p, x, weight, result);
   }
   store(target + offsets.target, Index(last.target_stride), offsets.count, rounded<Target>(values));
 }

@@ -1,7 +1,8 @@
-// Recomputes the results of lp pooling whose powers may have left the range of their type.
+// Computes the NaNs among the results of lp pooling again. The guards of map_elements make them where powers have left
+// the range of their type.
 //
 // A thread owns one element of the target, and most only read it. The others sum in double, with each window scaled
-// by the magnitude of its largest term's input. A result that is not finite this way either stays as it was.
+// by the magnitude of its largest term's input.
 
 #include "maxpool/indexed.cuh"
 
@@ -16,13 +17,17 @@ struct RescueLpParameters {
   WindowWeights weights[Spatial];
   int64 pixels;
   double exponent;
-  double risky;  // the magnitude beyond which an input matters even to a sum that has overflowed
   int takes_magnitudes;
 };
 
 __device__ inline bool is_finite_and_not_zero(double x) { return x != 0 && fabs(x) <= 0x1.fffffffffffffp1023; }
 
-// A window's sum of powers is scale^p * total. The total is left out where the scale is zero or not finite.
+// As in map_elements, a square root is NaN at -inf.
+__device__ inline double power(double x, double exponent) {
+  return fabs(exponent) != 0.5 ? pow(x, exponent) : exponent > 0 ? sqrt(x) : 1 / sqrt(x);
+}
+
+// A window's sum of powers is scale^p * total. The scale is positive and finite.
 struct ScaledSum {
   double scale, total;
 };
@@ -57,34 +62,36 @@ struct LpWindows {
   }
 
   __device__ ScaledSum sum() const {
-    double scale = -1, total = 0;
+    double scale = 0, total = 0;
     each_tap(0, [&](double x) {
-      if (scale < 0 || x != x || (p.exponent > 0 ? fabs(x) > scale : fabs(x) < scale)) scale = fabs(x);
+      const bool is_larger_term = scale == 0 || (p.exponent > 0 ? fabs(x) > scale : fabs(x) < scale);
+      if (is_larger_term && is_finite_and_not_zero(x)) scale = fabs(x);
+      if (x != x) total = x;
     });
-    if (is_finite_and_not_zero(scale)) {
-      each_tap(0, [&](double x) { total += pow((p.takes_magnitudes ? fabs(x) : x) / scale, p.exponent); });
-    }
+    if (total != total) return {1, total};
+    if (scale == 0) scale = 1;
+    each_tap(0, [&](double x) { total += power((p.takes_magnitudes ? fabs(x) : x) / scale, p.exponent); });
     return {scale, total * weight()};
   }
 
-  // Adds what each window over the input x gives to its gradient. Returns false if one of them has no usable scale.
+  // Adds what each window over the input x gives to its gradient.
   template <int Axis = 0>
-  __device__ bool add_slopes(const T* gradients, const Index (&input)[Spatial], double x, double& slope) {
+  __device__ void add_slopes(const T* gradients, const Index (&input)[Spatial], double x, double& slope) {
     if constexpr (Axis == Spatial) {
       const double gradient = widen(*gradients);
-      if (gradient == 0) return true;
+      if (gradient == 0) return;
       const auto [scale, total] = sum();
-      if (!is_finite_and_not_zero(scale)) return false;
-      if (total != 0) slope += gradient * (weight() * pow(total, 1 / p.exponent - 1) * pow(x / scale, p.exponent - 1));
+      const double of_window = total == 0 ? 0 : weight() * power(total, 1 / p.exponent - 1);
+      if (of_window != 0) slope += gradient * (of_window * power(x / scale, p.exponent - 1));
     } else {
       const Span<Index> cover = static_cast<const Span<Index>*>(p.geometry.windows[Axis].covers)[input[Axis]];
       const Index stride = p.geometry.spatial[Axis].pooled_stride;
 #pragma unroll 1
       for (output[Axis] = cover.first; output[Axis] < cover.first + cover.count; ++output[Axis]) {
-        if (!add_slopes<Axis + 1>(gradients + output[Axis] * stride, input, x, slope)) return false;
+        add_slopes<Axis + 1>(gradients + output[Axis] * stride, input, x, slope);
+        if (slope != slope) return;  // An input full of NaNs must not cost every window.
       }
     }
-    return true;
   }
 };
 
@@ -99,7 +106,7 @@ __global__ void __launch_bounds__(kBlockSize, 2)
   Index place[Spatial];
   const IndexedOffsets<Index> offsets = p.geometry.template locate<!IsBackward>(pixel, channel, place);
   T& result = target[IsBackward ? offsets.unpooled : offsets.pooled];
-  const double fast = widen(result);
+  if (widen(result) == widen(result)) return;
   double careful = 0;
   LpWindows<T, Index, Rank, Spatial, IsBackward> windows{
       p, IsBackward ? inputs + offsets.index : source + offsets.unpooled};
@@ -107,18 +114,12 @@ __global__ void __launch_bounds__(kBlockSize, 2)
     Index offset = 0;
 #pragma unroll
     for (int axis = 0; axis < Spatial; ++axis) offset += place[axis] * Index(p.geometry.spatial[axis].index_stride);
-    const double x = widen(windows.plane[offset]);
-    // A window that has overflowed adds nothing, which the other windows over a risky input would hide.
-    const bool is_risky = p.exponent > 0 ? fabs(x) > p.risky : fabs(x) < p.risky;
-    if ((is_finite_and_not_zero(fast) && !is_risky) || (fast == 0 && x == 0)) return;
-    if (!windows.add_slopes(source + offsets.pooled, place, x, careful)) return;
+    windows.add_slopes(source + offsets.pooled, place, widen(windows.plane[offset]), careful);
   } else {
-    if (is_finite_and_not_zero(fast)) return;
 #pragma unroll
     for (int axis = 0; axis < Spatial; ++axis) windows.output[axis] = place[axis];
     const auto [scale, total] = windows.sum();
-    if (!is_finite_and_not_zero(scale)) return;
-    careful = scale * pow(total, 1 / p.exponent);
+    careful = scale * power(total, 1 / p.exponent);
   }
-  if (is_finite_and_not_zero(careful) || (careful == 0 && fast != 0)) round_into(result, Sum<T>(careful));
+  round_into(result, Sum<T>(careful));
 }

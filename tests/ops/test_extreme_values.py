@@ -1,12 +1,15 @@
-"""Finite inputs give a finite result wherever the exact one is in range, and NaNs mean the same on every back end."""
+"""Finite inputs give the right result wherever the exact one is in range, and NaNs mean the same on every back end."""
 
 import ml_dtypes
 import numpy as np
 import pytest
 
 import cupool
+from cupool._backends.numpy import rescue_lp
+from cupool._engine.lower import slabs
 
 import layouts
+from lp_reference import lp_extremes, lp_reference
 from reference import BFLOAT16
 from seeding import seeded
 from threads import using_threads
@@ -114,6 +117,89 @@ def test_lp_pooling_whose_powers_overflow(backend, dtype, p):
         np.testing.assert_allclose(grad_x, expected_pullback(grad_y.astype(np.float64)), rtol)
 
 
+def assert_lp_is_right(backend, x, p, size, stride, gradient_scale=1, layout=layouts.contiguous):
+    op = getattr(cupool, f"lp_pool{x.ndim - 2}d")
+    y, pullback = cupool.vjp(op, backend.put(layout(x)), p, size, stride, True)
+    grad_y = (seeded("gradient").uniform(1, 2, y.shape) * gradient_scale).astype(x.dtype)
+    grad_x = pullback(backend.put(grad_y))
+    right_y, right_grad_x, *_ = lp_reference(x, p, size, stride, grad_y, np.zeros(x.shape))
+    rtol = {"float64": 1e-10, "float32": 1e-5, "float16": 2**-10}.get(x.dtype.name, 2**-7)
+    np.testing.assert_allclose(backend.get(y).astype(np.float64), right_y, rtol, equal_nan=False)
+    least = float(ml_dtypes.finfo(x.dtype).smallest_subnormal)
+    np.testing.assert_allclose(backend.get(grad_x).astype(np.float64), right_grad_x, rtol, least, equal_nan=False)
+
+
+@pytest.mark.parametrize("dtype", [*WIDE_FLOATS, "float16"], ids=str)
+def test_lp_pooling_whose_powers_underflow(backend, dtype):
+    if backend.name == "cuda" and dtype == "float16":
+        pytest.skip("each kernel costs a compilation")
+    for p in [2, 3, 16, 1.5, 0.5, -2]:
+        assert_lp_is_right(backend, lp_extremes(seeded("underflow", p), p, dtype)[0], p, 3, 2)
+
+
+@pytest.mark.parametrize("sizes", [(4, 8), (3, 4, 6)], ids=str)
+def test_powers_that_underflow_along_several_axes(backend, sizes):
+    x, _ = lp_extremes(seeded("axes"), 2, "float32", sizes)
+    for layout in [layouts.contiguous] if backend.name == "cuda" else [*layouts.DENSE, layouts.cropped]:
+        assert_lp_is_right(backend, x[:, 1:6], 2, 3, 2, layout=layout)
+
+
+def test_one_tiny_value_among_zeros_survives_the_passes_of_a_sum(backend):
+    x = np.zeros((1, 3, 3, 4, 6), np.float32)
+    x[0, :, 1, 2, 2] = 2.0**-74, 2.0**-63, 2.0**-90  # Their squares are subnormal, the least normal number, and 0.
+    assert_lp_is_right(backend, x, 2, 3, 2)
+
+
+@pytest.mark.parametrize(("scale", "gradient_scale"), [(1e15, 1e-30), (1e-12, 1e30)])
+def test_an_lp_gradient_that_leaves_the_range_when_divided_by_the_norm(backend, scale, gradient_scale):
+    x = (seeded("slopes").uniform(1, 2, (1, 8, 8)) * scale).astype(np.float32)
+    assert_lp_is_right(backend, x, 2, 3, 2, gradient_scale)
+
+
+@pytest.mark.parametrize("backend", ["numpy", "native"], indirect=True)
+def test_powers_that_underflow_in_slabs(backend, monkeypatch, cold_cache):
+    x = seeded("slabs").uniform(1, 2, (1, 1, 300, 400))
+    y, pullback = cupool.vjp(cupool.lp_pool2d, x, 2, 3, 2, True)
+    expected = y * 2.0**-700, pullback(y)
+    cut, make = [], slabs._slabs
+    monkeypatch.setattr(slabs, "_slabs", lambda *given: cut.append(given[2]) or make(*given))
+    monkeypatch.setattr(slabs, "_LARGEST_WHOLE", 0)
+    monkeypatch.setattr(slabs, "_LARGEST_SLAB", 30_000)
+    tiny_y, pullback = cupool.vjp(cupool.lp_pool2d, x[0] * 2.0**-700, 2, 3, 2, True)
+    for result, right in zip((tiny_y, pullback(y[0])), expected, strict=True):
+        np.testing.assert_allclose(result, right[0], 1e-10)
+    assert any(lengths[-2] < y.shape[-2] and lengths[-1] < y.shape[-1] for lengths in cut)
+
+
+def test_overlapping_windows_share_the_terms_that_are_computed_again(monkeypatch):
+    sizes, power = [], rescue_lp.power
+    monkeypatch.setattr(rescue_lp, "power", lambda values, p: sizes.append(values.size) or power(values, p))
+    x, size = np.full((1, 120, 120), 1e-25, np.float32), 20
+    y, pullback = cupool.vjp(cupool.lp_pool2d, x, 2, size, 1)
+    pullback(np.ones_like(y))
+    assert x.size < sum(sizes) < 6 * size * x.size  # Three sums go along two axes each.
+
+
+@pytest.mark.parametrize("backend", ["numpy", "native"], indirect=True)
+@using_threads(4)
+def test_only_the_windows_whose_sum_is_tiny_are_computed_again(backend, monkeypatch):
+    counts, encode = [], rescue_lp.encode
+    monkeypatch.setattr(rescue_lp, "encode", lambda values, dtype: counts.append(len(values)) or encode(values, dtype))
+
+    def recomputed(x):
+        counts.clear()
+        y, pullback = cupool.vjp(cupool.lp_pool1d, x, 2, 2)
+        pullback(np.ones_like(y))
+        return counts
+
+    x = np.tile(np.float32([0, 0, 1e-30, 1, 0, 2]), (1, 16, 2**12))
+    assert recomputed(x) == []
+    for channel in range(0, 16, 3):
+        changed = x.copy()
+        changed[0, channel, 600] = 1e-30
+        assert recomputed(changed) == [1, 2]
+
+
 def test_an_lp_gradient_from_two_windows_of_which_one_overflows(backend):
     x, grad_y = np.float32([[[1, 1e19, 1.7e19]]]), np.float32([[[1, 1]]])
     _, pullback = cupool.vjp(cupool.lp_pool1d, backend.put(x), 2, 2, 1)
@@ -121,12 +207,13 @@ def test_an_lp_gradient_from_two_windows_of_which_one_overflows(backend):
     np.testing.assert_allclose(backend.get(pullback(backend.put(grad_y))), [[[1e-19, 1 + 1 / norm, 1.7 / norm]]], 1e-5)
 
 
-def test_a_dilated_norm_whose_powers_overflow(backend):
+@pytest.mark.parametrize("scale", [2.0**100, 2.0**-46, 2.0**-100], ids=["infinite", "subnormal", "zero"])
+def test_a_dilated_norm_whose_powers_leave_their_range(backend, scale):
     x = seeded("norm").uniform(-2, 2, (1, 2, 7, 8)).astype(np.float32)
     options = {"p": 3, "kernel_shape": (3, 2), "dilations": (2, 3), "pads": (1, 1, 2, 0)}
-    (y,) = cupool.onnx.run("LpPool", backend.put(x * np.float32(2**100)), **options)
+    (y,) = cupool.onnx.run("LpPool", backend.put(x * np.float32(scale)), **options)
     (expected,) = cupool.onnx.run("LpPool", x.astype(np.float64), **options)
-    np.testing.assert_allclose(backend.get(y), expected * 2.0**100, 1e-5)
+    np.testing.assert_allclose(backend.get(y), expected * scale, 1e-5)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

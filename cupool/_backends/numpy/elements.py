@@ -2,38 +2,96 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Sequence
 
 import numpy as np
 
 from ..._base.dtypes import FLAT_INDEX, decode, encode, sum_type
 from ..._base.layout import AuxAxis
-from ..interface import Elementwise, Memory, Step
-from .overflow import range_flag
+from ..interface import Elementwise, Guard, Memory, Step
 from .pieces import Block, array_at, piecewise
+
+_SIMPLE_POWERS: dict[float, np.ufunc] = {-1: np.reciprocal, 1: np.positive, 2: np.square}
+
+
+class _RangeFlag(threading.local):
+    """Whether a guard has made a NaN in a step that this thread ran."""
+
+    is_raised = False
+
+
+_range_flag = _RangeFlag()
+
+
+def has_left_range() -> bool:
+    """Whether a guard has made a NaN on this thread since this was last asked."""
+    is_raised, _range_flag.is_raised = _range_flag.is_raised, False
+    return is_raised
+
+
+def power(values: Block, exponent: float, out: Block | None = None) -> Block:
+    if abs(exponent) == 0.5:
+        roots: Block = np.add(values, 0, out=out)  # Adding 0 makes -0 positive.
+        np.sqrt(roots, out=roots)
+        return roots if exponent > 0 else np.reciprocal(roots, out=roots)
+    simple = _SIMPLE_POWERS.get(exponent)
+    powers: Block = simple(values, out=out) if simple else np.power(values, exponent, out=out)
+    return powers
+
+
+def _is_below(values: Block, bound: float, sources: Block) -> Block | None:
+    """Where the magnitude of `values` is below `bound` and the source is not 0, or None if that is nowhere."""
+    if not bound:
+        return None
+    is_below: Block = values < bound
+    if not is_below.any():
+        return None
+    is_below &= sources != 0
+    if not is_below.any():
+        return None
+    is_below &= values > -bound
+    return is_below if is_below.any() else None
+
+
+def _apply_guard(guard: Guard, values: Block, factors: Block | None, result: Block) -> None:
+    if (is_small := _is_below(result, guard.floor, values)) is not None:
+        np.copyto(result, guard.floor, where=is_small)  # To the others it would add nothing that counts.
+    suspects = [_is_below(values, guard.least_source, values), _is_below(result, guard.least_result, values)]
+    if (greatest := guard.greatest_result) < np.inf and not -greatest <= result.min() <= result.max() <= greatest:
+        suspects.append((np.abs(result) > greatest) & (values != 0))
+    for is_unsafe in suspects:
+        if is_unsafe is None:
+            continue
+        is_unsafe &= np.isfinite(values)
+        if factors is not None:
+            is_unsafe &= (np.abs(factors) >= np.finfo(result.dtype).tiny) & np.isfinite(factors)
+        if is_unsafe.any():
+            result[is_unsafe], _range_flag.is_raised = np.nan, True
 
 
 def map_elements(elementwise: Elementwise) -> Step:
-    axes, source_dtype, target_dtype, factor_dtype, function, exponent, scale = elementwise
-    # With a negative exponent an underflow must be rescued too, since the root that follows would make it inf.
-    is_inverse = function == "power" and exponent < 0 and not factor_dtype
+    axes, source_dtype, target_dtype, factor_dtype, function, exponent, scale, guard = elementwise
+    work_type = sum_type(source_dtype)
 
-    @np.errstate(over="call", under="call" if is_inverse else "ignore", call=range_flag.set)
     def work(source: Block, target: Block, factors: Block | None = None) -> None:
-        values = decode(source, source_dtype).astype(sum_type(source_dtype), copy=False)
+        values = decode(source, source_dtype).astype(work_type, copy=False)
+        result = target if target_dtype == work_type else np.empty_like(values)
         if function in ("abs", "sign"):
-            result = np.abs(values) if function == "abs" else np.sign(values)
-        elif abs(exponent) == 0.5:
-            result = np.sqrt(values + 0) if exponent > 0 else 1 / np.sqrt(values + 0)  # Adding 0 makes -0 positive.
+            (np.abs if function == "abs" else np.sign)(values, out=result)
         else:
-            result = values**exponent
+            power(values, exponent, result)
         if function == "power_or_zero":
             result[values == 0] = 0
-        result *= scale
+        if scale != 1:
+            result *= scale
         if factors is not None and factor_dtype:
-            factors = decode(factors, factor_dtype)
-            result = np.where(factors == 0, 0, result * factors)
-        target[...] = encode(result, target_dtype)
+            factors = decode(factors, factor_dtype).astype(work_type, copy=False)
+            result *= factors
+            np.copyto(result, 0, where=factors == 0)
+        _apply_guard(guard, values, factors, result)
+        if result is not target:
+            target[...] = encode(result, target_dtype)
 
     return Step(piecewise(work, axes, (source_dtype, target_dtype, factor_dtype), len(axes)))
 

@@ -15,7 +15,6 @@ from ..._base.layout import Geometry
 from ..._tables.taps import Floats, Ints, Taps
 from ..._tables.windows import Windows
 from ..interface import Step
-from .overflow import range_flag
 from .pieces import PIECE, Block, step_of
 from .scans import Scans, scans_for
 
@@ -97,8 +96,6 @@ def reduce(geometry: Geometry, scale: float) -> Step:
         results = _means(sums, np.rint(1 / scale), geometry.source_dtype) if is_exact_mean else sums * scale
         if geometry.source_dtype == "float64" and not np.isfinite(sums).all():
             results = _mended(results, total(source, _HEADROOM) * scale, np.dtype(np.float64))
-        if np.abs(results).max() > np.finfo(sum_type(geometry.source_dtype)).max:
-            range_flag.set()
         target[...] = encode(results, geometry.target_dtype)
 
     return step_of(geometry, work)
@@ -127,7 +124,6 @@ def _rescued(sums: Callable[..., Block], values: Block, work_type: str) -> Block
         return results
     if np.abs(values).max(where=np.isfinite(values), initial=0) < math.sqrt(largest):
         return results
-    range_flag.set()
     return _mended(results, sums(values * np.float64(_HEADROOM), work_type="float64"), values.dtype)
 
 

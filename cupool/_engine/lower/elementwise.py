@@ -12,10 +12,10 @@ from .buffers import Buffer, Pass, aux_axes
 
 
 def elementwise_pass(
-    problem: Problem, source: Buffer, target: Buffer, function: Any, factor: Buffer | None = None, **numbers: float
+    problem: Problem, source: Buffer, target: Buffer, function: Any, factor: Buffer | None = None, **options: Any
 ) -> Pass:
     axes = _axes(problem, source, target, factor)
-    described = Elementwise(axes, source.dtype, target.dtype, factor.dtype if factor else None, function, **numbers)
+    described = Elementwise(axes, source.dtype, target.dtype, factor.dtype if factor else None, function, **options)
     return Pass(map_elements(problem.backend, described), (source, target, factor) if factor else (source, target))
 
 

@@ -1,15 +1,23 @@
-"""The passes of lp pooling: powers, then the sums or maxima of other ops, then roots."""
+"""The passes of lp pooling: powers, then the sums or maxima of other ops, then roots.
+
+Powers leave the range of their type long before the result does. Where that would show in a result, a `Guard` makes a
+NaN, which the sums spread to just the results that depend on it. The last pass computes those again.
+"""
 
 from __future__ import annotations
 
 import math
 from functools import partial
+from typing import NamedTuple
+
+import numpy as np
 
 from ..._backends import rescue_lp
-from ..._backends.interface import LpKind
+from ..._backends.interface import Guard, LpKind
 from ..._base.dtypes import position_type, sum_type
 from ..._specs.pools import LpPool
 from ..._specs.spec import Role
+from ..._tables.pooling import window_of
 from ..problem import Problem
 from .buffers import Buffer, Pass, aux_axes
 from .elementwise import elementwise_pass
@@ -35,16 +43,19 @@ def lp_passes(problem: Problem, spec: LpPool, source: Buffer, target: Buffer, x:
             each(x, target, "sign", terms),
         ]
 
-    sums = [each(x or source, terms, "power", exponent=p), *linear_passes(problem, terms, pooled, Role.FORWARD)]
+    guards = _guards(problem, p, is_backward=x is not None)
+    powers = each(x or source, terms, "power", exponent=p, guard=guards.terms)
+    sums = [powers, *linear_passes(problem, terms, pooled, Role.FORWARD)]
     if x is None:
-        return [*sums, each(pooled, target, "power", exponent=1 / p), _rescue(problem, p, "forward", source, target)]
+        root = each(pooled, target, "power", exponent=1 / p, guard=guards.roots)
+        return [*sums, root, *_rescue(problem, p, "forward", source, target)]
     slopes = Buffer.temporary(problem.out_shape, problem.order, between)
     return [
         *sums,
-        each(pooled, slopes, "power_or_zero", source, exponent=1 / p - 1),
+        each(pooled, slopes, "power_or_zero", source, exponent=1 / p - 1, guard=guards.slopes),
         *linear_passes(problem, slopes, terms),
-        each(x, target, "power", terms, exponent=p - 1),
-        _rescue(problem, p, "backward", source, target, x),
+        each(x, target, "power", terms, exponent=p - 1, guard=guards.gradients),
+        *_rescue(problem, p, "backward", source, target, x),
     ]
 
 
@@ -53,20 +64,55 @@ def norm_passes(problem: Problem, p: float, source: Buffer, target: Buffer) -> l
     each = partial(elementwise_pass, problem)
     shapes = problem.in_shape, problem.in_shape, problem.out_shape
     magnitudes, terms, pooled = (Buffer.temporary(shape, problem.order, sum_type(problem.dtype)) for shape in shapes)
+    guards = _guards(problem, p, is_backward=False)
     if p == 1:
         powers = [each(source, terms, "abs")]
     elif p % 2 == 0:
-        powers = [each(source, terms, "power", exponent=p)]
+        powers = [each(source, terms, "power", exponent=p, guard=guards.terms)]
     else:
-        powers = [each(source, magnitudes, "abs"), each(magnitudes, terms, "power", exponent=p)]
-    root = each(pooled, target, "power", exponent=1 / p)
-    return [*powers, *linear_passes(problem, terms, pooled), root, _rescue(problem, p, "norm", source, target)]
+        powers = [each(source, magnitudes, "abs"), each(magnitudes, terms, "power", exponent=p, guard=guards.terms)]
+    root = each(pooled, target, "power", exponent=1 / p, guard=guards.roots)
+    return [*powers, *linear_passes(problem, terms, pooled), root, *_rescue(problem, p, "norm", source, target)]
 
 
-def _rescue(problem: Problem, p: float, kind: LpKind, source: Buffer, target: Buffer, x: Buffer | None = None) -> Pass:
-    """The pass that mends results whose powers have overflowed."""
+class _Guards(NamedTuple):
+    """For the passes that make the terms, the roots of their sums, the windows' slopes and the input's gradient."""
+
+    terms: Guard = Guard()
+    roots: Guard = Guard()
+    slopes: Guard = Guard()
+    gradients: Guard = Guard()
+
+
+def _guards(problem: Problem, p: float, is_backward: bool) -> _Guards:
+    if p == 1:
+        return _Guards()
+    limits, sizes = np.finfo(sum_type(problem.dtype)), [window_of(table).size for table in problem.tables if table]
+    tiny, largest, eps, taps = float(limits.tiny), float(limits.max), float(limits.eps), math.prod(sizes)
+    headroom = 2 ** len(sizes) * taps  # Between their passes, the sums are scaled down by less than this.
+    floor = headroom * tiny  # With this in each term, only zeros have the sum 0, also where subnormals are flushed.
+    least_sum = 2 * taps * floor / eps  # From here on, the floors and what has underflowed are lost in the rounding.
+    greatest_sum = largest / 2
+    if is_backward and p < 0:
+        # The backward's powers, of 1 / p - 1 and of p - 1, are then steeper than the sum. Their own range counts.
+        least_sum = max(least_sum, (eps / tiny) ** (p / (1 - p)))
+        greatest_sum = tiny ** (p / (1 - p))
+    return _Guards(
+        terms=Guard(floor=floor, greatest_result=greatest_sum / taps),
+        roots=Guard(least_source=least_sum),
+        slopes=Guard(least_source=least_sum, least_result=tiny, greatest_result=largest / headroom),
+        gradients=Guard(greatest_result=largest) if 0 < p < 1 else Guard(),  # The power of a subnormal may overflow.
+    )
+
+
+def _rescue(
+    problem: Problem, p: float, kind: LpKind, source: Buffer, target: Buffer, x: Buffer | None = None
+) -> list[Pass]:
+    """The pass that computes the results that are NaN again. With p = 1 there are only sums, which need none."""
+    if p == 1:
+        return []
     tables = {axis: table for axis, table in enumerate(problem.tables) if table}
     axes = aux_axes(source, target, x)
     geometry = indexed_geometry(problem.order, axes, list(tables), [axes[axis] for axis in tables], source.dtype, None)
     step = rescue_lp(problem.backend, geometry, list(tables.values()), p, kind)
-    return Pass(step, (source, target, x) if x else (source, target))
+    return [Pass(step, (source, target, x) if x else (source, target))]

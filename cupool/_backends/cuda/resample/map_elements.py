@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any
 
 from ...._base.layout import UNIT_AUX_AXIS, AuxAxis, merged
-from ...interface import Conversion, Elementwise, Step
+from ...interface import Conversion, Elementwise, Guard, Step
 from ..runtime.device import Device, Kernel
 from ..runtime.launch import Role, Run
 from ..runtime.structs import BLOCK_SIZE, FAST_DIVMOD, Struct, ceil_div, fast_divmod, fits_int, pack_length
@@ -17,7 +17,7 @@ from ..runtime.structs import BLOCK_SIZE, FAST_DIVMOD, Struct, ceil_div, fast_di
 _FUNCTIONS = ("product", "root", "power", "abs", "sign")
 _SIMPLE_POWERS = {0: "product", 1: "product", 2: "product", 0.5: "root", -0.5: "root"}
 _CONVERSIONS = ("copy", "quotient", "differs", "fill")
-_UNUSED = dict.fromkeys(["exponent", "scale", "keeps_zero", "has_factor", "constant", "rounds_away"], 0)
+_UNUSED = dict.fromkeys(["exponent", "scale", *Guard._fields, "keeps_zero", "has_factor", "constant", "rounds_away"], 0)
 _AXIS = Struct("ElementAxis", size=FAST_DIVMOD, source_stride="int64", target_stride="int64", factor_stride="int64")
 
 
@@ -30,6 +30,7 @@ def _parameters(rank: int) -> Struct:
         packs="int64",
         exponent="float64",
         scale="float64",
+        **dict.fromkeys(Guard._fields, "float64"),
         keeps_zero="int32",
         has_factor="int32",
         constant="int64",
@@ -38,7 +39,7 @@ def _parameters(rank: int) -> Struct:
 
 
 def map_elements(device: Device, elementwise: Elementwise) -> Step:
-    axes, source_dtype, target_dtype, factor_dtype, function, exponent, scale = elementwise
+    axes, source_dtype, target_dtype, factor_dtype, function, exponent, scale, guard = elementwise
     formula = function if function in ("abs", "sign") else _SIMPLE_POWERS.get(exponent, "power")
     launch = _launcher(
         device,
@@ -49,6 +50,7 @@ def map_elements(device: Device, elementwise: Elementwise) -> Step:
         _FUNCTIONS.index(formula),
         exponent=exponent,
         scale=scale,
+        **guard._asdict(),
         keeps_zero=function == "power_or_zero",
         has_factor=factor_dtype is not None,
     )

@@ -2,13 +2,9 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from functools import cache
 
-import numpy as np
-
-from ...._base.dtypes import sum_type
 from ...._base.layout import IndexedGeometry
 from ...._tables.dilated import DilatedTaps
 from ...._tables.taps import Taps
@@ -30,7 +26,6 @@ def _parameters(rank: int, spatial: int) -> Struct:
         weights=(_WEIGHTS, spatial),
         pixels="int64",
         exponent="float64",
-        risky="float64",
         takes_magnitudes="int32",
     )
 
@@ -58,9 +53,7 @@ def rescue_lp(
         ("source", "target", "aux" if is_backward else "source"),
     )
     pixels = arrays.unpooled_pixels if is_backward else arrays.pooled_pixels
-    with np.errstate(over="ignore", under="ignore"):  # An input is risky if its power has half the largest exponent.
-        risky = np.exp2(math.log2(np.finfo(sum_type(arrays.dtype)).max) / 2 / p)
     values = {"geometry": packed, "weights": [(address,) for address in tables.addresses[-len(sums) :]]}
-    numbers = {"pixels": pixels, "exponent": p, "risky": risky, "takes_magnitudes": kind == "norm"}
+    numbers = {"pixels": pixels, "exponent": p, "takes_magnitudes": kind == "norm"}
     blocks = ceil_div(pixels * arrays.channels.pooled_size, BLOCK_SIZE)
     return Step(device.launcher(kernel, blocks, {**values, **numbers}, tables), tables.nbytes)

@@ -153,7 +153,7 @@ class MaxPoolBackward final : public Step {
   }
 
   void run(const char* source, char* target, char* indices, char*) const override {
-    if (!raises(FE_OVERFLOW, [&] { run_bands(source, target, indices); }) || sum_bytes_ != sizeof(float)) return;
+    if (!overflows([&] { run_bands(source, target, indices); }) || sum_bytes_ != sizeof(float)) return;
     // A sum in float may have overflowed on the way to a total that is in range.
     IndexedGeometry geometry = geometry_;
     geometry.batch.push_back(planes_);

@@ -166,8 +166,10 @@ PyObject* map_elements(PyObject*, PyObject* arguments) {
     const char *instruction_set, *source_name, *target_name, *factor_name, *function;
     PyObject* axes;
     Mapping mapping;
-    check(PyArg_ParseTuple(arguments, "s(O!sszsdd)", &instruction_set, &PyTuple_Type, &axes, &source_name, &target_name,
-                           &factor_name, &function, &mapping.exponent, &mapping.scale));
+    Guard& guard = mapping.guard;
+    check(PyArg_ParseTuple(arguments, "s(O!sszsdd(dddd))", &instruction_set, &PyTuple_Type, &axes, &source_name,
+                           &target_name, &factor_name, &function, &mapping.exponent, &mapping.scale, &guard.floor,
+                           &guard.least_source, &guard.least_result, &guard.greatest_result));
     const auto found =
         std::find_if(kFunctions, std::end(kFunctions), [&](auto* name) { return !std::strcmp(name, function); });
     require(found != std::end(kFunctions), "no kernel has this function");

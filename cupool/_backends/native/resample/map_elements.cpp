@@ -1,5 +1,7 @@
 // Functions of single elements. An item of work is a tile of the two innermost axes, which each of the three arrays
 // gives or takes in place if it is dense there and of the computed type, and else through the thread's buffer.
+#include <atomic>
+
 #include "runtime/overflow.h"
 #include "runtime/staging.h"
 #include "runtime/threads.h"
@@ -11,14 +13,13 @@ namespace {
 constexpr Index kTileElements = 2048;
 constexpr double kCyclesForEachElement = 1;
 
-// `Line` takes the dense source, factors and target of a tile, and their length.
+// `Line` takes the dense source, factors and target of a tile, and their length. It returns whether it has made a NaN.
 template <class Line>
 class MapElements final : public Step {
  public:
   MapElements(std::vector<AuxAxis> axes, Staging source, Staging target, Staging factors, bool has_factors,
-              int range_flags, Line map_line)
+              Line map_line)
       : Step(has_factors ? Aux::kRead : Aux::kNone),
-        range_flags_(range_flags),
         map_line_(map_line),
         source_staging_(source),
         target_staging_(target),
@@ -39,18 +40,19 @@ class MapElements final : public Step {
 
   void run(const char* source, char* target, char* factors, char*) const override {
     const Index items = product(sizes_);
+    std::atomic<bool> has_made_nan{false};
     const auto map_tiles = [&](Index begin, Index end) {
       char* buffer = layout_.thread_buffer();
       Counter counter(sizes_, begin);
       for (Index item = begin; item < end; item++, counter.advance())
-        map_tile(counter, source, target, factors, buffer);
+        if (map_tile(counter, source, target, factors, buffer)) has_made_nan = true;
     };
-    raises(range_flags_,
-           [&] { parallel_for(items, double(items) * tile_lines_ * tile_length_ * kCyclesForEachElement, map_tiles); });
+    parallel_for(items, double(items) * tile_lines_ * tile_length_ * kCyclesForEachElement, map_tiles);
+    if (has_made_nan) has_left_range = true;
   }
 
  private:
-  void map_tile(const Counter& counter, const char* source, char* target, const char* factors, char* buffer) const {
+  bool map_tile(const Counter& counter, const char* source, char* target, const char* factors, char* buffer) const {
     const Index line = counter.digits()[outer_.size()] * tile_lines_,
                 start = counter.digits()[outer_.size() + 1] * tile_length_;
     const Index lines = std::min(tile_lines_, lines_.target_size - line),
@@ -74,11 +76,12 @@ class MapElements final : public Step {
     if (factors) factors = load(factor_staging_, factors + at.aux, box_of(&AuxAxis::aux_stride), factors_);
     const Box results = box_of(&AuxAxis::target_stride);
     const bool is_staged = !is_in_place(target_staging_, results);
-    map_line_(source, factors, is_staged ? buffer + targets_ : target + at.target, lines * length);
+    const bool has_made_nan =
+        map_line_(source, factors, is_staged ? buffer + targets_ : target + at.target, lines * length);
     if (is_staged) target_staging_.store(buffer + targets_, target + at.target, results, buffer + spare_);
+    return has_made_nan;
   }
 
-  const int range_flags_;  // the floating-point flags that tell of a result out of range
   const Line map_line_;
   const Staging source_staging_, target_staging_, factor_staging_;
   std::vector<AuxAxis> outer_;
@@ -94,20 +97,21 @@ class MapElements final : public Step {
 std::unique_ptr<Step> prepare_map_elements(const IndexedKernels& kernels, const Elementwise& job) {
   const Mapping mapping = job.mapping;
   const MapLine map_line = compared_type(job.source_type) == kAsFloat ? kernels.map_floats : kernels.map_doubles;
-  const auto line = [=](auto... arguments) { map_line(mapping, arguments...); };
-  // The root of a negative power that has underflowed is inf.
-  const bool is_inverse = mapping.function == Function::kPower && mapping.exponent < 0 && !job.has_factors;
-  return std::make_unique<MapElements<decltype(line)>>(
-      job.axes, Staging(kernels, job.source_type), Staging(kernels, job.target_type), Staging(kernels, job.factor_type),
-      job.has_factors, FE_OVERFLOW | (is_inverse ? FE_UNDERFLOW : 0), line);
+  const auto line = [=](auto... arguments) { return map_line(mapping, arguments...); };
+  return std::make_unique<MapElements<decltype(line)>>(job.axes, Staging(kernels, job.source_type),
+                                                       Staging(kernels, job.target_type),
+                                                       Staging(kernels, job.factor_type), job.has_factors, line);
 }
 
 std::unique_ptr<Step> prepare_convert_elements(const IndexedKernels& kernels, std::vector<AuxAxis> axes,
                                                const Converting& job) {
-  const auto line = [job, convert_line = kernels.convert_line](auto... arguments) { convert_line(job, arguments...); };
+  const auto line = [job, convert_line = kernels.convert_line](auto... arguments) {
+    convert_line(job, arguments...);
+    return false;
+  };
   return std::make_unique<MapElements<decltype(line)>>(std::move(axes), Staging(kernels, job.source_bytes),
                                                        Staging(kernels, job.target_bytes),
-                                                       Staging(kernels, job.aux_bytes), job.aux_bytes > 0, 0, line);
+                                                       Staging(kernels, job.aux_bytes), job.aux_bytes > 0, line);
 }
 
 }  // namespace cupool

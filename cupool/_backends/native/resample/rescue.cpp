@@ -77,7 +77,7 @@ class WithRescue final : public Step {
   Index scratch_size() const override { return sums_->scratch_size(); }
 
   void run(const char* source, char* target, char*, char* scratch) const override {
-    if (!raises(FE_OVERFLOW, [&] { sums_->run(source, target, nullptr, scratch); })) return;
+    if (!overflows([&] { sums_->run(source, target, nullptr, scratch); })) return;
     const Index rows = geometry_.rows.target_size, all_rows = plane_count(geometry_.batch) * rows;
     const double outputs = double(all_rows) * geometry_.columns.target_size * geometry_.channels.target_size;
     parallel_for(all_rows, outputs * kCyclesForEachOutput, [&](Index begin, Index end) {

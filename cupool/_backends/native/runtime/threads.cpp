@@ -38,7 +38,7 @@ struct Job {
   std::fenv_t environment = {};  // the caller's treatment of subnormals holds for every piece
   std::atomic<Index> next_piece{0};
   std::atomic<bool> is_out_of_memory{false};
-  std::atomic<int> range_flags{0};  // the floating-point flags for overflow and underflow that any thread has raised
+  std::atomic<bool> has_overflowed{false};  // whether any thread has raised that floating-point flag
 
   Index start_of(Index piece) const { return items / pieces * piece + std::min(piece, items % pieces); }
 
@@ -48,7 +48,7 @@ struct Job {
     } catch (const std::bad_alloc&) {
       is_out_of_memory = true;
     }
-    range_flags |= std::fetestexcept(FE_OVERFLOW | FE_UNDERFLOW);
+    if (std::fetestexcept(FE_OVERFLOW)) has_overflowed = true;
   }
 };
 
@@ -193,7 +193,7 @@ void run_in_parallel(Index items, double cycles, RangeFunction function, const v
   Job job = {function, context, items, std::min(items, threads * kPiecesForEachThread)};
   std::fegetenv(&job.environment);
   if (!run_on_borrowed_threads(job)) pool->run(job, threads - 1);
-  if (const int missing = job.range_flags & ~std::fetestexcept(job.range_flags)) std::feraiseexcept(missing);
+  if (job.has_overflowed && !std::fetestexcept(FE_OVERFLOW)) std::feraiseexcept(FE_OVERFLOW);
   if (job.is_out_of_memory) throw std::bad_alloc();
 }
 

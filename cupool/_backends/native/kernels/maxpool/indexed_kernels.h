@@ -154,13 +154,19 @@ struct Conversion {
 
 enum class Function { kPower, kPowerOrZero, kAbs, kSign };
 
+// As in interface.py.
+struct Guard {
+  double floor, least_source, least_result, greatest_result;
+};
+
 struct Mapping {
   Function function;
   double exponent, scale;
+  Guard guard;
 };
 
-// The factors may be null. No two of the lines overlap.
-using MapLine = void (*)(const Mapping&, const char* source, const char* factors, char* target, Index length);
+// The factors may be null. No two of the lines overlap. Returns whether the guard has made a NaN.
+using MapLine = bool (*)(const Mapping&, const char* source, const char* factors, char* target, Index length);
 
 enum class Converted { kCopy, kQuotient, kDiffers, kFill };
 

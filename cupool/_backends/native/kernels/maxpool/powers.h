@@ -2,7 +2,7 @@
 // becomes the result's relative one, so its large part is kept exact, and floats with a large exponent go by double.
 #pragma once
 
-#include "kernels/maxpool/comparing.h"
+#include "kernels/maxpool/guards.h"
 
 namespace cupool {
 namespace {
@@ -72,11 +72,6 @@ __attribute__((noinline)) Floats finite_power_by_doubles(Floats base, double exp
   return __builtin_convertvector(wide, Floats);
 }
 
-template <class As>
-CUPOOL_INLINE typename As::Vector magnitude(typename As::Vector values) {
-  return typename As::Vector(typename As::Numbers(values) << 1 >> 1);
-}
-
 // It is +0 at -0, like C's pow.
 template <class As>
 CUPOOL_INLINE typename As::Vector square_root(typename As::Vector values) {
@@ -137,39 +132,67 @@ class GeneralPower {
   Vector at_zero_, at_infinity_;
 };
 
+// The loops for the terms of lp pooling, their roots and the gradient leave out what those do not need. That pays for
+// the guards.
 template <class As, class Body>
-void map_vectors(const Mapping& mapping, const char* source, const char* factors, char* target, Index length,
+bool map_vectors(const Mapping& mapping, const char* source, const char* factors, char* target, Index length,
                  const Body function) {
   using Vector = typename As::Vector;
-  const Vector scale = splat(typename As::Value(mapping.scale));
-  const bool keeps_zero = mapping.function == Function::kPowerOrZero;
-  const Index last = (length - As::kLanes) * As::kSize;
-  for (Index at = 0;; at = lesser(at + kVectorBytes, last)) {
-    const Vector values = read<Vector>(source + at);
-    Vector result = function(values);
-    if (keeps_zero) result = values == 0 ? Vector{} : result;
-    result *= scale;
-    if (factors) {
-      const Vector factor = read<Vector>(factors + at);
-      result = factor == 0 ? Vector{} : result * factor;
-    }
-    write(target + at, result);
-    if (at == last) break;
+  const Guard& bounds = mapping.guard;
+  VectorGuard<As> guard(bounds);
+  const auto map = [&](const auto& finished) CUPOOL_INLINE_LAMBDA {
+    for_each_vector<As>(length, [&](Index at) CUPOOL_INLINE_LAMBDA {
+      const Vector values = read<Vector>(source + at);
+      write(target + at, finished(values, function(values), at));
+    });
+    return guard.finish(source, factors, target, length);
+  };
+  const bool keeps_zero = mapping.function == Function::kPowerOrZero, has_floor = bounds.floor != 0;
+  const bool bounds_sources = bounds.least_source > 0;
+  const bool bounds_results = bounds.least_result > 0 || bounds.greatest_result < __builtin_inf();
+  const bool is_guarded = has_floor || bounds_sources || bounds_results, is_bare = !keeps_zero && mapping.scale == 1;
+  if (is_bare && !factors && has_floor && !bounds_sources && bounds.least_result == 0) {
+    return map([&](Vector values, Vector results, Index) CUPOOL_INLINE_LAMBDA {
+      guard.watch_large_results(values, results);
+      return guard.floored(values, results);
+    });
   }
+  if (is_bare && !factors && !has_floor && !bounds_results) {
+    return map([&](Vector values, Vector results, Index) CUPOOL_INLINE_LAMBDA {
+      guard.watch_small_sources(values);
+      return results;
+    });
+  }
+  if (is_bare && factors && !is_guarded) {
+    return map([&](Vector, Vector results, Index at) CUPOOL_INLINE_LAMBDA {
+      const Vector factor = read<Vector>(factors + at);
+      return factor == 0 ? Vector{} : results * factor;
+    });
+  }
+  const Vector scale = splat(typename As::Value(mapping.scale));
+  return map([&](Vector values, Vector results, Index at) CUPOOL_INLINE_LAMBDA {
+    if (keeps_zero) results = values == 0 ? Vector{} : results;
+    const Vector factor = factors ? read<Vector>(factors + at) : Vector{} + 1;
+    results = factor == 0 ? Vector{} : results * (scale * factor);
+    if (is_guarded) guard.watch(values, factor, results);
+    return has_floor ? guard.floored(values, results) : results;
+  });
 }
 
 template <class As>
-void map_line(const Mapping& mapping, const char* source, const char* factors, char* target, Index length) {
+bool map_line(const Mapping& mapping, const char* source, const char* factors, char* target, Index length) {
   using Vector = typename As::Vector;
   if (length < As::kLanes) {
     char padded[3][kVectorBytes] = {};
     __builtin_memcpy(padded[0], source, length * As::kSize);
     if (factors) __builtin_memcpy(padded[1], factors, length * As::kSize);
-    map_line<As>(mapping, padded[0], factors ? padded[1] : nullptr, padded[2], As::kLanes);
+    const bool has_made_nan = map_line<As>(mapping, padded[0], factors ? padded[1] : nullptr, padded[2], As::kLanes);
     __builtin_memcpy(target, padded[2], length * As::kSize);
-    return;
+    return has_made_nan;
   }
-  const auto map = [&](const auto& function) { map_vectors<As>(mapping, source, factors, target, length, function); };
+  const auto map = [&](const auto& function) {
+    return map_vectors<As>(mapping, source, factors, target, length, function);
+  };
   const Vector one = Vector{} + 1;
   const double exponent = mapping.exponent;
   if (mapping.function == Function::kAbs) return map([](Vector x) { return magnitude<As>(x); });
@@ -191,7 +214,7 @@ void map_line(const Mapping& mapping, const char* source, const char* factors, c
       return result;
     });
   }
-  map(GeneralPower<As>(exponent));
+  return map(GeneralPower<As>(exponent));
 }
 
 }  // namespace

@@ -1,0 +1,145 @@
+"""Compute the NaNs among the results of lp pooling again, in float64 and with each window scaled.
+
+The native back end uses this too. Apart from the search for them, its cost goes with the number of those NaNs.
+Elements are named by their row-major numbers, their `places`, and each function computes only those it is asked for.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+
+from ..._base.dtypes import decode, encode
+from ..._base.layout import IndexedGeometry
+from ..._tables.pooling import Window
+from ..._tables.taps import Floats, Ints
+from ..._tables.windows import Windows
+from ..interface import LpKind, Memory, Step
+from .elements import power
+from .pieces import PIECE, Block, piecewise
+
+# So many taps are gathered at once, which keeps them in the cache.
+_TAPS_AT_ONCE = 2**15
+# A large plane's NaNs are taken in shares, to save memory. Each share sums its windows anew, so there are few.
+_MOST_SHARES = 8
+
+#: From places to sums of powers, each as a scale and a total that stand for ``scale**exponent * total``.
+_Sums = Callable[[Ints], tuple[Floats, Floats]]
+
+
+def rescue_lp(
+    geometry: IndexedGeometry, windows: Sequence[Window], p: float, kind: LpKind, has_left_range: Callable[[], bool]
+) -> Step:
+    dtype, is_backward = geometry.dtype, kind == "backward"
+    axes = dict(enumerate(windows, -1 - len(windows)))  # The last axis is that of the channels.
+
+    def work(source: Block, target: Block, *aux: Block) -> None:
+        marked = np.flatnonzero(np.isnan(decode(target, dtype)))
+        if not len(marked):
+            return
+        in_shape, out_shape = (target.shape, source.shape) if is_backward else (source.shape, target.shape)
+        sources = source.ravel()
+        x = aux[0].ravel() if is_backward else sources
+
+        def inputs(places: Ints) -> Floats:
+            values = decode(x[places], dtype).astype(np.float64)
+            return np.abs(values) if kind == "norm" else values
+
+        def terms(places: Ints) -> tuple[Floats, Floats]:
+            values = inputs(places)
+            scale = np.where(np.isfinite(values) & (values != 0), np.abs(values), 1)
+            return scale, power(values / scale, p)
+
+        def weights(places: Ints) -> Floats:
+            """Except in a norm, the sum of a window that hangs over the end is scaled up to the full count."""
+            product = np.ones(len(places))
+            for axis, window in axes.items() if kind != "norm" else ():
+                at = places // math.prod(out_shape[axis + 1 :]) % out_shape[axis]
+                product *= window.size / _taps(window, in_shape[axis], at).count
+            return product
+
+        def slopes(places: Ints) -> tuple[Floats, Floats]:
+            (scale, total), weight, gradient = sums(places), weights(places), decode(sources[places], dtype)
+            slope = gradient * (weight * power(weight * total, 1 / p - 1))
+            return scale, np.where((total == 0) | (gradient == 0), 0, slope)
+
+        def results(places: Ints) -> Floats:
+            if not is_backward:
+                scale, total = sums(places)
+                return scale * power(weights(places) * total, 1 / p)
+            scale, total = _pooled(slopes, 1 - p, _covers, axes, out_shape, in_shape)(places)
+            return np.where(total == 0, 0, total * power(inputs(places) / scale, p - 1))
+
+        sums = _pooled(terms, p, _taps, axes, in_shape, out_shape)
+        for places in np.array_split(marked, min(-(-len(marked) // PIECE), _MOST_SHARES)):
+            target.flat[places] = encode(results(places), dtype)
+
+    rescue = piecewise(work, geometry.axes, [dtype] * (3 if is_backward else 2), len(geometry.batch))
+
+    def run(*arguments: Memory) -> None:
+        if has_left_range():
+            rescue(*arguments)
+
+    return Step(run)
+
+
+def _taps(window: Window, in_size: int, outputs: Ints) -> Windows:
+    return Windows.inside(in_size, outputs * window.stride - window.before, window.size, window.dilation)
+
+
+def _covers(window: Window, out_size: int, inputs: Ints) -> Windows:
+    """The outputs whose undilated windows hold each input."""
+    first, last = ((inputs + window.before + shift) // window.stride for shift in (window.stride - window.size, 0))
+    return Windows.inside(out_size, first, last - first + 1, 1)
+
+
+def _pooled(
+    terms: _Sums,
+    exponent: float,
+    reach: Callable[[Window, int, Ints], Windows],
+    axes: dict[int, Window],
+    term_shape: Sequence[int],
+    sum_shape: Sequence[int],
+) -> _Sums:
+    """The sums of `terms` along each of the axes in turn. A sum takes the scale of its largest term."""
+    extreme, neutral = (np.maximum, 0.0) if exponent > 0 else (np.minimum, np.inf)
+
+    def along(axis: int, terms: _Sums, places: Ints) -> tuple[Floats, Floats]:
+        inner = math.prod(sum_shape[axis + 1 :])
+        lines, within = np.divmod(places, inner)
+        lines, at = np.divmod(lines, sum_shape[axis])
+        taps = reach(axes[axis], term_shape[axis], at)
+        firsts, k = (lines * term_shape[axis] + taps.first) * inner + within, np.arange(taps.radix)[:, None]
+        at_once = max(_TAPS_AT_ONCE // len(k), 1)
+        parts = [slice(start, start + at_once) for start in range(0, len(places), at_once)]
+
+        def places_of_taps(part: slice) -> Ints:
+            """Beyond its count, a window has the place -1, whose term is 0."""
+            return np.where(k < taps.count[part], firsts[part] + k * (taps.dilation * inner), -1)
+
+        # Overlapping windows share their terms, so each that any of them needs is computed once.
+        is_needed = np.zeros(math.prod(term_shape[: axis + 1]) * inner + 1, bool)
+        for part in parts:
+            is_needed[places_of_taps(part)] = True
+        needed = np.flatnonzero(is_needed[:-1])
+        scale, total = terms(needed)
+        term_scales, term_totals = np.empty(len(is_needed)), np.empty(len(is_needed))
+        term_scales[needed], term_totals[needed] = np.where(total == 0, neutral, scale), total
+        term_scales[-1], term_totals[-1] = neutral, 0
+
+        scales, totals = np.empty(len(places)), np.empty(len(places))
+        for part in parts:
+            at = places_of_taps(part)
+            scale, total = term_scales[at], term_totals[at]
+            common = extreme.reduce(scale)
+            common[common == neutral] = 1
+            rescaled = np.where(np.isinf(total), total, total * power(scale / common, exponent))
+            scales[part], totals[part] = common, rescaled.sum(0)
+        return scales, totals
+
+    for axis in reversed(axes):
+        terms = partial(along, axis, terms)
+    return terms
