@@ -30,10 +30,10 @@ from .._engine.calls import matching, remember
 from .._engine.checks import checked_aux
 from .._engine.execute import execute
 from .._engine.problem import Problem
-from .._specs.given import GivenSums
 from .._specs.measurements import MaskedSpec
 from .._specs.pools import LpPool, MaxPool, MaxUnpool
 from .._specs.spec import MaxSpec, Request, Role, Spec
+from .lp_windows import ScaledWindows, tap_places
 
 _UNSHARDED = jax.P()  # type: ignore[no-untyped-call]
 
@@ -213,26 +213,26 @@ def _sum_by_index(values: Any, indices: Any, sizes: Shape) -> Any:
 
 
 def _lp_derivative(operation: _Operation, source: Any, x: Any) -> Any:
-    """The Jacobian of an lp pool at `x` times `source`, or for the backward its transpose, in differentiable terms.
-
-    With S the windows' sums, the Jacobian is ``diag(S(x ** p) ** (1 / p - 1)) S diag(x ** (p - 1))``.
-    """
-    spec, rank = operation.spec, len(operation.in_sizes)
+    """The Jacobian of an lp pool at `x` times `source`, or for the backward its transpose, in differentiable terms."""
+    spec, in_sizes, out_sizes = operation.spec, operation.in_sizes, operation.out_sizes
     assert isinstance(spec, LpPool)
-    p, x = spec.norm_type, x.astype(jnp.promote_types(x.dtype, jnp.float32))
-    pool = replace(operation, role=Role.FORWARD, dtype=x.dtype.name)
-    if math.isinf(p):
-        pool = replace(pool, spec=MaxPool(spec.kernel_size, spec.stride, (0,) * rank, (1,) * rank, spec.ceil_mode))
-        aux = pool(jax.lax.stop_gradient(jnp.abs(x) * math.copysign(1, p)), role=Role.WITH_INDICES)[1:]
-        pool, inner, outer = replace(pool, role=Role.SELECT), jnp.sign(x), jnp.ones((), x.dtype)
+    rank, is_backward = len(in_sizes), operation.role is Role.BACKWARD
+    x, values = (each.astype(jnp.promote_types(x.dtype, jnp.float32)) for each in (x, source))
+    if math.isinf(spec.norm_type):
+        maximum = MaxPool(spec.kernel_size, spec.stride, (0,) * rank, (1,) * rank, spec.ceil_mode)
+        pool = replace(operation, spec=maximum, dtype=x.dtype.name)
+        _, at = pool(jax.lax.stop_gradient(jnp.abs(x) * math.copysign(1, spec.norm_type)), role=Role.WITH_INDICES)
+        result = jnp.sign(x) * pool(values, at) if is_backward else pool(jnp.sign(x) * values, at, role=Role.SELECT)
+        return result.astype(source.dtype)
+    batch, (places, is_inside) = x.shape[:-rank], tap_places(spec, in_sizes, out_sizes, jnp.arange)
+    planes, values = (jax.lax.collapse(each, len(batch)) for each in (x, values))
+    taps = planes[..., places]
+    jacobian = ScaledWindows(jnp, spec, taps, jax.lax.stop_gradient(taps), is_inside).jacobian()
+    if is_backward:
+        result = jnp.zeros_like(planes).at[..., places].add(jacobian * values[..., None, :]).reshape(x.shape)
     else:
-        tables = spec.tables(operation.op, operation.in_sizes, operation.out_sizes)
-        pool, aux = replace(pool, spec=GivenSums(tuple(tables), pool.dtype, pool.dtype)), ()
-        sums = pool(x**p)
-        inner, outer = x ** (p - 1), jnp.where(sums == 0, 0, jnp.where(sums == 0, 1, sums) ** (1 / p - 1))
-    if operation.role is Role.BACKWARD:
-        return (inner * pool(outer * source.astype(x.dtype), *aux, role=Role.BACKWARD)).astype(source.dtype)
-    return (outer * pool(inner * source, *aux)).astype(source.dtype)
+        result = (jacobian * values[..., places]).sum(-2).reshape(batch + out_sizes)
+    return result.astype(source.dtype)
 
 
 _primitive = Primitive("cupool")

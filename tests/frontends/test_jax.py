@@ -17,6 +17,7 @@ from cupool._adapters import jax as adapter
 from cupool._backends import numpy as numpy_backend
 from cupool._engine.cache import cache
 
+from lp_reference import assert_lp_derivatives
 from processes import run
 from seeding import seeded
 
@@ -114,6 +115,26 @@ def test_the_transforms_nest(name, x64):
         ]
 
     assert_close(*[jax.jit(partial(results, function))(X) for function in TWINS[name]], 1e-9)
+
+
+@pytest.mark.parametrize(("p", "dtype"), [(2, "float32"), (16, "float64")])
+def test_lp_derivatives_whose_powers_leave_their_range(p, dtype, x64):
+    pool = partial(cupool.lp_pool1d, norm_type=p, kernel_size=3, stride=2, ceil_mode=True)
+
+    @jax.jit
+    def derivatives(x, grad_y, direction):
+        def curvature(x):
+            return jax.vjp(lambda x: jax.vjp(pool, x)[1](grad_y)[0], x)[1](direction)[0]
+
+        return jax.jvp(pool, (x,), (direction,))[1], *jax.jvp(curvature, (x,), (x,))
+
+    assert_lp_derivatives(derivatives, p, dtype)
+
+
+def test_the_lp_tangent_of_the_largest_floats():
+    x, pool = np.float32([[1.5e38, 2e38]]), partial(cupool.lp_pool1d, norm_type=2, kernel_size=2)
+    tangent = jax.jit(lambda x: jax.jvp(pool, (x,), (jnp.ones_like(x),))[1])(x)
+    np.testing.assert_allclose(tangent, 1.4, 2e-6)
 
 
 @pytest.mark.parametrize(("op", "options"), CALLS.values(), ids=CALLS)

@@ -14,6 +14,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import cupool
 from cupool._adapters.torch.operators import OPERATORS
 
+from lp_reference import assert_lp_derivatives
+
 
 def unpool(library, x):
     return library.max_unpool2d(*library.max_pool2d(x, 2, return_indices=True), 2, output_size=x.shape[-2:])
@@ -145,6 +147,22 @@ def test_func_transforms_nest(call):
         ]
 
     torch.testing.assert_close(results(cupool), results(F))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("p", [2, 16, 1.5, -2])
+def test_lp_derivatives_whose_powers_leave_their_range(p, dtype):
+    pool = partial(cupool.lp_pool1d, norm_type=p, kernel_size=3, stride=2, ceil_mode=True)
+
+    def derivatives(*arrays):
+        x, grad_y, direction = map(torch.from_numpy, arrays)
+
+        def curvature(x):
+            return torch.func.vjp(lambda x: torch.func.vjp(pool, x)[1](grad_y)[0], x)[1](direction)[0]
+
+        return torch.func.jvp(pool, (x,), (direction,))[1], *torch.func.jvp(curvature, (x,), (x,))
+
+    assert_lp_derivatives(derivatives, p, dtype)
 
 
 def test_the_second_gradient_of_an_unpool_adds_up_repeated_indices():
