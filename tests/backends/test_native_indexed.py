@@ -293,11 +293,24 @@ def test_max_pool_backward(instruction_set):
 @pytest.mark.parametrize("index_dtype", ["uint8", "int64"])
 @pytest.mark.parametrize(("batch", "sizes", "channels"), [([99], [7, 6], 1), ([2], [60, 70], 3), ([], [9, 20, 30], 2)])
 def test_runs_through_many_planes_and_many_bands(instruction_set, batch, sizes, channels, index_dtype):
-    reached = set()
-    for seed, (size, stride, dtype) in enumerate([(3, 2, "float32"), (2, 2, "float32"), (3, 1, "float16")] * 2):
+    reached, others = set(), [(3, 2, "float64"), (2, 2, "bfloat16"), (6, 1, "float32")]
+    for seed, (size, stride, dtype) in enumerate(
+        [(3, 2, "float32"), (2, 2, "float32"), (3, 1, "float16")] * 2 + others
+    ):
         pooling = Pooling(batch, [sliding(n, size, stride) for n in sizes], channels, dtype, index_dtype)
         reached.add(check_max_pool_backward(np.random.default_rng(seed), instruction_set, pooling, (1, 3)))
     assert reached & {"runs of flat indices", "runs of positions"}
+
+
+@each_instruction_set
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize(("batch", "sizes", "channels"), [([40], [30, 23], 1), ([2], [330, 400], 3), ([], [9000], 20)])
+def test_sparse_gradients_of_halves_that_meet(instruction_set, batch, sizes, channels, dtype):
+    """Each input lies in up to three windows along an axis, so many are the maximum of several."""
+    stride = 8 if len(sizes) > 1 else 50
+    for seed, index_dtype in enumerate(["uint16", "int64"] * 3):
+        pooling = Pooling(batch, [sliding(n, 3 * stride - 2, stride) for n in sizes], channels, dtype, index_dtype)
+        check_max_pool_backward(np.random.default_rng(seed), instruction_set, pooling, (1, 3))
 
 
 @each_instruction_set

@@ -13,10 +13,15 @@ constexpr Index kLongestRow = 1 << 20, kLongestJoinedRows = 4096;
 
 GradientRuns::GradientRuns(const IndexedKernels& kernels, const IndexedGeometry& geometry,
                            const std::vector<Windows>& tables, const Digits& digits, const std::vector<Index>& units,
-                           size_t band_axis, bool has_bands, bool are_windows_apart)
-    : widen_(kernels.conversions[int(geometry.type)].widen),
+                           size_t band_axis, bool has_bands, bool are_windows_apart, Index value_bytes, Index sum_bytes)
+    : scatter_listed_(sum_bytes == sizeof(float)
+                          ? nullptr
+                          : scatter_for(value_bytes, sum_bytes, sizeof(uint32_t), are_windows_apart)),
+      widen_(value_bytes == geometry.bytes ? nullptr : kernels.conversions[int(geometry.type)].widen),
       is_flat_(geometry.is_flat),
       bytes_(geometry.bytes),
+      value_bytes_(value_bytes),
+      sum_bytes_(sum_bytes),
       index_bytes_(geometry.index_bytes),
       channels_(geometry.channels.target_size) {
   if (!is_flat_ && (index_bytes_ > 1 || tables.size() > kMostDigits)) return;
@@ -28,6 +33,7 @@ GradientRuns::GradientRuns(const IndexedKernels& kernels, const IndexedGeometry&
   if ((reach + places) * channels_ > UINT32_MAX || !choose_axis(geometry, band_axis)) return;
 
   scatter_run_ = kernels.scatter_run[is_flat_ ? 0 : tables.size()];
+  list_run_ = kernels.list_run[is_flat_ ? 0 : tables.size()];
   common_.are_windows_apart = are_windows_apart;
   common_.reaches_out = has_bands && !are_windows_apart;
   common_.beyond = uint32_t(-flat_limit);
@@ -103,14 +109,21 @@ GradientRun GradientRuns::run(Range range, const char* gradients, const char* in
   return run;
 }
 
-void GradientRuns::add(GradientRun run, char* buffer) const {
-  if (!widen_) return scatter_run_(run);
+void GradientRuns::add(GradientRun run, char* values, char* places, char* stray, Collisions* collisions) const {
+  if (!widen_ && !scatter_listed_) return scatter_run_(run);
   const char* stored = run.gradients;
-  run.gradients = buffer;
   for (Index left = run.length; left > 0; left -= run.length) {
     run.length = left > kConvertedGradients ? kConvertedGradients / 2 : left;  // which leaves no sliver
-    widen_(stored, buffer, run.length);
-    scatter_run_(run);
+    run.gradients = widen_ ? values : stored;
+    if (widen_) widen_(stored, values, run.length);
+    if (scatter_listed_) {
+      list_run_(run, reinterpret_cast<uint32_t*>(places));
+      GradientRow row = {run.gradients, places, {value_bytes_, 0}, {sizeof(uint32_t), 0}, run.length, 1};
+      row.places = UINT32_MAX, row.sums = run.sums, row.stray = stray, row.collisions = collisions;
+      scatter_listed_(row);
+    } else {
+      scatter_run_(run);
+    }
     stored += run.length * bytes_;
     run.indices += run.length * index_bytes_;
     run.bases += run.length;

@@ -1,8 +1,9 @@
 // The backward of a max on whole runs: the outputs along one axis and all those inside it, where they and their indices
-// are dense. It is the vectorised form of scatter.h, for float sums of all channels.
+// are dense. It is the vectorised form of scatter.h, for sums of all channels.
 #pragma once
 
 #include "maxpool/flat_indices.h"
+#include "maxpool/scatter.h"
 
 namespace cupool {
 
@@ -16,7 +17,8 @@ class GradientRuns {
   // `units` are those of flat_indices.h, and no window is empty. The runs' axis is not outside `band_axis`, along which
   // a plane `has_bands` if it is cut at all. Stays empty where there is no such run.
   GradientRuns(const IndexedKernels&, const IndexedGeometry&, const std::vector<Windows>&, const Digits&,
-               const std::vector<Index>& units, size_t band_axis, bool has_bands, bool are_windows_apart);
+               const std::vector<Index>& units, size_t band_axis, bool has_bands, bool are_windows_apart,
+               Index value_bytes, Index sum_bytes);
 
   // Lets a run go on through as many as `most` planes, whose sums follow each other, if it has a whole one and they are
   // dense. Each plane has `places`.
@@ -33,8 +35,8 @@ class GradientRuns {
   // fill a vector.
   GradientRun run(Range, const char* gradients, const char* indices, Index corner, char* sums, Index first_place,
                   Index places) const;
-  // `buffer` has room for kConvertedGradients floats.
-  void add(GradientRun, char* buffer) const;
+  // `values` and `places` each have room for kConvertedGradients of 4 bytes. The rest is as in a GradientRow.
+  void add(GradientRun, char* values, char* places, char* stray, Collisions*) const;
 
   static constexpr Index kConvertedGradients = 2048;
 
@@ -44,9 +46,11 @@ class GradientRuns {
   void find_units(const std::vector<Windows>&, const Digits&, const std::vector<Index>& units);
 
   void (*scatter_run_)(const GradientRun&) = nullptr;
+  void (*list_run_)(const GradientRun&, uint32_t*) = nullptr;
+  Scatter scatter_listed_ = nullptr;  // null for sums in float, which `scatter_run_` makes
   Convert widen_ = nullptr;
   bool is_flat_ = false;
-  Index bytes_ = 0, index_bytes_ = 0, channels_ = 0;
+  Index bytes_ = 0, value_bytes_ = 0, sum_bytes_ = 0, index_bytes_ = 0, channels_ = 0;
   size_t axis_ = 0;
   Index slice_ = 0;  // the gradients of one output along the axis
   GradientRun common_ = {};

@@ -15,12 +15,13 @@ namespace {
 
 // Sums that fit the first-level cache, and as many as the second holds where a smaller band would visit too many
 // windows.
-constexpr Index kBandElements = 4096, kLargestBand = 65536;
+constexpr Index kBandElements = 4096, kLargestBand = 65536, kFewestGradientsInBand = 256;
 // Along an axis outside the bands' own, a window is visited for each of its taps. Where more windows than this share an
 // input, the bands are slices of that axis instead, and may be as large as the second number.
 constexpr Index kMostVisits = 4, kLargestOverlappedBand = 1 << 22;
-// A band reaches this many times as far as the windows overlap, so that few of them are visited twice.
-constexpr Index kReachForEachOverlap = 8;
+// A band reaches this many times as far as the windows overlap, so that few of them are visited twice. The second
+// holds even where it then outgrows the cache.
+constexpr Index kReachForEachOverlap = 8, kLeastReachForEachOverlap = 2;
 // Channels are divided only in pieces of some cache lines.
 constexpr Index kFewestChannels = 64;
 // A wider pixel uses its cache lines well in any order of the axes.
@@ -31,8 +32,9 @@ constexpr Index kPieceElements = GradientRuns::kConvertedGradients;
 constexpr double kMostListedTaps = 4096;
 // Planes of up to this many elements take turns, in a group of at least so many: their rows are too short to run along.
 constexpr Index kLargestSmallPlane = 400, kFewestSmallPlanes = 8;
-// With this many inputs for each window, converting their sums takes longer than scattering without vectors.
-constexpr Index kFewestInputsOfSparse = 8;
+// With this many inputs for each window, converting their sums takes longer than storing halves as they are. The second
+// is for windows that overlap.
+constexpr Index kFewestInputsOfSparse = 4, kFewestInputsOfColliding = 40;
 constexpr double kCyclesForEachGradient = 3, kCyclesForEachSum = 0.4;
 
 // For each piece of `size` inputs, a range that holds all outputs whose windows reach into it.
@@ -84,11 +86,11 @@ double most_terms(const IndexedGeometry& geometry, const std::vector<Windows>& t
   return terms;
 }
 
-// Where no input gets two gradients, halves need no conversion: their bits are added to zeros, as integers.
+// Whether halves go as in collisions.h.
 bool moves_bits(const IndexedGeometry& geometry, double terms) {
-  return geometry.bytes == 2 && terms == 1 &&
-         product(geometry.spatial, &AuxAxis::target_size) >=
-             kFewestInputsOfSparse * product(geometry.spatial, &AuxAxis::source_size);
+  const Index fewest_inputs = terms == 1 ? kFewestInputsOfSparse : kFewestInputsOfColliding;
+  return geometry.bytes == 2 && product(geometry.spatial, &AuxAxis::target_size) >=
+                                    fewest_inputs * product(geometry.spatial, &AuxAxis::source_size);
 }
 
 // The axes in the order in which flat indices number them, with the strides of places.
@@ -122,6 +124,7 @@ class MaxPoolBackward final : public Step {
     sums_ = layout_.reserve(elements * sum_bytes_);
     rounded_ = layout_.reserve(sum_bytes_ != value_bytes_ ? elements * value_bytes_ : 0);
     spare_ = layout_.reserve(staging_.converts() ? std::max(elements, piece) * value_bytes_ : 0);
+    totals_ = layout_.reserve(sum_bytes_ == sizeof(uint16_t) && terms_ > 1 ? elements * sizeof(double) : 0);
     staged_ = layout_.reserve(piece * value_bytes_);
     decoded_ = layout_.reserve(piece * sizeof(uint64_t));
     stray_ = layout_.reserve(sizeof(double));
@@ -164,6 +167,7 @@ class MaxPoolBackward final : public Step {
     parallel_for(product(sizes_), cycles_, [&](Index begin, Index end) {
       char* buffer = layout_.thread_buffer();
       std::vector<Index> outputs(tables_.size());
+      Collisions collisions;
       Counter counter(sizes_, begin);
       for (Index item = begin; item < end; item++, counter.advance()) {
         const Band band = band_at(counter);
@@ -173,9 +177,10 @@ class MaxPoolBackward final : public Step {
         std::memset(sums, 0, band.planes * plane_bytes);
         Offsets at = band.offsets;
         for (Index plane = 0; plane < (has_planes_across_ ? 1 : band.planes); plane++, at.move(planes_, 1)) {
-          add_rows({band, sums + plane * plane_bytes, buffer, outputs.data()}, 0, source + at.source, indices + at.aux,
-                   0);
+          add_rows({band, sums + plane * plane_bytes, buffer, outputs.data(), &collisions}, 0, source + at.source,
+                   indices + at.aux, 0);
         }
+        collisions.settle(sums, kernels_.conversions[int(geometry_.type)], reinterpret_cast<double*>(buffer + totals_));
         if (!is_in_place) store(band, target, buffer);
       }
       if (is_streamed_) finish_streaming();
@@ -193,16 +198,17 @@ class MaxPoolBackward final : public Step {
     const Band& band;
     char *sums, *buffer;
     Index* outputs;
+    Collisions* collisions;
   };
 
   // A band is some slices along `axis_`: all of the axes inside it, and one input of each outside.
   void cut_into_bands() {
     const std::vector<AuxAxis>& spatial = geometry_.spatial;
     const Index channels = geometry_.channels.target_size;
+    const auto span_of = [&](size_t i) { return (tables_[i].radix - 1) * tables_[i].dilation + 1; };
+    const auto overlap_of = [&](size_t i) { return span_of(i) - spatial[i].target_size / spatial[i].source_size; };
     const auto fewest_slices = [&](size_t i) {
-      const Index span = (tables_[i].radix - 1) * tables_[i].dilation + 1;
-      const Index overlap = span - spatial[i].target_size / spatial[i].source_size;
-      return std::clamp<Index>(std::max(kReachForEachOverlap * overlap, span), 1, spatial[i].target_size);
+      return std::clamp<Index>(std::max(kReachForEachOverlap * overlap_of(i), span_of(i)), 1, spatial[i].target_size);
     };
     const auto is_slice_too_large = [&](size_t i) {
       const bool overlaps = tables_[i].radix * spatial[i].source_size > kMostVisits * spatial[i].target_size;
@@ -211,9 +217,15 @@ class MaxPoolBackward final : public Step {
     while (is_slice_too_large(axis_)) axis_++;
     chunk_ = even_piece(channels, std::max(kLargestBand / units_[axis_], kFewestChannels));
     const Index slice = units_[axis_] * chunk_, size = spatial[axis_].target_size;
-    band_ = std::max(kBandElements / slice, std::min(fewest_slices(axis_), kLargestBand / slice));
-    // However long the windows are, each of them reaches into only a few bands.
-    band_ = std::max(band_, std::min(fewest_slices(axis_) / kReachForEachOverlap, kLargestOverlappedBand / slice));
+    // The fewer gradients a band gets, the less they gain by the first-level cache, and the more its start costs.
+    const Index inputs_for_each = product(spatial, &AuxAxis::target_size) / product(spatial, &AuxAxis::source_size);
+    const Index elements =
+        std::clamp(staging_.converts() ? 0 : inputs_for_each * kFewestGradientsInBand, kBandElements, kLargestBand);
+    band_ = std::max(elements / slice, std::min(fewest_slices(axis_), kLargestBand / slice));
+    // However long the windows are, most of them reach into only one band.
+    const Index least_reach =
+        std::max(fewest_slices(axis_) / kReachForEachOverlap, kLeastReachForEachOverlap * overlap_of(axis_));
+    band_ = std::max(band_, std::min(least_reach, kLargestOverlappedBand / slice));
     // Whole strides, so that windows that do not overlap lie in one band.
     const Index stride = std::max<Index>(size / spatial[axis_].source_size, 1);
     band_ = std::clamp<Index>(band_ > stride ? band_ / stride * stride : band_, 1, size);
@@ -240,8 +252,8 @@ class MaxPoolBackward final : public Step {
                       ? !numbered_.is_even()
                       : geometry_.index_bytes > 2 || taps > kMostListedTaps || has_empty_window(tables_.back());
     const Index index_bytes = is_decoded_ ? sizeof(uint64_t) : geometry_.index_bytes;
-    sum_bytes_ = sums_in_double || terms_ > kLongestRun ? sizeof(double) : value_bytes_;
-    scatter_ = scatter_for(value_bytes_, sum_bytes_, index_bytes);
+    sum_bytes_ = value_bytes_ > 2 && (sums_in_double || terms_ > kLongestRun) ? sizeof(double) : value_bytes_;
+    scatter_ = scatter_for(value_bytes_, sum_bytes_, index_bytes, terms_ == 1);
     if (index_bytes == sizeof(uint64_t)) return;
 
     offsets_.assign(std::max<Index>(taps + 1, 256), kNowhere);
@@ -256,11 +268,10 @@ class MaxPoolBackward final : public Step {
   }
 
   void prepare_runs(const IndexedKernels& kernels) {
-    if (sum_bytes_ != sizeof(float) || chunk_ < geometry_.channels.target_size || (geometry_.is_flat && is_decoded_))
-      return;
+    if (chunk_ < geometry_.channels.target_size || (geometry_.is_flat && is_decoded_)) return;
     if (std::any_of(tables_.begin(), tables_.end(), has_empty_window)) return;
     GradientRuns runs(kernels, geometry_, tables_, digits_, units_, axis_, axis_ > 0 || reaching_[0].size() > 1,
-                      terms_ == 1);
+                      terms_ == 1, value_bytes_, sum_bytes_);
     if (runs.empty()) return;
     if (group_ > 1) runs.join_planes(planes_, group_, band_ * units_[0]);
 
@@ -308,7 +319,7 @@ class MaxPoolBackward final : public Step {
       const Band& band = visit.band;
       if (has_planes_across_) range.end *= band.planes;
       return runs_.add(runs_.run(range, gradients, indices, corner, visit.sums, band.first_place, band.places),
-                       visit.buffer + staged_);
+                       visit.buffer + staged_, visit.buffer + decoded_, visit.buffer + stray_, visit.collisions);
     }
     if (i + 1 == tables_.size()) return add_columns(visit, range, gradients, indices, corner);
     for (Index output = range.begin; output < range.end; output++) {
@@ -339,7 +350,8 @@ class MaxPoolBackward final : public Step {
                          uint64_t(band.places),
                          visit.sums,
                          {band.channels * sum_bytes_, (has_planes_across_ ? band.places : 1) * sum_bytes_},
-                         visit.buffer + stray_};
+                         visit.buffer + stray_,
+                         visit.collisions};
       if (staging_.converts()) {
         staging_.load(row.gradients, {1, row.columns, count, 0, row.gradient_spacing}, visit.buffer + staged_,
                       visit.buffer + spare_);
@@ -422,7 +434,7 @@ class MaxPoolBackward final : public Step {
   bool is_decoded_, is_streamed_, has_dense_bands_;
   double cycles_;
   BufferLayout layout_;
-  Index sums_, rounded_, spare_, staged_, decoded_, stray_;
+  Index sums_, totals_, rounded_, spare_, staged_, decoded_, stray_;
 };
 
 }  // namespace

@@ -10,10 +10,13 @@ constexpr int kAtOnce = 4;
 // Clearing and storing a band interrupts the processor's own prefetching.
 constexpr Index kElementsAhead = 256;
 
+// As a sum, a half that takes the place of another. Without collisions, halves are added to zeros as integers.
+enum class Displacing : uint16_t {};
+
 // One column across the channels, or one channel along the columns. Known strides leave registers for the addresses.
 template <class Value, class Sum, class Number, bool kIsAcross, bool kIsDense>
 __attribute__((always_inline)) inline void add_run(const GradientRow& row, Index column, Index channel) {
-  constexpr bool kIsFlat = sizeof(Number) == sizeof(uint64_t);
+  constexpr bool kIsFlat = sizeof(Number) >= sizeof(uint32_t), kDisplaces = std::is_same_v<Sum, Displacing>;
   const auto along = [](Spacing spacing) { return kIsAcross ? spacing.channel : spacing.column; };
   const Index gradient_stride = kIsDense ? sizeof(Value) : along(row.gradient_spacing);
   const Index index_stride = kIsDense ? sizeof(Number) : along(row.index_spacing);
@@ -40,11 +43,18 @@ __attribute__((always_inline)) inline void add_run(const GradientRow& row, Index
     if (kIsAcross) sums += sum_stride;
     return reinterpret_cast<void*>(place < places ? address : stray);
   };
+  Index left = kIsAcross ? row.channels : row.columns;
+  Collision* noted = kDisplaces ? row.collisions->extend(left) : nullptr;
   const auto add_next = [&](void* address) {
-    write_as<Sum>(address, read_as<Sum>(address) + read_as<Value>(reinterpret_cast<const void*>(gradient)));
+    const Value value = read_as<Value>(reinterpret_cast<const void*>(gradient));
+    if constexpr (kDisplaces) {
+      *noted++ = {static_cast<char*>(address), read_as<uint16_t>(address)};
+      write_as(address, value);
+    } else {
+      write_as<Sum>(address, read_as<Sum>(address) + value);
+    }
     gradient += gradient_stride;
   };
-  Index left = kIsAcross ? row.channels : row.columns;
   for (; left >= kAtOnce; left -= kAtOnce) {
     if (kIsDense) __builtin_prefetch(reinterpret_cast<const void*>(gradient + kElementsAhead * sizeof(Value)));
     if (kIsDense && kIsFlat) __builtin_prefetch(reinterpret_cast<const void*>(index + kElementsAhead * sizeof(Number)));
@@ -55,6 +65,7 @@ __attribute__((always_inline)) inline void add_run(const GradientRow& row, Index
     for (void* address : addresses) add_next(address);
   }
   for (; left > 0; left--) add_next(next_address());
+  if (kDisplaces) row.collisions->keep_real_ones(row.stray);
 }
 
 template <class Value, class Sum, class Number, bool kIsAcross, bool kIsDense>
@@ -80,13 +91,16 @@ void scatter(const GradientRow& row) {
 template <class Value, class Sum>
 Scatter scatter_by(Index index_bytes) {
   if (index_bytes == 1) return scatter<Value, Sum, uint8_t>;
+  if (index_bytes == 4) return add_runs<Value, Sum, uint32_t, false, true>;  // Only a dense list has these.
   return index_bytes == 2 ? scatter<Value, Sum, uint16_t> : scatter<Value, Sum, uint64_t>;
 }
 
 }  // namespace
 
-Scatter scatter_for(Index value_bytes, Index sum_bytes, Index index_bytes) {
-  if (value_bytes == sizeof(uint16_t)) return scatter_by<uint16_t, uint16_t>(index_bytes);
+Scatter scatter_for(Index value_bytes, Index sum_bytes, Index index_bytes, bool are_windows_apart) {
+  if (value_bytes == sizeof(uint16_t))
+    return are_windows_apart ? scatter_by<uint16_t, uint16_t>(index_bytes)
+                             : scatter_by<uint16_t, Displacing>(index_bytes);
   if (value_bytes == sizeof(double)) return scatter_by<double, double>(index_bytes);
   return sum_bytes == sizeof(double) ? scatter_by<float, double>(index_bytes) : scatter_by<float, float>(index_bytes);
 }

@@ -1,7 +1,7 @@
 // Adds a row of gradients to the sums that their indices name.
 #pragma once
 
-#include "runtime/staging.h"
+#include "maxpool/collisions.h"
 
 namespace cupool {
 
@@ -17,13 +17,14 @@ struct GradientRow {
   uint64_t base;  // adds to a place, to make it count from the first that has a sum
   uint64_t places;
   char* sums;
-  Spacing sum_spacing;  // of places and of channels
-  char* stray;          // the sum for all other places
+  Spacing sum_spacing;     // of places and of channels
+  char* stray;             // the sum for all other places
+  Collisions* collisions;  // for halves whose windows overlap
 };
 
 using Scatter = void (*)(const GradientRow&);
 
-// Indices of 8 bytes are flat, and those of 1 or 2 are positions. Values of 2 bytes are added as integers.
-Scatter scatter_for(Index value_bytes, Index sum_bytes, Index index_bytes);
+// Indices of 4 or 8 bytes are places, and those of 1 or 2 are positions. Values of 2 bytes are not converted.
+Scatter scatter_for(Index value_bytes, Index sum_bytes, Index index_bytes, bool are_windows_apart);
 
 }  // namespace cupool

@@ -193,6 +193,8 @@ struct IndexedKernels {
                           Index length);
   void (*scatter_run[kMostDigits + 1])(
       const GradientRun&);  // for flat indices, then by the digits of a 1-byte position
+  // The same, but it only lists the places, with UINT32_MAX for one that is dropped.
+  void (*list_run[kMostDigits + 1])(const GradientRun&, uint32_t* places);
   MapLine map_floats, map_doubles;
   ConvertLine convert_line;
 };

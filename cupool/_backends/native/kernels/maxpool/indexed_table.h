@@ -65,6 +65,10 @@ constexpr IndexedKernels indexed_kernel_table() {
   kernels.scatter_run[1] = scatter_run<1>;
   kernels.scatter_run[2] = scatter_run<2>;
   kernels.scatter_run[3] = scatter_run<3>;
+  kernels.list_run[0] = list_run<0>;
+  kernels.list_run[1] = list_run<1>;
+  kernels.list_run[2] = list_run<2>;
+  kernels.list_run[3] = list_run<3>;
   kernels.map_floats = map_line<AsFloat>;
   kernels.map_doubles = map_line<AsDouble>;
   kernels.convert_line = convert_line;

@@ -24,7 +24,6 @@ struct Places {
 // `kRank` is the number of digits in a position, or 0 for flat indices.
 template <int kRank>
 CUPOOL_INLINE Places places_at(const GradientRun& run, Index at) {
-  prefetch<1>(run.gradients + at * sizeof(float), kScatteredAtOnce * sizeof(float));
   Bits places = read<Bits>(run.bases + at) - run.origin;
   if constexpr (kRank == 0) {
     const char* indices = run.indices + at * sizeof(int64_t);
@@ -49,6 +48,7 @@ CUPOOL_INLINE bool list_places(const GradientRun& run, Index first, Index count,
   CUPOOL_UNROLL
   for (Index i = 0; i < Float32::kLanes; i++) lanes[i] = i;
   const auto list_from = [&](Index at) CUPOOL_INLINE_LAMBDA {
+    prefetch<1>(run.gradients + (first + at) * sizeof(float), kScatteredAtOnce * sizeof(float));
     const Places found = places_at<kRank>(run, first + at);
     Bits places = run.plane_starts ? found.places + read<Bits>(run.plane_starts + first + at) : found.places;
     if constexpr (kIsCareful) {
@@ -64,6 +64,17 @@ CUPOOL_INLINE bool list_places(const GradientRun& run, Index first, Index count,
   list_from(count - Float32::kLanes);
   return kIsCareful ||
          any_nan(Floats((excess != 0) | (largest > run.last)));  // A true mask has all bits set, which is a NaN.
+}
+
+template <int kRank>
+void list_run(const GradientRun& given, uint32_t* list) {
+  const GradientRun run = given;  // Stores cannot alias a copy, so its fields stay in registers.
+  for (Index done = 0; done < run.length; done += Float32::kLanes) {
+    const Index at = lesser(done, run.length - Float32::kLanes);
+    const Places found = places_at<kRank>(run, at);
+    const Bits places = run.plane_starts ? found.places + read<Bits>(run.plane_starts + at) : found.places;
+    write(list + at, places | Bits((found.excess != 0) | (found.places > run.last)));
+  }
 }
 
 template <int kRank>
