@@ -140,8 +140,8 @@ def is_on_cpu(backend: Backend) -> bool:
     return backend in (native, numpy)
 
 
-def slides_two_axes(backend: Backend) -> bool:
-    """Whether `apply_tables` takes long windows along its rows too in a time that does not grow with them."""
+def is_native(backend: Backend) -> bool:
+    """Lowering knows what the passes of the C++ back end do well."""
     return backend is native
 
 

@@ -16,7 +16,9 @@ _FEWEST_IN_WIDE_PIXEL, _SLOWDOWN_ALONG_LINES = 8, 2
 _MOST_HELD_ROWS, MOST_HELD_ELEMENTS = 32, 8192
 # Running sums work along one axis. They repay a pass of their own from windows of about this length on.
 _SHORTEST_WINDOW_ALONE = 32
-# A back end that slides along two axes at once holds a window's rows, and several windows' worth of each.
+# Where another axis lies between two, the CPU would jump through memory from each line to the next.
+_SHORTEST_LINE_APART = 256
+# The native back end slides along two axes at once. It holds a window's rows, and several windows' worth of each.
 _MOST_SLIDING_ROWS, _MOST_SLIDING_ELEMENTS, _MOST_SLIDING_TAPS = 256, 2048, 2**16
 # Pairing the innermost axes suits the kernels best, so another grouping must be cheaper by this factor.
 _GAIN_TO_REGROUP = 1.5
@@ -25,7 +27,7 @@ _MOST_COMPARED_AXES = 8
 
 
 def pass_groups(
-    tables: dict[int, Taps], shape: Shape, order: Order, is_gather: bool, slides_two_axes: bool
+    tables: dict[int, Taps], shape: Shape, order: Order, is_gather: bool, is_native: bool
 ) -> list[list[int]]:
     """One or two of the tables' axes for each pass, which are in memory order. `shape` is the source's."""
     if len(tables) < 2:
@@ -46,9 +48,11 @@ def pass_groups(
     def can_pair(rows: int, columns: int) -> bool:
         height, width = tables[rows].longest, tables[columns].longest
         fits = height <= _MOST_SLIDING_ROWS and held_elements(columns) <= _MOST_SLIDING_ELEMENTS
-        return sliding.isdisjoint((rows, columns)) or (
-            slides_two_axes and fits and height * width <= _MOST_SLIDING_TAPS
-        )
+        between = math.prod(shape[axis] for axis in order[order.index(rows) + 1 : order.index(columns)])
+        line = min(tables[columns].in_size, tables[columns].out_size) * pixel_size(columns)
+        if is_native and between > 1 and line < _SHORTEST_LINE_APART:
+            return False
+        return sliding.isdisjoint((rows, columns)) or (is_native and fits and height * width <= _MOST_SLIDING_TAPS)
 
     def work(group: list[int]) -> float:
         """Taps for each element that the pass reads."""

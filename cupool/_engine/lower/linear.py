@@ -13,7 +13,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from ..._backends import is_on_cpu, slides_two_axes
+from ..._backends import is_native, is_on_cpu
 from ..._backends.interface import Step, TakesVolumes
 from ..._base.dtypes import FLOATS, STORAGE, peak, sum_type
 from ..._base.layout import UNIT_AXIS, Axis, Geometry, Order, joined, merged
@@ -33,6 +33,8 @@ _MOST_JOINED_ROWS = 2**20  # bounds their table
 _LONGEST_RUN_WITH_GAPS = 32
 # Gathering an input takes about as long as a pass spends on sixteen.
 _LARGEST_GATHERED_SHARE = 1 / 16
+# A pass that converts or transposes its lines is slower. Wider pixels than these it reads one by one.
+_LARGEST_GATHERED_COLUMNS, _WIDEST_GATHERED_PIXEL = 1 / 6, 4
 
 
 def linear_passes(problem: Problem, source: Buffer, target: Buffer, role: Role | None = None) -> list[Pass]:
@@ -54,7 +56,7 @@ def linear_passes(problem: Problem, source: Buffer, target: Buffer, role: Role |
         return list(_reductions(problem, list(tables), scale, source, target))
     if is_backward:
         tables = {axis: taps.transposed() for axis, taps in tables.items()}
-    elif _is_sparse_volume(problem, tables):
+    elif _is_sparse_volume(problem, tables) or _has_sparse_columns(problem, tables, source):
         return list(_of_gathered(problem, tables, source, target))
     return list(_converting(problem, tables, source, target))
 
@@ -65,6 +67,16 @@ def _is_sparse_volume(problem: Problem, tables: dict[int, Taps]) -> bool:
         return False
     shares = [min(int(taps.count.sum()) / taps.in_size, 1) for taps in tables.values()]
     return shares[0] <= 0.5 and 0 < math.prod(shares) <= _LARGEST_GATHERED_SHARE
+
+
+def _has_sparse_columns(problem: Problem, tables: dict[int, Taps], source: Buffer) -> bool:
+    """Only for float32 and uint8 does a native pass skip the columns that have no tap."""
+    if not tables or source.dtype in ("float32", "uint8") or not is_native(problem.backend):
+        return False
+    axis, taps = [*tables.items()][-1]
+    pixel = math.prod(source.shape[each] for each in problem.order[problem.order.index(axis) + 1 :])
+    share = int(taps.count.sum()) / taps.in_size
+    return pixel <= _WIDEST_GATHERED_PIXEL and 0 < share <= _LARGEST_GATHERED_COLUMNS and not taps.is_selection
 
 
 def _of_gathered(problem: Problem, tables: dict[int, Taps], source: Buffer, target: Buffer) -> Iterator[Pass]:
@@ -129,7 +141,7 @@ def _dilated(
 def _resamplings(problem: Problem, tables: dict[int, Taps], source: Buffer, target: Buffer) -> Iterator[Pass]:
     """Sums or copies, along one or two axes in each pass, or along three where the back end can."""
     is_gather = source.dtype == target.dtype and all(taps.is_selection for taps in tables.values())
-    groups = pass_groups(tables, source.shape, problem.order, is_gather, slides_two_axes(problem.backend))
+    groups = pass_groups(tables, source.shape, problem.order, is_gather, is_native(problem.backend))
     rescaled, between = (tables, source.dtype) if is_gather else staged(tables, groups, source.dtype, target.dtype)
     in_one_pass = _gather_of_volumes if is_gather else _sums_of_volumes
     if len(tables) == 3 and (step := in_one_pass(problem, tables, source, target)):
