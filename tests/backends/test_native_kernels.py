@@ -248,6 +248,33 @@ def test_reduce(instruction_set):
     assert methods_checked(instruction_set, reduce_case, 300, 200_000) == {"sum lines", "sum channels"}
 
 
+@pytest.mark.parametrize("length", [256, 257, 4096, 8191, 8192, 8193, 70_001])
+def test_sums_of_the_largest_bytes_do_not_wrap_around(instruction_set, length):
+    source, target = np.full((2, 1, length, 1), 255, np.uint8), np.empty((2, 1, 1, 1))
+    source[1, 0, 1::2] = 0
+    geometry = geometry_of(source, target, "uint8", "float64")
+    Case("reduce", (1.0,), source, target, target.view(np.uint8), geometry).run(instruction_set)
+    assert target.ravel().tolist() == [255 * length, 255 * -(-length // 2)]
+
+
+@pytest.mark.parametrize(("channels", "dtype"), [(1, "uint16"), (3, "uint8"), (3, "float32"), (40, "float32")])
+@pytest.mark.parametrize("step", [1, -1])
+def test_copies_and_reversed_channels_too_large_for_the_cache(instruction_set, channels, dtype, step):
+    rng, width = np.random.default_rng(0), 4001 // channels
+    plane = rng.integers(64, size=(5, width, channels)).astype(dtype) * 4
+    rows, halves = np.array([0, 1, 1, 4]), window_taps(5, 4, Window(2, 1, 0, 0), count_padding=True, divisor=None)
+    means = (plane[:-1] // 2 + plane[1:] // 2, (halves, Taps.selecting(np.arange(width), width)))
+    for primitive, (expected, arguments) in (
+        ("gather", (plane[rows], (rows, np.arange(width)))),
+        ("apply_tables", means),
+    ):
+        target = np.empty((18 * 2**20 // expected.nbytes, *expected.shape), dtype)
+        source = np.broadcast_to(plane[..., ::step], (len(target), *plane.shape))
+        geometry = geometry_of(source, target, dtype, dtype)
+        Case(primitive, arguments, source, target, target.view(np.uint8), geometry).run(instruction_set)
+        assert (target == expected[..., ::step]).all()
+
+
 def test_broadcast(instruction_set):
     assert methods_checked(instruction_set, broadcast_case, 100, 140_000) == {"fill lines", "repeat channels"}
 

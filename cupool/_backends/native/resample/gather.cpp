@@ -26,6 +26,9 @@ constexpr Index kLongestJoinedRow = 48, kLargestJoinedPlane = 8192;
 // So are neighbouring planes of one such row.
 constexpr Index kMostJoinedPlanes = 32;
 
+// A batch of longer rows would not stay in the first-level cache.
+constexpr Index kLongestPrefetchedRow = 1024;
+
 // A step of shuffling takes as long as copying this many pixels.
 constexpr Index kPixelsForEachStep = 2;
 // These bound the table, and the time to make it, which takes as many rows as a row has strips to repay.
@@ -168,6 +171,8 @@ class Gather final : public Step {
       shuffles_ = Shuffles(columns_, geometry, reverses_pixels_ ? all_channels : pixel_bytes_,
                            kernels.floats.lanes * sizeof(float));
     if (!shuffles_.empty()) strip_ = geometry.columns.target_size;
+    const Index row_bytes = geometry.columns.target_size * all_channels;
+    if (row_bytes <= kLongestPrefetchedRow && is_worth_prefetching(geometry)) prefetched_bytes_ = row_bytes;
   }
 
   const char* method() const override { return shuffles_.empty() ? "copy pixels" : "shuffle"; }
@@ -193,6 +198,7 @@ class Gather final : public Step {
           column += strip_;
         }
       }
+      finish_streaming();
     });
   }
 
@@ -217,6 +223,8 @@ class Gather final : public Step {
       const auto add = [&](LineBatch& batch, Index& count, Index size) {
         batch.sources[count] = corner + numbers[row] * rows.source_stride;
         batch.targets[count] = line;
+        for (Index i = 0; i < size && prefetched_bytes_; i++)
+          prefetch_bytes(line + i * rows.target_stride, prefetched_bytes_);
         if (++count == LineBatch::kMostLines) flush(batch, count, (size - 1) * rows.target_stride);
         row += size;
         line += size * rows.target_stride;
@@ -235,10 +243,11 @@ class Gather final : public Step {
     const Index dense_bytes = count * pixels_in_column_ * pixel_bytes_;
     source += rows_[row] * rows.source_stride;
     target += row * rows.target_stride + column * columns.target_stride;
-    if (is_repeat && is_target_dense_) {
+    if (is_repeat && is_target_dense_ && !copies_whole_rows_) {
       std::memcpy(target, target - rows.target_stride, dense_bytes);
     } else if (copies_whole_rows_) {
-      std::memcpy(target, source + columns_[column] * columns.source_stride, dense_bytes);
+      const Spacing dense = dense_spacing(1, 1);
+      copy_whole_rows_(source + columns_[column] * columns.source_stride, dense, target, dense, dense_bytes, 1, 1);
     } else if (reverses_pixels_) {
       const Index all_channels = pixels_in_column_ * pixel_bytes_;
       widest_kernels->reverse_pixels({source - (all_channels - pixel_bytes_), columns.source_stride, &columns_[column],
@@ -262,10 +271,12 @@ class Gather final : public Step {
   const Geometry geometry_;
   void (*gather_lines_)(const Lines&, const GatherTable&) = nullptr;
   const std::vector<int32_t> rows_, columns_;
+  const CopyPiece copy_whole_rows_ = copier_to_target(geometry_);
   Shuffles shuffles_;
   Index pixel_bytes_, pixels_in_column_, strip_;
   CopyPixels copy_pixels_, copy_with_overrun_ = nullptr;
-  Index overrun_columns_ = 0;  // the first ones, whose pixels can be copied along with some of the next
+  Index prefetched_bytes_ = 0;  // of each target row that is shuffled
+  Index overrun_columns_ = 0;   // the first ones, whose pixels can be copied along with some of the next
   bool is_target_dense_, copies_whole_rows_, reverses_pixels_;
 };
 
@@ -288,18 +299,20 @@ class Copy final : public Step {
                  [&](Index begin, Index end) {
                    Planes planes(geometry_.batch, begin / strips);
                    for (Index column = begin % strips * strip; begin < end; begin++) {
-                     copy_piece(source + planes.source + column * columns.source_stride, source_spacing(geometry_),
-                                target + planes.target + column * columns.target_stride, target_spacing(geometry_),
-                                std::min(strip, columns.target_size - column), channels, bytes);
+                     copy_(source + planes.source + column * columns.source_stride, source_spacing(geometry_),
+                           target + planes.target + column * columns.target_stride, target_spacing(geometry_),
+                           std::min(strip, columns.target_size - column), channels, bytes);
                      if ((column += strip) < columns.target_size) continue;
                      column = 0;
                      planes.advance();
                    }
+                   finish_streaming();
                  });
   }
 
  private:
   Geometry geometry_;
+  const CopyPiece copy_ = copier_to_target(geometry_);
 };
 
 bool follow_evenly(const Axis& outer, const Axis& inner) {

@@ -114,6 +114,8 @@ class SmallPlanes final : public Step {
         batch.sources,  batch.targets,           lanes_, band.inputs * row_length_, band.outputs * target_length_,
         batch.upcoming, band.inputs * source_row};
     load_tile_(lines, buffer + source_tile_at_);
+    for (Index lane = 0; lane < lanes_ && is_prefetched_; lane++)
+      prefetch_bytes(batch.targets[lane], band.outputs * target_row);
     sum_rows_({buffer + source_tile_at_, tile_row_bytes_, buffer + summed_tile_at_, tile_row_bytes_,
                rows_.from(band.first_output), band.outputs, row_length_ * lanes_, band.first_input});
     lines.upcoming_bytes = 0;
@@ -137,6 +139,7 @@ class SmallPlanes final : public Step {
   BufferLayout layout_;
   const Index summed_tile_at_;
   const DivideLine divide_line_;
+  const bool is_prefetched_ = is_worth_prefetching(geometry_);
   std::vector<float> divisors_;  // for each element of a target plane; empty unless the sums are divided
   Index source_tile_at_, sums_at_ = 0, sums_stride_ = 0;
 };

@@ -87,7 +87,7 @@ class SmallWindows final : public Step {
     target = std::exchange(job.target, buffer);
     job.target_stride = dense.column;
     sum(job, row, column, Storing::kCached);
-    copy_piece(buffer, dense, target, target_spacing(geometry_), job.outputs, job.length, geometry_.target_bytes);
+    deliver_(buffer, dense, target, target_spacing(geometry_), job.outputs, job.length, geometry_.target_bytes);
   }
 
   void sum(LineSums job, Index row, Index column, Storing storing) const {
@@ -127,6 +127,7 @@ class SmallWindows final : public Step {
   const bool sums_lines_;  // where the rows stay as they are, and the types have a kernel for that
   const bool is_prefetched_;
   const TargetStoring storing_;
+  const CopyPiece deliver_ = copier_to_target(geometry_);
   BufferLayout layout_;
   std::vector<float> row_divisors_, column_divisors_;  // empty unless the sums are divided
 };

@@ -201,8 +201,8 @@ class TwoPassStep : public Step {
     }
     if (streams_lines_) return stream_bytes(row, line, at.strip.outputs * channels_ * bytes);
     if (is_target_direct_) return void(std::memcpy(row, line, at.strip.outputs * channels_ * bytes));
-    copy_piece(line, dense_spacing(channels_, bytes), row, target_spacing(geometry_), at.strip.outputs, channels_,
-               bytes);
+    copy_to_target_(line, dense_spacing(channels_, bytes), row, target_spacing(geometry_), at.strip.outputs, channels_,
+                    bytes);
   }
 
   const Geometry geometry_;
@@ -216,6 +216,7 @@ class TwoPassStep : public Step {
   const ColumnPass columns_;
   const bool is_source_dense_, is_prefetched_, streams_lines_;
   const bool is_target_direct_;  // if not, its lines are made in the buffer and then delivered
+  const CopyPiece copy_to_target_ = copier_to_target(geometry_);
   Index longest_source_ = 0, longest_target_ = 0, batch_;
   BufferLayout layout_;
   Index tile_at_, source_lines_at_ = 0, target_lines_at_ = 0, source_line_stride_, target_line_stride_, means_at_ = 0;

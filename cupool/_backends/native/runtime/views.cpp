@@ -62,6 +62,16 @@ void copy_shuffled(const char* source, Spacing from, char* target, Index columns
                     bytes);
 }
 
+// Moves any reversal of a copy's target to its source.
+void unflip_target(const char*& source, Spacing& from, char*& target, Spacing& to, Index columns, Index channels) {
+  const auto flip = [&](Index Spacing::* stride, Index count) {
+    source += (count - 1) * (from.*stride), target += (count - 1) * (to.*stride);
+    from.*stride *= -1, to.*stride *= -1;
+  };
+  if (to.column < 0) flip(&Spacing::column, columns);
+  if (to.channel < 0) flip(&Spacing::channel, channels);
+}
+
 // Streaming saves reading what is about to be overwritten, but leaves nothing in the cache for the next op. So it is
 // for targets that would not stay there anyway: those beyond the last-level cache, or beyond a fair share of a huge
 // one.
@@ -134,12 +144,7 @@ void copy_piece(const char* source, Spacing from, char* target, Spacing to, Inde
   constexpr Index kFewestChannelsToCall = 8;
   // Fewer columns do not repay the making of a shuffle's control.
   constexpr Index kFewestShuffledColumns = 48;
-  const auto flip = [&](Index Spacing::* stride, Index count) {
-    source += (count - 1) * (from.*stride), target += (count - 1) * (to.*stride);
-    from.*stride *= -1, to.*stride *= -1;
-  };
-  if (to.column < 0) flip(&Spacing::column, columns);
-  if (to.channel < 0) flip(&Spacing::channel, channels);
+  unflip_target(source, from, target, to, columns, channels);
   if (is_dense(to, columns, channels, bytes)) {
     if (is_dense(from, columns, channels, bytes)) return void(std::memcpy(target, source, columns * channels * bytes));
     const Index pixels = columns < kFewestShuffledColumns ? 0 : pixels_in_segment(from, channels, bytes);
@@ -174,6 +179,10 @@ bool is_too_large_to_cache(const Geometry& geometry) {
 
 bool is_too_large_to_cache(double target_bytes) { return target_bytes > kLargestCachedTarget; }
 
+CopyPiece copier_to_target(const Geometry& geometry) {
+  return is_too_large_to_cache(geometry) ? stream_piece : copy_piece;
+}
+
 TargetStoring::TargetStoring(const Geometry& geometry, bool are_lines_aligned) {
   const auto is_aligned = [](const Axis& axis) { return axis.target_stride % 16 == 0; };
   const bool can_stream = are_lines_aligned && has_dense_target_rows(geometry) && is_aligned(geometry.rows) &&
@@ -198,6 +207,23 @@ void stream_bytes(char* target, const char* source, Index bytes) {
   }
 #endif
   if (done < bytes) std::memcpy(target + done, source + done, bytes - done);
+}
+
+void stream_piece(const char* source, Spacing from, char* target, Spacing to, Index columns, Index channels,
+                  Index bytes) {
+  constexpr Index kBufferBytes = 8192;
+  unflip_target(source, from, target, to, columns, channels);
+  const Index pixel = channels * bytes;
+  if (!kCanStream || !is_dense(to, columns, channels, bytes) || columns * pixel < kShortestStreamed)
+    return copy_piece(source, from, target, to, columns, channels, bytes);
+  if (is_dense(from, columns, channels, bytes)) return stream_bytes(target, source, columns * pixel);
+  if (pixel > kBufferBytes) return copy_piece(source, from, target, to, columns, channels, bytes);
+  alignas(64) char buffer[kBufferBytes];
+  for (Index done = 0, piece = even_piece(columns, kBufferBytes / pixel); done < columns; done += piece) {
+    const Index count = std::min(piece, columns - done);
+    copy_piece(source + done * from.column, from, buffer, dense_spacing(channels, bytes), count, channels, bytes);
+    stream_bytes(target + done * pixel, buffer, count * pixel);
+  }
 }
 
 void finish_streaming() {

@@ -81,9 +81,16 @@ void copy_piece(const char* source, Spacing from, char* target, Spacing to, Inde
 
 // Whether a geometry's arrays are unlikely to be in the cache. Prefetching those that are only costs time.
 bool is_worth_prefetching(const Geometry&);
+// The processor follows one stream in a page, so it does not see short lines coming that are written side by side.
+inline void prefetch_bytes(const char* start, Index bytes) {
+  for (Index at = 0; at < bytes; at += 64) __builtin_prefetch(start + at);
+}
 // Whether a geometry's target is better written past the cache.
 bool is_too_large_to_cache(const Geometry&);
 bool is_too_large_to_cache(double target_bytes);
+using CopyPiece = decltype(&copy_piece);
+// copy_piece, or stream_piece for such a target.
+CopyPiece copier_to_target(const Geometry&);
 // Streaming pays only for whole cache lines, and the ends of a line are seldom such.
 constexpr Index kShortestStreamed = 1024;
 
@@ -107,6 +114,9 @@ constexpr bool kCanStream = false;
 #endif
 // Writes past the cache, where the processor can. Both addresses may have any alignment.
 void stream_bytes(char* target, const char* source, Index bytes);
+// The same for copy_piece, wherever the target is dense or would be but for reversed axes.
+void stream_piece(const char* source, Spacing from, char* target, Spacing to, Index columns, Index channels,
+                  Index bytes);
 // A thread that has streamed calls this before any other may read what it wrote.
 void finish_streaming();
 

@@ -129,6 +129,32 @@ CUPOOL_INLINE double sum_long_line(const char* line, Index length) {
   return total + lane_total(last);
 }
 
+// Of at least one vector of bytes. The two of each 16-bit lane are added to it, while that cannot wrap around.
+CUPOOL_INLINE double sum_bytes(const char* line, Index length) {
+  using Shorts = VectorOf<uint16_t, kVectorBytes / 2>::Type;
+  using Bytes = VectorOf<uint8_t, kVectorBytes>::Type;
+  constexpr Index kPiece = 128 * kVectorBytes;
+  const auto lanes_of = [](Shorts sums) CUPOOL_INLINE_LAMBDA { return (Bits(sums) & 0xFFFF) + (Bits(sums) >> 16); };
+  const Index whole = length & -kVectorBytes;
+  Bytes numbers;
+  for (Index i = 0; i < kVectorBytes; i++) numbers[i] = i;
+  const Shorts last =
+      Shorts(read<Bytes>(line + length - kVectorBytes) & Bytes(numbers >= uint8_t(kVectorBytes - (length - whole))));
+  Bits lanes = lanes_of((last & 0xFF) + (last >> 8));
+  double total = 0;
+  for (Index done = 0; done < whole; lanes = Bits{}) {
+    // The low bytes' sum is what the high ones leave of the whole lanes' sum.
+    Shorts both = {}, high = {};
+#pragma GCC unroll 4
+    for (const Index stop = lesser(done + kPiece, whole); done < stop; done += kVectorBytes) {
+      const Shorts pairs = read<Shorts>(line + done);
+      both += pairs, high += pairs >> 8;
+    }
+    total += lane_total(to_floats(Ints(lanes + lanes_of(both - (high << 8) + high))));
+  }
+  return total;
+}
+
 template <class Source, class Accumulator>
 void sum_each_line(const char* source, Index stride, Index lines, Index length, void* sums_address) {
   using Vector = typename Source::Vector;
@@ -148,6 +174,8 @@ void sum_each_line(const char* source, Index stride, Index lines, Index length, 
       for (Index j = 0; j < length; j++) sum += values[j];
       sums[i] = sum;
     }
+  } else if (Source::kSize == 1 && length >= 4 * kVectorBytes) {
+    for (Index i = 0; i < lines; i++) sums[i] = Accumulator(sum_bytes(source + i * stride, length));
   } else if (length <= kLongestShortLine) {
     sum_short_lines<Source>(source, stride, lines, length, sums);
   } else {
