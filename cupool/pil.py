@@ -10,6 +10,7 @@ from typing import SupportsIndex as _SupportsIndex
 
 from ._ops.images import call_on_images as _call_on_images
 from ._ops.pillow import pillow_resize as _pillow_resize
+from ._ops.pillow import resized_in_place as _resized_in_place
 from ._ops.types import typed_as_op as _typed_as_op
 from ._tables.pillow import Resampling
 
@@ -78,4 +79,6 @@ def resize(
     --------
     cupool.preprocess : Photos of mixed sizes to one normalised batch.
     """
+    if mode is None and (picture := _resized_in_place(image, size, resample, box, version)) is not None:
+        return picture
     return _call_on_images(_pillow_resize, image, (size, resample, box, mode, version))

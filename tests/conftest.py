@@ -93,7 +93,8 @@ def copied_pixels(monkeypatch):
     """The number of pixels in each copy that is taken out of a PIL image, whose memory cannot be had."""
     from PIL import Image
 
-    monkeypatch.setattr("cupool._arrays.pictures.pillow_blocks", lambda *_: None)
+    monkeypatch.setattr("cupool._arrays.pictures.pillow_rows", lambda *_: None)
+    monkeypatch.setattr("cupool._ops.pillow.resize_picture", lambda *_: None)
     counts, tobytes = [], Image.Image.tobytes
 
     def counted(image, *arguments):

@@ -21,7 +21,8 @@ from . import native, numpy
 from .interface import Backend, Elementwise, LpKind, Step, Tuning
 from .native import filter_tables
 from .native import get_num_threads as get_num_threads
-from .native import pillow_blocks as pillow_blocks
+from .native import pillow_rows as pillow_rows
+from .native import resize_picture as resize_picture
 from .native import set_num_threads as set_num_threads
 from .numpy import elements
 from .numpy.elements import shift_indices as shift_indices

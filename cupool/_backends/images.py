@@ -12,6 +12,9 @@ from .._base.layout import Shape, Strides
 from .._tables.ragged import RaggedTaps
 
 MOST_CHANNELS = 4
+#: As the stride between the rows of a stack of one image, this says that its source is an array of their addresses.
+#: Only the native back end takes that.
+ROWS_BY_ADDRESS = -(2**62)
 
 
 class Stack(NamedTuple):

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from .._arrays import as_operand, as_operands
-from .._arrays.pictures import MODES, PLAIN_MODES, picture_type, plain_channels
+from .._arrays.pictures import MODES, PLAIN_MODES, own_pixels, picture_type, plain_channels
 from .._backends.images import MOST_CHANNELS
 from .._base.layout import Order, Shape
 from .._base.limits import check_batch_fits
@@ -85,8 +85,12 @@ class Photos:
         if self._pictures:
             cuts, mode = list(spec.cuts), PLAIN_MODES[len(spec.normalisation.means)]
             for n, picture in self._pictures.items():
-                sources[n], cuts[n] = read_picture(op, picture, mode, spec, cuts[n])
-                views[n] = batch_view(sources[n].shape, sources[n].strides)
+                # The kernels convert among the plain modes, but know nothing of a colour that stands for transparency.
+                if (picture.mode == mode or "transparency" not in picture.info) and (own := own_pixels(picture)):
+                    sources[n], views[n] = as_operand(op, "image", own[0]), own[1]
+                else:
+                    sources[n], cuts[n] = read_picture(op, picture, mode, spec, cuts[n])
+                    views[n] = batch_view(sources[n].shape, sources[n].strides)
             spec = replace(spec, cuts=tuple(cuts))
         if not sources:
             model = as_operand(op, "out", np.empty(0) if out is None else out)

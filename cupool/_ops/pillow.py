@@ -2,30 +2,39 @@
 
 from __future__ import annotations
 
+import sys
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from .._arrays import Operand, as_operand
-from .._arrays.pictures import MODES, PLAIN_MODES, memory_of, picture_like, picture_type
-from .._backends import choice
+from .._arrays.pictures import MODES, PLAIN_MODES, picture_like, picture_type
+from .._backends import choice, is_numpy, resize_picture
 from .._backends.images import MOST_CHANNELS
 from .._base.layout import Shape, memory_order
 from .._base.limits import check_result_fits
-from .._engine.cache import cache
 from .._engine.calls import Keep
 from .._engine.images import ImageRequest, execute_images, refuse_traced
 from .._specs.arguments import integer, is_sequence, real
 from .._specs.images import Cut, PillowResize, batch_view
 from .._tables.pillow import GOES_VERTICALLY_FIRST, Resampling, pillow_stretches, premultiplies
 from .images import check_size, checked_resample, read_picture
-from .keys import typed_key
-from .pillow_in_place import InPlaceResize, resize_in_place
 
 OP = "pil.resize"
 _DTYPES = {mode: dtype.name for mode, (_, dtype) in MODES.items()}
 _MODES_BY_DTYPE = {"bool": "1", "uint16": "I;16", "int32": "I", "float32": "F"}
+
+
+def resized_in_place(given: Any, size: Any, resample: Any, box: Any, version: Any) -> Any:
+    """From a PIL image's own memory to a new one's, in one call of the extension. None where that declines the call."""
+    torch = sys.modules.get("torch")
+    is_picture = isinstance(given, picture_type())
+    if not is_picture or (torch and torch.compiler.is_dynamo_compiling()) or is_numpy(choice.backend):
+        return None
+    given.load()  # which may settle the mode and the size
+    core = resize_picture(given, sys.modules["PIL.Image"].core.new, size, resample, box, version)
+    return None if core is None else given._new(core)
 
 
 def pillow_resize(given: Any, out: None, keep: Keep | None, *options: Any) -> Any:
@@ -45,13 +54,6 @@ def pillow_resize(given: Any, out: None, keep: Keep | None, *options: Any) -> An
 
 def _resized_picture(picture: Any, options: tuple[Any, ...]) -> Any:
     picture.load()  # which may settle the mode and the size
-    key, source = (InPlaceResize, picture.mode, picture.size, choice.key, typed_key(options, {})), memory_of(picture)
-    if source and (known := cache.find(key)):
-        result = picture_like(picture, known.size)
-        if (target := memory_of(result)) and known.layouts == (source.layout, target.layout):
-            known.repeat(source, target)
-            return result
-
     size, resample, box, mode, version = options
     if picture.mode not in MODES or mode not in (None, picture.mode):
         expected = f"one of {', '.join(MODES)}" if mode is None else f"mode {mode!r}, which is only for arrays"
@@ -61,13 +63,11 @@ def _resized_picture(picture: Any, options: tuple[Any, ...]) -> Any:
     spec = _spec(height, width, _DTYPES[mode], mode, size, resample, box, version)
     size = spec.cuts[0].columns.outputs, spec.cuts[0].rows.outputs
     check_result_fits(OP, (*size[::-1], MODES[mode][0]))
-    if source and (target := memory_of(result := picture_like(picture, size))):
-        known = resize_in_place(OP, replace(spec, dtype="uint8") if mode == "1" else spec, source, target)
-        if key[-1] is not None:
-            cache.put(key, known)
+    edges = None if box is None else _checked_box(box, width, height)
+    if (result := resized_in_place(picture, size, spec.filter, edges, version)) is not None:
         return result
     image, cut = read_picture(OP, picture, mode, spec, spec.cuts[0])
-    return picture_like(picture, size, _resized(image, replace(spec, cuts=(cut,)), mode, None))
+    return picture_like(picture, _resized(image, replace(spec, cuts=(cut,)), mode, None))
 
 
 def _checked_mode(image: Operand, channels: int, mode: Any) -> str:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import cupool
 from cupool._backends import native
@@ -10,7 +11,7 @@ from cupool._tables.resampling import Grid
 
 from filter_tables import antialiased_taps
 from native_cases import _extension, case_of_tables, random_view
-from photos import photo, random_box
+from photos import photo, picture, random_box
 from seeding import log_uniform, pick
 from threads import using_threads
 
@@ -37,6 +38,23 @@ def test_pillows_bytes():
         with cupool.cpu_backend("numpy"):
             expected = cupool.pil.resize(*arguments)
         np.testing.assert_array_equal(cupool.pil.resize(*arguments), expected)
+
+
+def test_pil_images():
+    rng = np.random.default_rng(3)
+    for _ in range(100):
+        mode = pick(rng, ["L", "RGBA", "I;16", "I", "F"])
+        image = picture(rng, mode, log_uniform(rng, 300), log_uniform(rng, 300))
+        if mode not in ("I", "F"):  # Pillow maps the others' memory, either way up.
+            memory, _ = random_view(rng, (len(image.tobytes()),), "uint8", is_plain=True)
+            memory[...] = np.frombuffer(image.tobytes(), np.uint8)
+            image = Image.frombuffer(mode, image.size, memory, "raw", mode, 0, pick(rng, [1, -1]))
+        size, box = [log_uniform(rng, 300) for _ in range(2)], random_box(rng, *image.size)
+        arguments = size, pick(rng, list(cupool.pil.Resampling)), box
+        with cupool.cpu_backend("numpy"):
+            expected = cupool.pil.resize(np.asarray(image), *arguments)
+        tolerance = 2e-6 * np.abs(image).max() if mode == "F" else int(mode[0] == "I")
+        np.testing.assert_allclose(cupool.pil.resize(image, *arguments), expected, rtol=0, atol=tolerance)
 
 
 def test_batches():

@@ -1,5 +1,7 @@
 """cupool.pil.resize against the installed Pillow, in every byte."""
 
+import tracemalloc
+
 import cupy
 import numpy as np
 import PIL
@@ -83,6 +85,8 @@ def test_boxes_that_change_nothing_crop_or_are_empty(backend, resample):
         ((3, 2), (0, 9, 12, 9)),
     ]:
         assert_as_pillow(backend, pixels, size, resample, box)
+        for image in (to_pillow(pixels), to_pillow(pixels[..., :3])):
+            assert pil.resize(image, size, resample, box, version=VERSION) == image.resize(size, resample, box)
 
 
 @pytest.mark.parametrize("channels", [2, 4])
@@ -111,6 +115,7 @@ def test_version_decides_the_order_of_the_passes(backend, version, shape, is_ver
     assert (vertical != horizontal).any()
     result = backend.get(pil.resize(backend.put(pixels), (10, 19), version=version))
     np.testing.assert_array_equal(result, vertical if is_vertical_first else horizontal)
+    np.testing.assert_array_equal(pil.resize(to_pillow(pixels), (10, 19), version=version), result)
 
 
 @pytest.mark.parametrize("resample", [pil.NEAREST, pil.BICUBIC])
@@ -174,7 +179,6 @@ def storage(request, monkeypatch):
     if request.param == "no memory":
         request.getfixturevalue("copied_pixels")
     elif request.param != "one block":
-        monkeypatch.setattr("cupool._ops.pillow_in_place._COPIED_BYTES", 4096)
         Image.core.set_block_size(4096)
         Image.core.set_alignment(64 if request.param == "padded rows" else 1)
     yield request.param
@@ -224,25 +228,24 @@ def test_pictures_from_files(mode, kind, tmp_path):
                 call(image)
 
 
+def test_a_picture_takes_numpys_numbers_and_keeps_its_own_pixels():
+    image = picture(np.random.default_rng(0), "RGB", 9, 12)
+    result = pil.resize(image, np.array([5, 4]), np.int8(2), np.float32([1.5, 0, 11, 8]), version=VERSION)
+    assert result == image.resize((5, 4), 2, (1.5, 0, 11, 8))
+    same = pil.resize(image, image.size)
+    assert same == image
+    same.paste(0, (0, 0, 12, 9))
+    assert same != image
+
+
 @pytest.mark.parametrize("size", [(0, 3), (3, 0), (0, 0)])
 def test_an_empty_picture_is_refused(size):
     with pytest.raises(ValueError, match="height and width must be at least 1"):
         pil.resize(Image.new("RGB", size), (2, 2))
 
 
-@pytest.mark.parametrize("storage", ["many blocks"], indirect=True)
-def test_windows_across_blocks_are_copied_once_and_in_strips(storage, monkeypatch):
-    image, copies, concatenate = picture(np.random.default_rng(0), "L", 64, 1000), [], np.concatenate
-    pil.resize(image, (500, 16), version=VERSION)
-    monkeypatch.setattr(np, "concatenate", lambda pieces: copies.append(concatenate(pieces)) or copies[-1])
-    result = pil.resize(image, (500, 16), version=VERSION)
-    monkeypatch.undo()
-    assert result == image.resize((500, 16), pil.BICUBIC)
-    assert max(each.size for each in copies) < 64 * 1000 / 8
-    assert sum(each.size for each in copies) < 64 * 1000 * 2.5
-
-
-def test_a_picture_is_read_and_written_in_place(monkeypatch):
+@pytest.mark.parametrize("storage", ["one block", "many blocks"], indirect=True)
+def test_a_picture_is_read_and_written_in_place(storage, monkeypatch):
     image = picture(np.random.default_rng(0), "RGB", 60, 80)
     expected = image.resize((30, 20), pil.BICUBIC).tobytes()
     with monkeypatch.context() as patch:
@@ -251,6 +254,45 @@ def test_a_picture_is_read_and_written_in_place(monkeypatch):
         result = pil.resize(image, (30, 20), version=VERSION)
         cupool.preprocess([image], size=8)
     assert result.tobytes() == expected
+
+
+@pytest.mark.parametrize("storage", ["many blocks"], indirect=True)
+def test_a_picture_of_several_blocks_is_not_copied(storage):
+    image = Image.new("RGB", (1000, 1500))
+    for call in (lambda: pil.resize(image, (3, 2)), lambda: cupool.preprocess([image], size=8)):
+        tracemalloc.start()
+        try:
+            call()
+            peak = tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+        assert peak < 1000 * 1500 / 4
+
+
+@pytest.mark.parametrize("storage", ["many blocks"], indirect=True)
+@pytest.mark.parametrize(("mode", "resample"), [("L", pil.NEAREST), ("RGB", pil.NEAREST), ("F", pil.BICUBIC)])
+def test_blocks_that_are_large_enough_for_the_kernels_of_arrays(mode, resample, storage):
+    Image.core.set_block_size(2**16)
+    image = picture(np.random.default_rng(0), mode, 1500, 70)
+    for size in [(65, 1100), (90, 1700)]:
+        assert_close_to_pillow(np.asarray(pil.resize(image, size, resample, version=VERSION)), image, size, resample)
+
+
+@pytest.mark.parametrize(("mode", "resample"), [("L", pil.NEAREST), ("LA", pil.BILINEAR), ("F", pil.BILINEAR)])
+@pytest.mark.parametrize("way", [1, -1], ids=["wide", "tall"])
+def test_a_long_picture_goes_in_tiles(mode, resample, way):
+    length = 600_001 if resample == pil.NEAREST else 150_001
+    image, size = picture(np.random.default_rng(0), mode, *(2, 140_000)[::way]), (length, 3)[::way]
+    assert_close_to_pillow(np.asarray(pil.resize(image, size, resample, version=VERSION)), image, size, resample)
+
+
+def test_windows_too_large_for_the_ring_go_through_it_in_pieces():
+    pixels = np.random.default_rng(0).integers(256, size=(1030, 2100, 4), dtype=np.uint8)
+    pixels[..., 0] = np.linspace(0, 255, 2100)
+    image, size = to_pillow(pixels), (2099, 2)
+    assert pil.resize(image, size, version=VERSION) == image.resize(size, pil.BICUBIC)
+    mirrored = pixels[:, ::-1]  # It goes through the ring, and its dense copy is read in place.
+    np.testing.assert_array_equal(*(cupool.preprocess([each], size=(1, 500)) for each in (mirrored, mirrored.copy())))
 
 
 @pytest.mark.parametrize("mode", ["L", "LA", "RGB", "RGBA"])
@@ -348,5 +390,6 @@ GOOD = np.zeros((4, 6, 3), np.uint8)
     ],
 )
 def test_bad_arguments(changes, error, message):
-    with pytest.raises(error, match=f"^pil.resize: .*{message}"):
-        pil.resize(**{"image": GOOD, "size": (3, 2), **changes})
+    for image in [GOOD] if "mode" in changes else [GOOD, to_pillow(GOOD)]:
+        with pytest.raises(error, match=f"^pil.resize: .*{message}"):
+            pil.resize(**{"image": image, "size": (3, 2), **changes})

@@ -7,7 +7,7 @@ import os
 import warnings
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -129,11 +129,19 @@ def resample_images(batch: ImageBatch) -> Step:
     return Step(partial(_extension.resample_images, _instruction_set, batch), batch.taps.words.nbytes)
 
 
-def pillow_blocks(
-    capsule: object, width: int, height: int, pixel_bytes: int
-) -> tuple[tuple[int, list[int]], list[int]] | None:
-    """The bytes between a PIL image's rows with the first row of each block, and the blocks' addresses, if known."""
-    return _extension.pillow_blocks(capsule, width, height, pixel_bytes) if _instruction_sets else None
+def pillow_rows(capsule: object, width: int, height: int, pixel_bytes: int) -> tuple[int, int] | None:
+    """Where a PIL image's pixels start and the bytes between its rows, which may be `ROWS_BY_ADDRESS`, if known."""
+    return _extension.pillow_rows(capsule, width, height, pixel_bytes) if _instruction_sets else None
+
+
+def resize_picture(picture: Any, make_core: object, size: Any, resample: Any, box: Any, version: Any) -> object | None:
+    """The core of a loaded PIL image's resize. None unless its memory is known, and the arguments plain and valid."""
+    if not _instruction_sets:
+        return None
+    core, mode = picture.im, picture.mode  # The core keeps the memory even if the image is closed.
+    return _extension.resize_picture(
+        _instruction_set, make_core, core, mode, picture.size, size, resample, box, version
+    )
 
 
 def is_built() -> bool:

@@ -44,26 +44,60 @@ bool is_same(const Stretch& a, const Stretch& b) {
          a.start == b.start && a.step == b.step && a.is_copy == b.is_copy;
 }
 
+// Rows and columns take turns, so images of one size repeat every other stretch.
+bool is_repeat(const std::vector<Stretch>& stretches, size_t n) {
+  return n > 1 && is_same(stretches[n], stretches[n - 2]);
+}
+
+// At least the words of the tables.
+double words_of(const Filter& filter, const std::vector<Stretch>& stretches, Index weight_words) {
+  double words = 0;
+  for (size_t n = 0; n < stretches.size(); n++) {
+    const double reach = std::ceil(2 * filter.support * std::max(stretches[n].step, 1.0) + 1);
+    const double longest = std::min<double>(reach, stretches[n].in_size);
+    words += is_repeat(stretches, n) ? 0 : stretches[n].outputs * (2 + longest * weight_words);
+  }
+  return words;
+}
+
+// What adding `step` so many times gives. Between two powers of two, each addition but the first rounds alike.
+double running_sum(double sum, double step, Index count) {
+  while (count > 0) {
+    const double limit = sum > 0 ? std::ldexp(2, std::ilogb(sum)) : 0, once = sum + step, twice = once + step;
+    if (count < 3 || twice >= limit) {
+      sum = once, count--;
+      continue;
+    }
+    const double increment = twice - once;
+    if (increment == 0) return twice;
+    const Index skipped = Index(std::clamp((limit - twice) / increment - 2, 0.0, count - 2.0));
+    sum = twice + skipped * increment, count -= 2 + skipped;
+  }
+  return sum;
+}
+
 // One stretch's table after another. The loops run along the outputs, which makes them vector loops.
 class StretchTable {
  public:
-  StretchTable(const Filter& filter, bool antialias, bool has_integers)
-      : filter_(filter), antialias_(antialias), has_integers_(has_integers) {}
+  StretchTable(const Filter& filter, bool antialias, WeightType type)
+      : filter_(filter), antialias_(antialias), type_(type) {}
 
   // Returns the length of the longest run.
   Index find_runs(const Stretch& stretch, int32_t* first, int32_t* count) {
     const double step = stretch.step, start = stretch.start, skipped = stretch.skipped, in_size = stretch.in_size;
     outputs_ = stretch.outputs;
     centre_.resize(outputs_);
-    if (selects(stretch) && !stretch.is_copy) return find_nearest(stretch, first, count);
-    const double reach = stretch.is_copy                       ? 0.5
-                         : filter_.kind == Filter::Kind::kArea ? (step + 1) / 2
-                                                               : filter_.support * width(stretch);
+    if (selects(stretch)) {
+      find_nearest(filter_, stretch, first);
+      for (Index i = 0; i < outputs_; i++) count[i] = first[i] < stretch.in_size;
+      return 1;
+    }
+    const double reach = filter_.kind == Filter::Kind::kArea ? (step + 1) / 2 : filter_.support * width(stretch);
     double* centre = centre_.data();
     int32_t longest = 1;
     for (int32_t i = 0, outputs = outputs_; i < outputs; i++) {
       centre[i] = start + (skipped + (i + 0.5)) * step;
-      first[i] = int32_t(std::max(centre[i] - reach + 0.5, 0.0));
+      first[i] = int32_t(std::min(std::max(centre[i] - reach + 0.5, 0.0), in_size));
       count[i] = int32_t(std::min(centre[i] + reach + 0.5, in_size)) - first[i];
       longest = std::max(longest, count[i]);
     }
@@ -77,31 +111,19 @@ class StretchTable {
       total_.assign(outputs_, 0);
       for (Index k = 0; k < longest; k++) weigh_tap(function, stretch, first, count, int32_t(k));
     };
-    if (filter_.estimate && has_integers_) {
+    if (filter_.estimate && type_ == WeightType::kInteger) {
       weigh_taps(filter_.estimate);
       if (store_integers(longest, weights)) return;
     }
     weigh_taps(filter_.weigh);
-    has_integers_ ? void(store_integers(longest, weights)) : store_floats(longest, weights);
+    if (type_ == WeightType::kInteger) store_integers(longest, weights);
+    if (type_ == WeightType::kFloat) store_floats(longest, weights);
+    if (type_ == WeightType::kDouble) store_doubles(longest, weights);
   }
 
  private:
   double width(const Stretch& stretch) const { return antialias_ ? std::max(stretch.step, 1.0) : 1; }
   bool selects(const Stretch& stretch) const { return stretch.is_copy || filter_.support == 0; }
-
-  // Pillow finds the input under each centre by a running sum, with all of its rounding.
-  Index find_nearest(const Stretch& stretch, int32_t* first, int32_t* count) const {
-    double centre = stretch.start + stretch.step / 2;
-    for (Index i = -stretch.skipped; i < outputs_; i++, centre += stretch.step) {
-      if (i < 0) continue;
-      const Index input = filter_.kind == Filter::Kind::kPillows
-                              ? Index(centre)
-                              : (2 * (stretch.skipped + i) + 1) * stretch.in_size / (2 * stretch.out_size);
-      first[i] = int32_t(std::min(input, stretch.in_size));
-      count[i] = input < stretch.in_size;
-    }
-    return 1;
-  }
 
   void weigh_tap(void (*function)(double*, Index), const Stretch& stretch, const int32_t* first, const int32_t* count,
                  int32_t k) {
@@ -136,6 +158,14 @@ class StretchTable {
     }
   }
 
+  void store_doubles(Index longest, int32_t* weights) {
+    for (double& total : total_) total = total == 0 ? 1 : total;
+    for (Index k = 0; k < longest; k++) {
+      for (Index i = 0; i < outputs_; i++) raw_[k * outputs_ + i] /= total_[i];
+    }
+    std::memcpy(weights, raw_.data(), longest * outputs_ * sizeof(double));
+  }
+
   // Rounds half away from zero, and returns whether every weight is clear of a tie.
   bool store_integers(Index longest, int32_t* weights) {
     constexpr double kClearance = 1e-5;
@@ -153,7 +183,8 @@ class StretchTable {
   }
 
   const Filter& filter_;
-  const bool antialias_, has_integers_;
+  const bool antialias_;
+  const WeightType type_;
   Index outputs_ = 0;
   std::vector<double> centre_, total_, raw_;
 };
@@ -200,22 +231,32 @@ std::optional<FilteredTaps> filtered_taps(const Filter& filter, const Sampling& 
   return taps;
 }
 
-std::optional<RaggedTaps> ragged_taps(const Filter& filter, const std::vector<Stretch>& stretches, bool antialias,
-                                      bool has_integers) {
-  // Rows and columns take turns, so images of one size repeat every other stretch.
-  const auto is_repeat = [&](size_t n) { return n > 1 && is_same(stretches[n], stretches[n - 2]); };
-  double room = 0;
-  for (size_t n = 0; n < stretches.size(); n++) {
-    const double longest = std::ceil(2 * filter.support * std::max(stretches[n].step, 1.0) + 1);
-    room += is_repeat(n) ? 0 : stretches[n].outputs * (2 + longest);
+void find_nearest(const Filter& filter, const Stretch& stretch, int32_t* inputs) {
+  const double start = stretch.start, step = stretch.step, size = stretch.in_size, skipped = stretch.skipped;
+  const int32_t outputs = int32_t(stretch.outputs);
+  if (stretch.is_copy) {
+    for (int32_t i = 0; i < outputs; i++) inputs[i] = int32_t(std::min(start + (skipped + (i + 0.5)) * step, size));
+  } else if (filter.kind == Filter::Kind::kPillows) {
+    // Pillow finds the input under each centre by a running sum, with all of its rounding.
+    double centre = running_sum(start + step / 2, step, stretch.skipped);
+    for (int32_t i = 0; i < outputs; i++, centre += step) inputs[i] = int32_t(std::min(centre, size));
+  } else {
+    for (int32_t i = 0; i < outputs; i++)
+      inputs[i] = int32_t((2 * (stretch.skipped + i) + 1) * stretch.in_size / (2 * stretch.out_size));
   }
-  if (room > kMostWeights) return {};
+}
 
+bool are_small(const Filter& filter, const std::vector<Stretch>& stretches) {
+  return words_of(filter, stretches, 1) <= kMostWeights;
+}
+
+RaggedTaps ragged_taps(const Filter& filter, const std::vector<Stretch>& stretches, bool antialias, WeightType type) {
+  const Index weight_words = type == WeightType::kDouble ? 2 : 1;
   RaggedTaps taps;
-  taps.words.reserve(size_t(room));
-  StretchTable table(filter, antialias, has_integers);
+  taps.words.reserve(size_t(words_of(filter, stretches, weight_words)));
+  StretchTable table(filter, antialias, type);
   for (size_t n = 0; n < stretches.size(); n++) {
-    if (is_repeat(n)) {
+    if (is_repeat(stretches, n)) {
       taps.tables.push_back(taps.tables[n - 2]);
       continue;
     }
@@ -223,7 +264,7 @@ std::optional<RaggedTaps> ragged_taps(const Filter& filter, const std::vector<St
     const Index start = taps.words.size(), outputs = stretch.outputs;
     taps.words.resize(start + 2 * outputs);
     const Index longest = table.find_runs(stretch, &taps.words[start], &taps.words[start + outputs]);
-    taps.words.resize(start + (2 + longest) * outputs);
+    taps.words.resize(start + (2 + longest * weight_words) * outputs);
     int32_t* first = &taps.words[start];
     table.weigh(stretch, first, first + outputs, longest, first + 2 * outputs);
     for (Index i = 0; i < outputs; i++) first[i] += int32_t(stretch.origin);

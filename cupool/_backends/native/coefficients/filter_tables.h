@@ -39,7 +39,13 @@ struct RaggedTaps {
   std::vector<std::pair<Index, Index>> tables;  // of each: its first word, and its longest run
 };
 
-// The weights are integers, which round as Pillow's do, or floats.
-std::optional<RaggedTaps> ragged_taps(const Filter&, const std::vector<Stretch>&, bool antialias, bool has_integers);
+// Integers round as Pillow's do.
+enum class WeightType { kInteger, kFloat, kDouble };
+
+// Whether the tables are small enough to be built without a check of the memory.
+bool are_small(const Filter&, const std::vector<Stretch>&);
+RaggedTaps ragged_taps(const Filter&, const std::vector<Stretch>&, bool antialias, WeightType);
+// The input that each output of a nearest resize copies, or the axis's size where it has none.
+void find_nearest(const Filter&, const Stretch&, int32_t* inputs);
 
 }  // namespace cupool

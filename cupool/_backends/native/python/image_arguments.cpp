@@ -78,10 +78,11 @@ ImageBatch read_image_batch(PyObject* description, PyObject* sources, PyObject* 
   batch.target.data = address_of(target, PyBUF_STRIDES | PyBUF_WRITABLE);
   batch.target_type = type_named(target_type);
   batch.target_bytes = stored_bytes(stored_named(target_type));
-  batch.is_wide = !std::strcmp(weight_type, "float64");
+  const bool is_wide = !std::strcmp(weight_type, "float64");
+  batch.pixels = !is_wide ? PixelType::kBytes : batch.target_bytes == 2 ? PixelType::kUint16 : PixelType::kInt32;
   batch.levels = levels.data, batch.fill = fill.data, batch.affine = affine.data;
   const bool has_store =
-      batch.is_wide ? batch.target_bytes == 2 || batch.target_bytes == 4
+      is_wide       ? batch.target_bytes == 2 || batch.target_bytes == 4
       : affine.data ? affine.size == 2 * channels && (batch.target_type <= kFloat32 || batch.target_type == kUint8)
       : levels.data ? levels.size == 256 * channels * batch.target_bytes && batch.target_bytes <= 4
                     : batch.target_type == kUint8 && !patch;
@@ -90,7 +91,7 @@ ImageBatch read_image_batch(PyObject* description, PyObject* sources, PyObject* 
 
   for (Index& stride : batch.target.strides) stride *= batch.target_bytes;
   if (patch) repeat_stride *= batch.target_bytes;
-  const Index count = PySequence_Size(stacks), source_bytes = batch.is_wide ? batch.target_bytes : 1;
+  const Index count = PySequence_Size(stacks), source_bytes = is_wide ? batch.target_bytes : 1;
   Index done = 0;
   for (Index n = 0; n < count; n++) {
     ImageArray source;
@@ -100,10 +101,14 @@ ImageBatch read_image_batch(PyObject* description, PyObject* sources, PyObject* 
     check(PyArg_Parse(item(stacks, n).get(), "((nnnn)(nnnn)nppp(nn))", sizes, sizes + 1, sizes + 2, sizes + 3, strides,
                       strides + 1, strides + 2, strides + 3, &offset, &vertical_first, &has_alpha, &is_flipped, &top,
                       &left));
-    for (Index& stride : source.strides) stride *= source_bytes;
     source.data = address_of(has_one_source ? sources : item(sources, n).get(), PyBUF_STRIDES) + offset;
-    const ImageTable rows = read_table(item(tables, 2 * n), words, 1 + batch.is_wide, sizes[1]);
-    const ImageTable columns = read_table(item(tables, 2 * n + 1), words, 1 + batch.is_wide, sizes[2]);
+    if (strides[1] == kRowsByAddress) {
+      source.rows = reinterpret_cast<char* const*>(source.data);
+      strides[1] = sizes[2] * strides[2];
+    }
+    for (Index& stride : source.strides) stride *= source_bytes;
+    const ImageTable rows = read_table(item(tables, 2 * n), words, 1 + is_wide, sizes[1]);
+    const ImageTable columns = read_table(item(tables, 2 * n + 1), words, 1 + is_wide, sizes[2]);
     const bool fits = patch ? merge > 0 && rows.outputs % (patch * merge) == 0 && columns.outputs % (patch * merge) == 0
                             : top >= 0 && left >= 0 && (top + rows.outputs <= height || top == height) &&
                                   left + columns.outputs <= width;

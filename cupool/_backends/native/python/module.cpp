@@ -7,7 +7,8 @@
 
 #include "coefficients/interior.h"
 #include "labels/labels.h"
-#include "python/pillow_blocks.h"
+#include "python/picture_arguments.h"
+#include "python/pillow_rows.h"
 #include "python/step_function.h"
 #include "python/table_functions.h"
 #include "resample/masked_sums.h"
@@ -220,6 +221,23 @@ PyObject* masked_sums(PyObject*, PyObject* arguments) {
   });
 }
 
+// Whether `body` had the memory that it needed. If not, an exception is set.
+template <class Body>
+bool without_gil(int threads, const Body& body) {
+  bool is_out_of_memory = false;
+  PyThreadState* state = PyEval_SaveThread();
+  borrow_threads(threads);
+  try {
+    body();
+  } catch (const std::bad_alloc&) {
+    is_out_of_memory = true;
+  }
+  borrow_threads(0);
+  PyEval_RestoreThread(state);
+  if (is_out_of_memory) PyErr_NoMemory();
+  return !is_out_of_memory;
+}
+
 // Runs at once, since such tables seldom serve twice. No destructor here needs the GIL.
 PyObject* run_images(PyObject*, PyObject* arguments) {
   return guarded([&] {
@@ -229,17 +247,21 @@ PyObject* run_images(PyObject*, PyObject* arguments) {
     check(PyArg_ParseTuple(arguments, "sOOOOi", &instruction_set, &description, &sources, &target, &scratch, &threads));
     const Kernels& kernels = kernels_named(instruction_set);
     const ImageBatch batch = read_image_batch(description, sources, target);
-    bool is_out_of_memory = false;
-    PyThreadState* state = PyEval_SaveThread();
-    borrow_threads(threads);
-    try {
-      resample_images(kernels, batch);
-    } catch (const std::bad_alloc&) {
-      is_out_of_memory = true;
-    }
-    borrow_threads(0);
-    PyEval_RestoreThread(state);
-    return is_out_of_memory ? PyErr_NoMemory() : Py_NewRef(Py_None);
+    return without_gil(threads, [&] { resample_images(kernels, batch); }) ? Py_NewRef(Py_None) : nullptr;
+  });
+}
+
+PyObject* run_picture(PyObject*, PyObject* const* arguments, Py_ssize_t count) {
+  return guarded([&] {
+    require(count == 9, "resize_picture takes 9 arguments");
+    const char* instruction_set = PyUnicode_AsUTF8(arguments[0]);
+    check(instruction_set);
+    const Kernels& kernels = kernels_named(instruction_set);
+    PictureCall call = read_picture_call(arguments + 1);
+    // No destructor here may need the GIL either.
+    PyObject* result = call.result ? call.result.release() : Py_NewRef(Py_None);
+    if (call.job && !without_gil(0, [&] { resize_picture(kernels, *call.job); })) Py_CLEAR(result);
+    return result;
   });
 }
 
@@ -280,7 +302,9 @@ PyMethodDef functions[] = {
     {"resample_images", run_images, METH_VARARGS, nullptr},
     {"filtered_taps", build_filtered_taps, METH_VARARGS, nullptr},
     {"ragged_taps", build_ragged_taps, METH_VARARGS, nullptr},
-    {"pillow_blocks", find_pillow_blocks, METH_VARARGS, nullptr},
+    {"pillow_rows", find_pillow_rows, METH_VARARGS, nullptr},
+    {"resize_picture", reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(run_picture)), METH_FASTCALL,
+     nullptr},
     {"instruction_sets", instruction_sets, METH_NOARGS, nullptr},
     {"take_range_flag", take_range_flag, METH_NOARGS, nullptr},
     {"set_num_threads", set_num_threads, METH_VARARGS, nullptr},

@@ -63,15 +63,19 @@ PyObject* build_ragged_taps(PyObject*, PyObject* arguments) {
       stretches.push_back(read_stretch(own(PySequence_GetItem(given, n)).get()));
     }
     check(!PyErr_Occurred());
-    const auto taps = ragged_taps(known_filter(name), stretches, antialias, !std::strcmp(weight_type, "int32"));
-    if (!taps) return Py_NewRef(Py_None);
+    const Filter& filter = known_filter(name);
+    if (!are_small(filter, stretches)) return Py_NewRef(Py_None);
+    const WeightType type = !std::strcmp(weight_type, "int32")     ? WeightType::kInteger
+                            : !std::strcmp(weight_type, "float32") ? WeightType::kFloat
+                                                                   : WeightType::kDouble;
+    const RaggedTaps taps = ragged_taps(filter, stretches, antialias, type);
     const Reference tables = own(PyList_New(stretches.size()));
     for (size_t n = 0; n < stretches.size(); n++) {
-      const auto [start, longest] = taps->tables[n];
+      const auto [start, longest] = taps.tables[n];
       PyList_SET_ITEM(tables.get(), n,
                       own(Py_BuildValue("nnnd", start, stretches[n].outputs, longest, stretches[n].step)).release());
     }
-    return PyTuple_Pack(2, as_bytes(taps->words).get(), tables.get());
+    return PyTuple_Pack(2, as_bytes(taps.words).get(), tables.get());
   });
 }
 

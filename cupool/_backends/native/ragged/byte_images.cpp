@@ -45,9 +45,7 @@ class BytePasses final : public ImagePasses {
         writes_in_place_(!batch.levels && !stack.has_alpha && width_ >= vector_bytes_ &&
                          is_dense(target_spacing_, 2, channels_, 1)) {
     choose_strips(vector_bytes_);  // bytes are stored in whole vectors
-    const Index line = std::max(span_, vector_bytes_), ring_row = !vertical_first_  ? width_
-                                                                  : reads_in_place_ ? 0
-                                                                                    : line;
+    const Index line = std::max(span_, vector_bytes_), ring_row = vertical_first_ ? source_ring_row() : width_;
     lay_out_buffer({(strip_ * channels_ + vector_bytes_) * vector_bytes_, line, width_, ring_row});
     bytes_.encode_weights(columns_, column_weights_);
   }
@@ -83,7 +81,7 @@ class BytePasses final : public ImagePasses {
       char* targets[kMostTileLines];
       for (Index i = 0; i < lanes_; i++) {
         char* line = copies_columns_ && writes_in_place_ && i < count ? target_row(top + i) : lines_[i];
-        if (i < count) bytes_.sum_rows(source_row_sum(top + i, line));
+        if (i < count) sum_source_rows(bytes_.sum_rows, top + i, line, 1);
         sources[i] = lines_[std::min(i, count - 1)];
         targets[i] = results_[i];
       }

@@ -27,7 +27,7 @@ class FloatPasses final : public ImagePasses {
         length_(std::max(span_, vector_bytes_)) {
     choose_strips(1);
     lay_out_buffer({(width_ + lanes_) * vector_bytes_, round_up(length_, vector_bytes_) * Index(sizeof(float)),
-                    width_ * target_bytes_, reads_in_place_ ? 0 : length_});
+                    width_ * target_bytes_, source_ring_row()});
     for (Index i = 0; i < columns_.outputs; i++) {
       int32_t* run = column_weights_ + i * (columns_.longest + 1);
       for (Index k = 0; k < columns_.longest; k++) run[k] = columns_.weights[k * columns_.outputs + i];
@@ -43,7 +43,7 @@ class FloatPasses final : public ImagePasses {
       const char* sources[kMostTileLines];
       char* targets[kMostTileLines];
       for (Index i = 0; i < lanes_; i++) {
-        if (i < count) floats_.sum_rows(source_row_sum(top + i, lines_[i]));
+        if (i < count) sum_source_rows(floats_.sum_rows, top + i, lines_[i], sizeof(float));
         sources[i] = lines_[std::min(i, count - 1)];
         targets[i] = is_in_place ? target_row(top + i) : results_[i];
       }

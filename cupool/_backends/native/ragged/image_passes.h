@@ -40,10 +40,8 @@ class ImagePasses {
   void lay_out_buffer(Needs);
   virtual void run_rows(Index begin, Index end) = 0;
 
-  char* source_row(Index row) const {
-    return source_ + row * stack_.source.strides[1] + origin_ * source_spacing_.column;
-  }
-  char* target_row(Index row) const { return target_ + row * batch_.target.strides[1]; }
+  char* source_row(Index row) const { return stack_.source.row(image_, row) + origin_ * source_spacing_.column; }
+  char* target_row(Index row) const { return batch_.target_row(stack_, image_, row); }
   // Where a row lies in the leftmost of its patches.
   char* row_in_patches(Index row) const;
   // Calls `store(x, offset)` for each copy of each patch along a row: its first column, and its bytes from the
@@ -65,12 +63,14 @@ class ImagePasses {
     }
   }
   // Makes a source row dense, converts its channels, and multiplies it by its alpha.
-  const char* packed(Index row, char* line) const;
+  const char* packed(Index row, char* line) const { return packed(row, 0, span_, line); }
 
   // Output row y from `length` bytes of these rows.
   RowSum row_sum(const Rows& source, Index y, Index length, char* target) const;
-  // The same from the source, which goes through the ring unless it can be read in place.
-  RowSum source_row_sum(Index y, char* target);
+  // Runs a kernel on the same from the source, which goes through the ring unless it can be read in place.
+  void sum_source_rows(void (*kernel)(const RowSum&), Index y, char* target, Index sum_bytes);
+  // The bytes of a row of that ring, or 0 if there is none.
+  Index source_ring_row() const { return reads_in_place_ ? 0 : std::max(std::min(span_, 2 * piece_), vector_bytes_); }
 
   // The elements of a line that the outputs from x to `stop` read.
   Index begin_of(Index x) const { return (columns_.first[x] - origin_) * channels_; }
@@ -100,11 +100,16 @@ class ImagePasses {
   Index ready_;  // the source rows before this one have been through the ring
 
  private:
+  // The same for `length` elements from `begin` on.
+  const char* packed(Index row, Index begin, Index length, char* line) const;
+
+  Index ring_rows_ = 1;
+  Index piece_;        // elements of the source's rows that go through the ring at a time
   Index tile_length_;  // the most elements that a strip reads
   std::vector<char> own_buffer_;
   const char** row_starts_;
   int32_t* row_weights_;
-  char *source_, *target_;
+  Index image_;
 };
 
 std::unique_ptr<ImagePasses> passes_in_bytes(const Kernels&, const ImageBatch&, const ImageStack&);

@@ -32,7 +32,7 @@ void fill_margins(const ImageBatch& batch, const ImageStack& stack, Index image,
                     : batch.target_bytes == 2 ? fill_row<uint16_t>
                                               : fill_row<uint8_t>;
   for (Index y = begin ? stack.top + begin : 0; y < (end < stack.rows.outputs ? stack.top + end : height); y++) {
-    char* row = batch.target.data + (stack.first_image + image) * strides[0] + y * strides[1];
+    char* row = batch.target.row(stack.first_image + image, y);
     const bool is_beside = stack.top <= y && y < bottom;
     fill(batch, row, is_beside ? stack.left : width);
     if (is_beside) fill(batch, row + right * strides[2], width - right);
@@ -59,14 +59,15 @@ void resample_images(const Kernels& kernels, const ImageBatch& batch) {
       next_start += stack.source.sizes[0] * bands;
       const Index stop = std::min(end, next_start);
       if (begin >= stop) continue;
-      const auto passes =
-          batch.is_wide ? nullptr : (batch.affine ? passes_in_floats : passes_in_bytes)(kernels, batch, stack);
+      const auto passes = batch.pixels != PixelType::kBytes
+                              ? nullptr
+                              : (batch.affine ? passes_in_floats : passes_in_bytes)(kernels, batch, stack);
       while (begin < stop) {
         const Index image = (begin - start) / bands, band = (begin - start) % bands;
         const Index count = std::min(bands - band, stop - begin);
         const Index top = band * kBandRows, bottom = std::min(stack.rows.outputs, (band + count) * kBandRows);
         if (batch.patches.size || stack.top < batch.target.sizes[1]) {
-          passes ? passes->run(image, top, bottom) : resample_integers(batch, stack, image, top, bottom);
+          passes ? passes->run(image, top, bottom) : resample_wide(batch, stack, image, top, bottom);
         }
         if (batch.fill) fill_margins(batch, stack, image, top, bottom);
         begin += count;

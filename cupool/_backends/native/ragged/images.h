@@ -1,17 +1,31 @@
 // A ragged batch of 8-bit images, as _backends/images.py describes it. Strides count bytes.
 #pragma once
 
-#include "runtime/step.h"
+#include "runtime/views.h"
 
 namespace cupool {
 
 inline Index stop_of(const ImageTable& table, Index output) { return Index(table.first[output]) + table.count[output]; }
 
+// Of a table of doubles.
+inline double wide_weight(const ImageTable& table, Index output, Index k) {
+  return read_as<double>(table.weights + 2 * (k * table.outputs + output));
+}
+
+constexpr Index kRowsByAddress = -(Index(1) << 62);  // ROWS_BY_ADDRESS in _backends/images.py
+
 // An (N, H, W, C) array.
 struct ImageArray {
   char* data;
   Index sizes[4], strides[4];
+  // In place of `data`, for one image whose rows lie in several blocks. Their stride then holds only within a block.
+  char* const* rows = nullptr;
+
+  char* row(Index image, Index y) const { return rows ? rows[y] : data + image * strides[0] + y * strides[1]; }
 };
+
+// All but bytes are wide, and have doubles as their weights.
+enum class PixelType { kBytes, kUint16, kSwappedUint16, kInt32, kFloat };
 
 struct ImageStack {
   ImageArray source;
@@ -31,22 +45,21 @@ struct ImageBatch {
   ImageArray target;
   Type target_type;  // meaningless to wide pixels
   Index target_bytes;
-  bool is_wide;  // its pixels are uint16 or int32, and its weights doubles
+  PixelType pixels;
   // Each of these may be null.
   const char *levels, *fill;
   const float* affine;
   Patches patches;
 
   Index channels() const { return target.sizes[3]; }
-  // Where the outputs of one of a stack's images start.
-  char* target_of(const ImageStack& stack, Index image) const {
-    const Index* strides = target.strides;
-    return target.data + (stack.first_image + image) * strides[0] + stack.top * strides[1] + stack.left * strides[2];
+  // Where an output row of one of a stack's images starts.
+  char* target_row(const ImageStack& stack, Index image, Index y) const {
+    return target.row(stack.first_image + image, stack.top + y) + stack.left * target.strides[2];
   }
 };
 
 void resample_images(const Kernels&, const ImageBatch&);
 // Output rows [begin, end) of one image of wide pixels.
-void resample_integers(const ImageBatch&, const ImageStack&, Index image, Index begin, Index end);
+void resample_wide(const ImageBatch&, const ImageStack&, Index image, Index begin, Index end);
 
 }  // namespace cupool
