@@ -25,7 +25,7 @@ from .native import pillow_rows as pillow_rows
 from .native import resize_picture as resize_picture
 from .native import set_num_threads as set_num_threads
 from .numpy import elements
-from .numpy.elements import shift_indices as shift_indices
+from .numpy.elements import renumber_indices as renumber_indices
 from .numpy.rescue_lp import rescue_lp as rescue_lp_on_cpu
 
 if TYPE_CHECKING:

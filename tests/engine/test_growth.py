@@ -102,8 +102,9 @@ def test_stretches_of_labels_vote_as_the_whole_axis_does(size, monkeypatch, cold
         (cupool.resize, {"size": 2_100_001, "border": "wrap", **ALONG}),
         (cupool.avg_pool, {"window": 5, "stride": 1, "padding": 2, "border": "constant", **ALONG}),
         (cupool.max_pool1d, {"kernel_size": 5, "stride": 1}),
+        (cupool.max_pool, {"window": (2, 5), "stride": 1, "padding": ((1, 0), (0, 0)), "axes": (0, 1)}),
     ],
-    ids=["blur", "wrap", "constant", "max"],
+    ids=["blur", "wrap", "constant", "max", "max of two axes"],
 )
 def test_the_backward_of_a_long_axis_takes_little_memory(op, options, cold_cache):
     x = np.ones((1, 3_000_000), np.float32)

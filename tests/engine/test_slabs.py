@@ -77,19 +77,24 @@ def test_a_long_dilated_line_needs_a_small_workspace():
     assert plan.workspace_size < 50 * 2**20
 
 
+LONG = 220_001
 LONG_MAXIMA = {
-    "overlapping": partial(cupool.max_pool1d, kernel_size=5, stride=2, padding=2, ceil_mode=True),
-    "gaps": partial(cupool.max_pool1d, kernel_size=2, stride=3),
-    "dilated": partial(cupool.max_pool1d, kernel_size=3, stride=1, padding=1, dilation=7),
-    "adaptive": partial(cupool.adaptive_max_pool1d, output_size=70_001),
+    "overlapping": ((2, LONG), partial(cupool.max_pool1d, kernel_size=5, stride=2, padding=2, ceil_mode=True)),
+    "gaps": ((2, LONG), partial(cupool.max_pool1d, kernel_size=2, stride=3)),
+    "dilated": ((2, LONG), partial(cupool.max_pool1d, kernel_size=3, stride=1, padding=1, dilation=7)),
+    "adaptive": ((2, LONG), partial(cupool.adaptive_max_pool1d, output_size=70_001)),
+    "rows": ((1, LONG, 3), partial(cupool.max_pool2d, kernel_size=(3, 2), stride=(3, 1), padding=(1, 0))),
+    "columns": ((1, 3, LONG), partial(cupool.max_pool2d, kernel_size=(2, 4), stride=(1, 3))),
+    # Only the window in the middle has 5 taps, so the positions of most slabs count in another base.
+    "middle": ((1, 2, 3 * 70_001 + 2, 2), partial(cupool.adaptive_max_pool3d, output_size=(1, 70_001, 1))),
 }
 
 
 @pytest.mark.parametrize("backend_name", ["native", "numpy"])
 @pytest.mark.parametrize("name", LONG_MAXIMA)
 def test_maxima_of_a_long_axis_keep_their_indices(name, backend_name, monkeypatch, cold_cache):
-    call, random = LONG_MAXIMA[name], seeded("long maxima", name)
-    x = random.choice(layouts.DENSE)(random.integers(9, size=(1, 2, 220_001)).astype(np.float32))
+    (shape, call), random = LONG_MAXIMA[name], seeded("long maxima", name)
+    x = random.choice(layouts.DENSE)(random.integers(9, size=(1, *shape)).astype(np.float32))
 
     def everything():
         plan = cupool.plan(call, x, return_indices=True)
@@ -106,4 +111,4 @@ def test_maxima_of_a_long_axis_keep_their_indices(name, backend_name, monkeypatc
         monkeypatch.setattr(slabs, "_LARGEST_SLAB", 300_000)
         for result, right in zip(everything(), expected, strict=True):
             np.testing.assert_array_equal(result, right, strict=True)
-    assert len(cut) >= 4 and all(lengths[-1] < 20_000 for lengths in cut)
+    assert len(cut) >= 4 and all(max(lengths) < 20_000 for lengths in cut)

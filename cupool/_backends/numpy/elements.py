@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
-from ..._base.dtypes import FLAT_INDEX, decode, encode, sum_type
+from ..._base.dtypes import decode, encode, sum_type
 from ..._base.layout import AuxAxis
 from ..interface import Elementwise, Guard, Memory, Step
-from .pieces import Block, array_at, piecewise
+from .pieces import Block, piecewise
 
 _SIMPLE_POWERS: dict[float, np.ufunc] = {-1: np.reciprocal, 1: np.positive, 2: np.square}
 
@@ -96,15 +97,23 @@ def map_elements(elementwise: Elementwise) -> Step:
     return Step(piecewise(work, axes, (source_dtype, target_dtype, factor_dtype), len(axes)))
 
 
-def shift_indices(axes: Sequence[AuxAxis], sign: int) -> Step:
-    """Adds `sign` times a number to each flat index but -1. The step takes that number in the place of an aux array."""
-    shape, _, *strides, _ = zip(*axes, strict=True)
+def renumber_indices(axes: Sequence[AuxAxis], dtype: str, period: int, new_period: int, sign: int) -> Step:
+    """Index ``i * period + j`` becomes ``i * new_period + j + sign * number``, but -1 stays.
 
-    def run(source: Memory, target: Memory, number: int, *_: object) -> None:
-        given, shifted = map(array_at, (source, target), [FLAT_INDEX] * 2, [shape] * 2, strides)
+    The step takes that number in the place of an aux array.
+    """
+
+    def work(number: int, given: Block, renumbered: Block) -> None:
         is_none = given < 0 if given.min() < 0 else None
-        np.add(given, sign * number, out=shifted)
+        if period != new_period:
+            gaps = given // period
+            gaps *= abs(new_period - period)
+            given = (np.add if new_period > period else np.subtract)(given, gaps, out=gaps)
+        np.add(given, sign * number, out=renumbered)
         if is_none is not None:
-            shifted[is_none] = -1
+            renumbered[is_none] = -1
+
+    def run(source: Memory, target: Memory, number: int, *others: object) -> None:
+        piecewise(partial(work, number), axes, (dtype, dtype), len(axes))(source, target, *others)
 
     return Step(run)

@@ -5,12 +5,14 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from ..._backends import is_on_cpu, shift_indices
+from ..._backends import is_on_cpu, renumber_indices
 from ..._base.dtypes import FLAT_INDEX, FLOATS, limits, position_type
 from ..._specs.axes_pools import MaskedMaxPool
 from ..._specs.spec import Role
 from ..._tables.periods import is_steady
+from ..._tables.spec import TableSpec
 from ..problem import Problem
+from .blocks import LONGEST_BUILT
 from .buffers import Buffer, Pass, aux_axes
 from .elementwise import conversion_pass
 from .indexed import indexed_pass
@@ -34,27 +36,45 @@ def max_pass(
 
 def indexed_max_pass(problem: Problem, source: Buffer, target: Buffer, indices: Buffer) -> Pass:
     """On the CPU a very long axis goes in slabs, which keeps its table small."""
-    axis, *others = [axis for axis, table in enumerate(problem.tables) if table] or [0]
-    table, is_flat = problem.tables[axis], indices.dtype == FLAT_INDEX
-    is_long = table and not others and table.out_size > _MOST_WINDOWS and is_steady(table)
-    if not (is_long and is_on_cpu(problem.backend)) or (is_flat and (problem.rank > 1 or problem.role is Role.SELECT)):
+    tables = {axis: table for axis, table in enumerate(problem.tables) if table}
+    axis, is_flat = max(tables, key=lambda each: tables[each].out_size, default=0), indices.dtype == FLAT_INDEX
+    is_long = tables and tables[axis].out_size > _MOST_WINDOWS and is_steady(tables[axis])
+    if not (is_long and is_on_cpu(problem.backend)) or (is_flat and problem.role is Role.SELECT):
         return max_pass(problem, source, target, indices)
 
+    def base(table: TableSpec | None) -> int:
+        """An index has a digit for each pooled axis."""
+        return 1 if table is None else table.in_size if is_flat else _radix(table)
+
+    outer, inner = (math.prod(map(base, each)) for each in (problem.tables[:axis], problem.tables[axis + 1 :]))
+    whole_base = base(tables[axis]) if outer > 1 else 0  # That of the leading digit does not matter.
+
     def lower_slab(slab: Problem, source: Buffer, target: Buffer, indices: Buffer, origin: Buffer) -> list[Pass]:
-        if not is_flat:
+        slab_base, is_written = whole_base and base(slab.tables[axis]), slab.writes_indices
+        if not is_flat and slab_base == whole_base:
             return [max_pass(slab, source, target, indices)]
-        is_written = slab.writes_indices
-        own = indices if is_written else Buffer.temporary(indices.shape, slab.order, FLAT_INDEX)
-        shift = Pass(shift_indices(aux_axes(indices, own, None), 1 if is_written else -1), (indices, own, origin))
-        return [max_pass(slab, source, target, own), shift][:: 1 if is_written else -1]
+        own = indices if is_written else Buffer.temporary(indices.shape, slab.order, indices.dtype)
+        axes, way = aux_axes(indices, own, None), 1 if is_written else -1
+        period, new_period = (slab_base * inner, whole_base * inner)[::way]
+        renumbering = renumber_indices([axes[each] for each in slab.order], indices.dtype, period, new_period, way)
+        return [max_pass(slab, source, target, own), Pass(renumbering, (indices, own, origin))][::way]
 
     # A slab's flat indices count from its first input. That input's number is its address in this array at address 0.
-    origin = Buffer(problem.in_shape, tuple(int(each == axis) for each in range(len(source.shape))), "uint8")
+    strides = tuple(inner if is_flat and each == axis else 0 for each in range(len(source.shape)))
+    origin = Buffer(problem.in_shape, strides, "uint8")
     shortest = [1 if each == axis else size for each, size in enumerate(target.shape)]
     whole = _BYTES_FOR_EACH_WINDOW * max(target.shape[axis], indices.shape[axis])
     step = in_slabs(problem, (source, target, indices, origin), lower_slab, whole, shortest)
     run = step.run
     return Pass(step._replace(run=lambda *given: run(*given[:3], 0, *given[3:])), (source, target, indices))
+
+
+def _radix(table: TableSpec) -> int:
+    """That of its `Windows`, of which only a part is held at a time."""
+    if table.out_size <= LONGEST_BUILT or not is_steady(table):
+        return int(table.table().radix)
+    outputs = range(table.out_size)
+    return max(int(table.rows(outputs[start : start + LONGEST_BUILT]).radix) for start in outputs[::LONGEST_BUILT])
 
 
 def masked_max_passes(
