@@ -10,6 +10,7 @@ from . import pooling, resampling, zoom
 from .filters import LINEAR, Filter
 from .resampling import Grid, Rounding
 from .spec import TableSpec, part_of_table
+from .splines import smoothed_spline
 
 
 class Interior(NamedTuple):
@@ -47,9 +48,8 @@ def interior_of(spec: TableSpec) -> Interior | None:
         return _filtered(*options[0].sampling(in_size, out_size)[:3])
     if build is resampling.filtered_taps:
         return _filtered(*options[:3])
-    if build is zoom.zoomed_taps and options[0].order > 0 and options[0].radius == 0:
-        grid = options[0].grid(in_size - 2 * options[0].padding, out_size).padded(options[0].padding)
-        return _filtered(grid, options[0].filter, grid.unit)
+    if build is zoom.zoomed_taps and options[0].order > 0:
+        return _zoomed(in_size, out_size, *options)
     if build is resampling.coverage_taps:
         grid = Grid.of_box(options[0], options[1], out_size)
         return Interior(grid, (grid.step + grid.unit) / 2, min(grid.step, grid.unit))
@@ -62,6 +62,12 @@ def interior_of(spec: TableSpec) -> Interior | None:
 
 def _filtered(grid: Grid, filter: Filter, width: float) -> Interior:
     return Interior(grid, filter.support * width, width, None if filter is LINEAR else filter)
+
+
+def _zoomed(padded_size: int, out_size: int, zooming: zoom.Zooming) -> Interior:
+    grid = zooming.grid(padded_size - 2 * zooming.padding, out_size).padded(zooming.padding)
+    filter = smoothed_spline(zooming.filter, zooming.order, zooming.gaussian) if zooming.radius else zooming.filter
+    return _filtered(grid, filter, grid.unit)
 
 
 def _rounded(grid: Grid, rounding: Rounding) -> Interior | None:

@@ -32,15 +32,24 @@ def b_spline(order: int) -> Filter:
 @cache
 def cardinal_spline(order: int, sum_type: str) -> Filter:
     """The interpolating filter, for sums that are kept in float32 or in float64."""
-    return Filter(partial(_cardinal_spline, order=order), _RADII[sum_type][order])
+    return Filter(partial(_in_pieces, polynomials=_cardinal_polynomials(order)), _RADII[sum_type][order])
+
+
+def smoothed_spline(spline: Filter, order: int, smoothing: Floats) -> Filter:
+    """A spline of order 1 or more, after a smoothing by an odd number of symmetric weights."""
+    halves, spaced = round(2 * spline.support), np.zeros(2 * len(smoothing) - 1)
+    spaced[::2] = smoothing
+    distances = (np.arange(-halves, halves + 1) + np.linspace(0, 1, order + 1)[:, None]) / 2
+    values = np.where(np.abs(distances) < spline.support, spline.function(distances), 0)
+    sums = np.array([np.convolve(row, spaced) for row in values])
+    polynomials = _fitted(sums[:, sums.shape[1] // 2 :])
+    return Filter(partial(_in_pieces, polynomials=polynomials), spline.support + len(smoothing) // 2)
 
 
 def polynomials_of(filter: Filter) -> Floats | None:
-    """Those of a cardinal spline, or None for any other filter."""
+    """Those of a cardinal or a smoothed spline, or None for any other filter."""
     function = filter.function
-    if isinstance(function, partial) and function.func is _cardinal_spline:
-        return _polynomials(**function.keywords)
-    return None
+    return function.keywords["polynomials"] if isinstance(function, partial) and function.func is _in_pieces else None
 
 
 def _b_spline(distance: Floats, order: int) -> Floats:
@@ -51,20 +60,25 @@ def _b_spline(distance: Floats, order: int) -> Floats:
     return weights
 
 
-def _cardinal_spline(distance: Floats, order: int) -> Floats:
+def _in_pieces(distance: Floats, polynomials: Floats) -> Floats:
+    """An even function that is a polynomial on each half of a unit. A column has one's coefficients, highest first."""
     fraction, piece = np.modf(2 * np.abs(distance))
     pieces, weights = piece.astype(np.intp), np.zeros(distance.shape)
-    for coefficients in _polynomials(order):
+    for coefficients in polynomials:
         weights = weights * fraction + coefficients.take(pieces, mode="clip")
-    return np.where(distance == np.rint(distance), distance == 0, weights)
+    return weights
+
+
+def _fitted(values: Floats) -> Floats:
+    """The polynomials through columns of values, which are evenly spaced from one end of a piece to the other."""
+    return np.asarray(np.linalg.solve(np.vander(np.linspace(0, 1, len(values))), values), np.float64)
 
 
 @cache
-def _polynomials(order: int) -> Floats:
-    """The cardinal spline is a polynomial on each half of a unit. Row k has their coefficients of power order - k."""
+def _cardinal_polynomials(order: int) -> Floats:
     knots = np.fft.ifftshift(np.arange(-_PERIOD / 2, _PERIOD / 2, dtype=np.float64))
     prefilter = np.fft.irfft(1 / np.fft.rfft(_b_spline(knots, order)))
-    fractions = np.linspace(0, 1, order + 1)
-    distances = (np.arange(2 * _RADII["float64"][order] + 1) + fractions[:, None]) / 2
-    values = _b_spline(distances[..., None] - knots, order) @ prefilter
-    return np.asarray(np.linalg.solve(np.vander(fractions), values), np.float64)
+    distances = (np.arange(2 * _RADII["float64"][order] + 1) + np.linspace(0, 1, order + 1)[:, None]) / 2
+    polynomials = _fitted(_b_spline(distances[..., None] - knots, order) @ prefilter)
+    polynomials[-1, ::2] = distances[0, ::2] == 0  # It passes through the samples exactly.
+    return polynomials

@@ -49,6 +49,12 @@ class Zooming(NamedTuple):
         return int(4 * self.sigma + 0.5)
 
     @property
+    def gaussian(self) -> Floats:
+        weights = np.exp(-0.5 * (np.arange(-self.radius, self.radius + 1) / self.sigma) ** 2)
+        normalised: Floats = weights / weights.sum()
+        return normalised
+
+    @property
     def padding(self) -> int:
         """No tap lies farther outside the axis than this."""
         return math.ceil(self.filter.support) + self.radius + 1
@@ -90,8 +96,7 @@ def _smoothed(positions: Ints, weights: Floats, size: int, border: str, zooming:
     if border == "edge":
         positions, weights = dense_rows(merged_taps(positions.clip(0, size - 1), weights, size))
     check_table_fits(len(weights) * (weights.shape[1] + 2 * radius))
-    gaussian = np.exp(-0.5 * (np.arange(-radius, radius + 1) / zooming.sigma) ** 2)
-    gaussian /= gaussian.sum()
+    gaussian = zooming.gaussian
     kept = np.where((border == "constant") & ((positions < 0) | (positions >= size)), weights, 0)
     spread = np.pad(kept, [(0, 0), (radius, radius)])
     for k, column in enumerate((weights - kept).T):

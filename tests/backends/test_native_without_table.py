@@ -21,6 +21,10 @@ def zoom(x, size, **options):
     return cupool.scipy.zoom(x, (1, 1, size / x.shape[-1]), **options)
 
 
+def antialiased(x, size, **options):
+    return cupool.skimage.resize(x, (1, 3, size), anti_aliasing=True, preserve_range=True, clip=False, **options)
+
+
 UNTABLED = [
     *[(cupool.adaptive_avg_pool1d, {"output_size": size}) for size in (37, 1999, 5003)],
     *[(cupool.interpolate, {"size": size, "mode": "linear"}) for size in (41, 7001)],
@@ -35,6 +39,8 @@ UNTABLED = [
     ],
     (cupool.resize, {"size": 2252, "filter": "cubic", "align_corners": True, "antialias": False, **ALONG}),
     *[(zoom, {"size": 2252, "order": order, "mode": mode}) for order, mode in [(1, "constant"), (4, "nearest")]],
+    *[(antialiased, {"size": size, "order": 1}) for size in (1801, 1013)],
+    *[(antialiased, {"size": 1201, "order": order, "mode": "constant"}) for order in (2, 3)],
 ]
 
 
@@ -50,7 +56,7 @@ def test_a_line_without_a_table_is_as_with_one(dtype, monkeypatch):
     def results(backend, op, options, layout):
         with cupool.cpu_backend(backend):
             y = op(layout(x), **options)
-            if not is_float or op is zoom:
+            if not is_float or op in (zoom, antialiased):
                 return [y]
             grad_y = seeded("gradient").uniform(0, 255, y.shape).astype(dtype)
             grad_y[0, 0, y.shape[-1] // 2] = np.inf

@@ -34,7 +34,7 @@ void locate(const Interior& interior, Index skipped, StripTaps& strip) {
   }
 }
 
-// As `_cardinal_spline` in _tables/splines.py.
+// As `_in_pieces` in _tables/splines.py.
 void evaluate(const Interior& interior, double* values, Index count) {
   const Index pieces = interior.pieces, powers = interior.polynomials.size() / pieces;
   for (Index i = 0; i < count; i++) {
@@ -43,7 +43,7 @@ void evaluate(const Interior& interior, double* values, Index count) {
     const double fraction = halves - piece, *coefficients = &interior.polynomials[std::min(piece, pieces - 1)];
     double weight = coefficients[0];
     for (Index power = 1; power < powers; power++) weight = weight * fraction + coefficients[power * pieces];
-    values[i] = fraction == 0 && piece % 2 == 0 ? piece == 0 : weight;
+    values[i] = weight;
   }
 }
 
