@@ -19,7 +19,8 @@ from .taps import Floats, Ints, Taps, output_indices
 #: The first leaves out the taps beyond an edge, and needs nothing from this module.
 MODES = ("drop", "edge", "reflect", "symmetric", "wrap", "constant")
 # A folded table is built whole. The interior of a longer axis keeps its plain table, which lowering takes in stretches.
-_LONGEST_FOLDED = 2**16
+# Folding gives each tap a weight, and an axis that shrinks has taps for all its inputs, however few its outputs are.
+_LONGEST_FOLDED, _MOST_FOLDED_INPUTS = 2**16, 2**18
 
 
 class Border(NamedTuple):
@@ -39,7 +40,8 @@ def bordered(plain: TableSpec, border: Border) -> TableSpec:
     if not border.before and not border.after:
         return plain
     fill = border.fill if border.mode == "constant" else 0
-    border = border._replace(fill=fill, is_made=border.is_made or fill != 0 or plain.out_size > _LONGEST_FOLDED)
+    is_long = plain.out_size > _LONGEST_FOLDED or plain.in_size > _MOST_FOLDED_INPUTS
+    border = border._replace(fill=fill, is_made=border.is_made or fill != 0 or is_long)
     return TableSpec(folded_taps, plain.in_size - border.before - border.after, plain.out_size, (plain, border))
 
 

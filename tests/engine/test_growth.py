@@ -9,7 +9,8 @@ import cupool
 from cupool._backends import native
 from cupool._backends.numpy import indexed, linear
 from cupool._engine.cache import cache
-from cupool._engine.lower import long_axes
+from cupool._engine.lower import blocks, long_axes
+from cupool._tables import borders
 
 import layouts
 from seeding import seeded
@@ -133,6 +134,33 @@ def test_a_long_axis_takes_little_memory(name, size, filter, cold_cache):
     np.testing.assert_allclose(y, 1, 2e-6)
     assert peak - y.nbytes < 64 * 2**20
     assert cache.nbytes < 40 * 2**20  # Two such plans fit the cache.
+
+
+@pytest.mark.parametrize(
+    ("inputs", "outputs", "border"), [(1_000_000, 1001, "reflect"), (5 * 400_001, 5 * 250_003, "drop")]
+)
+def test_few_outputs_or_a_long_period_take_little_memory(inputs, outputs, border, cold_cache):
+    x = np.arange(inputs, dtype=np.float32)
+    tracemalloc.start()
+    try:
+        y = cupool.resize(x, outputs, axes=0, border=border)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    np.testing.assert_allclose(y[1:-1], (np.arange(1.5, outputs - 1) * inputs / outputs - 0.5), 2e-6, 0.1)
+    assert peak - y.nbytes < 24 * 2**20
+
+
+@pytest.mark.parametrize("border", ["edge", "symmetric", "constant"])
+def test_few_outputs_of_a_long_axis_are_as_with_a_folded_table(border, monkeypatch, cold_cache):
+    x, results = seeded("few outputs").uniform(1, 2, 70_001), []
+    for most_inputs in (2**31, 1000):
+        cache.clear()
+        monkeypatch.setattr(borders, "_MOST_FOLDED_INPUTS", most_inputs)
+        monkeypatch.setattr(blocks, "_MOST_WEIGHED_INPUTS", most_inputs)
+        y, pullback = cupool.vjp(cupool.resize, x, 97, axes=0, filter="cubic", border=border)
+        results.append(np.concatenate([y, pullback(x[:97])]))
+    np.testing.assert_allclose(*results, 1e-11)
 
 
 @pytest.mark.parametrize(

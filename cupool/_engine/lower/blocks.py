@@ -29,6 +29,8 @@ _PADDED_WHOLE = 2**16
 _LARGEST_SHARE_OF_A_HALF = 0.65
 #: A table with more outputs than this is not built just to be looked at, since it could dwarf the arrays.
 LONGEST_BUILT, _TYPICAL_ROWS = 2**16, 64
+# Nor is one that has a weight for each of this many inputs, unless its outputs are too few to have a middle.
+_MOST_WEIGHED_INPUTS, _FEWEST_OUTPUTS = 2**18, 32
 
 
 class View(NamedTuple):
@@ -72,11 +74,21 @@ def is_worth_strips(shape: Shape) -> bool:
     return math.prod(shape) > _PADDED_WHOLE
 
 
+def is_long_and_steady(table: TableSpec) -> bool:
+    if table.out_size > LONGEST_BUILT:
+        return is_steady(table)
+    has_many_inputs = table.in_size > _MOST_WEIGHED_INPUTS and table.out_size >= _FEWEST_OUTPUTS
+    return has_many_inputs and is_steady(table) and getattr(_middle_rows(table), "step", 0) > 0
+
+
 def typical_rows(table: TableSpec) -> Any:
     """The table or, of a long and steady one, a few rows from its middle, which are like all the others."""
-    if table.out_size <= LONGEST_BUILT or not is_steady(table):
-        return cached_table(table)
-    return table.rows(range(table.out_size // 2, table.out_size // 2 + _TYPICAL_ROWS))
+    return _middle_rows(table) if is_long_and_steady(table) else cached_table(table)
+
+
+def _middle_rows(table: TableSpec) -> Any:
+    count = min(max(_TYPICAL_ROWS * table.out_size // LONGEST_BUILT, 2), _TYPICAL_ROWS)
+    return table.rows(range(table.out_size // 2, table.out_size // 2 + count))
 
 
 class Reach:

@@ -37,6 +37,8 @@ _MOST_KEPT_ENTRIES = _MOST_KEPT_BYTES // 20
 _SHORTEST_REPEATED_AXIS, _MOST_LINES = 2**15, 16
 # A stretch that repeats stays in the cache. One that is built each time must outweigh the Python that builds it.
 _REPEATED_ENTRIES, _PASSING_ENTRIES = 2**13, 2**17
+# One period and the two ends, each of which may be as long, must be as small as a table that is kept.
+_MOST_PERIOD_ENTRIES = _MOST_KEPT_ENTRIES // 4
 # A stretch is at least this many times as long as a window, since it shares one window's inputs with its neighbour.
 _WINDOWS_IN_STRETCH = 4
 
@@ -100,7 +102,8 @@ class _LongAxis:
             return None
         size = self._outputs_for(_REPEATED_ENTRIES)
         size += -size % ratio.denominator
-        if 4 * size > out_size:
+        is_too_large = is_on_cpu(self._backend) and size > self._outputs_for(_MOST_PERIOD_ENTRIES)
+        if 4 * size > out_size or is_too_large:
             return None
         start, step = (out_size - size) // 2, int(size * ratio)
         middle = self.stretch(start, start + size)
