@@ -9,6 +9,7 @@ import numpy as np
 
 from . import pooling, resampling, zoom
 from .spec import TableSpec, part_of_table
+from .taps import output_indices
 
 # The builders whose runs never move backward by more than their own length, and how many options each takes.
 _STEADY = {
@@ -62,6 +63,24 @@ def period(spec: TableSpec) -> Fraction | None:
     # Shorter axes round their positions to float32, which repeats only if it changes nothing.
     odd_part = ratio.numerator // math.gcd(ratio.numerator, 2**32)
     return ratio if float(np.float32(ratio)) == ratio and 2 * out_size * odd_part <= 2**24 else None
+
+
+def recurs(spec: TableSpec) -> bool:
+    """Whether the table's stretches are alike wherever they start at a small phase, even if it never repeats.
+
+    The *phase* of an output is the fraction of an input by which its share of the axis starts after its window.
+    Adaptive windows change only where that wraps around, so cuts at the least phases leave a handful of stretches.
+    """
+    return spec.build is pooling.adaptive_windows
+
+
+def least_phase(spec: TableSpec, outputs: range) -> tuple[int, bool]:
+    """Which of these outputs has it, counted from the first, and whether it is 0. The two decide their windows."""
+    phases = output_indices(spec.out_size, outputs) * spec.in_size
+    phases -= (
+        phases // spec.out_size * spec.out_size
+    )  # NumPy divides by a scalar much faster than it takes a remainder.
+    return int(phases.argmin()), not phases.min()
 
 
 def with_its_windows(spec: TableSpec) -> TableSpec:

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import cupool
+from cupool._backends import native
 from cupool._engine.cache import cache
 from cupool._engine.lower import maxima, slabs
 
@@ -83,6 +84,7 @@ LONG_MAXIMA = {
     "gaps": ((2, LONG), partial(cupool.max_pool1d, kernel_size=2, stride=3)),
     "dilated": ((2, LONG), partial(cupool.max_pool1d, kernel_size=3, stride=1, padding=1, dilation=7)),
     "adaptive": ((2, LONG), partial(cupool.adaptive_max_pool1d, output_size=70_001)),
+    "growing": ((1, 30_007), partial(cupool.adaptive_max_pool1d, output_size=70_001)),
     "rows": ((1, LONG, 3), partial(cupool.max_pool2d, kernel_size=(3, 2), stride=(3, 1), padding=(1, 0))),
     "columns": ((1, 3, LONG), partial(cupool.max_pool2d, kernel_size=(2, 4), stride=(1, 3))),
     # Only the window in the middle has 5 taps, so the positions of most slabs count in another base.
@@ -100,7 +102,7 @@ def test_maxima_of_a_long_axis_keep_their_indices(name, backend_name, monkeypatc
         plan = cupool.plan(call, x, return_indices=True)
         y, indices = plan(x)
         grad_y = seeded("gradient").integers(1, 99, y.shape).astype(np.float32)
-        return y, indices, plan.backward(grad_y, indices=indices), cupool.vjp(call, x)[1](grad_y)
+        return call(x), y, indices, plan.backward(grad_y, indices=indices), cupool.vjp(call, x)[1](grad_y)
 
     with cupool.cpu_backend(backend_name):
         expected = everything()
@@ -112,3 +114,14 @@ def test_maxima_of_a_long_axis_keep_their_indices(name, backend_name, monkeypatc
         for result, right in zip(everything(), expected, strict=True):
             np.testing.assert_array_equal(result, right, strict=True)
     assert len(cut) >= 4 and all(max(lengths) < 20_000 for lengths in cut)
+
+
+@pytest.mark.parametrize(("inputs", "outputs"), [(3_000_000, 1_854_103), (1_500_001, 3_000_000)])
+def test_adaptive_maxima_that_never_repeat_build_a_few_tables_once(inputs, outputs, monkeypatch, cold_cache):
+    x, built, prepare = np.arange(inputs, dtype=np.float32)[None], [], native.window_max
+    monkeypatch.setattr(native, "window_max", lambda *given: built.append(given[1][0].out_size) or prepare(*given))
+    with cupool.cpu_backend("native"):
+        for _ in range(2):
+            y = cupool.adaptive_max_pool1d(x, outputs)
+    np.testing.assert_array_equal(y[0], (np.arange(1, outputs + 1) * inputs - 1) // outputs)
+    assert sum(built) < outputs / 2

@@ -12,7 +12,7 @@ from ..problem import Problem
 from .buffers import Buffer, Pass
 from .labels import label_passes
 from .lp import lp_passes, norm_passes
-from .maxima import indexed_max_pass, masked_max_passes, max_pass
+from .maxima import long_max_pass, masked_max_passes, max_pass
 from .slabs import within_memory
 from .sums import sum_passes
 
@@ -35,7 +35,7 @@ def _passes(problem: Problem, source: Buffer, target: Buffer, aux: Buffer | None
             return norm_passes(problem, spec.p, source, target)
         case LabelSpec():
             return label_passes(problem, source, target)
-        case MaxSpec() if aux:
-            return [indexed_max_pass(problem, source, target, aux)]
+        case MaxSpec():
+            return [long_max_pass(problem, source, target, aux)]
         case _:
             return [max_pass(problem, source, target, aux)]

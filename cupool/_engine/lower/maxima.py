@@ -1,4 +1,4 @@
-"""Maxima of bools, maxima with indices along a very long axis, and maxima that leave out missing inputs."""
+"""Maxima of bools, maxima along a very long axis, and maxima that leave out missing inputs."""
 
 from __future__ import annotations
 
@@ -9,10 +9,10 @@ from ..._backends import is_on_cpu, renumber_indices
 from ..._base.dtypes import FLAT_INDEX, FLOATS, limits, position_type
 from ..._specs.axes_pools import MaskedMaxPool
 from ..._specs.spec import Role
-from ..._tables.periods import is_steady
+from ..._tables.periods import is_steady, recurs
 from ..._tables.spec import TableSpec
 from ..problem import Problem
-from .blocks import LONGEST_BUILT
+from .blocks import LONGEST_BUILT, is_long_and_steady
 from .buffers import Buffer, Pass, aux_axes
 from .elementwise import conversion_pass
 from .indexed import indexed_pass
@@ -34,20 +34,32 @@ def max_pass(
     return Pass(step, (source, target, indices) if indices else (source, target))
 
 
-def indexed_max_pass(problem: Problem, source: Buffer, target: Buffer, indices: Buffer) -> Pass:
-    """On the CPU a very long axis goes in slabs, which keeps its table small."""
+def long_max_pass(problem: Problem, source: Buffer, target: Buffer, indices: Buffer | None) -> Pass:
+    """On the CPU a very long axis goes in slabs, which keeps its table small. A plain sliding max has stretches."""
     tables = {axis: table for axis, table in enumerate(problem.tables) if table}
-    axis, is_flat = max(tables, key=lambda each: tables[each].out_size, default=0), indices.dtype == FLAT_INDEX
+    axis = max(tables, key=lambda each: tables[each].out_size, default=0)
     is_long = tables and tables[axis].out_size > _MOST_WINDOWS and is_steady(tables[axis])
-    if not (is_long and is_on_cpu(problem.backend)) or (is_flat and problem.role is Role.SELECT):
+    has_table = problem.role is not Role.SELECT or not indices or indices.dtype != FLAT_INDEX
+    if not (is_long and has_table and is_on_cpu(problem.backend) and (indices or recurs(tables[axis]))):
         return max_pass(problem, source, target, indices)
+    shortest = [1 if each == axis else size for each, size in enumerate(target.shape)]
+    whole = _BYTES_FOR_EACH_WINDOW * max(target.shape[axis], tables[axis].out_size)
+    if indices:
+        return _indexed_slabs(problem, (source, target, indices), axis, whole, shortest)
+    step = in_slabs(problem, (source, target), lambda slab, x, y: [max_pass(slab, x, y, None)], whole, shortest)
+    return Pass(step, (source, target))
+
+
+def _indexed_slabs(problem: Problem, buffers: tuple[Buffer, ...], axis: int, whole: int, shortest: list[int]) -> Pass:
+    """Each slab has indices of its own, which are renumbered to or from those of the whole array."""
+    is_flat = buffers[2].dtype == FLAT_INDEX
 
     def base(table: TableSpec | None) -> int:
         """An index has a digit for each pooled axis."""
         return 1 if table is None else table.in_size if is_flat else _radix(table)
 
     outer, inner = (math.prod(map(base, each)) for each in (problem.tables[:axis], problem.tables[axis + 1 :]))
-    whole_base = base(tables[axis]) if outer > 1 else 0  # That of the leading digit does not matter.
+    whole_base = base(problem.tables[axis]) if outer > 1 else 0  # That of the leading digit does not matter.
 
     def lower_slab(slab: Problem, source: Buffer, target: Buffer, indices: Buffer, origin: Buffer) -> list[Pass]:
         slab_base, is_written = whole_base and base(slab.tables[axis]), slab.writes_indices
@@ -60,18 +72,16 @@ def indexed_max_pass(problem: Problem, source: Buffer, target: Buffer, indices: 
         return [max_pass(slab, source, target, own), Pass(renumbering, (indices, own, origin))][::way]
 
     # A slab's flat indices count from its first input. That input's number is its address in this array at address 0.
-    strides = tuple(inner if is_flat and each == axis else 0 for each in range(len(source.shape)))
+    strides = tuple(inner if is_flat and each == axis else 0 for each in range(len(problem.in_shape)))
     origin = Buffer(problem.in_shape, strides, "uint8")
-    shortest = [1 if each == axis else size for each, size in enumerate(target.shape)]
-    whole = _BYTES_FOR_EACH_WINDOW * max(target.shape[axis], indices.shape[axis])
-    step = in_slabs(problem, (source, target, indices, origin), lower_slab, whole, shortest)
+    step = in_slabs(problem, (*buffers, origin), lower_slab, whole, shortest)
     run = step.run
-    return Pass(step._replace(run=lambda *given: run(*given[:3], 0, *given[3:])), (source, target, indices))
+    return Pass(step._replace(run=lambda *given: run(*given[:3], 0, *given[3:])), buffers)
 
 
 def _radix(table: TableSpec) -> int:
     """That of its `Windows`, of which only a part is held at a time."""
-    if table.out_size <= LONGEST_BUILT or not is_steady(table):
+    if not is_long_and_steady(table):
         return int(table.table().radix)
     outputs = range(table.out_size)
     return max(int(table.rows(outputs[start : start + LONGEST_BUILT]).radix) for start in outputs[::LONGEST_BUILT])

@@ -7,7 +7,7 @@ import operator
 import pickle
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from itertools import product
+from itertools import pairwise, product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,10 +16,10 @@ from ..._backends import block_size, is_on_cpu
 from ..._backends.interface import Step
 from ..._base.dtypes import STORAGE
 from ..._specs.spec import MaxSpec, Role
-from ..._tables.periods import is_steady, period
+from ..._tables.periods import is_steady, least_phase, period, recurs
 from ..._tables.spec import TableSpec
 from ..problem import Problem
-from .blocks import LONGEST_BUILT, Reach, View, ends_of, on_views, shape_of, span_of, typical_rows
+from .blocks import Reach, View, ends_of, is_long_and_steady, on_views, shape_of, span_of, typical_rows
 from .buffers import Buffer, Pass, in_sequence
 from .elementwise import conversion_pass
 
@@ -34,7 +34,8 @@ _LARGEST_WHOLE = 64 * 2**20
 # Such a slab is this many times as long as a window, which bounds the work that it shares with its neighbours.
 _WINDOWS_IN_SLAB = 8
 # Beyond this many bytes of tables, the CPU prepares a slab when it gets there, which is cheap beside so large a slab.
-_MOST_KEPT_TABLES = 8 * 2**20
+# A table that recurs has up to some fifteen different slabs, each of which serves many times.
+_MOST_KEPT_TABLES, _MOST_RECURRING_TABLES = 8 * 2**20, 24 * 2**20
 # Lines are kept this many times as long as a slab's other sides, since vectors and coalesced accesses need them long.
 _LINE_PREFERENCE = 16
 
@@ -130,10 +131,11 @@ def _slabs(problem: Problem, buffers: Sequence[Buffer], lengths: list[int], lowe
 
     kept: dict[tuple[Any, ...], Step] = {}
     table_size = scratch_size = 0
+    most_kept = _MOST_RECURRING_TABLES if any(map(recurs, filter(None, problem.tables))) else _MOST_KEPT_TABLES
     for shapes in product(*[dict.fromkeys(cut.shape for cut in each) for each in cuts]):
         step = kept[shapes] = lowered(shapes)
         table_size, scratch_size = table_size + step.table_size, max(scratch_size, step.scratch_size)
-        if table_size >= _MOST_KEPT_TABLES and is_on_cpu(problem.backend):
+        if table_size >= most_kept and is_on_cpu(problem.backend):
             break
 
     def run(*arguments: Any) -> None:
@@ -163,8 +165,9 @@ def _cuts(problem: Problem, buffers: Sequence[Buffer], axis: int, length: int) -
     cuts: list[_Cut] = []
     alike: dict[object, TableSpec] = {}
     is_backward = problem.role is Role.BACKWARD
-    for start in range(0, size, length):
-        inputs = outputs = written = range(start, min(start + length, size))
+    starts = _in_phase(table, size, length) if table and recurs(table) else range(0, size, length)
+    for start, stop in pairwise([*starts, size]):
+        inputs = outputs = written = range(start, stop)
         part = None
         if table:
             outputs = Reach(table, table.in_size).readers(inputs) if is_backward else outputs
@@ -180,10 +183,25 @@ def _cuts(problem: Problem, buffers: Sequence[Buffer], axis: int, length: int) -
     return cuts
 
 
+def _in_phase(table: TableSpec, size: int, length: int) -> list[int]:
+    """Starts among `size` inputs or outputs, about half of `length` to all of it apart, at the least phases."""
+    most = length * table.out_size // size
+    if most < 2:
+        return list(range(0, size, length))
+    starts = [0]
+    while starts[-1] + most < table.out_size:
+        choices = range(starts[-1] + most // 2, starts[-1] + most)
+        starts.append(choices[least_phase(table, choices)[0]])
+    return list(dict.fromkeys(start * size // table.out_size for start in starts))
+
+
 def _contents(table: TableSpec, outputs: range, inputs: range) -> object:
     """Equal for equal parts of a table, as a simple ratio gives them."""
-    if table.out_size <= LONGEST_BUILT or not is_steady(table):
+    if not is_long_and_steady(table):
         return pickle.dumps(table.part(outputs, inputs).table())
+    if recurs(table):  # A window ends where the next output's share starts, so that output's phase counts too.
+        shift = inputs.start - outputs.start * table.in_size // table.out_size
+        return len(outputs), len(inputs), shift, least_phase(table, range(outputs.start, outputs.stop + 1))
     first, stop = ends_of(typical_rows(table))
     margin = 2 * int((stop - first).max()) + 2
     if (ratio := period(table)) and margin <= inputs.start and inputs.stop <= table.in_size - margin:
@@ -193,6 +211,6 @@ def _contents(table: TableSpec, outputs: range, inputs: range) -> object:
 
 def _read(table: TableSpec, outputs: range) -> range:
     """The inputs of these outputs."""
-    if table.out_size > LONGEST_BUILT and is_steady(table):
+    if is_long_and_steady(table):
         return Reach(table, table.in_size).inputs(outputs)
     return span_of(table.rows(outputs)) or range(1)  # Beyond a constant border, runs are empty.
