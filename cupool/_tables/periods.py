@@ -9,7 +9,6 @@ import numpy as np
 
 from . import pooling, resampling, zoom
 from .spec import TableSpec, part_of_table
-from .taps import output_indices
 
 # The builders whose runs never move backward by more than their own length, and how many options each takes.
 _STEADY = {
@@ -76,11 +75,19 @@ def recurs(spec: TableSpec) -> bool:
 
 def least_phase(spec: TableSpec, outputs: range) -> tuple[int, bool]:
     """Which of these outputs has it, counted from the first, and whether it is 0. The two decide their windows."""
-    phases = output_indices(spec.out_size, outputs) * spec.in_size
-    phases -= (
-        phases // spec.out_size * spec.out_size
-    )  # NumPy divides by a scalar much faster than it takes a remainder.
-    return int(phases.argmin()), not phases.min()
+    found, phase = 0, outputs.start * spec.in_size % spec.out_size
+    # So many outputs further on, the phase has risen or fallen by so much. Euclid's algorithm makes both ever smaller.
+    (to_rise, rise), (to_fall, fall) = (1, spec.in_size % spec.out_size), (0, spec.out_size)
+    while phase and rise and found + to_fall < len(outputs):
+        if fall <= phase:
+            times = min(phase // fall, (len(outputs) - 1 - found) // to_fall)
+            found, phase = found + times * to_fall, phase - times * fall
+        elif fall > rise:
+            times = min((fall - 1) // rise, -((phase - fall) // rise))
+            to_fall, fall = to_fall + times * to_rise, fall - times * rise
+        else:
+            to_rise, rise = to_rise + rise // fall * to_fall, rise % fall
+    return found, phase == 0
 
 
 def with_its_windows(spec: TableSpec) -> TableSpec:

@@ -10,6 +10,9 @@ import cupool
 from cupool._backends import native
 from cupool._engine.cache import cache
 from cupool._engine.lower import maxima, slabs
+from cupool._tables.periods import least_phase
+from cupool._tables.pooling import adaptive_windows
+from cupool._tables.spec import TableSpec
 
 import layouts
 from seeding import seeded
@@ -125,3 +128,11 @@ def test_adaptive_maxima_that_never_repeat_build_a_few_tables_once(inputs, outpu
             y = cupool.adaptive_max_pool1d(x, outputs)
     np.testing.assert_array_equal(y[0], (np.arange(1, outputs + 1) * inputs - 1) // outputs)
     assert sum(built) < outputs / 2
+
+
+def test_the_least_phase_is_found_without_going_through_the_outputs():
+    for inputs, outputs, start, count in seeded("phases").integers(1, 300, (2000, 4)).tolist():
+        phases = np.arange(start, start + count) * inputs % outputs
+        found = least_phase(TableSpec(adaptive_windows, inputs, outputs), range(start, start + count))
+        assert found == (phases.argmin(), phases.min() == 0)
+    assert least_phase(TableSpec(adaptive_windows, 2**31 - 2, 2**31 - 1), range(1, 2**31 - 1)) == (2**31 - 3, False)
