@@ -35,6 +35,8 @@ _MOST_KEPT_BYTES = 30 * 2**20
 _MOST_KEPT_ENTRIES = _MOST_KEPT_BYTES // 20
 # From this length on, the CPU gains by the repeats even with a smaller table, unless there are many lines to share it.
 _SHORTEST_REPEATED_AXIS, _MOST_LINES = 2**15, 16
+# With up to so many channels, the CPU has a copy of the table for each, as if the axis were that much longer.
+_MOST_CHANNELS = 4
 # A stretch that repeats stays in the cache. One that is built each time must outweigh the Python that builds it.
 _REPEATED_ENTRIES, _PASSING_ENTRIES = 2**13, 2**17
 # One period and the two ends, each of which may be as long, must be as small as a table that is kept.
@@ -58,18 +60,21 @@ class _Stretch(NamedTuple):
 
 def in_stretches(problem: Problem, source: Buffer, target: Buffer, is_backward: bool, lower: Lower) -> Pass | None:
     """One pass that runs what `lower` makes of each stretch. None where no axis is that long."""
-    if max(*source.shape, *target.shape) < _SHORTEST_REPEATED_AXIS:
+    if max(*source.shape, *target.shape) * _MOST_CHANNELS < _SHORTEST_REPEATED_AXIS:
         return None
     on_cpu = is_on_cpu(problem.backend)
     for number, spec in enumerate(problem.tables):
-        if not spec or max(spec[1:3]) < _SHORTEST_REPEATED_AXIS or spec.out_size < 4 or not is_steady(spec):
+        pixel = math.prod(source.shape[each] for each in problem.order[problem.order.index(number) + 1 :])
+        copies = pixel if on_cpu and pixel <= _MOST_CHANNELS else 1
+        if not spec or max(spec[1:3]) * copies < _SHORTEST_REPEATED_AXIS or spec.out_size < 4 or not is_steady(spec):
             continue
         axis = _LongAxis(problem, spec, is_backward)
         lowered = partial(_lowered, problem, number, source, target, is_backward, lower)
         is_large = axis.entries > _MOST_KEPT_ENTRIES
         lines = math.prod(source.shape) // source.shape[number]
-        is_worth_repeating = is_large or (on_cpu and lines <= _MOST_LINES and axis.entries > 4 * _REPEATED_ENTRIES)
-        if is_worth_repeating and (stretches := axis.repeated()):
+        entries = _REPEATED_ENTRIES // copies
+        is_worth_repeating = is_large or (on_cpu and lines <= _MOST_LINES and axis.entries > 4 * entries)
+        if is_worth_repeating and (stretches := axis.repeated(entries)):
             return Pass(_one_after_another(list(map(lowered, stretches))), (source, target))
         if is_large and on_cpu:
             # The more of a table would have to be built at each run, the more lines it takes to repay that.
@@ -94,13 +99,13 @@ class _LongAxis:
         self._reach = int((stop - first).max(initial=1)) + 2
         self._overlap = self._reach * spec.out_size // spec.in_size + 1  # in outputs
 
-    def repeated(self) -> list[_Stretch] | None:
-        """The two ends, and between them a stretch that repeats."""
+    def repeated(self, entries: int) -> list[_Stretch] | None:
+        """The two ends, and between them a stretch of about so many entries that repeats."""
         _, in_size, out_size, _ = self._spec
         ratio = period(self._spec)
         if ratio is None:
             return None
-        size = self._outputs_for(_REPEATED_ENTRIES)
+        size = self._outputs_for(entries)
         size += -size % ratio.denominator
         is_too_large = is_on_cpu(self._backend) and size > self._outputs_for(_MOST_PERIOD_ENTRIES)
         if 4 * size > out_size or is_too_large:

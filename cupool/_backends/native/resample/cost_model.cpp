@@ -159,7 +159,8 @@ class CostModel {
     if (problem_.rows.step || !problem_.column_summary.are_windows) return INFINITY;
     const double inputs = problem_.column_summary.needed, outputs = problem_.columns.out_size;
     const double walks = problem_.column_summary.overlap > 0 ? 2 : 1;
-    const bool is_scanned = channels_ == 1 && problem_.column_summary.taps >= kShortestScannedOverlap * inputs;
+    const bool is_scanned =
+        channels_ == 1 && problem_.column_summary.taps >= kShortestScannedOverlap * std::max(inputs, outputs);
     const double pixel = is_scanned       ? kScannedTap
                          : channels_ <= 4 ? kRunningTap
                                           : kRunningTap + kRunningVector * channels_ / kernels_.doubles.lanes;
