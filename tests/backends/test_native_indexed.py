@@ -26,7 +26,13 @@ from native_cases import (
 from seeding import log_uniform, pick
 from threads import using_threads
 
-LANES = ["channels", "planes", "every column", "every other column", "every fourth column", "any columns"]
+LANES = [
+    "channels",
+    "planes",
+    "every column",
+    *(f"every {nth} column" for nth in ("other", "third", "fourth")),
+    "any columns",
+]
 MAX_METHODS = {
     "blocks": {*LANES, *(f"{lanes}, rows" for lanes in LANES)},
     "separable": {"separable", "separable, folds", "separable, shifts", "separable, scans"},

@@ -100,7 +100,7 @@ struct BlockShape {
     const size_t rank = problem.axes.size();
     const PooledAxis& along_columns = problem.axes.back();
     const bool has_columns_in_lanes = channels.target_size == 1;
-    const double comparing = geometry.index_bytes ? 1.3 : compared_type(geometry.type) == kAsInt64 ? 1 : 0.7;
+    const double comparing = geometry.index_bytes ? 1.3 : compared_type(geometry.type) == kAsInt64 ? 1.8 : 0.7;
     const double loading = !has_columns_in_lanes  ? (chunk > kernels.lanes ? 0 : 0.5)
                            : regularity.step == 0 ? 0.7 * kernels.lanes
                                                   : 0.5 * regularity.step;
@@ -215,8 +215,9 @@ class MaxBlocks final : public Step {
                                             {"any columns", "any columns, rows"},
                                             {"every column", "every column, rows"},
                                             {"every other column", "every other column, rows"},
+                                            {"every third column", "every third column, rows"},
                                             {"every fourth column", "every fourth column, rows"}};
-    return kNames[has_columns_in_lanes_ ? 2 + std::min<Index>(shape_.regularity.step, 3) : shape_.has_planes_in_lanes]
+    return kNames[has_columns_in_lanes_ ? 2 + shape_.regularity.step : shape_.has_planes_in_lanes]
                  [shape_.has_two_passes];
   }
 

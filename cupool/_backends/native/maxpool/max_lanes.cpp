@@ -10,7 +10,7 @@ constexpr Index kMostSlotsForEachTap = 2;
 
 Regularity::Regularity(const PooledAxis& columns, Index largest_step) : taps(columns.radix) {
   Index fewest = kMostSlotsForEachTap * columns.radix + 1;
-  for (Index tried = 1; tried <= largest_step; tried *= 2) {
+  for (Index tried = 1; tried <= largest_step; tried++) {
     Index earliest = columns.list[0].first, latest = 0;
     bool is_in_phase = true;
     for (Index i = 0; i < columns.target_size && latest - earliest < fewest * columns.dilation; i++) {

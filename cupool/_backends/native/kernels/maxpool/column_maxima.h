@@ -1,6 +1,6 @@
 // Maxima of single channels, with neighbouring outputs of a row in lanes.
 //
-// Windows one, two or four inputs apart are read with whole vectors, and others lane by lane. At a row's ends that
+// Windows up to four inputs apart are read with whole vectors, and others lane by lane. At a row's ends that
 // reads beyond the row, where the caller has made sure of memory, and masks hide what was read.
 #pragma once
 
@@ -37,6 +37,8 @@ CUPOOL_INLINE typename As::Vector load_each(const char* line, const Index* slots
 template <int kStep, bool kIsBack>
 struct Reordering {
   static constexpr int source(int lane) {
+    constexpr int kLanes = Float32::kLanes, kThird = kLanes % 3 == 1 ? (2 * kLanes + 1) / 3 : (kLanes + 1) / 3;
+    if (kStep == 3) return lane * (kIsBack ? 3 : kThird) % kLanes;  // A third is the inverse of 3, modulo the lanes.
     if (kVectorBytes != 32 || kStep < 2) return lane;
     if (kStep == 2) return lane >= 2 && lane < 6 ? lane ^ 6 : lane;
     return kIsBack ? lane % 2 * 4 + lane / 2 : lane % 4 * 2 + lane / 4;
@@ -48,11 +50,20 @@ CUPOOL_INLINE Vector reorder(Vector lanes) {
   return Vector(rearrange<Reordering<kStep, kIsBack>>(Floats(lanes), Floats(lanes)));
 }
 
+// Of three vectors, each lane has one element whose number is a multiple of 3. This takes those of vector k.
+template <int k>
+struct MultiplesOfThree {
+  static constexpr int source(int lane) { return lane + ((k * Float32::kLanes + lane) % 3 ? 0 : Float32::kLanes); }
+};
+
 // Every `kStep`th element, from element `kPhase` of the first of kStep vectors.
 template <class Vector, int kStep, int kPhase>
 CUPOOL_INLINE Vector load_every(const char* first) {
   if constexpr (kStep == 1) {
     return read<Vector>(first);
+  } else if constexpr (kStep == 3) {
+    const Floats two = rearrange<MultiplesOfThree<1>>(read<Floats>(first), read<Floats>(first + kVectorBytes));
+    return rearrange<MultiplesOfThree<2>>(two, read<Floats>(first + 2 * kVectorBytes));
   } else {
     constexpr int kHalf = kStep / 2;
     return alternate<kPhase / kHalf>(load_every<Vector, kHalf, kPhase % kHalf>(first),
@@ -102,7 +113,7 @@ CUPOOL_INLINE bool max_of_lanes(const Maxima& job, const LaneTable& table, TapRa
         candidates = load_each<As>(tap, slots);
       } else {
         // Known taps share their loads.
-        const Index phase = kTaps ? k % kStep : 0;
+        const Index phase = kTaps && kStep != 3 ? k % kStep : 0;
         const char* first = tap - phase * As::kSize;
         candidates = phase == 0   ? load_every<Vector, kStep, 0>(first)
                      : phase == 1 ? load_every<Vector, kStep, 1 % kStep>(first)
@@ -188,6 +199,8 @@ void max_by_step(const Maxima& job, const LaneTable& table) {
     const Index dense_taps = job.columns.dilation == 1 ? table.taps : 0;
     if (table.step == 2 && dense_taps == 2) return max_of_rows<As, 2, 2, kIsNumbered>(job, table);
     if (table.step == 2 && dense_taps == 3) return max_of_rows<As, 2, 3, kIsNumbered>(job, table);
+    if (table.step == 3 && dense_taps == 3) return max_of_rows<As, 3, 3, kIsNumbered>(job, table);
+    if (table.step == 3) return max_of_rows<As, 3, 0, kIsNumbered>(job, table);
     if (table.step == 4 && dense_taps == 4) return max_of_rows<As, 4, 4, kIsNumbered>(job, table);
     if (table.step == 4) return max_of_rows<As, 4, 0, kIsNumbered>(job, table);
     if (table.step == 1 && dense_taps == 3) return max_of_rows<As, 1, 3, kIsNumbered>(job, table);

@@ -45,7 +45,7 @@ struct MaxAxis {
   Index value_stride = 0, number_stride = 0;
 };
 
-// Steps are powers of two, and at most half of this where the compared type has 8 bytes.
+// Steps are at most half of this where the compared type has 8 bytes.
 constexpr Index kLargestLaneStep = 4;
 
 // The table for outputs in lanes. Every output has `taps` slots a dilation apart. It skips the first few, which are
