@@ -17,17 +17,17 @@ _MOST_HELD_ROWS, MOST_HELD_ELEMENTS = 32, 8192
 # Running sums work along one axis. They repay a pass of their own from windows of about this length on.
 _SHORTEST_WINDOW_ALONE = 32
 # Where another axis lies between two, the CPU would jump through memory from each line to the next.
-_SHORTEST_LINE_APART = 256
+_SHORTEST_LINE_APART = 16
 # The native back end slides along two axes at once. It holds a window's rows, and several windows' worth of each.
 _MOST_SLIDING_ROWS, _MOST_SLIDING_ELEMENTS, _MOST_SLIDING_TAPS = 256, 2048, 2**16
 # Pairing the innermost axes suits the kernels best, so another grouping must be cheaper by this factor.
-_GAIN_TO_REGROUP = 1.5
+_GAIN_TO_REGROUP, _GAIN_TO_REORDER = 1.5, 1.05
 # Beyond this many axes there are too many groupings to compare.
 _MOST_COMPARED_AXES = 8
 
 
 def pass_groups(
-    tables: dict[int, Taps], shape: Shape, order: Order, is_gather: bool, is_native: bool
+    tables: dict[int, Taps], shape: Shape, order: Order, is_gather: bool, is_native: bool, are_floats: bool
 ) -> list[list[int]]:
     """One or two of the tables' axes for each pass, which are in memory order. `shape` is the source's."""
     if len(tables) < 2:
@@ -38,6 +38,9 @@ def pass_groups(
         axis: 0 if is_gather else TAPS_OF_A_SCAN if axis in sliding else int(taps.count.sum()) / taps.in_size
         for axis, taps in tables.items()
     }
+
+    # The later passes of a mean of integers may need doubles, so as little as can be is left for those.
+    weighs_lines = is_native and (are_floats or any(taps.step for taps in tables.values()))
 
     def pixel_size(columns: int) -> int:
         return math.prod(shape[axis] for axis in order[order.index(columns) + 1 :])
@@ -50,7 +53,7 @@ def pass_groups(
         fits = height <= _MOST_SLIDING_ROWS and held_elements(columns) <= _MOST_SLIDING_ELEMENTS
         between = math.prod(shape[axis] for axis in order[order.index(rows) + 1 : order.index(columns)])
         line = min(tables[columns].in_size, tables[columns].out_size) * pixel_size(columns)
-        if is_native and between > 1 and line < _SHORTEST_LINE_APART:
+        if is_native and not is_gather and between > 1 and line < _SHORTEST_LINE_APART:
             return False
         return sliding.isdisjoint((rows, columns)) or (is_native and fits and height * width <= _MOST_SLIDING_TAPS)
 
@@ -68,7 +71,7 @@ def pass_groups(
         total, size = 0.0, 1.0
         for group in groups:
             growth = math.prod(ratio[axis] for axis in group)
-            slowdown = _SLOWDOWN_ALONG_LINES if pixel_size(group[-1]) < _FEWEST_IN_WIDE_PIXEL else 1
+            slowdown = _SLOWDOWN_ALONG_LINES if weighs_lines and pixel_size(group[-1]) < _FEWEST_IN_WIDE_PIXEL else 1
             total += size * (slowdown * work(group) + _TAPS_FOR_EACH_ELEMENT_MOVED * (1 + growth))
             size *= growth
         return total
@@ -76,7 +79,8 @@ def pass_groups(
     def in_order(groups: list[list[int]]) -> list[list[int]]:
         """The pass that shrinks most goes first, which leaves the least between passes, unless it is much slower."""
         by_growth = sorted(groups, key=lambda group: math.prod(ratio[axis] for axis in group))
-        return min(by_growth, by_growth[1::-1] + by_growth[2:], key=cost)
+        swapped = by_growth[1::-1] + by_growth[2:]
+        return swapped if weighs_lines and _GAIN_TO_REORDER * cost(swapped) < cost(by_growth) else by_growth
 
     candidates = map(in_order, _groupings(list(tables), can_pair))
     usual = next(candidates)

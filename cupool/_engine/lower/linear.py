@@ -35,6 +35,8 @@ _LONGEST_RUN_WITH_GAPS = 32
 _LARGEST_GATHERED_SHARE = 1 / 16
 # A pass that converts or transposes its lines is slower. Wider pixels than these it reads one by one.
 _LARGEST_GATHERED_COLUMNS, _WIDEST_GATHERED_PIXEL = 1 / 6, 4
+# A pass that reads fewer elements than this takes less time than the start of another.
+_FEWEST_WORTH_A_GATHER = 2**16
 
 
 def linear_passes(problem: Problem, source: Buffer, target: Buffer, role: Role | None = None) -> list[Pass]:
@@ -75,8 +77,10 @@ def _has_sparse_columns(problem: Problem, tables: dict[int, Taps], source: Buffe
         return False
     axis, taps = [*tables.items()][-1]
     pixel = math.prod(source.shape[each] for each in problem.order[problem.order.index(axis) + 1 :])
-    share = int(taps.count.sum()) / taps.in_size
-    return pixel <= _WIDEST_GATHERED_PIXEL and 0 < share <= _LARGEST_GATHERED_COLUMNS and not taps.is_selection
+    largest = _LARGEST_GATHERED_COLUMNS if pixel == 1 else _LARGEST_GATHERED_SHARE
+    is_sparse = pixel <= _WIDEST_GATHERED_PIXEL and 0 < int(taps.count.sum()) <= largest * taps.in_size
+    shares = (min(int(each.count.sum()) / each.in_size, 1) for each in [*tables.values()][:-1])
+    return is_sparse and not taps.is_selection and math.prod((*source.shape, *shares)) >= _FEWEST_WORTH_A_GATHER
 
 
 def _of_gathered(problem: Problem, tables: dict[int, Taps], source: Buffer, target: Buffer) -> Iterator[Pass]:
@@ -141,7 +145,9 @@ def _dilated(
 def _resamplings(problem: Problem, tables: dict[int, Taps], source: Buffer, target: Buffer) -> Iterator[Pass]:
     """Sums or copies, along one or two axes in each pass, or along three where the back end can."""
     is_gather = source.dtype == target.dtype and all(taps.is_selection for taps in tables.values())
-    groups = pass_groups(tables, source.shape, problem.order, is_gather, is_native(problem.backend))
+    groups = pass_groups(
+        tables, source.shape, problem.order, is_gather, is_native(problem.backend), source.dtype in FLOATS
+    )
     rescaled, between = (tables, source.dtype) if is_gather else staged(tables, groups, source.dtype, target.dtype)
     in_one_pass = _gather_of_volumes if is_gather else _sums_of_volumes
     if len(tables) == 3 and (step := in_one_pass(problem, tables, source, target)):

@@ -36,7 +36,8 @@ _MOST_KEPT_ENTRIES = _MOST_KEPT_BYTES // 20
 # From this length on, the CPU gains by the repeats even with a smaller table, unless there are many lines to share it.
 _SHORTEST_REPEATED_AXIS, _MOST_LINES = 2**15, 16
 # With up to so many channels, the CPU has a copy of the table for each, as if the axis were that much longer.
-_MOST_CHANNELS = 4
+# That counts once they have more taps than the second-level cache holds.
+_MOST_CHANNELS, _FEWEST_COPIED_TAPS = 4, 2**19
 # A stretch that repeats stays in the cache. One that is built each time must outweigh the Python that builds it.
 _REPEATED_ENTRIES, _PASSING_ENTRIES = 2**13, 2**17
 # One period and the two ends, each of which may be as long, must be as small as a table that is kept.
@@ -69,6 +70,10 @@ def in_stretches(problem: Problem, source: Buffer, target: Buffer, is_backward: 
         if not spec or max(spec[1:3]) * copies < _SHORTEST_REPEATED_AXIS or spec.out_size < 4 or not is_steady(spec):
             continue
         axis = _LongAxis(problem, spec, is_backward)
+        if axis.taps * copies < _FEWEST_COPIED_TAPS:
+            copies = 1
+        if max(spec[1:3]) * copies < _SHORTEST_REPEATED_AXIS:
+            continue
         lowered = partial(_lowered, problem, number, source, target, is_backward, lower)
         is_large = axis.entries > _MOST_KEPT_ENTRIES
         lines = math.prod(source.shape) // source.shape[number]
@@ -97,6 +102,7 @@ class _LongAxis:
         has_inputs = is_backward or isinstance(middle, DilatedTaps)
         self.entries = entries * spec.out_size + has_inputs * spec.in_size
         self._reach = int((stop - first).max(initial=1)) + 2
+        self.taps = (self._reach - 2) * spec.out_size
         self._overlap = self._reach * spec.out_size // spec.in_size + 1  # in outputs
 
     def repeated(self, entries: int) -> list[_Stretch] | None:

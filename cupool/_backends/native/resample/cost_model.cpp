@@ -298,6 +298,7 @@ class CostModel {
     if (!is_source_dense_ || rows.overlap == 0 || rows.longest <= kLongestUnrolledRun ||
         rows.needed < problem_.rows.out_size)
       return rolling_rows_ = INFINITY;
+    if (row_factor() != 0) return rolling_rows_ = INFINITY;  // Two taps of bytes share a multiplication.
     const RollingRows::Shape shape(problem_.rows);
     if (!shape.sums || source_length_ < shape.vectors() * lanes_) return rolling_rows_ = INFINITY;
     const Index line_bytes = std::min(source_length_, kLongestLine) * geometry_.source_bytes;

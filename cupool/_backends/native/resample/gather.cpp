@@ -163,6 +163,7 @@ class Gather final : public Step {
         can_reverse_pixels(source_spacing(geometry), target_spacing(geometry), channels.source_size, bytes);
     copies_whole_rows_ = is_dense;
     for (size_t i = 0; i < columns_.size(); i++) copies_whole_rows_ &= columns_[i] == columns_[0] + Index(i);
+    streams_rows_ = copies_whole_rows_ && strip_ * all_channels >= kShortestStreamed && is_too_large_to_cache(geometry);
     const Index rows_in_all = plane_count(geometry.batch) * geometry.rows.target_size;
     const Index longest_row = kStripBytes * std::clamp<Index>(rows_in_all, 1, kMostShuffledStrips);
     if (!is_target_dense_ || copies_whole_rows_ || geometry.columns.target_size * all_channels > longest_row) return;
@@ -243,11 +244,11 @@ class Gather final : public Step {
     const Index dense_bytes = count * pixels_in_column_ * pixel_bytes_;
     source += rows_[row] * rows.source_stride;
     target += row * rows.target_stride + column * columns.target_stride;
-    if (is_repeat && is_target_dense_ && !copies_whole_rows_) {
+    if (is_repeat && is_target_dense_ && !streams_rows_) {
       std::memcpy(target, target - rows.target_stride, dense_bytes);
     } else if (copies_whole_rows_) {
-      const Spacing dense = dense_spacing(1, 1);
-      copy_whole_rows_(source + columns_[column] * columns.source_stride, dense, target, dense, dense_bytes, 1, 1);
+      source += columns_[column] * columns.source_stride;
+      streams_rows_ ? stream_bytes(target, source, dense_bytes) : void(std::memcpy(target, source, dense_bytes));
     } else if (reverses_pixels_) {
       const Index all_channels = pixels_in_column_ * pixel_bytes_;
       widest_kernels->reverse_pixels({source - (all_channels - pixel_bytes_), columns.source_stride, &columns_[column],
@@ -271,13 +272,12 @@ class Gather final : public Step {
   const Geometry geometry_;
   void (*gather_lines_)(const Lines&, const GatherTable&) = nullptr;
   const std::vector<int32_t> rows_, columns_;
-  const CopyPiece copy_whole_rows_ = copier_to_target(geometry_);
   Shuffles shuffles_;
   Index pixel_bytes_, pixels_in_column_, strip_;
   CopyPixels copy_pixels_, copy_with_overrun_ = nullptr;
   Index prefetched_bytes_ = 0;  // of each target row that is shuffled
   Index overrun_columns_ = 0;   // the first ones, whose pixels can be copied along with some of the next
-  bool is_target_dense_, copies_whole_rows_, reverses_pixels_;
+  bool is_target_dense_, copies_whole_rows_, streams_rows_, reverses_pixels_;
 };
 
 // With one row and one column, the batch's innermost axis serves as the columns.

@@ -7,6 +7,8 @@ namespace {
 // prefetched a call ahead, in the order of memory if nothing lies between them.
 constexpr Index kShortestStream = 4096, kMostStreams = 10, kAheadAlongRow = 384;
 constexpr Index kMostBytesAtOnce = 1 << 16;
+// Of the weights. With more zeros, as where windows barely overlap, the plain sums are faster.
+constexpr double kLeastUsedShare = 0.7;
 
 }  // namespace
 
@@ -26,7 +28,11 @@ RollingRows::Shape::Shape(const Taps& taps) {
     const auto bound = [&](Index k) { return k < std::min(rounded, taps.out_size) ? taps.first[k] : stop(0); };
     if (std::min(bound(i), stop(0)) - bound(i - 1) > kLongestRun) return;
   }
-  sums = rounded;
+  Index used = 0;
+  for (Index i = 0; i < taps.out_size; i++) {
+    for (Index k = 0; k < taps.count[i]; k++) used += taps.weight(i, k) != 0;
+  }
+  if (used >= kLeastUsedShare * rounded * (stop(taps.out_size - 1) - taps.first[0])) sums = rounded;
 }
 
 Index RollingRows::outputs_at_once(const Geometry& geometry, const Summary& rows, Index line_bytes) {
