@@ -92,10 +92,11 @@ template <class Running>
 __attribute__((noinline)) void max_of_long_lines(const TapMaxima& given) {
   constexpr Index kGroup = kVectorsAtOnce * kVectorBytes;
   const TapMaxima job = given;
+  const bool is_one_stream = job.bytes == kGroup && job.covered * job.spacing == kGroup;
   for_each_window(job, [&](const char* window, Index last, char* target) CUPOOL_INLINE_LAMBDA {
     const char* first = window;
     for (Index begin = job.covered, end;; begin = end + job.covered, first = target) {
-      end = lesser(begin + (kMostStreams - 1) * job.covered, last);
+      end = is_one_stream ? last : lesser(begin + (kMostStreams - 1) * job.covered, last);
       Index at = 0;
       for (; at + kGroup <= job.bytes; at += kGroup) {
         if (job.prefetches) {
