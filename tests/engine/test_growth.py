@@ -184,6 +184,51 @@ def test_a_sparse_volume_reads_only_the_planes_with_a_tap(op, options, dtype, mo
     assert max(np.prod([axis.source_size for axis in geometry.axes]) for geometry in summed) < x.size / 100
 
 
+def natively_and_plainly(monkeypatch, primitive, op, x, **options):
+    """Checks the native result against NumPy's, and returns the geometries that the primitive was given."""
+    geometries, prepare = [], getattr(native, primitive)
+    monkeypatch.setattr(native, primitive, lambda *given: geometries.append(given[0]) or prepare(*given))
+    with cupool.cpu_backend("numpy"):
+        expected = op(x.astype(np.float64), **options)
+    with cupool.cpu_backend("native"):
+        np.testing.assert_allclose(
+            op(x, **options), expected, 1e-3 if x.dtype == np.float16 else 2e-6, 0.6 * (x.dtype.kind != "f")
+        )
+    return geometries
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float64", "uint16"])
+def test_sparse_columns_are_gathered_before_they_are_converted(dtype, monkeypatch, cold_cache):
+    x = seeded("columns").integers(200, size=(300, 2000)).astype(dtype)
+    [summed] = natively_and_plainly(
+        monkeypatch, "apply_tables", cupool.resize, x, size=(290, 70), axes=(0, 1), antialias=False
+    )
+    assert summed.columns.source_size <= 2 * 70
+
+
+@pytest.mark.parametrize("channels", [slice(None, None, -1), slice(3)])
+@pytest.mark.parametrize(("primitive", "filter"), [("apply_tables", "linear"), ("gather", "nearest")])
+def test_rows_are_read_in_order_beside_reversed_or_sliced_channels(
+    primitive, filter, channels, monkeypatch, cold_cache
+):
+    x = seeded("channels").integers(200, size=(40, 50, 4)).astype(np.float32)[..., channels]
+    [geometry] = natively_and_plainly(monkeypatch, primitive, cupool.resize, x, size=(23,), axes=(0,), filter=filter)
+    assert not geometry.batch
+    assert (geometry.rows.target_size, geometry.columns.target_size) == (23, 50)
+
+
+def test_short_lines_are_not_paired_with_a_distant_axis(monkeypatch, cold_cache):
+    x = seeded("distant").integers(200, size=(20, 30, 90)).astype(np.float32)
+    passes = natively_and_plainly(monkeypatch, "apply_tables", cupool.resize, x, size=(60, 4), axes=(0, 2))
+    assert [(each.columns.target_size, each.channels.target_size) for each in passes] == [(4, 1), (60, 120)]
+
+
+def test_a_few_channels_do_not_each_get_a_long_table(monkeypatch, cold_cache):
+    x = seeded("copies").integers(-9000, 9000, size=(28_000, 4)).astype(np.int16)
+    passes = natively_and_plainly(monkeypatch, "apply_tables", cupool.avg_pool, x, window=7, stride=1, axes=(0,))
+    assert sum(each.columns.target_size for each in passes) < len(x) / 4
+
+
 def test_the_axis_that_shrinks_goes_first(backend):
     x = backend.put(np.ones((2, 300, 300), np.float32))
     plan = cupool.plan(cupool.resize, x, (300, 2, 300), axes=(0, 1, 2))

@@ -172,8 +172,8 @@ def _resamplings(problem: Problem, tables: dict[int, Taps], source: Buffer, targ
 
 def _has_batch_inside(geometry: Geometry) -> bool:
     """As beside reversed or sliced channels. Such an axis serves as the columns, so that memory is read in order."""
-    inner = geometry.batch[-1] if geometry.batch else UNIT_AXIS
-    return 1 < inner.source_size <= _MOST_JOINED_ROWS and abs(inner.target_stride) < abs(geometry.columns.target_stride)
+    inner, columns = geometry.batch[-1] if geometry.batch else UNIT_AXIS, geometry.columns
+    return 1 < inner.source_size <= _MOST_JOINED_ROWS and abs(inner.source_stride) < abs(columns.source_stride)
 
 
 def _sums_of_volumes(problem: Problem, tables: dict[int, Taps], source: Buffer, target: Buffer) -> Step | None:
