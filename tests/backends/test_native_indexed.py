@@ -392,7 +392,7 @@ def sliding(in_size, size, stride):
     ("windows", "channels", "method"),
     [
         ([sliding(500, 3, 2), sliding(601, 3, 2)], 1, "every other column"),
-        ([sliding(4, 3, 1), sliding(70_001, 2, 3)], 1, "any columns"),
+        ([sliding(4, 3, 1), sliding(70_001, 2, 5)], 1, "any columns"),
         ([sliding(5, 3, 2), sliding(40, 3, 2), sliding(40, 3, 2)], 50, "channels"),
         ([sliding(40, 9, 1), sliding(44, 9, 1)], 100, "channels, rows"),
         ([sliding(400, 40, 1), sliding(600, 51, 1)], 1, "separable, scans"),

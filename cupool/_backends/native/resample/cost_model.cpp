@@ -6,7 +6,7 @@
 #include <stdexcept>
 
 #include "resample/methods.h"
-#include "resample/rolling_rows.h"
+#include "resample/vertical/rolling_rows.h"
 #include "runtime/views.h"
 
 namespace cupool {

@@ -3,8 +3,8 @@
 // An item of work is one strip and some channels of one output row. The row pass delivers the strip's inputs a line at
 // a time, and each output adds its part of that line to a total in double.
 #include "resample/methods.h"
-#include "resample/row_pass.h"
 #include "resample/strip_items.h"
+#include "resample/vertical/row_pass.h"
 #include "runtime/threads.h"
 
 namespace cupool {

@@ -5,8 +5,8 @@
 #include <cmath>
 
 #include "resample/methods.h"
-#include "resample/row_pass.h"
 #include "resample/strip_items.h"
+#include "resample/vertical/row_pass.h"
 #include "runtime/threads.h"
 
 namespace cupool {

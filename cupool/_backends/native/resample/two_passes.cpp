@@ -7,8 +7,8 @@
 #include <string>
 
 #include "resample/methods.h"
-#include "resample/rolling_rows.h"
-#include "resample/sliding_rows.h"
+#include "resample/vertical/rolling_rows.h"
+#include "resample/vertical/sliding_rows.h"
 #include "runtime/threads.h"
 
 namespace cupool {

@@ -1,4 +1,4 @@
-#include "resample/rolling_rows.h"
+#include "resample/vertical/rolling_rows.h"
 
 namespace cupool {
 namespace {

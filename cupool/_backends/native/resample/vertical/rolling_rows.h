@@ -2,7 +2,7 @@
 // each row read once.
 #pragma once
 
-#include "resample/row_pass.h"
+#include "resample/vertical/row_pass.h"
 
 namespace cupool {
 

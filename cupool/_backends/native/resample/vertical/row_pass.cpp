@@ -1,4 +1,4 @@
-#include "resample/row_pass.h"
+#include "resample/vertical/row_pass.h"
 
 #include <cmath>
 

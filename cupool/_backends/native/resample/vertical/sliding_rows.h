@@ -2,7 +2,7 @@
 // that does not depend on the windows' length.
 #pragma once
 
-#include "resample/row_pass.h"
+#include "resample/vertical/row_pass.h"
 
 namespace cupool {
 

@@ -1,4 +1,4 @@
-#include "resample/sliding_rows.h"
+#include "resample/vertical/sliding_rows.h"
 
 #include <cstring>
 
