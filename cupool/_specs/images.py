@@ -51,6 +51,10 @@ class ImageSpec(Spec):
     def target_view(self, shape: Shape, strides: Strides) -> View:
         raise NotImplementedError
 
+    def stretches(self) -> list[Stretch]:
+        """Those of each cut's rows and columns, as their tables are built."""
+        return [stretch for cut in self.cuts for stretch in (cut.rows, cut.columns)]
+
     def table(self, op: str, stretch: Stretch) -> TableSpec:
         """The outputs that a stretch keeps. Its inputs count from the stretch's origin."""
         _, n, m, skipped, outputs, start, step, is_copy = stretch
@@ -80,10 +84,10 @@ class PillowResize(ImageSpec):
     def target_view(self, shape: Shape, strides: Strides) -> View:
         return batch_view(shape, strides)
 
-    def table(self, op: str, stretch: Stretch) -> TableSpec:
+    def stretches(self) -> list[Stretch]:
         """Pillow's nearest takes 16-bit images another way, which finds each centre on its own, as a copy does."""
         is_exact = self.dtype == "uint16" and self.filter is Resampling.NEAREST
-        return super().table(op, stretch._replace(is_copy=True) if is_exact else stretch)
+        return [stretch._replace(is_copy=True) if is_exact else stretch for stretch in super().stretches()]
 
 
 @dataclass(frozen=True)

@@ -228,6 +228,17 @@ def test_pictures_from_files(mode, kind, tmp_path):
                 call(image)
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "uint16", "int32", "float32"])
+def test_nearest_takes_pillows_side_of_a_centre_that_lies_between_two_inputs(backend, dtype):
+    """Pillow finds the centres of a 16-bit image by products, and all others by a running sum."""
+    for width, new_width in [(2, 167), (2, 7), (4, 14), (6, 33), (10, 55)]:
+        line = np.arange(width, dtype=dtype)[None]
+        image, size = Image.fromarray(line), (new_width, 2)
+        expected = image.resize(size, pil.NEAREST)
+        np.testing.assert_array_equal(backend.get(pil.resize(backend.put(line), size, pil.NEAREST)), expected)
+        assert pil.resize(image, size, pil.NEAREST) == expected
+
+
 def test_a_picture_takes_numpys_numbers_and_keeps_its_own_pixels():
     image = picture(np.random.default_rng(0), "RGB", 9, 12)
     result = pil.resize(image, np.array([5, 4]), np.int8(2), np.float32([1.5, 0, 11, 8]), version=VERSION)

@@ -54,7 +54,7 @@ def image_step(problem: Problem, spec: ImageSpec, sources: Sequence[View], is_li
 
 
 def _ragged_taps(problem: Problem, spec: ImageSpec, weight_dtype: str, is_list: bool) -> RaggedTaps:
-    stretches = [stretch for cut in spec.cuts for stretch in (cut.rows, cut.columns)]
+    stretches = spec.stretches()
     if not isinstance(spec.filter, Filter):
         name = spec.filter if isinstance(spec.filter, str) else spec.filter.name
         if taps := built_in_ragged_taps(problem.backend, stretches, name, spec.antialias, weight_dtype, is_list):
