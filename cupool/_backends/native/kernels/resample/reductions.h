@@ -267,16 +267,29 @@ double dot(const void* values_address, const void* weights_address, Index step, 
   constexpr Index kLanes = Element::kLanes;
   const char* values = static_cast<const char*>(values_address);
   const Accumulator* weights = static_cast<const Accumulator*>(weights_address);
+  const auto add = [&](Index at, Mask is_new, Vector sum) CUPOOL_INLINE_LAMBDA {
+    const Vector weight = step ? read<Vector>(weights + at) : splat(*weights);
+    const Mask used = is_new & (weight != 0) & Mask(Element::load(values + at * sizeof(Accumulator)));
+    return multiply_add(Vector(used), weight, sum);
+  };
   double total = 0;
   Index done = 0;
   while (done + kLanes <= length) {
-    Vector sum = {};
-    for (const Index last = lesser(done + kLongestRun * kLanes, length) - kLanes; done <= last; done += kLanes) {
-      const Vector weight = step ? read<Vector>(weights + done) : splat(*weights);
-      const Mask used = (weight != 0) & Mask(Element::load(values + done * sizeof(Accumulator)));
-      sum = multiply_add(Vector(used), weight, sum);
+    // Two sums hide each other's latency. The line's last vector overlaps the one before it.
+    Vector even = {}, odd = {};
+    const Index stop = lesser(done + kLongestRun * kLanes, length);
+    for (; done + 2 * kLanes <= stop; done += 2 * kLanes) {
+      even = add(done, ~Mask{}, even);
+      odd = add(done + kLanes, ~Mask{}, odd);
     }
-    total += lane_total(sum);
+    if (done + kLanes <= stop) even = add(done, ~Mask{}, even), done += kLanes;
+    if (const Index left = length - done; left > 0 && left < kLanes) {
+      Vector lane = {};
+      CUPOOL_UNROLL
+      for (Index i = 0; i < kLanes; i++) lane[i] = i;
+      odd = add(length - kLanes, lane >= Accumulator(kLanes - left), odd), done = length;
+    }
+    total += lane_total(even + odd);
   }
   for (; done < length; done++) {
     const double weight = weights[done * step];
