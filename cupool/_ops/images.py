@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -48,7 +49,7 @@ def read_picture(op: str, picture: Any, mode: str, spec: ImageSpec, cut: Cut) ->
     bands, down = [rows], cut.rows._replace(origin=cut.rows.origin - rows.start)
     skipped_pixels = (cut.rows.step - 1) * len(columns)
     if spec.filter in ("nearest", Resampling.NEAREST) and skipped_pixels * MODES[mode][0] > _FEWEST_SKIPPED_BYTES:
-        taps = spec.table(op, cut.rows).table()
+        taps = spec.table(op, replace(spec, cuts=(cut,)).stretches()[0]).table()
         if taps.count.all():
             bands = [range(row, row + 1) for row in (taps.first + cut.rows.origin).tolist()]
             down = Stretch(0, len(bands), len(bands), 0, len(bands), 0.0, 1.0, True)

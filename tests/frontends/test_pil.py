@@ -239,6 +239,15 @@ def test_nearest_takes_pillows_side_of_a_centre_that_lies_between_two_inputs(bac
         assert pil.resize(image, size, pil.NEAREST) == expected
 
 
+def test_rows_that_are_copied_one_by_one_are_those_that_pillow_picks(monkeypatch):
+    monkeypatch.setattr("cupool._ops.images._FEWEST_SKIPPED_BYTES", 0)
+    for height in range(30, 70, 2):
+        image = Image.fromarray(np.arange(height, dtype=np.uint16)[:, None])
+        with cupool.cpu_backend("numpy"):
+            for size in ((1, new_height) for new_height in range(15, 30, 2)):
+                assert pil.resize(image, size, pil.NEAREST) == image.resize(size, pil.NEAREST)
+
+
 def test_a_picture_takes_numpys_numbers_and_keeps_its_own_pixels():
     image = picture(np.random.default_rng(0), "RGB", 9, 12)
     result = pil.resize(image, np.array([5, 4]), np.int8(2), np.float32([1.5, 0, 11, 8]), version=VERSION)
