@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
@@ -139,6 +140,11 @@ class IndexedGeometry(NamedTuple):
 
 
 _AnyAxis = TypeVar("_AnyAxis", Axis, AuxAxis)
+
+
+def pixel_size(shape: Shape, order: Order, axis: int) -> int:
+    """The elements that lie inside one step along an axis, in memory."""
+    return math.prod(shape[each] for each in order[order.index(axis) + 1 :])
 
 
 def merged(axes: list[_AnyAxis], aux_is_source_sized: bool = False) -> list[_AnyAxis]:

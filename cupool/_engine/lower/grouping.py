@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 
-from ..._base.layout import Order, Shape
+from ..._base.layout import Order, Shape, pixel_size
 from ..._tables.taps import TAPS_OF_A_SCAN, Taps
 
 # Reading or writing an element between passes costs about as much as this many taps.
@@ -42,17 +42,16 @@ def pass_groups(
     # The later passes of a mean of integers may need doubles, so as little as can be is left for those.
     weighs_lines = is_native and (are_floats or any(taps.step for taps in tables.values()))
 
-    def pixel_size(columns: int) -> int:
-        return math.prod(shape[axis] for axis in order[order.index(columns) + 1 :])
+    pixel = {axis: pixel_size(shape, order, axis) for axis in tables}
 
     def held_elements(columns: int) -> int:
-        return tables[columns].longest * pixel_size(columns)
+        return tables[columns].longest * pixel[columns]
 
     def can_pair(rows: int, columns: int) -> bool:
         height, width = tables[rows].longest, tables[columns].longest
         fits = height <= _MOST_SLIDING_ROWS and held_elements(columns) <= _MOST_SLIDING_ELEMENTS
         between = math.prod(shape[axis] for axis in order[order.index(rows) + 1 : order.index(columns)])
-        line = min(tables[columns].in_size, tables[columns].out_size) * pixel_size(columns)
+        line = min(tables[columns].in_size, tables[columns].out_size) * pixel[columns]
         if is_native and not is_gather and between > 1 and line < _SHORTEST_LINE_APART:
             return False
         return sliding.isdisjoint((rows, columns)) or (is_native and fits and height * width <= _MOST_SLIDING_TAPS)
@@ -71,7 +70,7 @@ def pass_groups(
         total, size = 0.0, 1.0
         for group in groups:
             growth = math.prod(ratio[axis] for axis in group)
-            slowdown = _SLOWDOWN_ALONG_LINES if weighs_lines and pixel_size(group[-1]) < _FEWEST_IN_WIDE_PIXEL else 1
+            slowdown = _SLOWDOWN_ALONG_LINES if weighs_lines and pixel[group[-1]] < _FEWEST_IN_WIDE_PIXEL else 1
             total += size * (slowdown * work(group) + _TAPS_FOR_EACH_ELEMENT_MOVED * (1 + growth))
             size *= growth
         return total

@@ -16,7 +16,7 @@ import numpy as np
 from ..._backends import is_native, is_on_cpu
 from ..._backends.interface import Step, TakesVolumes
 from ..._base.dtypes import FLOATS, STORAGE, peak, sum_type
-from ..._base.layout import UNIT_AXIS, Axis, Geometry, Order, joined, merged
+from ..._base.layout import UNIT_AXIS, Axis, Geometry, Order, joined, merged, pixel_size
 from ..._specs.spec import Role
 from ..._tables.dilated import DilatedTaps, inverse
 from ..._tables.stages import staged
@@ -63,11 +63,16 @@ def linear_passes(problem: Problem, source: Buffer, target: Buffer, role: Role |
     return list(_converting(problem, tables, source, target))
 
 
+def _share_read(taps: Taps) -> float:
+    """At most this share of an axis's inputs has a tap."""
+    return min(int(taps.count.sum()) / taps.in_size, 1)
+
+
 def _is_sparse_volume(problem: Problem, tables: dict[int, Taps]) -> bool:
     """A pass skips the rows and the columns that have no tap, but not the planes."""
     if len(tables) < 3 or not is_on_cpu(problem.backend) or all(taps.is_selection for taps in tables.values()):
         return False
-    shares = [min(int(taps.count.sum()) / taps.in_size, 1) for taps in tables.values()]
+    shares = list(map(_share_read, tables.values()))
     return shares[0] <= 0.5 and 0 < math.prod(shares) <= _LARGEST_GATHERED_SHARE
 
 
@@ -76,10 +81,10 @@ def _has_sparse_columns(problem: Problem, tables: dict[int, Taps], source: Buffe
     if not tables or source.dtype in ("float32", "uint8") or not is_native(problem.backend):
         return False
     axis, taps = [*tables.items()][-1]
-    pixel = math.prod(source.shape[each] for each in problem.order[problem.order.index(axis) + 1 :])
+    pixel = pixel_size(source.shape, problem.order, axis)
     largest = _LARGEST_GATHERED_COLUMNS if pixel == 1 else _LARGEST_GATHERED_SHARE
     is_sparse = pixel <= _WIDEST_GATHERED_PIXEL and 0 < int(taps.count.sum()) <= largest * taps.in_size
-    shares = (min(int(each.count.sum()) / each.in_size, 1) for each in [*tables.values()][:-1])
+    shares = map(_share_read, [*tables.values()][:-1])
     return is_sparse and not taps.is_selection and math.prod((*source.shape, *shares)) >= _FEWEST_WORTH_A_GATHER
 
 

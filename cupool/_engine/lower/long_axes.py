@@ -18,7 +18,7 @@ import numpy as np
 from ..._backends import built_in_table, is_on_cpu
 from ..._backends.interface import Memory, NeedsNoTable, Step
 from ..._base.dtypes import AVERAGED, FLOATS, STORAGE
-from ..._base.layout import UNIT_AXIS, Axis, Geometry, merged
+from ..._base.layout import UNIT_AXIS, Axis, Geometry, merged, pixel_size
 from ..._specs.labels import LabelSpec
 from ..._tables.dilated import DilatedTaps
 from ..._tables.interior import interior_of
@@ -65,7 +65,7 @@ def in_stretches(problem: Problem, source: Buffer, target: Buffer, is_backward: 
         return None
     on_cpu = is_on_cpu(problem.backend)
     for number, spec in enumerate(problem.tables):
-        pixel = math.prod(source.shape[each] for each in problem.order[problem.order.index(number) + 1 :])
+        pixel = pixel_size(source.shape, problem.order, number)
         copies = pixel if on_cpu and pixel <= _MOST_CHANNELS else 1
         if not spec or max(spec[1:3]) * copies < _SHORTEST_REPEATED_AXIS or spec.out_size < 4 or not is_steady(spec):
             continue
