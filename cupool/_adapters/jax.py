@@ -1,6 +1,7 @@
 """JAX's tracers: one primitive for every op and role, which XLA runs as a callback on its own buffers.
 
-Each derivative is that primitive again, in another role, so the transforms nest in any order.
+Each derivative is that primitive again, in another role, so the transforms nest in any order. Those of an lp pool take
+further arrays after its input: the directions along which it has been differentiated.
 """
 
 from __future__ import annotations
@@ -33,7 +34,7 @@ from .._engine.problem import Problem
 from .._specs.measurements import MaskedSpec
 from .._specs.pools import LpPool, MaxPool, MaxUnpool
 from .._specs.spec import MaxSpec, Request, Role, Spec
-from .lp_windows import ScaledWindows, tap_places
+from .lp_windows import lp_derivative, tap_places
 
 _UNSHARDED = jax.P()  # type: ignore[no-untyped-call]
 
@@ -126,7 +127,7 @@ def _result_types(source: Any, *aux: Any, operation: _Operation) -> list[Any]:
 
 
 def _lowered(*arrays: Any, operation: _Operation, is_cuda: bool) -> Any:
-    if isinstance(operation.spec, LpPool) and operation.role is Role.SELECT:
+    if isinstance(operation.spec, LpPool) and (operation.role is Role.SELECT or len(arrays) > 2):
         return [_lp_derivative(operation, *arrays)]
     results = _result_types(*map(jax.typeof, arrays), operation=operation)
     return buffer_callback(partial(_run, operation, is_cuda), results)(*arrays)
@@ -180,8 +181,11 @@ def _jvp(primals: Any, tangents: Any, *, operation: _Operation) -> Any:
     # All else is linear in its source, but for the constant that a border adds.
     operation = replace(operation, spec=spec.linear_part())
     terms = [] if isinstance(tangent, ad.Zero) else [operation(tangent, *aux)]
-    if isinstance(spec, LpPool) and not isinstance(tangents[1], ad.Zero):
-        terms.append(jax.jvp(partial(_lp_derivative, operation, source), aux, [tangents[1]])[1])
+    if isinstance(spec, LpPool):
+        if not isinstance(tangents[1], ad.Zero) and not math.isinf(spec.norm_type):
+            terms.append(operation(*primals, tangents[1]))
+        changed = [at for at in range(2, len(primals)) if not isinstance(tangents[at], ad.Zero)]
+        terms += [operation(*primals[:at], tangents[at], *primals[at + 1 :]) for at in changed]
     return [y], [sum(terms[1:], terms[0]) if terms else _zero_tangent(y)]
 
 
@@ -192,8 +196,13 @@ def _zero_tangent(primal: Any) -> Any:
 def _transposed(cotangents: Any, source: Any, *aux: Any, operation: _Operation) -> Any:
     (cotangent,), spec = cotangents, operation.spec
     if isinstance(cotangent, ad.Zero):
-        result = None
-    elif operation.role is not Role.BACKWARD:
+        return [None] * (1 + len(aux))
+    if not isinstance(source, ad.UndefinedPrimal):  # It is linear in one of an lp pool's directions.
+        known = [each for each in aux if not isinstance(each, ad.UndefinedPrimal)]
+        grad_y, direction = (source, cotangent) if operation.role is Role.BACKWARD else (cotangent, source)
+        result = operation(grad_y, *known, direction, role=Role.BACKWARD)
+        return [None, *[result if isinstance(each, ad.UndefinedPrimal) else None for each in aux]]
+    if operation.role is not Role.BACKWARD:
         result = operation(cotangent, *aux, role=Role.BACKWARD)
     elif isinstance(spec, MaxUnpool):
         result = _sum_by_index(cotangent, aux[0], operation.out_sizes)
@@ -212,27 +221,24 @@ def _sum_by_index(values: Any, indices: Any, sizes: Shape) -> Any:
     return places.add(values.reshape(flat), mode="drop", wrap_negative_indices=False).reshape(batch + sizes)
 
 
-def _lp_derivative(operation: _Operation, source: Any, x: Any) -> Any:
-    """The Jacobian of an lp pool at `x` times `source`, or for the backward its transpose, in differentiable terms."""
+def _lp_derivative(operation: _Operation, source: Any, x: Any, *directions: Any) -> Any:
+    """The Jacobian of an lp pool at `x` times `source`, or for the backward its transpose, along the `directions`."""
     spec, in_sizes, out_sizes = operation.spec, operation.in_sizes, operation.out_sizes
     assert isinstance(spec, LpPool)
-    rank, is_backward = len(in_sizes), operation.role is Role.BACKWARD
-    x, values = (each.astype(jnp.promote_types(x.dtype, jnp.float32)) for each in (x, source))
+    rank, wide = len(in_sizes), jnp.promote_types(x.dtype, jnp.float32)
     if math.isinf(spec.norm_type):
         maximum = MaxPool(spec.kernel_size, spec.stride, (0,) * rank, (1,) * rank, spec.ceil_mode)
         pool = replace(operation, spec=maximum, dtype=x.dtype.name)
-        _, at = pool(jax.lax.stop_gradient(jnp.abs(x) * math.copysign(1, spec.norm_type)), role=Role.WITH_INDICES)
-        result = jnp.sign(x) * pool(values, at) if is_backward else pool(jnp.sign(x) * values, at, role=Role.SELECT)
-        return result.astype(source.dtype)
+        _, at = pool(jnp.abs(x) * math.copysign(1, spec.norm_type), role=Role.WITH_INDICES)
+        return pool(jnp.sign(x) * source, at, role=Role.SELECT)
     batch, (places, is_inside) = x.shape[:-rank], tap_places(spec, in_sizes, out_sizes, jnp.arange)
-    planes, values = (jax.lax.collapse(each, len(batch)) for each in (x, values))
-    taps = planes[..., places]
-    jacobian = ScaledWindows(jnp, spec, taps, jax.lax.stop_gradient(taps), is_inside).jacobian()
-    if is_backward:
-        result = jnp.zeros_like(planes).at[..., places].add(jacobian * values[..., None, :]).reshape(x.shape)
-    else:
-        result = (jacobian * values[..., places]).sum(-2).reshape(batch + out_sizes)
-    return result.astype(source.dtype)
+    values, planes, *others = (jax.lax.collapse(each.astype(wide), len(batch)) for each in (source, x, *directions))
+    derivative = partial(lp_derivative, jnp, spec, planes[..., places], is_inside)
+    if operation.role is Role.BACKWARD:
+        terms = derivative([each[..., places] for each in others], values[..., None, :])
+        return jnp.zeros_like(planes).at[..., places].add(terms).reshape(x.shape).astype(source.dtype)
+    sums = derivative([each[..., places] for each in (values, *others)], None)
+    return sums.reshape(batch + out_sizes).astype(source.dtype)
 
 
 _primitive = Primitive("cupool")

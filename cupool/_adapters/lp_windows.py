@@ -1,22 +1,23 @@
-"""The Jacobian of lp pooling with a finite p, in operations that torch and JAX both trace and differentiate.
+"""The derivatives of lp pooling with a finite p, of any order, in operations that torch and JAX both trace.
 
-With ``s = weight * sum(x ** p)`` over a window, its entry for a tap is ``weight * s ** (1 / p - 1) * x ** (p - 1)``.
-That does not change if the window is scaled, so each is divided by the magnitude of its largest term's input. No power
-then leaves the range of its type, nor does one that differentiation makes of it. Since overlapping windows give an
-input different scales, the arrays here have an element for each tap of each window: (*batch, taps, windows).
+They come from a closed form, and are not differentiated in turn: the factors of the chain rule leave the range of a
+float long before their product does. Each window is divided by the magnitude of its largest term's input. Since
+overlapping windows give an input different scales, the arrays here have an element for each tap of each window:
+(*batch, taps, windows).
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from typing import Any
 
 from .._base.layout import Shape
 from .._specs.pools import LpPool
+from .wide_floats import WideFloats
 
-# Up to here a whole exponent is given as an int. JAX's derivatives of x ** 2.0 are NaN at 0 from the third on.
-_LARGEST_INT_EXPONENT = 16
+_Block = tuple[int, ...]
 
 
 def tap_places(spec: LpPool, in_sizes: Shape, out_sizes: Shape, arange: Callable[[int], Any]) -> tuple[Any, Any]:
@@ -31,42 +32,61 @@ def tap_places(spec: LpPool, in_sizes: Shape, out_sizes: Shape, arange: Callable
     return places, is_inside
 
 
-class ScaledWindows:
-    """`xp` is torch or jax.numpy, `taps` the input at the `tap_places`, and `detached` the same with no derivative."""
+def lp_derivative(xp: Any, spec: LpPool, taps: Any, is_inside: Any, directions: Sequence[Any], grad_y: Any) -> Any:
+    """The derivative of each window's result along all the `directions`, as (*batch, 1, windows).
 
-    def __init__(self, xp: Any, spec: LpPool, taps: Any, detached: Any, is_inside: Any) -> None:
-        p = self._p = spec.norm_type
-        extreme = (xp.amax if p > 0 else xp.amin)(abs(detached), -2)[..., None, :]
-        scale = xp.where((extreme > 0) & (extreme < math.inf), extreme, 1)
-        # XLA divides by way of a reciprocal, which it flushes to 0 for the largest floats. A quarter of them is safe.
-        self._shrink = xp.where(scale > 1, 0.25, xp.ones_like(scale))
-        self._shrunk_scale = scale * self._shrink
-        counts = is_inside & (extreme != 0)  # A window whose result is 0 because its inputs are has no derivative.
-        self._ratios = xp.where(counts, self._scaled(taps), 1)
-        weight = math.prod(spec.kernel_size) / (xp.zeros_like(extreme) + is_inside.sum(0))
-        self._weights = xp.where(counts, weight, 0)
-        total = _sum(self._weights * _power(self._ratios, p))
-        self._total = xp.where(total == 0, 1, total)
-        self._outer = xp.where(total == 0, 0, _power(self._total, 1 / p - 1))
+    With a `grad_y` of that shape, it is the gradient of that times `grad_y`, for each tap. `xp` is torch or jax.numpy,
+    and the input's `taps` and the directions are taken at the `tap_places`.
 
-    def jacobian(self) -> Any:
-        return self._outer * self._weights * _power(self._ratios, self._p - 1)
+    The result is ``total ** (1 / p)`` with ``total = weight * sum(x ** p)``. By Faa di Bruno's formula, its derivative
+    has a term for each partition of the directions into blocks, in which each block differentiates one factor `total`.
+    A gradient is one more direction, whose block is not summed over the taps.
+    """
+    p, order = spec.norm_type, len(directions) + (grad_y is not None)
+    extreme = (xp.amax if p > 0 else xp.amin)(abs(taps), -2)[..., None, :]
+    scale = WideFloats.of(xp, xp.where((extreme > 0) & (extreme < math.inf), extreme, 1))
+    counts = is_inside & (extreme != 0)  # A window whose result is 0 because its inputs are has no derivative.
+    ratios = (WideFloats.of(xp, taps) / scale).where(counts, 1)
+    weight = math.prod(spec.kernel_size) / (xp.zeros_like(extreme) + is_inside.sum(0))
+    weights = WideFloats(xp, xp.where(counts, weight, 0), 0)
+    total = (weights * ratios**p).sum(-2)
+    factors = [WideFloats.of(xp, each) for each in directions]
 
-    def curvature(self, direction: Any) -> Any:
-        """Each window's Hessian times its taps of a direction."""
-        slopes = _power(self._ratios, self._p - 1)
-        own = _power(self._ratios, self._p - 2) * direction
-        shared = slopes * (_sum(self._weights * slopes * direction) / self._total)
-        return self._scaled((self._p - 1) * self._outer * self._weights * (own - shared))
+    @cache
+    def slopes(count: int) -> WideFloats:
+        """That derivative of the terms of `total`, divided by p."""
+        return (weights * ratios ** (p - count)).times(math.prod(p - j for j in range(1, count)))
 
-    def _scaled(self, values: Any) -> Any:
-        return values * self._shrink / self._shrunk_scale
+    @cache
+    def of_block(block: _Block) -> WideFloats:
+        product = math.prod((factors[j] for j in block if j < len(factors)), start=slopes(len(block)))
+        return product if len(factors) in block else product.sum(-2)
+
+    @cache
+    def of_root(count: int) -> WideFloats:
+        """That derivative of the root, times p for each."""
+        power = (total ** (1 / p - count)).where(total.mantissa != 0, 0)
+        return power.times(math.prod(1 - j * p for j in range(1, count)))
+
+    # A whole power's derivatives end, and so do those of a whole root. At 0 their formula would give 0 times inf.
+    terms = [
+        math.prod(map(of_block, blocks), start=of_root(len(blocks)))
+        for blocks in _partitions(order)
+        if all(j != p for block in blocks for j in range(1, len(block)))
+        and all(j * p != 1 for j in range(1, len(blocks)))
+    ]
+    if not terms:
+        return xp.zeros_like(extreme if grad_y is None else taps)
+    result = WideFloats.added(terms) * scale ** (1 - order)
+    return (result if grad_y is None else result * WideFloats.of(xp, grad_y)).rounded()
 
 
-def _sum(values: Any) -> Any:
-    return values.sum(-2)[..., None, :]
-
-
-def _power(values: Any, exponent: float) -> Any:
-    is_whole = abs(exponent) <= _LARGEST_INT_EXPONENT and exponent == int(exponent)
-    return values ** (int(exponent) if is_whole else exponent)
+def _partitions(count: int) -> Iterator[tuple[_Block, ...]]:
+    """Each way to split ``range(count)`` into blocks."""
+    if count == 0:
+        yield ()
+        return
+    for blocks in _partitions(count - 1):
+        yield (*blocks, (count - 1,))
+        for at, block in enumerate(blocks):
+            yield (*blocks[:at], (*block, count - 1), *blocks[at + 1 :])

@@ -2,7 +2,8 @@
 // the range of their type.
 //
 // A thread owns one element of the target, and most only read it. The others sum in double, with each window scaled
-// by the magnitude of its largest term's input.
+// by the magnitude of its largest term's input. Ratios and powers are kept as logarithms, since they may leave the
+// range where their product does not.
 
 #include "maxpool/indexed.cuh"
 
@@ -26,6 +27,29 @@ __device__ inline bool is_finite_and_not_zero(double x) { return x != 0 && fabs(
 __device__ inline double power(double x, double exponent) {
   return fabs(exponent) != 0.5 ? pow(x, exponent) : exponent > 0 ? sqrt(x) : 1 / sqrt(x);
 }
+
+// The number unit * 2^shift. The unit carries the sign, and any 0, inf or NaN.
+struct Shifted {
+  double unit, shift;
+
+  // x / scale, for a positive and finite scale.
+  __device__ static Shifted ratio(double x, double scale) {
+    if (!is_finite_and_not_zero(x)) return {x, 0};
+    int above, below;
+    const double mantissas = frexp(fabs(x), &above) / frexp(scale, &below);
+    return {x < 0 ? -1.0 : 1.0, log2(mantissas) + (above - below)};
+  }
+
+  __device__ Shifted to_the(double exponent) const { return {power(unit, exponent), shift * exponent}; }
+  __device__ Shifted operator*(Shifted other) const { return {unit * other.unit, shift + other.shift}; }
+
+  __device__ double times(double factor) const {
+    constexpr double kFarOut = 4096;  // This shift takes any double out of range.
+    int bits;
+    const double mantissa = frexp(factor, &bits), near = fmin(fmax(shift, -kFarOut), kFarOut), whole = rint(near);
+    return ldexp(unit * mantissa * exp2(near - whole), bits + int(whole));
+  }
+};
 
 // A window's sum of powers is scale^p * total. The scale is positive and finite.
 struct ScaledSum {
@@ -70,7 +94,9 @@ struct LpWindows {
     });
     if (total != total) return {1, total};
     if (scale == 0) scale = 1;
-    each_tap(0, [&](double x) { total += power((p.takes_magnitudes ? fabs(x) : x) / scale, p.exponent); });
+    each_tap(0, [&](double x) {
+      total += Shifted::ratio(p.takes_magnitudes ? fabs(x) : x, scale).to_the(p.exponent).times(1);
+    });
     return {scale, total * weight()};
   }
 
@@ -81,8 +107,9 @@ struct LpWindows {
       const double gradient = widen(*gradients);
       if (gradient == 0) return;
       const auto [scale, total] = sum();
-      const double of_window = total == 0 ? 0 : weight() * power(total, 1 / p.exponent - 1);
-      if (of_window != 0) slope += gradient * (of_window * power(x / scale, p.exponent - 1));
+      const Shifted of_window = Shifted::ratio(total, 1).to_the(1 / p.exponent - 1) * Shifted{weight(), 0};
+      if (total == 0 || of_window.unit == 0) return;
+      slope += (of_window * Shifted::ratio(x, scale).to_the(p.exponent - 1)).times(gradient);
     } else {
       const Span<Index> cover = static_cast<const Span<Index>*>(p.geometry.windows[Axis].covers)[input[Axis]];
       const Index stride = p.geometry.spatial[Axis].pooled_stride;
@@ -119,7 +146,7 @@ __global__ void __launch_bounds__(kBlockSize, 2)
 #pragma unroll
     for (int axis = 0; axis < Spatial; ++axis) windows.output[axis] = place[axis];
     const auto [scale, total] = windows.sum();
-    careful = scale * power(total, 1 / p.exponent);
+    careful = Shifted::ratio(total, 1).to_the(1 / p.exponent).times(scale);
   }
   round_into(result, Sum<T>(careful));
 }

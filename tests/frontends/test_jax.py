@@ -17,7 +17,7 @@ from cupool._adapters import jax as adapter
 from cupool._backends import numpy as numpy_backend
 from cupool._engine.cache import cache
 
-from lp_reference import assert_lp_derivatives
+from lp_reference import assert_lp_derivatives, assert_lp_derivatives_of_wide_windows
 from processes import run
 from seeding import seeded
 
@@ -117,7 +117,7 @@ def test_the_transforms_nest(name, x64):
     assert_close(*[jax.jit(partial(results, function))(X) for function in TWINS[name]], 1e-9)
 
 
-@pytest.mark.parametrize(("p", "dtype"), [(2, "float32"), (16, "float64")])
+@pytest.mark.parametrize(("p", "dtype"), [(2, "float32"), (0.1, "float32"), (-0.5, "float64"), (16, "float64")])
 def test_lp_derivatives_whose_powers_leave_their_range(p, dtype, x64):
     pool = partial(cupool.lp_pool1d, norm_type=p, kernel_size=3, stride=2, ceil_mode=True)
 
@@ -129,6 +129,7 @@ def test_lp_derivatives_whose_powers_leave_their_range(p, dtype, x64):
         return jax.jvp(pool, (x,), (direction,))[1], *jax.jvp(curvature, (x,), (x,))
 
     assert_lp_derivatives(derivatives, p, dtype)
+    assert_lp_derivatives_of_wide_windows(derivatives, p, dtype)
 
 
 def test_the_lp_tangent_of_the_largest_floats():

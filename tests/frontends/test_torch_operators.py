@@ -14,7 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import cupool
 from cupool._adapters.torch.operators import OPERATORS
 
-from lp_reference import assert_lp_derivatives
+from lp_reference import assert_lp_derivatives, assert_lp_derivatives_of_wide_windows
 
 
 def unpool(library, x):
@@ -89,7 +89,7 @@ def operator_calls():
     return calls
 
 
-@pytest.mark.parametrize("name", [operator.name for operator in OPERATORS.values()])
+@pytest.mark.parametrize("name", [*(operator.name for operator in OPERATORS.values()), "lp_pool_derivative"])
 def test_opcheck_gradcheck_and_gradgradcheck(operator_calls, name):
     operator = getattr(torch.ops.cupool, name).default
     args = [
@@ -150,7 +150,7 @@ def test_func_transforms_nest(call):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize("p", [2, 16, 1.5, -2])
+@pytest.mark.parametrize("p", [2, 16, 1.5, 0.5, 0.1, -0.5, -2])
 def test_lp_derivatives_whose_powers_leave_their_range(p, dtype):
     pool = partial(cupool.lp_pool1d, norm_type=p, kernel_size=3, stride=2, ceil_mode=True)
 
@@ -163,6 +163,7 @@ def test_lp_derivatives_whose_powers_leave_their_range(p, dtype):
         return torch.func.jvp(pool, (x,), (direction,))[1], *torch.func.jvp(curvature, (x,), (x,))
 
     assert_lp_derivatives(derivatives, p, dtype)
+    assert_lp_derivatives_of_wide_windows(derivatives, p, dtype)
 
 
 def test_the_second_gradient_of_an_unpool_adds_up_repeated_indices():

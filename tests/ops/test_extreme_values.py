@@ -9,7 +9,7 @@ from cupool._backends.numpy import rescue_lp
 from cupool._engine.lower import slabs
 
 import layouts
-from lp_reference import lp_extremes, lp_reference
+from lp_reference import assert_close_where_in_range, lp_extremes, lp_reference, lp_wide_windows
 from reference import BFLOAT16
 from seeding import seeded
 from threads import using_threads
@@ -137,6 +137,27 @@ def test_lp_pooling_whose_powers_underflow(backend, dtype):
         assert_lp_is_right(backend, lp_extremes(seeded("underflow", p), p, dtype)[0], p, 3, 2)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("p", [1.5, 0.5, 0.1, 0.01, -0.01, -2])
+def test_lp_windows_whose_ratios_leave_the_range(backend, dtype, p):
+    random = seeded("wide windows", p)
+    x = lp_wide_windows(random, dtype)
+    y, pullback = cupool.vjp(cupool.lp_pool1d, backend.put(x), p, 2, 1)
+    for grad_y in np.ones(y.shape, dtype), random.permuted(x, axis=2)[..., :2]:
+        right_y, right_grad_x, *_ = lp_reference(x, p, 2, 1, grad_y, np.zeros(x.shape))
+        assert_close_where_in_range(backend.get(y), right_y, dtype)
+        assert_close_where_in_range(backend.get(pullback(backend.put(grad_y))), right_grad_x, dtype)
+
+
+@pytest.mark.parametrize(("dtype", "p"), [("float32", 1e-4), ("float32", 1e-9), ("float64", 1e-9)])
+def test_the_root_of_a_tiny_p_does_not_magnify_rounding(backend, dtype, p):
+    x = np.zeros((1, 20, 3), dtype)
+    x[..., 1] = seeded("tiny p").uniform(0, 100, 20)
+    y, pullback = cupool.vjp(cupool.lp_pool1d, backend.put(x), p, 3)
+    assert_close_where_in_range(backend.get(y), x[..., 1:2], dtype)
+    assert_close_where_in_range(backend.get(pullback(y))[..., 1], x[..., 1], dtype)
+
+
 @pytest.mark.parametrize("sizes", [(4, 8), (3, 4, 6)], ids=str)
 def test_powers_that_underflow_along_several_axes(backend, sizes):
     x, _ = lp_extremes(seeded("axes"), 2, "float32", sizes)
@@ -172,8 +193,8 @@ def test_powers_that_underflow_in_slabs(backend, monkeypatch, cold_cache):
 
 
 def test_overlapping_windows_share_the_terms_that_are_computed_again(monkeypatch):
-    sizes, power = [], rescue_lp.power
-    monkeypatch.setattr(rescue_lp, "power", lambda values, p: sizes.append(values.size) or power(values, p))
+    sizes, ratio = [], rescue_lp._log2_ratio
+    monkeypatch.setattr(rescue_lp, "_log2_ratio", lambda terms, scale: sizes.append(terms.size) or ratio(terms, scale))
     x, size = np.full((1, 120, 120), 1e-25, np.float32), 20
     y, pullback = cupool.vjp(cupool.lp_pool2d, x, 2, size, 1)
     pullback(np.ones_like(y))

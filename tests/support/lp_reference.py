@@ -2,7 +2,7 @@
 
 import math
 from decimal import Decimal
-from itertools import product
+from itertools import permutations, product
 
 import numpy as np
 
@@ -59,6 +59,35 @@ def lp_extremes(random, p, dtype, sizes=(8,)):
     if p >= 2:  # as after a ReLU, with one window of nothing else
         x[..., :3] = x[..., -2] = 0
     return (x * scales).astype(dtype), scales
+
+
+def lp_wide_windows(random, dtype):
+    """An input of one window of 3 for each channel, whose extremes have a ratio beyond the range of `dtype`."""
+    bits = 900 if dtype == "float64" else 110
+    exponents = [each for middle in (-bits // 2, 0, bits - 5) for each in permutations((-bits, middle, bits))]
+    return (random.uniform(1, 2, (1, len(exponents), 3)) * 2.0 ** np.array(exponents)).astype(dtype)
+
+
+def assert_close_where_in_range(result, right, dtype):
+    limits, result = np.finfo(dtype), np.asarray(result, np.float64)
+    is_in_range = np.abs(right) <= limits.max
+    tolerance = 1e-10 if dtype == "float64" else 1e-5
+    np.testing.assert_allclose(result[is_in_range], right[is_in_range], tolerance, limits.tiny, equal_nan=False)
+    np.testing.assert_array_equal(result[~is_in_range], np.copysign(np.inf, right[~is_in_range]))
+
+
+def assert_lp_derivatives_of_wide_windows(derivatives, p, dtype):
+    """`derivatives` is as for `assert_lp_derivatives`. Each element is checked against its own size."""
+    random = seeded("wide windows", p)
+    x = lp_wide_windows(random, dtype)
+    ranks = (x * np.sign(p)).argsort().argsort()
+    for rank, size in product((0, 1), (1, x)):  # Along the largest term's input, the curvature's terms would cancel.
+        direction = np.where(ranks == rank, size, 0).astype(dtype)
+        grad_y = np.sqrt(random.permuted(x, axis=2)[..., :1])
+        *_, right_tangent, right_curvature = lp_reference(x, p, 3, 2, grad_y, direction)
+        tangent, curvature, third = derivatives(x, grad_y, direction)
+        for result, right in (tangent, right_tangent), (curvature, right_curvature), (-third, right_curvature):
+            assert_close_where_in_range(result, right, dtype)
 
 
 def assert_lp_derivatives(derivatives, p, dtype):

@@ -5,7 +5,7 @@ It imports no part of torch's compiler, which would cost each data loader worker
 
 import torch
 
-from . import autograd, operators
+from . import autograd, lp_derivatives, operators
 from .autocast import autocast_widens
 from .autograd import record
 from .recording import is_recording, recorded
@@ -29,6 +29,7 @@ try:
     for _operator in operators.OPERATORS.values():
         _operator.register(_library)
         autograd.register(_operator, _library)
+    lp_derivatives.register(_library)
 except BaseException:  # such as Ctrl-C, after which the next import must find none of them defined
     _library._destroy()
     raise

@@ -13,7 +13,6 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
@@ -30,6 +29,7 @@ from ..._engine.problem import Problem
 from ..._specs.measurements import MaskedSpec
 from ..._specs.pools import LpPool
 from ..._specs.spec import MaxSpec, Role
+from .levels import apply_at_level, below_autograd, primals
 from .lp_derivatives import lp_curvature, lp_tangent
 from .operators import OPERATORS, Arguments, Operator, is_plain, order_of
 
@@ -105,11 +105,7 @@ class CupoolOp(torch.autograd.Function):
     def jvp(ctx: Any, tangent: torch.Tensor | None, aux_tangent: torch.Tensor | None, *_: Any) -> Any:
         # torch turns forward mode off in here, which would hide this from the levels of an outer jvp.
         with forward_ad._set_fwd_grad_enabled(True):
-            kept = [
-                forward_ad.unpack_dual(t).primal if t is not None and t.is_floating_point() else t
-                for t in ctx.saved_tensors
-            ]
-            result = _tangent(ctx.applied, tangent, aux_tangent, *kept)
+            result = _tangent(ctx.applied, tangent, aux_tangent, *primals(ctx.saved_tensors))
         return (result, None) if ctx.applied.writes_indices else result
 
 
@@ -119,7 +115,6 @@ class CupoolOpInTransform(torch.autograd.function._SingleLevelFunction):
     forward = staticmethod(CupoolOp.forward)
     backward = staticmethod(CupoolOp.backward)
     jvp = staticmethod(CupoolOp.jvp)
-    apply: Callable[..., Any]
 
 
 # The half of Function.apply that is in Python is only for torch.func.
@@ -167,14 +162,10 @@ def register(operator: Operator, library: torch.library.Library) -> None:
 
 
 def _at_autograd_key(operator: Operator, keys: Any, *flat: Any) -> Any:
-    modes = torch.is_grad_enabled(), torch._C._is_fwd_grad_enabled()
+    redispatch = below_autograd(keys)
 
     def below(operator: Operator, source: torch.Tensor, aux: torch.Tensor | None, arguments: Arguments) -> Any:
-        # A function's forward runs with both modes off, but outer levels of torch.func have yet to see the call.
-        with torch.set_grad_enabled(modes[0]), forward_ad._set_fwd_grad_enabled(modes[1]):  # noqa: SIM117
-            with torch._C._AutoDispatchBelowAutograd():
-                flat = operator.flatten(source, aux, arguments)
-                return operator.overload.redispatch(keys & torch._C._after_autograd_keyset, *flat)
+        return redispatch(operator.overload, *operator.flatten(source, aux, arguments))
 
     source, aux, arguments = operator.parse(flat)
     if not _has_derivative(source, aux):
@@ -189,9 +180,8 @@ def _at_autograd_key(operator: Operator, keys: Any, *flat: Any) -> Any:
     is_tuned = source.is_cuda and choice.tuning  # otherwise a traced CUDA tensor must not need CuPy
     backend = backend_for(source.device.index) if is_tuned else backend_for(None) if source.is_cpu else None
     applied = _Application(operator, arguments, kernel, sizes, order_of(source), backend)
-    apply = CupoolOpInTransform.apply if torch._C._are_functorch_transforms_active() else _apply
-    with enable_single_level_autograd_function():
-        result = apply(source, aux, applied)
+    apply = partial(apply_at_level, CupoolOpInTransform) if torch._C._are_functorch_transforms_active() else _apply
+    result = apply(source, aux, applied)
     return result[0] if hides_positions else result
 
 

@@ -26,8 +26,13 @@ _TAPS_AT_ONCE = 2**15
 # A large plane's NaNs are taken in shares, to save memory. Each share sums its windows anew, so there are few.
 _MOST_SHARES = 8
 
-#: From places to sums of powers, each as a scale and a total that stand for ``scale**exponent * total``.
-_Sums = Callable[[Ints], tuple[Floats, Floats]]
+# Two to this power, or to its negative, takes any float64 out of range.
+_FAR_OUT = 4096
+
+#: From places to sums of powers, each as a scale, a shift and a total for ``scale**exponent * 2**shift * total``.
+#: No ratio or power is formed on its own, since it may leave the range where its product with the others does not.
+_Scaled = tuple[Floats, Floats, Floats]
+_Sums = Callable[[Ints], _Scaled]
 
 
 def rescue_lp(
@@ -48,10 +53,9 @@ def rescue_lp(
             values = decode(x[places], dtype).astype(np.float64)
             return np.abs(values) if kind == "norm" else values
 
-        def terms(places: Ints) -> tuple[Floats, Floats]:
-            values = inputs(places)
-            scale = np.where(np.isfinite(values) & (values != 0), np.abs(values), 1)
-            return scale, power(values / scale, p)
+        def terms(places: Ints) -> _Scaled:
+            scale, unit = _polar(inputs(places))
+            return scale, np.zeros(len(places)), power(unit, p)
 
         def weights(places: Ints) -> Floats:
             """Except in a norm, the sum of a window that hangs over the end is scaled up to the full count."""
@@ -61,17 +65,26 @@ def rescue_lp(
                 product *= window.size / _taps(window, in_shape[axis], at).count
             return product
 
-        def slopes(places: Ints) -> tuple[Floats, Floats]:
-            (scale, total), weight, gradient = sums(places), weights(places), decode(sources[places], dtype)
-            slope = gradient * (weight * power(weight * total, 1 / p - 1))
-            return scale, np.where((total == 0) | (gradient == 0), 0, slope)
+        def roots(places: Ints, exponent: float) -> _Scaled:
+            """The windows' scales, and that power of their scaled sums."""
+            scale, shift, total = sums(places)
+            size, unit = _polar(weights(places) * total)
+            powers = np.where(total == 0, 0, power(unit, exponent)) if is_backward else power(unit, exponent)
+            return scale, (shift + np.log2(size)) * exponent, powers
+
+        def slopes(places: Ints) -> _Scaled:
+            scale, shift, root = roots(places, 1 / p - 1)
+            gradient, bits = np.frexp(decode(sources[places], dtype).astype(np.float64))
+            return scale, shift + bits, np.where((root == 0) | (gradient == 0), 0, gradient * weights(places) * root)
 
         def results(places: Ints) -> Floats:
             if not is_backward:
-                scale, total = sums(places)
-                return scale * power(weights(places) * total, 1 / p)
-            scale, total = _pooled(slopes, 1 - p, _covers, axes, out_shape, in_shape)(places)
-            return np.where(total == 0, 0, total * power(inputs(places) / scale, p - 1))
+                scale, shift, root = roots(places, 1 / p)
+                return _shifted(scale * root, shift)
+            scale, shift, total = _pooled(slopes, 1 - p, _covers, axes, out_shape, in_shape)(places)
+            size, unit = _polar(inputs(places))
+            shift += (p - 1) * _log2_ratio(size, scale)
+            return np.where(total == 0, 0, _shifted(total * power(unit, p - 1), shift))
 
         sums = _pooled(terms, p, _taps, axes, in_shape, out_shape)
         for places in np.array_split(marked, min(-(-len(marked) // PIECE), _MOST_SHARES)):
@@ -84,6 +97,26 @@ def rescue_lp(
             rescue(*arguments)
 
     return Step(run)
+
+
+def _polar(values: Floats) -> tuple[Floats, Floats]:
+    """Positive, finite magnitudes, and the factors 1, -1, 0, inf or NaN that make the values of them."""
+    size = np.where(np.isfinite(values) & (values != 0), np.abs(values), 1)
+    return size, values / size
+
+
+def _log2_ratio(above: Floats, below: Floats) -> Floats:
+    (above, above_bits), (below, below_bits) = np.frexp(above), np.frexp(below)
+    logarithms: Floats = np.log2(above / below) + (above_bits - below_bits)
+    return logarithms
+
+
+def _shifted(values: Floats, shift: Floats) -> Floats:
+    """``values * 2**shift``."""
+    (mantissa, bits), shift = np.frexp(values), shift.clip(-_FAR_OUT, _FAR_OUT)
+    whole = np.rint(shift)
+    shifted: Floats = np.ldexp(mantissa * np.exp2(shift - whole), bits + whole.astype(np.int32))
+    return shifted
 
 
 def _taps(window: Window, in_size: int, outputs: Ints) -> Windows:
@@ -104,10 +137,10 @@ def _pooled(
     term_shape: Sequence[int],
     sum_shape: Sequence[int],
 ) -> _Sums:
-    """The sums of `terms` along each of the axes in turn. A sum takes the scale of its largest term."""
+    """The sums of `terms` along each of the axes in turn. A sum takes the scale whose power is the largest."""
     extreme, neutral = (np.maximum, 0.0) if exponent > 0 else (np.minimum, np.inf)
 
-    def along(axis: int, terms: _Sums, places: Ints) -> tuple[Floats, Floats]:
+    def along(axis: int, terms: _Sums, places: Ints) -> _Scaled:
         inner = math.prod(sum_shape[axis + 1 :])
         lines, within = np.divmod(places, inner)
         lines, at = np.divmod(lines, sum_shape[axis])
@@ -125,20 +158,23 @@ def _pooled(
         for part in parts:
             is_needed[places_of_taps(part)] = True
         needed = np.flatnonzero(is_needed[:-1])
-        scale, total = terms(needed)
-        term_scales, term_totals = np.empty(len(is_needed)), np.empty(len(is_needed))
-        term_scales[needed], term_totals[needed] = np.where(total == 0, neutral, scale), total
-        term_scales[-1], term_totals[-1] = neutral, 0
+        scale, shift, total = terms(needed)
+        term_scales, term_shifts, term_totals = table = np.empty((3, len(is_needed)))
+        term_scales[needed], term_shifts[needed] = np.where(total == 0, neutral, scale), shift
+        term_totals[needed], table[:, -1] = total, (neutral, 0, 0)
 
-        scales, totals = np.empty(len(places)), np.empty(len(places))
+        scales, shifts, totals = np.empty((3, len(places)))
         for part in parts:
             at = places_of_taps(part)
             scale, total = term_scales[at], term_totals[at]
             common = extreme.reduce(scale)
             common[common == neutral] = 1
-            rescaled = np.where(np.isinf(total), total, total * power(scale / common, exponent))
-            scales[part], totals[part] = common, rescaled.sum(0)
-        return scales, totals
+            shift = term_shifts[at] + exponent * _log2_ratio(scale, common)  # It is -inf where the total is 0.
+            top = shift.max(0)
+            top[top == -np.inf] = 0
+            rescaled = np.where(np.isinf(total), total, total * np.exp2(shift - top))
+            scales[part], shifts[part], totals[part] = common, top, rescaled.sum(0)
+        return scales, shifts, totals
 
     for axis in reversed(axes):
         terms = partial(along, axis, terms)

@@ -24,6 +24,9 @@ from .elementwise import elementwise_pass
 from .indexed import indexed_geometry, indexed_pass
 from .linear import linear_passes
 
+# A root multiplies the relative error of its sum by 1 / p. Below these magnitudes of p, that would show in a result.
+_LEAST_EXPONENTS = {"float32": 2.0**-6, "float64": 2.0**-16}
+
 
 def lp_passes(problem: Problem, spec: LpPool, source: Buffer, target: Buffer, x: Buffer | None) -> list[Pass]:
     """`x` is the forward's input where the problem is the backward, whose `source` is the output's gradient."""
@@ -97,6 +100,8 @@ def _guards(problem: Problem, p: float, is_backward: bool) -> _Guards:
         # The backward's powers, of 1 / p - 1 and of p - 1, are then steeper than the sum. Their own range counts.
         least_sum = max(least_sum, (eps / tiny) ** (p / (1 - p)))
         greatest_sum = tiny ** (p / (1 - p))
+    if abs(p) < _LEAST_EXPONENTS[limits.dtype.name]:
+        least_sum = math.inf
     return _Guards(
         terms=Guard(floor=floor, greatest_result=greatest_sum / taps),
         roots=Guard(least_source=least_sum),
