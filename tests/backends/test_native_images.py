@@ -12,7 +12,7 @@ from cupool._tables.resampling import Grid
 from filter_tables import antialiased_taps
 from native_cases import _extension, case_of_tables, random_view
 from photos import photo, picture, random_box
-from seeding import log_uniform, pick
+from seeding import log_uniform, pick, seeded
 from threads import using_threads
 
 
@@ -97,6 +97,19 @@ def test_photos_that_shrink_in_16_bits(instruction_set):
     assert methods.count("int16 fixed point") > 30 or instruction_set == "portable"
 
 
+@pytest.mark.parametrize("rows", range(2, 33))
+def test_a_triangle_filter_is_summed_by_moments(instruction_set, rows):
+    methods = set()
+    for seed in range(8):
+        rng = seeded("moments", rows, seed)
+        height, width = int(rng.integers(32, 40)), int(rng.integers(64, 150))
+        sizes = [(int(height * rng.uniform(rows - 0.3, rows)), height), (int(width * rng.uniform(0.3, 3)), width)]
+        tables = (antialiased_taps(n, m, Grid.of_pixel_centres(n, m), filters.LINEAR) for n, m in sizes)
+        case = case_of_tables(rng, pick(rng, [[], [2]]), *tables, seed % 4 + 1, ["uint8"] * 2)
+        methods.add(case.check(instruction_set))
+    assert ("int16 moments" in methods) == (rows < 32 and instruction_set != "portable")
+
+
 @pytest.mark.parametrize(("channels", "inputs", "outputs"), [(3, 12_001, 2817), (4, 90, 8321), (1, 40_000, 1000)])
 def test_wide_photos_go_in_panels(instruction_set, channels, inputs, outputs):
     sizes = (70, 33), (inputs, outputs)
@@ -104,14 +117,15 @@ def test_wide_photos_go_in_panels(instruction_set, channels, inputs, outputs):
     cases = (
         case_of_tables(np.random.default_rng(seed), [2], rows, columns, channels, ["uint8"] * 2) for seed in range(3)
     )
-    assert "int16 fixed point" in {case.check(instruction_set) for case in cases} or instruction_set == "portable"
+    assert "int16 moments" in {case.check(instruction_set) for case in cases} or instruction_set == "portable"
 
 
 @pytest.mark.parametrize("mode", ["bilinear", "bicubic", "lanczos"])
 @pytest.mark.parametrize("ratio", [1.7, 4.3, 11.1, 29.3])
 def test_black_and_white_noise_shrinks_within_the_tolerance(mode, ratio):
-    shape = 1, 1, int(32 * ratio), int(64 * ratio)
+    shape = 1, 2, int(32 * ratio), int(64 * ratio)
     x = np.random.default_rng(0).integers(0, 2, shape, np.uint8) * 255
+    x[0, 1] = x[0, 0, :, :1]  # Stripes have the largest and smallest sums down the rows.
     arguments = {"size": (32, 64), "mode": mode, "antialias": True}
     with cupool.cpu_backend("numpy"):
         exact = cupool.interpolate(x.astype(np.float64), **arguments).clip(0, 255)

@@ -74,16 +74,15 @@ CUPOOL_INLINE void transpose(Floats* rows) {
   }
 }
 
-CUPOOL_INLINE Ints shuffle_segments(const char* line, const Index* starts, Ints control) {
+CUPOOL_INLINE Ints load_segments(const char* line, const Index* starts) {
   const __m256i front = _mm256_castsi128_si256(read<__m128i>(line + starts[0]));
-  const __m256i segments = _mm256_inserti128_si256(front, read<__m128i>(line + starts[1]), 1);
-  return Ints(_mm256_shuffle_epi8(segments, __m256i(control)));
+  return Ints(_mm256_inserti128_si256(front, read<__m128i>(line + starts[1]), 1));
 }
 
 constexpr SegmentShape kFloatSegments = {4, 4, 0x04040404, 0x03020100};
 
 CUPOOL_INLINE Floats shuffle_floats(const char* line, const Index* starts, Ints control) {
-  return Floats(shuffle_segments(line, starts, control));
+  return Floats(shuffle_bytes(load_segments(line, starts), control));
 }
 
 // Zipping works in each 16 bytes apart. This puts the four vectors that come of it in the bytes' order.

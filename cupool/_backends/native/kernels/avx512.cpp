@@ -80,12 +80,11 @@ CUPOOL_INLINE Floats shuffle_floats(const char* line, const Index* starts, Ints 
                                       read<Floats>(segment + kVectorBytes));
 }
 
-CUPOOL_INLINE Ints shuffle_segments(const char* line, const Index* starts, Ints control) {
+CUPOOL_INLINE Ints load_segments(const char* line, const Index* starts) {
   __m512i segments = _mm512_castsi128_si512(read<__m128i>(line + starts[0]));
   segments = _mm512_inserti32x4(segments, read<__m128i>(line + starts[1]), 1);
   segments = _mm512_inserti32x4(segments, read<__m128i>(line + starts[2]), 2);
-  segments = _mm512_inserti32x4(segments, read<__m128i>(line + starts[3]), 3);
-  return Ints(_mm512_shuffle_epi8(segments, __m512i(control)));
+  return Ints(_mm512_inserti32x4(segments, read<__m128i>(line + starts[3]), 3));
 }
 
 // Zipping works in each 16 bytes apart. This puts the four vectors that come of it in the bytes' order.

@@ -34,6 +34,8 @@ constexpr Index kLinesAtOnce = 4;
 constexpr Index kShortestCutLine = 65536;
 // The horizontal passes and the gather use each entry of their tables for this many lines at once.
 constexpr Index kLinesInBatch = 4;
+// Reading a table of many steps takes much of the time, so floats share it among more lines.
+constexpr Index kLinesInLargeBatch = 8;
 
 // Tap k of an output is input `first + k`, with weight number `offset + k * step`.
 struct Run {
@@ -163,7 +165,7 @@ struct LaneSteps {
   Index spread;
   Index even_steps;       // of every part, if all have as many and that is at most kMostEvenSteps; else 0
   const int32_t* steps;   // [block][part]: at least 1
-  const int32_t* starts;  // [step][group]: the segment's first element
+  const int32_t* starts;  // [step][group]: the segment's first byte
   const int32_t* lanes;   // [step][control, weight][lane]
 };
 

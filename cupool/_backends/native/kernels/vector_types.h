@@ -19,6 +19,7 @@ typedef float Floats __attribute__((vector_size(kVectorBytes)));
 typedef float Quad __attribute__((vector_size(16)));
 typedef uint8_t Segment __attribute__((vector_size(kSegmentBytes)));
 typedef double Doubles __attribute__((vector_size(kVectorBytes)));
+typedef int16_t Shorts __attribute__((vector_size(kVectorBytes)));
 typedef int32_t Ints __attribute__((vector_size(kVectorBytes)));
 typedef uint32_t Bits __attribute__((vector_size(kVectorBytes)));
 

@@ -27,6 +27,10 @@ CUPOOL_INLINE Floats add_pairs(Floats a, Floats b) {
 }
 
 CUPOOL_INLINE Ints multiply_pairs(Ints a, Ints b) { return Ints(CUPOOL_X86(madd_epi16)(Register(a), Register(b))); }
+// The same of unsigned bytes and signed ones, in int16.
+CUPOOL_INLINE Shorts multiply_byte_pairs(Ints a, Ints b) {
+  return Shorts(CUPOOL_X86(maddubs_epi16)(Register(a), Register(b)));
+}
 CUPOOL_INLINE Ints zip_front_bytes(Ints a, Ints b) { return Ints(CUPOOL_X86(unpacklo_epi8)(Register(a), Register(b))); }
 CUPOOL_INLINE Ints zip_back_bytes(Ints a, Ints b) { return Ints(CUPOOL_X86(unpackhi_epi8)(Register(a), Register(b))); }
 CUPOOL_INLINE Ints shuffle_bytes(Ints a, Ints control) {
@@ -38,7 +42,24 @@ CUPOOL_INLINE Segment shuffle_segment(Segment a, Segment control) {
 }
 
 // Two vectors as int16.
-CUPOOL_INLINE Ints pack_shorts(Ints a, Ints b) { return Ints(CUPOOL_X86(packs_epi32)(Register(a), Register(b))); }
+CUPOOL_INLINE Shorts pack_shorts(Ints a, Ints b) { return Shorts(CUPOOL_X86(packs_epi32)(Register(a), Register(b))); }
+
+// The high halves of a's lanes in the low halves, beside b's.
+CUPOOL_INLINE Shorts high_halves(Ints a, Ints b) {
+#if CUPOOL_VECTOR_BYTES == 64
+  return Shorts(_mm512_mask_blend_epi16(0xAAAAAAAA, Register(Bits(a) >> 16), Register(b)));
+#else
+  return Shorts(_mm256_blend_epi16(Register(Bits(a) >> 16), Register(b), 0xAA));
+#endif
+}
+
+// Each int16 times a factor of 15 fraction bits, rounded half up.
+CUPOOL_INLINE Shorts scale_shorts(Shorts a, Ints factors) {
+  return Shorts(CUPOOL_X86(mulhrs_epi16)(Register(a), Register(factors)));
+}
+
+// Two vectors of int16, clipped to bytes.
+CUPOOL_INLINE Ints pack_bytes(Shorts a, Shorts b) { return Ints(CUPOOL_X86(packus_epi16)(Register(a), Register(b))); }
 
 // Packing leaves eight bytes of one vector and eight of the other in turns.
 struct UnzippedPacks {
@@ -55,9 +76,7 @@ CUPOOL_INLINE Floats pack_in_order(Ints a, Ints b) {
 }
 
 // Four vectors as bytes. It undoes two rounds of zipping.
-CUPOOL_INLINE Ints pack_clipped(const Ints* v) {
-  return Ints(CUPOOL_X86(packus_epi16)(Register(pack_shorts(v[0], v[1])), Register(pack_shorts(v[2], v[3]))));
-}
+CUPOOL_INLINE Ints pack_clipped(const Ints* v) { return pack_bytes(pack_shorts(v[0], v[1]), pack_shorts(v[2], v[3])); }
 
 CUPOOL_INLINE Register round_and_pack(const Floats* v) {
   const Ints whole[] = {round_up_to(v[0], 255), round_up_to(v[1], 255), round_up_to(v[2], 255), round_up_to(v[3], 255)};

@@ -98,7 +98,7 @@ class BytePasses final : public ImagePasses {
       const Index end = std::max(end_of(stop), vector_bytes_), begin = std::min(begin_of(x), end - vector_bytes_);
       bytes_.load_tile(sources, begin, end - begin, ahead, tile_);
       bytes_.sum_pixels[channels_ - 1](runs_of(x, stop, begin), sums_);
-      bytes_.store_tile(sums_, kFractionBits, (stop - x) * channels_, targets, x * channels_);
+      bytes_.store_tile(sums_, (stop - x) * channels_, targets, x * channels_);
     }
   }
 

@@ -168,7 +168,7 @@ ColumnPass::ColumnPass(const Kernels& kernels, ColumnMethod method, const Taps& 
         {counts_.size(), starts_.size(), lanes_of_steps_.size() + float_weights_.size() + double_weights_.size()});
     if (method != ColumnMethod::kTile) {
       add_steps(taps, factor, strip);
-      if (target == kFloat32) even_out_steps(offsets_.back());
+      if (target == kFloat32 || method == ColumnMethod::kShuffleBytes) even_out_steps(offsets_.back());
     } else if (source == kFloat64) {
       add_tiles(taps, factor, strip, double_weights_);
     } else {
@@ -203,7 +203,7 @@ void ColumnPass::add_steps(const Taps& taps, double factor, const Strip& strip) 
     }
   };
   const auto end_step = [&, groups = lanes_ / segments.group_lanes](const int32_t* starts) {
-    starts_.insert(starts_.end(), starts, starts + groups);
+    for (Index i = 0; i < groups; i++) starts_.push_back(int32_t(starts[i] * kBytesOf[source_]));
     lanes_of_steps_.insert(lanes_of_steps_.end(), method_ == ColumnMethod::kMaskedLoad ? weights : controls,
                            weights + lanes_);
     clear();
@@ -405,6 +405,11 @@ const void* ColumnPass::weights_from(size_t offset) const {
 }
 
 Index ColumnPass::lines_at_once() const {
+  constexpr size_t kManySteps = 6;  // for each block
+  if (takes_steps(method_) && target_ == kFloat32) {
+    const size_t steps = starts_.size() * segment_shape_of(kernels_, method_).group_lanes / lanes_;
+    if (steps * spread_ >= kManySteps * counts_.size()) return kLinesInLargeBatch;
+  }
   return method_ == ColumnMethod::kChannels ? 1 : is_tiled(method_) ? lanes_ : kLinesInBatch;
 }
 

@@ -3,11 +3,9 @@
 //
 // Its tables are the given ones rounded, with nothing laid out by lane, so a photo of a new size costs little more than
 // one of a known size. The second pass uses the kernel of the image functions, on pairs of pixels.
-#include <cmath>
-#include <cstring>
-
 #include "ragged/image_passes.h"
 #include "resample/methods.h"
+#include "resample/vertical/short_rows.h"
 #include "runtime/threads.h"
 
 namespace cupool {
@@ -15,59 +13,21 @@ namespace {
 
 // Of the 0.1 that an integer result may be off before it is rounded.
 constexpr double kAllowedError = 0.095;
-// Of fraction between the passes. Leaves an int16 room for overshoot up to kLargestGain.
-constexpr int kMostBitsBetween = 6;
+// An int16 between the passes has room for so much overshoot.
 constexpr double kLargestGain = 1.95;
-// More would leave too few of an int32's bits for the fraction between the passes.
-constexpr int kMostColumnBits = 17;
 // With fewer vertical taps than this, a horizontal first pass with shuffles is faster.
 constexpr Index kFewestRowTaps = 4;
 // Longer rows are cut into panels, whose lines stay in the second-level cache.
 constexpr Index kPanelElements = 1 << 14;
 constexpr double kCyclesForEachTap = 0.15;
 
-// A table with int16 weights.
-struct FixedPointTable {
-  // With `is_paired`, `first` and `count` are in pairs of inputs.
-  FixedPointTable(const Taps& taps, Index longest, int most_bits, bool is_paired)
-      : first(taps.out_size),
-        count(taps.out_size),
-        pitch(round_up(longest + is_paired, 2)),
-        weights(taps.out_size * pitch) {
-    double largest = 0x1p-32;
-    for (Index i = 0; i < taps.weight_count; i++) largest = std::max(largest, std::abs(taps.weights[i]));
-    bits = std::min(std::ilogb(INT16_MAX / largest), most_bits);
-    const double factor = std::ldexp(1, bits);
-    for (Index i = 0; i < taps.out_size; i++) {
-      const Index length = taps.count[i], lead = is_paired ? taps.first[i] % 2 : 0;
-      first[i] = int32_t(taps.first[i] >> is_paired);
-      count[i] = int32_t(is_paired ? divide_up(lead + length, 2) : length);
-      int16_t* run = &weights[i * pitch + lead];
-      const double* given = taps.weights + taps.offset[i];
-      double magnitudes = 0, errors = 0, net_error = 0;
-      for (Index k = 0, step = taps.step; k < length; k++) {
-        const double weight = given[k * step] * factor;
-        const int32_t whole = int32_t(weight + std::copysign(0.5, weight));
-        run[k] = int16_t(whole);
-        magnitudes += std::abs(weight), errors += std::abs(whole - weight), net_error += whole - weight;
-      }
-      gain = std::max(gain, magnitudes);
-      error = std::max(error, errors + std::abs(net_error));
-    }
-    gain /= factor;
-    error /= 2 * factor;
-  }
+// A tile has the pairs of pixels that start on even ones. Where there are more outputs than inputs, it pays to load the
+// odd ones too, if that spares each output a pair.
+Index tile_alignment(const Taps& columns) {
+  return columns.out_size > columns.in_size && most_pairs(columns, 1) < most_pairs(columns, 2) ? 1 : 2;
+}
 
-  Index size() const { return bytes_of(first) + bytes_of(count) + bytes_of(weights); }
-
-  std::vector<int32_t> first, count;
-  Index pitch;
-  std::vector<int16_t> weights;  // `pitch` for each output, with zeros around its run
-  int bits;                      // of the weights' fraction
-  double gain = 0;               // the largest sum of a run's magnitudes
-  double error = 0;              // the most that the rounding changes a sum of inputs between 0 and 1
-};
-
+template <class Rows>
 class FixedPointPasses final : public Step {
  public:
   explicit FixedPointPasses(const Problem& problem)
@@ -77,23 +37,20 @@ class FixedPointPasses final : public Step {
         vector_bytes_(lanes_ * sizeof(float)),
         channels_(geometry_.channels.source_size),
         length_(geometry_.columns.source_size * channels_),
-        rows_(problem.rows, problem.row_summary.longest, kFractionBits, false),
-        columns_(problem.columns, problem.column_summary.longest, kMostColumnBits, true),
-        longest_(*std::max_element(columns_.count.begin(), columns_.count.end())),
-        between_bits_(std::min(kMostBitsBetween, kFractionBits - columns_.bits)) {
+        alignment_(tile_alignment(problem.columns)),
+        columns_(problem.columns, kFractionBits - Rows::kFewestBits, alignment_),
+        between_bits_(std::min(kMostBitsBetween, kFractionBits - columns_.bits)),
+        rows_(problem.rows, between_bits_) {
     const double taps = double(problem.row_summary.taps) * length_ +
                         double(problem.column_summary.taps) * channels_ * problem.rows.out_size;
     cycles_ = plane_count(geometry_.batch) * taps * kCyclesForEachTap;
-    if (!meets_tolerance()) return;
-    finish_column_weights();
-    cut_strips();
+    if (meets_tolerance()) cut_strips();
   }
 
   bool meets_tolerance() const {
-    const double between = UINT8_MAX * rows_.error + std::ldexp(0.5, -between_bits_);
-    return std::min(rows_.bits, columns_.bits) > kMostBitsBetween &&
-           std::max({rows_.gain, columns_.gain, rows_.gain * columns_.gain}) < kLargestGain &&
-           between * columns_.gain + UINT8_MAX * rows_.gain * columns_.error <= kAllowedError;
+    return between_bits_ + columns_.bits > 16 &&
+           std::max({rows_.gain(), columns_.gain, rows_.gain() * columns_.gain}) < kLargestGain &&
+           rows_.error() * columns_.gain + UINT8_MAX * rows_.gain() * columns_.error <= kAllowedError;
   }
 
   // An item of work is a band of a panel: an output row for each lane.
@@ -102,29 +59,20 @@ class FixedPointPasses final : public Step {
     parallel_for(panels_.size() * each, cycles_, [&](Index begin, Index end) {
       char* buffer = layout_.thread_buffer();
       Planes planes(geometry_.batch, begin % each / bands);
-      for (Index band = begin % bands; begin < end; begin++) {
-        run_band(panels_[begin / each], source + planes.source, target + planes.target, band * lanes_, buffer);
+      for (Index item = begin, band = begin % bands; item < end; item++) {
+        run_band(panels_[item / each], source + planes.source, target + planes.target, band * lanes_,
+                 band > 0 && item > begin, buffer);
         if (++band == bands) band = 0, planes.advance();
       }
     });
   }
 
-  const char* method() const override { return "int16 fixed point"; }
+  const char* method() const override { return Rows::kMethod; }
   Index table_size() const override {
-    return rows_.size() + columns_.size() + bytes_of(column_weights_) + bytes_of(panels_) + bytes_of(strips_);
+    return rows_.table_size() + columns_.size() + bytes_of(places_) + bytes_of(panels_) + bytes_of(strips_);
   }
 
  private:
-  void finish_column_weights() {
-    column_weights_.resize(columns_.first.size() * (longest_ + 1));
-    for (size_t i = 0; i < columns_.first.size(); i++) {
-      int32_t* run = &column_weights_[i * (longest_ + 1)];
-      run[0] = 1 << (between_bits_ + columns_.bits - 1);
-      std::memcpy(run + 1, &columns_.weights[i * columns_.pitch], longest_ * sizeof *run);
-    }
-    columns_.weights = std::vector<int16_t>();
-  }
-
   // The pairs of pixels that the outputs from x to `stop` read.
   Strip strip_of(Index x, Index stop) const {
     Index low = columns_.first[x], high = 0;
@@ -132,59 +80,67 @@ class FixedPointPasses final : public Step {
       low = std::min<Index>(low, columns_.first[i]);
       high = std::max<Index>(high, columns_.first[i] + columns_.count[i]);
     }
-    return {x, stop - x, low, high - low};
+    return {x, stop - x, low / 2, divide_up(high, 2) - low / 2};
+  }
+
+  // Returns the most inputs of a piece. Since a tile is stored in vectors, the last piece takes a shorter rest with it.
+  Index cut(Index each, std::vector<Strip>& pieces) const {
+    const Index outputs = geometry_.columns.target_size;
+    Index widest = 0;
+    for (Index x = 0; x < outputs; x += pieces.back().outputs) {
+      pieces.push_back(strip_of(x, outputs - x < each + vector_bytes_ ? outputs : x + each));
+      widest = std::max(widest, pieces.back().inputs);
+    }
+    return widest;
   }
 
   void cut_strips() {
-    const Index outputs = geometry_.columns.target_size, pairs = divide_up(geometry_.columns.source_size, 2);
-    const Index vectors_for_each = divide_up(pairs * channels_, outputs) + channels_;
+    const Index outputs = geometry_.columns.target_size, pairs = divide_up(geometry_.columns.source_size, alignment_);
+    const Index vectors_for_each = divide_up(4 * pairs * channels_ + outputs * channels_, 4 * outputs);
     strip_ = round_up(divide_up(kStripBytes / vector_bytes_, vectors_for_each), vector_bytes_);
     const Index panels = divide_up(std::max(length_, outputs * channels_), kPanelElements);
     const Index panel = round_up(divide_up(outputs, panels), strip_);
-    Index widest_strip = 0, widest_panel = 0;
-    for (Index x = 0; x < outputs; x += strip_) {
-      strips_.push_back(strip_of(x, std::min(x + strip_, outputs)));
-      widest_strip = std::max(widest_strip, strips_.back().inputs);
-    }
-    for (Index x = 0; x < outputs; x += panel) {
-      panels_.push_back(strip_of(x, std::min(x + panel, outputs)));
-      widest_panel = std::max(widest_panel, panels_.back().inputs);
-    }
-    line_stride_ = BufferLayout::padded(widest_panel * channels_ * sizeof(int32_t) + 2 * vector_bytes_);
-    result_stride_ = BufferLayout::padded(std::min(panel, outputs) * channels_);
-    lines_at_ = layout_.reserve(lanes_ * line_stride_);
+    odd_pairs_ = cut(strip_, strips_) + columns_.pairs + lanes_;
+    places_.resize(outputs);
+    for (Index x = 0; x < outputs; x++)
+      places_[x] = int32_t(columns_.first[x] / 2 + columns_.first[x] % 2 * odd_pairs_);
+    line_stride_ = BufferLayout::padded(cut(panel, panels_) * channels_ * sizeof(int32_t) + 2 * vector_bytes_);
+    result_stride_ = BufferLayout::padded(std::min(panel + vector_bytes_, outputs) * channels_);
+    lines_at_ = layout_.reserve((lanes_ + 1) * line_stride_);
     results_at_ = layout_.reserve(lanes_ * result_stride_);
-    tile_at_ = layout_.reserve(((widest_strip + longest_) * channels_ + lanes_) * vector_bytes_);
-    sums_at_ = layout_.reserve((std::min(strip_, outputs) * channels_ + vector_bytes_) * vector_bytes_);
+    tile_at_ = layout_.reserve(2 / alignment_ * odd_pairs_ * channels_ * vector_bytes_);
+    bytes_at_ = layout_.reserve((std::min(strip_, outputs) + 2 * vector_bytes_) * channels_ * lanes_);
   }
 
   // The lanes past the last row sum whatever the buffer holds.
-  void run_band(const Strip& panel, const char* source, char* target, Index top, char* buffer) const {
+  void run_band(const Strip& panel, const char* source, char* target, Index top, bool goes_on, char* buffer) const {
     const Axis& axis = geometry_.rows;
     const Index count = std::min(lanes_, axis.target_size - top), left = panel.first_output;
     const Index end = std::clamp(2 * (panel.first_input + panel.inputs) * channels_, vector_bytes_, length_);
     const Index begin = std::min(2 * panel.first_input * channels_, end - vector_bytes_);
-    char *lines = buffer + lines_at_, *tile = buffer + tile_at_, *sums = buffer + sums_at_, *results[kMostTileLines];
-    for (Index i = 0; i < lanes_; i++) results[i] = buffer + results_at_ + i * result_stride_;
+    const Index direct = has_dense_target_rows(geometry_) ? count : 0;
+    char *lines = buffer + lines_at_, *tile = buffer + tile_at_, *bytes = buffer + bytes_at_, *results[kMostTileLines];
+    target += top * axis.target_stride + left * geometry_.columns.target_stride;
+    for (Index i = 0; i < lanes_; i++)
+      results[i] = i < direct ? target + i * axis.target_stride : buffer + results_at_ + i * result_stride_;
 
-    for (Index y = top; y < top + count; y++) {
-      kernels_.shorts.sum_rows({source + rows_.first[y] * axis.source_stride + begin, axis.source_stride,
-                                &rows_.weights[y * rows_.pitch], rows_.count[y], end - begin,
-                                lines + (y - top) * line_stride_, rows_.bits - between_bits_});
-    }
-    for (Index x = left; x < left + panel.outputs; x += strip_) {
+    rows_.run(kernels_.shorts, {source + begin, axis.source_stride, end - begin, top, count, lines, line_stride_,
+                                lines + lanes_ * line_stride_, goes_on});
+    for (Index x = left; x < left + panel.outputs; x += strips_[x / strip_].outputs) {
       const Strip& strip = strips_[x / strip_];
       const Index origin = strip.first_input * channels_;
-      const int32_t* weights = &column_weights_[x * (longest_ + 1)];
-      kernels_.shorts.load_tile[channels_ - 1](lines + (2 * origin - begin) * sizeof(int16_t), line_stride_,
-                                               strip.inputs, tile);
-      kernels_.bytes.sum_pixels[channels_ - 1](
-          {tile, origin, &columns_.first[x], &columns_.count[x], weights, longest_, strip.outputs}, sums);
-      kernels_.bytes.store_tile(sums, between_bits_ + columns_.bits, strip.outputs * channels_, results,
-                                (x - left) * channels_);
+      for (Index odd = 0; odd < 2 / alignment_; odd++) {
+        kernels_.shorts.load_tile[channels_ - 1](lines + (2 * origin + odd * channels_ - begin) * sizeof(int16_t),
+                                                 line_stride_, strip.inputs,
+                                                 tile + odd * odd_pairs_ * channels_ * vector_bytes_);
+      }
+      kernels_.shorts.sum_pixels[channels_ - 1](
+          {tile, origin, &places_[x], nullptr, reinterpret_cast<const int32_t*>(columns_.run(x)), columns_.pairs,
+           strip.outputs, between_bits_ + columns_.bits},
+          bytes);
+      kernels_.bytes.store_tile(bytes, strip.outputs * channels_, results, (x - left) * channels_);
     }
-    target += top * axis.target_stride + left * geometry_.columns.target_stride;
-    for (Index i = 0; i < count; i++) {
+    for (Index i = direct; i < count; i++) {
       copy_piece(results[i], dense_spacing(channels_, 1), target + i * axis.target_stride, target_spacing(geometry_),
                  panel.outputs, channels_, 1);
     }
@@ -193,16 +149,17 @@ class FixedPointPasses final : public Step {
   const ImageKernels& kernels_;
   const Geometry geometry_;
   double cycles_;
-  const Index lanes_, vector_bytes_, channels_, length_;
-  FixedPointTable rows_, columns_;
-  const Index longest_;  // run along the columns, in pairs
+  const Index lanes_, vector_bytes_, channels_, length_, alignment_;
+  const FixedPointTable columns_;
   const int between_bits_;
-  std::vector<int32_t> column_weights_;  // as sum_pixels takes them
+  const Rows rows_;
+  Index odd_pairs_;              // where they start in a tile
+  std::vector<int32_t> places_;  // each output's first pair, as if the tile held the whole row
   // A panel's rows are summed at once, and then go through the tile a strip at a time. Their inputs count pairs.
   std::vector<Strip> panels_, strips_;
   Index strip_;  // outputs of a strip
   BufferLayout layout_;
-  Index line_stride_, result_stride_, lines_at_, results_at_, tile_at_, sums_at_;
+  Index line_stride_, result_stride_, lines_at_, results_at_, tile_at_, bytes_at_;
 };
 
 bool suits_fixed_point(const Problem& problem) {
@@ -223,12 +180,18 @@ bool suits_fixed_point(const Problem& problem) {
   return has_kernel && filters_rows && wastes_little && has_fit_runs;
 }
 
+template <class Rows>
+std::unique_ptr<Step> prepare_if_accurate(const Problem& problem) {
+  auto step = std::make_unique<FixedPointPasses<Rows>>(problem);
+  return step->meets_tolerance() ? std::move(step) : nullptr;
+}
+
 }  // namespace
 
 std::unique_ptr<Step> prepare_int16_fixed_point(const Problem& problem) {
   if (!suits_fixed_point(problem)) return nullptr;
-  auto step = std::make_unique<FixedPointPasses>(problem);
-  return step->meets_tolerance() ? std::move(step) : nullptr;
+  auto step = MomentRows::suits(problem.rows) ? prepare_if_accurate<MomentRows>(problem) : nullptr;
+  return step ? std::move(step) : prepare_if_accurate<PairedRows>(problem);
 }
 
 }  // namespace cupool

@@ -33,9 +33,12 @@ CUPOOL_INLINE Ints lone_byte(Ints words, int part) {
   return shuffle_bytes(words, control * 0x01000001 | 0x00808000) ^ INT32_MIN;
 }
 
-// Each lane gets its four values, clipped, as its bytes.
-CUPOOL_INLINE Ints clip_into_lanes(const Ints* values) {
-  return shuffle_bytes(pack_clipped(values), in_each_16_bytes(Ints{0x0C080400, 0x0D090501, 0x0E0A0602, 0x0F0B0703}));
+// Each lane gets its four sums, rounded and clipped, as its bytes. Their low halves cannot change the result.
+CUPOOL_INLINE Ints round_into_lanes(const Ints* sums, int fraction_bits) {
+  const Ints factors = each_lane(0x10001u << (31 - fraction_bits));
+  const Ints bytes = pack_bytes(scale_shorts(high_halves(sums[0], sums[1]), factors),
+                                scale_shorts(high_halves(sums[2], sums[3]), factors));
+  return shuffle_bytes(bytes, in_each_16_bytes(Ints{0x09080100, 0x0B0A0302, 0x0D0C0504, 0x0F0E0706}));
 }
 
 // The sums of one vector of bytes, in the order that zipping leaves.
@@ -100,6 +103,13 @@ CUPOOL_INLINE Ints clip_into_lanes(const Ints* values) {
   return Ints(bytes);
 }
 
+CUPOOL_INLINE Ints round_into_lanes(const Ints* sums, int fraction_bits) {
+  Ints values[4];
+  CUPOOL_UNROLL
+  for (int i = 0; i < 4; i++) values[i] = Ints(Bits(sums[i]) + (1u << (fraction_bits - 1))) >> fraction_bits;
+  return clip_into_lanes(values);
+}
+
 // sums[i] has those of byte i of each lane.
 CUPOOL_INLINE void sum_row_block(const RowSum& job, Index start, uint32_t initial, Ints* sums) {
   CUPOOL_UNROLL
@@ -134,7 +144,7 @@ void sum_rows_to_bytes(const RowSum& given) {
 void encode_pixel_weights(const ImageTable& given, int32_t* encoded) {
   const ImageTable table = given;
   for (Index i = 0; i < table.outputs; i++, encoded += table.longest + 1) {
-    uint32_t initial = kHalfUnit;
+    uint32_t initial = 0;
     for (Index k = 0; k < table.longest; k++) {
       const int32_t weight = table.weights[k * table.outputs + i];
       encoded[k + 1] = lone_weight(weight);
@@ -166,44 +176,67 @@ void load_byte_tile(const char* const* given, Index offset, Index length, Index 
   }
 }
 
-template <int kChannels>
-void sum_byte_pixels(const PixelRuns& given, void* sums) {
-  const PixelRuns runs = given;
-  with_count(runs.longest, [&](Index count) CUPOOL_INLINE_LAMBDA {
-    const int32_t* run = runs.weights;
-    Ints* target = static_cast<Ints*>(sums);
-    for (Index i = 0; i < runs.outputs; i++, run += count + 1, target += kChannels) {
-      const Ints* pixel = static_cast<const Ints*>(runs.tile) + (Index(runs.first[i]) * kChannels - runs.origin);
+// Sums the fewest pixels from `first` on whose bytes fill lanes. Those past `last` repeat it.
+template <int kChannels, bool kHasInitial>
+struct PixelGroup {
+  static constexpr int kPixels = kChannels % 2 ? 4 : 4 / kChannels, kVectors = kPixels * kChannels / 4;
+
+  static CUPOOL_INLINE void sum(const PixelRuns& runs, Index count, Index first, Index last, Ints* target) {
+    Ints sums[4 * kVectors];
+    CUPOOL_UNROLL
+    for (int i = 0; i < kPixels; i++) {
+      const Index output = first + lesser(i, last);
+      const int32_t* run = runs.weights + output * (count + kHasInitial);
+      const Ints* pixel = static_cast<const Ints*>(runs.tile) + (Index(runs.first[output]) * kChannels - runs.origin);
       Bits totals[kChannels];
       CUPOOL_UNROLL
-      for (int c = 0; c < kChannels; c++) totals[c] = Bits(each_lane(run[0]));
-#pragma GCC unroll 6
-      for (Index k = 0; k < count; k++) {
-        const Ints weight = each_lane(run[k + 1]);
+      for (int c = 0; c < kChannels; c++) totals[c] = Bits(each_lane(kHasInitial ? run[0] : 0));
+      const auto add = [&](Index k) CUPOOL_INLINE_LAMBDA {
+        const Ints weight = each_lane(read<int32_t>(run + k + kHasInitial));
         CUPOOL_UNROLL
         for (int c = 0; c < kChannels; c++) totals[c] += times(read<Ints>(pixel + k * kChannels + c), weight);
-      }
+      };
+      add(0);
+#pragma GCC unroll 8
+      for (Index k = 1; k < count; k++) add(k);
       CUPOOL_UNROLL
-      for (int c = 0; c < kChannels; c++) write(target + c, totals[c]);
+      for (int c = 0, element = i * kChannels; c < kChannels; c++, element++) {
+        sums[element] = Ints(totals[c]);
+        if (element % 4 == 3) write(target + element / 4, round_into_lanes(sums + element - 3, runs.fraction_bits));
+      }
     }
+  }
+};
+
+template <int kChannels, bool kHasInitial>
+void sum_byte_pixels(const PixelRuns& given, void* bytes) {
+  using Group = PixelGroup<kChannels, kHasInitial>;
+  const PixelRuns runs = given;
+  Ints* target = static_cast<Ints*>(bytes);
+  Index i = 0;
+  with_count(runs.longest, [&](Index count) CUPOOL_INLINE_LAMBDA {
+    for (; i + Group::kPixels <= runs.outputs; i += Group::kPixels, target += Group::kVectors)
+      Group::sum(runs, count, i, Group::kPixels, target);
   });
+  if (Group::kPixels > 1 && i < runs.outputs) Group::sum(runs, runs.longest, i, runs.outputs - 1 - i, target);
 }
 
-void store_byte_tile(const void* sums, int fraction_bits, Index length, char* const* lines, Index offset) {
-  for (Index done = 0; done < length; done += kVectorBytes) {
+void store_byte_tile(const void* bytes, Index length, char* const* given, Index offset) {
+  const Bits* words = static_cast<const Bits*>(bytes);
+  char* lines[kTileLines];
+  CUPOOL_UNROLL
+  for (Index i = 0; i < kTileLines; i++) lines[i] = given[i] + offset;
+  const auto store = [&](Index start, const auto& word) CUPOOL_INLINE_LAMBDA {
     Floats square[kTileLines];
     CUPOOL_UNROLL
-    for (Index i = 0; i < kTileLines; i++) {
-      Ints values[4];
-      CUPOOL_UNROLL
-      for (int j = 0; j < 4; j++)
-        values[j] = read<Ints>(static_cast<const Ints*>(sums) + done + 4 * i + j) >> fraction_bits;
-      square[i] = Floats(clip_into_lanes(values));
-    }
+    for (Index i = 0; i < kTileLines; i++) square[i] = Floats(word(words + (start >> 2) + i));
     transpose(square);
     CUPOOL_UNROLL
-    for (Index i = 0; i < kTileLines; i++) write(lines[i] + offset + done, square[i]);
-  }
+    for (Index i = 0; i < kTileLines; i++) write(lines[i] + start, square[i]);
+  };
+  const Index last = greater(length - kVectorBytes, 0), shift = last % 4 * 8;
+  for (Index done = 0; done < last; done += kVectorBytes) store(done, [](const Bits* at) { return read<Bits>(at); });
+  store(last, [&](const Bits* at) { return read<Bits>(at) >> shift | read<Bits>(at + 1) << 8 << (24 - shift); });
 }
 
 }  // namespace

@@ -35,6 +35,7 @@ struct PixelRuns {
   const int32_t *first, *count;
   const int32_t* weights;  // `longest + 1` numbers for each output
   ptrdiff_t longest, outputs;
+  int fraction_bits = kFractionBits;  // of integer sums: more than 16
 };
 
 // Where a tile of floats goes: element j of a line is `sums[j * spacing]`.
@@ -56,10 +57,10 @@ struct ByteImageKernels {
   // Writes the weights as sum_pixels takes them.
   void (*encode_weights)(const ImageTable&, int32_t* encoded);
   void (*load_tile)(const char* const* lines, ptrdiff_t offset, ptrdiff_t length, ptrdiff_t ahead, void* tile);
-  // Reads every run as far as the longest.
-  void (*sum_pixels[kMostChannels])(const PixelRuns&, void* sums);
-  // Reads and writes whole vectors of bytes, so it may pass `length`.
-  void (*store_tile)(const void* sums, int fraction_bits, ptrdiff_t length, char* const* lines, ptrdiff_t offset);
+  // Reads every run as far as the longest. Each lane of `bytes` gets four elements of its row.
+  void (*sum_pixels[kMostChannels])(const PixelRuns&, void* bytes);
+  // Writes at least a vector to each line.
+  void (*store_tile)(const void* bytes, ptrdiff_t length, char* const* lines, ptrdiff_t offset);
 
   // In place and in whole vectors, on pixels of 2 or 4 bytes.
   void (*multiply_by_alpha)(char* line, ptrdiff_t length, ptrdiff_t channels);
@@ -77,23 +78,33 @@ struct FloatImageKernels {
   void (*store_tile[5])(const TileStore&);  // by Type, and null for float64
 };
 
-// One output row in int16: the weighted sum of `count` rows, rounded by `shift` bits.
-struct ShortRowSum {
+// The `count` rows of bytes that make, or finish, one output row in int16.
+struct ShortRows {
   const char* source;
   ptrdiff_t stride;
-  const int16_t* weights;  // an even number of them
   ptrdiff_t count;
   ptrdiff_t length;  // bytes, at least a vector of them
   char* target;
-  int shift;
+};
+
+// Rows whose weights, in each of two outputs, lie on a straight line. The rows' two *moments* are their sums with the
+// small integers of two bases. An output's part is the sum of the moments times its factors, which have 15 fraction
+// bits.
+struct MomentWeights {
+  const uint32_t* bases;  // [pair of rows][basis]: their two int8, twice
+  int16_t factors[2][2];  // [output][moment]
 };
 
 // With int16 weights and int16 after the first pass. The second is ByteImageKernels's, on lanes that hold one channel
 // of two pixels. Null where bytes cannot be paired.
 struct ShortImageKernels {
-  void (*sum_rows)(const ShortRowSum&);
+  // Takes an even number of weights, and rounds by `shift` bits.
+  void (*sum_rows)(const ShortRows&, const int16_t* weights, int shift);
+  // Adds the first output's part to `carried` for the target, and leaves the second's there, in whole vectors.
+  void (*sum_moments)(const ShortRows&, const MomentWeights&, void* carried, ptrdiff_t ahead);
   // Reads and writes up to a vector's lanes past the last pair of pixels.
   void (*load_tile[kMostChannels])(const char* lines, ptrdiff_t stride, ptrdiff_t pairs, void* tile);
+  void (*sum_pixels[kMostChannels])(const PixelRuns&, void* bytes);  // with only `longest` numbers for each output
 };
 
 // From pixels with any strides to a dense line, by the line's number of channels less one.

@@ -18,10 +18,10 @@ CUPOOL_INLINE void prefetch_fresh_rows(const RowSum& job, Index start) {
   for (Index k = 1; k <= job.fresh; k++) prefetch<1>(last, k * job.stride);
 }
 
-constexpr int kLongestUnrolled = 6;
+constexpr int kLongestUnrolled = 8;
 
 // Calls `body(count)`, with a constant if it is small: on short runs a loop costs as much as the sums.
-template <int kTried = 2, class Body>
+template <int kTried = 1, class Body>
 CUPOOL_INLINE void with_count(Index count, const Body& body) {
   if constexpr (kTried > kLongestUnrolled) {
     body(count);

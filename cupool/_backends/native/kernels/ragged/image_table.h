@@ -18,7 +18,7 @@ constexpr ImageKernels kImageKernels = {
         sum_rows_to_bytes,
         encode_pixel_weights,
         load_byte_tile,
-        {sum_byte_pixels<1>, sum_byte_pixels<2>, sum_byte_pixels<3>, sum_byte_pixels<4>},
+        {sum_byte_pixels<1, true>, sum_byte_pixels<2, true>, sum_byte_pixels<3, true>, sum_byte_pixels<4, true>},
         store_byte_tile,
         multiply_by_alpha,
         divide_by_alpha,
@@ -31,7 +31,10 @@ constexpr ImageKernels kImageKernels = {
          store_float_tile<Uint8>},
     },
 #ifdef CUPOOL_CAN_PAIR_BYTES
-    {sum_rows_to_shorts, {load_short_tile<1>, load_short_tile<2>, load_short_tile<3>, load_short_tile<4>}},
+    {sum_rows_to_shorts,
+     sum_moments_to_shorts,
+     {load_short_tile<1>, load_short_tile<2>, load_short_tile<3>, load_short_tile<4>},
+     {sum_byte_pixels<1, false>, sum_byte_pixels<2, false>, sum_byte_pixels<3, false>, sum_byte_pixels<4, false>}},
 #else
     {},
 #endif

@@ -14,8 +14,8 @@ class Upcoming {
       : addresses_(lines.upcoming + first_line),
         each_turn_(lines.upcoming_bytes ? uint32_t(lines.upcoming_bytes + turns - 1) / uint32_t(turns) : 0) {}
 
-  CUPOOL_INLINE void fetch_next() {
-    for (due_ += each_turn_; __builtin_expect(fetched_ < due_, false); fetched_ += kCacheLine) {
+  CUPOOL_INLINE void fetch_next(Index turns = 1) {
+    for (due_ += turns * each_turn_; __builtin_expect(fetched_ < due_, false); fetched_ += kCacheLine) {
       CUPOOL_UNROLL
       for (Index i = 0; i < kLines; i++) __builtin_prefetch(reinterpret_cast<const void*>(addresses_[i] + fetched_));
     }

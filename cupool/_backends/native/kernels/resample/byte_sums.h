@@ -9,7 +9,7 @@ namespace {
 
 constexpr SegmentShape kByteSegments = {4, 16, 1, 0x8000};
 
-struct ByteShuffler : Shuffler<kByteSegments.group_lanes, 1> {
+struct ByteShuffler : Shuffler<kByteSegments.group_lanes> {
   using Sum = Ints;
   using Shuffler::Shuffler;
   CUPOOL_INLINE Ints add(const char* line, Ints sum) const {

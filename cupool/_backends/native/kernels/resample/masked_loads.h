@@ -21,14 +21,13 @@ struct HalvesOfEightParts {
 
 struct MaskedLoader {
   using Sum = Floats;
-  static constexpr Index kSpreadLimit = kWidestSpread;
+  static constexpr Index kGroups = 1, kEntries = Float32::kLanes, kSpreadLimit = kWidestSpread;
 
-  CUPOOL_INLINE explicit MaskedLoader(LaneSteps& table) : weights(read<Floats>(table.lanes)), start(*table.starts++) {
-    table.lanes += Float32::kLanes;
-  }
+  CUPOOL_INLINE MaskedLoader(const int32_t* starts, const int32_t* lanes)
+      : weights(read<Floats>(lanes)), start(*starts) {}
 
   CUPOOL_INLINE Floats add(const char* line, Floats sum) const {
-    const uintptr_t address = reinterpret_cast<uintptr_t>(line) + start * sizeof(float);  // perhaps outside every array
+    const uintptr_t address = reinterpret_cast<uintptr_t>(line) + start;  // perhaps outside every array
     return multiply_add(load_weighted(reinterpret_cast<const float*>(address), weights), weights, sum);
   }
 

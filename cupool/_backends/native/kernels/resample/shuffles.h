@@ -9,6 +9,10 @@
 namespace cupool {
 namespace {
 
+CUPOOL_INLINE Ints shuffle_segments(const char* line, const Index* starts, Ints control) {
+  return shuffle_bytes(load_segments(line, starts), control);
+}
+
 // Adding pairs works in each four lanes apart, which then hold their outputs of one part after another.
 template <int kParts>
 struct OutputsOfParts {
@@ -21,74 +25,113 @@ struct OutputsOfParts {
 CUPOOL_INLINE Floats as_floats(Floats sum) { return sum; }
 CUPOOL_INLINE Floats as_floats(Ints sum) { return to_floats(sum); }
 
-// Sums the next `kParts` parts of the table. A `LaneStep` takes one step's entries off the table when it is
-// constructed, and `add` adds its products to a `Sum`. Its `join` adds up the lanes of two halves of the parts, and
-// `in_order` puts a block's lanes in the outputs' order.
-template <class LaneStep, Index kLines, Index kParts, Index kSteps, bool kBlends>
-CUPOOL_INLINE void sum_parts(const char* const* sources, const float* blend, LaneSteps& table, Floats* results) {
-  if constexpr (kParts > 1) {
-    Floats others[kLines];
-    sum_parts<LaneStep, kLines, kParts / 2, kSteps, kBlends>(sources, blend, table, results);
-    sum_parts<LaneStep, kLines, kParts / 2, kSteps, kBlends>(sources, blend, table, others);
+// Goes along `kLines` lines, a block at a time. A `LaneStep` holds one step's entries, and `add` adds its products to a
+// `Sum`. Its `join` adds up the lanes of two halves of a block's parts, and `in_order` puts a block's lanes in the
+// outputs' order. kSteps is the count of each part's steps where it is known, and else 0.
+template <class LaneStep, Index kLines, Index kSpread, Index kSteps, bool kBlends>
+class BlockSums {
+ public:
+  static constexpr Index kTargets = kLines / (1 + kBlends);
+
+  CUPOOL_INLINE BlockSums(const Lines& lines, Index first_line, const LaneSteps& table)
+      : steps_(table.steps), starts_(table.starts), lanes_(table.lanes) {
     CUPOOL_UNROLL
-    for (Index i = 0; i < kLines / (1 + kBlends); i++)
-      results[i] = LaneStep::template join<kParts>(results[i], others[i]);
-  } else {
-    typename LaneStep::Sum sums[kLines] = {};
-    const auto add_step = [&]() CUPOOL_INLINE_LAMBDA {
-      const LaneStep step(table);
-      CUPOOL_UNROLL
-      for (Index i = 0; i < kLines; i++) sums[i] = step.add(sources[i], sums[i]);
-    };
-    add_step();  // apart, since adding to zero is cheaper and many parts have no second
-    if constexpr (kSteps > 0) {
-      CUPOOL_UNROLL
-      for (Index step = 1; step < kSteps; step++) add_step();
-    } else {
-      for (Index steps = *table.steps++; steps > 1; steps--) {
-        add_step();
-        asm("" : "+r"(table.lanes), "+r"(table.starts));  // else GCC derives both from a counter, at twice the cost
-      }
+    for (Index i = 0; i < kLines; i++) {
+      sources_[i] = lines.sources[first_line + i];
+      if (kBlends) blend_[i] = lines.blend[first_line + i];
     }
-    CUPOOL_UNROLL
-    for (Index i = 0; i < kLines; i++) results[i] = as_floats(sums[i]);
-    if constexpr (kBlends) blend_pairs(results, blend);
   }
-}
+
+  CUPOOL_INLINE void next(Floats* results) {
+    sum_parts<kSpread>(results);
+    CUPOOL_UNROLL
+    for (Index i = 0; i < kTargets; i++) results[i] = LaneStep::template in_order<kSpread>(results[i]);
+  }
+
+ private:
+  using Sum = typename LaneStep::Sum;
+
+  CUPOOL_INLINE void add_step(Sum* sums, const int32_t*& starts, const int32_t*& lanes) const {
+    const LaneStep step(starts, lanes);
+    CUPOOL_UNROLL
+    for (Index i = 0; i < kLines; i++) sums[i] = step.add(sources_[i], sums[i]);
+    starts += LaneStep::kGroups, lanes += LaneStep::kEntries;
+  }
+
+  template <Index kParts>
+  CUPOOL_INLINE void sum_parts(Floats* results) {
+    if constexpr (kParts > 1) {
+      Floats others[kLines];
+      sum_parts<kParts / 2>(results);
+      sum_parts<kParts / 2>(others);
+      CUPOOL_UNROLL
+      for (Index i = 0; i < kTargets; i++) results[i] = LaneStep::template join<kParts>(results[i], others[i]);
+    } else {
+      Sum sums[kLines] = {};
+      const int32_t *starts = starts_, *lanes = lanes_;
+      if constexpr (kSteps > 0) {
+        CUPOOL_UNROLL
+        for (Index step = 0; step < kSteps; step++) add_step(sums, starts, lanes);
+      } else {
+        const int32_t* end = starts + Index(*steps_++) * LaneStep::kGroups;
+        do {
+          add_step(sums, starts, lanes);
+          asm("" : "+r"(lanes), "+r"(starts));  // else GCC derives both from a counter, at twice the cost
+        } while (starts != end);
+      }
+      starts_ = starts, lanes_ = lanes;
+      CUPOOL_UNROLL
+      for (Index i = 0; i < kLines; i++) results[i] = as_floats(sums[i]);
+      if constexpr (kBlends) blend_pairs(results, blend_);
+    }
+  }
+
+  const int32_t *steps_, *starts_, *lanes_;
+  const char* sources_[kLines];
+  float blend_[kLines];
+};
 
 // Does lines [begin, end), `kLines` at a time. Only a single line may be shorter than a vector.
 template <class LaneStep, class Target, Index kLines, Index kSpread, Index kSteps, bool kBlends>
-__attribute__((noinline)) void sum_spread_lines(const Lines& lines, Index begin, Index end, const LaneSteps& given) {
-  constexpr Index kLanes = Target::kLanes, kTargets = kLines / (1 + kBlends);
+__attribute__((noinline)) void sum_spread_lines(const Lines& lines, Index begin, Index end, const LaneSteps& table) {
+  using Sums = BlockSums<LaneStep, kLines, kSpread, kSteps, kBlends>;
+  constexpr Index kLanes = Target::kLanes, kTargets = Sums::kTargets;
   const Index length = lines.target_length;
   if (kLines > 1 && length < kLanes) __builtin_unreachable();
   for (Index line = begin; line < end; line += kLines) {
-    LaneSteps table = given;
-    const char* sources[kLines];
+    Sums sums(lines, line, table);
     char* targets[kTargets];
-    float blend[kLines];
     CUPOOL_UNROLL
-    for (Index i = 0; i < kLines; i++) {
-      sources[i] = lines.sources[line + i];
-      if (i < kTargets) targets[i] = lines.targets[line / (1 + kBlends) + i];
-      if (kBlends) blend[i] = lines.blend[line + i];
-    }
-    const auto do_block = [&](Index start) CUPOOL_INLINE_LAMBDA {
-      Floats results[kLines];
-      sum_parts<LaneStep, kLines, kSpread, kSteps, kBlends>(sources, blend, table, results);
-      CUPOOL_UNROLL
-      for (Index i = 0; i < kTargets; i++) results[i] = LaneStep::template in_order<kSpread>(results[i]);
-      store_blocks<Target, kTargets>(targets, results, start, length);
-    };
+    for (Index i = 0; i < kTargets; i++) targets[i] = lines.targets[line / (1 + kBlends) + i];
+    Floats results[kLines];
+    Index start = 0;
     // Without the prefetching, everything fits the registers.
     if (kLines > 1 && kIsFloat32<Target> && lines.upcoming_bytes == 0) {
-      for (Index start = 0; start < length; start += kLanes) do_block(start);
+      for (; start < length; start += kLanes) {
+        sums.next(results);
+        store_blocks<Target, kTargets>(targets, results, start, length);
+      }
       continue;
     }
     Upcoming<kLines> upcoming(lines, line, (length + kLanes - 1) / kLanes);
-    for (Index start = 0; start < length; start += kLanes) {
+    if constexpr (Target::kSize == 1 && kSteps > 0) {  // Four blocks of bytes are packed and stored at once.
+      for (; start + 4 * kLanes <= length; start += 4 * kLanes) {
+        Floats blocks[kTargets][4];
+        upcoming.fetch_next(4);
+        CUPOOL_UNROLL
+        for (Index block = 0; block < 4; block++) {
+          sums.next(results);
+          CUPOOL_UNROLL
+          for (Index i = 0; i < kTargets; i++) blocks[i][block] = results[i];
+        }
+        CUPOOL_UNROLL
+        for (Index i = 0; i < kTargets; i++) store_vectors<Target, 4>(targets[i] + start, blocks[i]);
+      }
+    }
+    for (; start < length; start += kLanes) {
       upcoming.fetch_next();
-      do_block(start);
+      sums.next(results);
+      store_blocks<Target, kTargets>(targets, results, start, length);
     }
   }
 }
@@ -96,7 +139,8 @@ __attribute__((noinline)) void sum_spread_lines(const Lines& lines, Index begin,
 // The few steps that most float tables have in each block get code of their own.
 template <class LaneStep, class Target, Index kLines, bool kBlends, Index kSpread = 1, Index kSteps = kMostEvenSteps>
 CUPOOL_INLINE void sum_lines_in_steps(const Lines& lines, Index begin, Index end, const LaneSteps& table) {
-  constexpr bool kIsUnrolled = kLines > 1 && kIsFloat32<Target> && kSpread * kSteps <= kMostEvenSteps;
+  constexpr bool kIsUnrolled =
+      kLines == kLinesInBatch && (kIsFloat32<Target> || kBlends) && kSpread * kSteps <= kMostEvenSteps;
   if constexpr (kSpread < LaneStep::kSpreadLimit && kSteps == kMostEvenSteps) {
     if (table.spread > kSpread)
       return sum_lines_in_steps<LaneStep, Target, kLines, kBlends, 2 * kSpread>(lines, begin, end, table);
@@ -113,7 +157,11 @@ CUPOOL_INLINE void sum_lines_in_steps(const Lines& lines, Index begin, Index end
 template <class LaneStep, class Target>
 void sum_in_steps(const Lines& lines, const LaneSteps& table) {
   const Index together = lines.target_length < Target::kLanes ? 0 : lines.count & -kLinesInBatch;
-  if (together > 0) sum_lines_in_steps<LaneStep, Target, kLinesInBatch, false>(lines, 0, together, table);
+  const Index most = kIsFloat32<Target> && !table.even_steps ? together & -kLinesInLargeBatch : 0;
+  if constexpr (kIsFloat32<Target>) {
+    if (most > 0) sum_lines_in_steps<LaneStep, Target, kLinesInLargeBatch, false>(lines, 0, most, table);
+  }
+  if (together > most) sum_lines_in_steps<LaneStep, Target, kLinesInBatch, false>(lines, most, together, table);
   if (together < lines.count) sum_lines_in_steps<LaneStep, Target, 1, false>(lines, together, lines.count, table);
 }
 
@@ -124,16 +172,15 @@ void sum_in_steps_and_blend(const Lines& lines, const LaneSteps& table) {
 }
 
 // What the steps that shuffle their segments share.
-template <Index kGroupLanes, Index kElementBytes>
+template <Index kGroupLanes>
 struct Shuffler {
-  static constexpr Index kLanes = Float32::kLanes, kGroups = kLanes / kGroupLanes, kSpreadLimit = 4;
+  static constexpr Index kLanes = Float32::kLanes, kGroups = kLanes / kGroupLanes, kEntries = 2 * kLanes,
+                         kSpreadLimit = 4;
 
-  CUPOOL_INLINE explicit Shuffler(LaneSteps& table)
-      : control(read<Ints>(table.lanes)), weights(read<Ints>(table.lanes + kLanes)) {
+  CUPOOL_INLINE Shuffler(const int32_t* given, const int32_t* lanes)
+      : control(read<Ints>(lanes)), weights(read<Ints>(lanes + kLanes)) {
     CUPOOL_UNROLL
-    for (Index group = 0; group < kGroups; group++) starts[group] = table.starts[group] * kElementBytes;
-    table.lanes += 2 * kLanes;
-    table.starts += kGroups;
+    for (Index group = 0; group < kGroups; group++) starts[group] = given[group];
   }
   template <Index kParts>
   static CUPOOL_INLINE Floats join(Floats a, Floats b) {
@@ -148,7 +195,7 @@ struct Shuffler {
   Index starts[kGroups];
 };
 
-struct FloatShuffler : Shuffler<kFloatSegments.group_lanes, sizeof(float)> {
+struct FloatShuffler : Shuffler<kFloatSegments.group_lanes> {
   using Sum = Floats;
   using Shuffler::Shuffler;
   CUPOOL_INLINE Floats add(const char* line, Floats sum) const {
