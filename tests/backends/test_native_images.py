@@ -97,6 +97,18 @@ def test_photos_that_shrink_in_16_bits(instruction_set):
     assert methods.count("int16 fixed point") > 30 or instruction_set == "portable"
 
 
+def test_photos_that_grow_in_16_bits(instruction_set):
+    methods = []
+    for seed in range(60):
+        rng = seeded("grow", seed)
+        filter = pick(rng, [filters.LINEAR, filters.NAMED["cubic"], filters.NAMED["lanczos3"]])
+        height, width = int(rng.integers(20, 40)), int(rng.integers(64, 100))
+        sizes = [(height, int(height * rng.uniform(1, 2))), (width, int(width * rng.uniform(2, 6)))]
+        tables = (antialiased_taps(n, m, Grid.of_pixel_centres(n, m), filter) for n, m in sizes)
+        methods.append(case_of_tables(rng, [2], *tables, seed % 4 + 1, ["uint8"] * 2).check(instruction_set))
+    assert methods.count("int16 fixed point") > 10 or instruction_set == "portable"
+
+
 @pytest.mark.parametrize("rows", range(2, 33))
 def test_a_triangle_filter_is_summed_by_moments(instruction_set, rows):
     methods = set()

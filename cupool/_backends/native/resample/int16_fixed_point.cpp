@@ -15,8 +15,10 @@ namespace {
 constexpr double kAllowedError = 0.095;
 // An int16 between the passes has room for so much overshoot.
 constexpr double kLargestGain = 1.95;
-// With fewer vertical taps than this, a horizontal first pass with shuffles is faster.
+// A horizontal first pass with shuffles is faster, unless the rows shrink with so many taps, or unless the lines
+// between the passes are at most so many times as large as that one's.
 constexpr Index kFewestRowTaps = 4;
+constexpr double kMostBetween = 1.1, kMostBetweenForTwoTaps = 0.5;
 // Longer rows are cut into panels, whose lines stay in the second-level cache.
 constexpr Index kPanelElements = 1 << 14;
 constexpr double kCyclesForEachTap = 0.15;
@@ -171,7 +173,9 @@ bool suits_fixed_point(const Problem& problem) {
                           geometry.target_type == kUint8 && channels <= kMostChannels &&
                           has_dense_source_rows(geometry) &&
                           std::min(columns.in_size, columns.out_size) * channels >= 4 * lanes;
-  const bool filters_rows = rows.step && rows.in_size >= rows.out_size && down.longest >= kFewestRowTaps;
+  const double between = double(rows.out_size) * columns.in_size / (double(down.needed) * columns.out_size);
+  const bool filters_rows = rows.step && ((rows.in_size >= rows.out_size && down.longest >= kFewestRowTaps) ||
+                                          between <= (down.longest > 2 ? kMostBetween : kMostBetweenForTwoTaps));
   // It sums whole rows and whole tiles, and every run of columns as far as the longest.
   const bool wastes_little = rows.out_size >= 2 * lanes && 8 * across.needed >= 7 * columns.in_size &&
                              across.longest > 1 && across.longest * columns.out_size <= 2 * across.taps;
