@@ -6,11 +6,13 @@ import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from functools import cache
 from typing import TYPE_CHECKING, cast
 
 from .._base.extras import require, require_cupy
 from .._base.layout import IndexedGeometry
+from .._tables.long_runs import LongRuns, long_runs_of
 from .._tables.pooling import window_of
 from .._tables.ragged import RaggedTaps, Stretch
 from .._tables.resampling import filtered_taps, resized_taps
@@ -134,6 +136,14 @@ def built_in_table(backend: Backend, spec: TableSpec, outputs: range | None = No
     if outputs is not None:
         grid, out_size = grid._replace(start=grid.start + outputs.start * grid.step), len(outputs)
     return filter_tables.filtered_taps(in_size, out_size, grid, *sampling)
+
+
+def built_in_runs(backend: Backend, spec: TableSpec) -> LongRuns | None:
+    """As `long_runs_of`, with the extension's copy of the filter wherever `built_in_table` would use that."""
+    runs = long_runs_of(spec)
+    if runs is None or runs.rule.filter is None or backend is numpy:
+        return runs
+    return replace(runs, rule=runs.rule._replace(filter=filter_tables.inside_support(runs.rule.filter)))
 
 
 def is_on_cpu(backend: Backend) -> bool:

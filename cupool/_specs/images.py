@@ -68,11 +68,14 @@ class ImageSpec(Spec):
         filter = NAMED[filter] if isinstance(filter, str) else guarded(op, filter)
         return TableSpec(resized_taps, n, m, (Resizing(filter, self.antialias), kept))
 
+    def reach(self, stretch: Stretch) -> float:
+        """No output reads an input that is farther than this from its share of the axis."""
+        filter = self.filter if isinstance(self.filter, Filter) else _FILTERS.get(self.filter)
+        return (math.floor(filter.support) + 1 if filter else 1) * max(stretch.step, 1) + 2
+
     def inputs(self, stretch: Stretch) -> range:
         """The inputs of the whole axis that a stretch's table can read, with a margin of a few more."""
-        origin, n, _, skipped, outputs, start, step, _ = stretch
-        filter = self.filter if isinstance(self.filter, Filter) else _FILTERS.get(self.filter)
-        reach = (math.floor(filter.support) + 1 if filter else 1) * max(step, 1) + 2
+        (origin, n, _, skipped, outputs, start, step, _), reach = stretch, self.reach(stretch)
         first, stop = int(start + skipped * step - reach), int(start + (skipped + outputs) * step + reach)
         return range(origin + max(first, 0), origin + min(stop, n))
 

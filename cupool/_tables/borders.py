@@ -73,12 +73,16 @@ def repeated_indices(positions: Ints, size: int, mode: str) -> Ints:
 
 
 def folded_taps(in_size: int, out_size: int, plain: TableSpec, border: Border, outputs: range | None = None) -> Any:
-    """The padding of a constant border counts as zero here."""
-    taps = plain.rows(outputs)
-    if border.mode == "constant":
-        return taps.cropped(range(border.before, border.before + in_size))
+    return folded(plain.rows(outputs), border, in_size)
+
+
+def folded(taps: Any, border: Border, size: int) -> Any:
+    """From a table of the padded axis. The padding of a constant border counts as zero here."""
+    inside = range(border.before, border.before + size)
+    if border.mode == "constant" or (taps.step and taps.reads_only(inside)):
+        return taps.cropped(inside)
     positions, weights = dense_rows(taps)
-    return merged_taps(repeated_indices(positions - border.before, in_size, border.mode), weights, in_size)
+    return merged_taps(repeated_indices(positions - border.before, size, border.mode), weights, size)
 
 
 def dense_rows(taps: Taps) -> tuple[Ints, Floats]:

@@ -15,6 +15,9 @@ from .filters import Filter
 from .ragged import Stretch
 from .taps import Floats, Taps, output_indices
 
+# So many steps of a running sum are held at once.
+_SUMMED_AT_ONCE = 2**16
+
 
 class Resampling(IntEnum):
     """Pillow's filters, under its names and numbers. The last two came with Pillow 13."""
@@ -108,6 +111,15 @@ def pillow_stretches(
     ]
 
 
+def _running_sums(start: float, step: float, counts: range) -> Floats:
+    """What adding `step` so many times gives, with all of its rounding."""
+    for skipped in range(0, counts.start, _SUMMED_AT_ONCE):
+        start = _running_sums(start, step, range(min(_SUMMED_AT_ONCE, counts.start - skipped) + 1))[-1]
+    steps = np.full(len(counts), step)
+    steps[0] = start
+    return steps.cumsum()
+
+
 def pillow_taps(
     in_size: int, out_size: int, start: float, step: float, resample: Resampling | None, antialias: bool, outputs: range
 ) -> Taps:
@@ -117,10 +129,7 @@ def pillow_taps(
     """
     centre = start + (output_indices(out_size, outputs) + 0.5) * step
     if resample is Resampling.NEAREST:
-        check_table_fits(outputs.stop)
-        steps = np.full(outputs.stop, step)
-        steps[0] = start + step / 2
-        centre = steps.cumsum()[outputs.start :]  # a running sum, with all of its rounding
+        centre = _running_sums(start + step / 2, step, outputs)
     if resample is None or resample is Resampling.NEAREST:
         index = centre.astype(np.int64)
         return Taps.general(np.minimum(index, in_size - 1), (index < in_size)[:, None].astype(np.float64), in_size)

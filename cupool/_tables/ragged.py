@@ -52,6 +52,11 @@ class RaggedTaps(NamedTuple):
         weights = self.words[start + 2 * outputs :].view(self.weight_dtype)[: longest * outputs]
         return first, count, weights.reshape(longest, outputs)
 
+    def unpacked(self, number: int, in_size: int) -> Taps:
+        """A table of float64."""
+        first, _, weights = self.table(number)
+        return Taps.general(np.minimum(first.astype(np.int64), in_size - 1), weights.T, in_size)
+
 
 def packed_taps(stretches: Sequence[Stretch], tables: dict[Stretch, Taps], weight_dtype: str) -> RaggedTaps:
     """`tables` has one for each distinct stretch, whose inputs count from the stretch's origin."""

@@ -123,7 +123,7 @@ def filtered_taps(
     A tap beyond an edge is dropped or, with `clamps`, reads the element at that edge.
     """
     centre = grid.start + output_indices(out_size, outputs) * grid.step
-    first, stop = _reach(centre, filter.support * width, grid.unit)
+    first, stop = reach_of(centre, filter.support * width, grid.unit)
     if not clamps:
         first, stop = np.maximum(first, 0), np.minimum(stop, in_size)
     inputs, weights = _weigh(first, stop, centre, grid.unit, width, filter)
@@ -138,7 +138,7 @@ def filtered_taps(
 
 def weighed_positions(centre: Ints | Floats, unit: float, width: float, filter: Filter) -> tuple[Ints, Floats]:
     """A row of positions around each centre on an endless axis, and the filter's normalised weights for them."""
-    first, stop = _reach(centre, filter.support * width, unit)
+    first, stop = reach_of(centre, filter.support * width, unit)
     positions, weights = _weigh(first, stop, centre, unit, width, filter)
     return np.minimum(positions, stop[:, None] - 1), _normalised(weights)
 
@@ -168,17 +168,22 @@ def resized_taps(in_size: int, out_size: int, resizing: Resizing, outputs: range
 def _normalised(weights: Floats) -> Floats:
     with np.errstate(over="ignore"):
         sums = weights.sum(axis=1, keepdims=True)
-    is_usable = (np.abs(sums) > _CANCELLED * np.abs(weights).max(axis=1, keepdims=True)) & np.isfinite(sums)
+    check_sums(sums, np.abs(weights).max(axis=1, keepdims=True))
+    normalised: Floats = weights / sums
+    return normalised
+
+
+def check_sums(sums: Floats, largest: Floats) -> None:
+    """Of each output's weights, beside the largest of their magnitudes."""
+    is_usable = (np.abs(sums) > _CANCELLED * largest) & np.isfinite(sums)
     if not is_usable.all():
         raise UnusableWeightsError(
             f"resize: filter gives an output weights whose sum is {sums[~is_usable][0]:.3g}, but each output needs "
             "an input within the support, and a finite sum that is not zero"
         )
-    normalised: Floats = weights / sums
-    return normalised
 
 
-def _reach(centre: Ints | Floats, radius: float, unit: float) -> tuple[Ints, Ints]:
+def reach_of(centre: Ints | Floats, radius: float, unit: float) -> tuple[Ints, Ints]:
     """First and stop of the inputs that are closer than `radius` to each centre."""
     first = (centre - radius) // unit + 1
     stop = -(-(centre + radius) // unit)

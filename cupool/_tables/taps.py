@@ -14,6 +14,8 @@ Floats = NDArray[np.float64]
 
 #: Prefixes and suffixes cost about as much as this many taps for each input and each output.
 TAPS_OF_A_SCAN = 8
+# From this length on, a table that is mostly taps is faster to transpose as a matrix, a row at a time.
+_SHORTEST_DENSE_ROW = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,6 +99,16 @@ class Taps:
         has_many_taps = int(self.count.sum()) > TAPS_OF_A_SCAN * (self.in_size + self.out_size)
         return has_many_taps and (self.step == 0 or self.offset is self.first)
 
+    def reads_only(self, inputs: range) -> bool:
+        return bool(inputs.start <= self.first.min() and (self.first + self.count).max() <= inputs.stop)
+
+    def dense(self) -> Floats:
+        """The matrix, for a table of few outputs."""
+        matrix = np.zeros((self.out_size, self.in_size))
+        for row, first, count, offset in zip(matrix, self.first, self.count, self.offset, strict=True):
+            row[first : first + count] = self.weights[offset : offset + (count if self.step else 1)]
+        return matrix
+
     def scaled(self, factor: float) -> Taps:
         return replace(self, weights=self.weights * factor)
 
@@ -131,6 +143,8 @@ class Taps:
         return Taps(self.out_size, first, count, first, self.weights, step=1)
 
     def _transposed_general(self) -> Taps:
+        if self.in_size >= _SHORTEST_DENSE_ROW and self.count.min() * 2 > self.in_size:
+            return Taps.general(np.zeros(self.in_size, np.int64), self.dense().T, self.out_size)
         outputs = np.repeat(np.arange(self.out_size), self.count)
         k = np.arange(len(outputs)) - _starts(self.count)[outputs]
         weights = self.weights[self.offset[outputs] + k]

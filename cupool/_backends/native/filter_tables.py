@@ -38,6 +38,13 @@ def name_of(filter: filters.Filter) -> str | None:
     return _NAMES.get(filter)
 
 
+def inside_support(filter: filters.Filter) -> filters.Filter:
+    """The extension's copy of a filter, if it has one. It takes only distances within the support."""
+    if (name := _NAMES.get(filter)) is None:
+        return filter
+    return filters.Filter(lambda at: np.frombuffer(_extension.weigh(name, at)).reshape(at.shape), filter.support)
+
+
 def filtered_bytes(
     in_size: int, out_size: int, grid: Grid, filter: filters.Filter, width: float, clamps: bool
 ) -> TapBytes | None:

@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._backends.interface import Step
+from ..._backends.interface import Memory, Step
 from ..._base.dtypes import STORAGE
 from ..._base.layout import Order, Shape
 from ..._specs.spec import TableSpecs
 from ..._tables.borders import Border, padding_of
 from ..._tables.dilated import DilatedTaps
+from ..._tables.long_runs import long_runs_of
 from ..._tables.periods import is_steady
 from ..._tables.spec import TableSpec
 from ..._tables.taps import Ints
@@ -56,14 +57,16 @@ def on_views(views: Sequence[View], passes: Sequence[Pass]) -> Pass:
     offsets = [view.offset for view in views]
 
     def run(*arguments: Any) -> None:
-        addresses = [
-            (memory if isinstance(memory, int) else memory.ctypes.data) + offset if offset else memory
-            for memory, offset in zip(arguments, offsets, strict=False)
-        ]
+        addresses = list(map(advanced, arguments, offsets))
         launch(*addresses, *arguments[-2:])
 
     step = Step(run, sum(each.step.table_size for each in passes), scratch_size)
     return Pass(step, tuple(view.whole for view in views), sum(each.spared for each in passes))
+
+
+def advanced(memory: Memory, offset: int) -> Memory:
+    """So many bytes further on."""
+    return (memory if isinstance(memory, int) else memory.ctypes.data) + offset if offset else memory
 
 
 def shape_of(box: Box) -> Shape:
@@ -75,15 +78,18 @@ def is_worth_strips(shape: Shape) -> bool:
 
 
 def is_long_and_steady(table: TableSpec) -> bool:
-    if table.out_size > LONGEST_BUILT:
+    if table.out_size > LONGEST_BUILT or long_runs_of(table):
         return is_steady(table)
     has_many_inputs = table.in_size > _MOST_WEIGHED_INPUTS and table.out_size >= _FEWEST_OUTPUTS
     return has_many_inputs and is_steady(table) and getattr(_middle_rows(table), "step", 0) > 0
 
 
 def typical_rows(table: TableSpec) -> Any:
-    """The table or, of a long and steady one, a few rows from its middle, which are like all the others."""
-    return _middle_rows(table) if is_long_and_steady(table) else cached_table(table)
+    """The table or, of a long and steady one, a few rows from its middle, which are like all the others.
+
+    Very long runs come without their weights.
+    """
+    return long_runs_of(table) or (_middle_rows(table) if is_long_and_steady(table) else cached_table(table))
 
 
 def _middle_rows(table: TableSpec) -> Any:

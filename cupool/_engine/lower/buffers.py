@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ..._backends import built_in_table
-from ..._backends.interface import WORKSPACE_ALIGNMENT, Step
+from ..._backends.interface import WORKSPACE_ALIGNMENT, Memory, Step
 from ..._base.dtypes import STORAGE
 from ..._base.layout import AuxAxis, Order, Shape, Strides, dense_strides
 from ..._tables.spec import TableSpec
@@ -19,6 +22,8 @@ from ..problem import Problem
 # Building a table in Python takes longer than resizing a small photo, and photos repeat a height or a width far more
 # often than both. A larger one than this is cheap beside its job, and would only push plans out of the cache.
 _LARGEST_CACHED_TABLE = 2**23
+# The objects of a step take about this many bytes, even if it has no table.
+_SMALLEST_STEP = 2**13
 
 
 @dataclass(eq=False, slots=True)
@@ -65,6 +70,27 @@ def cached_table(spec: TableSpec) -> Any:
 def aux_axes(source: Buffer, target: Buffer, aux: Buffer | None) -> list[AuxAxis]:
     aux_strides = aux.strides if aux else (0,) * len(source.shape)
     return list(map(AuxAxis, source.shape, target.shape, source.strides, target.strides, aux_strides))
+
+
+def in_passing(parts: Callable[[int], Iterator[Step]], most_kept: int) -> Step:
+    """Run steps in turn on the CPU. It keeps about so many bytes of the first, and builds the others at each run.
+
+    `parts` builds the steps, but for so many at the start.
+    """
+    kept, size = [], 0
+    for step in parts(0):
+        kept.append(step)
+        size += max(step.table_size, _SMALLEST_STEP)
+        if size > most_kept:
+            break
+    is_all = size <= most_kept
+
+    def run(source: Any, target: Memory, _: None, context: int) -> None:
+        for step in kept if is_all else chain(kept, parts(len(kept))):
+            scratch = np.empty(step.scratch_size, np.uint8)
+            step.run(source, target, scratch.ctypes.data, context)
+
+    return Step(run, size)
 
 
 def in_sequence(given: Sequence[Buffer], passes: Sequence[Pass]) -> tuple[Callable[..., None], int]:

@@ -2,43 +2,61 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._backends import built_in_ragged_taps
+from ..._backends import built_in_ragged_taps, is_on_cpu
 from ..._backends.images import ImageBatch, Patches, Stack
 from ..._backends.interface import Step
 from ..._base.dtypes import encode
-from ..._base.layout import UNIT_AXIS, Axis, Geometry, Shape, merged, record
+from ..._base.layout import UNIT_AXIS, Axis, Geometry, merged, record
 from ..._specs.images import ImageSpec, Normalisation, PillowResize, Preprocess, PreprocessPatches, View
 from ..._tables.filters import Filter
 from ..._tables.pillow import Resampling
 from ..._tables.ragged import RaggedTaps, packed_taps
 from ..._tables.resampling import UnusableWeightsError
+from ..._tables.spec import TableSpec
 from ..._tables.taps import Taps
 from ..problem import Problem
 from .buffers import Buffer, cached_table
+from .image_tiles import has_long_axis, in_tiles
 
 _AT_START = (0,)  # the offset of a stack that has a source of its own
+
+_Build = Callable[[TableSpec], Taps]
 
 
 def image_step(problem: Problem, spec: ImageSpec, sources: Sequence[View], is_list: bool, target: Buffer) -> Step:
     """A list has a source for each of the spec's cuts. Otherwise there is one for all of them."""
-    view, backend = spec.target_view(target.shape, target.strides), problem.backend
-    dtype = "uint8" if target.dtype == "bool" else target.dtype
-    if isinstance(spec, PillowResize) and dtype == "float32" and spec.filter is not Resampling.NEAREST:
-        return backend.apply_tables(_geometry(sources[0], view, dtype), *_float_tables(problem, spec, sources[0][0]))
+    view = spec.target_view(target.shape, target.strides)
+    if is_on_cpu(problem.backend) and has_long_axis(spec):  # The tables of tiles would only crowd the cache.
+        return in_tiles(
+            spec, sources, is_list, view, target.dtype, partial(_step, problem, TableSpec.table, target.dtype, False)
+        )
+    return _step(problem, cached_table, target.dtype, is_list, spec, sources, view)
+
+
+def _step(
+    problem: Problem, build: _Build, dtype: str, is_list: bool, spec: ImageSpec, sources: Sequence[View], view: View
+) -> Step:
+    backend, dtype = problem.backend, "uint8" if dtype == "bool" else dtype
     is_wide = isinstance(spec, PillowResize) and dtype != "uint8"
-    taps = _ragged_taps(problem, spec, "float64" if is_wide else "int32" if spec.is_pillows else "float32", is_list)
+    taps = _ragged_taps(
+        problem, build, spec, "float64" if is_wide else "int32" if spec.is_pillows else "float32", is_list
+    )
     if isinstance(spec, PillowResize) and spec.filter is Resampling.NEAREST:
         (rows, row_counts, _), (columns, column_counts, _) = taps.table(0), taps.table(1)
         if row_counts.all() and column_counts.all():
             return backend.gather(_geometry(sources[0], view, dtype), rows.astype(np.int64), columns.astype(np.int64))
         dtype = "int32" if dtype == "float32" else dtype  # weights of 0 and 1 only move bits
+    elif is_wide and dtype == "float32":
+        _, height, width, _ = sources[0][0]
+        geometry = _geometry(sources[0], view, dtype)
+        return backend.apply_tables(geometry, taps.unpacked(0, height), taps.unpacked(1, width))
 
     if len(sources) == len(spec.cuts):
         stacks = [record(Stack, source + _AT_START + cut[2:]) for source, cut in zip(sources, spec.cuts, strict=True)]
@@ -49,28 +67,21 @@ def image_step(problem: Problem, spec: ImageSpec, sources: Sequence[View], is_li
     if isinstance(spec, Preprocess):
         levels, affine, fill = _stores(spec.normalisation, spec.is_pillows, spec.fill)
     if isinstance(spec, PreprocessPatches):
-        patches = Patches(spec.patch, spec.merge, spec.repeat, spec.patch**2 * target.strides[1])
+        patches = Patches(spec.patch, spec.merge, spec.repeat, spec.patch * view[1][1])
     return backend.resample_images(ImageBatch(stacks, taps, *view, not is_list, dtype, levels, affine, fill, patches))
 
 
-def _ragged_taps(problem: Problem, spec: ImageSpec, weight_dtype: str, is_list: bool) -> RaggedTaps:
+def _ragged_taps(problem: Problem, build: _Build, spec: ImageSpec, weight_dtype: str, is_list: bool) -> RaggedTaps:
     stretches = spec.stretches()
     if not isinstance(spec.filter, Filter):
         name = spec.filter if isinstance(spec.filter, str) else spec.filter.name
         if taps := built_in_ragged_taps(problem.backend, stretches, name, spec.antialias, weight_dtype, is_list):
             return taps
     try:
-        tables = {stretch: cached_table(spec.table(problem.op, stretch)) for stretch in dict.fromkeys(stretches)}
+        tables = {stretch: build(spec.table(problem.op, stretch)) for stretch in dict.fromkeys(stretches)}
     except UnusableWeightsError as error:
         raise ValueError(f"{problem.op}: {str(error).removeprefix('resize: ')}") from None
     return packed_taps(stretches, tables, weight_dtype)
-
-
-def _float_tables(problem: Problem, spec: PillowResize, shape: Shape) -> Iterator[Taps]:
-    """Of the rows and of the columns. The source may be only a part of the image."""
-    for stretch, size in zip(spec.cuts[0][:2], shape[1:3], strict=True):
-        taps = cached_table(spec.table(problem.op, stretch))
-        yield taps if size == stretch.in_size else taps.cropped(range(-stretch.origin, size - stretch.origin))
 
 
 def _geometry(source: View, target: View, dtype: str) -> Geometry:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from functools import partial
 
 from ..._backends.interface import Step
 from ..._base.dtypes import STORAGE, sum_type
@@ -21,7 +22,10 @@ from .sums import sum_passes
 def label_passes(problem: Problem, source: Buffer, target: Buffer) -> list[Pass]:
     if (class_axis := problem.spec.dropped_axis()) is None:
         return _vote_passes(problem, source, target)
-    return _argmax_passes(problem, class_axis % len(source.shape), source, target)
+    at = class_axis % len(source.shape)
+    kept = Buffer(problem.out_shape, (*target.strides[:at], 0, *target.strides[at:]), target.dtype)
+    [only] = _argmax_passes(class_axis, problem, source, kept)
+    return [only._replace(buffers=(source, target))]
 
 
 def _vote_passes(problem: Problem, source: Buffer, target: Buffer) -> list[Pass]:
@@ -43,13 +47,17 @@ def _vote_passes(problem: Problem, source: Buffer, target: Buffer) -> list[Pass]
     return [Pass(problem.backend.vote(axes, tables, dtype), (source, target))]
 
 
-def _argmax_passes(problem: Problem, at: int, source: Buffer, target: Buffer) -> list[Pass]:
-    """Each slab of the output has its scores resized into a temporary, whose argmax along axis `at` is the target's."""
-    target_strides = (*target.strides[:at], 0, *target.strides[at:])
-    kept = Buffer(problem.out_shape, target_strides, target.dtype)
+def _argmax_passes(class_axis: int, problem: Problem, source: Buffer, target: Buffer) -> list[Pass]:
+    """Each slab of the output has its scores resized into a temporary, whose argmax is the target's.
+
+    `class_axis` counts from the end, and has one element in the target.
+    """
+    if stretches := in_stretches(problem, source, target, False, partial(_argmax_passes, class_axis)):
+        return [stretches]
+    at = class_axis % len(source.shape)
     tables = [None if axis == at else table for axis, table in enumerate(problem.tables)]
     if not any(tables):
-        return [Pass(_argmax(problem, at, source, kept), (source, target))]
+        return [Pass(_argmax(problem, at, source, target), (source, target))]
 
     def lower_slab(slab: Problem, scores: Buffer, labels: Buffer) -> list[Pass]:
         shape = (*labels.shape[:at], scores.shape[at], *labels.shape[at + 1 :])
@@ -61,8 +69,8 @@ def _argmax_passes(problem: Problem, at: int, source: Buffer, target: Buffer) ->
     # About the most that lies between two passes.
     shrinking = math.prod(max(table.in_size / table.out_size, 1) for table in problem.tables if table)
     itemsize = max(STORAGE[each].itemsize for each in (problem.dtype, sum_type(problem.dtype)))
-    whole = math.prod(kept.shape) * shrinking * itemsize
-    return [Pass(in_slabs(problem, (source, kept), lower_slab, whole, [1] * len(kept.shape)), (source, target))]
+    whole = math.prod(target.shape) * shrinking * itemsize
+    return [Pass(in_slabs(problem, (source, target), lower_slab, whole, [1] * len(target.shape)), (source, target))]
 
 
 def _argmax(problem: Problem, class_axis: int, source: Buffer, target: Buffer) -> Step:

@@ -2,6 +2,7 @@
 
 Where the table repeats, one stretch serves the whole middle of the axis, whose repeats become a batch axis. Otherwise
 the CPU computes the weights as it goes or, failing that, keeps some stretches and builds the others when it gets there.
+Where a single output has too many inputs, the stretches are pieces of its run, whose sums are added afterwards.
 """
 
 from __future__ import annotations
@@ -10,24 +11,27 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import chain
+from itertools import islice, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._backends import built_in_table, is_on_cpu
-from ..._backends.interface import Memory, NeedsNoTable, Step
-from ..._base.dtypes import AVERAGED, FLOATS, STORAGE
+from ..._backends import built_in_runs, built_in_table, is_on_cpu
+from ..._backends.interface import NeedsNoTable, Step
+from ..._base.dtypes import AVERAGED, FLOATS, STORAGE, sum_type
 from ..._base.layout import UNIT_AXIS, Axis, Geometry, merged, pixel_size
 from ..._specs.labels import LabelSpec
+from ..._tables.borders import folded, padding_of, padding_taps
 from ..._tables.dilated import DilatedTaps
 from ..._tables.interior import interior_of
+from ..._tables.long_runs import MOST_OVERLAPPING_RUNS, LongRuns
 from ..._tables.periods import is_steady, period, with_its_windows
 from ..._tables.spec import TableSpec
 from ..._tables.taps import Taps
 from ..problem import Problem
 from .blocks import View, ends_of, on_views, span_of
-from .buffers import Buffer, Pass, given_table
+from .buffers import Buffer, Pass, given_table, in_passing
+from .elementwise import conversion_pass
 
 # An entry is an output or a weight, and takes about 20 bytes once it is prepared. Up to this many, two plans fit the
 # cache together.
@@ -44,6 +48,8 @@ _REPEATED_ENTRIES, _PASSING_ENTRIES = 2**13, 2**17
 _MOST_PERIOD_ENTRIES = _MOST_KEPT_ENTRIES // 4
 # A stretch is at least this many times as long as a window, since it shares one window's inputs with its neighbour.
 _WINDOWS_IN_STRETCH = 4
+# A transposed table has an entry for each input. With this many for each output, a stretch's few outputs have too many.
+_FEWEST_SPREAD_INPUTS = 2**16
 
 Lower = Callable[[Problem, Buffer, Buffer], list[Pass]]
 
@@ -63,11 +69,18 @@ def in_stretches(problem: Problem, source: Buffer, target: Buffer, is_backward: 
     """One pass that runs what `lower` makes of each stretch. None where no axis is that long."""
     if max(*source.shape, *target.shape) * _MOST_CHANNELS < _SHORTEST_REPEATED_AXIS:
         return None
-    on_cpu = is_on_cpu(problem.backend)
+    on_cpu, gives_labels = is_on_cpu(problem.backend), isinstance(problem.spec, LabelSpec)
     for number, spec in enumerate(problem.tables):
         pixel = pixel_size(source.shape, problem.order, number)
         copies = pixel if on_cpu and pixel <= _MOST_CHANNELS else 1
-        if not spec or max(spec[1:3]) * copies < _SHORTEST_REPEATED_AXIS or spec.out_size < 4 or not is_steady(spec):
+        if not spec or max(spec[1:3]) * copies < _SHORTEST_REPEATED_AXIS:
+            continue
+        # The inputs of a border may move backwards, which only the backward minds. Labels have it folded in.
+        if not (is_steady(spec) or spec.build is padding_taps or (gives_labels and padding_of(spec))):
+            continue
+        if on_cpu and not gives_labels and (runs := _runs_to_cut(problem, spec, is_backward)):
+            return _in_pieces(problem, number, source, target, is_backward, lower, runs)
+        if spec.out_size < 4:
             continue
         axis = _LongAxis(problem, spec, is_backward)
         if axis.taps * copies < _FEWEST_COPIED_TAPS:
@@ -84,10 +97,10 @@ def in_stretches(problem: Problem, source: Buffer, target: Buffer, is_backward: 
         if is_large and on_cpu:
             # The more of a table would have to be built at each run, the more lines it takes to repay that.
             has_few_lines = lines * _MOST_KEPT_ENTRIES <= _MOST_LINES * axis.entries
-            is_sum = not isinstance(problem.spec, LabelSpec)
-            if is_sum and has_few_lines and (steps := _without_table(problem, number, source, target, axis, lowered)):
+            may_do_without = has_few_lines and not gives_labels
+            if may_do_without and (steps := _without_table(problem, number, source, target, axis, lowered)):
                 return Pass(_one_after_another(steps), (source, target))
-            return Pass(_built_in_passing(axis, lowered), (source, target))
+            return Pass(in_passing(partial(axis.passing, lowered), _MOST_KEPT_BYTES), (source, target))
     return None
 
 
@@ -104,12 +117,16 @@ class _LongAxis:
         self._reach = int((stop - first).max(initial=1)) + 2
         self.taps = (self._reach - 2) * spec.out_size
         self._overlap = self._reach * spec.out_size // spec.in_size + 1  # in outputs
+        self._fewest_outputs = _WINDOWS_IN_STRETCH * self._overlap
+        if entries > 1 and not is_backward:  # Reading inputs twice is better than holding many long runs of weights.
+            self._fewest_outputs = min(self._fewest_outputs, _MOST_PERIOD_ENTRIES // entries + 1)
 
     def repeated(self, entries: int) -> list[_Stretch] | None:
         """The two ends, and between them a stretch of about so many entries that repeats."""
         _, in_size, out_size, _ = self._spec
-        ratio = period(self._spec)
-        if ratio is None:
+        plain, border = padding_of(self._spec) or (self._spec, None)
+        ratio = period(plain) if is_steady(plain) else None
+        if ratio is None or (border and max(border.before, border.after) > self._reach):
             return None
         size = self._outputs_for(entries)
         size += -size % ratio.denominator
@@ -131,12 +148,13 @@ class _LongAxis:
             self.stretch(start + (after + 1) * size, out_size),
         ]
 
-    def passing(self, skipped: int = 0) -> Iterator[_Stretch]:
+    def passing(self, lowered: Callable[[_Stretch], Step], skipped: int) -> Iterator[Step]:
         size, out_size = self._outputs_for(_PASSING_ENTRIES), self._spec.out_size
-        return (self.stretch(start, min(start + size, out_size)) for start in range(skipped * size, out_size, size))
+        for start in range(skipped * size, out_size, size):
+            yield lowered(self.stretch(start, min(start + size, out_size)))
 
     def _outputs_for(self, entries: int) -> int:
-        return max(entries * self._spec.out_size // self.entries, _WINDOWS_IN_STRETCH * self._overlap)
+        return max(entries * self._spec.out_size // self.entries, self._fewest_outputs)
 
     def stretch(self, start: int, stop: int) -> _Stretch:
         """Forward, it makes these outputs. Backward, it makes the gradients from output `start`'s first input on."""
@@ -158,7 +176,9 @@ class _LongAxis:
             margin *= 2
 
     def _rows(self, outputs: range) -> Any:
-        return built_in_table(self._backend, self._spec, outputs) or self._spec.rows(outputs)
+        plain, border = padding_of(self._spec) or (self._spec, None)
+        table = built_in_table(self._backend, plain, outputs) or plain.rows(outputs)
+        return folded(table, border, self._spec.in_size) if border else table
 
 
 def _lowered(
@@ -220,18 +240,77 @@ def _without_table(
     return step and [step, *map(lowered, ends)]
 
 
-def _built_in_passing(axis: _LongAxis, lowered: Callable[[_Stretch], Step]) -> Step:
-    """Keeps the first stretches, as far as the cache has room, and builds the others at each run."""
-    kept, size = [], 0
-    for stretch in axis.passing():
-        kept.append(lowered(stretch))
-        size += kept[-1].table_size
-        if size > _MOST_KEPT_BYTES:
-            break
+def _runs_to_cut(problem: Problem, spec: TableSpec, is_backward: bool) -> LongRuns | Taps | None:
+    """The table, if it has a few outputs that each need too many entries."""
+    if runs := built_in_runs(problem.backend, spec):
+        return runs
+    if not is_backward or spec.in_size <= max(_MOST_KEPT_ENTRIES, _FEWEST_SPREAD_INPUTS * spec.out_size):
+        return None
+    table = spec.table()
+    is_apart = isinstance(table, Taps) and table.count.sum() <= MOST_OVERLAPPING_RUNS * spec.in_size
+    return table if is_apart and not table.is_reduction else None
 
-    def run(source: Memory, target: Memory, _: None, context: int) -> None:
-        for step in chain(kept, map(lowered, axis.passing(len(kept)))):
-            scratch = np.empty(step.scratch_size, np.uint8)
-            step.run(source, target, scratch.ctypes.data, context)
 
-    return Step(run, size)
+def _pieces(runs: LongRuns | Taps) -> list[tuple[range, range]]:
+    """The outputs and the inputs of each. Together they have every input, and none has the end of a run inside."""
+    first, stop = ends_of(runs)
+    first, stop = np.minimum.accumulate(first[::-1])[::-1], np.maximum.accumulate(stop)
+    pieces = []
+    for low, high in pairwise(sorted({0, runs.in_size, *first.tolist(), *stop.tolist()})):
+        outputs = range(np.searchsorted(stop, low, "right"), np.searchsorted(first, high))
+        needs_table = len(outputs) > 1 or (outputs and runs.step)
+        count = -(-(high - low) * len(outputs) // _PASSING_ENTRIES) if needs_table else 1
+        cuts = dict.fromkeys(low + (high - low) * number // count for number in range(count + 1))
+        pieces += [(outputs, range(*ends)) for ends in pairwise(cuts)]
+    return pieces
+
+
+def _in_pieces(
+    problem: Problem, axis: int, source: Buffer, target: Buffer, is_backward: bool, lower: Lower, runs: LongRuns | Taps
+) -> Pass:
+    """Backward, each piece makes the gradients of its inputs. Forward, it fills one slot of each of its outputs."""
+    spec, pieces = problem.tables[axis], _pieces(runs)
+    assert spec
+    arrays = View(source, source), View(target, target)
+
+    def lowered(written: Buffer, outputs: range, inputs: range) -> Step:
+        table = runs.piece(outputs, inputs) if isinstance(runs, LongRuns) else spec.part(outputs, inputs).table()
+        return _lowered(problem, axis, source, written, is_backward, lower, _Stretch(outputs, inputs, table))
+
+    def cleared(view: View) -> Pass:
+        return on_views([view], [conversion_pass(problem, view.buffer, view.buffer, "fill", constant=0)])
+
+    def gradients(skipped: int) -> Iterator[Step]:
+        for outputs, inputs in pieces[skipped:]:
+            if outputs:
+                yield lowered(target, outputs, inputs)
+            else:
+                yield on_views(arrays, [cleared(View.of_strip(target, axis, inputs))]).step
+
+    if is_backward:
+        return Pass(in_passing(gradients, _MOST_KEPT_BYTES), (source, target))
+
+    pieces = [(outputs, inputs) for outputs, inputs in pieces if outputs]
+    slots = int(np.bincount([output for outputs, _ in pieces for output in outputs], minlength=1).max(initial=1))
+    shape = (*target.shape[:axis], spec.out_size * slots, *target.shape[axis + 1 :])
+    sums = Buffer.temporary(shape, problem.order, sum_type(source.dtype, target.dtype))
+    strides = (*sums.strides[:axis], sums.strides[axis] * slots, *sums.strides[axis + 1 :])
+    slot = Buffer(target.shape, strides, sums.dtype)
+
+    def partial_sums(skipped: int) -> Iterator[Step]:
+        for number, piece in islice(enumerate(pieces), skipped, None):  # The pieces of an output follow each other.
+            written = View(slot, sums, number % slots * sums.strides[axis] * STORAGE[sums.dtype].itemsize)
+            yield on_views([arrays[0], written], [Pass(lowered(slot, *piece), (source, slot))]).step
+
+    starts = np.arange(0, shape[axis], slots)
+    adding = Taps.uniform(starts, np.full_like(starts, slots), np.ones(len(starts)), shape[axis])
+    alone = replace(problem, in_shape=shape, tables=(None,) * len(shape))
+    total = _lowered(
+        alone, axis, sums, target, False, lower, _Stretch(range(spec.out_size), range(shape[axis]), adding)
+    )
+    passes = [
+        cleared(View(sums, sums)),
+        Pass(in_passing(partial_sums, _MOST_KEPT_BYTES), (source, sums)),
+        Pass(total, (sums, target)),
+    ]
+    return on_views(arrays, passes)

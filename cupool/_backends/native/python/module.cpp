@@ -301,6 +301,7 @@ PyMethodDef functions[] = {
     {"masked_sums", masked_sums, METH_VARARGS, nullptr},
     {"resample_images", run_images, METH_VARARGS, nullptr},
     {"filtered_taps", build_filtered_taps, METH_VARARGS, nullptr},
+    {"weigh", weigh_distances, METH_VARARGS, nullptr},
     {"ragged_taps", build_ragged_taps, METH_VARARGS, nullptr},
     {"pillow_rows", find_pillow_rows, METH_VARARGS, nullptr},
     {"resize_picture", reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(run_picture)), METH_FASTCALL,

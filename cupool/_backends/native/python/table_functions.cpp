@@ -52,6 +52,23 @@ PyObject* build_filtered_taps(PyObject*, PyObject* arguments) {
   });
 }
 
+PyObject* weigh_distances(PyObject*, PyObject* arguments) {
+  return guarded([&] {
+    const char* name;
+    PyObject* given;
+    check(PyArg_ParseTuple(arguments, "sO", &name, &given));
+    const Filter& filter = known_filter(name);
+    require(filter.weigh != nullptr, "the filter has no weights");
+    const Numbers<double> distances(given);
+    const Index count = distances.count();
+    Reference weights = own(PyByteArray_FromStringAndSize(nullptr, count * sizeof(double)));
+    double* values = reinterpret_cast<double*>(PyByteArray_AsString(weights.get()));
+    std::copy_n(distances.data(), count, values);
+    filter.weigh(values, count);
+    return weights.release();
+  });
+}
+
 PyObject* build_ragged_taps(PyObject*, PyObject* arguments) {
   return guarded([&] {
     PyObject* given;

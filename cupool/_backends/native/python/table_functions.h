@@ -6,6 +6,7 @@
 namespace cupool {
 
 PyObject* build_filtered_taps(PyObject* module, PyObject* arguments);
+PyObject* weigh_distances(PyObject* module, PyObject* arguments);
 PyObject* build_ragged_taps(PyObject* module, PyObject* arguments);
 
 }  // namespace cupool
