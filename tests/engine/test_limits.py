@@ -57,7 +57,7 @@ def test_a_table_that_the_machine_cannot_hold_is_refused_before_it_is_touched(mo
     monkeypatch.setattr(cupool._base.limits, "_usable_memory", lambda: 2**30)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     with pytest.raises(MemoryError, match="an axis with 2000000000 outputs or taps needs about"):
-        cupool.resize_labels(np.zeros(4, np.uint8), 2 * 10**9, axes=0, border="edge")
+        cupool.resize_labels(np.broadcast_to(np.uint8(0), 2 * 10**9), 1, axes=0)
     assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss < peak + 100_000  # kB
 
 
