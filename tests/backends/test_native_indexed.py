@@ -36,6 +36,7 @@ LANES = [
 MAX_METHODS = {
     "blocks": {*LANES, *(f"{lanes}, rows" for lanes in LANES)},
     "separable": {"separable", "separable, folds", "separable, shifts", "separable, scans"},
+    "runs": {"runs"},
     "reductions": {"reductions"},
 }
 EXPONENTS = [0, 1, 2, 3, 6, 7, 8, -1, -2, -3, 0.5, -0.5, 1.5, 2.5, 1 / 3, -2 / 3, 1e-3, 3.9, 17.3, 101, 1e20, -math.inf]
@@ -284,15 +285,44 @@ def test_long_reductions_of_any_number_of_channels(instruction_set, channels):
 
 
 @each_instruction_set
+@pytest.mark.parametrize("dtype", [dtype for dtype in COMPARED if dtype not in ("float16", "bfloat16")])
+def test_windows_that_are_dense_runs(instruction_set, dtype):
+    """Of any length from 16 bytes on, with pixels of every size that divides those."""
+    reached, most_channels = [], 16 // np.dtype(dtype).itemsize
+    for rng in map(np.random.default_rng, range(40)):
+        channels = pick(rng, [1, 1, 2, most_channels // 2, most_channels])
+        size = most_channels // channels + pick(rng, [0, 1, int(rng.integers(40)), log_uniform(rng, 1500)])
+        table = pick(rng, [Windows.whole(size), adaptive_windows(7 * size + 3, 7), sliding(5 * size, 2 * size, size)])
+        pooling = Pooling([2, log_uniform(rng, 40)], [table], channels, dtype, "int64")
+        reached.append(check_window_max(rng, instruction_set, pooling, (1, 3), "runs", share_with_indices=0))
+    assert reached.count("runs") > 20
+
+
+@each_instruction_set
+@pytest.mark.parametrize("forced", ["runs", "reductions"])
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int8", "uint64"])
+@pytest.mark.parametrize("size", [16, 33, 131, 1100])
+def test_each_tap_of_a_run_can_win(instruction_set, forced, dtype, size):
+    pooling = Pooling([size], [Windows.whole(size)], 1, dtype, None)
+    for winner, others in [(9, 1), (np.nan, 1), (-0.0, -1)] if dtype in FLOATS else [(9, 1)]:
+        source, target = np.full((size, size, 1), others, dtype), np.empty((size, 1, 1), dtype)
+        if winner == 0:
+            source[np.triu_indices(size)] = 0  # which come later
+        source[np.diag_indices(size)] = winner
+        arguments = pooling.geometry(source, target), native._window_arrays(pooling.windows), forced
+        run, *_, method = _extension.window_max(instruction_set, *arguments)
+        run(source, target, None, 0)
+        assert method == forced
+        assert_same_bits(target, np.full_like(target, winner), dtype, winner)
+
+
+@each_instruction_set
 def test_max_pool_backward(instruction_set):
-    reached = methods_checked(instruction_set, check_max_pool_backward, FLOATS, 120, 20_000)
-    assert reached >= {
-        "flat indices",
-        "listed positions",
-        "decoded positions",
-        "runs of flat indices",
-        "runs of positions",
-    }
+    reached = methods_checked(instruction_set, check_max_pool_backward, FLOATS, 300, 20_000)
+    dense = Pooling([2], [sliding(30, 3, 1)] * 2, 3, "bfloat16", "uint32")
+    reached.add(check_max_pool_backward(np.random.default_rng(0), instruction_set, dense))
+    routes = "runs of flat indices", "runs of positions", "decoded positions"
+    assert reached >= {route + summing for route in routes for summing in ("", ", wide sums", ", slots")}
 
 
 @each_instruction_set
@@ -316,7 +346,74 @@ def test_sparse_gradients_of_halves_that_meet(instruction_set, batch, sizes, cha
     stride = 8 if len(sizes) > 1 else 50
     for seed, index_dtype in enumerate(["uint16", "int64"] * 3):
         pooling = Pooling(batch, [sliding(n, 3 * stride - 2, stride) for n in sizes], channels, dtype, index_dtype)
+        assert check_max_pool_backward(np.random.default_rng(seed), instruction_set, pooling, (1, 3)).endswith("slots")
+
+
+def dense_backward(instruction_set, pooling, gradients, indices, order="C"):
+    """The method and the target, whose layout is `order`."""
+    target = np.full(pooling.shape("in_size"), np.nan, gradients.dtype, order)
+    geometry, windows = pooling.geometry(gradients, target, indices), native._window_arrays(pooling.windows)
+    run, *_, method = _extension.max_pool_backward(instruction_set, geometry, windows)
+    run(gradients, target, indices, None, 0)
+    return method, target
+
+
+def middle_taps(pooling):
+    """The flat index of each window's middle."""
+    middles = np.ix_(*(table.first + table.count // 2 * table.dilation for table in pooling.windows))
+    return np.ravel_multi_index(middles, [table.in_size for table in pooling.windows])[..., None]
+
+
+@each_instruction_set
+def test_a_band_with_more_gradients_than_a_half_can_number(instruction_set):
+    pooling = Pooling([], [sliding(900, 801, 3)] * 2, 1, "float16", "int64")
+    indices = middle_taps(pooling)
+    gradients = np.random.default_rng(0).integers(1, 9, indices.shape).astype(np.float16)
+    method, target = dense_backward(instruction_set, pooling, gradients, indices)
+    assert method == "runs of flat indices, wide sums"
+    assert (target == pooling.plainly("max_pool_backward", gradients, "in_size", indices)).all()
+
+
+@each_instruction_set
+@pytest.mark.parametrize("terms", [64, 65, 300])
+def test_equal_gradients_that_all_meet_keep_the_tolerance(instruction_set, terms):
+    """Their rounding errors all have one sign for many additions in a row."""
+    channels = 4000
+    pooling = Pooling([], [Windows(2, np.zeros(terms, int), np.full(terms, 2))], channels, "float32", "uint8")
+    each = np.random.default_rng(0).uniform(1, 2, channels).astype(np.float32)
+    gradients, indices = np.broadcast_to(each, (terms, channels)), np.ones((terms, channels), np.uint8)
+    _, target = dense_backward(instruction_set, pooling, gradients, indices)
+    np.testing.assert_allclose(target, np.outer([0, terms], each.astype(np.float64)), rtol=2e-6)
+
+
+@each_instruction_set
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+@pytest.mark.parametrize(("size", "stride", "dilation"), [(2, 2, 1), (5, 1, 3), (9, 4, 2)])
+def test_gradients_of_very_wide_pixels(instruction_set, dtype, size, stride, dilation):
+    """A band has only some of the channels, and a piece may have fewer still."""
+    window = Window(size, stride, 1, 1, dilation)
+    windows = [sliding_windows(n, window.out_size(n, ceil_mode=False), window) for n in (20, 17)]
+    for seed, index_dtype in enumerate(["uint8", "int64", "uint32"]):
+        pooling = Pooling([], windows, 2501, dtype, index_dtype)
         check_max_pool_backward(np.random.default_rng(seed), instruction_set, pooling, (1, 3))
+
+
+@each_instruction_set
+@pytest.mark.parametrize(
+    ("sizes", "method"), [((2**21, 11), "runs"), ((2**21 + 1, 3), "decoded"), ((5003, 4099), "runs")]
+)
+def test_flat_indices_beyond_the_precision_of_a_float_in_fortran_order(instruction_set, sizes, method):
+    """Those of the first and the last column have quotients that are nearest to an integer."""
+    rows, ends = (
+        sliding(sizes[0], 1, 1 + sizes[0] // 9000),
+        Windows(sizes[1], np.array([0, sizes[1] - 1]), np.ones(2, int)),
+    )
+    pooling = Pooling([], [rows, ends], 1, "float16", "int64")
+    indices = middle_taps(pooling)
+    found, target = dense_backward(instruction_set, pooling, np.ones(indices.shape, np.float16), indices, "F")
+    assert found.startswith(method)
+    assert (target[np.ix_(rows.first, ends.first)] == 1).all()
+    assert np.count_nonzero(target.view(np.uint16)) == indices.size
 
 
 @each_instruction_set
@@ -327,12 +424,8 @@ def test_indices_in_fortran_order(instruction_set, index_dtype):
     gradients = np.asfortranarray(rng.integers(99, size=pooling.shape("out_size")), np.float32)
     indices = np.empty(gradients.shape, index_dtype, "F")
     pooling.plainly("window_max", rng.random(pooling.shape("in_size"), np.float32), "out_size", indices)
-    target = np.empty(pooling.shape("in_size"), np.float32, "F")
-    geometry, windows = pooling.geometry(gradients, target, indices), native._window_arrays(pooling.windows)
-    run, *_, method = _extension.max_pool_backward(instruction_set, geometry, windows)
-    run(gradients, target, indices, None, 0)
-    assert (method == "runs of positions") == (index_dtype == "uint8")
-    assert (method == "reordered flat indices") == (index_dtype == "int64")
+    method, target = dense_backward(instruction_set, pooling, gradients, indices, "F")
+    assert method.startswith("runs") == (index_dtype != "uint32")
     assert (target == pooling.plainly("max_pool_backward", gradients, "in_size", indices)).all()
 
 
@@ -374,9 +467,9 @@ def test_windows_that_use_only_every_other_input(instruction_set, forced):
 @each_instruction_set
 def test_wild_indices_send_no_gradient_beyond_its_own_channel(instruction_set):
     for rng in map(np.random.default_rng, range(40)):
-        pooling = random_pooling(rng, 10_000, ["float32"])
+        pooling = random_pooling(rng, 10_000, ["float32", "float64"])
         is_live = rng.random((*pooling.batch, *[1] * len(pooling.windows), pooling.channels)) < 0.5
-        gradients = np.broadcast_to(is_live, pooling.shape("out_size")).astype(np.float32)
+        gradients = np.broadcast_to(is_live, pooling.shape("out_size")).astype(pooling.dtype)
         indices = random_indices(rng, pooling, wild=0.5)
         method, result = pooling.natively(rng, instruction_set, "max_pool_backward", gradients, "in_size", indices)
         assert np.isfinite(result).all() and not (result * ~is_live).any(), (method, pooling)
@@ -431,11 +524,7 @@ def test_a_gradient_too_large_for_the_cache(instruction_set, channels):
     gradients, indices = rng.integers(99, size=one.shape("out_size")).astype(np.float32), random_indices(rng, one, 0)
     many = one._replace(batch=[2**23 // math.prod(one.shape("in_size"))])
     source, aux = (np.broadcast_to(array, many.shape("out_size")) for array in (gradients, indices))
-    target = np.full(many.shape("in_size"), np.nan, np.float32)
-    geometry = many.geometry(source, target, aux)
-    _extension.max_pool_backward(instruction_set, geometry, native._window_arrays(one.windows))[0](
-        source, target, aux, None, 0
-    )
+    _, target = dense_backward(instruction_set, many, source, aux)
     assert (target == one.plainly("max_pool_backward", gradients, "in_size", indices)).all()
 
 

@@ -1,60 +1,57 @@
-// The backward of a max on whole runs: the outputs along one axis and all those inside it, where they and their indices
-// are dense. It is the vectorised form of scatter.h, for sums of all channels.
+// Visits the gradients that may belong to a band, in the order of its axes, and lists their places. It goes by *runs*:
+// the outputs along one axis and all those inside it, where gradients and indices step through them evenly.
 #pragma once
 
+#include "maxpool/bands.h"
 #include "maxpool/flat_indices.h"
 #include "maxpool/scatter.h"
 
 namespace cupool {
 
-struct Range {
-  Index begin, end;
-};
-
 class GradientRuns {
  public:
-  GradientRuns() = default;
-  // `units` are those of flat_indices.h, and no window is empty. The runs' axis is not outside `band_axis`, along which
-  // a plane `has_bands` if it is cut at all. Stays empty where there is no such run.
-  GradientRuns(const IndexedKernels&, const IndexedGeometry&, const std::vector<Windows>&, const Digits&,
-               const std::vector<Index>& units, size_t band_axis, bool has_bands, bool are_windows_apart,
-               Index value_bytes, Index sum_bytes);
+  // The arguments outlive this. In the target, a place has `pitch` sums. If that is 0, the band is in a buffer,
+  // where a place has a sum for each of the band's channels, and kStrayPlaces more follow the last.
+  GradientRuns(const IndexedKernels&, const IndexedGeometry&, const std::vector<Windows>&, const Digits&, const Bands&,
+               Index pitch, Scatter&, BufferLayout&);
 
-  // Lets a run go on through as many as `most` planes, whose sums follow each other, if it has a whole one and they are
-  // dense. Each plane has `places`.
-  void join_planes(const AuxAxis& planes, Index most, Index places);
+  // `outputs` has room for one along each spatial axis.
+  void add(const Band&, const char* source, const char* indices, char* sums, Index sum_bytes, char* buffer,
+           Index* outputs) const;
 
-  bool has_joined_planes() const { return !plane_starts_.empty(); }
-  bool empty() const { return bases_.empty(); }
-  size_t axis() const { return axis_; }
-  Index length(Range range) const { return (range.end - range.begin) * slice_; }
+  const char* method() const;
   Index table_size() const { return bytes_of(bases_) + bytes_of(plane_starts_); }
 
-  // The gradients and indices are those of the first output along the axis. `corner` is the place of its windows' first
-  // tap along the axes outside. Each plane has sums for `places` from `first_place` on. The run and all the sums each
-  // fill a vector.
-  GradientRun run(Range, const char* gradients, const char* indices, Index corner, char* sums, Index first_place,
-                  Index places) const;
-  // `values` and `places` each have room for kConvertedGradients of 4 bytes. The rest is as in a GradientRow.
-  void add(GradientRun, char* values, char* places, char* stray, Collisions*) const;
-
-  static constexpr Index kConvertedGradients = 2048;
-
  private:
-  bool choose_axis(const IndexedGeometry&, size_t band_axis);
-  void list_bases(const std::vector<Windows>&, const std::vector<Index>& units);
-  void find_units(const std::vector<Windows>&, const Digits&, const std::vector<Index>& units);
+  struct Visit;
 
-  void (*scatter_run_)(const GradientRun&) = nullptr;
-  void (*list_run_)(const GradientRun&, uint32_t*) = nullptr;
-  Scatter scatter_listed_ = nullptr;  // null for sums in float, which `scatter_run_` makes
-  Convert widen_ = nullptr;
-  bool is_flat_ = false;
-  Index bytes_ = 0, value_bytes_ = 0, sum_bytes_ = 0, index_bytes_ = 0, channels_ = 0;
-  size_t axis_ = 0;
-  Index slice_ = 0;  // the gradients of one output along the axis
-  GradientRun common_ = {};
-  std::vector<uint32_t> bases_, plane_starts_;
+  void find_digits();
+  void join_axes();
+  void list_bases();
+  void join_planes();
+
+  void add_rows(Visit&, size_t axis, const char* gradients, const char* indices, Index corner) const;
+  void add_piece(Visit&, const char* gradients, const char* indices, Range pixels, Range channels) const;
+  bool list(Visit&, const char* indices, Range pixels, Range channels) const;
+  bool decode(Visit&, const char* indices, Range pixels, Range channels) const;
+
+  const IndexedKernels& kernels_;
+  const IndexedGeometry& geometry_;
+  const std::vector<Windows>& tables_;
+  const Digits& digits_;
+  const Bands& bands_;
+  const Scatter& scatter_;
+  const Index pitch_;
+  const bool has_strays_;             // whether dropped gradients go to the sums after a band
+  const Unpooled numbered_;           // from a flat index to its place among the reordered axes
+  ListPlaces list_places_ = nullptr;  // null where vectors cannot find the places
+  IndexRun common_ = {};              // with units that count places
+  size_t axis_;
+  Index slice_ = 1;  // the pixels of one output along the axis
+  Index piece_;      // pixels
+  Spacing gradient_spacing_, index_spacing_;
+  std::vector<uint32_t> bases_, plane_starts_;  // Without bases, each piece makes its own.
+  Index staged_gradients_, staged_indices_, staged_bases_, decoded_;
 };
 
 }  // namespace cupool

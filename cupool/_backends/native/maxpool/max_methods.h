@@ -56,6 +56,12 @@ void try_reductions(const MaxProblem&, Candidate& best);
 void try_separable(const MaxProblem&, Candidate& best);
 // Blocks of outputs whose inputs fit the cache, with whole windows in registers. Indices must be below 2**32.
 void try_blocks(const MaxProblem&, Candidate& best);
+// One window at a time along one axis, if there is a kernel of runs.
+void try_runs(const MaxProblem&, Candidate& best);
+
+// The kernel for windows along the last axis, or null if it does not apply, and its cycles for each window.
+MaxOfRuns kernel_of_runs(const MaxProblem&);
+double cycles_of_run(const MaxProblem&, Index taps);
 
 inline Step::Aux indices_written(const IndexedGeometry& geometry) {
   return geometry.index_bytes ? Step::Aux::kWritten : Step::Aux::kNone;

@@ -37,6 +37,7 @@ class MaxReductions final : public Step {
         fold_(geometry_.index_bytes || problem.kernels.screens[int(geometry_.type)]
                   ? nullptr
                   : problem.narrower.max_of_taps[int(geometry_.type)]),
+        reduce_run_(kernel_of_runs(problem)),
         screen_(
             problem.kernels.screens[int(geometry_.type)]
                 ? problem.kernels.screens[int(kernels_.bytes == sizeof(float) ? Stored::kFloat32 : Stored::kFloat64)]
@@ -44,9 +45,9 @@ class MaxReductions final : public Step {
         chunk_(even_piece(geometry_.channels.target_size, kMostChannels)),
         folds_(can_fold()),
         group_(chunk_ == 1 ? 1 : std::max<Index>(kVectorsInGroup * kernels_.lanes / chunk_, 1)),
-        piece_(std::min(
-            round_up(std::max(kPieceElements / chunk_, kFewestTapsInPiece), group_) * (folds_ ? kFoldedPieces : 1),
-            axes_.back().radix)),
+        piece_(std::min(round_up(std::max(kPieceElements / chunk_, kFewestTapsInPiece), group_) *
+                            (folds_ || reduce_run_ ? kFoldedPieces : 1),
+                        axes_.back().radix)),
         sizes_(sizes_of(geometry_.batch)) {
     Index elements = chunk_;
     for (const PooledAxis& axis : axes_) {
@@ -56,9 +57,10 @@ class MaxReductions final : public Step {
     sizes_.push_back(divide_up(geometry_.channels.target_size, chunk_));
     items_ = product(sizes_);
     parts_ = std::max<Index>(std::min(kEnoughItems / items_, elements / kFewestElementsInPart), 1);
-    cycles_ = items_ * (kCyclesForEachItem + double(elements) / chunk_ / piece_ * cycles_of_piece());
+    const double each_piece = reduce_run_ ? kCyclesForEachPiece + cycles_of_run(problem, piece_) : cycles_of_piece();
+    cycles_ = items_ * (kCyclesForEachItem + double(elements) / chunk_ / piece_ * each_piece);
 
-    const Index staged = (folds_ ? 2 * kFoldedBytes : piece_) * chunk_ * kernels_.bytes;
+    const Index staged = (folds_ || reduce_run_ ? 2 * kFoldedBytes : piece_) * chunk_ * kernels_.bytes;
     staged_ = layout_.reserve(staged);
     spare_ = layout_.reserve(staged);
     folded_ = layout_.reserve((kFoldedBytes + chunk_) * geometry_.bytes);
@@ -202,6 +204,12 @@ class MaxReductions final : public Step {
   void reduce_piece(const char* source, Box box, Index number, Maximum* maxima, char* buffer) const {
     const Index bytes = kernels_.bytes, tap_unit = axes_.back().tap_unit;
     const Index pixel = box.channels * geometry_.bytes, kept = has_dense_pieces() ? divide_up(kFoldedBytes, pixel) : 1;
+    if (reduce_run_ && box.columns * pixel >= kShortestExactLine) {
+      const Window whole = {0, box.columns};
+      reduce_run_({source, buffer + folded_, box.channels, geometry_.bytes, &whole, {}, {}, box.columns});
+      staging_.load(buffer + folded_, {1, 1, box.channels, 0, box.spacing}, buffer + staged_, buffer + spare_);
+      return kernels_.update_each(buffer + staged_, nullptr, box.channels, 1, 0, 0, maxima);
+    }
     if (folds_ && box.columns >= 2 * kept) {
       TapMaxima job = {};
       job.source = source, job.target = buffer + folded_, job.bytes = kept * pixel;
@@ -263,9 +271,10 @@ class MaxReductions final : public Step {
   const ComparedKernels& kernels_;
   const Staging staging_;
   const std::vector<PooledAxis> axes_;
-  const MaxOfTaps fold_;  // or null. Its few vectors wait for each other less if they are narrower
-  const Screen screen_;   // of the compared type, or null for integers
-  const Index chunk_;     // channels of an item
+  const MaxOfTaps fold_;        // or null. Its few vectors wait for each other less if they are narrower
+  const MaxOfRuns reduce_run_;  // or null
+  const Screen screen_;         // of the compared type, or null for integers
+  const Index chunk_;           // channels of an item
   const bool folds_;
   const Index group_, piece_;  // taps
   std::vector<Index> sizes_;   // of the batch, the outputs and the chunks

@@ -1,108 +1,114 @@
-// A load may have to wait until every earlier store knows its address. So the addresses of several sums are found
-// before the first of them is added to, and without a branch, which the edges of a band would keep mispredicting.
 #include "maxpool/scatter.h"
+
+#include <utility>
 
 namespace cupool {
 namespace {
 
-// As many addresses as the registers hold.
-constexpr int kAtOnce = 4;
-// Clearing and storing a band interrupts the processor's own prefetching.
-constexpr Index kElementsAhead = 256;
+// A load may have to wait until every earlier store knows its address. So this many places are read ahead of their
+// stores.
+constexpr int kAtOnce = 8;
 
-// As a sum, a half that takes the place of another. Without collisions, halves are added to zeros as integers.
-enum class Displacing : uint16_t {};
-
-// One column across the channels, or one channel along the columns. Known strides leave registers for the addresses.
-template <class Value, class Sum, class Number, bool kIsAcross, bool kIsDense>
-__attribute__((always_inline)) inline void add_run(const GradientRow& row, Index column, Index channel) {
-  constexpr bool kIsFlat = sizeof(Number) >= sizeof(uint32_t), kDisplaces = std::is_same_v<Sum, Displacing>;
-  const auto along = [](Spacing spacing) { return kIsAcross ? spacing.channel : spacing.column; };
-  const Index gradient_stride = kIsDense ? sizeof(Value) : along(row.gradient_spacing);
-  const Index index_stride = kIsDense ? sizeof(Number) : along(row.index_spacing);
-  const uint64_t place_stride = kIsDense && !kIsAcross ? sizeof(Sum) : row.sum_spacing.column;
-  const uint64_t sum_stride = kIsDense ? sizeof(Sum) : row.sum_spacing.channel, places = row.places;
-  const uint64_t *offsets = row.offsets, last_position = row.last_position;
-  const uint64_t base = row.base + (kIsAcross && !kIsFlat ? row.windows[column].first : 0);
-  const Window* window = row.windows;
-  // As integers, since each may step beyond its array.
-  const uintptr_t stray = uintptr_t(row.stray);
-  uintptr_t gradient =
-      uintptr_t(row.gradients + column * row.gradient_spacing.column + channel * row.gradient_spacing.channel);
-  uintptr_t index = uintptr_t(row.indices + column * row.index_spacing.column + channel * row.index_spacing.channel);
-  uintptr_t sums = uintptr_t(row.sums) + channel * sum_stride;
-
-  const auto next_address = [&] {
-    uint64_t place = read_as<Number>(reinterpret_cast<const void*>(index));
-    if constexpr (!kIsFlat) place = offsets[sizeof(Number) == 1 ? place : std::min(place, last_position)];
-    if constexpr (!kIsFlat && !kIsAcross) place += window++->first;
-    place += base;
-    uintptr_t address = sums + place * place_stride;
-    asm("" : "+r"(address));  // computed either way, or the choice below becomes a branch
-    index += index_stride;
-    if (kIsAcross) sums += sum_stride;
-    return reinterpret_cast<void*>(place < places ? address : stray);
-  };
-  Index left = kIsAcross ? row.channels : row.columns;
-  Collision* noted = kDisplaces ? row.collisions->extend(left) : nullptr;
-  const auto add_next = [&](void* address) {
-    const Value value = read_as<Value>(reinterpret_cast<const void*>(gradient));
-    if constexpr (kDisplaces) {
-      *noted++ = {static_cast<char*>(address), read_as<uint16_t>(address)};
-      write_as(address, value);
-    } else {
-      write_as<Sum>(address, read_as<Sum>(address) + value);
-    }
-    gradient += gradient_stride;
-  };
-  for (; left >= kAtOnce; left -= kAtOnce) {
-    if (kIsDense) __builtin_prefetch(reinterpret_cast<const void*>(gradient + kElementsAhead * sizeof(Value)));
-    if (kIsDense && kIsFlat) __builtin_prefetch(reinterpret_cast<const void*>(index + kElementsAhead * sizeof(Number)));
-    void* addresses[kAtOnce];
+// Calls `visit(i, element)` for each place.
+template <class Element, class Visit>
+void for_each_place(char* band, const uint32_t* places, Index count, const Visit& visit) {
+  Index i = 0;
+  for (; i + kAtOnce <= count; i += kAtOnce) {
+    size_t several[kAtOnce];
 #pragma GCC unroll 8
-    for (void*& address : addresses) address = next_address();
+    for (int k = 0; k < kAtOnce; k++) several[k] = places[i + k];
 #pragma GCC unroll 8
-    for (void* address : addresses) add_next(address);
+    for (int k = 0; k < kAtOnce; k++) visit(i + k, band + several[k] * sizeof(Element));
   }
-  for (; left > 0; left--) add_next(next_address());
-  if (kDisplaces) row.collisions->keep_real_ones(row.stray);
+  for (; i < count; i++) visit(i, band + size_t(places[i]) * sizeof(Element));
 }
 
-template <class Value, class Sum, class Number, bool kIsAcross, bool kIsDense>
-__attribute__((noinline)) void add_runs(const GradientRow& row) {
-  if (kIsDense && !kIsAcross) return add_run<Value, Sum, Number, kIsAcross, kIsDense>(row, 0, 0);
-  for (Index i = 0; i < (kIsAcross ? row.columns : row.channels); i++) {
-    add_run<Value, Sum, Number, kIsAcross, kIsDense>(row, kIsAcross ? i : 0, kIsAcross ? 0 : i);
-  }
+template <class Value>
+void store_each(char* band, const uint32_t* places, const char* values, Index count) {
+  for_each_place<Value>(band, places, count,
+                        [=](Index i, char* element) { write_as(element, read_as<Value>(values + i * sizeof(Value))); });
 }
 
-template <class Value, class Sum, class Number>
-void scatter(const GradientRow& row) {
-  if (row.channels >= 2 * kAtOnce) {
-    const bool is_dense = row.gradient_spacing.channel == sizeof(Value) &&
-                          row.index_spacing.channel == sizeof(Number) && row.sum_spacing.channel == sizeof(Sum);
-    return is_dense ? add_runs<Value, Sum, Number, true, true>(row) : add_runs<Value, Sum, Number, true, false>(row);
-  }
-  const bool is_dense =
-      row.channels == 1 && row.gradient_spacing.column == sizeof(Value) && row.index_spacing.column == sizeof(Number);
-  return is_dense ? add_runs<Value, Sum, Number, false, true>(row) : add_runs<Value, Sum, Number, false, false>(row);
+template <class Value>
+void add_each(char* band, const uint32_t* places, const char* values, Index count) {
+  for_each_place<Value>(band, places, count, [=](Index i, char* sum) {
+    write_as<Value>(sum, read_as<Value>(sum) + read_as<Value>(values + i * sizeof(Value)));
+  });
 }
 
-template <class Value, class Sum>
-Scatter scatter_by(Index index_bytes) {
-  if (index_bytes == 1) return scatter<Value, Sum, uint8_t>;
-  if (index_bytes == 4) return add_runs<Value, Sum, uint32_t, false, true>;  // Only a dense list has these.
-  return index_bytes == 2 ? scatter<Value, Sum, uint16_t> : scatter<Value, Sum, uint64_t>;
+// The first gradient to reach an element leaves its number there, which counts from 1.
+template <class Slot, class Sum>
+void add_by_slots(char* band, const uint32_t* places, const char* values, Index count, char* totals, Index listed) {
+  for_each_place<Slot>(band, places, count, [=](Index i, char* element) {
+    const size_t found = read_as<Slot>(element), slot = found | (-size_t(found == 0) & (listed + i + 1));
+    write_as(element, Slot(slot));
+    char* total = totals + (slot - 1) * sizeof(Sum);
+    write_as(total, read_as<Sum>(total) + read_as<Sum>(values + i * sizeof(Sum)));
+  });
+}
+
+// From the last to the first, since of those that met the first has their sum.
+template <class Value>
+void store_totals(char* band, const uint32_t* places, const char* totals, Index count) {
+#pragma GCC unroll 4
+  for (Index i = count - 1; i >= 0; i--)
+    write_as(band + size_t(places[i]) * sizeof(Value), read_as<Value>(totals + i * sizeof(Value)));
 }
 
 }  // namespace
 
-Scatter scatter_for(Index value_bytes, Index sum_bytes, Index index_bytes, bool are_windows_apart) {
-  if (value_bytes == sizeof(uint16_t))
-    return are_windows_apart ? scatter_by<uint16_t, uint16_t>(index_bytes)
-                             : scatter_by<uint16_t, Displacing>(index_bytes);
-  if (value_bytes == sizeof(double)) return scatter_by<double, double>(index_bytes);
-  return sum_bytes == sizeof(double) ? scatter_by<float, double>(index_bytes) : scatter_by<float, float>(index_bytes);
+Scatter::Scatter(const IndexedKernels& kernels, Stored type, Summing summing, Index sum_bytes, bool are_windows_apart)
+    : summing_(summing),
+      bytes_(stored_bytes(type)),
+      sum_bytes_(sum_bytes),
+      zero_dropped_(kernels.zero_dropped[bytes_ / 4]) {
+  if (summing != Summing::kOwnType) {
+    halves_ = kernels.conversions[int(type)];
+    if (sum_bytes == sizeof(double)) floats_ = kernels.floats_as_doubles;
+  }
+  // Where no two halves meet, they are added to zeros, and as integers.
+  constexpr Loop kAdds[] = {add_each<uint16_t>, add_each<float>, add_each<double>};
+  constexpr Loop kStores[] = {store_each<uint16_t>, store_each<uint32_t>, store_each<uint64_t>};
+  add_ = kAdds[sum_bytes / 4];
+  store_ = are_windows_apart ? kStores[sum_bytes / 4] : nullptr;
+}
+
+void Scatter::reserve(BufferLayout& layout, Index longest_piece, Index most_in_band) {
+  const Index listed = summing_ == Summing::kSlots ? most_in_band : longest_piece;
+  places_ = layout.reserve(listed * sizeof(uint32_t));
+  kept_ = layout.reserve(longest_piece * bytes_);
+  between_ = layout.reserve(halves_.widen && floats_.widen ? longest_piece * sizeof(float) : 0);
+  values_ = layout.reserve(summing_ != Summing::kOwnType ? std::max(longest_piece, listed) * sum_bytes_ : 0);
+  totals_ = layout.reserve(summing_ == Summing::kSlots ? listed * sum_bytes_ : 0);
+}
+
+void Scatter::add(Sums& sums, const char* gradients, Index count, bool has_dropped) const {
+  // Makes the gradients' next form in a part of the buffer.
+  const auto next_form = [&](Index part) { return std::exchange(gradients, sums.buffer + part); };
+  if (has_dropped) zero_dropped_(next_form(kept_), sums.buffer + kept_, places(sums), count, sums.spread);
+  const Index floats = floats_.widen ? between_ : values_;
+  if (halves_.widen) halves_.widen(next_form(floats), sums.buffer + floats, count);
+  if (floats_.widen) floats_.widen(next_form(values_), sums.buffer + values_, count);
+  if (summing_ != Summing::kSlots)
+    return (store_ && !has_dropped ? store_ : add_)(sums.data, places(sums), gradients, count);
+  const auto add = !halves_.widen  ? add_by_slots<uint32_t, double>
+                   : floats_.widen ? add_by_slots<uint16_t, double>
+                                   : add_by_slots<uint16_t, float>;
+  std::memset(sums.buffer + totals_ + sums.listed * sum_bytes_, 0, count * sum_bytes_);
+  add(sums.data, places(sums), gradients, count, sums.buffer + totals_, sums.listed);
+  sums.listed += count;
+}
+
+void Scatter::settle(Sums& sums) const {
+  const Index count = std::exchange(sums.listed, 0);
+  if (count == 0) return;
+  char *spare = sums.buffer + values_, *totals = sums.buffer + totals_;
+  for (const Convert narrow : {floats_.narrow, halves_.narrow}) {
+    if (!narrow) continue;
+    narrow(totals, spare, count);
+    std::swap(totals, spare);
+  }
+  (halves_.widen ? store_totals<uint16_t> : store_totals<uint32_t>)(sums.data, places(sums), totals, count);
 }
 
 }  // namespace cupool

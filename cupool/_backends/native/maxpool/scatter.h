@@ -1,30 +1,51 @@
-// Adds a row of gradients to the sums that their indices name.
+// Adds pieces of gradients to the sums of a band, at places that have been listed.
 #pragma once
 
-#include "maxpool/collisions.h"
+#include "runtime/staging.h"
 
 namespace cupool {
 
-struct GradientRow {
-  const char *gradients, *indices;
-  Spacing gradient_spacing, index_spacing;
-  Index columns, channels;
-  // For positions: each column's window, and the place of each position from its first tap. There are at least 256
-  // offsets, and the last serves every later position too.
-  const Window* windows;
-  const uint64_t* offsets;
-  uint64_t last_position;
-  uint64_t base;  // adds to a place, to make it count from the first that has a sum
-  uint64_t places;
-  char* sums;
-  Spacing sum_spacing;     // of places and of channels
-  char* stray;             // the sum for all other places
-  Collisions* collisions;  // for halves whose windows overlap
+// What a band's elements are while gradients come in.
+enum class Summing {
+  kOwnType,  // Sums of the gradients' type. Halves may be these only where no two meet.
+  kWide,     // Sums of a wider type, which are all converted in the end.
+  // For few gradients that need wider sums. An element has the number of its sum in a list, or zero, until in the end
+  // the rounded sum replaces that.
+  kSlots,
 };
 
-using Scatter = void (*)(const GradientRow&);
+// One thread's band, or one plane of it.
+struct Sums {
+  char* data;
+  uint32_t spread;  // Each place up to this one, whose bits are all set, is the band's.
+  char* buffer;     // the thread's
+  Index listed = 0;
+};
 
-// Indices of 4 or 8 bytes are places, and those of 1 or 2 are positions. Values of 2 bytes are not converted.
-Scatter scatter_for(Index value_bytes, Index sum_bytes, Index index_bytes, bool are_windows_apart);
+class Scatter {
+ public:
+  // The numbers of slots must fit a half.
+  static constexpr Index kMostSlots = UINT16_MAX;
+
+  Scatter(const IndexedKernels&, Stored type, Summing, Index sum_bytes, bool are_windows_apart);
+  void reserve(BufferLayout&, Index longest_piece, Index most_in_band);
+
+  Summing summing() const { return summing_; }
+  // Where the places of the next piece go.
+  uint32_t* places(const Sums& sums) const { return reinterpret_cast<uint32_t*>(sums.buffer + places_) + sums.listed; }
+  void add(Sums&, const char* gradients, Index count, bool has_dropped) const;
+  // Follows the last piece.
+  void settle(Sums&) const;
+
+ private:
+  using Loop = void (*)(char* sums, const uint32_t* places, const char* values, Index count);
+
+  const Summing summing_;
+  const Index bytes_, sum_bytes_;
+  const ZeroDropped zero_dropped_;
+  Conversion halves_ = {}, floats_ = {};  // to floats, and on to doubles
+  Loop add_, store_;                      // the second is null if windows overlap
+  Index places_, kept_, between_, values_, totals_;
+};
 
 }  // namespace cupool

@@ -107,6 +107,7 @@ std::unique_ptr<Step> prepare_window_max(const Kernels& kernels, const IndexedGe
   Candidate best;
   if (unit <= UINT32_MAX && may_try("separable")) try_separable(problem, best);
   if (unit <= UINT32_MAX && may_try("blocks")) try_blocks(problem, best);
+  if (may_try("runs")) try_runs(problem, best);
   if (!best.step || !forced) try_reductions(problem, best);
   if (empty.empty()) return std::move(best.step);
   return std::make_unique<WithEmptyWindows>(std::move(best.step), geometry, std::move(empty));

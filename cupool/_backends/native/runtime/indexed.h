@@ -37,7 +37,7 @@ struct Elementwise {
   Mapping mapping;
 };
 
-// Tests may force "blocks", "separable" or "reductions" wherever it applies. Otherwise `forced` is null.
+// Tests may force "blocks", "separable", "runs" or "reductions" wherever it applies. Otherwise `forced` is null.
 std::unique_ptr<Step> prepare_window_max(const Kernels&, const IndexedGeometry&, std::vector<Windows>,
                                          const char* forced);
 std::unique_ptr<Step> prepare_max_pool_backward(const IndexedKernels&, const IndexedGeometry&, std::vector<Windows>);

@@ -110,6 +110,18 @@ struct TapMaxima {
 };
 using MaxOfTaps = void (*)(const TapMaxima&);
 
+// Windows whose pixels lie end to end, and the maximum of each channel in each. A pixel's bytes divide
+// kShortestExactLine, and no window is shorter than that.
+struct RunMaxima {
+  const char* source;
+  char* target;
+  Index channels, channel_stride;  // The stride is the target's.
+  const Window* windows;
+  Loop outputs, lines;  // The windows stand for the outputs' source stride.
+  Index fewest_taps;
+};
+using MaxOfRuns = void (*)(const RunMaxima&);
+
 // Whether a line of floats is free of NaN and -0. Halves are also written to `keys`, as int16 of the same order.
 using Screen = bool (*)(const char* source, char* keys, Index bytes);
 
@@ -126,23 +138,34 @@ struct ComparedKernels {
   MaxOfTaps max_of_ordered_taps, max_of_numbered_taps;
 };
 
-// At least a vector of dense gradients and indices, for at least a vector of sums. Places count elements, modulo 2**32.
-// A gradient's place is its base less the origin, plus what its index adds. Beyond the last sum it is dropped.
-constexpr Index kMostDigits = 3;
-struct GradientRun {
-  const char *gradients, *indices;
+// Dense indices, at least a vector of them, and how they name the sums of a band. Places count elements here, modulo
+// 2**32. A gradient's place is its base less the origin, plus what its index adds.
+constexpr Index kMostDigits = 4;
+// Dropped gradients take turns among this many places, so that they seldom wait for each other.
+constexpr uint32_t kStrayPlaces = 16;
+// The first of those where a band has no sums for them.
+constexpr uint32_t kDropped = -kStrayPlaces;
+struct IndexRun {
+  const char* indices;
   const uint32_t* bases;
-  const uint32_t* plane_starts;  // null, or what each place is moved by once it has passed that test
+  const uint32_t* plane_starts;  // null, or what each place that is not dropped is then moved by
   Index length;
-  char* sums;
-  uint32_t origin, last;
-  bool reaches_out;        // a hint that some gradients will be dropped
-  bool are_windows_apart;  // so each sum is still zero when its gradient comes
-  // A flat index adds itself times the first unit, and has none of the bits `beyond`. A position adds, for each digit
-  // from the last, its quotient by the radices of the later digits times a unit. A quotient is a product with a
-  // reciprocal that has 16 fractional bits.
-  uint32_t units[kMostDigits], reciprocals[kMostDigits], beyond;
+  const char* prefetched;  // as many elements as there are indices
+  Index prefetched_bytes;  // of each
+  uint32_t origin, last_place;
+  uint32_t first_stray;  // for places beyond the last, which are dropped
+  uint32_t last_index;   // A greater flat index is dropped, and a greater position counts as this one.
+  // For each digit, an index adds its quotient by the divisor times the unit. The first divisor is 1.
+  uint32_t divisors[kMostDigits], units[kMostDigits];
+  float reciprocals[kMostDigits];
 };
+// Up to here, a product of floats misses a quotient by at most one.
+constexpr Index kLargestQuotient = 1 << 21;
+
+// Returns whether any place is dropped.
+using ListPlaces = bool (*)(const IndexRun&, uint32_t* places);
+// Copies gradients to `kept`. One whose place is from kDropped on becomes a zero, for the place `place & spread`.
+using ZeroDropped = void (*)(const char* gradients, char* kept, uint32_t* places, Index length, uint32_t spread);
 
 // Source and target do not overlap.
 using Convert = void (*)(const char* source, char* target, Index length);
@@ -185,16 +208,16 @@ using ConvertLine = void (*)(const Converting&, const char* source, const char* 
 struct IndexedKernels {
   ComparedKernels compared[kComparedCount];
   MaxOfTaps max_of_taps[kStoredCount];  // in each type's own width, with ties ignored
+  MaxOfRuns max_of_runs[kStoredCount];  // also in their own width; null for halves
   Screen screens[kStoredCount];         // null for integers
   Conversion conversions[kStoredCount];
   Convert resize_numbers[2][4];  // from 4 or 8 bytes to 1, 2, 4 or 8; null where they stay
   // Element j of line i becomes element i of line j. Elements have 4 bytes, and both counts fill a vector.
   void (*transpose_lines)(const char* source, Index source_stride, char* target, Index target_stride, Index lines,
                           Index length);
-  void (*scatter_run[kMostDigits + 1])(
-      const GradientRun&);  // for flat indices, then by the digits of a 1-byte position
-  // The same, but it only lists the places, with UINT32_MAX for one that is dropped.
-  void (*list_run[kMostDigits + 1])(const GradientRun&, uint32_t* places);
+  ListPlaces list_places[3][kMostDigits];  // for indices of 1, 2 and 8 bytes, from one digit on
+  ZeroDropped zero_dropped[3];             // for gradients of 2, 4 and 8 bytes
+  Conversion floats_as_doubles;
   MapLine map_floats, map_doubles;
   ConvertLine convert_line;
 };

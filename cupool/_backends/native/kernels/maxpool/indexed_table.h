@@ -7,6 +7,7 @@
 #include "kernels/maxpool/line_maxima.h"
 #include "kernels/maxpool/max_pool_backward.h"
 #include "kernels/maxpool/powers.h"
+#include "kernels/maxpool/run_maxima.h"
 #include "kernels/maxpool/separable_maxima.h"
 #include "kernels/resample/any_types.h"
 
@@ -24,6 +25,18 @@ constexpr ComparedKernels kComparedKernels = {As::kLanes,
                                               As::kHasNans ? Ties::kOrdered : Ties::kIgnored >,
                                               max_of_taps<typename As::Value, Ties::kNumbered>};
 
+template <class Value>
+constexpr void set_own_width(IndexedKernels& kernels, Stored type) {
+  kernels.max_of_taps[int(type)] = max_of_taps<Value, Ties::kIgnored>;
+  kernels.max_of_runs[int(type)] = max_of_runs<Value>;
+}
+
+template <Index kIndexBytes, int kDigits = kMostDigits>
+constexpr void set_lists(ListPlaces* lists) {
+  lists[kDigits - 1] = list_places<kIndexBytes, kDigits>;
+  if constexpr (kDigits > 1) set_lists<kIndexBytes, kDigits - 1>(lists);
+}
+
 constexpr IndexedKernels indexed_kernel_table() {
   IndexedKernels kernels = {};
   kernels.compared[kAsFloat] = kComparedKernels<AsFloat>;
@@ -31,16 +44,16 @@ constexpr IndexedKernels indexed_kernel_table() {
   kernels.compared[kAsInt64] = kComparedKernels<AsInt64>;
   kernels.max_of_taps[int(Stored::kFloat16)] = max_of_taps<int16_t, Ties::kIgnored>;
   kernels.max_of_taps[int(Stored::kBfloat16)] = max_of_taps<int16_t, Ties::kIgnored>;
-  kernels.max_of_taps[int(Stored::kFloat32)] = max_of_taps<float, Ties::kIgnored>;
-  kernels.max_of_taps[int(Stored::kUint8)] = max_of_taps<uint8_t, Ties::kIgnored>;
-  kernels.max_of_taps[int(Stored::kInt8)] = max_of_taps<int8_t, Ties::kIgnored>;
-  kernels.max_of_taps[int(Stored::kUint16)] = max_of_taps<uint16_t, Ties::kIgnored>;
-  kernels.max_of_taps[int(Stored::kInt16)] = max_of_taps<int16_t, Ties::kIgnored>;
-  kernels.max_of_taps[int(Stored::kFloat64)] = max_of_taps<double, Ties::kIgnored>;
-  kernels.max_of_taps[int(Stored::kUint32)] = max_of_taps<uint32_t, Ties::kIgnored>;
-  kernels.max_of_taps[int(Stored::kInt32)] = max_of_taps<int32_t, Ties::kIgnored>;
-  kernels.max_of_taps[int(Stored::kUint64)] = max_of_taps<uint64_t, Ties::kIgnored>;
-  kernels.max_of_taps[int(Stored::kInt64)] = max_of_taps<int64_t, Ties::kIgnored>;
+  set_own_width<float>(kernels, Stored::kFloat32);
+  set_own_width<uint8_t>(kernels, Stored::kUint8);
+  set_own_width<int8_t>(kernels, Stored::kInt8);
+  set_own_width<uint16_t>(kernels, Stored::kUint16);
+  set_own_width<int16_t>(kernels, Stored::kInt16);
+  set_own_width<double>(kernels, Stored::kFloat64);
+  set_own_width<uint32_t>(kernels, Stored::kUint32);
+  set_own_width<int32_t>(kernels, Stored::kInt32);
+  set_own_width<uint64_t>(kernels, Stored::kUint64);
+  set_own_width<int64_t>(kernels, Stored::kInt64);
   kernels.screens[int(Stored::kFloat16)] = screen_floats<int16_t, 0x7C00>;
   kernels.screens[int(Stored::kBfloat16)] = screen_floats<int16_t, 0x7F80>;
   kernels.screens[int(Stored::kFloat32)] = screen_floats<int32_t, 0x7F800000>;
@@ -61,14 +74,13 @@ constexpr IndexedKernels indexed_kernel_table() {
   kernels.resize_numbers[1][1] = convert_scalars<uint64_t, uint16_t>;
   kernels.resize_numbers[1][2] = convert_scalars<uint64_t, uint32_t>;
   kernels.transpose_lines = transpose_lines;
-  kernels.scatter_run[0] = scatter_run<0>;
-  kernels.scatter_run[1] = scatter_run<1>;
-  kernels.scatter_run[2] = scatter_run<2>;
-  kernels.scatter_run[3] = scatter_run<3>;
-  kernels.list_run[0] = list_run<0>;
-  kernels.list_run[1] = list_run<1>;
-  kernels.list_run[2] = list_run<2>;
-  kernels.list_run[3] = list_run<3>;
+  set_lists<1>(kernels.list_places[0]);
+  set_lists<2>(kernels.list_places[1]);
+  set_lists<8>(kernels.list_places[2]);
+  kernels.zero_dropped[0] = zero_dropped<uint16_t>;
+  kernels.zero_dropped[1] = zero_dropped<uint32_t>;
+  kernels.zero_dropped[2] = zero_dropped<uint64_t>;
+  kernels.floats_as_doubles = kByScalars<float, double>;
   kernels.map_floats = map_line<AsFloat>;
   kernels.map_doubles = map_line<AsDouble>;
   kernels.convert_line = convert_line;

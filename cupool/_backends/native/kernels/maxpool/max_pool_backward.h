@@ -1,6 +1,4 @@
-// Adds a dense run of float gradients to the sums that their indices name.
-//
-// Vectors find a piece's places first. What is left for each gradient is two loads, an addition and a store.
+// Finds the sums that the indices of a max name. What is left for each gradient is two loads, an addition and a store.
 #pragma once
 
 #include "kernels/elements.h"
@@ -9,98 +7,67 @@
 namespace cupool {
 namespace {
 
-constexpr Index kScatteredAtOnce = 256;
+// Clearing and storing a band interrupts the processor's own prefetching.
+constexpr Index kIndicesAhead = 256;
 
 template <int kHalf>
 struct HalvesOfIndices {
   static constexpr int source(int lane) { return 2 * lane + kHalf; }
 };
 
-// The places of one vector of gradients, and bits that are all zero where an index is small enough to have one.
-struct Places {
-  Bits places, excess;
-};
-
-// `kRank` is the number of digits in a position, or 0 for flat indices.
-template <int kRank>
-CUPOOL_INLINE Places places_at(const GradientRun& run, Index at) {
-  Bits places = read<Bits>(run.bases + at) - run.origin;
-  if constexpr (kRank == 0) {
-    const char* indices = run.indices + at * sizeof(int64_t);
-    prefetch<2 * kVectorBytes>(indices, kScatteredAtOnce * sizeof(int64_t));
-    const Floats front = read<Floats>(indices), back = read<Floats>(indices + kVectorBytes);
-    const Bits low = Bits(rearrange<HalvesOfIndices<0>>(front, back));
-    return {places + low * run.units[0], Bits(rearrange<HalvesOfIndices<1>>(front, back)) | (low & run.beyond)};
-  } else {
-    const Bits positions = Bits(load_uint8(run.indices + at));
-    places += positions * run.units[0];
-    CUPOOL_UNROLL
-    for (int i = 1; i < kRank; i++) places += (positions * run.reciprocals[i] >> 16) * run.units[i];
-    return {places, Bits{}};
-  }
+template <Index kIndexBytes>
+CUPOOL_INLINE Bits quotients(Bits indices, uint32_t divisor, float reciprocal) {
+  if constexpr (kIndexBytes == 1) return indices * (uint32_t(reciprocal * 0x1p16f) + 1) >> 16;
+  // Of a position and a half, the quotient is too far from any integer for rounding to reach one.
+  const Ints rounded = __builtin_convertvector((to_floats(Ints(indices)) + 0.5f) * reciprocal, Ints);
+  if constexpr (kIndexBytes == 2) return Bits(rounded);
+  const Ints rest = Ints(indices - Bits(rounded) * divisor);
+  return Bits(rounded + (rest < 0) - (rest >= int32_t(divisor)));  // A true mask is -1.
 }
 
-// Lists the places of `count` gradients from `first` on. With care, one that has no sum becomes a zero in `kept`, for a
-// sum of its lane's own so that none waits for another. Without, the result is whether there was such a one.
-template <int kRank, bool kIsCareful>
-CUPOOL_INLINE bool list_places(const GradientRun& run, Index first, Index count, uint32_t* list, char* kept) {
-  Bits lanes = {}, largest = {}, excess = {};
+template <Index kIndexBytes, int kDigits>
+bool list_places(const IndexRun& given, uint32_t* list) {
+  const IndexRun run = given;  // Stores cannot alias a copy, so its fields stay in registers.
+  Bits any_dropped = {}, strays = {};
   CUPOOL_UNROLL
-  for (Index i = 0; i < Float32::kLanes; i++) lanes[i] = i;
+  for (Index i = 0; i < Float32::kLanes; i++) strays[i] = i;
+  strays += run.first_stray;
   const auto list_from = [&](Index at) CUPOOL_INLINE_LAMBDA {
-    prefetch<1>(run.gradients + (first + at) * sizeof(float), kScatteredAtOnce * sizeof(float));
-    const Places found = places_at<kRank>(run, first + at);
-    Bits places = run.plane_starts ? found.places + read<Bits>(run.plane_starts + first + at) : found.places;
-    if constexpr (kIsCareful) {
-      const Ints has_sum = (found.excess == 0) & (found.places <= run.last);
-      places = has_sum ? places : lanes;
-      write(kept + at * sizeof(float), has_sum & read<Ints>(run.gradients + (first + at) * sizeof(float)));
+    prefetch<1>(run.prefetched, (at + kIndicesAhead) * run.prefetched_bytes);
+    const char* source = run.indices + at * kIndexBytes;
+    Bits indices;
+    Ints is_dropped = {};
+    if constexpr (kIndexBytes == sizeof(int64_t)) {
+      prefetch<2 * kVectorBytes>(source, kIndicesAhead * kIndexBytes);
+      const Floats front = read<Floats>(source), back = read<Floats>(source + kVectorBytes);
+      indices = Bits(rearrange<HalvesOfIndices<0>>(front, back));
+      is_dropped = (Bits(rearrange<HalvesOfIndices<1>>(front, back)) != 0) | (indices > run.last_index);
+    } else {
+      indices = Bits(kIndexBytes == 1 ? load_uint8(source) : load_uint16(source));
     }
-    largest = found.places > largest ? found.places : largest;
-    excess |= found.excess;
-    write(list + at, places);
+    indices = indices < run.last_index ? indices : run.last_index;
+    Bits places = read<Bits>(run.bases + at) - run.origin + indices * run.units[0];
+    CUPOOL_UNROLL
+    for (int i = 1; i < kDigits; i++)
+      places += quotients<kIndexBytes>(indices, run.divisors[i], run.reciprocals[i]) * run.units[i];
+    is_dropped |= places > run.last_place;
+    if (run.plane_starts) places += read<Bits>(run.plane_starts + at);
+    write(list + at, is_dropped ? strays : places);
+    any_dropped |= Bits(is_dropped);
   };
-  for (Index at = 0; at < count - Float32::kLanes; at += Float32::kLanes) list_from(at);
-  list_from(count - Float32::kLanes);
-  return kIsCareful ||
-         any_nan(Floats((excess != 0) | (largest > run.last)));  // A true mask has all bits set, which is a NaN.
+  for (Index at = 0; at < run.length - Float32::kLanes; at += Float32::kLanes) list_from(at);
+  list_from(run.length - Float32::kLanes);
+  return any_nan(Floats(any_dropped));  // A true mask has all bits set, which is a NaN.
 }
 
-template <int kRank>
-void list_run(const GradientRun& given, uint32_t* list) {
-  const GradientRun run = given;  // Stores cannot alias a copy, so its fields stay in registers.
-  for (Index done = 0; done < run.length; done += Float32::kLanes) {
-    const Index at = lesser(done, run.length - Float32::kLanes);
-    const Places found = places_at<kRank>(run, at);
-    const Bits places = run.plane_starts ? found.places + read<Bits>(run.plane_starts + at) : found.places;
-    write(list + at, places | Bits((found.excess != 0) | (found.places > run.last)));
-  }
-}
-
-template <int kRank>
-void scatter_run(const GradientRun& given) {
-  constexpr Index kLongest = kScatteredAtOnce + Float32::kLanes;
-  const GradientRun run = given;  // Stores cannot alias a copy, so its fields stay in registers.
-  uint32_t places[kLongest];
-  char kept[kLongest * sizeof(float)];
-  const auto sum_of = [&](Index i) CUPOOL_INLINE_LAMBDA { return run.sums + size_t(places[i]) * sizeof(float); };
-
-  for (Index first = 0, count; first < run.length; first += count) {
-    count = run.length - first < kLongest ? run.length - first : kScatteredAtOnce;
-    const char* gradients = run.gradients + first * sizeof(float);
-    if (run.reaches_out || list_places<kRank, false>(run, first, count, places, nullptr)) {
-      list_places<kRank, true>(run, first, count, places, kept);
-      gradients = kept;
-    } else if (run.are_windows_apart) {
-#pragma GCC unroll 8
-      for (Index i = 0; i < count; i++) write(sum_of(i), read<uint32_t>(gradients + i * sizeof(float)));
-      continue;
-    }
-#pragma GCC unroll 8
-    for (Index i = 0; i < count; i++) {
-      char* sum = sum_of(i);
-      write(sum, read<float>(sum) + read<float>(gradients + i * sizeof(float)));
-    }
+template <class Unsigned>
+void zero_dropped(const char* __restrict gradients, char* __restrict kept, uint32_t* __restrict places, Index length,
+                  uint32_t spread) {
+  for (Index i = 0; i < length; i++) {
+    const Unsigned gradient = read<Unsigned>(gradients + i * sizeof(Unsigned));
+    const int32_t is_kept = -int32_t(places[i] < kDropped);
+    write(kept + i * sizeof(Unsigned), Unsigned(gradient & Unsigned(is_kept)));
+    places[i] &= uint32_t(is_kept) | spread;
   }
 }
 
