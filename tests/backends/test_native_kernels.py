@@ -1,6 +1,7 @@
 """Each instruction set's steps against the NumPy back end, on random geometries that reach every method."""
 
 import math
+from functools import partial
 
 import numpy as np
 import pytest
@@ -140,6 +141,18 @@ def sliding_case(rng, elements):
     return case_of_tables(rng, random_batch(rng, 3), *tables, channels, random_dtypes(rng))
 
 
+def box_case(rng, elements, dtype="uint8"):
+    """Small windows that move by one column. Some are divided by another number than their count."""
+    channels = pick(rng, [1, 1, 2, 3, 4, 40])
+    width = pick(rng, [int(rng.integers(40, 300)), elements // 12 // channels])
+    tables = []
+    for size, stride in ((12, pick(rng, [1, 1, 2])), (width, 1)):
+        length, divisor = int(rng.integers(1, 12)), pick(rng, [None, None, log_uniform(rng, 30)])
+        window = Window(length, stride, *(pick(rng, [0, length // 2]) for _ in range(2)))
+        tables.append(window_taps(size, window.out_size(size, ceil_mode=False), window, rng.random() < 0.5, divisor))
+    return case_of_tables(rng, random_batch(rng, 3), *tables, channels, [dtype] * 2)
+
+
 def narrow_case(rng, elements):
     """Many planes whose rows are shorter than most vectors."""
     channels, columns = pick(rng, [1, 1, 2, 3]), random_taps(rng, 6)
@@ -214,6 +227,28 @@ def test_apply_tables_of_two_rows(instruction_set):
 def test_apply_tables_of_long_windows(instruction_set):
     reached = methods_checked(instruction_set, sliding_case, 250, 40_000)
     assert reached >= {"sliding rows, scan", "rows, scan", "scan, rows"}
+
+
+@pytest.mark.parametrize(("dtype", "method"), [("uint8", "byte boxes"), ("float64", "rows, channels")])
+def test_apply_tables_of_boxes(instruction_set, dtype, method):
+    reached = methods_checked(instruction_set, partial(box_case, dtype=dtype), 200, 130_000)
+    assert method in reached or instruction_set == "portable"
+
+
+@pytest.mark.parametrize("size", [(1, 2), (3, 3), (2, 3), (4, 4), (5, 10), (11, 11), (1, 127)])
+def test_every_sum_of_a_box_of_bytes_is_rounded_to_even(instruction_set, size):
+    """A column's sum is one more than that of a window's width before it, so the windows have every sum."""
+    height, width = size
+    column_sums = np.arange(255 * height * width + width) // width
+    source = ((column_sums + np.arange(height)[:, None]) // height).astype(np.uint8)[..., None]
+    target = np.empty((1, len(column_sums) - width + 1, 1), np.uint8)
+    tables = tuple(
+        window_taps(n, n - k + 1, Window(k, 1, 0, 0), count_padding=True, divisor=None)
+        for n, k in zip(source.shape, size, strict=False)
+    )
+    geometry = geometry_of(source, target, "uint8", "uint8")
+    Case("apply_tables", tables, source, target, target, geometry).run(instruction_set)
+    np.testing.assert_array_equal(target.ravel(), np.rint(np.arange(target.size) / (height * width)))
 
 
 def test_apply_tables_to_narrow_planes(instruction_set):
@@ -314,6 +349,7 @@ def test_a_target_too_large_for_the_cache(instruction_set, channels, start):
         (two_rows_case, 40),
         (halving_case, 20),
         (sliding_case, 10),
+        (box_case, 10),
         (narrow_case, 20),
         (reduce_case, 12),
         (broadcast_case, 6),

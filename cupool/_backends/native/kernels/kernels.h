@@ -294,6 +294,16 @@ struct AccumulatorKernels {
   void (*scan_tile)(const TileScan&, Index length, void* tile);  // It needs room for twice the length, and one more.
 };
 
+// Element i of the target is the sum of `count` elements of a line, `spacing` apart from i on, over a divisor of at
+// least
+// 2. Ties go to even. A sum plus half the divisor fits an int16.
+struct ShortMeans {
+  const uint16_t* line;
+  Index spacing, count, length;
+  uint32_t divisor;
+  char* target;
+};
+
 // A first pass from uint8 to float, with int16 weights: two taps for each multiplication. Null where that is no gain.
 struct ByteKernels {
   Index shortest_line;
@@ -303,6 +313,9 @@ struct ByteKernels {
   void (*shuffle_and_blend)(const Lines&, const LaneSteps&);  // to uint8
   void (*shuffle_and_blend_snapped)(const Lines&, const LaneSteps&);
   SegmentShape segments;
+  // For exact means. Both take lines of at least a vector of bytes.
+  void (*add_lines)(const char* source, Index stride, Index count, Index length, uint16_t* sums);
+  void (*store_means)(const ShortMeans&);
 };
 
 struct IndexedKernels;

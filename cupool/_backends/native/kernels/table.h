@@ -22,6 +22,7 @@
 #include "kernels/resample/masked_loads.h"
 #endif
 #ifdef CUPOOL_CAN_PAIR_BYTES
+#include "kernels/resample/byte_boxes.h"
 #include "kernels/resample/byte_sums.h"
 #endif
 
@@ -107,7 +108,9 @@ constexpr Kernels kernel_table(const char* name, const Kernels* narrower = nullp
                    sum_in_steps<ByteShuffler, Float32>,
                    sum_in_steps_and_blend<ByteShuffler, Uint8>,
                    sum_in_steps_and_blend<ByteShuffler, SnappedUint8>,
-                   kByteSegments};
+                   kByteSegments,
+                   add_byte_lines,
+                   store_byte_means};
 #endif
   return kernels;
 }

@@ -58,6 +58,16 @@ CUPOOL_INLINE Shorts scale_shorts(Shorts a, Ints factors) {
   return Shorts(CUPOOL_X86(mulhrs_epi16)(Register(a), Register(factors)));
 }
 
+// The high half of each product, without signs.
+CUPOOL_INLINE Shorts multiply_high(Shorts a, Shorts b) {
+  return Shorts(CUPOOL_X86(mulhi_epu16)(Register(a), Register(b)));
+}
+
+// Half a vector of bytes.
+CUPOOL_INLINE Shorts load_bytes_as_shorts(const char* source) {
+  return Shorts(CUPOOL_X86(cvtepu8_epi16)(read<VectorOf<long long, kVectorBytes / 16>::Type>(source)));
+}
+
 // Two vectors of int16, clipped to bytes.
 CUPOOL_INLINE Ints pack_bytes(Shorts a, Shorts b) { return Ints(CUPOOL_X86(packus_epi16)(Register(a), Register(b))); }
 

@@ -155,6 +155,7 @@ ColumnPass::ColumnPass(const Kernels& kernels, ColumnMethod method, const Taps& 
       weight_step_(taps.step) {
   if (method == ColumnMethod::kChannels || method == ColumnMethod::kPixels) {
     table_ = Table(taps, source, {factor});
+    if (const ShiftedRuns shifted(taps); shifted.end - shifted.begin > 1) shifted_ = shifted;
     return;
   }
   if (method == ColumnMethod::kScan) {
@@ -351,20 +352,25 @@ void ColumnPass::run_and_blend(Index strip_number, const Strip& strip, LineBatch
 void ColumnPass::run_channels(const Strip& strip, const LineBatch& batch, Index count, Index upcoming_bytes) const {
   const auto sum_lines = source_ == accumulator_type(source_) ? kernels_.typed[target_].sum_lines_to
                                                               : kernels_.typed[source_].sum_lines_from;
+  const Index stop = strip.first_output + strip.outputs;
+  const Index source_pixel = channels_ * kBytesOf[source_], target_pixel = channels_ * kBytesOf[target_];
+  const Index begin = shifted_ ? std::clamp(shifted_->begin, strip.first_output, stop) : stop;
+  const Index end = shifted_ ? std::clamp(shifted_->end, begin, stop) : stop;
   for (Index i = 0; i < count; i++) {
-    LineSums job = {batch.sources[i],
-                    channels_ * kBytesOf[source_],
-                    batch.targets[i],
-                    channels_ * kBytesOf[target_],
-                    table_.from(strip.first_output),
-                    strip.outputs,
-                    channels_,
-                    strip.first_input};
-    if (upcoming_bytes == strip.inputs * job.source_stride) {
-      job.ahead = batch.upcoming[i] - address_of(job.source);
-      job.fresh = divide_up(strip.inputs, strip.outputs);
-    }
-    sum_lines(job);
+    const auto sum = [&](Index first, Index outputs, Index length) {
+      LineSums job = {
+          batch.sources[i], source_pixel,       batch.targets[i] + (first - strip.first_output) * target_pixel,
+          target_pixel,     table_.from(first), outputs,
+          length,           strip.first_input};
+      if (upcoming_bytes == strip.inputs * source_pixel) {
+        job.ahead = batch.upcoming[i] - address_of(job.source);
+        job.fresh = divide_up(strip.inputs, strip.outputs);
+      }
+      if (outputs > 0 && length > 0) sum_lines(job);
+    };
+    sum(strip.first_output, begin - strip.first_output, channels_);
+    sum(begin, 1, (end - begin) * channels_);  // Shifted runs are those of one long pixel.
+    sum(end, stop - end, channels_);
   }
 }
 

@@ -1,6 +1,8 @@
 // The horizontal pass, on dense lines: its methods, and the tables that each needs for each strip.
 #pragma once
 
+#include <optional>
+
 #include "resample/tables.h"
 #include "runtime/cache_lines.h"
 
@@ -79,6 +81,7 @@ class ColumnPass {
   Scanned scanned_;
   Index weight_step_;
   Table table_;
+  std::optional<ShiftedRuns> shifted_;
   std::vector<TableOffsets> offsets_;
   std::vector<int32_t> counts_, starts_;
   std::vector<int32_t, OnCacheLines<int32_t>> lanes_of_steps_;

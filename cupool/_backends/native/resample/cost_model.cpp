@@ -13,11 +13,13 @@ namespace cupool {
 namespace {
 
 // Cycles for one vector.
-constexpr double kFloatTap = 1.2;          // a load and a multiply-add
-constexpr double kConvertedTap = 2.2;      // the same from a narrower type
-constexpr double kByteTap = 1.4;           // the same from uint8 in integers
-constexpr double kByteTapOfLongRun = 3.5;  // where more rows are read at once than prefetchers follow
-constexpr double kRolledTap = 0.65;        // a multiply-add alone
+constexpr double kFloatTap = 1.2;                    // a load and a multiply-add
+constexpr double kUnalignedTap = 0.3;                // on top
+constexpr double kConvertedTap = 2.2;                // the same from a narrower type
+constexpr double kByteTap = 1.4;                     // the same from uint8 in integers
+constexpr double kByteTapOfLongRun = 3.5;            // where more rows are read at once than prefetchers follow
+constexpr double kShortTap = 0.4, kShortMean = 1.5;  // in 16 bits
+constexpr double kRolledTap = 0.65;                  // a multiply-add alone
 constexpr double kRolledLoad = 1.5, kRolledOutput = 1.5, kCarriedSum = 1.3;
 constexpr double kFloatStore = 1.1;
 constexpr double kConvertedStore = 4.2;
@@ -52,6 +54,7 @@ constexpr double kRunningOutput = 20,
 constexpr double kScannedTap = 1.7, kShortestScannedOverlap = 16;
 // Cycles whatever the length.
 constexpr double kLineStart = 24;
+constexpr double kShiftedLineStart = 70;
 constexpr double kTapStart = 5.5;
 constexpr double kBatchedLineStart = 10;
 constexpr double kWindowTapStart = 1;
@@ -61,6 +64,8 @@ constexpr double kSlidLineStart = 80;
 constexpr double kRolledSegmentStart = 6;  // for each block of vectors
 constexpr double kRowCopyStart = 20;
 constexpr double kLongRunStart = 55;
+// Cycles to divide one integer, and round it.
+constexpr double kScalarMean = 28;
 // Cycles to copy one strided element.
 constexpr double kStridedCopy = 1.5;
 constexpr double kReversedByte = 0.04, kReversedPixel = 3;
@@ -169,6 +174,15 @@ class CostModel {
     return (is_in_place ? 0 : first_row_pass(false)) +
            problem_.rows.out_size * ((walks * inputs + 2 * outputs) * pixel + !is_scanned * outputs * kRunningOutput +
                                      divisions + 4 * kLongRunStart);
+  }
+
+  double byte_boxes() const {
+    if (!suits_byte_boxes(problem_, shifted_)) return INFINITY;
+    const double outputs = problem_.rows.out_size, count = problem_.columns.count[shifted_.begin];
+    const double edge = target_length_ - (shifted_.end - shifted_.begin) * channels_;
+    return problem_.row_summary.taps * vectors(source_length_) * kShortTap +
+           outputs * (vectors(target_length_) * (count * kShortTap + kShortMean) + edge * (count + kScalarMean) +
+                      2 * kShiftedLineStart);
   }
 
   double downsample_2x2() const {
@@ -333,6 +347,15 @@ class CostModel {
   }
 
   // For one line.
+  double channels(Type source, Type target) const {
+    const Index shifted = shifted_.end - shifted_.begin, count = problem_.columns.count[shifted_.begin];
+    const double others = line_sums(problem_.column_summary.taps - shifted * count, problem_.columns.out_size - shifted,
+                                    channels_, source, target);
+    return others + line_sums(count, 1, shifted * channels_, source, target) +
+           (shifted > 1) * (kShiftedLineStart + count * vectors(shifted * channels_) * kUnalignedTap);
+  }
+
+  // For one line.
   double pixels(Type target) const {
     const double taps = problem_.column_summary.taps, outputs = problem_.columns.out_size;
     const double sums = channels_ < lanes_ || lanes_ == 4
@@ -370,9 +393,8 @@ class CostModel {
   }
 
   double column_pass(TwoPasses& choice, double lines, Type source, Type target) const {
-    const Index taps = problem_.column_summary.taps, outputs = problem_.columns.out_size;
     const ColumnMethod method = choice.method;
-    if (method == ColumnMethod::kChannels) return lines * line_sums(taps, outputs, channels_, source, target);
+    if (method == ColumnMethod::kChannels) return lines * channels(source, target);
     if (method == ColumnMethod::kPixels) return in_batches(lines, kLinesInBatch) * pixels(target);
     if (method == ColumnMethod::kTile)
       return in_batches(lines, lanes_) * tiles(source_length_, target_length_, source, target);
@@ -454,6 +476,7 @@ class CostModel {
   const Type accumulator_;
   const Index lanes_, channels_, planes_, source_length_, target_length_;
   const bool is_source_dense_;
+  const ShiftedRuns shifted_{problem_.columns};
   // Found when first needed.
   mutable double row_factor_ = -1, column_factor_ = -1, rolling_rows_ = -1;
   mutable Spread spreads_[3];
@@ -475,6 +498,7 @@ void weigh_methods(const Problem& problem, const Problem& given, Choice& best) {
   };
   weigh(model.running_sums(), false, &prepare_running_sums, given);
   weigh(model.downsample_2x2(), false, &prepare_downsample_2x2, problem);
+  weigh(model.byte_boxes(), false, &prepare_byte_boxes, problem);
   weigh(model.small_windows(), false, &prepare_small_windows, problem);
   weigh(model.small_planes(), true, &prepare_small_planes, problem);
   for (const PassOrder order : {PassOrder::kVerticalFirst, PassOrder::kSlidingFirst, PassOrder::kRollingFirst,

@@ -77,7 +77,11 @@ std::unique_ptr<Step> prepare_small_planes(const Problem&, double cycles);
 Downsample2x2Kernel downsample_2x2_kernel(const Kernels&, const Geometry&);
 std::unique_ptr<Step> prepare_downsample_2x2(const Problem&, double cycles);
 
-// For uint8 photos whose rows shrink under a filter, and null for all else. Where it applies, no other method is much
+// Exact means of uint8 whose windows move by one column, and are small enough for sums in 16 bits.
+bool suits_byte_boxes(const Problem&, ShiftedRuns columns);
+std::unique_ptr<Step> prepare_byte_boxes(const Problem&, double cycles);
+
+// For uint8 photos whose rows are best filtered first, and null for all else. Where it applies, no other method is much
 // faster, and weighing them would take longer than a small photo does.
 std::unique_ptr<Step> prepare_int16_fixed_point(const Problem&);
 

@@ -31,6 +31,18 @@ Summary::Summary(const Taps& table)
   are_windows = are_windows && (!table.step || std::find(table.weights, end, 0.0) == end);
 }
 
+ShiftedRuns::ShiftedRuns(const Taps& taps) : begin(taps.out_size / 2), end(begin + 1) {
+  const auto follows = [&](Index i) {
+    if (taps.first[i] != taps.first[i - 1] + 1 || taps.count[i] != taps.count[i - 1]) return false;
+    for (Index k = 0; k < (taps.step ? taps.count[i] : std::min<Index>(taps.count[i], 1)); k++) {
+      if (taps.weight(i, k) != taps.weight(i - 1, k)) return false;
+    }
+    return true;
+  };
+  while (begin > 0 && follows(begin)) begin--;
+  while (end < taps.out_size && follows(end)) end++;
+}
+
 double integer_factor(const Taps& first, Index longest, const Taps& second) {
   // Of the 0.1 that an integer result may be off before it is rounded. The rest is for the sums in float.
   constexpr double kAllowedError = 0.09;

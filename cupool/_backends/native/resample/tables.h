@@ -19,6 +19,13 @@ struct Summary {
   bool is_halving;  // output i is the mean of inputs 2i and 2i + 1
 };
 
+// The outputs around the middle one whose runs are its run, shifted by one input each, as with windows of stride 1.
+struct ShiftedRuns {
+  explicit ShiftedRuns(const Taps& taps);
+
+  Index begin, end;
+};
+
 // Weights are multiplied by `factor`, and as integers rounded. The second pass's factor undoes that of a first
 // pass in integers.
 struct Weighting {
