@@ -251,6 +251,19 @@ def test_every_sum_of_a_box_of_bytes_is_rounded_to_even(instruction_set, size):
     np.testing.assert_array_equal(target.ravel(), np.rint(np.arange(target.size) / (height * width)))
 
 
+@pytest.mark.parametrize(("channels", "count"), [(200, 60), (8209, 20), (8448, 20), (65_537, 3)])
+def test_wide_pixels_along_one_axis_are_summed_as_rows(instruction_set, channels, count):
+    """Many channels are grouped into pixels, which a prime number of them cannot be."""
+    reached, one = set(), Taps.selecting(np.zeros(1, np.int64), 1)
+    for seed in range(count):
+        rng = np.random.default_rng(seed)
+        windows = window_taps(30, 17, Window(14, 1, 0, 0), count_padding=True, divisor=None)
+        filter = antialiased_taps(30, 7, Grid.of_pixel_centres(30, 7), CUBIC)
+        case = case_of_tables(rng, [], one, (windows, filter)[seed % 2], channels, random_dtypes(rng))
+        reached.add(case.check(instruction_set).split(",")[0])
+    assert (reached >= {"rolling rows", "sliding rows"}) == (channels < 2**16)
+
+
 def test_apply_tables_to_narrow_planes(instruction_set):
     assert "small planes" in methods_checked(instruction_set, narrow_case, 200, 400_000)
 

@@ -356,22 +356,21 @@ void ColumnPass::run_channels(const Strip& strip, const LineBatch& batch, Index 
   const Index source_pixel = channels_ * kBytesOf[source_], target_pixel = channels_ * kBytesOf[target_];
   const Index begin = shifted_ ? std::clamp(shifted_->begin, strip.first_output, stop) : stop;
   const Index end = shifted_ ? std::clamp(shifted_->end, begin, stop) : stop;
-  for (Index i = 0; i < count; i++) {
-    const auto sum = [&](Index first, Index outputs, Index length) {
-      LineSums job = {
-          batch.sources[i], source_pixel,       batch.targets[i] + (first - strip.first_output) * target_pixel,
-          target_pixel,     table_.from(first), outputs,
-          length,           strip.first_input};
-      if (upcoming_bytes == strip.inputs * source_pixel) {
-        job.ahead = batch.upcoming[i] - address_of(job.source);
-        job.fresh = divide_up(strip.inputs, strip.outputs);
-      }
-      if (outputs > 0 && length > 0) sum_lines(job);
-    };
-    sum(strip.first_output, begin - strip.first_output, channels_);
-    sum(begin, 1, (end - begin) * channels_);  // Shifted runs are those of one long pixel.
-    sum(end, stop - end, channels_);
-  }
+  const bool prefetches = upcoming_bytes == strip.inputs * source_pixel;
+  const auto sum = [&](Index first, Index outputs, Index length) {
+    if (outputs == 0 || length == 0) return;
+    LineSums job = {nullptr, source_pixel, nullptr,          target_pixel, table_.from(first),
+                    outputs, length,       strip.first_input};
+    if (prefetches) job.fresh = divide_up(strip.inputs, strip.outputs);
+    for (Index i = 0; i < count; i++) {
+      job.source = batch.sources[i], job.target = batch.targets[i] + (first - strip.first_output) * target_pixel;
+      if (prefetches) job.ahead = batch.upcoming[i] - address_of(job.source);
+      sum_lines(job);
+    }
+  };
+  sum(strip.first_output, begin - strip.first_output, channels_);
+  sum(begin, 1, (end - begin) * channels_);  // Shifted runs are those of one long pixel.
+  sum(end, stop - end, channels_);
 }
 
 // Other targets than float are converted afterwards, when whole vectors can be.
