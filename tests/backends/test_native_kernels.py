@@ -160,6 +160,16 @@ def narrow_case(rng, elements):
     return case_of_tables(rng, [int(rng.integers(8, 24))], rows, columns, channels, random_dtypes(rng))
 
 
+def joined_case(rng, elements):
+    """Many planes of short rows, each of which has at most one source row."""
+    channels, columns, size = pick(rng, [1, 1, 2, 3]), random_taps(rng, 9), int(rng.integers(1, 6))
+    window = Window(int(rng.integers(1, 4)), 3, 0, 0)
+    spread = window_taps(3 * size, size, window, count_padding=True, divisor=None).transposed()
+    rows = pick(rng, [spread, Taps.selecting(np.zeros(1, np.int64), 1)])
+    planes = log_uniform(rng, elements // 400 // rows.out_size) * pick(rng, [8, 30])
+    return case_of_tables(rng, [planes], rows, columns, channels, random_dtypes(rng))
+
+
 def gather_case(rng, elements):
     channels = pick(rng, CHANNELS)
     sizes = [log_uniform(rng, elements // channels // 8) for _ in range(2)]
@@ -268,6 +278,10 @@ def test_apply_tables_to_narrow_planes(instruction_set):
     assert "small planes" in methods_checked(instruction_set, narrow_case, 200, 400_000)
 
 
+def test_apply_tables_to_rows_that_are_joined(instruction_set):
+    assert "rows, tile" in methods_checked(instruction_set, joined_case, 400, 20_000)
+
+
 def test_apply_tables_that_halve(instruction_set):
     assert (
         "downsample 2x2" in methods_checked(instruction_set, halving_case, 400, 5000) or instruction_set == "portable"
@@ -364,6 +378,7 @@ def test_a_target_too_large_for_the_cache(instruction_set, channels, start):
         (sliding_case, 10),
         (box_case, 10),
         (narrow_case, 20),
+        (joined_case, 10),
         (reduce_case, 12),
         (broadcast_case, 6),
         (gather_case, 12),

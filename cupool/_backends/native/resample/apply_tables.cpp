@@ -1,7 +1,5 @@
-// Poses two tables as a problem for the cost model: without reversed axes, with long runs down the rows, and so that a
+// Poses two tables as a problem for the cost model: without reversed axes, and so that a
 // mean of integers is exact.
-#include <numeric>
-
 #include "resample/methods.h"
 
 namespace cupool {
@@ -56,42 +54,6 @@ std::unique_ptr<Step> prepare_exact_mean(const Problem& given) {
                                                                                : prepare_in_double(given);
 }
 
-// Whether the wide pixels of a pass along one axis are best taken as rows, which can roll, slide and sum in integers.
-bool suits_rows(const Problem& problem) {
-  // With fewer channels or taps, one pass over the pixels is faster. Longer windows take running sums in double.
-  constexpr Index kFewestIntegers = 64, kFewestFloats = 192, kFewestTaps = 13, kFewestByteTaps = 5,
-                  kLongestWindow = 256;
-  const Geometry& geometry = problem.geometry;
-  const Summary& runs = problem.column_summary;
-  const bool has_wide_pixels =
-      geometry.rows.source_size == 1 && problem.row_summary.is_identity &&
-      geometry.channels.source_size >= (peak(geometry.source_type) ? kFewestIntegers : kFewestFloats) &&
-      geometry.channels.source_stride == geometry.source_bytes &&
-      geometry.channels.target_stride == geometry.target_bytes;
-  const Index fewest = runs.overlap == 0 ? kLongestRun + 1 : geometry.source_bytes == 1 ? kFewestByteTaps : kFewestTaps;
-  return has_wide_pixels && !is_wide_mean(geometry) && runs.longest >= fewest &&
-         (runs.longest <= kLongestWindow || !runs.are_windows);
-}
-
-// The channels become columns that stay as they are. Returns null if their table would be large.
-std::unique_ptr<Step> prepare_as_rows(const Problem& problem) {
-  constexpr Index kFewColumns = 1 << 13, kMostColumns = 1 << 16, kWidestPixel = 256;
-  Geometry geometry = problem.geometry;
-  const Index elements = geometry.channels.source_size;
-  Index pixel = elements <= kFewColumns ? 1 : kWidestPixel;
-  while (elements % pixel) pixel--;
-  const Index columns = elements / pixel;
-  if (columns > kMostColumns) return nullptr;
-  geometry.rows = geometry.columns;
-  geometry.columns = {columns, columns, pixel * geometry.source_bytes, pixel * geometry.target_bytes};
-  geometry.channels.source_size = geometry.channels.target_size = pixel;
-  std::vector<int64_t> first(columns), count(columns, 1), offset(columns);
-  std::iota(first.begin(), first.end(), 0);
-  const double weight = 1;
-  return prepare_apply_tables(problem.kernels, geometry, problem.columns,
-                              {columns, columns, first.data(), count.data(), offset.data(), &weight, 1, 0});
-}
-
 }  // namespace
 
 std::unique_ptr<Step> prepare_apply_tables(const Kernels& kernels, const Geometry& geometry, const Taps& rows,
@@ -103,7 +65,7 @@ std::unique_ptr<Step> prepare_apply_tables(const Kernels& kernels, const Geometr
   if (is_target_small && (geometry.columns.source_stride < 0 || geometry.channels.source_stride < 0))
     return prepare_unflipped(kernels, geometry, rows, columns);
   const Problem problem = {kernels, geometry, rows, columns, Summary(rows), Summary(columns)};
-  if (auto step = suits_rows(problem) ? prepare_as_rows(problem) : nullptr) return step;
+  if (auto step = prepare_on_other_axes(problem)) return step;
   const bool is_uniform = !rows.step && !columns.step && problem.column_summary.are_windows;
   if (is_wide_mean(geometry) && (geometry.source_type == kFloat64 || !is_uniform)) return prepare_in_double(problem);
   const bool is_exact = is_uniform && (peak(geometry.target_type) || is_wide_mean(geometry));

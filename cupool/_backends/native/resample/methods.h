@@ -96,6 +96,9 @@ std::unique_ptr<Step> prepare_long_runs(const Problem&, double cycles);
 Corner unflip(Geometry&);
 std::unique_ptr<Step> prepare_unflipped(const Kernels&, Geometry, const Taps& rows, Taps columns);
 
+// The same sums with wide pixels taken as rows, or short rows joined. Null where neither is faster.
+std::unique_ptr<Step> prepare_on_other_axes(const Problem&);
+
 // Follows a step with the recomputation of any output that overflowed on the way.
 std::unique_ptr<Step> with_rescue(std::unique_ptr<Step>, const Kernels&, const Geometry&, const Taps& rows,
                                   const Taps& columns);

@@ -21,22 +21,12 @@ std::vector<Index> heights_of(const std::vector<Strip>& bands) {
 // Applies the columns' table to rows that are laid end to end. It has a strip for each height.
 ColumnPass for_rows_end_to_end(const Problem& problem, const std::vector<Index>& heights) {
   const Taps& columns = problem.columns;
-  std::vector<int64_t> first, count, offset;
-  for (Index row = 0; row < heights.back(); row++) {
-    for (Index i = 0; i < columns.out_size; i++) {
-      first.push_back(row * columns.in_size + columns.first[i]);
-      count.push_back(columns.count[i]);
-      offset.push_back(columns.offset[i]);
-    }
-  }
   std::vector<Strip> strips;
   for (const Index height : heights) strips.push_back({0, height * columns.out_size, 0, height * columns.in_size});
-  const Taps taps = {strips.back().inputs, strips.back().outputs, first.data(),         count.data(),
-                     offset.data(),        columns.weights,       columns.weight_count, columns.step};
   const Geometry& geometry = problem.geometry;
   return {problem.kernels,
           ColumnMethod::kTile,
-          taps,
+          OwnedTaps::joined(OwnedTaps::identity(heights.back()), columns),
           1,
           strips,
           geometry.channels.source_size,

@@ -5,6 +5,21 @@
 
 namespace cupool {
 
+// A table that was not given by Python.
+class OwnedTaps : public Taps {
+ public:
+  static OwnedTaps identity(Index size);
+  // Both tables as one, for rows that are laid end to end. No run of `rows` has more than one tap.
+  static OwnedTaps joined(const Taps& rows, const Taps& columns);
+  OwnedTaps(OwnedTaps&&) = default;
+
+ private:
+  OwnedTaps(Index in_size, Index out_size, Index weight_count, Index step);
+
+  std::vector<int64_t> first_, count_, offset_;
+  std::vector<double> weights_;
+};
+
 struct Summary {
   explicit Summary(const Taps& taps);
 

@@ -1,0 +1,87 @@
+// Poses a problem on other axes, where its own are too wide or too short for the methods that suit its tables.
+#include "resample/methods.h"
+#include "resample/vertical/rolling_rows.h"
+
+namespace cupool {
+namespace {
+
+// With fewer channels or taps, one pass over the pixels is faster. Longer windows take running sums in double.
+constexpr Index kFewestIntegers = 64, kFewestFloats = 192, kFewestTaps = 13, kFewestByteTaps = 5, kLongestWindow = 256;
+// More channels than the first of these are grouped into pixels, which keeps their table small.
+constexpr Index kFewColumns = 1 << 13, kMostColumns = 1 << 16, kWidestPixel = 256;
+// Elements. Shorter rows take less time than their bookkeeping. A joined line must repay its table in many planes.
+constexpr Index kShortestRow = 32, kLongestJoinedLine = 512, kLongestJoinedPlane = 1024, kFewestJoinedLines = 8;
+
+Index largest_factor(Index count, Index most) {
+  while (count % most) most--;
+  return most;
+}
+
+bool has_one_row(const Problem& problem) { return problem.rows.in_size == 1 && problem.row_summary.is_identity; }
+
+// Rows can roll, slide and sum in integers, which pixels cannot.
+bool suits_rows(const Problem& problem) {
+  const Geometry& geometry = problem.geometry;
+  const Summary& runs = problem.column_summary;
+  const bool has_wide_pixels =
+      geometry.channels.source_size >= (peak(geometry.source_type) ? kFewestIntegers : kFewestFloats) &&
+      geometry.channels.source_stride == geometry.source_bytes &&
+      geometry.channels.target_stride == geometry.target_bytes;
+  if (!has_one_row(problem) || !has_wide_pixels || is_wide_mean(geometry)) return false;
+  if (runs.longest > kLongestRun) return runs.longest <= kLongestWindow || !runs.are_windows;
+  if (geometry.source_bytes == 1 && geometry.target_bytes == 1)
+    return runs.overlap > 0 && runs.longest >= kFewestByteTaps;
+  // Rolling gains little with two sums, and with six it has too few vectors for each.
+  const auto rolls_well = [](Index sums) { return sums == 3 || sums == 4; };
+  return runs.longest >= kFewestTaps &&
+         (runs.are_windows ? runs.taps >= 3 * runs.needed : rolls_well(RollingRows::Shape(problem.columns).sums));
+}
+
+// The channels become columns that stay as they are.
+std::unique_ptr<Step> prepare_as_rows(const Problem& problem) {
+  Geometry geometry = problem.geometry;
+  const Index elements = geometry.channels.source_size;
+  const Index pixel = elements <= kFewColumns ? 1 : largest_factor(elements, kWidestPixel), columns = elements / pixel;
+  if (columns > kMostColumns) return nullptr;
+  geometry.rows = geometry.columns;
+  geometry.columns = {columns, columns, pixel * geometry.source_bytes, pixel * geometry.target_bytes};
+  geometry.channels.source_size = geometry.channels.target_size = pixel;
+  return prepare_apply_tables(problem.kernels, geometry, problem.columns, OwnedTaps::identity(columns));
+}
+
+// Each target row has at most one source row, so a plane whose rows lie end to end is one line.
+std::unique_ptr<Step> prepare_joined(const Problem& problem) {
+  Geometry geometry = problem.geometry;
+  Axis &rows = geometry.rows, &columns = geometry.columns;
+  const Index row = std::max(columns.source_size, columns.target_size) * geometry.channels.source_size;
+  const Index target_row = columns.target_size * geometry.channels.source_size;
+  if (target_row >= kShortestRow || problem.row_summary.longest != 1 || is_wide_mean(geometry)) return nullptr;
+  if (has_one_row(problem)) {
+    if (geometry.batch.empty() || 2 * row > kLongestJoinedLine) return nullptr;
+    Axis& planes = geometry.batch.back();
+    const Index count = largest_factor(planes.source_size, kLongestJoinedLine / row), rest = planes.source_size / count;
+    rows = {count, count, planes.source_stride, planes.target_stride};
+    planes = {rest, rest, count * planes.source_stride, count * planes.target_stride};
+  } else if (peak(geometry.target_type)) {
+    return nullptr;  // An exact mean needs runs that never go back.
+  }
+  const bool lie_end_to_end = rows.source_stride == columns.source_size * columns.source_stride &&
+                              rows.target_stride == columns.target_size * columns.target_stride;
+  if (!lie_end_to_end || rows.target_size == 1 || plane_count(geometry.batch) < kFewestJoinedLines ||
+      std::max(rows.source_size, rows.target_size) * row > kLongestJoinedPlane)
+    return nullptr;
+  const OwnedTaps joined = has_one_row(problem)
+                               ? OwnedTaps::joined(OwnedTaps::identity(rows.source_size), problem.columns)
+                               : OwnedTaps::joined(problem.rows, problem.columns);
+  columns.source_size = joined.in_size, columns.target_size = joined.out_size;
+  rows = {};
+  return prepare_apply_tables(problem.kernels, geometry, OwnedTaps::identity(1), joined);
+}
+
+}  // namespace
+
+std::unique_ptr<Step> prepare_on_other_axes(const Problem& problem) {
+  return suits_rows(problem) ? prepare_as_rows(problem) : prepare_joined(problem);
+}
+
+}  // namespace cupool
