@@ -277,6 +277,21 @@ def test_the_first_zero_and_the_last_nan_win_whichever_axis_goes_first(instructi
 
 
 @each_instruction_set
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("special", [-0.0, np.nan])
+def test_a_first_pass_that_shrinks_much_hands_on_its_ties(instruction_set, dtype, special):
+    """The special tap has zeros after it in its own column, and below the column before."""
+    pooling = Pooling([], [adaptive_windows(64, 4), adaptive_windows(300, 100)], 1, dtype, None)
+    values = np.zeros(pooling.shape("in_size"), dtype)
+    values[::16], values[16, 31] = -1, special
+    expected = np.zeros(pooling.shape("out_size"), dtype)
+    expected[1, 10] = special
+    for rng in map(np.random.default_rng, range(4)):
+        method, result = pooling.natively(rng, instruction_set, "window_max", values, "out_size", forced=["separable"])
+        assert_same_bits(result, expected, dtype, method)
+
+
+@each_instruction_set
 @pytest.mark.parametrize("channels", [2, 3, 7, 640])
 def test_long_reductions_of_any_number_of_channels(instruction_set, channels):
     for seed, dtype in enumerate(dtype for dtype in COMPARED for _ in range(2)):

@@ -89,7 +89,9 @@ class BlockRun {
   bool run() {
     const std::vector<Pass>& passes = passes_.schedule.passes;
     if (comparison_.staging.converts() || line_bytes(array_, array_) < kWidestVector) load();
-    if (comparison_.screen && !screen(comparison_.has_keys() ? new_array() : array_)) return false;
+    if (comparison_.screen && passes_.schedule.screens_source() &&
+        !screen(comparison_.has_keys() ? new_array() : array_))
+      return false;
     if (passes_.numbers_apart) {
       move_to_buffer(passes.empty() ? nullptr : &passes[0]);
       bytes_ == sizeof(uint32_t) ? number_inputs<uint32_t>() : number_inputs<uint64_t>();
@@ -97,7 +99,9 @@ class BlockRun {
     }
     for (const Pass& pass : passes) {
       next_ = &pass == &passes.back() ? nullptr : &pass + 1;
+      is_unscreened_ = pass.is_unscreened;
       pass.method == Method::kShifts ? run_shifts(pass) : run_folds(pass);
+      if (is_unscreened_ && next_ && !screen(array_)) return false;
     }
     if (array_.data != block_.target.data) store();
     return true;
@@ -284,7 +288,7 @@ class BlockRun {
     job.prefetches = array_.room < 0 || to.room < 0;
     outer.run(array_.data, to.data, [&](char* from, char* target) {
       job.source = from, job.target = target;
-      comparison_.run(job);
+      is_unscreened_ ? comparison_.max_of_unscreened_taps(job) : comparison_.run(job);
     });
     array_ = to;
   }
@@ -421,6 +425,7 @@ class BlockRun {
   PerAxis shape_;     // its sizes, which are those of some inputs and some outputs
   Index apart_ = 0;   // from its values to its numbers, once it has any
   const Pass* next_ = nullptr;
+  bool is_unscreened_ = false;  // as in the present pass
 };
 
 }  // namespace

@@ -15,7 +15,7 @@ namespace {
 // of n times that term. Up to here that is within the tolerance.
 constexpr double kMostFloatTerms = 64;
 // With this many bytes of wide sums for each window, clearing and converting them takes longer than slots do.
-constexpr Index kFewestBytesOfSparse = 32;
+constexpr Index kFewestBytesOfSparse = 56;
 // Streaming copies a band, which should then fit the second-level cache.
 constexpr Index kLargestStreamedBand = 1 << 19;
 constexpr double kCyclesForEachGradient = 3, kCyclesForEachSum = 0.4;

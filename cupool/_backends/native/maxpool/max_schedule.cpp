@@ -17,6 +17,8 @@ constexpr Index kLongestShuffledStep = 32;
 constexpr size_t kMostOrderedPasses = 4;
 // What max_of_taps spends beside its vectors, and what any call of a kernel does.
 constexpr double kCyclesForEachOutput = 4, kCyclesForEachTap = 1, kCyclesForEachCall = 60;
+// For each vector: comparing with ties ignored or ordered, and screening.
+constexpr double kCyclesOfPlainMax = 0.7, kCyclesOfOrderedMax = 1.1, kCyclesOfScreen = 1.5;
 
 // One pass on a (lines, inputs, pixel) array.
 class PassCost {
@@ -127,8 +129,12 @@ Comparison::Comparison(const MaxProblem& problem, Ties given)
   vector_bytes = problem.narrower.compared[kAsFloat].lanes * sizeof(float);  // as few lines start on cache lines
   max_of_taps = kernel_of(kernels), max_of_unaligned_taps = kernel_of(problem.narrower);
   screen = ties == Ties::kIgnored ? kernels.screens[int(type)] : nullptr;
+  if (screen && !has_keys())
+    max_of_unscreened_taps = problem.narrower.compared[compared_type(type)].max_of_ordered_taps;
   // Below AVX-512 no one instruction has the maximum of 64-bit integers.
-  cycles_for_each_vector = ties == Ties::kNumbered ? 2 : ties == Ties::kOrdered || type >= Stored::kUint64 ? 1.1 : 0.7;
+  cycles_for_each_vector = ties == Ties::kNumbered                             ? 2
+                           : ties == Ties::kOrdered || type >= Stored::kUint64 ? kCyclesOfOrderedMax
+                                                                               : kCyclesOfPlainMax;
 }
 
 Rounds::Rounds(Index taps, Index spacing, Index step, Index pixel) {
@@ -147,12 +153,18 @@ Schedule::Schedule(const std::vector<BlockAxis>& axes, std::vector<size_t> order
                    const PerAxis& inputs, const PerAxis& outputs)
     : cycles(INFINITY) {
   const bool is_any_order = comparison.ties == Ties::kIgnored;
+  const auto screening = [&](double bytes) {
+    return comparison.screen ? kCyclesOfScreen * bytes / comparison.vector_bytes : 0;
+  };
+  Comparison ordered = comparison;
+  ordered.cycles_for_each_vector = kCyclesOfOrderedMax;
   if (is_any_order) std::sort(order.begin(), order.end());
   do {
     Schedule tried;
     PerAxis shape = inputs;
     tried.largest_array = comparison.bytes;
     for (size_t i = 0; i < axes.size(); i++) tried.largest_array *= shape[i];
+    tried.cycles = screening(tried.largest_array);
     for (const size_t axis : order) {
       double lines = 1;
       Index pixel = comparison.bytes;
@@ -164,9 +176,16 @@ Schedule::Schedule(const std::vector<BlockAxis>& axes, std::vector<size_t> order
       const double each[] = {cost.cycles(Method::kTaps), cost.cycles(Method::kFolds),
                              cost.cycles(Method::kShifts) + copy};
       const Method method = Method(std::min_element(each, std::end(each)) - each);
-      tried.passes.push_back({axis, method, method == Method::kShifts && cost.rounds().scanned});
+      Pass pass = {axis, method, method == Method::kShifts && cost.rounds().scanned, false};
       tried.cycles += each[int(method)];
-      tried.largest_array = std::max(tried.largest_array, cost.bytes(method));
+      if (tried.passes.empty() && comparison.max_of_unscreened_taps) {
+        const double unscreened =
+            PassCost(axes[axis], ordered, lines, inputs[axis], outputs[axis], pixel).cycles(Method::kTaps) +
+            (order.size() > 1 ? screening(lines * outputs[axis] * pixel) : 0);
+        if (unscreened < tried.cycles) pass = {axis, Method::kTaps, false, true}, tried.cycles = unscreened;
+      }
+      tried.passes.push_back(pass);
+      tried.largest_array = std::max(tried.largest_array, cost.bytes(pass.method));
       shape[axis] = outputs[axis];
     }
     if (tried.cycles < cycles) *this = std::move(tried);

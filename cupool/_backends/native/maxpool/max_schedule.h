@@ -49,7 +49,8 @@ struct Comparison {
   Staging staging;
   Index bytes, vector_bytes;
   MaxOfTaps max_of_taps, max_of_unaligned_taps;
-  Screen screen;  // or null
+  Screen screen;                               // or null
+  MaxOfTaps max_of_unscreened_taps = nullptr;  // for floats that have no keys: it orders ties
   double cycles_for_each_vector;
 };
 
@@ -64,6 +65,9 @@ struct Pass {
   size_t axis;
   Method method;
   bool scans;  // in the largest block
+  // A first pass of plain taps may order its ties, and leave the screening to its results, which are fewer. If a
+  // window's first zero or any NaN matters, it is among those.
+  bool is_unscreened;
 };
 
 // In a round of shifts each input becomes the maximum of this many, which each cover as many taps as it did.
@@ -85,6 +89,8 @@ struct Schedule {
   // For blocks of at most these sizes. `ordered` has the axes that need a pass, in the order that settles ties.
   Schedule(const std::vector<BlockAxis>&, std::vector<size_t> ordered, const Comparison&, const PerAxis& inputs,
            const PerAxis& outputs);
+
+  bool screens_source() const { return passes.empty() || !passes[0].is_unscreened; }
 
   std::vector<Pass> passes;
   double cycles = 0;

@@ -131,7 +131,9 @@ class MaxSeparable final : public Step {
     };
     for (size_t i = 0; i < extents.size(); i++) {
       // Taps in place cost the same however the blocks overlap.
-      shrink(i, i == in_place && !comparison.screen ? 1 : extents[i].fewest_worthwhile() / 2, kBlockBytes, in_place);
+      shrink(i,
+             i == in_place && !(comparison.screen && whole.screens_source()) ? 1 : extents[i].fewest_worthwhile() / 2,
+             kBlockBytes, in_place);
     }
     for (size_t i = 0; i < extents.size(); i++)
       shrink(i, extents[i].fewest_worthwhile() / kReachForEachOverlap, kLargestBlockBytes, extents.size());
@@ -165,13 +167,14 @@ class MaxSeparable final : public Step {
                  ? 0
                  : kCyclesForEachScatteredByte * problem.geometry.bytes;
     };
-    const double each_vector = comparison.ties == Ties::kNumbered ? 4 : comparison.screen ? 1.5 : 0;
+    const double each_vector = comparison.ties == Ties::kNumbered ? 4 : 0;
     double each_block =
         usual_.schedule.cycles + read * (each_vector / lanes + moving(&AuxAxis::source_stride)) +
         written * (moving(&AuxAxis::target_stride) + (comparison.ties == Ties::kNumbered ? 5 / lanes : 0));
     if (usual_.schedule.largest_array > kLargestCachedBlock) {
       each_block *= kUncachedSlowdown;
-      if (comparison.screen) each_block += read * comparison.bytes * kCyclesForEachRereadByte;
+      if (comparison.screen && usual_.schedule.screens_source())
+        each_block += read * comparison.bytes * kCyclesForEachRereadByte;
     }
     cycles_ = blocks * (kCyclesForEachBlock + each_block);
     // Only windows that overlap are worth a buffer that grows with them.
