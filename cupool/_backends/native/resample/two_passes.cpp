@@ -230,6 +230,10 @@ class VerticalFirst final : public TwoPassStep {
         rows_(problem.kernels, geometry_, problem.rows, {factor(true), choice.integer_factor != 0}, channels_,
               longest_source_, layout_),
         next_batch_(bytes_to_pass(batch_, geometry_.rows.target_size)) {
+    const Index target_bytes = longest_target_ * geometry_.target_bytes;
+    if (target_bytes < kShortestStreamed && target_bytes > longest_source_ * geometry_.source_bytes &&
+        is_target_direct_ && is_worth_prefetching(geometry_))
+      prefetched_target_bytes_ = target_bytes;
     if (choice.slides_rows()) sliding_rows_.emplace(problem.kernels, geometry_, problem.rows, longest_source_, layout_);
     if (choice.rolls_rows())
       rolling_rows_.emplace(problem.kernels, geometry_, problem.rows, problem.row_summary, longest_source_, layout_);
@@ -279,6 +283,8 @@ class VerticalFirst final : public TwoPassStep {
         }
         char* first_target = at.target + planes.target + row * axis.target_stride;
         for (Index i = 0; i < rows; i++) targets[filled + i] = first_target + i * axis.target_stride;
+        for (Index i = 0; i < rows && prefetched_target_bytes_; i++)
+          prefetch_bytes(targets[filled + i], prefetched_target_bytes_);
         filled += rows;
         if ((row += rows) == axis.target_size) {
           row = 0;
@@ -297,6 +303,7 @@ class VerticalFirst final : public TwoPassStep {
   std::optional<SlidingRows> sliding_rows_;
   std::optional<RollingRows> rolling_rows_;
   const Index next_batch_;
+  Index prefetched_target_bytes_ = 0;  // of each line, where those are short and most of what is moved
 };
 
 // The column pass writes into a ring, and only for the rows that some output needs. A row's *position* counts those.

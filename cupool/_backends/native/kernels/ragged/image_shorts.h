@@ -19,7 +19,7 @@ CUPOOL_INLINE void store_zipped(char* target, Shorts front, Shorts back) {
 
 CUPOOL_INLINE void zip_rows(const char* upper, const char* lower, Ints* zipped) {
   Ints a = read<Ints>(upper), b = read<Ints>(lower);
-  asm("" : "+v"(b));  // or it would be loaded for each of its uses
+  asm("" : "+v"(a), "+v"(b));  // or they would be loaded for each of their uses
   zipped[0] = zip_front_bytes(a, b), zipped[1] = zip_back_bytes(a, b);
 }
 

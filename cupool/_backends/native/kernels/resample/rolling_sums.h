@@ -9,6 +9,11 @@
 namespace cupool {
 namespace {
 
+// The result may lie outside every array.
+CUPOOL_INLINE const char* moved(const char* address, Index bytes) {
+  return reinterpret_cast<const char*>(reinterpret_cast<uintptr_t>(address) + bytes);
+}
+
 // Adds one row of a block to each sum. Of the inputs and the weights, the fewer are held in registers.
 template <class Source, int kSums, int kVectors>
 CUPOOL_INLINE void add_to_each_sum(const char* row, const typename Source::Accumulator* weights,
@@ -58,15 +63,15 @@ uint32_t roll_blocks(const RollingSums& given) {
     const char* row = job.source + start * Source::kSize;
     const Accumulator* weights = static_cast<const Accumulator*>(job.weights);
     char* target = job.target + start * sizeof(Accumulator);
-    Index upcoming = ahead;
+    const char* upcoming = moved(job.source, ahead);
     for (Index segment = 0; segment < (kRestarts ? 1 : job.segments); segment++, target += job.target_stride) {
       CUPOOL_UNROLL
       for (int i = 0; i < kVectors; i++) sums[kSums - 1][i] = nothing;
       for (Index left = job.rows[segment]; left > 0; left--) {
-        prefetch<kBlock * Source::kSize>(job.source, upcoming);
+        prefetch<kBlock * Source::kSize>(upcoming, 0);
         add_to_each_sum<Source>(row, weights, sums);
-        row = reinterpret_cast<const char*>(reinterpret_cast<uintptr_t>(row) + job.source_stride);
-        weights += kSums, upcoming += job.ahead_for_row;
+        row = moved(row, job.source_stride), upcoming = moved(upcoming, job.ahead_for_row), weights += kSums;
+        asm("" : "+r"(row), "+r"(weights), "+r"(upcoming));  // else GCC works them out again after each segment
       }
       CUPOOL_UNROLL
       for (int i = 0; i < (kSums - 1) * kVectors * kRestarts; i++) sums[i / kVectors][i % kVectors] += carried[i];
