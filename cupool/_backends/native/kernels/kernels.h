@@ -119,7 +119,7 @@ struct RollingSums {
   const char* source;
   Index source_stride, length;
   const int32_t* rows;  // of each segment
-  Index segments;       // at most 32
+  Index segments;       // at most kMostRollingSegments
   Index sums;           // 2, 3, 4 or kMostRollingSums
   const void* weights;  // [row][sum]
   void* carried;        // the unfinished sums, from one call to the next
@@ -132,6 +132,8 @@ struct RollingSums {
 };
 // The sums share so many vectors, which leaves room for inputs and weights in sixteen registers.
 constexpr Index kMostRollingSums = 6, kRollingRegisters = 12;
+// Each has a bit of the kernel's result.
+constexpr Index kMostRollingSegments = 32;
 
 // Lines that all get the same sums along their length.
 struct Lines {

@@ -10,6 +10,12 @@ constexpr Index kMostBytesAtOnce = 1 << 16;
 // Of the weights. With more zeros, as where windows barely overlap, the plain sums are faster.
 constexpr double kLeastUsedShare = 0.7;
 
+// Where a segment starts. The first `sums` lie in the first output's run, and each later one ends the next output's.
+Index bound(const Taps& taps, Index sums, Index segment) {
+  const Index output = std::max<Index>(segment - sums, 0), stop = taps.first[output] + taps.count[output];
+  return segment < std::min(sums, taps.out_size) ? std::min<Index>(taps.first[segment], stop) : stop;
+}
+
 }  // namespace
 
 RollingRows::Shape::Shape(const Taps& taps) {
@@ -25,8 +31,7 @@ RollingRows::Shape::Shape(const Taps& taps) {
   if (most > kMostRollingSums) return;
   const Index rounded = most <= 4 ? most : kMostRollingSums;
   for (Index i = 1; i <= rounded; i++) {
-    const auto bound = [&](Index k) { return k < std::min(rounded, taps.out_size) ? taps.first[k] : stop(0); };
-    if (std::min(bound(i), stop(0)) - bound(i - 1) > kLongestRun) return;
+    if (bound(taps, rounded, i) - bound(taps, rounded, i - 1) > kLongestRun) return;
   }
   Index used = 0;
   for (Index i = 0; i < taps.out_size; i++) {
@@ -37,7 +42,9 @@ RollingRows::Shape::Shape(const Taps& taps) {
 
 Index RollingRows::outputs_at_once(const Geometry& geometry, const Summary& rows, Index line_bytes) {
   const Index most_rows = line_bytes >= kShortestStream ? kMostStreams : kMostBytesAtOnce / line_bytes;
-  return rows.longest > kLongestRun ? 1 : std::clamp<Index>(most_rows * geometry.rows.target_size / rows.needed, 1, 32);
+  return rows.longest > kLongestRun
+             ? 1
+             : std::clamp<Index>(most_rows * geometry.rows.target_size / rows.needed, 1, kMostRollingSegments);
 }
 
 RollingRows::RollingRows(const Kernels& kernels, const Geometry& geometry, const Taps& taps, const Summary& summary,
@@ -51,10 +58,7 @@ RollingRows::RollingRows(const Kernels& kernels, const Geometry& geometry, const
       at_once_(outputs_at_once(geometry, summary, longest_line * bytes_)),
       restarts_(summary.longest > kLongestRun),
       carried_at_(layout.reserve((shape_.sums - 1) * round_up(longest_line, block_bytes_ / bytes_) * weight_bytes_)) {
-  const auto stop = [&](Index i) { return taps.first[i] + taps.count[i]; };
-  for (Index i = 0; i < shape_.sums; i++)
-    bounds_.push_back(int32_t(i < taps.out_size ? std::min(taps.first[i], stop(0)) : stop(0)));
-  for (Index i = 0; i < taps.out_size; i++) bounds_.push_back(int32_t(stop(i)));
+  for (Index i = 0; i < shape_.sums + taps.out_size; i++) bounds_.push_back(int32_t(bound(taps, shape_.sums, i)));
   for (size_t i = 1; i < bounds_.size(); i++) heights_.push_back(bounds_[i] - bounds_[i - 1]);
   geometry.source_type == kFloat64 ? lay_out_weights<double>(taps) : lay_out_weights<float>(taps);
 }
