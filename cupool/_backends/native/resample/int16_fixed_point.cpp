@@ -13,7 +13,7 @@ namespace {
 
 // Of the 0.1 that an integer result may be off before it is rounded.
 constexpr double kAllowedError = 0.095;
-// An int16 between the passes has room for so much overshoot.
+// An int16 between the passes has room for so much overshoot, and so has an int32 with kFractionBits.
 constexpr double kLargestGain = 1.95;
 // A horizontal first pass with shuffles is faster, unless the rows shrink with so many taps, or unless the lines
 // between the passes are at most so many times as large as that one's.
@@ -50,8 +50,9 @@ class FixedPointPasses final : public Step {
   }
 
   bool meets_tolerance() const {
-    return between_bits_ + columns_.bits > 16 &&
-           std::max({rows_.gain(), columns_.gain, rows_.gain() * columns_.gain}) < kLargestGain &&
+    const int bits = between_bits_ + columns_.bits;
+    return bits > 16 &&
+           std::max(rows_.gain(), std::ldexp(rows_.gain() * columns_.gain, bits - kFractionBits)) < kLargestGain &&
            rows_.error() * columns_.gain + UINT8_MAX * rows_.gain() * columns_.error <= kAllowedError;
   }
 
