@@ -153,9 +153,11 @@ class CostModel {
   double long_runs() const {
     if (problem_.divides) return INFINITY;
     const Index taps = problem_.column_summary.taps, outputs = problem_.columns.out_size;
-    const double sums = channels_ == 1
-                            ? taps * kTapStart / lanes_ + std::min(taps, outputs * lanes_ / 2) * kTapStart
-                            : line_sums(taps, outputs, std::max(channels_, lanes_), accumulator_, accumulator_);
+    const double sums =
+        are_dotted(channels_, lanes_)
+            ? channels_ * (taps * kTapStart / lanes_ + std::min(taps, outputs * lanes_ / 2) * kTapStart) +
+                  (channels_ > 1) * source_length_ * kStridedCopy
+            : line_sums(taps, outputs, std::max(channels_, lanes_), accumulator_, accumulator_);
     const double totals = (outputs + 4) * kLongRunStart + vectors(target_length_) * 4 * kConvertedStore;
     return first_row_pass(false) + problem_.rows.out_size * (sums + totals);
   }

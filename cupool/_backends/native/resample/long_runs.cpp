@@ -48,7 +48,17 @@ class LongRuns final : public Step {
     const char* elements;
     Index column_stride;
     Index first, stop;
+    Index channel_stride = 0;  // where each has a dense line of its own
   };
+
+  bool has_few_channels() const { return are_dotted(geometry_.channels.source_size, accumulator_.lanes); }
+
+  Line split_channels(const Line& line, Index channels, char* lines) const {
+    const Index bytes = accumulator_bytes(geometry_.source_type), columns = line.stop - line.first;
+    copy_piece(line.elements, dense_spacing(channels, bytes), lines, {bytes, columns * bytes}, columns, channels,
+               bytes);
+    return {lines, bytes, line.first, line.stop, columns * bytes};
+  }
 
   bool can_read_in_place() const {
     const Axis& channels = geometry_.channels;
@@ -71,6 +81,7 @@ class LongRuns final : public Step {
         line = {corner + row * geometry_.rows.source_stride, column_stride, first, stop};
       } else {
         rows_.run({corner, line.stop - first, channels}, row, 1, buffer + line_at_, 0, buffer);
+        if (channels > 1 && has_few_channels()) line = split_channels(line, channels, buffer + sums_at_);
       }
       for (Index i = 0; i < strip.outputs; i++) {
         add_part(line, strip.first_output + i, channels, totals + i * channels, buffer + sums_at_);
@@ -95,11 +106,12 @@ class LongRuns final : public Step {
     if (first >= stop) return;
     const auto offset_of = [&](Index input) { return whole.offset + (input - whole.first) * taps.step; };
 
-    if (geometry_.channels.source_size == 1) {
+    if (has_few_channels()) {
       const char* weights =
           static_cast<const char*>(taps.weights) + offset_of(first) * accumulator_bytes(geometry_.source_type);
-      *totals +=
-          accumulator_.dot(line.elements + (first - line.first) * line.column_stride, weights, taps.step, stop - first);
+      const char* values = line.elements + (first - line.first) * line.column_stride;
+      for (Index c = 0; c < channels; c++)
+        totals[c] += accumulator_.dot(values + c * line.channel_stride, weights, taps.step, stop - first);
       return;
     }
     // The buffer has slack, so there a few channels can be summed as a whole vector.

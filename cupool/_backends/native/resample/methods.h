@@ -88,7 +88,8 @@ std::unique_ptr<Step> prepare_int16_fixed_point(const Problem&);
 // The rows are uniform, and the columns' runs are windows. Any strides, and any two types.
 std::unique_ptr<Step> prepare_running_sums(const Problem&, double cycles);
 
-// Any tables and any strides.
+// Any tables and any strides. A few channels are each taken as a line, whose lanes hold taps.
+inline bool are_dotted(Index channels, Index lanes) { return channels < std::min<Index>(lanes, 8); }
 std::unique_ptr<Step> prepare_long_runs(const Problem&, double cycles);
 
 // For a source with a negative stride along its columns or channels. `unflip` reverses those axes on both sides, and
