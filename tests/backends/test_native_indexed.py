@@ -300,6 +300,23 @@ def test_long_reductions_of_any_number_of_channels(instruction_set, channels):
 
 
 @each_instruction_set
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int64"])
+@pytest.mark.parametrize("channels", [2, 3, 5])
+def test_long_pieces_of_few_channels_and_their_last_pixels(instruction_set, dtype, channels):
+    """The last pixels fill no group, and hold a maximum."""
+    for size in [*range(20, 70), 70_001]:
+        pooling = Pooling([], [Windows.whole(size)], channels, dtype, "int64")
+        source = np.zeros((size, channels), dtype)
+        winners = [size - 1, size // 2, 0, size - 2, size - 9][:channels]
+        source[winners, range(channels)] = 5
+        rng = np.random.default_rng(size)
+        _, values, indices = pooling.natively(
+            rng, instruction_set, "window_max", source, "out_size", forced=["reductions"]
+        )
+        assert (values == 5).all() and indices.tolist() == [winners]
+
+
+@each_instruction_set
 @pytest.mark.parametrize("dtype", [dtype for dtype in COMPARED if dtype not in ("float16", "bfloat16")])
 def test_windows_that_are_dense_runs(instruction_set, dtype):
     """Of any length from 16 bytes on, with pixels of every size that divides those."""

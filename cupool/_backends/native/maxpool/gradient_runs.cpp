@@ -127,7 +127,7 @@ void GradientRuns::list_bases() {
 void GradientRuns::join_planes() {
   const AuxAxis& planes = bands_.planes;
   const Index length = bases_.size(), pixels = length / bands_.chunk;
-  if (bands_.group == 1 || axis_ > 0) return;
+  if (bands_.group == 1 || axis_ > 0 || bands_.group * length > kLongestTable) return;
   if (pixels == 1) gradient_spacing_.column = planes.source_stride, index_spacing_.column = planes.aux_stride;
   if (planes.source_stride != pixels * gradient_spacing_.column || planes.aux_stride != pixels * index_spacing_.column)
     return;
@@ -201,9 +201,10 @@ void GradientRuns::add_piece(Visit& visit, const char* gradients, const char* in
   // A short piece is listed as a whole vector, from the buffer. What is left over may only seem to be dropped.
   const Index lanes = kernels_.compared[kAsFloat].lanes;
   indices = densely(indices, index_spacing_, geometry_.index_bytes, staged_indices_, length < lanes);
+  visit.run.prefetched =
+      gradients + pixels.begin * gradient_spacing_.column + channels.begin * gradient_spacing_.channel;
   gradients = densely(gradients, gradient_spacing_, geometry_.bytes, staged_gradients_, false);
   visit.run.length = std::max(length, lanes);
-  visit.run.prefetched = gradients;
   const bool has_dropped =
       list_places_ ? list(visit, indices, pixels, channels) : decode(visit, indices, pixels, channels);
   scatter_.add(visit.sums, gradients, length, !has_strays_ && (has_dropped || length < lanes));

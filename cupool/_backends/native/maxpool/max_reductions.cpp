@@ -20,10 +20,14 @@ constexpr Index kMostChannels = 512;
 // Enough items for the threads of a large machine, each of them still worth the start.
 constexpr Index kEnoughItems = 64, kFewestElementsInPart = 32768;
 // Integers without indices are first folded in their own width into about this many bytes, so that few of them are
-// converted. Their pieces are longer by the second number.
-constexpr Index kFoldedBytes = 128, kFoldedPieces = 16;
-// Neighbouring pixels of few channels are taken as one, of about this many vectors.
-constexpr Index kVectorsInGroup = 4;
+// converted.
+constexpr Index kFoldedBytes = 128;
+// A piece that is read only once, and in place, is this many times as long.
+constexpr Index kPiecesInPlace = 16;
+// Windows that lie side by side each fetch a part of every row, and prefetch some of their neighbours'.
+constexpr double kPartialRowSlowdown = 1.6;
+// Neighbouring pixels of few channels are taken as one, of as many vectors as max_along_channels holds at once.
+constexpr Index kVectorsInGroup = 4, kWideVectorsInGroup = 2;  // for elements of 4 and of 8 bytes
 constexpr double kCyclesForEachItem = 100, kCyclesForEachPiece = 80, kCyclesForEachUpdate = 8;
 
 class MaxReductions final : public Step {
@@ -44,9 +48,9 @@ class MaxReductions final : public Step {
                 : nullptr),
         chunk_(even_piece(geometry_.channels.target_size, kMostChannels)),
         folds_(can_fold()),
-        group_(chunk_ == 1 ? 1 : std::max<Index>(kVectorsInGroup * kernels_.lanes / chunk_, 1)),
+        group_(chunk_ == 1 ? 1 : std::max<Index>(elements_in_group() / chunk_, 1)),
         piece_(std::min(round_up(std::max(kPieceElements / chunk_, kFewestTapsInPiece), group_) *
-                            (folds_ || reduce_run_ ? kFoldedPieces : 1),
+                            (is_read_once() ? kPiecesInPlace : 1),
                         axes_.back().radix)),
         sizes_(sizes_of(geometry_.batch)) {
     Index elements = chunk_;
@@ -59,8 +63,9 @@ class MaxReductions final : public Step {
     parts_ = std::max<Index>(std::min(kEnoughItems / items_, elements / kFewestElementsInPart), 1);
     const double each_piece = reduce_run_ ? kCyclesForEachPiece + cycles_of_run(problem, piece_) : cycles_of_piece();
     cycles_ = items_ * (kCyclesForEachItem + double(elements) / chunk_ / piece_ * each_piece);
+    if (axes_.size() > 1 && axes_.back().target_size > 1) cycles_ *= kPartialRowSlowdown;
 
-    const Index staged = (folds_ || reduce_run_ ? 2 * kFoldedBytes : piece_) * chunk_ * kernels_.bytes;
+    const Index staged = (is_read_once() ? 2 * kFoldedBytes : piece_) * chunk_ * kernels_.bytes;
     staged_ = layout_.reserve(staged);
     spare_ = layout_.reserve(staged);
     folded_ = layout_.reserve((kFoldedBytes + chunk_) * geometry_.bytes);
@@ -132,6 +137,14 @@ class MaxReductions final : public Step {
     const Index last_chunk = (geometry_.channels.source_size - 1) % chunk_ + 1;
     return fold_ && (has_dense_pieces() ||
                      (spacing().channel == geometry_.bytes && last_chunk * geometry_.bytes >= kShortestExactLine));
+  }
+
+  Index elements_in_group() const {
+    return (kernels_.bytes == sizeof(float) ? kVectorsInGroup : kWideVectorsInGroup) * kernels_.lanes;
+  }
+  bool is_read_once() const {
+    return folds_ || reduce_run_ ||
+           (chunk_ > 1 && chunk_ <= elements_in_group() && !staging_.converts() && has_dense_pieces());
   }
 
   double cycles_of_piece() const {
@@ -219,8 +232,18 @@ class MaxReductions final : public Step {
       box.columns = kept;
       box.spacing = dense_spacing(box.channels, geometry_.bytes);
     }
-    const bool has_dense_lanes = box.channels == 1 ? box.spacing.column == bytes
-                                                   : box.spacing.channel == bytes && box.channels >= kernels_.lanes;
+    // The pixels that fill no group are a piece of their own, which may need staging where the groups do not.
+    const bool has_groups = box.channels > 1 && box.columns >= 2 * group_;
+    const bool has_dense_groups = has_groups && is_dense(box.spacing, box.columns, box.channels, bytes);
+    if (const Index rest = box.columns % group_; has_dense_groups && rest && !staging_.converts()) {
+      box.columns -= rest;
+      reduce_piece(source, box, number, maxima, buffer);
+      return reduce_piece(source + box.columns * box.spacing.column, {1, rest, box.channels, 0, box.spacing},
+                          number + box.columns * tap_unit, maxima, buffer);
+    }
+    const bool has_dense_lanes =
+        box.channels == 1 ? box.spacing.column == bytes
+                          : has_dense_groups || (box.spacing.channel == bytes && box.channels >= kernels_.lanes);
     const bool is_staged = staging_.converts() || !has_dense_lanes;
     if (is_staged) {
       staging_.load(source, box, buffer + staged_, buffer + spare_);
@@ -250,8 +273,7 @@ class MaxReductions final : public Step {
       }
       kernels_.update_each(job.values, job.numbers, box.channels, group, number + first * tap_unit, tap_unit, maxima);
     };
-    const Index groups = is_one_run && box.columns >= 2 * group_ ? box.columns / group_ : 0,
-                rest = box.columns - groups * group_;
+    const Index groups = is_one_run && has_groups ? box.columns / group_ : 0, rest = box.columns - groups * group_;
     if (groups) reduce_groups(0, groups, group_);
     if (rest) reduce_groups(box.columns - rest, rest, 1);
   }
