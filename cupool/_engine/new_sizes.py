@@ -1,7 +1,7 @@
 """Resize an input of a new size as an earlier call did, which needs only two new tables.
 
 In a data loader every photo has a new size, and the way through a spec and its lowering takes longer than a small photo
-does. The step that is made here is the one that lowering would have chosen.
+does. The step that is made here is the one that lowering chooses for any but the narrowest of planes.
 """
 
 from __future__ import annotations

@@ -390,6 +390,45 @@ def test_short_lines_are_not_paired_with_a_distant_axis(monkeypatch, cold_cache)
     assert [(each.columns.target_size, each.channels.target_size) for each in passes] == [(4, 1), (60, 120)]
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float16", "uint8"])
+@pytest.mark.parametrize(
+    ("primitive", "shape", "options", "columns"),
+    [
+        ("apply_tables", (40, 5, 6, 7), {"size": (3, 2, 3), "axes": (1, 2, 3)}, (42, 6)),
+        ("apply_tables", (4, 5, 6, 7, 3), {"size": (2, 3, 1), "axes": (1, 2, 3), "filter": "area"}, (42, 3)),
+        ("apply_tables", (9, 50, 2), {"size": (31, 1), "axes": (1, 2)}, (100, 31)),
+        ("gather", (40, 3, 4), {"size": (7, 9), "axes": (1, 2), "filter": "nearest"}, (12, 63)),
+    ],
+)
+def test_small_inner_axes_become_one(primitive, shape, options, columns, dtype, monkeypatch, cold_cache):
+    x = seeded("merged").integers(200, size=shape).astype(dtype)
+    [geometry] = natively_and_plainly(monkeypatch, primitive, cupool.resize, x, **options)
+    assert geometry.columns[:2] == columns
+
+
+@pytest.mark.parametrize("channels", [1, 3, 16])
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_the_zeros_of_merged_axes_spread_no_inf_or_nan(dtype, channels, monkeypatch, cold_cache):
+    x = np.ones((4 * 5 * 6, 4 * 5 * 6, channels), dtype)
+    np.fill_diagonal(x[..., 0], [np.inf, np.nan])
+    x = x.reshape(-1, 4, 5, 6, channels)
+    options = {"size": (2, 2, 2), "axes": (1, 2, 3), "antialias": False}
+    [geometry] = natively_and_plainly(monkeypatch, "apply_tables", cupool.resize, x, **options)
+    assert geometry.columns.source_size == 30
+
+
+def test_many_short_rows_are_made_after_the_columns_have_shrunk(monkeypatch, cold_cache):
+    x = seeded("short rows").integers(200, size=(3, 37, 43)).astype(np.float32)
+    passes = natively_and_plainly(monkeypatch, "apply_tables", cupool.resize, x, size=(74, 3), axes=(1, 2))
+    assert [(each.columns.target_size, each.channels.target_size) for each in passes] == [(3, 1), (74, 3)]
+
+
+def test_a_volume_that_shrinks_much_sums_along_its_short_lines_last(monkeypatch, cold_cache):
+    x = seeded("lines last").integers(200, size=(2, 46, 44, 34)).astype(np.float32)
+    passes = natively_and_plainly(monkeypatch, "apply_tables", cupool.avg_pool3d, x, kernel_size=8)
+    assert passes[0].channels.source_size >= 34
+
+
 def test_a_few_channels_do_not_each_get_a_long_table(monkeypatch, cold_cache):
     x = seeded("copies").integers(-9000, 9000, size=(28_000, 4)).astype(np.int16)
     passes = natively_and_plainly(monkeypatch, "apply_tables", cupool.avg_pool, x, window=7, stride=1, axes=(0,))

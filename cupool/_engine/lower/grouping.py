@@ -24,6 +24,12 @@ _MOST_SLIDING_ROWS, _MOST_SLIDING_ELEMENTS, _MOST_SLIDING_TAPS = 256, 2048, 2**1
 _GAIN_TO_REGROUP, _GAIN_TO_REORDER = 1.5, 1.05
 # Beyond this many axes there are too many groupings to compare.
 _MOST_COMPARED_AXES = 8
+# Starting a line costs a native pass about as much as this many taps.
+_TAPS_FOR_EACH_LINE = 250
+# A native pair is slower than two passes where it makes more rows, and each of them short, out of long ones.
+_LEAST_GROWTH, _LEAST_NARROWING, _LONGEST_SHORT_ROW = 1.5, 3, 32
+# So it is for outputs of many taps, where the source has many short rows, or pixels of very many channels.
+_FEWEST_TAPS_APART, _FEWEST_ROWS_APART, _FEWEST_IN_HUGE_PIXEL = 20, 256, 1024
 
 
 def pass_groups(
@@ -42,17 +48,30 @@ def pass_groups(
     # The later passes of a mean of integers may need doubles, so as little as can be is left for those.
     weighs_lines = is_native and (are_floats or any(taps.step for taps in tables.values()))
 
+    in_sums = is_native and not is_gather
     pixel = {axis: pixel_size(shape, order, axis) for axis in tables}
 
     def held_elements(columns: int) -> int:
         return tables[columns].longest * pixel[columns]
+
+    def is_better_apart(rows: int, columns: int) -> bool:
+        down, across, channels = tables[rows], tables[columns], pixel[columns]
+        if channels >= _FEWEST_IN_HUGE_PIXEL:
+            return held_elements(columns) > MOST_HELD_ELEMENTS and down.longest * across.longest >= _FEWEST_TAPS_APART
+        is_tall = down.in_size >= _FEWEST_ROWS_APART and across.in_size * channels <= _LONGEST_SHORT_ROW
+        if is_tall and down.longest >= _FEWEST_TAPS_APART and rows not in sliding:
+            return True
+        is_narrowed = across.out_size * channels <= _LONGEST_SHORT_ROW < across.in_size * channels
+        return is_narrowed and ratio[rows] >= _LEAST_GROWTH and ratio[columns] * _LEAST_NARROWING <= 1
 
     def can_pair(rows: int, columns: int) -> bool:
         height, width = tables[rows].longest, tables[columns].longest
         fits = height <= _MOST_SLIDING_ROWS and held_elements(columns) <= _MOST_SLIDING_ELEMENTS
         between = math.prod(shape[axis] for axis in order[order.index(rows) + 1 : order.index(columns)])
         line = min(tables[columns].in_size, tables[columns].out_size) * pixel[columns]
-        if is_native and not is_gather and between > 1 and line < _SHORTEST_LINE_APART:
+        if is_native and (
+            (between > 1 and line < _SHORTEST_LINE_APART) or (in_sums and is_better_apart(rows, columns))
+        ):
             return False
         return sliding.isdisjoint((rows, columns)) or (is_native and fits and height * width <= _MOST_SLIDING_TAPS)
 
@@ -67,11 +86,17 @@ def pass_groups(
         return min(vertical_first, taps_for_each[columns] + ratio[columns] * taps_for_each[rows])
 
     def cost(groups: list[list[int]]) -> float:
-        total, size = 0.0, 1.0
+        total, size, sizes = 0.0, 1.0, list(shape)
         for group in groups:
             growth = math.prod(ratio[axis] for axis in group)
-            slowdown = _SLOWDOWN_ALONG_LINES if weighs_lines and pixel[group[-1]] < _FEWEST_IN_WIDE_PIXEL else 1
+            is_along_lines = pixel[group[-1]] < _FEWEST_IN_WIDE_PIXEL
+            slowdown = _SLOWDOWN_ALONG_LINES if is_along_lines and (weighs_lines or (in_sums and total)) else 1
             total += size * (slowdown * work(group) + _TAPS_FOR_EACH_ELEMENT_MOVED * (1 + growth))
+            if in_sums:
+                line = math.prod(sizes[axis] for axis in order[order.index(group[-1]) :])
+                total += size * min(growth / ratio[group[-1]], 1) * _TAPS_FOR_EACH_LINE / line
+            for axis in group:
+                sizes[axis] = tables[axis].out_size
             size *= growth
         return total
 
@@ -79,7 +104,9 @@ def pass_groups(
         """The pass that shrinks most goes first, which leaves the least between passes, unless it is much slower."""
         by_growth = sorted(groups, key=lambda group: math.prod(ratio[axis] for axis in group))
         swapped = by_growth[1::-1] + by_growth[2:]
-        return swapped if weighs_lines and _GAIN_TO_REORDER * cost(swapped) < cost(by_growth) else by_growth
+        return (
+            swapped if (weighs_lines or in_sums) and _GAIN_TO_REORDER * cost(swapped) < cost(by_growth) else by_growth
+        )
 
     candidates = map(in_order, _groupings(list(tables), can_pair))
     usual = next(candidates)

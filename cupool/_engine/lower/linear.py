@@ -26,6 +26,7 @@ from .buffers import Buffer, Pass, tables_of
 from .elementwise import elementwise_pass
 from .grouping import pass_groups
 from .long_axes import in_stretches
+from .merging import with_merged_axes
 
 _KEEP_ONE = Taps.selecting(np.zeros(1, np.int64), 1)
 _MOST_JOINED_ROWS = 2**20  # bounds their table
@@ -154,11 +155,21 @@ def _resamplings(problem: Problem, tables: dict[int, Taps], source: Buffer, targ
         tables, source.shape, problem.order, is_gather, is_native(problem.backend), source.dtype in FLOATS
     )
     rescaled, between = (tables, source.dtype) if is_gather else staged(tables, groups, source.dtype, target.dtype)
+
+    def spared() -> int:
+        """The temporaries of these groups, which arrays of other strides may need."""
+        shapes = (_intermediate(problem.order, source, target, axes, between).shape for axes in accumulate(groups[:-1]))
+        return sum(map(math.prod, shapes)) * STORAGE[between].itemsize
+
+    if is_native(problem.backend) and (merger := with_merged_axes(tables, problem.order, source, target)):
+        fewer, read, written = merger
+        given = {read: source, written: target}
+        for number, each in enumerate(_resamplings(problem, fewer, read, written)):
+            yield Pass(each.step, tuple(given.get(one, one) for one in each.buffers), 0 if number else spared())
+        return
     in_one_pass = _gather_of_volumes if is_gather else _sums_of_volumes
     if len(tables) == 3 and (step := in_one_pass(problem, tables, source, target)):
-        done = accumulate(groups[:-1])
-        spared = sum(math.prod(_intermediate(problem.order, source, target, axes, between).shape) for axes in done)
-        yield Pass(step, (source, target), spared * STORAGE[between].itemsize)
+        yield Pass(step, (source, target), spared())
         return
     for group in groups:
         result = target if group is groups[-1] else _intermediate(problem.order, source, target, group, between)
