@@ -172,7 +172,7 @@ CUPOOL_INLINE uint64_t load_part_of_word(const char* source, Index bytes) {
 // The lanes from `count` on are zero. The vector is put together in registers: a load would have to wait for narrower
 // stores to reach the cache.
 template <class Element>
-typename Element::Vector load_few(const char* source, Index count) {
+typename Element::Vector load_words(const char* source, Index count) {
   constexpr Index kWords = kVectorBytes / 8;
   const Index bytes = count * Element::kSize;
   const uint64_t part = load_part_of_word(source + (bytes & -8), bytes & 7);
@@ -183,6 +183,20 @@ typename Element::Vector load_few(const char* source, Index count) {
       words[i] = i < bytes / 8 ? read<uint64_t>(source + 8 * i) : i == bytes / 8 ? part : 0;
   }
   return Element::load(reinterpret_cast<const char*>(&words));
+}
+
+template <class Element>
+CUPOOL_INLINE typename Element::Vector load_few(const char* source, Index count) {
+#ifdef CUPOOL_CAN_MASK_LOADS
+  if constexpr (Element::kSize >= sizeof(float)) {
+    Ints lanes;
+    CUPOOL_UNROLL
+    for (int i = 0; i < kVectorBytes / 4; i++) lanes[i] = 4 * i;
+    const Floats is_read = Floats(lanes < int32_t(count * Element::kSize));
+    return typename Element::Vector(load_weighted(reinterpret_cast<const float*>(source), is_read));
+  }
+#endif
+  return load_words<Element>(source, count);
 }
 
 template <class Element>

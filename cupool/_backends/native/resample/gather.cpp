@@ -34,6 +34,11 @@ constexpr Index kPixelsForEachStep = 2;
 // These bound the table, and the time to make it, which takes as many rows as a row has strips to repay.
 constexpr Index kMostSteps = 6, kMostShuffledStrips = 8;
 
+// Rows of up to so many small pixels are copied in one call, which takes less time than looking for repeats.
+constexpr Index kMostPixelsInShortRow = 32, kWidestSmallPixel = 32;
+
+constexpr int32_t kFirstRow = 0;
+
 struct Pixels {
   const char* source;
   Index source_stride;
@@ -41,18 +46,24 @@ struct Pixels {
   char* target;
   Index target_stride;
   Index count, bytes;
+  // The same is done for each of these source rows, to target rows that follow each other.
+  const int32_t* rows = &kFirstRow;
+  Index row_count = 1, source_row_stride = 0, target_row_stride = 0;
 };
 
 // A pixel of kPiece to 2 * kPiece bytes is two copies of a fixed size, which may overlap.
 template <Index kPiece, bool kIsOnePiece>
 void copy_pixels(Pixels job) {
   const Index second = job.bytes - kPiece;
+  for (Index row = 0; row < job.row_count; row++) {
+    const char* source_row = job.source + job.rows[row] * job.source_row_stride;
+    char* target = job.target + row * job.target_row_stride;
 #pragma GCC unroll 4
-  for (Index i = 0; i < job.count; i++) {
-    const char* source = job.source + job.columns[i] * job.source_stride;
-    char* target = job.target + i * job.target_stride;
-    std::memcpy(target, source, kPiece);
-    if (!kIsOnePiece) std::memcpy(target + second, source + second, kPiece);
+    for (Index i = 0; i < job.count; i++) {
+      const char* source = source_row + job.columns[i] * job.source_stride;
+      std::memcpy(target + i * job.target_stride, source, kPiece);
+      if (!kIsOnePiece) std::memcpy(target + i * job.target_stride + second, source + second, kPiece);
+    }
   }
 }
 
@@ -163,6 +174,10 @@ class Gather final : public Step {
         can_reverse_pixels(source_spacing(geometry), target_spacing(geometry), channels.source_size, bytes);
     copies_whole_rows_ = is_dense;
     for (size_t i = 0; i < columns_.size(); i++) copies_whole_rows_ &= columns_[i] == columns_[0] + Index(i);
+    const bool repeats_rows = geometry.rows.target_size > geometry.rows.source_size;
+    has_short_rows_ =
+        pixels_in_column_ == 1 && pixel_bytes_ <= kWidestSmallPixel &&
+        geometry.columns.target_size <= kMostPixelsInShortRow / (copies_whole_rows_ || repeats_rows ? 4 : 1);
     streams_rows_ = copies_whole_rows_ && strip_ * all_channels >= kShortestStreamed && is_too_large_to_cache(geometry);
     const Index rows_in_all = plane_count(geometry.batch) * geometry.rows.target_size;
     const Index longest_row = kStripBytes * std::clamp<Index>(rows_in_all, 1, kMostShuffledStrips);
@@ -185,6 +200,7 @@ class Gather final : public Step {
         double(all_rows) * columns * pixels_in_column_ * (kCyclesForEachPixel + pixel_bytes_ * kCyclesForEachByte);
     parallel_for(divide_up(columns, strip_) * all_rows, cycles, [&](Index begin, Index end) {
       if (!shuffles_.empty()) return shuffle_rows(source, target, begin, end);
+      if (has_short_rows_) return copy_short_rows(source, target, begin, end);
       Planes planes(geometry_.batch, begin % all_rows / rows);
       Index row = begin % rows, left_in_strip = all_rows - begin % all_rows, column = begin / all_rows * strip_;
       for (Index item = begin; item < end; item++) {
@@ -238,6 +254,18 @@ class Gather final : public Step {
     flush(twins, twin_count, rows.target_stride);
   }
 
+  void copy_short_rows(const char* source, char* target, Index begin, Index end) const {
+    const Axis &rows = geometry_.rows, &columns = geometry_.columns;
+    Planes planes(geometry_.batch, begin / rows.target_size);
+    for (Index row = begin % rows.target_size; begin < end; row = 0, planes.advance()) {
+      const Index count = std::min(rows.target_size - row, end - begin);
+      copy_pixels_({source + planes.source, columns.source_stride, columns_.data(),
+                    target + planes.target + row * rows.target_stride, columns.target_stride, columns.target_size,
+                    pixel_bytes_, &rows_[row], count, rows.source_stride, rows.target_stride});
+      begin += count;
+    }
+  }
+
   void copy_row(const char* source, char* target, Index row, Index column, bool is_repeat) const {
     const Axis &rows = geometry_.rows, &columns = geometry_.columns, &channels = geometry_.channels;
     const Index count = std::min(strip_, columns.target_size - column);
@@ -277,7 +305,7 @@ class Gather final : public Step {
   CopyPixels copy_pixels_, copy_with_overrun_ = nullptr;
   Index prefetched_bytes_ = 0;  // of each target row that is shuffled
   Index overrun_columns_ = 0;   // the first ones, whose pixels can be copied along with some of the next
-  bool is_target_dense_, copies_whole_rows_, streams_rows_, reverses_pixels_;
+  bool is_target_dense_, has_short_rows_, copies_whole_rows_, streams_rows_, reverses_pixels_;
 };
 
 // With one row and one column, the batch's innermost axis serves as the columns.

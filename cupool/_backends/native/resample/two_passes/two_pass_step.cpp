@@ -77,6 +77,7 @@ StripLimits strip_limits(const Problem& problem, TwoPasses choice) {
   const Index most =
       std::min(std::max({line / channels, for_overlap, columns.longest, Index(1)}), kLongestLine / channels);
   Index shortest = shortest_line(kernels, choice.method);
+  if (choice.is_vertical_first()) shortest = std::max(shortest, kernels.floats.lanes);
   if (choice.is_vertical_first() && choice.integer_factor) shortest = std::max(shortest, kernels.bytes.shortest_line);
   if (choice.rolls_rows()) {
     const Index lanes = accumulator_kernels(kernels, problem.geometry.source_type).lanes;
