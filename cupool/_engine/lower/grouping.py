@@ -26,10 +26,14 @@ _GAIN_TO_REGROUP, _GAIN_TO_REORDER = 1.5, 1.05
 _MOST_COMPARED_AXES = 8
 # Starting a line costs a native pass about as much as this many taps.
 _TAPS_FOR_EACH_LINE = 250
+# A mean of integers with more taps than this is likely to need doubles between passes.
+_MOST_FLOAT_TAPS = 128
 # A native pair is slower than two passes where it makes more rows, and each of them short, out of long ones.
 _LEAST_GROWTH, _LEAST_NARROWING, _LONGEST_SHORT_ROW = 1.5, 3, 32
 # So it is for outputs of many taps, where the source has many short rows, or pixels of very many channels.
 _FEWEST_TAPS_APART, _FEWEST_ROWS_APART, _FEWEST_IN_HUGE_PIXEL = 20, 256, 1024
+# Longer runs of such pixels take a native method that reads a row again for each of its taps.
+_LONGEST_RUN, _FEWEST_IN_UNTILED_PIXEL, _FEWEST_ROLLED_TAPS = 32, 64, 3
 
 
 def pass_groups(
@@ -49,6 +53,7 @@ def pass_groups(
     weighs_lines = is_native and (are_floats or any(taps.step for taps in tables.values()))
 
     in_sums = is_native and not is_gather
+    counts_lines = in_sums and (weighs_lines or math.prod(each.longest for each in tables.values()) <= _MOST_FLOAT_TAPS)
     pixel = {axis: pixel_size(shape, order, axis) for axis in tables}
 
     def held_elements(columns: int) -> int:
@@ -56,6 +61,9 @@ def pass_groups(
 
     def is_better_apart(rows: int, columns: int) -> bool:
         down, across, channels = tables[rows], tables[columns], pixel[columns]
+        would_roll = down.step and not down.is_long_sliding and down.count.sum() >= _FEWEST_ROLLED_TAPS * down.in_size
+        if would_roll and channels >= _FEWEST_IN_UNTILED_PIXEL and across.longest > _LONGEST_RUN:
+            return True
         if channels >= _FEWEST_IN_HUGE_PIXEL:
             return held_elements(columns) > MOST_HELD_ELEMENTS and down.longest * across.longest >= _FEWEST_TAPS_APART
         is_tall = down.in_size >= _FEWEST_ROWS_APART and across.in_size * channels <= _LONGEST_SHORT_ROW
@@ -90,9 +98,9 @@ def pass_groups(
         for group in groups:
             growth = math.prod(ratio[axis] for axis in group)
             is_along_lines = pixel[group[-1]] < _FEWEST_IN_WIDE_PIXEL
-            slowdown = _SLOWDOWN_ALONG_LINES if is_along_lines and (weighs_lines or (in_sums and total)) else 1
+            slowdown = _SLOWDOWN_ALONG_LINES if is_along_lines and (weighs_lines or (counts_lines and total)) else 1
             total += size * (slowdown * work(group) + _TAPS_FOR_EACH_ELEMENT_MOVED * (1 + growth))
-            if in_sums:
+            if counts_lines:
                 line = math.prod(sizes[axis] for axis in order[order.index(group[-1]) :])
                 total += size * min(growth / ratio[group[-1]], 1) * _TAPS_FOR_EACH_LINE / line
             for axis in group:
@@ -104,9 +112,8 @@ def pass_groups(
         """The pass that shrinks most goes first, which leaves the least between passes, unless it is much slower."""
         by_growth = sorted(groups, key=lambda group: math.prod(ratio[axis] for axis in group))
         swapped = by_growth[1::-1] + by_growth[2:]
-        return (
-            swapped if (weighs_lines or in_sums) and _GAIN_TO_REORDER * cost(swapped) < cost(by_growth) else by_growth
-        )
+        is_faster = (weighs_lines or counts_lines) and _GAIN_TO_REORDER * cost(swapped) < cost(by_growth)
+        return swapped if is_faster else by_growth
 
     candidates = map(in_order, _groupings(list(tables), can_pair))
     usual = next(candidates)

@@ -19,6 +19,8 @@ constexpr size_t kMostOrderedPasses = 4;
 constexpr double kCyclesForEachOutput = 4, kCyclesForEachTap = 1, kCyclesForEachCall = 60;
 // For each vector: comparing with ties ignored or ordered, and screening.
 constexpr double kCyclesOfPlainMax = 0.7, kCyclesOfOrderedMax = 1.1, kCyclesOfScreen = 1.5;
+// Each tap waits for the one before it. Only a window's first few overlap in time with those of another window.
+constexpr double kLatencyOfOrderedMax = 5, kOverlappedTaps = 8;
 
 // One pass on a (lines, inputs, pixel) array.
 class PassCost {
@@ -180,7 +182,8 @@ Schedule::Schedule(const std::vector<BlockAxis>& axes, std::vector<size_t> order
       tried.cycles += each[int(method)];
       if (tried.passes.empty() && comparison.max_of_unscreened_taps) {
         const double unscreened =
-            PassCost(axes[axis], ordered, lines, inputs[axis], outputs[axis], pixel).cycles(Method::kTaps) +
+            std::max(PassCost(axes[axis], ordered, lines, inputs[axis], outputs[axis], pixel).cycles(Method::kTaps),
+                     lines * outputs[axis] * (axes[axis].radix - kOverlappedTaps) * kLatencyOfOrderedMax) +
             (order.size() > 1 ? screening(lines * outputs[axis] * pixel) : 0);
         if (unscreened < tried.cycles) pass = {axis, Method::kTaps, false, true}, tried.cycles = unscreened;
       }

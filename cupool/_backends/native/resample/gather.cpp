@@ -345,7 +345,7 @@ class Copy final : public Step {
 
 bool follow_evenly(const Axis& outer, const Axis& inner) {
   return outer.source_stride == inner.source_size * inner.source_stride &&
-         outer.target_stride == inner.target_size * inner.target_stride &&
+         (inner.target_size == 1 || outer.target_stride == inner.target_size * inner.target_stride) &&
          outer.source_size * inner.source_size <= INT32_MAX;
 }
 
@@ -357,6 +357,7 @@ std::unique_ptr<Step> prepare_joined(const Kernels& kernels, Geometry geometry, 
     for (Index j = 0; j < geometry.columns.target_size; j++)
       places.push_back((rows ? rows[i] : i) * geometry.columns.source_size + columns[j]);
   }
+  if (geometry.columns.target_size == 1) geometry.columns.target_stride = outer.target_stride;
   geometry.columns.source_size *= outer.source_size, geometry.columns.target_size *= outer.target_size;
   const int64_t only = 0;
   return prepare_gather(kernels, geometry, &only, places.data());

@@ -57,7 +57,7 @@ std::unique_ptr<Step> prepare_joined(const Problem& problem) {
   const Index target_row = columns.target_size * geometry.channels.source_size;
   if (target_row >= kShortestRow || problem.row_summary.longest != 1 || is_wide_mean(geometry)) return nullptr;
   if (has_one_row(problem)) {
-    if (geometry.batch.empty() || 2 * row > kLongestJoinedLine) return nullptr;
+    if (geometry.batch.empty() || row > 2 * kShortestRow) return nullptr;
     Axis& planes = geometry.batch.back();
     const Index count = largest_factor(planes.source_size, kLongestJoinedLine / row), rest = planes.source_size / count;
     rows = {count, count, planes.source_stride, planes.target_stride};

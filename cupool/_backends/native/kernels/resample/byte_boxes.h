@@ -35,7 +35,8 @@ void add_byte_lines(const char* source, Index stride, Index count, Index length,
 void store_byte_means(const ShortMeans& given) {
   const ShortMeans job = given;  // Stores cannot alias a copy, so its fields stay in registers.
   const int shift = 31 - __builtin_clz(job.divisor - 1);
-  const Shorts reciprocal = int16_t(((0x10000u << shift) + job.divisor - 1) / job.divisor) + Shorts{};
+  const int16_t factor = int16_t(((0x10000u << shift) + job.divisor - 1) / job.divisor);
+  const Shorts reciprocal = factor + Shorts{};
   const Shorts divisor = int16_t(job.divisor) + Shorts{};
   const auto load = [&](Index k, Index at)
                         CUPOOL_INLINE_LAMBDA { return read<Shorts>(job.line + k * job.spacing + at); };
