@@ -100,10 +100,10 @@ class HorizontalFirst final : public TwoPassStep {
     job.target_stride = target_line_stride_;
     for (const Index end = row + count; row < end; row += job.outputs) {
       job.taps = rows_.from(row);
-      job.outputs = is_short ? std::min(batch_, end - row) : 1;
+      job.outputs = is_short || joins_rows_ ? std::min(batch_, end - row) : 1;
       sum_rows_(job);
-      for (Index i = 0; i < job.outputs; i++)
-        deliver(at, job.target + i * target_line_stride_, plane + (row + i) * stride, row + i);
+      for (Index i = 0, rows = joins_rows_ ? job.outputs : 1; i < job.outputs; i += rows)
+        deliver(at, job.target + i * target_line_stride_, plane + (row + i) * stride, row + i, rows);
     }
   }
 

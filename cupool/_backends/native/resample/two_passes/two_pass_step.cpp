@@ -15,6 +15,8 @@ constexpr Index kPrefetchedBatchElements = 512;
 constexpr Index kHeldElements = 49152;
 // Sliding rows go over five lines for each input, which should all stay in the first-level cache.
 constexpr Index kSlidingElements = 1024;
+// Elements. A copy that reverses or spreads a longer row repays its start.
+constexpr Index kLongestJoinedRow = 512;
 // Bytes that no tap reads. Where more lie between two runs, prefetching whole lines would fetch mostly those.
 constexpr Index kWidestPrefetchedGap = 96;
 // Where each output has more new rows than this, the vertical pass reads nearly all the time, and prefetches enough.
@@ -119,6 +121,11 @@ TwoPassStep::TwoPassStep(const Problem& problem, TwoPasses choice, double cycles
   if (!choice.reads_in_place) source_lines_at_ = layout_.reserve(batch_ * source_line_stride_);
   target_line_stride_ = BufferLayout::padded(longest_target_ * (divide_line_ ? sizeof(float) : geometry_.target_bytes));
   target_lines_at_ = layout_.reserve(batch_ * target_line_stride_);
+  const Axis& columns = geometry_.columns;
+  joins_rows_ = !has_dense_target_rows(geometry_) && !divide_line_ && strips_.size() == 1 &&
+                longest_target_ <= kLongestJoinedRow &&
+                geometry_.rows.target_stride == columns.target_size * columns.target_stride;
+  if (joins_rows_) target_line_stride_ = longest_target_ * geometry_.target_bytes;
   if (!divide_line_) return;
   row_divisors_ = problem.row_divisors->values;
   column_divisors_.reserve(problem.columns.out_size * channels_ + problem.kernels.floats.lanes);
@@ -142,7 +149,7 @@ void TwoPassStep::run(const char* source, char* target, char*, char*) const {
   });
 }
 
-void TwoPassStep::deliver(const StripJob& at, const char* line, char* row, Index number) const {
+void TwoPassStep::deliver(const StripJob& at, const char* line, char* row, Index number, Index count) const {
   const Index bytes = geometry_.target_bytes;
   if (divide_line_) {
     char* means = has_dense_target_rows(geometry_) ? row : at.buffer + means_at_;
@@ -152,8 +159,8 @@ void TwoPassStep::deliver(const StripJob& at, const char* line, char* row, Index
     line = means;
   }
   if (is_target_direct_) return void(std::memcpy(row, line, at.strip.outputs * channels_ * bytes));
-  copy_to_target_(line, dense_spacing(channels_, bytes), row, target_spacing(geometry_), at.strip.outputs, channels_,
-                  bytes);
+  copy_to_target_(line, dense_spacing(channels_, bytes), row, target_spacing(geometry_), count * at.strip.outputs,
+                  channels_, bytes);
 }
 
 std::unique_ptr<Step> prepare_two_passes(const Problem& problem, TwoPasses choice, double cycles) {

@@ -50,8 +50,8 @@ class TwoPassStep : public Step {
     return bytes_of(strips_) + columns_.table_size() + bytes_of(row_divisors_) + bytes_of(column_divisors_);
   }
 
-  // Moves a line from the buffer to `row`, which is row `number` of its plane.
-  void deliver(const StripJob&, const char* line, char* row, Index number) const;
+  // Moves a line from the buffer to `row`, which is row `number` of its plane. Only joined rows go several at a time.
+  void deliver(const StripJob&, const char* line, char* row, Index number, Index count = 1) const;
 
   const Geometry geometry_;
   const TwoPasses choice_;
@@ -64,6 +64,7 @@ class TwoPassStep : public Step {
   const ColumnPass columns_;
   const bool is_source_dense_, is_prefetched_;
   const bool is_target_direct_;  // if not, its lines are made in the buffer and then delivered
+  bool joins_rows_;              // They are short and delivered, and lie end to end in the target and in the buffer.
   const CopyPiece copy_to_target_ = copier_to_target(geometry_);
   Index longest_source_ = 0, longest_target_ = 0, batch_;
   BufferLayout layout_;

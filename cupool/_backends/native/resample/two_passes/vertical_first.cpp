@@ -77,9 +77,10 @@ class VerticalFirst final : public TwoPassStep {
         }
       }
       columns_.run(at.number, at.strip, batch, count, upcoming_bytes(at), at.buffer + tile_at_);
-      for (Index i = 0, number = first_row; i < count && !is_target_direct_; i++) {
-        deliver(at, batch.targets[i], delivered[i], number);
-        if (++number == axis.target_size) number = 0;
+      for (Index i = 0, number = first_row, rows; i < count && !is_target_direct_; i += rows) {
+        rows = joins_rows_ ? std::min(count - i, axis.target_size - number) : 1;
+        deliver(at, batch.targets[i], delivered[i], number, rows);
+        if ((number += rows) == axis.target_size) number = 0;
       }
     }
   }
