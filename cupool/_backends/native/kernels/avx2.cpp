@@ -82,7 +82,7 @@ CUPOOL_INLINE Ints load_segments(const char* line, const Index* starts) {
 constexpr SegmentShape kFloatSegments = {4, 4, 0x04040404, 0x03020100};
 
 CUPOOL_INLINE Floats shuffle_floats(const char* line, const Index* starts, Ints control) {
-  return Floats(shuffle_bytes(load_segments(line, starts), control));
+  return Floats(shuffle_segments(line, starts, control));
 }
 
 // Zipping works in each 16 bytes apart. This puts the four vectors that come of it in the bytes' order.

@@ -37,6 +37,12 @@ CUPOOL_INLINE Ints shuffle_bytes(Ints a, Ints control) {
   return Ints(CUPOOL_X86(shuffle_epi8)(Register(a), Register(control)));
 }
 
+// Each 16 bytes come from a place of their own. The including file defines it.
+CUPOOL_INLINE Ints load_segments(const char* line, const Index* starts);
+CUPOOL_INLINE Ints shuffle_segments(const char* line, const Index* starts, Ints control) {
+  return shuffle_bytes(load_segments(line, starts), control);
+}
+
 CUPOOL_INLINE Segment shuffle_segment(Segment a, Segment control) {
   return Segment(_mm_shuffle_epi8(__m128i(a), __m128i(control)));
 }

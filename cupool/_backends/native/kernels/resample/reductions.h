@@ -256,7 +256,7 @@ void add_to_totals(const void* __restrict sums, Index length, double* __restrict
 
 template <class Accumulator>
 void round_totals(const double* __restrict totals, Index length, void* __restrict sums) {
-  for (Index i = 0; i < length; i++) static_cast<Accumulator*>(sums)[i] = Accumulator(totals[i]);
+  for (Index i = 0; i < length; i++) write(static_cast<char*>(sums) + i * sizeof(Accumulator), Accumulator(totals[i]));
 }
 
 template <class Element>

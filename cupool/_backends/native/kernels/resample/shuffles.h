@@ -9,10 +9,6 @@
 namespace cupool {
 namespace {
 
-CUPOOL_INLINE Ints shuffle_segments(const char* line, const Index* starts, Ints control) {
-  return shuffle_bytes(load_segments(line, starts), control);
-}
-
 // Adding pairs works in each four lanes apart, which then hold their outputs of one part after another.
 template <int kParts>
 struct OutputsOfParts {
