@@ -9,7 +9,7 @@ namespace {
 constexpr Index kFewestIntegers = 64, kFewestFloats = 192, kFewestTaps = 13, kFewestByteTaps = 5, kLongestWindow = 256;
 // More channels than the first of these are grouped into pixels, which keeps their table small.
 constexpr Index kFewColumns = 1 << 13, kMostColumns = 1 << 16, kWidestPixel = 256;
-// Elements. Shorter rows take less time than their bookkeeping. A joined line must repay its table in many planes.
+// Elements. Shorter rows take less time than their bookkeeping. Joined planes must leave some lines to share a table.
 constexpr Index kShortestRow = 32, kLongestJoinedLine = 512, kLongestJoinedPlane = 1024, kFewestJoinedLines = 8;
 
 Index largest_factor(Index count, Index most) {
@@ -60,6 +60,7 @@ std::unique_ptr<Step> prepare_joined(const Problem& problem) {
     if (geometry.batch.empty() || row > 2 * kShortestRow) return nullptr;
     Axis& planes = geometry.batch.back();
     const Index count = largest_factor(planes.source_size, kLongestJoinedLine / row), rest = planes.source_size / count;
+    if (plane_count(geometry.batch) < kFewestJoinedLines * count) return nullptr;
     rows = {count, count, planes.source_stride, planes.target_stride};
     planes = {rest, rest, count * planes.source_stride, count * planes.target_stride};
   } else if (peak(geometry.target_type)) {
@@ -67,7 +68,7 @@ std::unique_ptr<Step> prepare_joined(const Problem& problem) {
   }
   const bool lie_end_to_end = rows.source_stride == columns.source_size * columns.source_stride &&
                               rows.target_stride == columns.target_size * columns.target_stride;
-  if (!lie_end_to_end || rows.target_size == 1 || plane_count(geometry.batch) < kFewestJoinedLines ||
+  if (!lie_end_to_end || rows.target_size == 1 ||
       std::max(rows.source_size, rows.target_size) * row > kLongestJoinedPlane)
     return nullptr;
   const OwnedTaps joined = has_one_row(problem)
