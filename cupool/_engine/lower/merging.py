@@ -10,7 +10,7 @@ import math
 
 import numpy as np
 
-from ..._base.dtypes import FLOATS
+from ..._base.dtypes import FLOATS, STORAGE
 from ..._base.layout import UNIT_AXIS, Axis, Order, joined, pixel_size
 from ..._base.limits import AXIS_LIMIT
 from ..._tables.borders import dense_rows
@@ -21,6 +21,8 @@ from .buffers import Buffer
 _MOST_ENTRIES = 2**15
 # The most elements of a line that is short for a gather, and of one that is too short for any kernel.
 _LONGEST_GATHERED_LINE, _LONGEST_TINY_LINE = 32, 4
+# A line of more bytes is shuffled as fast by itself, and only once where it repeats.
+_MOST_GATHERED_BYTES = 48
 # A table that is the only one left cannot share work between rows. It takes so many planes to repay that.
 _FEWEST_PLANES = 16
 # The most taps of a product, with the zeros between them, for each of its inputs and outputs: where it spares a pass,
@@ -48,7 +50,8 @@ def with_merged_axes(
     if source.dtype == target.dtype and all(taps.is_selection for taps in tables.values()):
         is_shared = bool(others) or math.prod(target.shape) >= _FEWEST_PLANES * joint.target_size * pixel
         longest = _LONGEST_GATHERED_LINE if is_shared and pixel == 1 else _LONGEST_TINY_LINE
-        is_better = columns.out_size * pixel <= longest
+        line = columns.out_size * pixel
+        is_better = line <= longest and line * STORAGE[target.dtype].itemsize <= _MOST_GATHERED_BYTES
     else:
         is_better = _sums_gain([tables[axis] for axis in others], rows, columns, pixel, source.dtype)
     if not is_better:

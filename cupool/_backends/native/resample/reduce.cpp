@@ -17,6 +17,8 @@ namespace {
 constexpr Index kLargestGroup = 2048;
 // Enough for an item to outweigh its bookkeeping.
 constexpr Index kItemElements = 65536;
+// The same for a part, whose sums take a second pass to join.
+constexpr Index kPartBytes = 1 << 18;
 // Enough items for the threads of a large machine.
 constexpr Index kEnoughItems = 128;
 // Few channels are summed as lines of several columns with about this many elements.
@@ -59,8 +61,8 @@ class GroupedStep : public Step {
                            : std::min(std::clamp<Index>(lines, fewest_lines, kLargestGroup), across_.source_size);
     groups_ = divide_up(across_.source_size, group_);
     all_groups_ = plane_count(outer_) * groups_;
-    const Index parts = std::clamp<Index>(length_ * (has_channels_ ? group_ : 1) / kItemElements, 1,
-                                          divide_up(kEnoughItems, all_groups_));
+    const Index parts = std::clamp<Index>(length_ * (has_channels_ ? group_ : 1) * geometry.source_bytes / kPartBytes,
+                                          1, divide_up(kEnoughItems, all_groups_));
     part_ = divide_up(length_, parts);
     parts_ = divide_up(length_, part_);
   }
