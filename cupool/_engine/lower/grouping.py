@@ -11,9 +11,11 @@ from ..._tables.taps import TAPS_OF_A_SCAN, Taps
 # Reading or writing an element between passes costs about as much as this many taps.
 _TAPS_FOR_EACH_ELEMENT_MOVED = 4
 # A pass whose pixels do not fill a vector takes about this many times as long for each tap.
-_FEWEST_IN_WIDE_PIXEL, _SLOWDOWN_ALONG_LINES = 8, 2
-# A pass can take its columns first only while it can hold the rows and the pixels of one output's taps.
-_MOST_HELD_ROWS, MOST_HELD_ELEMENTS = 32, 8192
+FEWEST_IN_WIDE_PIXEL, _SLOWDOWN_ALONG_LINES = 8, 2
+# The most taps that the fast native kernels sum along an axis.
+LONGEST_RUN = 32
+# A pass can take its columns first only while its rows have such runs, and it can hold the pixels of one output's taps.
+MOST_HELD_ELEMENTS = 8192
 # Running sums work along one axis. They repay a pass of their own from windows of about this length on.
 _SHORTEST_WINDOW_ALONE = 32
 # Where another axis lies between two, the CPU would jump through memory from each line to the next.
@@ -32,8 +34,8 @@ _MOST_FLOAT_TAPS = 128
 _LEAST_GROWTH, _LEAST_NARROWING, _LONGEST_SHORT_ROW = 1.5, 3, 32
 # So it is for outputs of many taps, where the source has many short rows, or pixels of very many channels.
 _FEWEST_TAPS_APART, _FEWEST_ROWS_APART, _FEWEST_IN_HUGE_PIXEL = 20, 256, 1024
-# Longer runs of such pixels take a native method that reads a row again for each of its taps.
-_LONGEST_RUN, _FEWEST_IN_UNTILED_PIXEL, _FEWEST_ROLLED_TAPS = 32, 64, 3
+# Longer runs than LONGEST_RUN of such pixels take a native method that reads a row again for each of its taps.
+_FEWEST_IN_UNTILED_PIXEL, _FEWEST_ROLLED_TAPS = 64, 3
 
 
 def pass_groups(
@@ -62,7 +64,7 @@ def pass_groups(
     def is_better_apart(rows: int, columns: int) -> bool:
         down, across, channels = tables[rows], tables[columns], pixel[columns]
         would_roll = down.step and not down.is_long_sliding and down.count.sum() >= _FEWEST_ROLLED_TAPS * down.in_size
-        if would_roll and channels >= _FEWEST_IN_UNTILED_PIXEL and across.longest > _LONGEST_RUN:
+        if would_roll and channels >= _FEWEST_IN_UNTILED_PIXEL and across.longest > LONGEST_RUN:
             return True
         if channels >= _FEWEST_IN_HUGE_PIXEL:
             return held_elements(columns) > MOST_HELD_ELEMENTS and down.longest * across.longest >= _FEWEST_TAPS_APART
@@ -89,7 +91,7 @@ def pass_groups(
             return taps_for_each[group[0]]
         rows, columns = group
         vertical_first = taps_for_each[rows] + ratio[rows] * taps_for_each[columns]
-        if tables[rows].longest > _MOST_HELD_ROWS or held_elements(columns) > MOST_HELD_ELEMENTS:
+        if tables[rows].longest > LONGEST_RUN or held_elements(columns) > MOST_HELD_ELEMENTS:
             return vertical_first
         return min(vertical_first, taps_for_each[columns] + ratio[columns] * taps_for_each[rows])
 
@@ -97,7 +99,7 @@ def pass_groups(
         total, size, sizes = 0.0, 1.0, list(shape)
         for group in groups:
             growth = math.prod(ratio[axis] for axis in group)
-            is_along_lines = pixel[group[-1]] < _FEWEST_IN_WIDE_PIXEL
+            is_along_lines = pixel[group[-1]] < FEWEST_IN_WIDE_PIXEL
             slowdown = _SLOWDOWN_ALONG_LINES if is_along_lines and (weighs_lines or (counts_lines and total)) else 1
             total += size * (slowdown * work(group) + _TAPS_FOR_EACH_ELEMENT_MOVED * (1 + growth))
             if counts_lines:

@@ -16,6 +16,7 @@ from ..._base.limits import AXIS_LIMIT
 from ..._tables.borders import dense_rows
 from ..._tables.taps import Taps
 from .buffers import Buffer
+from .grouping import FEWEST_IN_WIDE_PIXEL, LONGEST_RUN
 
 # A product of more entries than this would leave the cache, and take longer to build than the rest of a plan.
 _MOST_ENTRIES = 2**15
@@ -28,10 +29,8 @@ _FEWEST_PLANES = 16
 # The most taps of a product, with the zeros between them, for each of its inputs and outputs: where it spares a pass,
 # and where it only makes lines longer. Up to so many inputs along the inner axis, a pass is worth twice as many.
 _MOST_TAPS_TO_SPARE_A_PASS, _MOST_TAPS_FOR_LONGER_LINES, _MOST_INPUTS_OF_A_SMALL_AXIS = 2, 1.5, 16
-# Longer runs than these leave the fast kernels: of pixels with several channels, and of integers that sum exactly.
-_LONGEST_RUN_OF_PIXELS, _LONGEST_EXACT_RUN = 32, 256
-# From so many channels on, a pixel fills a vector however short its line is.
-_FEWEST_IN_WIDE_PIXEL = 8
+# Longer runs of integers that sum exactly leave the fast kernels.
+_LONGEST_EXACT_RUN = 256
 
 
 def with_merged_axes(
@@ -68,12 +67,12 @@ def _sums_gain(others: list[Taps], rows: Taps, columns: Taps, pixel: int, dtype:
     if is_exact_mean and not columns.is_reduction:  # It stays exact only while its tables stay uniform.
         return False
     run = rows.longest * columns.in_size
-    longest = _LONGEST_RUN_OF_PIXELS if pixel > 1 else _LONGEST_EXACT_RUN if is_exact_mean else _MOST_ENTRIES
+    longest = LONGEST_RUN if pixel > 1 else _LONGEST_EXACT_RUN if is_exact_mean else _MOST_ENTRIES
     if run > longest or run * outputs > _MOST_ENTRIES:
         return False
     taps = int((rows.count - 1).sum() * columns.in_size * columns.out_size + columns.count.sum() * rows.out_size)
     if len(others) % 2 == 0:
-        is_tiny = max(columns.in_size, columns.out_size) <= _LONGEST_TINY_LINE and pixel < _FEWEST_IN_WIDE_PIXEL
+        is_tiny = max(columns.in_size, columns.out_size) <= _LONGEST_TINY_LINE and pixel < FEWEST_IN_WIDE_PIXEL
         return is_tiny and taps <= _MOST_TAPS_FOR_LONGER_LINES * (inputs + outputs)
     if others[-1].out_size > others[-1].in_size and outputs < inputs:  # These are better in a pass each.
         return False

@@ -1,5 +1,4 @@
-// Poses two tables as a problem for the cost model: without reversed axes, and so that a
-// mean of integers is exact.
+// Poses two tables as a problem for the cost model: without reversed axes, and so that a mean of integers is exact.
 #include "resample/methods.h"
 
 namespace cupool {
