@@ -172,7 +172,7 @@ CUPOOL_INLINE uint64_t load_part_of_word(const char* source, Index bytes) {
 // The lanes from `count` on are zero. The vector is put together in registers: a load would have to wait for narrower
 // stores to reach the cache.
 template <class Element>
-typename Element::Vector load_words(const char* source, Index count) {
+typename Element::Vector load_few_unmasked(const char* source, Index count) {
   constexpr Index kWords = kVectorBytes / 8;
   const Index bytes = count * Element::kSize;
   const uint64_t part = load_part_of_word(source + (bytes & -8), bytes & 7);
@@ -196,7 +196,7 @@ CUPOOL_INLINE typename Element::Vector load_few(const char* source, Index count)
     return typename Element::Vector(load_weighted(reinterpret_cast<const float*>(source), is_read));
   }
 #endif
-  return load_words<Element>(source, count);
+  return load_few_unmasked<Element>(source, count);
 }
 
 template <class Element>

@@ -163,12 +163,18 @@ struct PixelTable {
 //
 // With a `spread` of 2 or 4, each output has that many neighbouring lanes, which are added up at the end. A block then
 // has as many parts: of each four outputs, part 0 makes the first 4 / spread, part 1 the next, and so on.
+//
+// A *paired* step shuffles its segments twice, which pays where they hold several taps of each output. Its spread is 1.
+struct StepForm {
+  Index spread = 1;
+  bool is_paired = false;
+};
 struct LaneSteps {
-  Index spread;
+  StepForm form;
   Index even_steps;       // of every part, if all have as many and that is at most kMostEvenSteps; else 0
   const int32_t* steps;   // [block][part]: at least 1
   const int32_t* starts;  // [step][group]: the segment's first byte
-  const int32_t* lanes;   // [step][control, weight][lane]
+  const int32_t* lanes;   // [step][shuffle][control, weight][lane]
 };
 
 // Each lane of a block has the same number of taps, some of them with zero weight.

@@ -77,6 +77,7 @@ constexpr Kernels kernel_table(const char* name, const Kernels* narrower = nullp
   kernels.typed[kFloat64] = typed_kernels<Float64, Float64>();
   kernels.typed[kFloat64].divide_line = divide_line_to_doubles;
   kernels.typed[kUint8] = typed_kernels<Uint8>();
+  kernels.typed[kUint8].sum_lines_to = sum_float_lines_to_bytes;
   kernels.typed[kUint16] = typed_kernels<Uint16>();
   kernels.typed[kInt16] = typed_kernels<Int16>();
   kernels.typed[kSnappedUint8] = typed_kernels<SnappedUint8, Float32, Uint8>();

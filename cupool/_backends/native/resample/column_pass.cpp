@@ -46,19 +46,19 @@ void find_lanes(const Taps& taps, const Strip& strip, Index channels, Index star
 class StepPlanner {
  public:
   StepPlanner(const Kernels& kernels, ColumnMethod method, const Taps& taps, const Strip& strip, Index channels,
-              Index spread)
+              StepForm form)
       : segments_(segment_shape_of(kernels, method)),
         lane_count_(kernels.floats.lanes),
-        taps_at_once_(method == ColumnMethod::kShuffleBytes ? 2 : 1),
+        taps_at_once_((method == ColumnMethod::kShuffleBytes ? 2 : 1) * (1 + form.is_paired)),
         lane_offset_(method == ColumnMethod::kMaskedLoad),
         taps_(taps),
         strip_(strip),
         channels_(channels),
-        spread_(spread) {
-    for (Index part = 0; part < spread; part++) {
+        spread_(form.spread) {
+    for (Index part = 0; part < spread_; part++) {
       for (Index i = 0; i < lane_count_; i++) {
         output_of_[part][i] =
-            uint8_t(lane_offset_ ? (part * lane_count_ + i) / spread : i / 4 * 4 + (4 * part + i % 4) / spread);
+            uint8_t(lane_offset_ ? (part * lane_count_ + i) / spread_ : i / 4 * 4 + (4 * part + i % 4) / spread_);
       }
     }
   }
@@ -128,9 +128,9 @@ Index shortest_line(const Kernels& kernels, ColumnMethod method) {
 }
 
 double steps_for_each_block(const Kernels& kernels, ColumnMethod method, const Taps& taps, Index channels,
-                            Index spread) {
+                            StepForm form) {
   constexpr Index kSamples = 5;
-  const StepPlanner planner(kernels, method, taps, {0, taps.out_size, 0, taps.in_size}, channels, spread);
+  const StepPlanner planner(kernels, method, taps, {0, taps.out_size, 0, taps.in_size}, channels, form);
   const Index blocks = divide_up(taps.out_size * channels, kernels.floats.lanes), samples = std::min(blocks, kSamples);
   const auto ignore = [](auto...) {};
   Index steps = 0;
@@ -142,13 +142,13 @@ double steps_for_each_block(const Kernels& kernels, ColumnMethod method, const T
 }
 
 ColumnPass::ColumnPass(const Kernels& kernels, ColumnMethod method, const Taps& taps, double factor,
-                       const std::vector<Strip>& strips, Index channels, Type source, Type target, Index spread,
+                       const std::vector<Strip>& strips, Index channels, Type source, Type target, StepForm form,
                        Scanned scanned)
     : kernels_(kernels),
       method_(method),
       channels_(channels),
       lanes_(accumulator_kernels(kernels, source).lanes),
-      spread_(spread),
+      form_(form),
       source_(source),
       target_(target),
       scanned_(scanned),
@@ -181,17 +181,26 @@ ColumnPass::ColumnPass(const Kernels& kernels, ColumnMethod method, const Taps& 
   double_weights_.shrink_to_fit();
 }
 
+// The entries that a step has in the `lanes` of a LaneSteps.
+Index ColumnPass::step_width() const {
+  return lanes_ * (method_ == ColumnMethod::kMaskedLoad ? 1 : form_.is_paired ? 4 : 2);
+}
+
+void ColumnPass::clear_step(int32_t* step) const {
+  const Index width = step_width();
+  std::fill_n(step, width, 0);
+  for (Index at = 0; at + lanes_ < width; at += 2 * lanes_) std::fill_n(step + at, lanes_, int32_t(kShuffleZero));
+}
+
 void ColumnPass::add_steps(const Taps& taps, double factor, const Strip& strip) {
   const SegmentShape segments = segment_shape_of(kernels_, method_);
-  const StepPlanner planner(kernels_, method_, taps, strip, channels_, spread_);
-  int32_t step[2 * kMostLanes];
-  int32_t *controls = step, *weights = step + lanes_;
-  const auto clear = [&] {
-    std::fill_n(controls, lanes_, int32_t(kShuffleZero));
-    std::fill_n(weights, lanes_, 0);
-  };
-  const auto put = [](int32_t* lane, Index slot, auto value) {
-    std::memcpy(reinterpret_cast<char*>(lane) + slot * sizeof value, &value, sizeof value);
+  const StepPlanner planner(kernels_, method_, taps, strip, channels_, form_);
+  int32_t step[4 * kMostLanes];
+  // A masked load has no controls, so its weights take their place.
+  int32_t *controls = step, *weights = method_ == ColumnMethod::kMaskedLoad ? step : step + lanes_;
+  const auto put = [&](int32_t* lane, Index slot, auto value) {
+    constexpr Index kInLane = sizeof *lane / sizeof value;
+    write_as(reinterpret_cast<char*>(lane + slot / kInLane * 2 * lanes_) + slot % kInLane * sizeof value, value);
   };
   const auto take = [&](Index lane, Index slot, Index offset, double weight) {
     const Index control = offset * segments.unit + segments.bias;
@@ -205,11 +214,10 @@ void ColumnPass::add_steps(const Taps& taps, double factor, const Strip& strip) 
   };
   const auto end_step = [&, groups = lanes_ / segments.group_lanes](const int32_t* starts) {
     for (Index i = 0; i < groups; i++) starts_.push_back(int32_t(starts[i] * kBytesOf[source_]));
-    lanes_of_steps_.insert(lanes_of_steps_.end(), method_ == ColumnMethod::kMaskedLoad ? weights : controls,
-                           weights + lanes_);
-    clear();
+    lanes_of_steps_.insert(lanes_of_steps_.end(), step, step + step_width());
+    clear_step(step);
   };
-  clear();
+  clear_step(step);
   for (Index start = 0; start < strip.outputs * channels_; start += lanes_) {
     planner.plan(start, take, end_step, [&](Index steps) { counts_.push_back(int32_t(steps)); });
   }
@@ -220,8 +228,8 @@ void ColumnPass::even_out_steps(TableOffsets& at) {
   constexpr double kMostIdleSteps = 0.25;  // as a share of all; about what counting them costs
   const Index parts = counts_.size() - at.counts, groups = lanes_ / segment_shape_of(kernels_, method_).group_lanes;
   const Index most = *std::max_element(counts_.begin() + at.counts, counts_.end());
-  const Index steps = (starts_.size() - at.starts) / groups, width = (lanes_of_steps_.size() - at.lanes) / steps;
-  if (most * spread_ > kMostEvenSteps || steps < parts * most * (1 - kMostIdleSteps)) return;
+  const Index steps = (starts_.size() - at.starts) / groups, width = step_width();
+  if (most * form_.spread > kMostEvenSteps || steps < parts * most * (1 - kMostIdleSteps)) return;
   at.even_steps = most;
   starts_.resize(at.starts + parts * most * groups);
   lanes_of_steps_.resize(at.lanes + parts * most * width);
@@ -234,7 +242,7 @@ void ColumnPass::even_out_steps(TableOffsets& at) {
       std::memmove(step, lanes + from * width, width * sizeof *lanes);
     } else {
       std::fill_n(starts + to * groups, groups, 0);
-      std::fill_n(std::fill_n(step, width - lanes_, int32_t(kShuffleZero)), lanes_, 0);
+      clear_step(step);
     }
   }
   std::fill(counts_.begin() + at.counts, counts_.end(), most);
@@ -306,7 +314,7 @@ Lines ColumnPass::lines_of(const Strip& strip, const LineBatch& batch, Index cou
 
 LaneSteps ColumnPass::lane_steps(Index strip_number) const {
   const TableOffsets& at = offsets_[strip_number];
-  return {spread_, at.even_steps, counts_.data() + at.counts, starts_.data() + at.starts,
+  return {form_, at.even_steps, counts_.data() + at.counts, starts_.data() + at.starts,
           lanes_of_steps_.data() + at.lanes};
 }
 
@@ -410,10 +418,10 @@ const void* ColumnPass::weights_from(size_t offset) const {
 }
 
 Index ColumnPass::lines_at_once() const {
-  constexpr size_t kManySteps = 6;  // for each block
+  constexpr size_t kManySteps = 4;  // for each block
   if (takes_steps(method_) && target_ == kFloat32) {
     const size_t steps = starts_.size() * segment_shape_of(kernels_, method_).group_lanes / lanes_;
-    if (steps * spread_ >= kManySteps * counts_.size()) return kLinesInLargeBatch;
+    if (steps * form_.spread >= kManySteps * counts_.size()) return kLinesInLargeBatch;
   }
   return method_ == ColumnMethod::kChannels ? 1 : is_tiled(method_) ? lanes_ : kLinesInBatch;
 }

@@ -20,7 +20,7 @@ inline bool takes_steps(ColumnMethod method) { return method <= ColumnMethod::kM
 Index shortest_line(const Kernels&, ColumnMethod);
 
 // How many steps one vector of outputs takes, on average over a sample.
-double steps_for_each_block(const Kernels&, ColumnMethod, const Taps&, Index channels, Index spread);
+double steps_for_each_block(const Kernels&, ColumnMethod, const Taps&, Index channels, StepForm);
 
 // Room for the lists of a `Lines`.
 struct LineBatch {
@@ -36,9 +36,9 @@ inline uintptr_t address_of(const char* pointer) { return reinterpret_cast<uintp
 class ColumnPass {
  public:
   // Shuffles read only float or, as bytes, uint8. Masked loads and pixels read only float. Along channels, one of the
-  // two types is the accumulator type. `spread` is that of a LaneSteps. Scans need runs that are windows.
+  // two types is the accumulator type. Scans need runs that are windows.
   ColumnPass(const Kernels&, ColumnMethod, const Taps&, double factor, const std::vector<Strip>&, Index channels,
-             Type source, Type target, Index spread = 1, Scanned scanned = Scanned::kFloats);
+             Type source, Type target, StepForm = {}, Scanned scanned = Scanned::kFloats);
 
   // Lines start at the strip's first input and output.
   void run(Index strip_number, const Strip&, LineBatch&, Index count, Index upcoming_bytes, char* tile) const;
@@ -67,6 +67,8 @@ class ColumnPass {
   void run_scan(Index strip_number, const Strip&, const Lines&, char* tile) const;
 
   void add_steps(const Taps&, double factor, const Strip&);
+  Index step_width() const;
+  void clear_step(int32_t*) const;
   void even_out_steps(TableOffsets&);
   template <class Accumulator>
   void add_tiles(const Taps&, double factor, const Strip&, std::vector<Accumulator>& weights);
@@ -76,7 +78,8 @@ class ColumnPass {
 
   const Kernels& kernels_;
   ColumnMethod method_;
-  Index channels_, lanes_, spread_;
+  Index channels_, lanes_;
+  StepForm form_;
   Type source_, target_;
   Scanned scanned_;
   Index weight_step_;

@@ -28,8 +28,9 @@ constexpr double kShuffleStep = 2.8;
 constexpr double kMaskedLoadStep = 1.7;
 constexpr double kSparseMaskedLoadStep = 2.4;  // where many inputs have no tap, and loads reach cache lines for nothing
 constexpr double kByteShuffleStep = 3.2;
-constexpr double kAddedPairs = 5.5;  // for each part of a spread block but the first
-constexpr double kBlockStore = 1.1;  // after any steps
+constexpr double kPairedStep = 1.45;  // times a step that shuffles once
+constexpr double kAddedPairs = 3.5;   // for each part of a spread block but the first
+constexpr double kBlockStore = 1.1;   // after any steps
 constexpr double kBlend = 1.8;
 constexpr double kDownsampledVector = 5.3;
 constexpr double kDownsampledPixel = 0.6;  // of floats, as a share of that
@@ -318,7 +319,7 @@ class CostModel {
     const RollingRows::Shape shape(problem_.rows);
     if (!shape.sums || source_length_ < shape.vectors() * lanes_) return rolling_rows_ = INFINITY;
     const Index line_bytes = std::min(source_length_, kLongestLine) * geometry_.source_bytes;
-    const double at_once = std::min(RollingRows::outputs_at_once(geometry_, rows, line_bytes), kLinesInBatch);
+    const double at_once = std::min(shape.outputs_at_once(geometry_, rows, line_bytes), kLinesInBatch);
     const double row = std::max(shape.sums * kRolledTap, kRolledLoad) + (tap(geometry_.source_type) - kFloatTap) / 2;
     const double output =
         kRolledOutput + (shape.sums - 1) * kCarriedSum / at_once + kRolledSegmentStart / shape.vectors();
@@ -367,30 +368,33 @@ class CostModel {
            (target == accumulator_ ? 0 : line_sums(1, 1, target_length_, accumulator_, target));
   }
 
-  // The best spread, and its cycles for a block.
-  struct Spread {
-    Index spread = 0;
+  // A form of steps, and its cycles for a block.
+  struct Steps {
+    StepForm form;
     double cycles = INFINITY;
   };
 
-  const Spread& best_spread(ColumnMethod method) const {
+  const Steps& best_steps(ColumnMethod method) const {
     const bool is_bytes = method == ColumnMethod::kShuffleBytes;
-    Spread& best = spreads_[int(method)];
-    if (best.spread) return best;
+    Steps& best = steps_[int(method)];
+    if (best.cycles < INFINITY) return best;
     const bool is_sparse = 3 * problem_.column_summary.needed < 2 * problem_.columns.in_size;
     const double masked_load_step = is_sparse ? kSparseMaskedLoadStep : kMaskedLoadStep;
     const double step = is_bytes                              ? kByteShuffleStep
                         : method == ColumnMethod::kMaskedLoad ? masked_load_step
                                                               : kShuffleStep;
+    const auto weigh = [&](StepForm form, double each, double adding) {
+      if (form.spread * each + adding >= best.cycles) return;
+      const double cycles = steps_for_each_block(kernels_, method, problem_.columns, channels_, form) * each + adding;
+      if (cycles < best.cycles) best = {form, cycles};
+    };
     for (const Index spread : {1, 2, 4, 8}) {
       if (spread == kWidestSpread && (method != ColumnMethod::kMaskedLoad || problem_.column_summary.longest <= 4))
         break;
-      const double adding = (spread - 1) * kAddedPairs;
-      if (spread * step + adding >= best.cycles) break;
-      const double cycles = steps_for_each_block(kernels_, method, problem_.columns, channels_, spread) * step + adding;
-      if (cycles < best.cycles) best = {spread, cycles};
+      weigh({spread}, step, (spread - 1) * kAddedPairs);
       if (!is_bytes && channels_ > 2) break;  // a window seldom holds two taps of an output
     }
+    if (method != ColumnMethod::kMaskedLoad) weigh({1, true}, step * kPairedStep, 0);
     return best;
   }
 
@@ -401,12 +405,12 @@ class CostModel {
     if (method == ColumnMethod::kTile)
       return in_batches(lines, lanes_) * tiles(source_length_, target_length_, source, target);
     if (method == ColumnMethod::kScan) return in_batches(lines, lanes_) * scans(source, target);
-    choice.spread = best_spread(method).spread;
+    choice.steps = best_steps(method).form;
     const double block =
-        best_spread(method).cycles + kBlockStore + store(target) - kFloatStore + partial(target_length_);
+        best_steps(method).cycles + kBlockStore + store(target) - kFloatStore + partial(target_length_);
     const double table_lines = expanded_taps() > kMostCachedTaps ? kLinesForUncachedTable : kLinesForTable;
-    return (lines * block + best_spread(method).cycles * table_lines / planes_) * vectors(target_length_) +
-           lines * kBatchedLineStart;
+    const double table = best_steps(method).cycles * (choice.steps.is_paired ? 2 / kPairedStep : 1);
+    return (lines * block + table * table_lines / planes_) * vectors(target_length_) + lines * kBatchedLineStart;
   }
 
   bool can_slide_rows() const {
@@ -481,7 +485,7 @@ class CostModel {
   const ShiftedRuns shifted_{problem_.columns};
   // Found when first needed.
   mutable double row_factor_ = -1, column_factor_ = -1, rolling_rows_ = -1;
-  mutable Spread spreads_[3];
+  mutable Steps steps_[3];
 };
 
 // The cheapest method so far, and how to prepare it.
@@ -508,7 +512,7 @@ void weigh_methods(const Problem& problem, const Problem& given, Choice& best) {
     for (const ColumnMethod method :
          {ColumnMethod::kShuffle, ColumnMethod::kShuffleBytes, ColumnMethod::kMaskedLoad, ColumnMethod::kTile,
           ColumnMethod::kChannels, ColumnMethod::kPixels, ColumnMethod::kScan}) {
-      TwoPasses choice = {order, method, 1, false, 0};
+      TwoPasses choice = {order, method, {}, false, 0};
       const double cycles = model.two_passes(choice);
       const auto prepare = [choice](const Problem& posed, double total) {
         return prepare_two_passes(posed, choice, total);

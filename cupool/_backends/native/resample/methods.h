@@ -52,7 +52,7 @@ enum class PassOrder {
 struct TwoPasses {
   PassOrder order;
   ColumnMethod method;
-  Index spread;         // of a LaneSteps
+  StepForm steps;
   bool reads_in_place;  // The horizontal pass reads the source itself. With kVerticalFirst, the rows then stay as they
                         // are.
   double integer_factor;  // of the first pass, or 0 if it is in floats

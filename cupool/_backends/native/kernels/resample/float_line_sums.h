@@ -1,4 +1,4 @@
-// The weighted sums of line_sums.h from float to float, with no test left inside a line.
+// The weighted sums of line_sums.h from float to float or uint8, with no test left inside a line.
 //
 // Lines whose source needs no prefetching are summed here, and so are short ones: all of their prefetches are issued at
 // once.
@@ -12,8 +12,18 @@ namespace {
 // A longer burst of prefetches would wait for its first ones.
 constexpr Index kLongestPrefetchedAtOnce = 8 * kCacheLine;
 
-template <Storing kStoring, int kVectors>
-CUPOOL_INLINE void store_floats(char* target, const Floats* sums) {
+// How the lines of a target are written.
+template <class Element, Storing kGiven>
+struct Destination {
+  using Target = Element;
+  static constexpr Storing kStoring = kGiven;
+};
+
+// Here and below, places and lengths count the bytes of the source's floats.
+template <class To, int kVectors>
+CUPOOL_INLINE void store_floats(char* line, Index at, const Floats* sums) {
+  constexpr Storing kStoring = To::kStoring;
+  char* target = line + size_t(at) / (sizeof(float) / To::Target::kSize);
 #ifdef CUPOOL_CAN_STREAM
   if constexpr (kStoring == Storing::kStreamed) {
     CUPOOL_UNROLL
@@ -22,19 +32,21 @@ CUPOOL_INLINE void store_floats(char* target, const Floats* sums) {
   }
 #endif
   if constexpr (kStoring == Storing::kPrefetched) prefetch<kVectors * kVectorBytes>(target, kTargetAhead);
-  store_vectors<Float32, kVectors>(target, sums);
+  store_vectors<typename To::Target, kVectors>(target, sums);
 }
 
-// kCount is the count of taps where it is known, and else 0. `at` counts bytes.
-template <Storing kStoring, Index kCount, int kVectors>
-CUPOOL_INLINE void sum_float_block(const Tap<float>* taps, Index count, char* target, Index at) {
+// kCount is the count of taps where it is known, and else 0. The block starts `at` bytes into the lines, and its last
+// vector `overlap` bytes early.
+template <class To, Index kCount, int kVectors>
+CUPOOL_INLINE void sum_float_block(const Tap<float>* taps, Index count, char* target, Index at, Index overlap = 0) {
+  const auto place = [&](int i) CUPOOL_INLINE_LAMBDA { return at + i * kVectorBytes - (i == kVectors - 1) * overlap; };
   Floats sums[kVectors];
   CUPOOL_UNROLL
-  for (int i = 0; i < kVectors; i++) sums[i] = read<Floats>(taps->line + at + i * kVectorBytes) * taps->weight;
+  for (int i = 0; i < kVectors; i++) sums[i] = read<Floats>(taps->line + place(i)) * taps->weight;
   const auto add = [&](const Tap<float>& tap) CUPOOL_INLINE_LAMBDA {
     CUPOOL_UNROLL
     for (int i = 0; i < kVectors; i++) {
-      sums[i] = multiply_add(read<Floats>(tap.line + at + i * kVectorBytes), splat(tap.weight), sums[i]);
+      sums[i] = multiply_add(read<Floats>(tap.line + place(i)), splat(tap.weight), sums[i]);
     }
   };
   if constexpr (kCount > 0) {
@@ -43,20 +55,19 @@ CUPOOL_INLINE void sum_float_block(const Tap<float>* taps, Index count, char* ta
   } else {
     for (const Tap<float>* tap = taps + 1; tap < taps + count; tap++) add(*tap);
   }
-  store_floats<kStoring, kVectors>(target + at, sums);
+  if (__builtin_constant_p(overlap)) return store_floats<To, kVectors>(target, at, sums);
+  if constexpr (kVectors > 1) store_floats<To, kVectors - 1>(target, at, sums);
+  store_floats<To, 1>(target, place(kVectors - 1), sums + kVectors - 1);
 }
 
-template <Storing kStoring, Index kCount>
+template <class To, Index kCount>
 CUPOOL_INLINE void sum_float_line(const Tap<float>* taps, Index count, char* target, Index bytes) {
-  const auto sum = [&](auto vectors, Index at) CUPOOL_INLINE_LAMBDA {
-    sum_float_block<kStoring, kCount, vectors.kValue>(taps, count, target, at);
-  };
+  const auto sum = [&](auto vectors, Index at)
+                       CUPOOL_INLINE_LAMBDA { sum_float_block<To, kCount, vectors.kValue>(taps, count, target, at); };
   Index at = 0;
-  if (kCount == 0 && bytes >= 8 * kVectorBytes) {
-    for (; bytes - at > 5 * kVectorBytes; at += 8 * kVectorBytes)
-      sum(Constant<8>{}, lesser(at, bytes - 8 * kVectorBytes));
-  }
   for (; at <= bytes - 4 * kVectorBytes; at += 4 * kVectorBytes) sum(Constant<4>{}, at);
+  // Four vectors of bytes are packed at once, in less time than two alone.
+  if constexpr (To::Target::kSize == 1) return at < bytes ? sum(Constant<4>{}, bytes - 4 * kVectorBytes) : void();
   if (bytes - at >= 2 * kVectorBytes) {
     sum(Constant<2>{}, at);
     at += 2 * kVectorBytes;
@@ -65,19 +76,32 @@ CUPOOL_INLINE void sum_float_line(const Tap<float>* taps, Index count, char* tar
   if (bytes > at) sum(Constant<1>{}, bytes - kVectorBytes);
 }
 
-template <Storing kStoring>
+template <class To>
 CUPOOL_INLINE void clear_line(char* target, Index bytes) {
   Floats zeros = {};
   for (Index at = 0; at < bytes - kVectorBytes; at += kVectorBytes) {
     asm("" : "+r"(at));  // Without this, the compiler turns the loop into a call of memset.
-    store_floats<kStoring, 1>(target + at, &zeros);
+    store_floats<To, 1>(target, at, &zeros);
   }
-  store_floats<kStoring, 1>(target + bytes - kVectorBytes, &zeros);
+  store_floats<To, 1>(target, bytes - kVectorBytes, &zeros);
 }
 
-template <Storing kStoring>
+// Each block waits for its sums at every tap, so the rest of a line is one block, however many vectors it has.
+template <class To, int kVectors>
+CUPOOL_INLINE void finish_float_line(const Tap<float>* taps, Index count, char* target, Index at, Index bytes) {
+  const Index overlap = at + kVectors * kVectorBytes - bytes;
+  if constexpr (kVectors > 1) {
+    if (overlap >= kVectorBytes) return finish_float_line<To, kVectors - 1>(taps, count, target, at, bytes);
+  }
+  sum_float_block<To, 0, kVectors>(taps, count, target, at, overlap);
+}
+
+template <class To>
 __attribute__((noinline)) void sum_listed_floats(const Tap<float>* taps, Index count, char* target, Index bytes) {
-  count ? sum_float_line<kStoring, 0>(taps, count, target, bytes) : clear_line<kStoring>(target, bytes);
+  if (count == 0) return clear_line<To>(target, bytes);
+  Index at = 0;
+  for (; bytes - at > 8 * kVectorBytes; at += 8 * kVectorBytes) sum_float_block<To, 0, 8>(taps, count, target, at);
+  finish_float_line<To, 8>(taps, count, target, at, bytes);
 }
 
 // Twelve sums, two weights and an input fit in sixteen registers.
@@ -135,7 +159,7 @@ CUPOOL_INLINE void prefetch_line(const char* line, Index bytes, Index ahead) {
   for (Index at = 0; at < bytes; at += 2 * kCacheLine) prefetch<2 * kCacheLine>(line, ahead + at);
 }
 
-template <Storing kStoring, bool kPrefetches>
+template <class To, bool kPrefetches>
 void sum_whole_float_lines(const LineSums& given) {
   const LineSums job = given;  // Stores cannot alias a copy, so its fields stay in registers.
   const Index bytes = job.length * sizeof(float);
@@ -149,7 +173,7 @@ void sum_whole_float_lines(const LineSums& given) {
     const auto is_used = [&](Index k) CUPOOL_INLINE_LAMBDA { return !is_zero(weights[k * job.taps.step]); };
     const auto sum = [&](auto... given_taps) CUPOOL_INLINE_LAMBDA {
       const Tap<float> taps[] = {given_taps...};
-      sum_float_line<kStoring, sizeof...(given_taps)>(taps, 0, target, bytes);
+      sum_float_line<To, sizeof...(given_taps)>(taps, 0, target, bytes);
     };
     if constexpr (kPrefetches) {
       for (Index k = greater(count - job.fresh, 0); k < count; k++) prefetch_line(tap(k).line, bytes, job.ahead);
@@ -159,13 +183,13 @@ void sum_whole_float_lines(const LineSums& given) {
     } else if (count == 1) {
       sum(tap(0));
     } else if (count == 0) {
-      clear_line<kStoring>(target, bytes);
+      clear_line<To>(target, bytes);
     } else if (count == 3 && is_used(1)) {
       sum(tap(0), tap(1), tap(2));
     } else if (count == 4 && is_used(1) && is_used(2)) {
       sum(tap(0), tap(1), tap(2), tap(3));
-    } else if (kStoring != Storing::kStreamed && !kPrefetches && run + 1 < end &&
-               sum_two_lines<kStoring>(job, run, target)) {
+    } else if (kIsFloat32<typename To::Target> && To::kStoring != Storing::kStreamed && !kPrefetches && run + 1 < end &&
+               sum_two_lines<To::kStoring>(job, run, target)) {
       run++, target += job.target_stride;
     } else {
       Tap<float> taps[kLongestRun];
@@ -174,22 +198,31 @@ void sum_whole_float_lines(const LineSums& given) {
         taps[used] = tap(k);
         used += is_used(k);
       }
-      sum_listed_floats<kStoring>(taps, used, target, bytes);
+      sum_listed_floats<To>(taps, used, target, bytes);
     }
   }
+}
+
+template <Storing kStoring>
+void sum_floats_stored(const LineSums& job) {
+  using To = Destination<Float32, kStoring>;
+  job.fresh > 0 ? sum_whole_float_lines<To, true>(job) : sum_whole_float_lines<To, false>(job);
 }
 
 void sum_float_lines(const LineSums& job) {
   const bool is_long = job.length * Index(sizeof(float)) > kLongestPrefetchedAtOnce;
   if (job.length < Float32::kLanes || (job.fresh > 0 && (is_long || job.storing == Storing::kStreamed)))
     return sum_lines<Float32, Float32>(job);
-  if (job.storing == Storing::kStreamed) return sum_whole_float_lines<Storing::kStreamed, false>(job);
-  if (job.storing == Storing::kCached) {
-    return job.fresh > 0 ? sum_whole_float_lines<Storing::kCached, true>(job)
-                         : sum_whole_float_lines<Storing::kCached, false>(job);
-  }
-  job.fresh > 0 ? sum_whole_float_lines<Storing::kPrefetched, true>(job)
-                : sum_whole_float_lines<Storing::kPrefetched, false>(job);
+  if (job.storing == Storing::kStreamed)
+    return sum_whole_float_lines<Destination<Float32, Storing::kStreamed>, false>(job);
+  job.storing == Storing::kCached ? sum_floats_stored<Storing::kCached>(job)
+                                  : sum_floats_stored<Storing::kPrefetched>(job);
+}
+
+void sum_float_lines_to_bytes(const LineSums& job) {
+  if (job.length < 4 * Uint8::kLanes || job.fresh > 0 || job.storing != Storing::kCached || job.divisors)
+    return sum_lines<Float32, Uint8>(job);
+  sum_whole_float_lines<Destination<Uint8, Storing::kCached>, false>(job);
 }
 
 }  // namespace

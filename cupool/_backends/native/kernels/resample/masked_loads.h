@@ -22,6 +22,7 @@ struct HalvesOfEightParts {
 struct MaskedLoader {
   using Sum = Floats;
   static constexpr Index kGroups = 1, kEntries = Float32::kLanes, kSpreadLimit = kWidestSpread;
+  static constexpr bool kCanPair = false;
 
   CUPOOL_INLINE MaskedLoader(const int32_t* starts, const int32_t* lanes)
       : weights(read<Floats>(lanes)), start(*starts) {}

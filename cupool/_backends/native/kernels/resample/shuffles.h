@@ -138,7 +138,7 @@ CUPOOL_INLINE void sum_lines_in_steps(const Lines& lines, Index begin, Index end
   constexpr bool kIsUnrolled =
       kLines == kLinesInBatch && (kIsFloat32<Target> || kBlends) && kSpread * kSteps <= kMostEvenSteps;
   if constexpr (kSpread < LaneStep::kSpreadLimit && kSteps == kMostEvenSteps) {
-    if (table.spread > kSpread)
+    if (table.form.spread > kSpread)
       return sum_lines_in_steps<LaneStep, Target, kLines, kBlends, 2 * kSpread>(lines, begin, end, table);
   }
   if constexpr (kSteps == 0 || kIsUnrolled) {
@@ -150,8 +150,25 @@ CUPOOL_INLINE void sum_lines_in_steps(const Lines& lines, Index begin, Index end
     sum_lines_in_steps<LaneStep, Target, kLines, kBlends, kSpread, kSteps - 1>(lines, begin, end, table);
 }
 
+// Two steps that shuffle the same segments, which compilers then load once.
+template <class LaneStep>
+struct Paired : LaneStep {
+  using Sum = typename LaneStep::Sum;
+  static constexpr Index kEntries = 2 * LaneStep::kEntries, kSpreadLimit = 1;
+  static constexpr bool kCanPair = false;
+
+  CUPOOL_INLINE Paired(const int32_t* starts, const int32_t* lanes)
+      : LaneStep(starts, lanes), second(starts, lanes + LaneStep::kEntries) {}
+  CUPOOL_INLINE Sum add(const char* line, Sum sum) const { return second.add(line, LaneStep::add(line, sum)); }
+
+  LaneStep second;
+};
+
 template <class LaneStep, class Target>
 void sum_in_steps(const Lines& lines, const LaneSteps& table) {
+  if constexpr (LaneStep::kCanPair) {
+    if (table.form.is_paired) return sum_in_steps<Paired<LaneStep>, Target>(lines, table);
+  }
   const Index together = lines.target_length < Target::kLanes ? 0 : lines.count & -kLinesInBatch;
   const Index most = kIsFloat32<Target> && !table.even_steps ? together & -kLinesInLargeBatch : 0;
   if constexpr (kIsFloat32<Target>) {
@@ -164,6 +181,9 @@ void sum_in_steps(const Lines& lines, const LaneSteps& table) {
 // The targets have at least one vector.
 template <class LaneStep, class Target>
 void sum_in_steps_and_blend(const Lines& lines, const LaneSteps& table) {
+  if constexpr (LaneStep::kCanPair) {
+    if (table.form.is_paired) return sum_in_steps_and_blend<Paired<LaneStep>, Target>(lines, table);
+  }
   sum_lines_in_steps<LaneStep, Target, kLinesInBatch, true>(lines, 0, lines.count, table);
 }
 
@@ -172,6 +192,7 @@ template <Index kGroupLanes>
 struct Shuffler {
   static constexpr Index kLanes = Float32::kLanes, kGroups = kLanes / kGroupLanes, kEntries = 2 * kLanes,
                          kSpreadLimit = 4;
+  static constexpr bool kCanPair = true;
 
   CUPOOL_INLINE Shuffler(const int32_t* given, const int32_t* lanes)
       : control(read<Ints>(lanes)), weights(read<Ints>(lanes + kLanes)) {

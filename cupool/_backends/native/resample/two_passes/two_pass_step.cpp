@@ -7,7 +7,7 @@ namespace cupool {
 namespace {
 
 // Short lines are batched up to about this many elements, which spreads the cost of a call.
-constexpr Index kBatchElements = 2048;
+constexpr Index kBatchElements = 4096;
 // Memory idles while the first pass does not read, unless the passes take short turns.
 constexpr Index kPrefetchedBatchElements = 512;
 // Long lines read memory best. They are cut so that all those held at once have about this many elements, which leaves
@@ -53,7 +53,7 @@ bool streams_lines(const Geometry& geometry) {
 
 std::string name_of(TwoPasses choice) {
   static const char* const kNames[] = {"shuffle", "shuffle bytes", "masked load", "tile", "channels", "pixels", "scan"};
-  const std::string columns = kNames[int(choice.method)];
+  const std::string columns = std::string(choice.steps.is_paired ? "paired " : "") + kNames[int(choice.method)];
   if (!choice.is_vertical_first()) return columns + (choice.order == PassOrder::kBlended ? ", blend" : ", rows");
   if (choice.rolls_rows()) return "rolling rows, " + columns;
   return (choice.slides_rows() ? "sliding rows, " : choice.integer_factor ? "byte rows, " : "rows, ") + columns;
@@ -104,7 +104,7 @@ TwoPassStep::TwoPassStep(const Problem& problem, TwoPasses choice, double cycles
       strips_(cut_into_strips(problem.columns, strip_limits(problem, choice))),
       columns_(problem.kernels, choice.method, problem.columns, factor(!choice.is_vertical_first()), strips_, channels_,
                choice.reads_in_place ? geometry_.source_type : accumulator_type(geometry_.source_type),
-               choice.order == PassOrder::kHorizontalFirst ? accumulator_type(line_type_) : line_type_, choice.spread,
+               choice.order == PassOrder::kHorizontalFirst ? accumulator_type(line_type_) : line_type_, choice.steps,
                problem.scanned()),
       is_source_dense_(has_dense_source_rows(geometry_)),
       is_prefetched_(prefetches_lines(problem, choice)),
@@ -113,7 +113,8 @@ TwoPassStep::TwoPassStep(const Problem& problem, TwoPasses choice, double cycles
     longest_source_ = std::max(longest_source_, strip.inputs * channels_);
     longest_target_ = std::max(longest_target_, strip.outputs * channels_);
   }
-  const Index at_once = columns_.lines_at_once(), longest = std::max(longest_source_, longest_target_);
+  const Index at_once = columns_.lines_at_once(),
+              longest = choice.reads_in_place ? longest_target_ : std::max(longest_source_, longest_target_);
   const Index batch_elements = is_prefetched_ && choice.is_vertical_first() ? kPrefetchedBatchElements : kBatchElements;
   batch_ = std::clamp(batch_elements / longest / at_once * at_once, at_once, LineBatch::kMostLines);
   tile_at_ = layout_.reserve(columns_.tile_size(longest_source_, longest_target_));

@@ -7,6 +7,8 @@ namespace {
 // prefetched a call ahead, in the order of memory if nothing lies between them.
 constexpr Index kShortestStream = 4096, kMostStreams = 10, kAheadAlongRow = 384;
 constexpr Index kMostBytesAtOnce = 1 << 16;
+// Two sums cost little to carry, and wait for their rows unless the prefetched ones stay in the first-level cache.
+constexpr Index kMostBytesOfTwoSums = 12 << 10;
 // Of the weights. With more zeros, as where windows barely overlap, the plain sums are faster.
 constexpr double kLeastUsedShare = 0.7;
 
@@ -40,8 +42,9 @@ RollingRows::Shape::Shape(const Taps& taps) {
   if (used >= kLeastUsedShare * rounded * (stop(taps.out_size - 1) - taps.first[0])) sums = rounded;
 }
 
-Index RollingRows::outputs_at_once(const Geometry& geometry, const Summary& rows, Index line_bytes) {
-  const Index most_rows = line_bytes >= kShortestStream ? kMostStreams : kMostBytesAtOnce / line_bytes;
+Index RollingRows::Shape::outputs_at_once(const Geometry& geometry, const Summary& rows, Index line_bytes) const {
+  const Index most_bytes = sums == 2 ? kMostBytesOfTwoSums : kMostBytesAtOnce;
+  const Index most_rows = line_bytes >= kShortestStream ? kMostStreams : most_bytes / line_bytes;
   return rows.longest > kLongestRun
              ? 1
              : std::clamp<Index>(most_rows * geometry.rows.target_size / rows.needed, 1, kMostRollingSegments);
@@ -55,7 +58,7 @@ RollingRows::RollingRows(const Kernels& kernels, const Geometry& geometry, const
       bytes_(geometry.source_bytes),
       weight_bytes_(accumulator_bytes(geometry.source_type)),
       block_bytes_(shape_.vectors() * accumulator_kernels(kernels, geometry.source_type).lanes * bytes_),
-      at_once_(outputs_at_once(geometry, summary, longest_line * bytes_)),
+      at_once_(shape_.outputs_at_once(geometry, summary, longest_line * bytes_)),
       restarts_(summary.longest > kLongestRun),
       carried_at_(layout.reserve((shape_.sums - 1) * round_up(longest_line, block_bytes_ / bytes_) * weight_bytes_)) {
   for (Index i = 0; i < shape_.sums + taps.out_size; i++) bounds_.push_back(int32_t(bound(taps, shape_.sums, i)));

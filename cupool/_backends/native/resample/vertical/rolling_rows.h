@@ -14,9 +14,9 @@ class RollingRows {
 
     Index sums = 0;  // as in RollingSums
     Index vectors() const { return kRollingRegisters / sums; }
+    // How many outputs one call of the kernel makes.
+    Index outputs_at_once(const Geometry&, const Summary& rows, Index line_bytes) const;
   };
-  // How many outputs one call of the kernel makes.
-  static Index outputs_at_once(const Geometry&, const Summary& rows, Index line_bytes);
 
   // No line is shorter than the shape's vectors.
   RollingRows(const Kernels&, const Geometry&, const Taps&, const Summary&, Index longest_line, BufferLayout&);
