@@ -30,7 +30,7 @@ COMMON_METHODS = {
     "long runs",
     "running sums",
 }
-SHUFFLING_METHODS = {"rows, shuffle", "shuffle, rows"}
+SHUFFLING_METHODS = {"rows, shuffle", "shuffle, rows", "rows, paired shuffle", "paired shuffle, rows"}
 MASKED_LOAD_METHODS = {"rows, masked load", "masked load, rows"}
 INTEGER_METHODS = {
     "byte rows, shuffle",
@@ -38,6 +38,7 @@ INTEGER_METHODS = {
     "byte rows, tile",
     "byte rows, channels",
     "shuffle bytes, rows",
+    "paired shuffle bytes, rows",
 }
 
 
@@ -230,7 +231,7 @@ def test_apply_tables_that_shrink_rows(instruction_set):
 
 def test_apply_tables_of_two_rows(instruction_set):
     reached = methods_checked(instruction_set, two_rows_case, 500, 60_000)
-    blending = {"shuffle, blend", "shuffle bytes, blend", "masked load, blend", "downsample 2x2"}
+    blending = {"shuffle, blend", "shuffle bytes, blend", "paired shuffle, blend", "masked load, blend", "downsample 2x2"}
     assert reached >= blending or instruction_set == "portable"
 
 
