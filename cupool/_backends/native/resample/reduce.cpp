@@ -16,13 +16,15 @@ namespace {
 // The sums of a group stay in the first-level cache.
 constexpr Index kLargestGroup = 2048;
 // Enough for an item to outweigh its bookkeeping.
-constexpr Index kItemElements = 65536;
+constexpr Index kItemElements = 1 << 17;
 // The same for a part, whose sums take a second pass to join.
-constexpr Index kPartBytes = 1 << 18;
+constexpr Index kPartBytes = 1 << 19;
 // Enough items for the threads of a large machine.
 constexpr Index kEnoughItems = 128;
 // Few channels are summed as lines of several columns with about this many elements.
 constexpr Index kFoldedLine = 128;
+// Longer lines make longer streams, and repay their unfolding where there are this many of them.
+constexpr Index kLongestFoldedLine = 512, kFewestLongLines = 512;
 // Strided elements are copied together about this many at a time.
 constexpr Index kPackedElements = 8192;
 // A pattern of this many bytes is repeated at the full speed of memcpy, and from the first-level cache.
@@ -120,23 +122,26 @@ class Reduce final : public GroupedStep {
         sum_each_line_(is_exact_ ? from_.sum_each_line_exactly : from_.sum_each_line),
         results_(is_exact_ ? kernels.doubles : accumulator_),
         kernels_(kernels) {
-    const Index longest = std::max(group_, 2 * kFoldedLine) * sizeof(double);
+    const Index longest = std::max(group_, 2 * kLongestFoldedLine) * sizeof(double);
     sums_at_ = layout_.reserve(longest);
     totals_at_ = layout_.reserve(longest);
     if (is_strided_) packed_at_ = layout_.reserve(kPackedElements * bytes_);
   }
 
   const char* method() const override { return has_channels_ ? "sum channels" : "sum lines"; }
-  Index scratch_size() const override { return parts_ == 1 ? 0 : all_groups_ * parts_ * part_bytes(); }
 
-  void run(const char* source, char* target, char*, char* scratch) const override {
+  void run(const char* source, char* target, char*, char*) const override {
+    // A workspace would take longer to get than a call of a few parts can spare.
+    const Index bytes = parts_ == 1 ? 0 : all_groups_ * parts_ * part_bytes();
+    std::vector<double> of_parts(divide_up(bytes, sizeof(double)));
+    char* const scratch = reinterpret_cast<char*>(of_parts.data());
     for_each_item(source, target, parts_, cycles(), [&](const Item& item, char* buffer) {
       has_channels_ ? sum_channels(item, buffer) : sum_lines(item, buffer);
       if (parts_ == 1) return store(item, buffer);
       std::memcpy(scratch + item.number * part_bytes(), buffer + sums_at_, part_bytes());
     });
     if (parts_ == 1) return;
-    for_each_item(source, target, 1, scratch_size() * kCyclesForEachByte, [&](const Item& item, char* buffer) {
+    for_each_item(source, target, 1, bytes * kCyclesForEachByte, [&](const Item& item, char* buffer) {
       double* totals = cleared_totals(buffer, item.size);
       for (Index part = 0; part < parts_; part++) {
         results_.add_to_totals(scratch + (item.number * parts_ + part) * part_bytes(), item.size, totals);
@@ -205,8 +210,9 @@ class Reduce final : public GroupedStep {
 
   // Enough to fill a vector, and more only while there are many lines left to spread the cost of unfolding.
   Index folded_columns(const Item& item) const {
-    const Index fold = std::clamp(item.columns / kLongestRun, divide_up(accumulator_.lanes, item.size),
-                                  divide_up(kFoldedLine, item.size));
+    const Index line = std::clamp(item.columns * item.size / kFewestLongLines, kFoldedLine, kLongestFoldedLine);
+    const Index fold =
+        std::clamp(item.columns / kLongestRun, divide_up(accumulator_.lanes, item.size), divide_up(line, item.size));
     return fold > accumulator_.lanes ? fold / accumulator_.lanes * accumulator_.lanes : fold;
   }
 

@@ -131,28 +131,44 @@ CUPOOL_INLINE double sum_long_line(const char* line, Index length) {
 
 // Of at least one vector of bytes. The two of each 16-bit lane are added to it, while that cannot wrap around.
 CUPOOL_INLINE double sum_bytes(const char* line, Index length) {
-  using Shorts = VectorOf<uint16_t, kVectorBytes / 2>::Type;
+  using Pairs = VectorOf<uint16_t, kVectorBytes / 2>::Type;
   using Bytes = VectorOf<uint8_t, kVectorBytes>::Type;
   constexpr Index kPiece = 128 * kVectorBytes;
-  const auto lanes_of = [](Shorts sums) CUPOOL_INLINE_LAMBDA { return (Bits(sums) & 0xFFFF) + (Bits(sums) >> 16); };
+  const auto pairs_of = [](Bytes bytes) CUPOOL_INLINE_LAMBDA {
+#ifdef CUPOOL_CAN_PAIR_BYTES
+    return Pairs(multiply_byte_pairs(Ints(bytes), Ints(Bytes{} + 1)));
+#else
+    return (Pairs(bytes) & 0xFF) + (Pairs(bytes) >> 8);
+#endif
+  };
+  const auto lanes_of = [](Pairs sums) CUPOOL_INLINE_LAMBDA { return (Bits(sums) & 0xFFFF) + (Bits(sums) >> 16); };
+  const Index stream = length < kShortestCutLine ? 0 : length / (kStreams * kVectorBytes) * kVectorBytes;
+  double total = 0;
+  for (Index done = 0; done < stream;) {
+    Pairs sums[kStreams] = {};
+    for (const Index stop = lesser(done + kPiece, stream); done < stop; done += kVectorBytes) {
+      CUPOOL_UNROLL
+      for (Index i = 0; i < kStreams; i++) sums[i] += pairs_of(read<Bytes>(line + i * stream + done));
+    }
+    total += lane_total(Ints(lanes_of(sums[0]) + lanes_of(sums[1]) + lanes_of(sums[2]) + lanes_of(sums[3])));
+  }
+  // What the streams leave is too short to overflow a lane.
   const Index whole = length & -kVectorBytes;
   Bytes numbers;
   for (Index i = 0; i < kVectorBytes; i++) numbers[i] = i;
-  const Shorts last =
-      Shorts(read<Bytes>(line + length - kVectorBytes) & Bytes(numbers >= uint8_t(kVectorBytes - (length - whole))));
-  Bits lanes = lanes_of((last & 0xFF) + (last >> 8));
-  double total = 0;
-  for (Index done = 0; done < whole; lanes = Bits{}) {
-    // The low bytes' sum is what the high ones leave of the whole lanes' sum.
-    Shorts both = {}, high = {};
-#pragma GCC unroll 4
-    for (const Index stop = lesser(done + kPiece, whole); done < stop; done += kVectorBytes) {
-      const Shorts pairs = read<Shorts>(line + done);
-      both += pairs, high += pairs >> 8;
-    }
-    total += lane_total(to_floats(Ints(lanes + lanes_of(both - (high << 8) + high))));
+  Bits lanes = lanes_of(
+      pairs_of(read<Bytes>(line + length - kVectorBytes) & Bytes(numbers >= uint8_t(kVectorBytes - (length - whole)))));
+  for (Index done = kStreams * stream; done < whole;) {
+    Pairs even = {}, odd = {};
+    const Index stop = lesser(done + kPiece, whole);
+#pragma GCC unroll 2
+    for (; done + kVectorBytes < stop; done += 2 * kVectorBytes)
+      even += pairs_of(read<Bytes>(line + done)), odd += pairs_of(read<Bytes>(line + done + kVectorBytes));
+    if (done < stop) even += pairs_of(read<Bytes>(line + done));
+    done = stop;
+    lanes += lanes_of(even + odd);
   }
-  return total;
+  return total + lane_total(Ints(lanes));
 }
 
 template <class Source, class Accumulator>
