@@ -214,10 +214,12 @@ def vjp(op: Callable[..., Any], x: Any, /, *args: Any, **kwargs: Any) -> tuple[A
         kept = x
     backward, device = problem.in_role(Role.BACKWARD), source.device
     key = vjp, backward, device
+    last: Call | None = None  # To hash the key takes a third of a small call's time.
 
     def pullback(grad_y: Any) -> Any:
+        nonlocal last
         arrays = (grad_y,) if kept is None else (grad_y, kept, None, None)
-        if call := matching(cache.find(key), *arrays):
+        if call := matching(last, *arrays) or matching(last := cache.find(key), *arrays):
             return call.run(*arrays)
         return _checked_call(backward, device, grad_y, kept, keep=partial(remember, key))
 

@@ -9,8 +9,8 @@
 namespace cupool {
 namespace {
 
-// What fits the first-level cache beside the gradients, and the elements that bound a thread's buffer.
-constexpr Index kCachedBytes = 16384, kLargestBand = 1 << 22;
+// What about fits the first-level cache, and the elements that bound a thread's buffer.
+constexpr Index kCachedBytes = 32768, kLargestBand = 1 << 22;
 // Channels are divided only in pieces of some cache lines.
 constexpr Index kFewestChannels = 64;
 constexpr double kCyclesForEachVisit = 3, kCyclesForEachRun = 100, kCyclesForEachBand = 250;

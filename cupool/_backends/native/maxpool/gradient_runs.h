@@ -16,7 +16,7 @@ class GradientRuns {
                Index pitch, Scatter&, BufferLayout&);
 
   // `outputs` has room for one along each spatial axis.
-  void add(const Band&, const char* source, const char* indices, char* sums, Index sum_bytes, char* buffer,
+  void add(const Band&, const char* source, const char* indices, char* sums, Index sum_bytes, char* buffer, Backlog&,
            Index* outputs) const;
 
   const char* method() const;

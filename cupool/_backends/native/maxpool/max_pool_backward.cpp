@@ -18,6 +18,10 @@ constexpr double kMostFloatTerms = 64;
 constexpr Index kFewestBytesOfSparse = 56;
 // Streaming copies a band, which should then fit the second-level cache.
 constexpr Index kLargestStreamedBand = 1 << 19;
+// Where fewer neighbours share an input, or more gradients lie between them, additions seldom wait for each other.
+constexpr Index kFewestMeeting = 3, kFewestBetweenMeetings = 8;
+// Wide sums are rounded this many at a time, which stay in the first-level cache.
+constexpr Index kRoundedAtOnce = 2048;
 constexpr double kCyclesForEachGradient = 3, kCyclesForEachSum = 0.4;
 
 // The most windows that share an input.
@@ -46,6 +50,15 @@ double most_terms(const IndexedGeometry& geometry, const std::vector<Windows>& t
   double terms = 1;
   for (size_t i = 0; i < tables.size(); i++) terms *= most_overlapping(tables[i], geometry.spatial[i].target_size);
   return terms;
+}
+
+// Whether gradients that come one after another may often have the same place.
+bool do_neighbours_meet(const IndexedGeometry& geometry, const std::vector<Windows>& tables) {
+  size_t inner = tables.size() - 1;
+  while (inner > 0 && geometry.spatial[inner].source_size == 1) inner--;
+  const Index overlapping = most_overlapping(tables[inner], geometry.spatial[inner].target_size);
+  return overlapping >= kFewestMeeting &&
+         geometry.channels.target_size * tables[inner].dilation < kFewestBetweenMeetings;
 }
 
 double count_of(const IndexedGeometry& geometry, Index AuxAxis::* size) {
@@ -106,7 +119,8 @@ class MaxPoolBackward final : public Step {
         is_streamed_(!staging_.converts() && bands_.chunk == geometry.channels.target_size &&
                      bands_.elements() * sums_.element_bytes <= kLargestStreamedBand && is_target_uncached(geometry)),
         is_in_place_(!sums_.is_wide() && !is_streamed_ && is_target_like_sums()),
-        scatter_(kernels, geometry.type, sums_.summing, sums_.sum_bytes, sums_.terms == 1),
+        scatter_(kernels, geometry.type, sums_.summing, sums_.sum_bytes, sums_.terms == 1,
+                 do_neighbours_meet(geometry, tables_)),
         runs_(kernels, geometry_, tables_, digits_, bands_, is_in_place_ ? geometry.channels.target_size : 0, scatter_,
               layout_),
         cycles_(count_of(geometry, &AuxAxis::target_size) * kCyclesForEachSum +
@@ -115,7 +129,8 @@ class MaxPoolBackward final : public Step {
     method_ = std::string(runs_.method()) + kSummings[int(sums_.summing)];
     const Index elements = is_in_place_ ? 0 : bands_.elements(), bytes = staging_.buffer_bytes();
     band_ = layout_.reserve((elements + kStrayPlaces) * sums_.element_bytes);
-    rounded_ = layout_.reserve(sums_.element_bytes > bytes ? elements * bytes : 0);
+    other_band_ = is_streamed_ ? layout_.reserve((elements + kStrayPlaces) * sums_.element_bytes) : band_;
+    rounded_ = layout_.reserve(sums_.element_bytes > bytes ? (kRoundedAtOnce + bands_.chunk) * bytes : 0);
     spare_ = layout_.reserve(staging_.converts() ? elements * bytes : 0);
   }
 
@@ -152,23 +167,24 @@ class MaxPoolBackward final : public Step {
       char* buffer = layout_.thread_buffer();
       std::vector<Index> outputs(tables_.size());
       Counter counter(bands_.sizes, begin);
+      Backlog backlog;
       for (Index item = begin; item < end; item++, counter.advance()) {
         const Band band = bands_.at(geometry_, counter);
-        char* sums = is_in_place_ ? target + band.offsets.target : buffer + band_;
+        char* sums = is_in_place_ ? target + band.offsets.target : buffer + (item % 2 ? other_band_ : band_);
         if (is_in_place_ && band.channels < channels) {
           for (Index i = 0; i < band.places; i++) std::memset(sums + i * channels * bytes, 0, band.channels * bytes);
         } else {
           std::memset(sums, 0, (band.planes * band.places * band.channels + (is_in_place_ ? 0 : kStrayPlaces)) * bytes);
         }
-        runs_.add(band, source, indices, sums, bytes, buffer, outputs.data());
-        if (!is_in_place_) store(band, target, buffer);
+        runs_.add(band, source, indices, sums, bytes, buffer, backlog, outputs.data());
+        if (!is_in_place_) store(band, sums, target, buffer, backlog);
       }
+      backlog.finish();
       if (is_streamed_) finish_streaming();
     });
   }
 
-  void store(const Band& band, char* target, char* buffer) const {
-    const char* sums = buffer + band_;
+  void store(const Band& band, const char* sums, char* target, char* buffer, Backlog& backlog) const {
     // The innermost axes that the target steps through evenly make one run.
     const std::vector<AuxAxis>& spatial = geometry_.spatial;
     const size_t axis = bands_.axis;
@@ -179,28 +195,36 @@ class MaxPoolBackward final : public Step {
       run.columns *= size_of(outer - 1);
     if (outer == axis && bands_.planes.target_stride == run.columns * run.spacing.column) {
       run.columns *= band.planes;
-      return store_run(sums, target + band.offsets.target, run, buffer);
+      return store_run(sums, target + band.offsets.target, run, buffer, backlog);
     }
     const Index runs = band.places / run.columns;
     for (Index plane = 0; plane < band.planes; plane++) {
       for (Index number = 0; number < runs; number++, sums += run.columns * run.channels * sums_.element_bytes) {
         Index offset = band.offsets.target + plane * bands_.planes.target_stride, rest = number;
         for (size_t i = outer; i-- > axis; rest /= size_of(i)) offset += rest % size_of(i) * spatial[i].target_stride;
-        store_run(sums, target + offset, run, buffer);
+        store_run(sums, target + offset, run, buffer, backlog);
       }
     }
   }
 
-  void store_run(const char* sums, char* target, const Box& run, char* buffer) const {
-    const Index bytes = staging_.buffer_bytes(), length = run.columns * run.channels;
+  void store_run(const char* sums, char* target, Box run, char* buffer, Backlog& backlog) const {
+    const Index bytes = staging_.buffer_bytes();
     const bool is_plain = !staging_.converts() && is_dense(run.spacing, run.columns, run.channels, bytes);
-    if (sums_.element_bytes > bytes) {
-      if (is_plain && !is_streamed_) return kernels_.floats_as_doubles.narrow(sums, target, length);
-      kernels_.floats_as_doubles.narrow(sums, buffer + rounded_, length);
-      sums = buffer + rounded_;
+    if (sums_.element_bytes == bytes) {
+      if (is_plain && is_streamed_) return backlog.replace(sums, target, run.columns * run.channels * bytes);
+      return staging_.store(sums, target, run, buffer + spare_);
     }
-    if (is_plain && is_streamed_) return stream_bytes(target, sums, length * bytes);
-    staging_.store(sums, target, run, buffer + spare_);
+    for (Index left = run.columns; left > 0; left -= run.columns) {
+      run.columns = std::min(left, divide_up(kRoundedAtOnce, run.channels));
+      const Index length = run.columns * run.channels;
+      kernels_.floats_as_doubles.narrow(sums, is_plain && !is_streamed_ ? target : buffer + rounded_, length);
+      if (!is_plain) {
+        staging_.store(buffer + rounded_, target, run, buffer + spare_);
+      } else if (is_streamed_) {
+        stream_bytes(target, buffer + rounded_, length * bytes);
+      }
+      sums += length * sums_.element_bytes, target += run.columns * run.spacing.column;
+    }
   }
 
   const IndexedKernels& kernels_;
@@ -216,7 +240,7 @@ class MaxPoolBackward final : public Step {
   const GradientRuns runs_;
   const double cycles_;
   std::string method_;
-  Index band_, rounded_, spare_;
+  Index band_, other_band_, rounded_, spare_;
 };
 
 }  // namespace

@@ -2,49 +2,58 @@
 
 #include <utility>
 
+#if defined(__x86_64__)
+#include <emmintrin.h>
+#endif
+
 namespace cupool {
 namespace {
 
 // A load may have to wait until every earlier store knows its address. So this many places are read ahead of their
 // stores.
 constexpr int kAtOnce = 8;
+// As many bytes of a backlog go out between those. More would fill the processor's write-combining buffers.
+constexpr Index kStreamedAtOnce = 128;
 
-// Calls `visit(i, element)` for each place.
-template <class Element, class Visit>
-void for_each_place(char* band, const uint32_t* places, Index count, const Visit& visit) {
-  Index i = 0;
-  for (; i + kAtOnce <= count; i += kAtOnce) {
+// Calls `visit(i, element)` for each place, and `between()` after every few. Overlapping windows often have the same
+// place as their neighbour, and an addition would wait for the last. So `kIsInterleaved` takes the list in several
+// stretches side by side.
+template <class Element, bool kIsInterleaved = false, class Visit, class Between>
+void for_each_place(char* band, const uint32_t* places, Index count, const Visit& visit, const Between& between) {
+  const Index turns = count / kAtOnce, apart = kIsInterleaved ? turns : 1, step = kIsInterleaved ? 1 : kAtOnce;
+  for (Index i = 0; i < turns * step; i += step) {
     size_t several[kAtOnce];
 #pragma GCC unroll 8
-    for (int k = 0; k < kAtOnce; k++) several[k] = places[i + k];
+    for (int k = 0; k < kAtOnce; k++) several[k] = places[i + k * apart];
 #pragma GCC unroll 8
-    for (int k = 0; k < kAtOnce; k++) visit(i + k, band + several[k] * sizeof(Element));
+    for (int k = 0; k < kAtOnce; k++) visit(i + k * apart, band + several[k] * sizeof(Element));
+    between();
   }
-  for (; i < count; i++) visit(i, band + size_t(places[i]) * sizeof(Element));
+  for (Index i = turns * kAtOnce; i < count; i++) visit(i, band + size_t(places[i]) * sizeof(Element));
 }
 
-template <class Value>
-void store_each(char* band, const uint32_t* places, const char* values, Index count) {
-  for_each_place<Value>(band, places, count,
-                        [=](Index i, char* element) { write_as(element, read_as<Value>(values + i * sizeof(Value))); });
-}
-
-template <class Value>
-void add_each(char* band, const uint32_t* places, const char* values, Index count) {
-  for_each_place<Value>(band, places, count, [=](Index i, char* sum) {
-    write_as<Value>(sum, read_as<Value>(sum) + read_as<Value>(values + i * sizeof(Value)));
-  });
+template <class Value, bool kAdds, bool kIsInterleaved = false>
+void put_each(char* band, const uint32_t* places, const char* values, Index count, Backlog& given) {
+  const auto put = [=](Index i, char* sum) {
+    const Value value = read_as<Value>(values + i * sizeof(Value));
+    write_as<Value>(sum, kAdds ? read_as<Value>(sum) + value : value);
+  };
+  if (given.is_empty()) return for_each_place<Value, kIsInterleaved>(band, places, count, put, [] {});
+  Backlog backlog = given;  // Stores cannot alias a copy, so its fields stay in registers.
+  for_each_place<Value, kIsInterleaved>(band, places, count, put, [&] { backlog.advance(); });
+  given = backlog;
 }
 
 // The first gradient to reach an element leaves its number there, which counts from 1.
 template <class Slot, class Sum>
 void add_by_slots(char* band, const uint32_t* places, const char* values, Index count, char* totals, Index listed) {
-  for_each_place<Slot>(band, places, count, [=](Index i, char* element) {
+  const auto add = [=](Index i, char* element) {
     const size_t found = read_as<Slot>(element), slot = found | (-size_t(found == 0) & (listed + i + 1));
     write_as(element, Slot(slot));
     char* total = totals + (slot - 1) * sizeof(Sum);
     write_as(total, read_as<Sum>(total) + read_as<Sum>(values + i * sizeof(Sum)));
-  });
+  };
+  for_each_place<Slot>(band, places, count, add, [] {});
 }
 
 // From the last to the first, since of those that met the first has their sum.
@@ -57,7 +66,25 @@ void store_totals(char* band, const uint32_t* places, const char* totals, Index 
 
 }  // namespace
 
-Scatter::Scatter(const IndexedKernels& kernels, Stored type, Summing summing, Index sum_bytes, bool are_windows_apart)
+void Backlog::replace(const char* sums, char* target, Index bytes) {
+  if (left_) stream_bytes(target_, sums_, left_);
+  const Index head = std::min<Index>(-reinterpret_cast<uintptr_t>(target) % kWidestVector, bytes);
+  if (head) stream_bytes(target, sums, head);
+  sums_ = sums + head, target_ = target + head, left_ = bytes - head;
+}
+
+inline void Backlog::advance() {
+#if defined(__x86_64__)
+  if (left_ < kStreamedAtOnce) return;
+#pragma GCC unroll 8
+  for (Index at = 0; at < kStreamedAtOnce; at += sizeof(__m128i))
+    _mm_stream_si128(reinterpret_cast<__m128i*>(target_ + at), read_as<__m128i>(sums_ + at));
+  sums_ += kStreamedAtOnce, target_ += kStreamedAtOnce, left_ -= kStreamedAtOnce;
+#endif
+}
+
+Scatter::Scatter(const IndexedKernels& kernels, Stored type, Summing summing, Index sum_bytes, bool are_windows_apart,
+                 bool do_neighbours_meet)
     : summing_(summing),
       bytes_(stored_bytes(type)),
       sum_bytes_(sum_bytes),
@@ -67,9 +94,11 @@ Scatter::Scatter(const IndexedKernels& kernels, Stored type, Summing summing, In
     if (sum_bytes == sizeof(double)) floats_ = kernels.floats_as_doubles;
   }
   // Where no two halves meet, they are added to zeros, and as integers.
-  constexpr Loop kAdds[] = {add_each<uint16_t>, add_each<float>, add_each<double>};
-  constexpr Loop kStores[] = {store_each<uint16_t>, store_each<uint32_t>, store_each<uint64_t>};
+  constexpr Loop kAdds[] = {put_each<uint16_t, true>, put_each<float, true>, put_each<double, true>};
+  constexpr Loop kStores[] = {put_each<uint16_t, false>, put_each<uint32_t, false>, put_each<uint64_t, false>};
   add_ = kAdds[sum_bytes / 4];
+  if (do_neighbours_meet)
+    add_ = sum_bytes == sizeof(float) ? put_each<float, true, true> : put_each<double, true, true>;
   store_ = are_windows_apart ? kStores[sum_bytes / 4] : nullptr;
 }
 
@@ -90,7 +119,7 @@ void Scatter::add(Sums& sums, const char* gradients, Index count, bool has_dropp
   if (halves_.widen) halves_.widen(next_form(floats), sums.buffer + floats, count);
   if (floats_.widen) floats_.widen(next_form(values_), sums.buffer + values_, count);
   if (summing_ != Summing::kSlots)
-    return (store_ && !has_dropped ? store_ : add_)(sums.data, places(sums), gradients, count);
+    return (store_ && !has_dropped ? store_ : add_)(sums.data, places(sums), gradients, count, sums.backlog);
   const auto add = !halves_.widen  ? add_by_slots<uint32_t, double>
                    : floats_.widen ? add_by_slots<uint16_t, double>
                                    : add_by_slots<uint16_t, float>;

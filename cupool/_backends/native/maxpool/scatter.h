@@ -14,11 +14,28 @@ enum class Summing {
   kSlots,
 };
 
+// The sums of a finished band, which are streamed to the target a little at a time between the next band's additions.
+// So memory and the processor work at once.
+class Backlog {
+ public:
+  // Finishes the earlier one.
+  void replace(const char* sums, char* target, Index bytes);
+  void advance();
+  void finish() { replace(nullptr, nullptr, 0); }
+  bool is_empty() const { return left_ == 0; }
+
+ private:
+  const char* sums_ = nullptr;
+  char* target_ = nullptr;
+  Index left_ = 0;
+};
+
 // One thread's band, or one plane of it.
 struct Sums {
   char* data;
   uint32_t spread;  // Each place up to this one, whose bits are all set, is the band's.
   char* buffer;     // the thread's
+  Backlog& backlog;
   Index listed = 0;
 };
 
@@ -27,7 +44,8 @@ class Scatter {
   // The numbers of slots must fit a half.
   static constexpr Index kMostSlots = UINT16_MAX;
 
-  Scatter(const IndexedKernels&, Stored type, Summing, Index sum_bytes, bool are_windows_apart);
+  Scatter(const IndexedKernels&, Stored type, Summing, Index sum_bytes, bool are_windows_apart,
+          bool do_neighbours_meet);
   void reserve(BufferLayout&, Index longest_piece, Index most_in_band);
 
   Summing summing() const { return summing_; }
@@ -38,7 +56,7 @@ class Scatter {
   void settle(Sums&) const;
 
  private:
-  using Loop = void (*)(char* sums, const uint32_t* places, const char* values, Index count);
+  using Loop = void (*)(char* sums, const uint32_t* places, const char* values, Index count, Backlog&);
 
   const Summing summing_;
   const Index bytes_, sum_bytes_;
