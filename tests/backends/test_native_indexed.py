@@ -349,6 +349,41 @@ def test_each_tap_of_a_run_can_win(instruction_set, forced, dtype, size):
 
 
 @each_instruction_set
+@pytest.mark.parametrize(("dtype", "channels"), [("uint8", 1), ("int16", 2), ("float32", 1), ("float64", 2)])
+def test_each_part_of_a_run_that_is_read_in_quarters_can_win(instruction_set, dtype, channels):
+    """Every 16 bytes of the run have the winner of one line."""
+    lines, pixels = 1031, 16 // np.dtype(dtype).itemsize // channels
+    pooling = Pooling([lines], [Windows.whole(lines * pixels)], channels, dtype, None)
+    for winner in [9, np.nan] if dtype in FLOATS else [9]:
+        source = np.ones(pooling.shape("in_size"), dtype)
+        source[range(lines), range(0, lines * pixels, pixels), 0] = winner
+        target = np.empty(pooling.shape("out_size"), dtype)
+        arguments = pooling.geometry(source, target), native._window_arrays(pooling.windows), "runs"
+        run, *_, method = _extension.window_max(instruction_set, *arguments)
+        run(source, target, None, 0)
+        assert method == "runs"
+        np.testing.assert_array_equal(target, source.max(1, keepdims=True))
+
+
+@each_instruction_set
+@pytest.mark.parametrize("dtype", ["float32", "float16", "float64", "int32", "uint32"])
+@pytest.mark.parametrize("channels", [16, 37, 700])
+def test_reversed_channels_are_turned_round_in_registers(instruction_set, dtype, channels):
+    """In one pass and in two, whether the source is reversed or the results are."""
+    for seed, (size, stride) in enumerate([(2, 2), (3, 1), (9, 1), (4, 4)] * 2):
+        rng, index_dtype = np.random.default_rng(seed), ["int64", "uint8"][seed // 4]
+        pooling = Pooling([], [sliding(n, size, stride) for n in (11, 12)], channels, dtype, index_dtype)
+        values = troubled_values(rng, pooling.shape("in_size"), dtype)
+        expected = np.empty(pooling.shape("out_size"), index_dtype)
+        maxima = pooling.plainly("window_max", values, "out_size", expected)
+        source, target, indices = values[..., ::-1].copy()[..., ::-1], np.empty_like(maxima), np.empty_like(expected)
+        arguments = pooling.geometry(source, target, indices), native._window_arrays(pooling.windows), "blocks"
+        _extension.window_max(instruction_set, *arguments)[0](source, target, indices, None, 0)
+        np.testing.assert_array_equal(target, maxima)
+        np.testing.assert_array_equal(indices, expected)
+
+
+@each_instruction_set
 def test_max_pool_backward(instruction_set):
     reached = methods_checked(instruction_set, check_max_pool_backward, FLOATS, 300, 20_000)
     dense = Pooling([2], [sliding(30, 3, 1)] * 2, 3, "bfloat16", "uint32")
@@ -464,10 +499,28 @@ def test_indices_in_fortran_order(instruction_set, index_dtype):
 @each_instruction_set
 def test_take_and_put(instruction_set):
     reached = methods_checked(instruction_set, check_move, COMPARED, 60, 10_000)
-    assert reached == {"take, flat indices", "take, decoded positions", "put, flat indices"}
+    assert reached == {
+        "take, flat indices",
+        "take, decoded positions",
+        "put, flat indices",
+        "put, flat indices, planes as channels",
+    }
 
 
-@pytest.mark.parametrize("repeats", [0, 1, 5000])
+@pytest.mark.parametrize("batch", [[2], [5003], [3, 700]])
+def test_tiny_planes_are_filled_many_at_a_time(batch):
+    rng = np.random.default_rng(0)
+    pooling = Pooling(batch, [sliding(3, 2, 2), sliding(4, 2, 2)], 1, "float32", "int64")
+    values = rng.random(pooling.shape("out_size"), np.float32)
+    indices, target = rng.integers(-1, 14, values.shape), np.full(pooling.shape("in_size"), np.nan, np.float32)
+    run, *_, method = _extension.put("portable", pooling.geometry(values, target, indices), ())
+    with using_threads(3):
+        run(values, target, indices, None, 0)
+    assert method.endswith("planes as channels")
+    np.testing.assert_array_equal(target, pooling.plainly("put", values, "in_size", indices))
+
+
+@pytest.mark.parametrize("repeats", [0, 1, 2, 5000])
 @pytest.mark.parametrize("threads", [1, 3])
 def test_the_last_repeated_index_wins_in_a_large_fortran_plane(repeats, threads):
     rng = np.random.default_rng(repeats)
@@ -476,7 +529,7 @@ def test_the_last_repeated_index_wins_in_a_large_fortran_plane(repeats, threads)
     values = rng.integers(1, 99, indices.shape).astype(np.float32)
     # The later of each pair is the earlier in memory, and may be a zero.
     for row, column in zip(rng.integers(199, size=repeats), rng.integers(249, size=repeats), strict=True):
-        indices[row + 1, column], values[row + 1, column] = indices[row, column + 1], row % 2 * (repeats - 1)
+        indices[row + 1, column], values[row + 1, column] = indices[row, column + 1], (repeats - 1) * (1 + row % 2)
     target = np.full((500, 600, 2), np.nan, np.float32).swapaxes(0, 1)
     source, aux = (array.swapaxes(0, 1).copy().swapaxes(0, 1) for array in (values, indices))
     run, *_, method = _extension.put("portable", pooling.geometry(source, target, aux), ())

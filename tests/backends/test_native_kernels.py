@@ -231,7 +231,13 @@ def test_apply_tables_that_shrink_rows(instruction_set):
 
 def test_apply_tables_of_two_rows(instruction_set):
     reached = methods_checked(instruction_set, two_rows_case, 500, 60_000)
-    blending = {"shuffle, blend", "shuffle bytes, blend", "paired shuffle, blend", "masked load, blend", "downsample 2x2"}
+    blending = {
+        "shuffle, blend",
+        "shuffle bytes, blend",
+        "paired shuffle, blend",
+        "masked load, blend",
+        "downsample 2x2",
+    }
     assert reached >= blending or instruction_set == "portable"
 
 

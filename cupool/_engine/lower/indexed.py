@@ -10,6 +10,7 @@ from ..._base.dtypes import FLAT_INDEX, STORAGE
 from ..._base.layout import UNIT_AUX_AXIS, AuxAxis, IndexedGeometry, Order, joined, merged
 from ..._specs.pools import MaxUnpool
 from ..._specs.spec import Role
+from ..._tables.pooling import sliding_windows
 from ..._tables.spec import TableSpec
 from ..._tables.taps import Taps
 from ..._tables.windows import Windows
@@ -24,6 +25,8 @@ def indexed_pass(
     problem: Problem, source: Buffer, target: Buffer, indices: Buffer | None, role: Role | None = None
 ) -> Pass:
     role = role or problem.role
+    if not indices and all(map(_keeps_axis, problem.tables)):
+        return _copy(problem, {}, source, target)
     if not indices and (
         stretches := in_stretches(problem, source, target, False, lambda a, b, c: [indexed_pass(a, b, c, None, role)])
     ):
@@ -60,14 +63,24 @@ def indexed_pass(
     return Pass(step, (source, target, indices) if indices else (source, target))
 
 
+def _keeps_axis(table: TableSpec | None) -> bool:
+    """Whether each window is the one input of its own number."""
+    if table is None or table.build is not sliding_windows:
+        return table is None
+    (window,) = table.options
+    return (window.size, window.stride, window.before) == (1, 1, 0) and table.in_size == table.out_size
+
+
 def _copy(problem: Problem, tables: dict[int, Windows], source: Buffer, target: Buffer) -> Pass:
     """The maximum of one tap is a copy of it."""
-    specs = list(problem.tables)
+    specs: list[TableSpec | None] = [None] * len(problem.tables)
     for axis, table in tables.items():
         specs[axis] = TableSpec(
             given_table, table.in_size, table.out_size, (Taps.selecting(table.first, table.in_size),)
         )
     passes = linear_passes(replace(problem, tables=tuple(specs)), source, target, Role.FORWARD)
+    if len(passes) == 1 and passes[0].buffers == (source, target):
+        return passes[0]
     return on_views((View(source, source), View(target, target)), passes)
 
 

@@ -50,6 +50,12 @@ struct BlockShape {
           regularity.step == 0 || outputs < lanes || (is_small && (outputs < 2 * lanes || regularity.taps > 3));
     }
     if (has_planes_in_lanes) channels = pop_or_unit(batch);
+    // Reversed channels are read and written in memory order, and turned round in registers.
+    is_mirrored = !has_planes_in_lanes && channels.target_size >= lanes &&
+                  (channels.source_stride < 0) != (channels.target_stride < 0);
+    forwards = channels;
+    if (is_mirrored && channels.source_stride < 0) forwards.source_stride *= -1;
+    if (is_mirrored && channels.target_stride < 0) forwards.target_stride *= -1, forwards.aux_stride *= -1;
     if (rank == 1) batch_rows = pop_or_unit(batch);
     for (size_t i = 0; i + 2 < rank; i++) layers *= problem.axes[i].radix;
 
@@ -127,7 +133,7 @@ struct BlockShape {
             along_columns.list[0].first ==
         along_columns.source_size;
     const auto staging = [&](Index AuxAxis::* stride, double run) {
-      const bool is_dense = (has_columns_in_lanes ? along_columns.*stride : channels.*stride) == geometry.bytes;
+      const bool is_dense = (has_columns_in_lanes ? along_columns.*stride : forwards.*stride) == geometry.bytes;
       const double moving = is_dense ? 0
                             : has_planes_in_lanes && kernels.bytes == sizeof(float) && run >= kernels.lanes
                                 ? 4.0 / kernels.lanes
@@ -158,9 +164,10 @@ struct BlockShape {
 
   std::vector<AuxAxis> batch;
   AuxAxis channels;
+  AuxAxis forwards;    // the channels as a block sees them, which differ where they are mirrored
   AuxAxis batch_rows;  // stands in for the rows where only one axis is pooled
   Regularity regularity;
-  bool has_planes_in_lanes = false, has_two_passes, fits;
+  bool has_planes_in_lanes = false, is_mirrored, has_two_passes, fits;
   Index layers = 1, rows, columns, chunk;
   double input_rows, input_columns;
 };
@@ -293,6 +300,11 @@ class MaxBlocks final : public Step {
                    reinterpret_cast<Layer*>(buffer + layers_),
                    1};
     block.offsets.move(shape_.channels, chunk.first_input, chunk.first_output);
+    if (shape_.is_mirrored) {
+      const Index last = chunk.outputs - 1;
+      const bool is_source_reversed = shape_.channels.source_stride < 0;
+      block.offsets.move(shape_.channels, is_source_reversed ? last : 0, is_source_reversed ? 0 : last);
+    }
     block.offsets.move(rows_, block.rows.first_input, block.rows.first_output);
     block.offsets.move(columns_, block.columns.first_input, block.columns.first_output);
 
@@ -317,7 +329,7 @@ class MaxBlocks final : public Step {
   bool can_read_in_place(const Block& block) const {
     const Index bytes = kernels_.bytes;
     if (values_staging_.converts() ||
-        (has_columns_in_lanes_ ? columns_.source_stride : shape_.channels.source_stride) != bytes)
+        (has_columns_in_lanes_ ? columns_.source_stride : shape_.forwards.source_stride) != bytes)
       return false;
     const Slab& columns = block.columns;
     const Index last_pixel = has_columns_in_lanes_ ? 1 : std::max(block.channels, kernels_.lanes);
@@ -342,7 +354,7 @@ class MaxBlocks final : public Step {
             block.columns.*size,
             block.channels,
             rows_.*stride,
-            {columns_.*stride, shape_.channels.*stride}};
+            {columns_.*stride, shape_.forwards.*stride}};
   }
 
   void run_block(const Block& block, const char* source, char* target, char* indices, char* buffer) const {
@@ -358,6 +370,7 @@ class MaxBlocks final : public Step {
     job.columns.value_stride = job.columns.number_stride = pixel;
     job.numbers = indices ? buffer + numbers_ : nullptr;
     job.number_bytes = bytes;
+    job.is_mirrored = shape_.is_mirrored;
     if (shape_.has_two_passes) pool_columns(block, job, buffer);
 
     const Box values = box_of(block, &Slab::outputs, &AuxAxis::target_stride);
@@ -421,6 +434,7 @@ class MaxBlocks final : public Step {
     job.columns = {};
     job.channels *= block.columns.outputs;
     job.ahead = 0;
+    job.is_mirrored = false;
   }
 
   const BlockShape shape_;

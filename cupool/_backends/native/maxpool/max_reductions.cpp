@@ -22,7 +22,7 @@ constexpr Index kEnoughItems = 64, kFewestElementsInPart = 32768;
 // Integers without indices are first folded in their own width into about this many bytes, so that few of them are
 // converted.
 constexpr Index kFoldedBytes = 128;
-// A piece that is read only once, and in place, is this many times as long.
+// A piece that is read only once, and in place, is this many times as long, or longer still for narrow types.
 constexpr Index kPiecesInPlace = 16;
 // Windows that lie side by side each fetch a part of every row, and prefetch some of their neighbours'.
 constexpr double kPartialRowSlowdown = 1.6;
@@ -50,7 +50,7 @@ class MaxReductions final : public Step {
         folds_(can_fold()),
         group_(chunk_ == 1 ? 1 : std::max<Index>(elements_in_group() / chunk_, 1)),
         piece_(std::min(round_up(std::max(kPieceElements / chunk_, kFewestTapsInPiece), group_) *
-                            (is_read_once() ? kPiecesInPlace : 1),
+                            (is_read_once() ? kPiecesInPlace * std::max<Index>(sizeof(float) / geometry_.bytes, 1) : 1),
                         axes_.back().radix)),
         sizes_(sizes_of(geometry_.batch)) {
     Index elements = chunk_;
@@ -60,7 +60,8 @@ class MaxReductions final : public Step {
     }
     sizes_.push_back(divide_up(geometry_.channels.target_size, chunk_));
     items_ = product(sizes_);
-    parts_ = std::max<Index>(std::min(kEnoughItems / items_, elements / kFewestElementsInPart), 1);
+    parts_ = std::max<Index>(
+        std::min(kEnoughItems / items_, elements / std::max(kFewestElementsInPart, piece_ * chunk_)), 1);
     const double each_piece = reduce_run_ ? kCyclesForEachPiece + cycles_of_run(problem, piece_) : cycles_of_piece();
     cycles_ = items_ * (kCyclesForEachItem + double(elements) / chunk_ / piece_ * each_piece);
     if (axes_.size() > 1 && axes_.back().target_size > 1) cycles_ *= kPartialRowSlowdown;
@@ -75,8 +76,9 @@ class MaxReductions final : public Step {
 
     const float lowest_float = -INFINITY;
     const double lowest_double = -INFINITY;
-    const int64_t lowest_integer = INT64_MIN;
-    const void* lowest[kComparedCount] = {&lowest_float, &lowest_double, &lowest_integer};
+    const int32_t lowest_int32 = INT32_MIN;
+    const int64_t lowest_int64 = INT64_MIN;
+    const void* lowest[kComparedCount] = {&lowest_float, &lowest_double, &lowest_int32, &lowest_int64};
     std::memcpy(lowest_.value, lowest[compared_type(geometry_.type)], kernels_.bytes);
   }
 

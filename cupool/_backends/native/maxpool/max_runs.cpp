@@ -8,7 +8,7 @@ namespace {
 
 // Bytes. An item repays a call of the kernel. A few windows beyond the second size would not be enough for the threads.
 constexpr Index kItemBytes = 1 << 16, kLongestWindow = 1 << 18;
-constexpr double kCyclesForEachWindow = 12, kCyclesForEachChannel = 2;
+constexpr double kCyclesForEachWindow = 4, kCyclesForEachWindowOfFloats = 9, kCyclesForEachChannel = 2;
 
 class MaxRuns final : public Step {
  public:
@@ -80,8 +80,8 @@ double cycles_of_run(const MaxProblem& problem, Index taps) {
   const Index channels = geometry.channels.source_size;
   const double vectors =
       double(taps) * channels * geometry.bytes / problem.narrower.compared[kAsFloat].lanes / sizeof(float);
-  return kCyclesForEachWindow + channels * kCyclesForEachChannel +
-         vectors * (geometry.type >= Stored::kUint64 ? 1.1 : 0.7);
+  return (problem.kernels.screens[int(geometry.type)] ? kCyclesForEachWindowOfFloats : kCyclesForEachWindow) +
+         channels * kCyclesForEachChannel + vectors * (geometry.type >= Stored::kUint64 ? 1.1 : 0.7);
 }
 
 void try_runs(const MaxProblem& problem, Candidate& best) {

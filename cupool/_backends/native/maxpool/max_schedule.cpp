@@ -20,7 +20,7 @@ constexpr double kCyclesForEachOutput = 4, kCyclesForEachTap = 1, kCyclesForEach
 // For each vector: comparing with ties ignored or ordered, and screening.
 constexpr double kCyclesOfPlainMax = 0.7, kCyclesOfOrderedMax = 1.1, kCyclesOfScreen = 1.5;
 // Each tap waits for the one before it. Only a window's first few overlap in time with those of another window.
-constexpr double kLatencyOfOrderedMax = 5, kOverlappedTaps = 8;
+constexpr double kLatencyOfOrderedMax = 2.5, kOverlappedTaps = 8;
 
 // One pass on a (lines, inputs, pixel) array.
 class PassCost {

@@ -12,13 +12,13 @@
 namespace cupool {
 namespace {
 
-// A block's arrays should about fit the first-level cache. Beyond the second size, blocks shrink even though they then
-// read much of their inputs twice.
-constexpr Index kBlockBytes = 1 << 15, kLargestBlockBytes = 1 << 23;
+// A block's arrays repay its start, and leave most of the second-level cache free. Beyond the second size, blocks
+// shrink even though they then read much of their inputs twice.
+constexpr Index kBlockBytes = 1 << 16, kLargestBlockBytes = 1 << 23;
 // Inputs that are read in place need only fit the second-level cache, which is at least this many times as large.
-constexpr Index kInputsInPlace = 8;
+constexpr Index kInputsInPlace = 4;
 // Shorter pieces of a line are slow to fetch from memory.
-constexpr Index kShortestPiece = 1024;
+constexpr Index kShortestPiece = 4096;
 constexpr Index kMostUnusedBytes = 64;
 constexpr double kCyclesForEachBlock = 400;
 // Floats are read once to screen them, and again from beyond the second-level cache if their block outgrows that.

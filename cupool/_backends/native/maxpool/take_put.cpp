@@ -2,8 +2,8 @@
 //
 // To take, an item of work is a strip of one row. To put, it is a range of one plane's places, which it clears and
 // fills from all of the plane's rows in order, so that the last of repeated indices wins on any thread count.
-// Where that order would cross a large plane's memory, as in Fortran's, the plane is filled in memory order and then
-// read back. Only if two different elements had the same index is it filled again.
+// Where that order would cross a large plane's memory, as in Fortran's, the plane is filled in memory order. Only if
+// two different elements had the same index is it filled again.
 #include <cstring>
 
 #include "maxpool/flat_indices.h"
@@ -23,6 +23,8 @@ constexpr Index kSmallestReorderedBytes = 1 << 20, kWidestReorderedPixel = 32;
 constexpr Index kClearedAhead = 1 << 13;
 // With fewer channels than this, the inner loop runs along some columns, whose other channels stay in the cache.
 constexpr Index kFewestInnerChannels = 8, kInnerColumns = 128;
+// A plane with no more indices than this takes less time than its start.
+constexpr Index kLargestGroupedPlane = 64;
 constexpr double kCyclesForEachIndex = 2, kCyclesForEachCleared = 0.3;
 
 // Elements of the pooled array with flat indices.
@@ -94,7 +96,7 @@ struct PutRange {
   Index bytes, ahead;
   char* plane;
   uint64_t first, count, cleared;
-  bool has_lost_element = false;
+  bool has_lost_element = false, has_put_zero = false;
 };
 
 template <class Bits, bool kIsEven>
@@ -110,6 +112,25 @@ struct Putting {
       }
       std::memcpy(channel + locator.offset_of<kIsEven>(place), pooled, sizeof(Bits));
     });
+  }
+};
+
+// Into a range that is all clear, noting whether an element replaces a different one. A zero that is replaced goes
+// unnoticed.
+template <class Bits, bool kIsEven>
+struct PuttingInAnyOrder {
+  static void run(const Moves& job, PutRange& range) {
+    const Locator locator = range.unpooled.locator();
+    const uint64_t first = range.first, count = range.count;
+    bool has_replaced = false, has_zero = false;
+    for_each_element(job, [&](const char* pooled, uint64_t place, char* channel) {
+      if (place - first >= count) return;
+      char* element = channel + locator.offset_of<kIsEven>(place);
+      const Bits value = read_as<Bits>(pooled), old = read_as<Bits>(element);
+      has_replaced |= (old != 0) & (old != value), has_zero |= value == 0;
+      write_as(element, value);
+    });
+    range.has_lost_element |= has_replaced, range.has_put_zero |= has_zero;
   }
 };
 
@@ -230,6 +251,7 @@ class Put final : public Step {
         geometry_(geometry),
         unpooled_(geometry.spatial, &AuxAxis::target_size, &AuxAxis::target_stride),
         move_(mover_for<Putting>(geometry.bytes, unpooled_)),
+        put_in_any_order_(mover_for<PuttingInAnyOrder>(geometry.bytes, unpooled_)),
         read_back_(mover_for<ReadingBack>(geometry.bytes, unpooled_)),
         by_memory_(in_memory_order(geometry.spatial, &AuxAxis::source_size, &AuxAxis::source_stride)),
         sizes_(sizes_of(geometry.batch)),
@@ -244,11 +266,22 @@ class Put final : public Step {
     for (const AuxAxis& axis : axes) {
       if (axis.target_size > 1) plane_bytes_ *= axis.target_stride == plane_bytes_ ? axis.target_size : 0;
     }
+    if (pixel == geometry.bytes && plane_bytes_ && !sizes_.empty() &&
+        geometry.batch.back().target_stride == plane_bytes_ &&
+        product(geometry.spatial, &AuxAxis::source_size) <= kLargestGroupedPlane) {
+      group_ = std::max<Index>(kClearedAhead / plane_bytes_, 1);
+      sizes_.back() = divide_up(sizes_.back(), group_);
+    }
   }
 
-  const char* method() const override { return is_reordered_ ? "flat indices in memory order" : "flat indices"; }
+  const char* method() const override {
+    return group_ > 1      ? "flat indices, planes as channels"
+           : is_reordered_ ? "flat indices in memory order"
+                           : "flat indices";
+  }
 
   void run(const char* source, char* target, char* indices, char*) const override {
+    if (group_ > 1) return run_groups(source, target, indices);
     const AuxAxis& channels = geometry_.channels;
     const Index planes = product(sizes_), places = unpooled_.places;
     const Index worthwhile = places * channels.target_size * geometry_.bytes / kSmallestRangeBytes;
@@ -274,7 +307,11 @@ class Put final : public Step {
         const auto pass = [&](MoveRow move, const std::vector<AuxAxis>& axes) {
           move_rows(move, axes.data(), &axes.back(), source + at.source, indices + at.aux, filled);
         };
-        if (is_reordered_) pass(move_, by_memory_), pass(read_back_, by_memory_);
+        if (is_reordered_) {
+          if (filled.cleared < count) filled.clear_through(first_place + count);
+          pass(put_in_any_order_, by_memory_);
+          if (filled.has_put_zero && !filled.has_lost_element) pass(read_back_, by_memory_);
+        }
         if (!is_reordered_ || filled.has_lost_element) pass(move_, geometry_.spatial);
         if (filled.cleared < count) filled.clear_through(first_place + count);
         plane.advance();
@@ -285,10 +322,30 @@ class Put final : public Step {
  private:
   using MoveRow = void (*)(const Moves&, PutRange&);
 
+  void run_groups(const char* source, char* target, const char* indices) const {
+    const AuxAxis& planes = geometry_.batch.back();
+    const uint64_t places = unpooled_.places;
+    parallel_for(product(sizes_), double(product(sizes_)) * group_ * places * kCyclesForEachCleared,
+                 [&](Index begin, Index end) {
+                   Counter counter(sizes_, begin);
+                   for (Index item = begin; item < end; item++, counter.advance()) {
+                     const Index number = counter.digits()[sizes_.size() - 1];
+                     Offsets at = counter.along(geometry_.batch);
+                     at.move(planes, number * (group_ - 1));
+                     AuxAxis group = planes;
+                     group.source_size = group.target_size = std::min(group_, planes.target_size - number * group_);
+                     PutRange filled = {unpooled_, group, geometry_.bytes, 0, target + at.target, 0, places, places};
+                     std::memset(filled.plane, 0, group.target_size * plane_bytes_);
+                     move_rows(move_, geometry_.spatial.data(), &geometry_.spatial.back(), source + at.source,
+                               indices + at.aux, filled);
+                   }
+                 });
+  }
+
   // The rows of the axes from `axis` to `columns`.
   void move_rows(MoveRow move, const AuxAxis* axis, const AuxAxis* columns, const char* source, const char* indices,
                  PutRange& range) const {
-    const AuxAxis& channels = geometry_.channels;
+    const AuxAxis& channels = range.channels;
     if (axis == columns) {
       return move({const_cast<char*>(source),
                    range.plane,
@@ -306,9 +363,10 @@ class Put final : public Step {
 
   const IndexedGeometry geometry_;
   const Unpooled unpooled_;
-  const MoveRow move_, read_back_;
+  const MoveRow move_, put_in_any_order_, read_back_;
   const std::vector<AuxAxis> by_memory_;
-  const std::vector<Index> sizes_;
+  std::vector<Index> sizes_;
+  Index group_ = 1;  // of tiny planes that lie end to end, and are filled as if they were the channels of one
   bool is_reordered_;
   Index plane_bytes_;  // of a target plane that is dense in any order of its axes, or else 0
 };

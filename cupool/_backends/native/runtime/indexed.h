@@ -48,7 +48,8 @@ std::unique_ptr<Step> prepare_map_elements(const IndexedKernels&, const Elementw
 std::unique_ptr<Step> prepare_convert_elements(const IndexedKernels&, std::vector<AuxAxis>, const Converting&);
 
 inline Compared compared_type(Stored type) {
-  return type < Stored::kFloat64 ? kAsFloat : type < Stored::kUint64 ? kAsDouble : kAsInt64;
+  if (type <= Stored::kFloat64) return type < Stored::kFloat64 ? kAsFloat : kAsDouble;
+  return type < Stored::kUint64 ? kAsInt32 : kAsInt64;
 }
 
 inline Index stored_bytes(Stored type) {

@@ -67,6 +67,26 @@ CUPOOL_INLINE void find_square_maximum(const Maxima& job, const char* corner, Ta
   });
 }
 
+template <int kWidth>
+struct Mirroring {
+  static constexpr int source(int lane) { return Float32::kLanes - kWidth - lane / kWidth * kWidth + lane % kWidth; }
+};
+
+// `values` and `numbers` are the offsets of an output's first channel.
+template <class As, bool kIsNumbered, class Found>
+CUPOOL_INLINE void store_maxima(const Maxima& job, Index values, Index numbers, Index channel, Found found) {
+  if (job.is_mirrored) {
+    const auto mirrored = [](auto lanes) CUPOOL_INLINE_LAMBDA {
+      return decltype(lanes)(rearrange<Mirroring<As::kSize / sizeof(float)>>(Floats(lanes), Floats(lanes)));
+    };
+    found.values = mirrored(found.values), found.numbers = mirrored(found.numbers);
+    channel = job.channels - As::kLanes - channel;
+  }
+  write(job.values + values + channel * As::kSize, found.values);
+  if constexpr (kIsNumbered)
+    store_numbers<As>(job.numbers + numbers + channel * job.number_bytes, found.numbers, job.number_bytes);
+}
+
 template <class As>
 __attribute__((noinline)) void redo_channels(const Maxima& job, Index row, Index column, Index channel) {
   const char* corner = job.source + channel * As::kSize;
@@ -77,11 +97,10 @@ __attribute__((noinline)) void redo_channels(const Maxima& job, Index row, Index
   } else {
     find_maxima<As, Numbering::kOfTaps, 1>(job, corner, rows, columns, 0, &argmax);
   }
-  write(job.values + row * job.rows.value_stride + column * job.columns.value_stride + channel * As::kSize,
-        argmax.values);
-  if (!job.numbers) return;
-  char* numbers = job.numbers + row * job.rows.number_stride + column * job.columns.number_stride;
-  store_numbers<As>(numbers + channel * job.number_bytes, argmax.numbers, job.number_bytes);
+  const Index values = row * job.rows.value_stride + column * job.columns.value_stride;
+  const Index numbers = row * job.rows.number_stride + column * job.columns.number_stride;
+  job.numbers ? store_maxima<As, true>(job, values, numbers, channel, argmax)
+              : store_maxima<As, false>(job, values, numbers, channel, argmax);
 }
 
 template <class As, Numbering kNumbering, int kVectors>
@@ -97,7 +116,11 @@ void max_of_groups(const Maxima& given) {
     Index values = row * job.rows.value_stride, numbers = row * job.rows.number_stride;
     for (Index column = 0; column < job.columns.outputs; column++) {
       const TapRange columns = taps_of(job.columns, column);
-      for (Index group = 0;; group = lesser(group + kGroup, last_group)) {
+      for (Index done = 0;; done = lesser(done + kGroup, last_group)) {
+        const Index group = job.is_mirrored ? last_group - done : done;  // The target is written in order.
+        prefetch<kVectors * kVectorBytes>(job.values + values + done * As::kSize, job.ahead);
+        if (kNumbering != Numbering::kNone && job.number_bytes == sizeof(int64_t))
+          prefetch<kGroup * sizeof(int64_t)>(job.numbers + numbers + done * sizeof(int64_t), job.ahead);
         ArgMax<As, false> argmaxes[kVectors];
         const char* corner = job.source + group * As::kSize;
         if (kUnrolls && side == 2 && columns.count == 2) {
@@ -111,18 +134,14 @@ void max_of_groups(const Maxima& given) {
         CUPOOL_UNROLL
         for (int i = 0; i < kVectors; i++) {
           const Index channel = group + (i > 0 && i == kVectors - 1 ? last : i * As::kLanes);
-          write(job.values + values + channel * As::kSize, argmaxes[i].values);
-          if constexpr (kNumbering != Numbering::kNone) {
-            store_numbers<As>(job.numbers + numbers + channel * job.number_bytes, argmaxes[i].numbers,
-                              job.number_bytes);
-          }
+          store_maxima<As, kNumbering != Numbering::kNone>(job, values, numbers, channel, argmaxes[i]);
           if (i > 0) sum += argmaxes[i].sum;
         }
         if (needs_care<As>(sum)) {
           for (int i = 0; i < kVectors; i++)
             redo_channels<As>(given, row, column, group + lesser(i * As::kLanes, last));
         }
-        if (kVectors == 1 || group == last_group) break;
+        if (kVectors == 1 || done == last_group) break;
       }
       values += job.columns.value_stride;
       numbers += job.columns.number_stride;

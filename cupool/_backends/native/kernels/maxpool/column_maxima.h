@@ -137,6 +137,7 @@ CUPOOL_INLINE bool max_of_lanes(const Maxima& job, const LaneTable& table, TapRa
     argmax.watch(in_line);
   });
 
+  prefetch<1>(values + column * As::kSize, job.ahead);
   write(values + column * As::kSize, reorder<kStep, true>(argmax.values));
   if (kIsNumbered && numbers) {
     const Numbers whole = reorder<kStep, true>(argmax.numbers) + load_numbers<As>(table.bases + column);
@@ -195,10 +196,13 @@ void max_of_rows(const Maxima& job, const LaneTable& table) {
 
 template <class As, bool kIsNumbered>
 void max_by_step(const Maxima& job, const LaneTable& table) {
-  if constexpr (As::kSize == sizeof(float)) {
-    const Index dense_taps = job.columns.dilation == 1 ? table.taps : 0;
+  constexpr bool kIsFloat32 = As::kHasNans && As::kSize == sizeof(float);
+  [[maybe_unused]] const Index dense_taps = job.columns.dilation == 1 ? table.taps : 0;
+  if constexpr (kIsFloat32 || (As::kHasNans && !kIsNumbered)) {
     if (table.step == 2 && dense_taps == 2) return max_of_rows<As, 2, 2, kIsNumbered>(job, table);
     if (table.step == 2 && dense_taps == 3) return max_of_rows<As, 2, 3, kIsNumbered>(job, table);
+  }
+  if constexpr (kIsFloat32) {
     if (table.step == 3 && dense_taps == 3) return max_of_rows<As, 3, 3, kIsNumbered>(job, table);
     if (table.step == 3) return max_of_rows<As, 3, 0, kIsNumbered>(job, table);
     if (table.step == 4 && dense_taps == 4) return max_of_rows<As, 4, 4, kIsNumbered>(job, table);

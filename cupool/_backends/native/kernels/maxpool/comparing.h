@@ -20,7 +20,7 @@ struct ComparedAs {
     if constexpr (kIsFloat) {
       return Vector{} - Scalar(__builtin_inff());
     } else {
-      return Vector{} + INT64_MIN;
+      return Vector{} + Scalar(Unsigned(1) << (8 * kSize - 1));
     }
   }
   static CUPOOL_INLINE Numbers repeat(Index number) { return Numbers{} + Unsigned(number); }
@@ -28,6 +28,7 @@ struct ComparedAs {
 
 using AsFloat = ComparedAs<float, uint32_t, true>;
 using AsDouble = ComparedAs<double, uint64_t, true>;
+using AsInt32 = ComparedAs<int32_t, uint32_t, false>;
 using AsInt64 = ComparedAs<int64_t, uint64_t, false>;
 
 // The running maxima of a vector of windows, and the numbers of the taps that have them. Taps come in row-major order.

@@ -26,9 +26,12 @@ void convert_scalars(const char* __restrict source, char* __restrict target, Ind
   for (Index at = 0; at < length; at++) write(target + at * sizeof(To), To(read<From>(source + at * sizeof(From))));
 }
 
-// Takes uint64 to int64 in the same order, and back.
+// Takes unsigned integers to signed ones in the same order, and back.
+template <class Unsigned>
 void flip_signs(const char* __restrict source, char* __restrict target, Index length) {
-  for (Index at = 0; at < length * 8; at += 8) write(target + at, read<int64_t>(source + at) ^ INT64_MIN);
+  constexpr Index kSize = sizeof(Unsigned);
+  for (Index at = 0; at < length * kSize; at += kSize)
+    write(target + at, read<Unsigned>(source + at) ^ Unsigned(1) << (8 * kSize - 1));
 }
 
 template <class Element>

@@ -1,7 +1,8 @@
 // The inner loops of maxima and of functions of single elements. Like kernels.h, this must hold no function body.
 //
-// Elements are compared in the first of float, double and int64 that holds all values of their type: the *compared
-// type*. A tap's *number* is the index that it gets if it wins. Numbers are unsigned, and as wide as the compared type.
+// Elements are compared in the first of float, double, int32 and int64 that holds all values of their type, unsigned
+// ones with the sign bit flipped: the *compared type*. A tap's *number* is the index that it gets if it wins. Numbers
+// are unsigned, and as wide as the compared type.
 #pragma once
 
 #include "kernels/kernels.h"
@@ -24,7 +25,7 @@ enum class Stored {
 };
 constexpr int kStoredCount = 12;
 
-enum Compared { kAsFloat, kAsDouble, kAsInt64, kComparedCount };
+enum Compared { kAsFloat, kAsDouble, kAsInt32, kAsInt64, kComparedCount };
 
 // Tap k is input `first + k * dilation`.
 struct Window {
@@ -45,7 +46,7 @@ struct MaxAxis {
   Index value_stride = 0, number_stride = 0;
 };
 
-// Steps are at most half of this where the compared type has 8 bytes.
+// Steps are at most half of this unless the compared type is float.
 constexpr Index kLargestLaneStep = 4;
 
 // The table for outputs in lanes. Every output has `taps` slots a dilation apart. It skips the first few, which are
@@ -67,10 +68,11 @@ struct Maxima {
   Index channels = 1;
   char* values;
   char* numbers = nullptr;
-  Index number_bytes = 0;   // 1, 8, or the compared type's
-  Index carried = 0;        // bytes from each input to a number that adds to its tap's, or 0
-  Index ahead = 0;          // bytes from what is read to what is prefetched
-  bool is_one_run = false;  // the source is one dense window, so the next can be prefetched in the order of memory
+  Index number_bytes = 0;    // 1, 8, or the compared type's
+  Index carried = 0;         // bytes from each input to a number that adds to its tap's, or 0
+  Index ahead = 0;           // bytes from what is read or written to what is prefetched
+  bool is_one_run = false;   // the source is one dense window, so the next can be prefetched in the order of memory
+  bool is_mirrored = false;  // the channels, which then fill a vector, are written in reverse order
 };
 
 // The maximum so far among the taps of one window.

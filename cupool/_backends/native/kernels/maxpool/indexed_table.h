@@ -41,6 +41,7 @@ constexpr IndexedKernels indexed_kernel_table() {
   IndexedKernels kernels = {};
   kernels.compared[kAsFloat] = kComparedKernels<AsFloat>;
   kernels.compared[kAsDouble] = kComparedKernels<AsDouble>;
+  kernels.compared[kAsInt32] = kComparedKernels<AsInt32>;
   kernels.compared[kAsInt64] = kComparedKernels<AsInt64>;
   kernels.max_of_taps[int(Stored::kFloat16)] = max_of_taps<int16_t, Ties::kIgnored>;
   kernels.max_of_taps[int(Stored::kBfloat16)] = max_of_taps<int16_t, Ties::kIgnored>;
@@ -64,9 +65,8 @@ constexpr IndexedKernels indexed_kernel_table() {
   kernels.conversions[int(Stored::kInt8)] = kByScalars<int8_t, float>;
   kernels.conversions[int(Stored::kUint16)] = kByVectors<Uint16>;
   kernels.conversions[int(Stored::kInt16)] = kByVectors<Int16>;
-  kernels.conversions[int(Stored::kUint32)] = kByScalars<uint32_t, double>;
-  kernels.conversions[int(Stored::kInt32)] = kByScalars<int32_t, double>;
-  kernels.conversions[int(Stored::kUint64)] = {flip_signs, flip_signs};
+  kernels.conversions[int(Stored::kUint32)] = {flip_signs<uint32_t>, flip_signs<uint32_t>};
+  kernels.conversions[int(Stored::kUint64)] = {flip_signs<uint64_t>, flip_signs<uint64_t>};
   kernels.resize_numbers[0][0] = convert_scalars<uint32_t, uint8_t>;
   kernels.resize_numbers[0][1] = convert_scalars<uint32_t, uint16_t>;
   kernels.resize_numbers[0][3] = convert_scalars<uint32_t, uint64_t>;

@@ -8,6 +8,8 @@ namespace {
 
 // Bytes. A longer run is read with aligned vectors, though that makes the count of them vary from run to run.
 constexpr Index kLongestUnalignedRun = 1024;
+// Bytes. Memory delivers more to several streams than to one, so from here on a run's quarters are read side by side.
+constexpr Index kShortestCutRun = 16384;
 
 // Joins the halves of a vector until 16 bytes are left.
 template <class Value, Index kBytes, class Join>
@@ -66,15 +68,22 @@ void max_of_runs_by(const RunMaxima& given) {
     Index at = kBytes - (bytes > kLongestUnalignedRun ? uintptr_t(run) % kBytes & -pixel : 0);
     if (at + 4 * kBytes < bytes) {
       Vector others[] = {best, best, best};
-      do {
-        prefetch<4 * kBytes>(run + at, kReduceAhead);
-        const Vector a = read<Vector>(run + at), b = read<Vector>(run + at + kBytes);
-        const Vector c = read<Vector>(run + at + 2 * kBytes), d = read<Vector>(run + at + 3 * kBytes);
+      const auto join_four = [&](Index apart) CUPOOL_INLINE_LAMBDA {
+        const Vector a = read<Vector>(run + at), b = read<Vector>(run + at + apart);
+        const Vector c = read<Vector>(run + at + 2 * apart), d = read<Vector>(run + at + 3 * apart);
         best = larger(best, a), others[0] = larger(others[0], b);
         others[1] = larger(others[1], c), others[2] = larger(others[2], d);
         if constexpr (kHasNans) sum += (a + b) + (c + d);
-        at += 4 * kBytes;
-      } while (at + 4 * kBytes < bytes);
+      };
+      if (bytes >= kShortestCutRun) {
+        const Index quarter = (bytes - at) / (4 * kBytes) * kBytes;
+        for (const Index stop = at + quarter; at < stop; at += kBytes) join_four(quarter);
+        at += 3 * quarter;
+      }
+      for (; at + 4 * kBytes < bytes; at += 4 * kBytes) {
+        prefetch<4 * kBytes>(run + at, kReduceAhead);
+        join_four(kBytes);
+      }
       best = larger(larger(best, others[0]), larger(others[1], others[2]));
     }
     prefetch<1>(run, kReduceAhead);

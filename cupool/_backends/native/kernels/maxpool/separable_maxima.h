@@ -20,27 +20,29 @@ struct Best {
   using Numbers = decltype(Vector{} > Vector{});
 
   CUPOOL_INLINE void start(const char* tap, Index apart) {
-    values = read<Vector>(tap);
+    values = last_nan = read<Vector>(tap);
     if constexpr (kTies == Ties::kNumbered) numbers = read<Numbers>(tap + apart);
   }
 
   CUPOOL_INLINE void update(const char* tap, Index apart) {
     const Vector later = read<Vector>(tap);
-    if constexpr (kTies == Ties::kIgnored) {
-      values = later > values ? later : values;
-    } else {
+    if constexpr (kTies == Ties::kNumbered) {
       const Numbers wins = (later > values) | (later != later);
       values = wins ? later : values;
-      if constexpr (kTies == Ties::kNumbered) numbers = wins ? read<Numbers>(tap + apart) : numbers;
+      numbers = wins ? read<Numbers>(tap + apart) : numbers;
+    } else {
+      values = later > values ? later : values;
+      if constexpr (kTies == Ties::kOrdered) last_nan = later != later ? later : last_nan;
     }
   }
 
   CUPOOL_INLINE void store(char* target, Index apart) const {
-    write(target, values);
+    write(target, kTies == Ties::kOrdered ? (last_nan != last_nan ? last_nan : values) : values);
     if constexpr (kTies == Ties::kNumbered) write(target + apart, numbers);
   }
 
   Vector values;
+  Vector last_nan;  // if there is any. Kept apart, it does not lengthen the wait from one tap to the next.
   Numbers numbers;
 };
 
