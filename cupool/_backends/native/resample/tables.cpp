@@ -65,6 +65,12 @@ Summary::Summary(const Taps& table)
 ShiftedRuns::ShiftedRuns(const Taps& taps) : begin(taps.out_size / 2), end(begin + 1) {
   const auto follows = [&](Index i) {
     if (taps.first[i] != taps.first[i - 1] + 1 || taps.count[i] != taps.count[i - 1]) return false;
+    // Transposed windows slide along one list of weights. Beside two that are alike, only the outer weight is new.
+    const auto slides = [&](Index j) { return taps.step && taps.count[j] && taps.offset[j] == taps.offset[j - 1] + 1; };
+    if (end - begin > 1 && slides(i) && slides(i == begin ? i + 1 : i - 1)) {
+      const Index k = i == begin ? 0 : taps.count[i] - 1;
+      return taps.weight(i, k) == taps.weight(i - 1, k);
+    }
     for (Index k = 0; k < (taps.step ? taps.count[i] : std::min<Index>(taps.count[i], 1)); k++) {
       if (taps.weight(i, k) != taps.weight(i - 1, k)) return false;
     }
