@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from marshal import dumps
 from typing import Any
 
 from .._arrays import Operand, as_operand
@@ -20,7 +21,7 @@ from .._specs.arguments import is_sequence
 from .._specs.images import Cut, ImageSpec
 from .._tables.pillow import Resampling
 from .._tables.ragged import Stretch
-from .keys import typed_key
+from .keys import MARSHAL_VERSION, is_marshallable, typed_key
 
 # Reading a row of a PIL image on its own costs about as much as copying this many bytes.
 _FEWEST_SKIPPED_BYTES = 2**14
@@ -31,6 +32,14 @@ def call_on_images(first_call: Callable[..., Any], images: Any, options: tuple[A
     torch = sys.modules.get("torch")
     if torch and torch.compiler.is_dynamo_compiling():
         return torch.compiler.disable(call_on_images)(first_call, images, options, out)
+    arrays = (images,) if out is None else (images, None, out, None)
+    try:  # Plain options have a key that takes less time to make than a thumbnail does.
+        plain_key: Any = first_call, images.shape, choice.key, out is None, dumps(options, MARSHAL_VERSION)
+        call = matching(cache.find(plain_key), *arrays)
+    except (AttributeError, RuntimeError, TypeError, ValueError):
+        plain_key = call = None
+    if call:
+        return call.run(*arrays)
     arguments = typed_key(options, {}) if hasattr(images, "strides") or hasattr(images, "stride") else None
     try:
         call = cache.find(key := (first_call, images.shape, choice.key, out is None, arguments)) if arguments else None
@@ -38,9 +47,11 @@ def call_on_images(first_call: Callable[..., Any], images: Any, options: tuple[A
         arguments = None
     if arguments is None:
         return first_call(images, out, None, *options)
-    arrays = (images,) if out is None else (images, None, out, None)
-    call = matching(call, *arrays)
-    return call.run(*arrays) if call else first_call(images, out, partial(remember, key), *options)
+    if call := matching(call, *arrays):
+        return call.run(*arrays)
+    return first_call(
+        images, out, partial(remember, plain_key if plain_key and is_marshallable(options) else key), *options
+    )
 
 
 def read_picture(op: str, picture: Any, mode: str, spec: ImageSpec, cut: Cut) -> tuple[Operand, Cut]:

@@ -306,6 +306,13 @@ def test_a_long_picture_goes_in_tiles(mode, resample, way):
     assert_close_to_pillow(np.asarray(pil.resize(image, size, resample, version=VERSION)), image, size, resample)
 
 
+@pytest.mark.parametrize("mode", ["L", "LA", "RGB"])
+def test_a_narrow_picture_is_resampled_transposed_in_several_turns(mode, storage):
+    image = Image.frombytes(mode, (3, 5000), np.random.default_rng(1).bytes(15_000 * len(mode)))
+    for size in [(2, 3001), (7, 5000), (3, 40)]:
+        assert_close_to_pillow(np.asarray(pil.resize(image, size, version=VERSION)), image, size, pil.BICUBIC)
+
+
 def test_windows_too_large_for_the_ring_go_through_it_in_pieces():
     pixels = np.random.default_rng(0).integers(256, size=(1030, 2100, 4), dtype=np.uint8)
     pixels[..., 0] = np.linspace(0, 255, 2100)

@@ -86,12 +86,12 @@ class StretchTable {
   Index find_runs(const Stretch& stretch, int32_t* first, int32_t* count) {
     const double step = stretch.step, start = stretch.start, skipped = stretch.skipped, in_size = stretch.in_size;
     outputs_ = stretch.outputs;
-    centre_.resize(outputs_);
     if (selects(stretch)) {
       find_nearest(filter_, stretch, first);
-      for (Index i = 0; i < outputs_; i++) count[i] = first[i] < stretch.in_size;
+      for (int32_t i = 0, outputs = outputs_, size = stretch.in_size; i < outputs; i++) count[i] = first[i] < size;
       return 1;
     }
+    centre_.resize(outputs_);
     const double reach = filter_.kind == Filter::Kind::kArea ? (step + 1) / 2 : filter_.support * width(stretch);
     double* centre = centre_.data();
     int32_t longest = 1;
@@ -106,6 +106,17 @@ class StretchTable {
 
   // Of the runs that were found last. An estimate serves unless it leaves the rounding of a weight in doubt.
   void weigh(const Stretch& stretch, const int32_t* first, const int32_t* count, Index longest, int32_t* weights) {
+    if (selects(stretch)) {
+      const auto store = [&](auto one) {
+        for (Index i = 0, outputs = outputs_; i < outputs; i++) {
+          const auto weight = count[i] * one;
+          std::memcpy(weights + i * (sizeof one / sizeof *weights), &weight, sizeof one);
+        }
+      };
+      return type_ == WeightType::kInteger ? store(1 << kFractionBits)
+             : type_ == WeightType::kFloat ? store(1.f)
+                                           : store(1.);
+    }
     raw_.resize(longest * outputs_);
     const auto weigh_taps = [&](auto function) {
       total_.assign(outputs_, 0);
@@ -132,9 +143,7 @@ class StretchTable {
     const double reciprocal = filter_.kind == Filter::Kind::kArea ? 1 : 1 / width(stretch);
     double *values = &raw_[k * outputs], *total = total_.data();
     for (Index i = 0; i < outputs; i++) values[i] = (first[i] + double(k) - centre[i] + 0.5) * reciprocal;
-    if (selects(stretch)) {
-      std::fill_n(values, outputs, 1);
-    } else if (filter_.kind == Filter::Kind::kArea) {
+    if (filter_.kind == Filter::Kind::kArea) {
       for (Index i = 0; i < outputs; i++) {
         values[i] = std::clamp((step + 1) / 2 - std::abs(values[i]), 0.0, std::min(step, 1.0));
       }
@@ -234,7 +243,9 @@ std::optional<FilteredTaps> filtered_taps(const Filter& filter, const Sampling& 
 void find_nearest(const Filter& filter, const Stretch& stretch, int32_t* inputs) {
   const double start = stretch.start, step = stretch.step, size = stretch.in_size, skipped = stretch.skipped;
   const int32_t outputs = int32_t(stretch.outputs);
-  if (stretch.is_copy) {
+  if (stretch.is_copy && step == 1 && start == std::floor(start) && start + skipped + outputs <= size) {
+    for (int32_t i = 0, origin = int32_t(start + skipped); i < outputs; i++) inputs[i] = origin + i;
+  } else if (stretch.is_copy) {
     for (int32_t i = 0; i < outputs; i++) inputs[i] = int32_t(std::min(start + (skipped + (i + 0.5)) * step, size));
   } else if (filter.kind == Filter::Kind::kPillows) {
     // Pillow finds the input under each centre by a running sum, with all of its rounding.

@@ -43,7 +43,8 @@ double lanczos(double distance) {
   return reduced_sinc(distance) * reduced_sinc(distance / kRadius);
 }
 
-double pillows_box(double distance) { return distance > -0.5 && distance <= 0.5; }
+// `-0.5 < distance && distance <= 0.5` in a form that becomes vector instructions.
+double pillows_box(double distance) { return std::copysign(0.5, 0.5 - distance) - std::copysign(0.5, -0.5 - distance); }
 
 double pillows_bilinear(double distance) { return std::max(1 - std::abs(distance), 0.0); }
 

@@ -9,12 +9,11 @@ namespace cupool {
 namespace {
 
 bool is_copy(const ImageTable& table) {
-  for (Index i = 0; i < table.outputs; i++) {
-    if (table.count[i] != 1 || table.first[i] != table.first[0] + i || table.weights[i] != 1 << kFractionBits) {
-      return false;
-    }
-  }
-  return true;
+  if (table.longest != 1) return false;
+  int32_t differences = 0;  // With no early exit, this is a vector loop.
+  for (int32_t i = 0, outputs = int32_t(table.outputs), origin = table.first[0]; i < outputs; i++)
+    differences |= (table.count[i] ^ 1) | (table.first[i] ^ (origin + i)) | (table.weights[i] ^ 1 << kFractionBits);
+  return differences == 0;
 }
 
 template <class Level, int kChannels>
@@ -41,13 +40,14 @@ class BytePasses final : public ImagePasses {
       : ImagePasses(kernels, batch, stack),
         bytes_(kernels_.bytes),
         copies_columns_(is_copy(columns_)),
-        vertical_first_(stack.vertical_first || copies_columns_),
+        copies_rows_(!copies_columns_ && is_copy(rows_)),
+        vertical_first_(stack.vertical_first || copies_columns_ || copies_rows_),
         writes_in_place_(!batch.levels && !stack.has_alpha && width_ >= vector_bytes_ &&
                          is_dense(target_spacing_, 2, channels_, 1)) {
     choose_strips(vector_bytes_);  // bytes are stored in whole vectors
     const Index line = std::max(span_, vector_bytes_), ring_row = vertical_first_ ? source_ring_row() : width_;
     lay_out_buffer({(strip_ * channels_ + vector_bytes_) * vector_bytes_, line, width_, ring_row});
-    bytes_.encode_weights(columns_, column_weights_);
+    if (!copies_columns_) bytes_.encode_weights(columns_, column_weights_);
   }
 
  private:
@@ -81,8 +81,12 @@ class BytePasses final : public ImagePasses {
       char* targets[kMostTileLines];
       for (Index i = 0; i < lanes_; i++) {
         char* line = copies_columns_ && writes_in_place_ && i < count ? target_row(top + i) : lines_[i];
-        if (i < count) sum_source_rows(bytes_.sum_rows, top + i, line, 1);
-        sources[i] = lines_[std::min(i, count - 1)];
+        if (i < count && copies_rows_) {
+          sources[i] = reads_in_place_ ? source_row(rows_.first[top + i]) : packed(rows_.first[top + i], line);
+        } else {
+          if (i < count) sum_source_rows(bytes_.sum_rows, top + i, line, 1);
+          sources[i] = i < count ? line : sources[count - 1];
+        }
         targets[i] = results_[i];
       }
       if (copies_columns_ && writes_in_place_) continue;
@@ -126,7 +130,7 @@ class BytePasses final : public ImagePasses {
   }
 
   const ByteImageKernels& bytes_;
-  const bool copies_columns_, vertical_first_, writes_in_place_;
+  const bool copies_columns_, copies_rows_, vertical_first_, writes_in_place_;
 };
 
 }  // namespace
