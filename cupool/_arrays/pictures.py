@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .._backends import choice, is_numpy, pillow_rows
+from .._backends import pillow_rows
 from .._backends.images import ROWS_BY_ADDRESS
 from .._base.layout import Shape, Strides
 
@@ -30,25 +30,29 @@ MODES: dict[str, tuple[int, np.dtype[Any]]] = {
 #: The mode that an 8-bit array of so many channels has, unless it is said to have another.
 PLAIN_MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 _PLAIN_CHANNELS = {"1": 1, "L": 1, "LA": 2, "La": 2, "PA": 4, "RGBA": 4, "RGBa": 4}
-# The bytes between the pixels of a plain mode, and between their channels. Pillow gives several channels four bytes.
-_PLAIN_STRIDES = {"L": (1, 1), "LA": (4, 3), "RGB": (4, 1), "RGBA": (4, 1)}
+# The elements between the pixels of an image, and between their channels. Pillow gives several channels four bytes.
+_STRIDES = {1: (1, 1), 2: (4, 3), 3: (4, 1), 4: (4, 1)}
 
 
-def own_pixels(picture: Any) -> tuple[NDArray[np.uint8], tuple[Shape, Strides]] | None:
-    """The memory of a loaded image of a plain mode, if it can be had, and its (N, H, W, C) shape and strides.
+def own_pixels(
+    picture: Any, modes: Container[str] = PLAIN_MODES.values()
+) -> tuple[NDArray[Any], tuple[Shape, Strides]] | None:
+    """The memory of a loaded image in one of these modes, if it can be had, and its (N, H, W, C) shape and strides.
 
     Of an image that lies in several blocks it is the addresses of the rows. The array keeps the pixels alive even if
     the image is closed.
     """
     mode, owner, (width, height) = picture.mode, picture.im, picture.size
-    if mode not in _PLAIN_STRIDES or owner.mode != mode:
+    if mode not in modes or owner.mode != mode:
         return None
-    found = pillow_rows(owner.ptr, width, height, _PLAIN_STRIDES[mode][0])
-    if not found or (found[1] == ROWS_BY_ADDRESS and is_numpy(choice.backend)):
+    (channels, dtype), size = MODES[mode], MODES[mode][1].itemsize
+    found = pillow_rows(owner.ptr, width, height, _STRIDES[channels][0] * size)
+    if not found or found[0] % size or found[1] % size:
         return None
-    shape, strides = (height, width, len(mode)), (found[1], *_PLAIN_STRIDES[mode])
-    layout = {"shape": (1,)} if found[1] == ROWS_BY_ADDRESS else {"shape": shape, "strides": strides}
-    interface = {"version": 3, "data": (found[0], True), "typestr": "|u1", **layout}
+    is_by_address = found[1] == ROWS_BY_ADDRESS
+    shape, strides = (height, width, channels), (found[1] // (1 if is_by_address else size), *_STRIDES[channels])
+    layout = {"shape": (1,)} if is_by_address else {"shape": shape, "strides": tuple(size * each for each in strides)}
+    interface = {"version": 3, "data": (found[0], True), "typestr": dtype.str, **layout}
     return np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner)), ((1, *shape), (0, *strides))
 
 

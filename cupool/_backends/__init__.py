@@ -6,7 +6,6 @@ import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import replace
 from functools import cache
 from typing import TYPE_CHECKING, cast
 
@@ -20,6 +19,7 @@ from .._tables.spec import TableSpec
 from .._tables.taps import Taps
 from .._tables.windows import Windows
 from . import native, numpy
+from .images import ImageBatch
 from .interface import Backend, Elementwise, LpKind, Step, Tuning
 from .native import filter_tables
 from .native import get_num_threads as get_num_threads
@@ -28,6 +28,7 @@ from .native import resize_picture as resize_picture
 from .native import set_num_threads as set_num_threads
 from .numpy import elements
 from .numpy.elements import renumber_indices as renumber_indices
+from .numpy.pieces import array_at as array_at
 from .numpy.rescue_lp import rescue_lp as rescue_lp_on_cpu
 
 if TYPE_CHECKING:
@@ -140,10 +141,7 @@ def built_in_table(backend: Backend, spec: TableSpec, outputs: range | None = No
 
 def built_in_runs(backend: Backend, spec: TableSpec) -> LongRuns | None:
     """As `long_runs_of`, with the extension's copy of the filter wherever `built_in_table` would use that."""
-    runs = long_runs_of(spec)
-    if runs is None or runs.rule.filter is None or backend is numpy:
-        return runs
-    return replace(runs, rule=runs.rule._replace(filter=filter_tables.inside_support(runs.rule.filter)))
+    return long_runs_of(spec, None if backend is numpy else filter_tables.inside_support)
 
 
 def is_on_cpu(backend: Backend) -> bool:
@@ -164,6 +162,11 @@ def built_in_ragged_taps(
     if is_list and not is_on_cpu(backend) and (taps := cast("CudaBackend", backend).unbuilt_taps(*arguments)):
         return taps
     return None if backend is numpy else filter_tables.ragged_taps(*arguments)
+
+
+def resample_long_images(batch: ImageBatch, long_axis: tuple[int, LongRuns]) -> Step:
+    """`resample_images` on the CPU, with these runs in place of the table of axis 1 or 2."""
+    return numpy.resample_images(batch, long_axis)
 
 
 def map_elements(backend: Backend, elementwise: Elementwise) -> Step:

@@ -13,7 +13,7 @@ from .._tables.ragged import RaggedTaps
 
 MOST_CHANNELS = 4
 #: As the stride between the rows of a stack of one image, this says that its source is an array of their addresses.
-#: Only the native back end takes that.
+#: Only the CPU takes that.
 ROWS_BY_ADDRESS = -(2**62)
 
 

@@ -198,9 +198,12 @@ class NeedsNoTable(Protocol):
     """A back end that can compute weights as it uses them, for a few lines that are smaller than their table."""
 
     def resample_without_table(
-        self, geometry: Geometry, interior: Interior, is_backward: bool, made: range
+        self, geometry: Geometry, interior: Interior, is_backward: bool, made: range, votes: bool
     ) -> Step | None:
-        """Makes these columns of each line in the batch, which are far from both ends. None for a rule it lacks."""
+        """Makes these columns of each line in the batch, which are far from both ends. None for a rule it lacks.
+
+        With `votes`, the weights are those of a `vote`, and an output has two taps or more.
+        """
 
 
 @runtime_checkable

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from .._arrays import Operand, as_operand
-from .._arrays.pictures import MODES, PLAIN_MODES, picture_like, picture_type
+from .._arrays.pictures import MODES, PLAIN_MODES, own_pixels, picture_like, picture_type
 from .._backends import choice, is_numpy, resize_picture
 from .._backends.images import MOST_CHANNELS
 from .._base.layout import Shape, memory_order
 from .._base.limits import check_result_fits
 from .._engine.calls import Keep
 from .._engine.images import ImageRequest, execute_images, refuse_traced
+from .._engine.lower.image_tiles import has_long_runs
 from .._specs.arguments import integer, is_sequence, real
 from .._specs.images import Cut, PillowResize, batch_view
 from .._tables.pillow import GOES_VERTICALLY_FIRST, Resampling, pillow_stretches, premultiplies
@@ -23,6 +24,8 @@ from .images import check_size, checked_resample, read_picture
 
 OP = "pil.resize"
 _DTYPES = {mode: dtype.name for mode, (_, dtype) in MODES.items()}
+# The modes whose memory holds what their arrays do.
+_AS_THEY_LIE = {mode for mode, (_, dtype) in MODES.items() if dtype.isnative} - {"1", "LAB"}
 _MODES_BY_DTYPE = {"bool": "1", "uint16": "I;16", "int32": "I", "float32": "F"}
 
 
@@ -66,6 +69,10 @@ def _resized_picture(picture: Any, options: tuple[Any, ...]) -> Any:
     edges = None if box is None else _checked_box(box, width, height)
     if (result := resized_in_place(picture, size, spec.filter, edges, version)) is not None:
         return result
+    if has_long_runs(spec, spec.cuts[0]) and (own := own_pixels(picture, _AS_THEY_LIE)):
+        shape = (1, *size[::-1], MODES[mode][0])
+        request = ImageRequest(OP, spec, [as_operand(OP, "image", own[0])], ["image"], (own[1],), shape, (0, 1, 2, 3))
+        return picture_like(picture, execute_images(request, None, None)[0])
     image, cut = read_picture(OP, picture, mode, spec, spec.cuts[0])
     return picture_like(picture, _resized(image, replace(spec, cuts=(cut,)), mode, None))
 

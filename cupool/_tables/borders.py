@@ -53,6 +53,11 @@ def padding_of(table: TableSpec | None) -> tuple[TableSpec, Border] | None:
     return (plain, border) if border.is_made else None
 
 
+def unfolded(table: TableSpec) -> tuple[TableSpec, Border | None]:
+    """The plain table, and any border, whether or not that must be made."""
+    return table.options if table.build is folded_taps else (table, None)
+
+
 def refilled(tables: Sequence[TableSpec | None], change: Callable[[complex], complex]) -> list[TableSpec | None]:
     """The tables with each fill that is made changed."""
     paddings = zip(tables, map(padding_of, tables), strict=True)

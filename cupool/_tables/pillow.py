@@ -13,7 +13,7 @@ import numpy as np
 from .._base.limits import check_table_fits
 from .filters import Filter
 from .ragged import Stretch
-from .taps import Floats, Taps, output_indices
+from .taps import Floats, Ints, Taps, output_indices
 
 # So many steps of a running sum are held at once.
 _SUMMED_AT_ONCE = 2**16
@@ -135,12 +135,21 @@ def pillow_taps(
         return Taps.general(np.minimum(index, in_size - 1), (index < in_size)[:, None].astype(np.float64), in_size)
 
     filter, width = FILTERS[resample], max(step, 1) if antialias else 1
-    first = np.maximum(centre - filter.support * width + 0.5, 0).astype(np.int64)
-    stop = np.minimum(centre + filter.support * width + 0.5, in_size).astype(np.int64)
+    first, stop = pillow_reach(centre, filter, width, in_size)
     longest = int((stop - first).max(initial=1))
     check_table_fits(longest * len(outputs))
     inputs = first[:, None] + np.arange(longest)
-    # A division by the width would move taps across the edge of the box filter, and `sum` would not add in order.
-    weights = filter.function((inputs - centre[:, None] + 0.5) * (1 / width)) * (inputs < stop[:, None])
-    total = weights.cumsum(axis=1)[:, -1:]
+    weights = pillow_weights(inputs, centre[:, None], filter, width) * (inputs < stop[:, None])
+    total = weights.cumsum(axis=1)[:, -1:]  # `sum` would not add in order.
     return Taps.general(np.minimum(first, in_size - 1), weights / np.where(total == 0, 1, total), in_size)
+
+
+def pillow_reach(centre: Floats, filter: Filter, width: float, in_size: int) -> tuple[Ints, Ints]:
+    """First and stop of the inputs around each centre."""
+    first = np.maximum(centre - filter.support * width + 0.5, 0).astype(np.int64)
+    return first, np.minimum(centre + filter.support * width + 0.5, in_size).astype(np.int64)
+
+
+def pillow_weights(inputs: Ints, centre: Floats, filter: Filter, width: float) -> Floats:
+    """Before they are normalised. A division by the width would move taps across the edge of the box filter."""
+    return filter.function((inputs - centre + 0.5) * (1 / width))

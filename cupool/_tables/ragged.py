@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._base.limits import check_table_fits
-from .taps import Taps
+from .taps import Floats, Taps
 
 #: Pillow's precision. It leaves an int32 eight bits for a pixel, one for overshoot and the sign.
 FRACTION_BITS = 22
@@ -64,13 +64,19 @@ def packed_taps(stretches: Sequence[Stretch], tables: dict[Stretch, Taps], weigh
     for stretch, taps in tables.items():
         first, count, weights = _ordered_runs(taps, stretch.step)
         gain = max(gain, float(np.abs(weights).sum(axis=0).max()))
-        if weight_dtype == "int32":  # each weight rounds on its own, half away from zero, as in Pillow
-            weights = weights * ONE + np.copysign(0.5, weights)
+        if weight_dtype == "int32":
+            weights = in_fixed_point(weights)
         runs = np.array([first + stretch.origin, count], np.int32)
         pieces += [runs.ravel(), weights.astype(weight_dtype).ravel().view(np.int32)]
         places[stretch] = start, stretch.outputs, len(weights), stretch.step
         start += runs.size + pieces[-1].size
     return RaggedTaps(np.concatenate(pieces), [places[stretch] for stretch in stretches], weight_dtype, gain)
+
+
+def in_fixed_point(weights: Floats) -> Floats:
+    """Once that is cut to a whole number, each weight has rounded on its own, half away from zero, as in Pillow."""
+    scaled: Floats = weights * ONE + np.copysign(0.5, weights)
+    return scaled
 
 
 def _ordered_runs(taps: Taps, slope: float) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:

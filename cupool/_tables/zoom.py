@@ -50,9 +50,15 @@ class Zooming(NamedTuple):
 
     @property
     def gaussian(self) -> Floats:
-        weights = np.exp(-0.5 * (np.arange(-self.radius, self.radius + 1) / self.sigma) ** 2)
+        weights = self.bell(range(-self.radius, self.radius + 1))
         normalised: Floats = weights / weights.sum()
         return normalised
+
+    def bell(self, distances: range) -> Floats:
+        """The Gaussian before it is normalised."""
+        each = np.arange(distances.start, distances.stop)
+        weights: Floats = np.exp(-0.5 * (each / self.sigma) ** 2) * (np.abs(each) <= self.radius)
+        return weights
 
     @property
     def padding(self) -> int:
@@ -67,6 +73,14 @@ class Zooming(NamedTuple):
 
 def zoomed_taps(padded_size: int, out_size: int, zooming: Zooming, outputs: range | None = None) -> Taps:
     """The table of an axis with `zooming.padding` on each side."""
+    positions, weights = zoomed_positions(padded_size, out_size, zooming, outputs)
+    if zooming.radius:
+        positions, weights = _smoothed(positions, weights, padded_size - 2 * zooming.padding, zooming)
+    return merged_taps(positions + zooming.padding, weights, padded_size)
+
+
+def zoomed_positions(padded_size: int, out_size: int, zooming: Zooming, outputs: range | None) -> tuple[Ints, Floats]:
+    """A row of positions for each output, which count from the end of the padding, and their weights."""
     size, mode, border = padded_size - 2 * zooming.padding, zooming.mode, BORDERS[zooming.mode]
     i = output_indices(out_size, outputs)
     grid = zooming.grid(size, out_size)
@@ -85,21 +99,35 @@ def zoomed_taps(padded_size: int, out_size: int, zooming: Zooming, outputs: rang
         beyond = np.where(centre < 0, -1, size)[:, None]
         positions = np.where(is_outside[:, None], beyond, repeated_indices(positions, size, border))
         weights = np.where(is_outside[:, None], np.arange(weights.shape[1]) == 0, weights)
-    if zooming.radius:
-        positions, weights = _smoothed(positions, weights, size, border, zooming)
-    return merged_taps(positions + zooming.padding, weights, padded_size)
+    if zooming.radius and border == "edge":  # The border continues the signal as it is after the smoothing.
+        return dense_rows(merged_taps(positions.clip(0, size - 1), weights, size))
+    return positions, weights
 
 
-def _smoothed(positions: Ints, weights: Floats, size: int, border: str, zooming: Zooming) -> tuple[Ints, Floats]:
-    """Spread each tap over the Gaussian. The border continues the signal as it is after the smoothing."""
+def _smoothed(positions: Ints, weights: Floats, size: int, zooming: Zooming) -> tuple[Ints, Floats]:
+    """Spread each tap over the Gaussian."""
     radius = zooming.radius
-    if border == "edge":
-        positions, weights = dense_rows(merged_taps(positions.clip(0, size - 1), weights, size))
     check_table_fits(len(weights) * (weights.shape[1] + 2 * radius))
-    gaussian = zooming.gaussian
-    kept = np.where((border == "constant") & ((positions < 0) | (positions >= size)), weights, 0)
+    gaussian, kept = zooming.gaussian, _unsmoothed(positions, weights, size, zooming)
     spread = np.pad(kept, [(0, 0), (radius, radius)])
     for k, column in enumerate((weights - kept).T):
         spread[:, k : k + len(gaussian)] += column[:, None] * gaussian
     inputs = positions[:, :1] - radius + np.arange(spread.shape[1])
     return np.minimum(inputs, positions[:, -1:] + radius), spread
+
+
+def smoothed_weights(
+    positions: Ints, weights: Floats, size: int, zooming: Zooming, total: float, inputs: range
+) -> Floats:
+    """The same for some inputs of one output. `total` is the sum of the Gaussian's bell."""
+    kept, first = _unsmoothed(positions, weights, size, zooming), int(positions[0])
+    bell = zooming.bell(range(inputs.start - first - len(weights) + 1, inputs.stop - first))
+    spread = np.asarray(np.convolve(bell, (weights - kept) / total, "valid"), np.float64)
+    is_here = (positions >= inputs.start) & (positions < inputs.stop)
+    np.add.at(spread, positions[is_here] - inputs.start, kept[is_here])
+    return spread
+
+
+def _unsmoothed(positions: Ints, weights: Floats, size: int, zooming: Zooming) -> Floats:
+    """The weights of the taps in a constant border, which no smoothing changes."""
+    return np.where((BORDERS[zooming.mode] == "constant") & ((positions < 0) | (positions >= size)), weights, 0)

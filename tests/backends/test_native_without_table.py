@@ -22,7 +22,9 @@ def zoom(x, size, **options):
 
 
 def antialiased(x, size, **options):
-    return cupool.skimage.resize(x, (1, 3, size), anti_aliasing=True, preserve_range=True, clip=False, **options)
+    return cupool.skimage.resize(
+        x, (*x.shape[:2], size), anti_aliasing=True, preserve_range=True, clip=False, **options
+    )
 
 
 UNTABLED = [
@@ -44,10 +46,33 @@ UNTABLED = [
 ]
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64", "float16", "uint8", "uint16", "int16"])
-def test_a_line_without_a_table_is_as_with_one(dtype, monkeypatch):
-    random = seeded("no table", dtype)
-    x = random.uniform(0, 255, (1, 3, 3001)).astype(dtype)
+@pytest.fixture
+def without_tables(monkeypatch, cold_cache):
+    """A function after whose call no table is kept. It returns a list that gets the steps which need none."""
+
+    def forbid():
+        cache.clear()
+        made, prepare = [], native.resample_without_table
+        monkeypatch.setattr(native, "resample_without_table", lambda *given: made.append(prepare(*given)) or made[-1])
+        monkeypatch.setattr(borders, "_LONGEST_FOLDED", 1000)
+        monkeypatch.setattr(long_axes, "_MOST_KEPT_ENTRIES", 0)
+        monkeypatch.setattr(long_axes, "_SHORTEST_REPEATED_AXIS", 1000)
+        return made
+
+    yield forbid
+    cache.clear()
+
+
+@pytest.mark.parametrize(
+    ("dtype", "lines"),
+    [
+        *[("float32", lines) for lines in [(1, 2), (2, 3), (1, 19)]],
+        *[("float64", (1, 5)), ("float16", (1, 7)), ("uint8", (2, 3)), ("uint16", (1, 2)), ("int16", (2, 4))],
+    ],
+)
+def test_a_line_without_a_table_is_as_with_one(dtype, lines, without_tables, monkeypatch):
+    random = seeded("no table", dtype, *lines)
+    x = random.uniform(0, 255, (*lines, 3001)).astype(dtype)
     is_float, tolerance = x.dtype.kind == "f", {"float16": 2e-3, "float64": 1e-11}.get(dtype, 2e-6)
     if is_float:
         x[0, 0, [5, 1500, 2000]] = np.inf, np.nan, -np.inf
@@ -63,18 +88,32 @@ def test_a_line_without_a_table_is_as_with_one(dtype, monkeypatch):
             return [y, cupool.vjp(op, layout(x), **options)[1](layout(grad_y))]
 
     expected = [results("numpy", *call, layouts.contiguous) for call in UNTABLED]
-    cache.clear()
-    made, prepare = [], native.resample_without_table
-    monkeypatch.setattr(native, "resample_without_table", lambda *given: made.append(prepare(*given)) or made[-1])
-    monkeypatch.setattr(borders, "_LONGEST_FOLDED", 1000)
-    monkeypatch.setattr(long_axes, "_MOST_KEPT_ENTRIES", 0)
-    monkeypatch.setattr(long_axes, "_SHORTEST_REPEATED_AXIS", 1000)
+    made = without_tables()
     for (op, options), wanted in zip(UNTABLED, expected, strict=True):
         made.clear()
+        monkeypatch.setattr(native, "_instruction_set", str(random.choice(native._extension.instruction_sets())))
         found = results("native", op, options, random.choice([*layouts.DENSE, layouts.reversed_]))
         assert any(made), options
         float_error = 1e-4 if dtype == "float32" else 255 * tolerance
         off_by = float_error if is_float else int(op is not cupool.adaptive_avg_pool1d)
         for result, y in zip(found, wanted, strict=True):
             np.testing.assert_allclose(result.astype(np.float64), y, tolerance, off_by, err_msg=str(options))
-    cache.clear()
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "uint64"])
+def test_a_vote_without_a_table_is_as_with_one(dtype, without_tables):
+    random = seeded("vote", dtype)
+    labels = random.integers(-2, 2, (1, 3, 3001)).astype(dtype)
+    calls = [
+        {"size": size, "filter": filter, "border": border, **ALONG}
+        for filter in ("linear", "area", "nearest")
+        for size, border in [(41, "drop"), (1999, "reflect"), (4999, "edge")]
+    ] + [{"size": 2001, "align_corners": True, "antialias": False, **ALONG}]
+    with cupool.cpu_backend("numpy"):
+        expected = [cupool.resize_labels(labels, **options) for options in calls]
+    made = without_tables()
+    for options, wanted in zip(calls, expected, strict=True):
+        made.clear()
+        layout = random.choice([*layouts.DENSE, layouts.reversed_])
+        np.testing.assert_array_equal(cupool.resize_labels(layout(labels), **options), wanted, str(options))
+        assert any(made), options

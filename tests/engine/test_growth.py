@@ -1,21 +1,20 @@
 """Work and memory follow the arrays, not the length of an axis or of a window. They are counted, never timed."""
 
 import tracemalloc
-from functools import partial
 
 import numpy as np
 import pytest
 
 import cupool
-import cupool.onnx
 import cupool.pil
 from cupool._backends import native
 from cupool._backends.numpy import indexed, linear
 from cupool._engine.cache import cache
 from cupool._engine.lower import blocks, image_tiles, long_axes
-from cupool._tables import borders, long_runs
+from cupool._tables import borders
 
 import layouts
+from memory import peak_beyond_results
 from seeding import seeded
 
 LONG = 20_000
@@ -88,16 +87,6 @@ def test_long_windows_beside_the_edge_keep_their_own_divisors(dtype, stride):
     np.testing.assert_array_equal(cupool.avg_pool(x.astype(dtype), 30_001, **options), expected)
 
 
-def peak_beyond_results(call):
-    """The most bytes of Python's and NumPy's memory that `call` holds, beside the arrays that it returns."""
-    tracemalloc.start()
-    try:
-        results = call()
-        return tracemalloc.get_traced_memory()[1] - sum(each.nbytes for each in results)
-    finally:
-        tracemalloc.stop()
-
-
 @pytest.mark.parametrize("size", [5000, 7001, 40_000])
 @pytest.mark.parametrize(
     "options",
@@ -123,6 +112,7 @@ def test_stretches_of_labels_are_as_the_whole_axis(size, options, monkeypatch, c
     for constant, value in [("MOST_KEPT_ENTRIES", 0), ("PASSING_ENTRIES", 5000), ("REPEATED_ENTRIES", 500)]:
         monkeypatch.setattr(long_axes, f"_{constant}", value)
     monkeypatch.setattr(long_axes, "_SHORTEST_REPEATED_AXIS", 1000)
+    monkeypatch.setattr(long_axes, "_without_table", lambda *_: None)
     monkeypatch.setattr(borders, "_LONGEST_FOLDED", 1000)
     np.testing.assert_array_equal(results(), expected)
 
@@ -134,85 +124,29 @@ def test_labels_with_a_border_take_little_memory(cold_cache):
     assert peak_beyond_results(lambda: [cupool.resize_argmax(scores, class_axis=0, **options)]) < 48 * 2**20
 
 
-FEW_OUTPUTS = {
-    "one": (cupool.resize, {"size": 1, "filter": "cubic", **ALONG}),
-    "linear": (cupool.resize, {"size": 3, **ALONG}),
-    "corners": (cupool.resize, {"size": 5, "align_corners": True, **ALONG}),
-    "lanczos": (cupool.resize, {"size": 11, "filter": "lanczos3", "box": [(700.3, 15_000)], **ALONG}),
-    "own filter": (cupool.resize, {"size": 4, "filter": cupool.Filter(lambda d: np.exp(d), 1.3), **ALONG}),
-    "area": (cupool.resize, {"size": 7, "filter": "area", **ALONG}),
-    "two axes": (cupool.resize, {"size": (5, 3), "axes": (1, 2)}),
-    "edge": (cupool.resize, {"size": 25, "border": "edge", **ALONG}),
-    "wrap": (cupool.resize, {"size": 9, "border": "wrap", **ALONG}),
-    "nodata": (cupool.resize, {"size": 3, "nodata": 1, **ALONG}),
-    "sparse": (cupool.resize, {"size": 3, "antialias": False, **ALONG}),
-    "adaptive": (cupool.adaptive_avg_pool1d, {"output_size": 3}),
-    "windows": (cupool.avg_pool1d, {"kernel_size": 7000, "stride": 3000, "padding": 500}),
-}
-
-
-@pytest.fixture
-def cut_runs(monkeypatch, cold_cache):
-    """A function after whose call runs of a thousand taps count as long. It returns a list of the tables cut."""
-
-    def cut():
-        cache.clear()
-        limits = {"MOST_KEPT_ENTRIES": 0, "MOST_KEPT_BYTES": 30_000, "PASSING_ENTRIES": 2000}
-        for constant, value in {**limits, "SHORTEST_REPEATED_AXIS": 1000, "FEWEST_SPREAD_INPUTS": 1000}.items():
-            monkeypatch.setattr(long_axes, f"_{constant}", value)
-        for constant in ("_SHORTEST_RUN", "_FEWEST_TAPS", "_WEIGHTS_AT_ONCE"):
-            monkeypatch.setattr(long_runs, constant, 1000)
-        monkeypatch.setattr(borders, "_MOST_FOLDED_INPUTS", 1000)
-        tables, pieces = [], long_axes._pieces
-        monkeypatch.setattr(long_axes, "_pieces", lambda runs: tables.append(runs) or pieces(runs))
-        return tables
-
-    return cut
-
-
 @pytest.mark.parametrize("backend", ["numpy", "native"], indirect=True)
-@pytest.mark.parametrize("name", FEW_OUTPUTS)
-def test_pieces_of_long_runs_give_what_the_whole_table_does(backend, name, cut_runs):
-    (op, options), random = FEW_OUTPUTS[name], seeded("pieces", name)
-    x = random.integers(1, 9, (1, 2, LONG)).astype(np.float64)
-    x[0, 1, 15_000] = np.inf
-    expected, pullback = cupool.vjp(op, x, **options)
-    grad_y = random.uniform(1, 2, expected.shape)
-    expected_gradient, tables = pullback(grad_y), cut_runs()
+@pytest.mark.parametrize(
+    ("op", "options"),
+    [
+        (cupool.resize, {"size": 3, "antialias": False, **ALONG}),
+        (cupool.adaptive_avg_pool1d, {"output_size": 3}),
+        (cupool.avg_pool1d, {"kernel_size": 7000, "stride": 3000, "padding": 500}),
+    ],
+    ids=["sparse", "adaptive", "windows"],
+)
+def test_the_gradients_of_a_few_outputs_are_spread_run_by_run(backend, op, options, monkeypatch, cold_cache):
+    x = np.zeros((1, 2, LONG))
+    y, pullback = cupool.vjp(op, x, **options)
+    grad_y = seeded("spread").uniform(1, 2, y.shape)
+    expected, tables, pieces = pullback(grad_y), [], long_axes._pieces
+    cache.clear()
+    limits = {"MOST_KEPT_ENTRIES": 0, "MOST_KEPT_BYTES": 30_000, "PASSING_ENTRIES": 2000}
+    for constant, value in {**limits, "SHORTEST_REPEATED_AXIS": 1000, "FEWEST_SPREAD_INPUTS": 1000}.items():
+        monkeypatch.setattr(long_axes, f"_{constant}", value)
+    monkeypatch.setattr(long_axes, "_pieces", lambda table: tables.append(table) or pieces(table))
     for layout in [*layouts.DENSE, layouts.reversed_]:
-        y, pullback = cupool.vjp(op, layout(x), **options)
-        np.testing.assert_allclose(y, expected, 1e-11)
-        np.testing.assert_allclose(pullback(layout(grad_y)), expected_gradient, 1e-11, 1e-16)
+        np.testing.assert_allclose(cupool.vjp(op, layout(x), **options)[1](layout(grad_y)), expected, 1e-11)
     assert tables
-
-
-@pytest.mark.parametrize("dtype", ["uint8", "int64", "float16", "complex64"])
-def test_pieces_of_long_runs_are_rounded_once(dtype, cut_runs):
-    x = (seeded("rounded once").uniform(0, 9, (3, LONG)) + np.arange(LONG) / 100).astype(dtype)
-    expected, tables = cupool.resize(x, 5, axes=1), cut_runs()
-    np.testing.assert_allclose(cupool.resize(x, 5, axes=1), expected, 2e-6)
-    assert tables
-
-
-def test_pieces_of_long_runs_repeat_the_edge_as_onnx_does(cut_runs):
-    x, sizes = seeded("clamped").random(LONG), np.array([3])
-    run = partial(cupool.onnx.run, "Resize", x, None, None, sizes, mode="cubic", antialias=1)
-    expected, tables = run(), cut_runs()
-    np.testing.assert_allclose(run(), expected, 1e-11)
-    assert [each.clamps for each in tables] == [True]
-
-
-@pytest.mark.parametrize(("size", "filter"), [(3, "linear"), (3, "area"), (40, "linear")])
-def test_outputs_of_very_many_inputs_take_little_memory(size, filter, cold_cache):
-    x = np.ones(4_500_000, np.float32)
-
-    def both_ways():
-        y, pullback = cupool.vjp(cupool.resize, x, size, axes=0, filter=filter)
-        np.testing.assert_allclose(y, 1, 2e-6)
-        return [pullback(y)]
-
-    assert peak_beyond_results(both_ways) < 24 * 2**20
-    assert cache.nbytes < 72 * 2**20
 
 
 def _pil(dtype, shape, *arguments):

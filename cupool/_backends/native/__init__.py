@@ -54,7 +54,9 @@ def rebind(geometry: Geometry, rows: Resizing, columns: Resizing) -> Step | None
     return Step(*_extension.apply_tables(_instruction_set, _sized(geometry), first, second)[:3])
 
 
-def resample_without_table(geometry: Geometry, interior: Interior, is_backward: bool, made: range) -> Step | None:
+def resample_without_table(
+    geometry: Geometry, interior: Interior, is_backward: bool, made: range, votes: bool
+) -> Step | None:
     grid, radius, width, filter, rounds_to_float32 = interior
     name, polynomials = (name_of(filter), polynomials_of(filter)) if filter else (None, None)
     is_known = filter is None or name is not None or polynomials is not None
@@ -63,7 +65,8 @@ def resample_without_table(geometry: Geometry, interior: Interior, is_backward: 
     pieces = np.empty((0, 1)) if polynomials is None else polynomials
     rule = grid, radius, width, rounds_to_float32, name, np.ascontiguousarray(pieces), pieces.shape[1]
     arguments = _sized(geometry), rule, is_backward, made.start, made.stop
-    return Step(*_extension.resample_without_table(_instruction_set, *arguments)[:3])
+    is_signed, tie = STORAGE[geometry.source_dtype].kind == "i", VOTE_TIE if votes else 0
+    return Step(*_extension.resample_without_table(_instruction_set, *arguments, is_signed, tie)[:3])
 
 
 def gather(geometry: Geometry, rows: Ints, columns: Ints) -> Step:

@@ -14,11 +14,14 @@ from .labels import label_passes
 from .lp import lp_passes, norm_passes
 from .maxima import long_max_pass, masked_max_passes, max_pass
 from .slabs import within_memory
+from .strips import in_strips
 from .sums import sum_passes
 
 
 def lower(problem: Problem, *buffers: Buffer) -> list[Pass]:
     """`buffers` are the source, the target and, if there is one, the auxiliary array."""
+    if strips := in_strips(problem, buffers, lower):
+        return strips
     has_temporaries = isinstance(problem.spec, (LinearSpec, MaskedSpec, LpPool, GivenNorm))
     return within_memory(problem, buffers, _passes) if has_temporaries else _passes(problem, *buffers)
 

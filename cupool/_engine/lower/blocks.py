@@ -15,7 +15,6 @@ from ..._base.layout import Order, Shape
 from ..._specs.spec import TableSpecs
 from ..._tables.borders import Border, padding_of
 from ..._tables.dilated import DilatedTaps
-from ..._tables.long_runs import long_runs_of
 from ..._tables.periods import is_steady
 from ..._tables.spec import TableSpec
 from ..._tables.taps import Ints
@@ -78,18 +77,15 @@ def is_worth_strips(shape: Shape) -> bool:
 
 
 def is_long_and_steady(table: TableSpec) -> bool:
-    if table.out_size > LONGEST_BUILT or long_runs_of(table):
+    if table.out_size > LONGEST_BUILT:
         return is_steady(table)
     has_many_inputs = table.in_size > _MOST_WEIGHED_INPUTS and table.out_size >= _FEWEST_OUTPUTS
     return has_many_inputs and is_steady(table) and getattr(_middle_rows(table), "step", 0) > 0
 
 
 def typical_rows(table: TableSpec) -> Any:
-    """The table or, of a long and steady one, a few rows from its middle, which are like all the others.
-
-    Very long runs come without their weights.
-    """
-    return long_runs_of(table) or (_middle_rows(table) if is_long_and_steady(table) else cached_table(table))
+    """The table or, of a long and steady one, a few rows from its middle, which are like all the others."""
+    return _middle_rows(table) if is_long_and_steady(table) else cached_table(table)
 
 
 def _middle_rows(table: TableSpec) -> Any:

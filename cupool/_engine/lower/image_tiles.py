@@ -10,7 +10,9 @@ from typing import Any, NamedTuple
 from ..._backends.interface import Memory, Step
 from ..._base.dtypes import STORAGE
 from ..._specs.images import Cut, ImageSpec, Preprocess, PreprocessPatches, View
+from ..._tables.long_runs import long_runs_of
 from ..._tables.ragged import Stretch
+from ..._tables.spec import TableSpec
 from .blocks import advanced
 from .buffers import in_passing
 
@@ -18,10 +20,12 @@ from .buffers import in_passing
 _LONGEST_WHOLE_AXIS = 2**17
 # Of a tile, unless one output needs more: the entries of a table, and the pixels that wait for the vertical pass.
 _MOST_ENTRIES, _MOST_WAITING = 2**18, 2**21
+# A tile has so many outputs along an axis whose runs are too long for a table.
+_LONG_RUNS_IN_TILE = 32
 # As much of the tiles' tables stays with the plan. The others are built at each run.
 _MOST_KEPT_BYTES = 2**24
 
-_ONE_PIXEL = Stretch(0, 1, 1, 0, 1, 0.0, 1.0, True)
+ONE_PIXEL = Stretch(0, 1, 1, 0, 1, 0.0, 1.0, True)
 
 
 class _Tile(NamedTuple):
@@ -85,7 +89,7 @@ def _tiles_of_images(spec: ImageSpec, cut: Cut, count: int, target: View) -> Ite
     (_, height, width, channels), strides = target
     if isinstance(spec, Preprocess) and spec.fill is not None:  # A cut that is left out leaves only the fill.
         yield _Tile(
-            replace(spec, cuts=(Cut(_ONE_PIXEL, _ONE_PIXEL, corner=(height, 0)),)), (1, height, width, channels), 0
+            replace(spec, cuts=(Cut(ONE_PIXEL, ONE_PIXEL, corner=(height, 0)),)), (1, height, width, channels), 0
         )
         spec = replace(spec, fill=None)
     if cut.corner[0] == height:
@@ -111,8 +115,22 @@ def _tiles_of_patches(spec: PreprocessPatches, cut: Cut, target: View) -> Iterat
 def _sides(spec: ImageSpec, cut: Cut) -> tuple[int, int]:
     """The most rows and columns of a tile."""
     down, across = (min(int(2 * spec.reach(each)), each.in_size + 2) for each in cut[:2])
+    if has_long_runs(spec, cut):  # No table holds those, and outputs that share a tile share its reading.
+        down, across = (min(each, _MOST_ENTRIES // _LONG_RUNS_IN_TILE) for each in (down, across))
     most_waiting = _MOST_WAITING // down if spec.is_pillows and not cut.vertical_first else _MOST_WAITING
     return max(_MOST_ENTRIES // down, 1), max(min(_MOST_ENTRIES // across, most_waiting), 1)
+
+
+def has_long_runs(spec: ImageSpec, cut: Cut) -> bool:
+    """Whether one output has too many taps along an axis for any table."""
+    longer = max(cut[:2], key=lambda each: each.step)
+    return longer.in_size > _LONGEST_WHOLE_AXIS and long_runs_of(whole_table("", spec, longer)) is not None
+
+
+def whole_table(op: str, spec: ImageSpec, stretch: Stretch) -> TableSpec:
+    """With the outputs that the stretch does not keep."""
+    table = spec.table(op, stretch)
+    return table._replace(options=table.options[:-1])
 
 
 def _boxes(cut: Cut, height: int, width: int) -> Iterator[tuple[range, range]]:

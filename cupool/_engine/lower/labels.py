@@ -10,12 +10,15 @@ from ..._backends.interface import Step
 from ..._base.dtypes import STORAGE, sum_type
 from ..._base.layout import UNIT_AXIS, Axis, Geometry, joined, merged
 from ..._specs.given import GivenSums
+from ..._tables.borders import unfolded
+from ..._tables.long_runs import long_runs_of
 from ..._tables.taps import Taps
 from ..problem import Problem
 from .buffers import Buffer, Pass, tables_of
 from .linear import linear_passes
 from .long_axes import in_stretches
 from .slabs import in_slabs
+from .strips import in_strips
 from .sums import sum_passes
 
 
@@ -64,13 +67,18 @@ def _argmax_passes(class_axis: int, problem: Problem, source: Buffer, target: Bu
         resized = Buffer.temporary(shape, problem.order, scores.dtype)
         sums = GivenSums((*slab.tables[:at], None, *slab.tables[at + 1 :]), scores.dtype, scores.dtype)
         resize = replace(slab, spec=sums, out_shape=shape, tables=sums.given)
-        return [*sum_passes(resize, scores, resized), Pass(_argmax(problem, at, resized, labels), (resized, labels))]
+        return [*_sum_passes(resize, scores, resized), Pass(_argmax(problem, at, resized, labels), (resized, labels))]
 
     # About the most that lies between two passes.
     shrinking = math.prod(max(table.in_size / table.out_size, 1) for table in problem.tables if table)
     itemsize = max(STORAGE[each].itemsize for each in (problem.dtype, sum_type(problem.dtype)))
     whole = math.prod(target.shape) * shrinking * itemsize
-    return [Pass(in_slabs(problem, (source, target), lower_slab, whole, [1] * len(target.shape)), (source, target))]
+    shortest = [table.out_size if table and long_runs_of(unfolded(table)[0]) else 1 for table in tables]
+    return [Pass(in_slabs(problem, (source, target), lower_slab, whole, shortest), (source, target))]
+
+
+def _sum_passes(problem: Problem, *buffers: Buffer) -> list[Pass]:
+    return in_strips(problem, buffers, _sum_passes) or sum_passes(problem, *buffers)
 
 
 def _argmax(problem: Problem, class_axis: int, source: Buffer, target: Buffer) -> Step:

@@ -2,7 +2,7 @@
 
 Where the table repeats, one stretch serves the whole middle of the axis, whose repeats become a batch axis. Otherwise
 the CPU computes the weights as it goes or, failing that, keeps some stretches and builds the others when it gets there.
-Where a single output has too many inputs, the stretches are pieces of its run, whose sums are added afterwards.
+Where a single element reaches too many others, `strips` takes over.
 """
 
 from __future__ import annotations
@@ -11,20 +11,20 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import islice, pairwise
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._backends import built_in_runs, built_in_table, is_on_cpu
+from ..._backends import built_in_table, is_on_cpu
 from ..._backends.interface import NeedsNoTable, Step
-from ..._base.dtypes import AVERAGED, FLOATS, STORAGE, sum_type
+from ..._base.dtypes import AVERAGED, FLOATS, STORAGE
 from ..._base.layout import UNIT_AXIS, Axis, Geometry, merged, pixel_size
 from ..._specs.labels import LabelSpec
-from ..._tables.borders import folded, padding_of, padding_taps
+from ..._tables.borders import folded, padding_of, padding_taps, unfolded
 from ..._tables.dilated import DilatedTaps
 from ..._tables.interior import interior_of
-from ..._tables.long_runs import MOST_OVERLAPPING_RUNS, LongRuns
+from ..._tables.long_runs import long_runs_of, shifted
 from ..._tables.periods import is_steady, period, with_its_windows
 from ..._tables.spec import TableSpec
 from ..._tables.taps import Taps
@@ -50,6 +50,8 @@ _MOST_PERIOD_ENTRIES = _MOST_KEPT_ENTRIES // 4
 _WINDOWS_IN_STRETCH = 4
 # A transposed table has an entry for each input. With this many for each output, a stretch's few outputs have too many.
 _FEWEST_SPREAD_INPUTS = 2**16
+# Their gradients are then made in pieces that end where runs do, which are long only while an input is in few runs.
+_MOST_OVERLAPPING_RUNS = 128
 
 Lower = Callable[[Problem, Buffer, Buffer], list[Pass]]
 
@@ -78,9 +80,9 @@ def in_stretches(problem: Problem, source: Buffer, target: Buffer, is_backward: 
         # The inputs of a border may move backwards, which only the backward minds. Labels have it folded in.
         if not (is_steady(spec) or spec.build is padding_taps or (gives_labels and padding_of(spec))):
             continue
-        if on_cpu and not gives_labels and (runs := _runs_to_cut(problem, spec, is_backward)):
-            return _in_pieces(problem, number, source, target, is_backward, lower, runs)
-        if spec.out_size < 4:
+        if on_cpu and is_backward and is_spread_by_runs(spec) and not spec.table().is_reduction:
+            return _spread_by_runs(problem, number, source, target, lower, spec)
+        if spec.out_size < 4 or (on_cpu and long_runs_of(unfolded(spec)[0])):  # Those are few, or else go in strips.
             continue
         axis = _LongAxis(problem, spec, is_backward)
         if axis.taps * copies < _FEWEST_COPIED_TAPS:
@@ -97,7 +99,7 @@ def in_stretches(problem: Problem, source: Buffer, target: Buffer, is_backward: 
         if is_large and on_cpu:
             # The more of a table would have to be built at each run, the more lines it takes to repay that.
             has_few_lines = lines * _MOST_KEPT_ENTRIES <= _MOST_LINES * axis.entries
-            may_do_without = has_few_lines and not gives_labels
+            may_do_without = has_few_lines and problem.spec.dropped_axis() is None
             if may_do_without and (steps := _without_table(problem, number, source, target, axis, lowered)):
                 return Pass(_one_after_another(steps), (source, target))
             return Pass(in_passing(partial(axis.passing, lowered), _MOST_KEPT_BYTES), (source, target))
@@ -118,8 +120,11 @@ class _LongAxis:
         self.taps = (self._reach - 2) * spec.out_size
         self._overlap = self._reach * spec.out_size // spec.in_size + 1  # in outputs
         self._fewest_outputs = _WINDOWS_IN_STRETCH * self._overlap
-        if entries > 1 and not is_backward:  # Reading inputs twice is better than holding many long runs of weights.
-            self._fewest_outputs = min(self._fewest_outputs, _MOST_PERIOD_ENTRIES // entries + 1)
+        if not is_backward:  # Sharing a few inputs costs little, however many outputs they make.
+            self._fewest_outputs = min(self._fewest_outputs, _WINDOWS_IN_STRETCH * self._reach)
+            # Reading inputs twice is better than holding many long runs of weights, or very many windows.
+            most_entries = _MOST_PERIOD_ENTRIES if entries > 1 else max(_PASSING_ENTRIES, self._overlap // 2)
+            self._fewest_outputs = min(self._fewest_outputs, most_entries // entries + 1)
 
     def repeated(self, entries: int) -> list[_Stretch] | None:
         """The two ends, and between them a stretch of about so many entries that repeats."""
@@ -128,9 +133,9 @@ class _LongAxis:
         ratio = period(plain) if is_steady(plain) else None
         if ratio is None or (border and max(border.before, border.after) > self._reach):
             return None
-        size = self._outputs_for(entries)
+        size = self.outputs_for(entries)
         size += -size % ratio.denominator
-        is_too_large = is_on_cpu(self._backend) and size > self._outputs_for(_MOST_PERIOD_ENTRIES)
+        is_too_large = is_on_cpu(self._backend) and size > self.outputs_for(_MOST_PERIOD_ENTRIES)
         if 4 * size > out_size or is_too_large:
             return None
         start, step = (out_size - size) // 2, int(size * ratio)
@@ -149,11 +154,11 @@ class _LongAxis:
         ]
 
     def passing(self, lowered: Callable[[_Stretch], Step], skipped: int) -> Iterator[Step]:
-        size, out_size = self._outputs_for(_PASSING_ENTRIES), self._spec.out_size
+        size, out_size = self.outputs_for(_PASSING_ENTRIES), self._spec.out_size
         for start in range(skipped * size, out_size, size):
             yield lowered(self.stretch(start, min(start + size, out_size)))
 
-    def _outputs_for(self, entries: int) -> int:
+    def outputs_for(self, entries: int) -> int:
         return max(entries * self._spec.out_size // self.entries, self._fewest_outputs)
 
     def stretch(self, start: int, stop: int) -> _Stretch:
@@ -226,91 +231,59 @@ def _without_table(
     """The middle by its rule, and the two ends by tables."""
     spec, *others = filter(None, problem.tables)
     has_kernel = source.dtype == target.dtype or (source.dtype in AVERAGED and target.dtype in FLOATS)
-    if others or not has_kernel or not isinstance(problem.backend, NeedsNoTable) or not (rule := interior_of(spec)):
+    plain, border = padding_of(spec) or (spec, None)
+    rule = interior_of(
+        plain.part(range(spec.out_size), shifted(range(spec.in_size), border.before)) if border else spec
+    )
+    if others or not has_kernel or not isinstance(problem.backend, NeedsNoTable) or not rule:
         return None
     middle = rule.outputs_inside(spec.in_size, spec.out_size)
-    if 2 * len(middle) < spec.out_size:
+    if spec.out_size - len(middle) > min(spec.out_size // 2, axis.outputs_for(2 * _MOST_PERIOD_ENTRIES)):
         return None
     ends = axis.stretch(0, middle.start), axis.stretch(middle.stop, spec.out_size)
     made = range(ends[0].inputs.stop, ends[1].inputs.start) if axis.is_backward else middle
     axes = list(map(Axis, source.shape, target.shape, source.strides, target.strides))
     batch = merged([axes[each] for each in problem.order if each != number])
     geometry = Geometry(tuple(batch), UNIT_AXIS, axes[number], UNIT_AXIS, source.dtype, target.dtype)
-    step = problem.backend.resample_without_table(geometry, rule, axis.is_backward, made) if made else None
+    votes = isinstance(problem.spec, LabelSpec) and 2 * rule.radius > rule.grid.unit  # A single tap is a copy.
+    step = problem.backend.resample_without_table(geometry, rule, axis.is_backward, made, votes) if made else None
     return step and [step, *map(lowered, ends)]
 
 
-def _runs_to_cut(problem: Problem, spec: TableSpec, is_backward: bool) -> LongRuns | Taps | None:
-    """The table, if it has a few outputs that each need too many entries."""
-    if runs := built_in_runs(problem.backend, spec):
-        return runs
-    if not is_backward or spec.in_size <= max(_MOST_KEPT_ENTRIES, _FEWEST_SPREAD_INPUTS * spec.out_size):
-        return None
+def is_spread_by_runs(spec: TableSpec) -> bool:
+    """Whether a few outputs, whose runs overlap little, each have too many inputs for a transposed table."""
+    if spec.in_size <= max(_MOST_KEPT_ENTRIES, _FEWEST_SPREAD_INPUTS * spec.out_size):
+        return False
     table = spec.table()
-    is_apart = isinstance(table, Taps) and table.count.sum() <= MOST_OVERLAPPING_RUNS * spec.in_size
-    return table if is_apart and not table.is_reduction else None
+    return isinstance(table, Taps) and int(table.count.sum()) <= _MOST_OVERLAPPING_RUNS * spec.in_size
 
 
-def _pieces(runs: LongRuns | Taps) -> list[tuple[range, range]]:
+def _pieces(table: Taps) -> list[tuple[range, range]]:
     """The outputs and the inputs of each. Together they have every input, and none has the end of a run inside."""
-    first, stop = ends_of(runs)
+    first, stop = ends_of(table)
     first, stop = np.minimum.accumulate(first[::-1])[::-1], np.maximum.accumulate(stop)
     pieces = []
-    for low, high in pairwise(sorted({0, runs.in_size, *first.tolist(), *stop.tolist()})):
+    for low, high in pairwise(sorted({0, table.in_size, *first.tolist(), *stop.tolist()})):
         outputs = range(np.searchsorted(stop, low, "right"), np.searchsorted(first, high))
-        needs_table = len(outputs) > 1 or (outputs and runs.step)
+        needs_table = len(outputs) > 1 or (outputs and table.step)
         count = -(-(high - low) * len(outputs) // _PASSING_ENTRIES) if needs_table else 1
         cuts = dict.fromkeys(low + (high - low) * number // count for number in range(count + 1))
         pieces += [(outputs, range(*ends)) for ends in pairwise(cuts)]
     return pieces
 
 
-def _in_pieces(
-    problem: Problem, axis: int, source: Buffer, target: Buffer, is_backward: bool, lower: Lower, runs: LongRuns | Taps
-) -> Pass:
-    """Backward, each piece makes the gradients of its inputs. Forward, it fills one slot of each of its outputs."""
-    spec, pieces = problem.tables[axis], _pieces(runs)
-    assert spec
-    arrays = View(source, source), View(target, target)
-
-    def lowered(written: Buffer, outputs: range, inputs: range) -> Step:
-        table = runs.piece(outputs, inputs) if isinstance(runs, LongRuns) else spec.part(outputs, inputs).table()
-        return _lowered(problem, axis, source, written, is_backward, lower, _Stretch(outputs, inputs, table))
-
-    def cleared(view: View) -> Pass:
-        return on_views([view], [conversion_pass(problem, view.buffer, view.buffer, "fill", constant=0)])
+def _spread_by_runs(problem: Problem, axis: int, source: Buffer, target: Buffer, lower: Lower, spec: TableSpec) -> Pass:
+    """A backward in which each piece makes the gradients of its inputs. Most are a broadcast or a fill."""
+    pieces = _pieces(spec.table())
 
     def gradients(skipped: int) -> Iterator[Step]:
         for outputs, inputs in pieces[skipped:]:
             if outputs:
-                yield lowered(target, outputs, inputs)
+                stretch = _Stretch(outputs, inputs, spec.part(outputs, inputs).table())
+                yield _lowered(problem, axis, source, target, True, lower, stretch)
             else:
-                yield on_views(arrays, [cleared(View.of_strip(target, axis, inputs))]).step
+                view = View.of_strip(target, axis, inputs)
+                fill = conversion_pass(problem, view.buffer, view.buffer, "fill", constant=0)
+                yield on_views([View(source, source), view], [fill]).step
 
-    if is_backward:
-        return Pass(in_passing(gradients, _MOST_KEPT_BYTES), (source, target))
-
-    pieces = [(outputs, inputs) for outputs, inputs in pieces if outputs]
-    slots = int(np.bincount([output for outputs, _ in pieces for output in outputs], minlength=1).max(initial=1))
-    shape = (*target.shape[:axis], spec.out_size * slots, *target.shape[axis + 1 :])
-    sums = Buffer.temporary(shape, problem.order, sum_type(source.dtype, target.dtype))
-    strides = (*sums.strides[:axis], sums.strides[axis] * slots, *sums.strides[axis + 1 :])
-    slot = Buffer(target.shape, strides, sums.dtype)
-
-    def partial_sums(skipped: int) -> Iterator[Step]:
-        for number, piece in islice(enumerate(pieces), skipped, None):  # The pieces of an output follow each other.
-            written = View(slot, sums, number % slots * sums.strides[axis] * STORAGE[sums.dtype].itemsize)
-            yield on_views([arrays[0], written], [Pass(lowered(slot, *piece), (source, slot))]).step
-
-    starts = np.arange(0, shape[axis], slots)
-    adding = Taps.uniform(starts, np.full_like(starts, slots), np.ones(len(starts)), shape[axis])
-    alone = replace(problem, in_shape=shape, tables=(None,) * len(shape))
-    total = _lowered(
-        alone, axis, sums, target, False, lower, _Stretch(range(spec.out_size), range(shape[axis]), adding)
-    )
-    passes = [
-        cleared(View(sums, sums)),
-        Pass(in_passing(partial_sums, _MOST_KEPT_BYTES), (source, sums)),
-        Pass(total, (sums, target)),
-    ]
-    return on_views(arrays, passes)
+    return Pass(in_passing(gradients, _MOST_KEPT_BYTES), (source, target))

@@ -46,19 +46,19 @@ def lp_passes(problem: Problem, spec: LpPool, source: Buffer, target: Buffer, x:
             each(x, target, "sign", terms),
         ]
 
-    guards = _guards(problem, p, is_backward=x is not None)
+    guards = guards_of(problem, p, is_backward=x is not None)
     powers = each(x or source, terms, "power", exponent=p, guard=guards.terms)
     sums = [powers, *linear_passes(problem, terms, pooled, Role.FORWARD)]
     if x is None:
         root = each(pooled, target, "power", exponent=1 / p, guard=guards.roots)
-        return [*sums, root, *_rescue(problem, p, "forward", source, target)]
+        return [*sums, root, *rescue_passes(problem, p, "forward", source, target)]
     slopes = Buffer.temporary(problem.out_shape, problem.order, between)
     return [
         *sums,
         each(pooled, slopes, "power_or_zero", source, exponent=1 / p - 1, guard=guards.slopes),
         *linear_passes(problem, slopes, terms),
         each(x, target, "power", terms, exponent=p - 1, guard=guards.gradients),
-        *_rescue(problem, p, "backward", source, target, x),
+        *rescue_passes(problem, p, "backward", source, target, x),
     ]
 
 
@@ -67,7 +67,7 @@ def norm_passes(problem: Problem, p: float, source: Buffer, target: Buffer) -> l
     each = partial(elementwise_pass, problem)
     shapes = problem.in_shape, problem.in_shape, problem.out_shape
     magnitudes, terms, pooled = (Buffer.temporary(shape, problem.order, sum_type(problem.dtype)) for shape in shapes)
-    guards = _guards(problem, p, is_backward=False)
+    guards = guards_of(problem, p, is_backward=False)
     if p == 1:
         powers = [each(source, terms, "abs")]
     elif p % 2 == 0:
@@ -75,7 +75,7 @@ def norm_passes(problem: Problem, p: float, source: Buffer, target: Buffer) -> l
     else:
         powers = [each(source, magnitudes, "abs"), each(magnitudes, terms, "power", exponent=p, guard=guards.terms)]
     root = each(pooled, target, "power", exponent=1 / p, guard=guards.roots)
-    return [*powers, *linear_passes(problem, terms, pooled), root, *_rescue(problem, p, "norm", source, target)]
+    return [*powers, *linear_passes(problem, terms, pooled), root, *rescue_passes(problem, p, "norm", source, target)]
 
 
 class _Guards(NamedTuple):
@@ -87,7 +87,7 @@ class _Guards(NamedTuple):
     gradients: Guard = Guard()
 
 
-def _guards(problem: Problem, p: float, is_backward: bool) -> _Guards:
+def guards_of(problem: Problem, p: float, is_backward: bool) -> _Guards:
     if p == 1:
         return _Guards()
     limits, sizes = np.finfo(sum_type(problem.dtype)), [window_of(table).size for table in problem.tables if table]
@@ -110,7 +110,7 @@ def _guards(problem: Problem, p: float, is_backward: bool) -> _Guards:
     )
 
 
-def _rescue(
+def rescue_passes(
     problem: Problem, p: float, kind: LpKind, source: Buffer, target: Buffer, x: Buffer | None = None
 ) -> list[Pass]:
     """The pass that computes the results that are NaN again. With p = 1 there are only sums, which need none."""

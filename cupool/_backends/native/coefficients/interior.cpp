@@ -51,6 +51,11 @@ void evaluate(const Interior& interior, double* values, Index count) {
 
 Index Interior::taps() const { return Index(std::ceil(2 * radius / unit)); }
 
+bool Interior::is_inside(Index begin, Index end, const Axis& axis) const {
+  return 0 <= begin && begin < end && end <= axis.target_size && first_input(begin) >= kDoubt &&
+         first_input(end - 1) + taps() + 2 * kDoubt <= axis.source_size;
+}
+
 Index Interior::first_input(Index output) const {
   int32_t first;
   double offset;

@@ -4,16 +4,9 @@
 #include <vector>
 
 #include "coefficients/filters.h"
+#include "runtime/step.h"
 
 namespace cupool {
-
-// Tap k of output i is input `origin + first[i] + k`, and has the weight `weights[k * outputs + i] / divisors[i]`.
-// No weight is much above 1. `divisors` is null where they would all be 1, and a single tap has no weight either.
-struct StripTaps {
-  Index outputs, origin;
-  int32_t* first;
-  double *weights, *divisors, *spare;
-};
 
 // As in _tables/interior.py.
 struct Interior {
@@ -25,9 +18,15 @@ struct Interior {
   std::vector<double> polynomials;  // [power][piece], with the highest power first
   Index pieces;
 
+  // On a grid of fractions, rounding may move an output's first input by this much from one strip to another.
+  static constexpr Index kDoubt = 1;
+
   Index taps() const;
+  // Whether these outputs exist, and all their taps lie inside the axis.
+  bool is_inside(Index begin, Index end, const Axis&) const;
   Index first_input(Index output) const;
   // Fills in the strip, whose first output is `skipped`. The weights are multiplied by `headroom`, a power of two.
+  // A single tap gets no weight.
   void weigh(Index skipped, double headroom, StripTaps&) const;
 };
 

@@ -293,6 +293,30 @@ struct TypedKernels {
   void (*sum_channels)(const char* source, Index stride, Index lines, Index length, void* sums);
 };
 
+// Tap k of output i is input `origin + first[i] + k`, and has the weight `weights[k * outputs + i] / divisors[i]`.
+// No weight is much above 1. `divisors` is null where they would all be 1.
+struct StripTaps {
+  Index outputs, origin;
+  int32_t* first;
+  double *weights, *divisors, *spare;
+};
+
+// Each output's sum of the source's pixels or, scattered, each pixel times `scale` added to the sums of its inputs.
+struct StripSums {
+  StripTaps strip;
+  Index taps;
+  const char* source;
+  Index source_stride;
+  double* sums;
+  Index pitch;
+  double scale;
+};
+// Each for pixels of one element, and of kBundledLines.
+struct StripKernels {
+  void (*sum[2])(const StripSums&), (*scatter[2])(const StripSums&);
+};
+constexpr Index kBundledLines = 4;
+
 struct AccumulatorKernels {
   Index lanes;
   void (*add_to_totals)(const void* sums, Index length, double* totals);
@@ -300,6 +324,7 @@ struct AccumulatorKernels {
   double (*dot)(const void* values, const void* weights, Index step, Index length);
   void (*sum_running)(const RunningSums&);                       // from lines of this type
   void (*scan_tile)(const TileScan&, Index length, void* tile);  // It needs room for twice the length, and one more.
+  StripKernels strips;
 };
 
 // Element i of the target is the sum of `count` elements of a line, `spacing` apart from i on, over a divisor of at

@@ -12,6 +12,7 @@
 #include "kernels/resample/rolling_sums.h"
 #include "kernels/resample/running_sums.h"
 #include "kernels/resample/sliding_sums.h"
+#include "kernels/resample/strip_sums.h"
 #include "kernels/resample/tiles.h"
 #include "kernels/resample/valid_sums.h"
 #ifdef CUPOOL_CAN_SHUFFLE
@@ -59,8 +60,8 @@ constexpr TypedKernels typed_kernels() {
 template <class Element>
 constexpr AccumulatorKernels accumulator_kernels() {
   using Accumulator = typename Element::Accumulator;
-  return {Element::kLanes, add_to_totals<Accumulator>, round_totals<Accumulator>,
-          dot<Element>,    sum_running<Accumulator>,   scan_tile<Element>};
+  return {Element::kLanes,          add_to_totals<Accumulator>, round_totals<Accumulator>, dot<Element>,
+          sum_running<Accumulator>, scan_tile<Element>,         kStripKernels<Accumulator>};
 }
 
 // Evaluated by the compiler: code that ran at import would run on any processor.

@@ -58,11 +58,12 @@ PyObject* resample_without_table(PyObject*, PyObject* arguments) {
     const char *instruction_set, *name;
     PyObject *sized, *coefficients;
     Interior interior;
-    int rounds_to_float, is_transposed;
+    int rounds_to_float, is_transposed, is_signed = false;
+    double tie = 0;
     Index begin, end;
-    check(PyArg_ParseTuple(arguments, "sO((ddd)ddpzOn)pnn", &instruction_set, &sized, &interior.start, &interior.step,
-                           &interior.unit, &interior.radius, &interior.width, &rounds_to_float, &name, &coefficients,
-                           &interior.pieces, &is_transposed, &begin, &end));
+    check(PyArg_ParseTuple(arguments, "sO((ddd)ddpzOn)pnn|pd", &instruction_set, &sized, &interior.start,
+                           &interior.step, &interior.unit, &interior.radius, &interior.width, &rounds_to_float, &name,
+                           &coefficients, &interior.pieces, &is_transposed, &begin, &end, &is_signed, &tie));
     const Numbers<double> polynomials(coefficients);
     interior.polynomials.assign(polynomials.data(), polynomials.data() + polynomials.count());
     interior.filter = name ? filter_named(name) : nullptr;
@@ -70,6 +71,10 @@ PyObject* resample_without_table(PyObject*, PyObject* arguments) {
     require((!name || (interior.filter && interior.filter->weigh)) && interior.step > 0 && interior.unit > 0 &&
                 interior.radius > 0 && interior.pieces > 0 && polynomials.count() % interior.pieces == 0,
             "no table has these");
+    if (tie > 0) {
+      return wrap(prepare_vote_without_table(*kernels_named(instruction_set).labels, read_geometry(sized),
+                                             std::move(interior), begin, end, is_signed, tie));
+    }
     return wrap(prepare_without_table(kernels_named(instruction_set), read_geometry(sized), std::move(interior),
                                       is_transposed, begin, end));
   });

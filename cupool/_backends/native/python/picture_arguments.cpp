@@ -11,6 +11,8 @@ namespace cupool {
 namespace {
 
 constexpr Index kMostPixels = Index(1) << 37;  // ELEMENT_LIMIT in _base/limits.py, for four channels
+// A tile holds the taps of a whole output. Longer runs are left to a plan, which weighs them a piece at a time.
+constexpr double kLongestPictureRun = 1 << 17;
 // By Pillow's numbers.
 constexpr const char* kFilterNames[] = {"NEAREST", "LANCZOS", "BILINEAR", "BICUBIC",
                                         "BOX",     "HAMMING", "MKS2013",  "MKS2021"};
@@ -71,6 +73,7 @@ struct Side {
   }
   bool is_unchanged() const { return size == new_size && start == 0 && stop == size; }
   bool is_cropped() const { return float(start) == std::floor(float(start)) && double(length()) == new_size; }
+  double run(double support) const { return std::min<double>(2 * support * length() / new_size, size); }
   Stretch stretch(bool is_crop) const {
     const bool is_copy = is_crop || (float(start) == 0 && size == new_size && double(length()) == size);
     return {0, size, new_size, 0, new_size, float(start), double(length()) / new_size, is_copy};
@@ -122,6 +125,8 @@ PictureCall read_picture_call(PyObject* const* arguments) {
   if (across.is_unchanged() && down.is_unchanged()) return {own(PyObject_CallMethodNoArgs(core, kCopy))};
   if (mode->name == "1" || mode->name == "P") resample = kNearest;
   const bool has_alpha = resample != kNearest && (mode->name == "RGBA" || mode->name == "LA");
+  const double support = filter_named(kFilterNames[resample])->support;
+  if (std::max(across.run(support), down.run(support)) > kLongestPictureRun) return {};
   const bool is_crop = across.is_cropped() && down.is_cropped();
   if (is_crop && !has_alpha) resample = kNearest;
 
