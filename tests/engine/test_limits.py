@@ -56,8 +56,8 @@ def test_absurd_requests_under_a_cap_of_2_gb(name):
 def test_a_table_that_the_machine_cannot_hold_is_refused_before_it_is_touched(monkeypatch):
     monkeypatch.setattr(cupool._base.limits, "_usable_memory", lambda: 2**30)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    with pytest.raises(MemoryError, match="an axis with 2000000000 outputs or taps needs about"):
-        cupool.resize_labels(np.broadcast_to(np.uint8(0), 2 * 10**9), 1, axes=0)
+    with pytest.raises(MemoryError, match=r"an axis with 16\d{8} outputs or taps needs about"):
+        cupool.resize(np.zeros(4), 50_000, filter=cupool.Filter(np.ones_like, 16_000), border="edge")
     assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss < peak + 100_000  # kB
 
 
