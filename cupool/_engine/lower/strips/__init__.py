@@ -81,7 +81,8 @@ def _needs_strips(problem: Problem, table: TableSpec) -> bool:
         return False
     middle = middle_rows(plain)
     reach, is_max = longest_reach(middle), isinstance(problem.spec, MaxSpec)
-    if has_long_windows(plain):
+    slides_backward = is_backward and not is_max and plain.out_size > _MOST_WINDOWS
+    if has_long_windows(plain) and (slides_backward or is_long_reach(reach)):
         is_direct = is_max or (isinstance(problem.spec, LinearSpec) and problem.dtype == problem.out_dtype in AVERAGED)
         is_direct &= not padding_of(table) and not isinstance(middle, DilatedTaps)
         if is_direct and max(plain[1:3]) < _LONGEST_PLAIN_AXIS // (1 + is_backward):
@@ -89,7 +90,8 @@ def _needs_strips(problem: Problem, table: TableSpec) -> bool:
         if is_direct and problem.role is Role.FORWARD and reach <= _LONGEST_PLAIN_WINDOW:
             return False
         if is_backward and not is_max:
-            return not (is_direct and is_spread_by_runs(table))
+            are_apart = reach * plain.out_size <= 2 * plain.in_size
+            return not (is_direct and (are_apart or is_spread_by_runs(table)))
         is_copy_small = reach <= _LONGEST_COPIED and not padding_of(table)
         return plain.out_size > _MOST_WINDOWS or not ((is_direct and is_native(problem.backend)) or is_copy_small)
     if not isinstance(middle, Taps):

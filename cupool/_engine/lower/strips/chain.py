@@ -32,6 +32,8 @@ Lower = Callable[..., list[Pass]]
 
 # A stretch has a dozen windows or more, and so is too large once an element reaches this many others.
 _LONGEST_REACH = 2**16
+# With its margins and its transposed table, a stretch of the backward is so many times as large as one of the forward.
+_BACKWARD_OVER_FORWARD = 4
 # More lines than this go in turns, so that a strip stays long.
 _MOST_LINES = 256
 # So many plans for the strips are kept, of which nearly all have one length.
@@ -54,8 +56,9 @@ def longest_reach(rows: Any) -> int:
 
 
 def has_long_windows(table: TableSpec) -> bool:
+    """Long enough for `windowed`, and too long for the stretches of a backward if they slide."""
     rows = middle_rows(table)
-    return not getattr(rows, "step", 0) and is_long_reach(longest_reach(rows))
+    return not getattr(rows, "step", 0) and is_long_reach(_BACKWARD_OVER_FORWARD * longest_reach(rows))
 
 
 def has_gaps(table: TableSpec) -> bool:
