@@ -183,3 +183,16 @@ def test_gradcheck_on_maxima(backend):
     assert cupool.gradcheck(cupool.max_pool2d, x, 3, 2, 1)
     assert cupool.gradcheck(cupool.adaptive_max_pool2d, x, 4, return_indices=True)
     assert not cupool.gradcheck(cupool.max_pool2d, x, 2, pullback=cupool.vjp(cupool.avg_pool2d, x, 2)[1])
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize("dtype", ["float32", "uint8"])
+def test_an_axis_that_shrinks_much_beside_windows_that_overlap_much(backend, dtype, order):
+    x = np.random.default_rng(0).integers(255, size=(3, 70, 100)).astype(dtype)
+    x[:, 20:] //= 2
+    expected = np.lib.stride_tricks.sliding_window_view(x, (25, 20), (1, 2))[:, :, ::20].max((3, 4))
+    window, stride, axes = (25, 20), (1, 20), (1, 2)
+    if order == "F":
+        x, expected, axes = x.T, expected.T, (1, 0)
+    result = cupool.max_pool(backend.put(x), window, stride=stride, axes=axes)
+    np.testing.assert_array_equal(backend.get(result), expected)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from ..._backends import max_pool_backward
+from ..._backends import is_native, max_pool_backward
 from ..._base.dtypes import FLAT_INDEX, STORAGE
 from ..._base.layout import UNIT_AUX_AXIS, AuxAxis, IndexedGeometry, Order, joined, merged
 from ..._specs.pools import MaxUnpool
@@ -19,6 +19,11 @@ from .blocks import View, on_views
 from .buffers import Buffer, Pass, aux_axes, given_table, tables_of
 from .linear import linear_passes
 from .long_axes import in_stretches
+
+# Where the innermost axis shrinks to this share, and an input lies in so many windows of the others, blocks of all the
+# axes at once would be too small or overlap too much.
+_LARGEST_SPLIT_SHARE, _LEAST_SPLIT_OVERLAP = 1 / 10, 12
+_LARGEST_INTERMEDIATE = 2**24  # bytes
 
 
 def indexed_pass(
@@ -44,6 +49,8 @@ def indexed_pass(
         spatial = merged(spatial, pooled_is_source) or [UNIT_AUX_AXIS]
     else:
         tables = tables_of(problem)
+        if not indices and _shrinks_first(problem, tables, source):
+            return _in_two_passes(problem, pooled[-1], source, target)
         spatial, windows = _merge_whole(spatial, [tables[axis] for axis in pooled])
         taps = math.prod(table.radix for table in windows)
         if not indices and taps == 1 and all(table.count.all() for table in windows):
@@ -61,6 +68,31 @@ def indexed_pass(
     else:
         step = problem.backend.take(geometry, windows)
     return Pass(step, (source, target, indices) if indices else (source, target))
+
+
+def _shrinks_first(problem: Problem, tables: dict[int, Windows], source: Buffer) -> bool:
+    """Whether the innermost axis is worth a pass of its own."""
+    if len(tables) < 2 or not is_native(problem.backend):
+        return False
+    *others, last = tables.values()
+    share = last.out_size / last.in_size
+    overlap = math.prod(int(table.count.sum()) / table.in_size for table in others)
+    between = share * math.prod(source.shape) * STORAGE[source.dtype].itemsize
+    return share <= _LARGEST_SPLIT_SHARE and overlap >= _LEAST_SPLIT_OVERLAP and between <= _LARGEST_INTERMEDIATE
+
+
+def _in_two_passes(problem: Problem, axis: int, source: Buffer, target: Buffer) -> Pass:
+    """This axis first, which keeps the order of ties. Each pass has the method and the blocks that suit it alone."""
+    shape = tuple(target.shape[each] if each == axis else size for each, size in enumerate(source.shape))
+    between = Buffer.temporary(shape, problem.order, source.dtype)
+    own = tuple(spec if each == axis else None for each, spec in enumerate(problem.tables))
+    others = tuple(None if each == axis else spec for each, spec in enumerate(problem.tables))
+    first, second = replace(problem, tables=own, out_shape=shape), replace(problem, tables=others, in_shape=shape)
+    passes = [
+        indexed_pass(first, source, between, None, Role.FORWARD),
+        indexed_pass(second, between, target, None, Role.FORWARD),
+    ]
+    return on_views((View(source, source), View(target, target)), passes)
 
 
 def _keeps_axis(table: TableSpec | None) -> bool:

@@ -8,7 +8,7 @@ namespace {
 
 // Bytes. An item repays a call of the kernel. A few windows beyond the second size would not be enough for the threads.
 constexpr Index kItemBytes = 1 << 16, kLongestWindow = 1 << 18;
-constexpr double kCyclesForEachWindow = 4, kCyclesForEachWindowOfFloats = 9, kCyclesForEachChannel = 2;
+constexpr double kCyclesForEachWindow = 3, kCyclesForEachWindowOfFloats = 5, kCyclesForEachChannel = 2;
 
 class MaxRuns final : public Step {
  public:
