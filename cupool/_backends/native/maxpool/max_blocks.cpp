@@ -46,8 +46,11 @@ struct BlockShape {
     if (channels.target_size == 1 && !batch.empty() && batch.back().target_size >= lanes) {
       const Index outputs = problem.axes.back().target_size;
       const bool is_small = rank > 1 && product(problem.geometry.spatial, &AuxAxis::source_size) <= kLargestSmallPlane;
-      has_planes_in_lanes =
-          regularity.step == 0 || outputs < lanes || (is_small && (outputs < 2 * lanes || regularity.taps > 3));
+      // Elements of 8 bytes are transposed one by one, which only windows that overlap much repay.
+      const bool repays = lanes == problem.kernels.compared[kAsFloat].lanes ||
+                          outputs * problem.axes.back().radix > 2 * problem.axes.back().source_size;
+      has_planes_in_lanes = (regularity.step == 0 && repays) || outputs < lanes ||
+                            (is_small && (outputs < 2 * lanes || regularity.taps > 3));
     }
     if (has_planes_in_lanes) channels = pop_or_unit(batch);
     // Reversed channels are read and written in memory order, and turned round in registers.
@@ -133,7 +136,9 @@ struct BlockShape {
             along_columns.list[0].first ==
         along_columns.source_size;
     const auto staging = [&](Index AuxAxis::* stride, double run) {
-      const bool is_dense = (has_columns_in_lanes ? along_columns.*stride : forwards.*stride) == geometry.bytes;
+      // Without indices, mirrored pixels of a few vectors are slower than a separable pass after a copy.
+      const AuxAxis& seen = geometry.index_bytes ? forwards : channels;
+      const bool is_dense = (has_columns_in_lanes ? along_columns.*stride : seen.*stride) == geometry.bytes;
       const double moving = is_dense ? 0
                             : has_planes_in_lanes && kernels.bytes == sizeof(float) && run >= kernels.lanes
                                 ? 4.0 / kernels.lanes

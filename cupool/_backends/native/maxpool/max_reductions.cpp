@@ -154,7 +154,7 @@ class MaxReductions final : public Step {
     const double compared =
         folds_ ? std::min<double>(elements, std::max(kFoldedBytes / geometry_.bytes, chunk_)) : elements;
     const bool is_scattered = !has_dense_pieces() && (spacing().channel != geometry_.bytes || chunk_ < lanes);
-    const double each = (geometry_.index_bytes ? 1.5 : 1) / lanes + (staging_.converts() ? 1.5 / lanes : 0) +
+    const double each = (geometry_.index_bytes ? 1.5 : 1) / lanes + (staging_.converts() ? 2.5 / lanes : 0) +
                         (is_scattered ? kCyclesForEachScatteredByte * geometry_.bytes : 0);
     const double updates = piece_ < 2 * group_ ? chunk_ + piece_ : chunk_ > 1 ? group_ * chunk_ : lanes;
     return kCyclesForEachPiece * (1 + folds_ + staging_.converts()) + compared * each + updates * kCyclesForEachUpdate +

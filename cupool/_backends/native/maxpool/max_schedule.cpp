@@ -17,8 +17,8 @@ constexpr Index kLongestShuffledStep = 32;
 constexpr size_t kMostOrderedPasses = 4;
 // What max_of_taps spends beside its vectors, and what any call of a kernel does.
 constexpr double kCyclesForEachOutput = 4, kCyclesForEachTap = 1, kCyclesForEachCall = 60;
-// For each vector: comparing with ties ignored or ordered, and screening.
-constexpr double kCyclesOfPlainMax = 0.7, kCyclesOfOrderedMax = 1.1, kCyclesOfScreen = 1.5;
+// For each vector: comparing with ties ignored or ordered, screening, and copying.
+constexpr double kCyclesOfPlainMax = 0.7, kCyclesOfOrderedMax = 1.1, kCyclesOfScreen = 1.5, kCyclesOfCopy = 1.5;
 // Each tap waits for the one before it. Only a window's first few overlap in time with those of another window.
 constexpr double kLatencyOfOrderedMax = 2.5, kOverlappedTaps = 8;
 
@@ -174,7 +174,7 @@ Schedule::Schedule(const std::vector<BlockAxis>& axes, std::vector<size_t> order
       for (size_t i = axis + 1; i < axes.size(); i++) pixel *= shape[i];
       const PassCost cost(axes[axis], comparison, lines, inputs[axis], outputs[axis], pixel);
       // Shifts work in place, so as the first pass they need a copy of the source.
-      const double copy = tried.passes.empty() ? tried.largest_array / comparison.vector_bytes : 0;
+      const double copy = tried.passes.empty() ? kCyclesOfCopy * tried.largest_array / comparison.vector_bytes : 0;
       const double each[] = {cost.cycles(Method::kTaps), cost.cycles(Method::kFolds),
                              cost.cycles(Method::kShifts) + copy};
       const Method method = Method(std::min_element(each, std::end(each)) - each);
