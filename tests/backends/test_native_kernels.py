@@ -162,13 +162,39 @@ def narrow_case(rng, elements):
 
 
 def joined_case(rng, elements):
-    """Many planes of short rows, each of which has at most one source row."""
-    channels, columns, size = pick(rng, [1, 1, 2, 3]), random_taps(rng, 9), int(rng.integers(1, 6))
-    window = Window(int(rng.integers(1, 4)), 3, 0, 0)
-    spread = window_taps(3 * size, size, window, count_padding=True, divisor=None).transposed()
-    rows = pick(rng, [spread, Taps.selecting(np.zeros(1, np.int64), 1)])
-    planes = log_uniform(rng, elements // 400 // rows.out_size) * pick(rng, [8, 30])
+    """Many planes of one short row. Their count may have no small factor."""
+    channels, columns, rows = pick(rng, [1, 1, 2, 3]), random_taps(rng, 9), Taps.selecting(np.zeros(1, np.int64), 1)
+    planes = log_uniform(rng, elements // 400) * pick(rng, [8, 30]) + pick(rng, [0, 1])
     return case_of_tables(rng, [planes], rows, columns, channels, random_dtypes(rng))
+
+
+def pointwise_case(rng, elements):
+    """One or two taps of a large reduction, or its backward, which is mostly zeros or repeats."""
+    channels, kind = pick(rng, [1, 1, 2, 3, 7, 20]), pick(rng, ["nearest", "linear", "adaptive"])
+    is_backward, height = kind != "linear" or rng.random() < 0.5, pick(rng, [1, log_uniform(rng, 40)])
+    tables = []
+    for size, ratio in ((height, log_uniform(rng, 9)), (log_uniform(rng, elements // height // channels) + 9, 9)):
+        fewer = log_uniform(rng, max(size // ratio, 1))
+        linear = clamped_taps(size, fewer, Grid.of_pixel_centres(size, fewer), LINEAR)
+        nearest = Taps.selecting(linear.first, size)
+        taps = {"linear": linear, "nearest": nearest, "adaptive": adaptive_taps(size, fewer)}[kind]
+        tables.append(taps.transposed() if is_backward else taps)
+    dtypes = pick(rng, [random_dtypes(rng), ["float64"] * 2])
+    return case_of_tables(rng, random_batch(rng, 3), *tables, channels, dtypes)
+
+
+def with_reversed_channels(case):
+    source = case.source[..., ::-1]
+    dtypes = case.geometry.source_dtype, case.geometry.target_dtype
+    return case._replace(source=source, geometry=geometry_of(source, case.target, *dtypes))
+
+
+def reversed_case(rng, elements):
+    """Pixels of any width, whose channels are seen in reverse order."""
+    channels = pick(rng, [2, 3, 5, 7, 16, 33, 64, 70, 130, 200])
+    columns = random_taps(rng, max(elements // channels // 8, 6))
+    rows = pick(rng, [Taps.selecting(np.zeros(1, np.int64), 1), random_taps(rng, 8)])
+    return with_reversed_channels(case_of_tables(rng, [], rows, columns, channels, random_dtypes(rng)))
 
 
 def gather_case(rng, elements):
@@ -289,6 +315,25 @@ def test_apply_tables_to_rows_that_are_joined(instruction_set):
     assert "rows, tile" in methods_checked(instruction_set, joined_case, 400, 20_000)
 
 
+def test_apply_tables_pointwise(instruction_set):
+    assert "pointwise" in methods_checked(instruction_set, pointwise_case, 300, 30_000)
+
+
+def test_apply_tables_to_reversed_channels(instruction_set):
+    assert "reversed windows" in methods_checked(instruction_set, reversed_case, 300, 20_000)
+
+
+@pytest.mark.parametrize(("channels", "dtype"), [(2, "uint8"), (3, "uint8"), (7, "int16"), (3, "int32")])
+@pytest.mark.parametrize("width", [1, 5, 6, 47, 40_000])
+def test_gather_of_reversed_channels(instruction_set, channels, dtype, width):
+    """A single long row gets no table of shuffles."""
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        arguments = np.zeros(1, np.int64), np.sort(rng.integers(width, size=2 * width))
+        shapes = (1, width, channels), (1, 2 * width, channels)
+        with_reversed_channels(make_case(rng, "gather", arguments, *shapes, [dtype] * 2)).check(instruction_set)
+
+
 def test_apply_tables_that_halve(instruction_set):
     assert (
         "downsample 2x2" in methods_checked(instruction_set, halving_case, 400, 5000) or instruction_set == "portable"
@@ -386,6 +431,7 @@ def test_a_target_too_large_for_the_cache(instruction_set, channels, start):
         (box_case, 10),
         (narrow_case, 20),
         (joined_case, 10),
+        (pointwise_case, 20),
         (reduce_case, 12),
         (broadcast_case, 6),
         (gather_case, 12),

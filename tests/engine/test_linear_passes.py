@@ -45,11 +45,11 @@ def natively_and_plainly(monkeypatch, primitive, op, x, **options):
 
 @pytest.mark.parametrize("dtype", ["float16", "float64", "uint16"])
 def test_sparse_columns_are_gathered_before_they_are_converted(dtype, monkeypatch, cold_cache):
-    x = seeded("columns").integers(200, size=(300, 2000)).astype(dtype)
+    x = seeded("columns").integers(100, 200, size=(300, 2000)).astype(dtype)
     [summed] = natively_and_plainly(
-        monkeypatch, "apply_tables", cupool.resize, x, size=(290, 70), axes=(0, 1), antialias=False
+        monkeypatch, "apply_tables", cupool.resize, x, size=(290, 70), axes=(0, 1), filter="cubic", antialias=False
     )
-    assert summed.columns.source_size <= 2 * 70
+    assert summed.columns.source_size <= 4 * 70
 
 
 @pytest.mark.parametrize("channels", [slice(None, None, -1), slice(3)])
@@ -76,6 +76,7 @@ def test_short_lines_are_not_paired_with_a_distant_axis(monkeypatch, cold_cache)
         ("apply_tables", (40, 5, 6, 7), {"size": (3, 2, 3), "axes": (1, 2, 3)}, (42, 6)),
         ("apply_tables", (4, 5, 6, 7, 3), {"size": (2, 3, 1), "axes": (1, 2, 3), "filter": "area"}, (42, 3)),
         ("apply_tables", (9, 50, 2), {"size": (31, 1), "axes": (1, 2)}, (100, 31)),
+        ("gather", (2, 30, 9, 3), {"size": (20, 4), "axes": (1, 2), "filter": "nearest"}, (270, 80)),
         ("gather", (40, 3, 4), {"size": (7, 9), "axes": (1, 2), "filter": "nearest"}, (12, 63)),
     ],
 )
@@ -94,6 +95,21 @@ def test_the_zeros_of_merged_axes_spread_no_inf_or_nan(dtype, channels, monkeypa
     options = {"size": (2, 2, 2), "axes": (1, 2, 3), "antialias": False}
     [geometry] = natively_and_plainly(monkeypatch, "apply_tables", cupool.resize, x, **options)
     assert geometry.columns.source_size == 30
+
+
+@pytest.mark.parametrize(
+    ("shape", "size", "steps"),
+    [
+        ((300, 5, 6), (3, 2), [(30, 6)]),
+        ((300, 30, 30), (120, 8), [(30, 8), (30, 120)]),
+        ((300, 30, 30), (2, 20), [(30, 2), (30, 20)]),
+    ],
+    ids=["merged", "columns first", "rows first"],
+)
+def test_small_planes_take_passes_that_can_join_their_rows(shape, size, steps, monkeypatch, cold_cache):
+    x = seeded("small planes").integers(200, size=shape).astype(np.float32)
+    passes = natively_and_plainly(monkeypatch, "apply_tables", cupool.resize, x, size=size, axes=(1, 2), filter="cubic")
+    assert [each.columns[:2] for each in passes] == steps
 
 
 def test_many_short_rows_are_made_after_the_columns_have_shrunk(monkeypatch, cold_cache):

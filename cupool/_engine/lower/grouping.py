@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 
+from ..._base.dtypes import FLOATS
 from ..._base.layout import Order, Shape, pixel_size
 from ..._tables.taps import TAPS_OF_A_SCAN, Taps
 
@@ -34,14 +35,23 @@ _MOST_FLOAT_TAPS = 128
 _LEAST_GROWTH, _LEAST_NARROWING, _LONGEST_SHORT_ROW = 1.5, 3, 32
 # So it is for outputs of many taps, where the source has many short rows, or pixels of very many channels.
 _FEWEST_TAPS_APART, _FEWEST_ROWS_APART, _FEWEST_IN_HUGE_PIXEL = 20, 256, 1024
+# A native pass along one axis joins rows of up to so many elements into lines of about that many, which a pair cannot.
+LONGEST_JOINED_ROW, _JOINED_LINE = 64, 256
+# Fewer rows than these take less time to start than a second pass or a larger table does.
+FEWEST_JOINED_ROWS = 512
+# That repays a temporary where the columns of rows up to this length at least halve, and each row is read several
+# times, if nearly all rows are kept or they become tiny.
+_LONGEST_NARROWED_ROW, _MOST_KEPT_COLUMNS, _FEWEST_READS, _NEARLY_ALL, _LONGEST_TINY_ROW = 100, 0.5, 2, 0.8, 4
+# So it does in float32 where many planes of short rows read nearly all of those, and keep few.
+_MOST_KEPT_ROWS, _FEWEST_PLANES = 0.25, 128
 # Longer runs than LONGEST_RUN of such pixels take a native method that reads a row again for each of its taps.
 _FEWEST_IN_UNTILED_PIXEL, _FEWEST_ROLLED_TAPS = 64, 3
 
 
 def pass_groups(
-    tables: dict[int, Taps], shape: Shape, order: Order, is_gather: bool, is_native: bool, are_floats: bool
+    tables: dict[int, Taps], shape: Shape, order: Order, is_gather: bool, is_native: bool, dtype: str
 ) -> list[list[int]]:
-    """One or two of the tables' axes for each pass, which are in memory order. `shape` is the source's."""
+    """One or two of the tables' axes for each pass, which are in memory order. `shape` and `dtype` are the source's."""
     if len(tables) < 2:
         return [list(tables)]
     ratio = {axis: taps.out_size / taps.in_size for axis, taps in tables.items()}
@@ -52,14 +62,26 @@ def pass_groups(
     }
 
     # The later passes of a mean of integers may need doubles, so as little as can be is left for those.
-    weighs_lines = is_native and (are_floats or any(taps.step for taps in tables.values()))
+    weighs_lines = is_native and (dtype in FLOATS or any(taps.step for taps in tables.values()))
 
     in_sums = is_native and not is_gather
     counts_lines = in_sums and (weighs_lines or math.prod(each.longest for each in tables.values()) <= _MOST_FLOAT_TAPS)
     pixel = {axis: pixel_size(shape, order, axis) for axis in tables}
 
+    joins_rows = dtype in FLOATS and lines_along(shape, order, [*tables][-1]) >= FEWEST_JOINED_ROWS
+
     def held_elements(columns: int) -> int:
         return tables[columns].longest * pixel[columns]
+
+    def gains_by_joining(rows: int, columns: int) -> bool:
+        row = tables[columns].in_size * pixel[columns]
+        if ratio[rows] <= _MOST_KEPT_ROWS:
+            planes = lines_along(shape, order, rows)
+            is_short = FEWEST_IN_WIDE_PIXEL <= row <= _LONGEST_SHORT_ROW
+            return is_short and planes >= _FEWEST_PLANES and dtype != "float64" and taps_for_each[rows] >= _NEARLY_ALL
+        narrows = row <= _LONGEST_NARROWED_ROW and ratio[columns] <= _MOST_KEPT_COLUMNS
+        goes_first = ratio[rows] >= _NEARLY_ALL or row * ratio[columns] <= _LONGEST_TINY_ROW
+        return narrows and goes_first and taps_for_each[rows] >= _FEWEST_READS
 
     def is_better_apart(rows: int, columns: int) -> bool:
         down, across, channels = tables[rows], tables[columns], pixel[columns]
@@ -70,6 +92,8 @@ def pass_groups(
             return held_elements(columns) > MOST_HELD_ELEMENTS and down.longest * across.longest >= _FEWEST_TAPS_APART
         is_tall = down.in_size >= _FEWEST_ROWS_APART and across.in_size * channels <= _LONGEST_SHORT_ROW
         if is_tall and down.longest >= _FEWEST_TAPS_APART and rows not in sliding:
+            return True
+        if joins_rows and channels < FEWEST_IN_WIDE_PIXEL and gains_by_joining(rows, columns):
             return True
         is_narrowed = across.out_size * channels <= _LONGEST_SHORT_ROW < across.in_size * channels
         return is_narrowed and ratio[rows] >= _LEAST_GROWTH and ratio[columns] * _LEAST_NARROWING <= 1
@@ -104,6 +128,8 @@ def pass_groups(
             total += size * (slowdown * work(group) + _TAPS_FOR_EACH_ELEMENT_MOVED * (1 + growth))
             if counts_lines:
                 line = math.prod(sizes[axis] for axis in order[order.index(group[-1]) :])
+                if joins_rows and len(group) == 1 and line <= LONGEST_JOINED_ROW:
+                    line = _JOINED_LINE
                 total += size * min(growth / ratio[group[-1]], 1) * _TAPS_FOR_EACH_LINE / line
             for axis in group:
                 sizes[axis] = tables[axis].out_size
@@ -121,6 +147,10 @@ def pass_groups(
     usual = next(candidates)
     best = min(candidates, key=cost, default=usual) if len(tables) <= _MOST_COMPARED_AXES else usual
     return best if _GAIN_TO_REGROUP * cost(best) < cost(usual) else usual
+
+
+def lines_along(shape: Shape, order: Order, axis: int) -> int:
+    return math.prod(shape[each] for each in order[: order.index(axis)])
 
 
 def _groupings(axes: list[int], can_pair: Callable[[int, int], bool]) -> Iterator[list[list[int]]]:

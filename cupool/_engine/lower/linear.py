@@ -78,8 +78,10 @@ def _is_sparse_volume(problem: Problem, tables: dict[int, Taps]) -> bool:
 
 
 def _has_sparse_columns(problem: Problem, tables: dict[int, Taps], source: Buffer) -> bool:
-    """Only for float32 and uint8 does a native pass skip the columns that have no tap."""
+    """A native pass skips the columns that have no tap in float32 and uint8, and in float64 under two taps."""
     if not tables or source.dtype in ("float32", "uint8") or not is_native(problem.backend):
+        return False
+    if source.dtype == "float64" and all(taps.longest <= 2 for taps in tables.values()):
         return False
     axis, taps = [*tables.items()][-1]
     pixel = pixel_size(source.shape, problem.order, axis)
@@ -151,9 +153,7 @@ def _dilated(
 def _resamplings(problem: Problem, tables: dict[int, Taps], source: Buffer, target: Buffer) -> Iterator[Pass]:
     """Sums or copies, along one or two axes in each pass, or along three where the back end can."""
     is_gather = source.dtype == target.dtype and all(taps.is_selection for taps in tables.values())
-    groups = pass_groups(
-        tables, source.shape, problem.order, is_gather, is_native(problem.backend), source.dtype in FLOATS
-    )
+    groups = pass_groups(tables, source.shape, problem.order, is_gather, is_native(problem.backend), source.dtype)
     rescaled, between = (tables, source.dtype) if is_gather else staged(tables, groups, source.dtype, target.dtype)
 
     def spared() -> int:

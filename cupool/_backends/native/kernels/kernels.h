@@ -245,6 +245,7 @@ struct Reversal {
   Index target_stride;
   Index count, pixel_bytes, element_bytes;
 };
+constexpr Index kFewestReversedVectors = 4;
 
 // Lines that are added at once: few enough for a sum of floats, and for the prefetching of each.
 constexpr Index kMostValidLines = 16;
@@ -272,6 +273,8 @@ struct TypedKernels {
   uint32_t (*roll_lines)(const RollingSums&);
   // The sums over the one run of `rows` and each run of the job, with this type on both sides.
   void (*sum_windows)(const LineSums&, Runs rows, Index row_stride);
+  // The same, but each target line is in reverse order. It has at least kFewestReversedVectors, and no divisor.
+  void (*sum_reversed_windows)(const LineSums&, Runs rows, Index row_stride);
 
   void (*shuffle_columns)(const Lines&, const LaneSteps&);      // null without a variable shuffle
   void (*masked_load_columns)(const Lines&, const LaneSteps&);  // null where loads cannot be masked
@@ -380,6 +383,9 @@ struct Kernels {
   // Copies `count` segments, each shuffled by `control`, in order. The target's may overlap.
   void (*copy_segments)(const char* source, Index source_step, char* target, Index target_step, Index count,
                         const uint8_t* control);
+  // The same for the segments that start at these columns, with one step on both sides.
+  void (*gather_segments)(const char* source, const int32_t* columns, Index step, char* target, Index count,
+                          const uint8_t* control);
   void (*reverse_pixels)(const Reversal&);
 };
 

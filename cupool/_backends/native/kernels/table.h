@@ -9,6 +9,7 @@
 #include "kernels/resample/line_sums.h"
 #include "kernels/resample/pixel_sums.h"
 #include "kernels/resample/reductions.h"
+#include "kernels/resample/reversed_pixels.h"
 #include "kernels/resample/rolling_sums.h"
 #include "kernels/resample/running_sums.h"
 #include "kernels/resample/sliding_sums.h"
@@ -38,6 +39,7 @@ constexpr TypedKernels typed_kernels() {
   kernels.sum_lines_to = sum_lines<Accumulator, Element>;
   kernels.sum_valid_lines = sum_valid_lines<Source>;
   kernels.sum_windows = sum_windows<Element>;
+  kernels.sum_reversed_windows = sum_reversed_windows<Element>;
 #ifdef CUPOOL_CAN_SHUFFLE
   if constexpr (Accumulator::kSize == sizeof(float)) kernels.shuffle_columns = sum_in_steps<FloatShuffler, Element>;
 #endif
@@ -95,6 +97,7 @@ constexpr Kernels kernel_table(const char* name, const Kernels* narrower = nullp
   kernels.shuffle_and_blend = sum_in_steps_and_blend<FloatShuffler, Float32>;
   kernels.gather_lines = gather_lines;
   kernels.copy_segments = copy_segments;
+  kernels.gather_segments = gather_segments;
   kernels.reverse_pixels = reverse_pixels;
   add_downsampling<uint8_t>(kernels.typed[kUint8]);
   add_downsampling<uint16_t>(kernels.typed[kUint16]);

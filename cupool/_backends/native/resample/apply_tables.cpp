@@ -55,8 +55,20 @@ std::unique_ptr<Step> prepare_exact_mean(const Problem& given) {
 
 }  // namespace
 
+std::unique_ptr<Step> prepare_as_posed(const Problem& problem) {
+  const Kernels& kernels = problem.kernels;
+  const Geometry& geometry = problem.geometry;
+  const Taps &rows = problem.rows, &columns = problem.columns;
+  const bool is_uniform = !rows.step && !columns.step && problem.column_summary.are_windows;
+  if (is_wide_mean(geometry) && (geometry.source_type == kFloat64 || !is_uniform)) return prepare_in_double(problem);
+  const bool is_exact = is_uniform && (peak(geometry.target_type) || is_wide_mean(geometry));
+  auto sums = is_exact ? prepare_exact_mean(problem) : prepare_pointwise(problem);
+  return with_rescue(sums ? std::move(sums) : prepare_cheapest(problem, problem), kernels, geometry, rows, columns);
+}
+
 std::unique_ptr<Step> prepare_apply_tables(const Kernels& kernels, const Geometry& geometry, const Taps& rows,
                                            const Taps& columns) {
+  if (auto step = prepare_reversed_windows(kernels, geometry, rows, columns)) return step;
   // The smaller side pays for a reversal. A source's rows are copied more than once, and lose the integer kernels.
   constexpr double kTargetOverSource = 2;
   const bool is_target_small =
@@ -65,11 +77,7 @@ std::unique_ptr<Step> prepare_apply_tables(const Kernels& kernels, const Geometr
     return prepare_unflipped(kernels, geometry, rows, columns);
   const Problem problem = {kernels, geometry, rows, columns, Summary(rows), Summary(columns)};
   if (auto step = prepare_on_other_axes(problem)) return step;
-  const bool is_uniform = !rows.step && !columns.step && problem.column_summary.are_windows;
-  if (is_wide_mean(geometry) && (geometry.source_type == kFloat64 || !is_uniform)) return prepare_in_double(problem);
-  const bool is_exact = is_uniform && (peak(geometry.target_type) || is_wide_mean(geometry));
-  return with_rescue(is_exact ? prepare_exact_mean(problem) : prepare_cheapest(problem, problem), kernels, geometry,
-                     rows, columns);
+  return prepare_as_posed(problem);
 }
 
 }  // namespace cupool

@@ -4,6 +4,7 @@
 namespace cupool {
 namespace {
 
+// A window's sum plus half its divisor must fit an int16. One tap is left out to make room for that half.
 constexpr Index kMostTaps = INT16_MAX / UINT8_MAX - 1, kLargestDivisor = 2 * UINT8_MAX;
 
 class ByteBoxes final : public Step {

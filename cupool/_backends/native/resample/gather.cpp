@@ -21,10 +21,8 @@ constexpr Index kMostChannelsApart = 16;
 // Below this, one copy of the next power of two is faster than two that overlap.
 constexpr Index kWidestOverrun = 16;
 
-// Bytes. Rows this short take less time than their bookkeeping, so a small plane of them is gathered as one row.
-constexpr Index kLongestJoinedRow = 48, kLargestJoinedPlane = 8192;
-// So are neighbouring planes of one such row.
-constexpr Index kMostJoinedPlanes = 32;
+// Bytes. Rows this short take less time than their bookkeeping, so neighbouring planes of one such row are joined.
+constexpr Index kLongestJoinedRow = 48, kMostJoinedPlanes = 32;
 
 // A batch of longer rows would not stay in the first-level cache.
 constexpr Index kLongestPrefetchedRow = 1024;
@@ -36,6 +34,8 @@ constexpr Index kMostSteps = 6, kMostShuffledStrips = 8;
 
 // Rows of up to so many small pixels are copied in one call, which takes less time than looking for repeats.
 constexpr Index kMostPixelsInShortRow = 32, kWidestSmallPixel = 32;
+// The same where a row might instead be one copy, of a source row or of the row before it.
+constexpr Index kMostPixelsInShortCopy = 8;
 
 constexpr int32_t kFirstRow = 0;
 
@@ -172,12 +172,16 @@ class Gather final : public Step {
     }
     reverses_pixels_ =
         can_reverse_pixels(source_spacing(geometry), target_spacing(geometry), channels.source_size, bytes);
+    if (is_target_dense_) reversal_ = narrow_reversal(source_spacing(geometry), channels.source_size, bytes);
+    while (reversal_ && overrun_columns_ < Index(columns_.size()) &&
+           (geometry.columns.source_size - columns_[overrun_columns_]) * all_channels >= kSegmentBytes)
+      overrun_columns_++;
     copies_whole_rows_ = is_dense;
     for (size_t i = 0; i < columns_.size(); i++) copies_whole_rows_ &= columns_[i] == columns_[0] + Index(i);
     const bool repeats_rows = geometry.rows.target_size > geometry.rows.source_size;
-    has_short_rows_ =
-        pixels_in_column_ == 1 && pixel_bytes_ <= kWidestSmallPixel &&
-        geometry.columns.target_size <= kMostPixelsInShortRow / (copies_whole_rows_ || repeats_rows ? 4 : 1);
+    has_short_rows_ = pixels_in_column_ == 1 && pixel_bytes_ <= kWidestSmallPixel &&
+                      geometry.columns.target_size <=
+                          (copies_whole_rows_ || repeats_rows ? kMostPixelsInShortCopy : kMostPixelsInShortRow);
     streams_rows_ = copies_whole_rows_ && strip_ * all_channels >= kShortestStreamed && is_too_large_to_cache(geometry);
     const Index rows_in_all = plane_count(geometry.batch) * geometry.rows.target_size;
     const Index longest_row = kStripBytes * std::clamp<Index>(rows_in_all, 1, kMostShuffledStrips);
@@ -287,11 +291,18 @@ class Gather final : public Step {
                    target + i * columns.target_stride, target_spacing(geometry_), 1, pixels_in_column_, pixel_bytes_);
       }
     } else {
-      const Index done = overrun_columns_;
-      if (done > 0) copy_with_overrun_({source, pixel_bytes_, columns_.data(), target, pixel_bytes_, done, 0});
+      const Index pixel = pixels_in_column_ * pixel_bytes_;
+      Index done = overrun_columns_;
+      if (reversal_) {
+        done = std::max<Index>(std::min(done - column, count - divide_up(kSegmentBytes, pixel)), 0);
+        widest_kernels->gather_segments(source + pixel_bytes_ - pixel, &columns_[column], pixel, target, done,
+                                        reversal_);
+      } else if (done > 0) {
+        copy_with_overrun_({source, pixel, columns_.data(), target, pixel, done, 0});
+      }
       for (Index i = 0; i < pixels_in_column_; i++) {
         copy_pixels_({source + i * channels.source_stride, columns.source_stride, columns_.data() + column + done,
-                      target + i * channels.target_stride + done * pixel_bytes_, columns.target_stride, count - done,
+                      target + i * channels.target_stride + done * pixel, columns.target_stride, count - done,
                       pixel_bytes_});
       }
     }
@@ -303,8 +314,9 @@ class Gather final : public Step {
   Shuffles shuffles_;
   Index pixel_bytes_, pixels_in_column_, strip_;
   CopyPixels copy_pixels_, copy_with_overrun_ = nullptr;
-  Index prefetched_bytes_ = 0;  // of each target row that is shuffled
-  Index overrun_columns_ = 0;   // the first ones, whose pixels can be copied along with some of the next
+  const uint8_t* reversal_ = nullptr;  // the control of a shuffle, where narrow pixels have reversed channels
+  Index prefetched_bytes_ = 0;         // of each target row that is shuffled
+  Index overrun_columns_ = 0;          // the first ones, whose pixels can be copied along with some of the next
   bool is_target_dense_, has_short_rows_, copies_whole_rows_, streams_rows_, reverses_pixels_;
 };
 
@@ -343,26 +355,6 @@ class Copy final : public Step {
   const CopyPiece copy_ = copier_to_target(geometry_);
 };
 
-bool follow_evenly(const Axis& outer, const Axis& inner) {
-  return outer.source_stride == inner.source_size * inner.source_stride &&
-         (inner.target_size == 1 || outer.target_stride == inner.target_size * inner.target_stride) &&
-         outer.source_size * inner.source_size <= INT32_MAX;
-}
-
-// Makes one row of these rows. `outer` is their axis, which the geometry no longer has.
-std::unique_ptr<Step> prepare_joined(const Kernels& kernels, Geometry geometry, Axis outer, const int64_t* rows,
-                                     const int64_t* columns) {
-  std::vector<int64_t> places;
-  for (Index i = 0; i < outer.target_size; i++) {
-    for (Index j = 0; j < geometry.columns.target_size; j++)
-      places.push_back((rows ? rows[i] : i) * geometry.columns.source_size + columns[j]);
-  }
-  if (geometry.columns.target_size == 1) geometry.columns.target_stride = outer.target_stride;
-  geometry.columns.source_size *= outer.source_size, geometry.columns.target_size *= outer.target_size;
-  const int64_t only = 0;
-  return prepare_gather(kernels, geometry, &only, places.data());
-}
-
 }  // namespace
 
 std::unique_ptr<Step> prepare_gather(const Kernels& kernels, const Geometry& geometry, const int64_t* rows,
@@ -372,22 +364,16 @@ std::unique_ptr<Step> prepare_gather(const Kernels& kernels, const Geometry& geo
   const bool has_only_planes = is_unit(geometry.rows) && !geometry.batch.empty();
   if (has_only_planes && is_unit(geometry.columns) && row_bytes <= kStripBytes) return std::make_unique<Copy>(geometry);
 
-  const Index most_joined = row_bytes <= kLongestJoinedRow ? kLargestJoinedPlane / row_bytes : 0;
-  Geometry rest = geometry;
-  if (has_only_planes && follow_evenly(geometry.batch.back(), geometry.columns)) {
-    Axis &planes = rest.batch.back(), joined = planes;
-    Index count = std::min(most_joined, kMostJoinedPlanes);
-    while (count > 1 && planes.target_size % count) count--;
-    if (count > 1) {
-      joined.source_size = joined.target_size = count;
-      planes = {planes.source_size / count, planes.target_size / count, planes.source_stride * count,
-                planes.target_stride * count};
-      return prepare_joined(kernels, rest, joined, nullptr, columns);
+  const auto prepare = [&](const Geometry& joined, Index count) -> std::unique_ptr<Step> {
+    std::vector<int64_t> places;
+    for (Index i = 0; i < count; i++) {
+      for (Index j = 0; j < geometry.columns.target_size; j++)
+        places.push_back(i * geometry.columns.source_size + columns[j]);
     }
-  } else if (!is_unit(geometry.rows) && geometry.rows.target_size <= most_joined &&
-             follow_evenly(geometry.rows, geometry.columns)) {
-    rest.rows = {};
-    return prepare_joined(kernels, rest, geometry.rows, rows, columns);
+    return std::make_unique<Gather>(narrower_of(kernels), joined, rows, places.data());
+  };
+  if (has_only_planes && row_bytes <= kLongestJoinedRow) {
+    if (auto step = with_joined_planes(geometry, kMostJoinedPlanes, prepare)) return step;
   }
   return std::make_unique<Gather>(narrower_of(kernels), geometry, rows, columns);
 }

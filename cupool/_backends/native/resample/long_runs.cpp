@@ -12,6 +12,8 @@ namespace {
 
 // Leaves room in a line for some columns.
 constexpr Index kMostChannels = 1024;
+// sum_lines adds up a line of so many vectors side by side, and a shorter one a vector at a time.
+constexpr Index kVectorsAtOnce = 4;
 
 class LongRuns final : public Step {
  public:
@@ -68,6 +70,14 @@ class LongRuns final : public Step {
     return has_dense_source_rows(geometry_) && geometry_.source_type == accumulator_type(geometry_.source_type);
   }
 
+  // A pixel is summed along with what follows it: the next pixels, or the buffer's slack.
+  Index padded_channels() const {
+    const Index channels = geometry_.channels.source_size, lanes = accumulator_.lanes;
+    if (reads_in_place_ && !has_dense_source_rows(geometry_)) return 0;
+    const Index slack = BufferLayout::kSlack / accumulator_bytes(geometry_.source_type);
+    return channels <= lanes ? lanes : std::min(kVectorsAtOnce * lanes, channels + slack);
+  }
+
   void run_item(const char* source, char* target, Index row, const Strip& strip, Index channels, char* buffer) const {
     const Index length = strip.outputs * channels, stop = strip.first_input + strip.inputs;
     const Index column_stride = geometry_.columns.source_stride;
@@ -114,8 +124,8 @@ class LongRuns final : public Step {
         totals[c] += accumulator_.dot(values + c * line.channel_stride, weights, taps.step, stop - first);
       return;
     }
-    // The buffer has slack, so there a few channels can be summed as a whole vector.
-    const Index length = reads_in_place_ ? channels : std::max(channels, accumulator_.lanes);
+    const bool is_near_end = reads_in_place_ && stop + kVectorsAtOnce > geometry_.columns.source_size;
+    const Index length = is_near_end ? channels : std::max(channels, padded_channels_);
     const Type type = reads_in_place_ ? geometry_.source_type : accumulator_type(geometry_.source_type);
     for (Index input = first; input < stop; input += kLongestRun) {
       const Run part = {int32_t(input), int32_t(std::min(kLongestRun, stop - input)), offset_of(input)};
@@ -132,6 +142,7 @@ class LongRuns final : public Step {
   const Index item_channels_, line_columns_;
   const std::vector<Strip> strips_;
   const bool reads_in_place_;
+  const Index padded_channels_ = padded_channels();
   const Table columns_;
   BufferLayout layout_;
   const RowPass rows_;

@@ -26,6 +26,8 @@ struct Problem {
   }
 };
 
+// The fastest method on the problem's own axes, with its rescue.
+std::unique_ptr<Step> prepare_as_posed(const Problem&);
 // The method that the model takes to be fastest. `given` is the problem before any change for an exact mean.
 std::unique_ptr<Step> prepare_cheapest(const Problem&, const Problem& given);
 // Running sums, whatever they cost.
@@ -66,6 +68,8 @@ std::unique_ptr<Step> prepare_two_passes(const Problem&, TwoPasses, double cycle
 // One pass with channels in lanes, for windows of at most kLongestRun elements. The source's channels are dense.
 // The types are equal unless the rows stay as they are.
 std::unique_ptr<Step> prepare_small_windows(const Problem&, double cycles);
+// The same for wide pixels whose channels are reversed in the source. Null where another method is faster.
+std::unique_ptr<Step> prepare_reversed_windows(const Kernels&, const Geometry&, const Taps& rows, const Taps& columns);
 
 // A plane for each lane. Planes are dense on both sides, and runs have at most kLongestRun taps. Planes are cut into
 // bands of rows, which have about kLargestBand elements at most before, between and after the passes.
@@ -84,6 +88,9 @@ std::unique_ptr<Step> prepare_byte_boxes(const Problem&, double cycles);
 // For uint8 photos whose rows are best filtered first, and null for all else. Where it applies, no other method is much
 // faster, and weighing them would take longer than a small photo does.
 std::unique_ptr<Step> prepare_int16_fixed_point(const Problem&);
+
+// For floats with one or two taps, where most inputs have none or most outputs are zeros or repeats. Null for all else.
+std::unique_ptr<Step> prepare_pointwise(const Problem&);
 
 // The rows are uniform, and the columns' runs are windows. Any strides, and any two types.
 std::unique_ptr<Step> prepare_running_sums(const Problem&, double cycles);

@@ -10,12 +10,7 @@ constexpr Index kFewestIntegers = 64, kFewestFloats = 192, kFewestTaps = 13, kFe
 // More channels than the first of these are grouped into pixels, which keeps their table small.
 constexpr Index kFewColumns = 1 << 13, kMostColumns = 1 << 16, kWidestPixel = 256;
 // Elements. Shorter rows take less time than their bookkeeping. Joined planes must leave some lines to share a table.
-constexpr Index kShortestRow = 32, kLongestJoinedLine = 512, kLongestJoinedPlane = 1024, kFewestJoinedLines = 8;
-
-Index largest_factor(Index count, Index most) {
-  while (count % most) most--;
-  return most;
-}
+constexpr Index kShortestRow = 32, kLongestJoinedLine = 512, kFewestJoinedLines = 8;
 
 bool has_one_row(const Problem& problem) { return problem.rows.in_size == 1 && problem.row_summary.is_identity; }
 
@@ -26,7 +21,7 @@ bool suits_rows(const Problem& problem) {
   const bool has_wide_pixels =
       geometry.channels.source_size >= (peak(geometry.source_type) ? kFewestIntegers : kFewestFloats) &&
       geometry.channels.source_stride == geometry.source_bytes &&
-      geometry.channels.target_stride == geometry.target_bytes;
+      std::abs(geometry.channels.target_stride) == geometry.target_bytes;
   if (!has_one_row(problem) || !has_wide_pixels || is_wide_mean(geometry)) return false;
   if (runs.longest > kLongestRun) return runs.longest <= kLongestWindow || !runs.are_windows;
   if (geometry.source_bytes == 1 && geometry.target_bytes == 1)
@@ -44,39 +39,25 @@ std::unique_ptr<Step> prepare_as_rows(const Problem& problem) {
   const Index pixel = elements <= kFewColumns ? 1 : largest_factor(elements, kWidestPixel), columns = elements / pixel;
   if (columns > kMostColumns) return nullptr;
   geometry.rows = geometry.columns;
-  geometry.columns = {columns, columns, pixel * geometry.source_bytes, pixel * geometry.target_bytes};
+  geometry.columns = {columns, columns, pixel * geometry.source_bytes, pixel * geometry.channels.target_stride};
   geometry.channels.source_size = geometry.channels.target_size = pixel;
   return prepare_apply_tables(problem.kernels, geometry, problem.columns, OwnedTaps::identity(columns));
 }
 
-// Each target row has at most one source row, so a plane whose rows lie end to end is one line.
+// Planes of one short row that lie end to end become one line.
 std::unique_ptr<Step> prepare_joined(const Problem& problem) {
-  Geometry geometry = problem.geometry;
-  Axis &rows = geometry.rows, &columns = geometry.columns;
-  const Index row = std::max(columns.source_size, columns.target_size) * geometry.channels.source_size;
-  const Index target_row = columns.target_size * geometry.channels.source_size;
-  if (target_row >= kShortestRow || problem.row_summary.longest != 1 || is_wide_mean(geometry)) return nullptr;
-  if (has_one_row(problem)) {
-    if (geometry.batch.empty() || row > 2 * kShortestRow) return nullptr;
-    Axis& planes = geometry.batch.back();
-    const Index count = largest_factor(planes.source_size, kLongestJoinedLine / row), rest = planes.source_size / count;
-    if (plane_count(geometry.batch) < kFewestJoinedLines * count) return nullptr;
-    rows = {count, count, planes.source_stride, planes.target_stride};
-    planes = {rest, rest, count * planes.source_stride, count * planes.target_stride};
-  } else if (peak(geometry.target_type)) {
-    return nullptr;  // An exact mean needs runs that never go back.
-  }
-  const bool lie_end_to_end = rows.source_stride == columns.source_size * columns.source_stride &&
-                              rows.target_stride == columns.target_size * columns.target_stride;
-  if (!lie_end_to_end || rows.target_size == 1 ||
-      std::max(rows.source_size, rows.target_size) * row > kLongestJoinedPlane)
+  const Geometry& geometry = problem.geometry;
+  const Index channels = geometry.channels.source_size;
+  const Index source_row = geometry.columns.source_size * channels,
+              target_row = geometry.columns.target_size * channels;
+  if (!has_one_row(problem) || target_row >= kShortestRow || source_row > 2 * kShortestRow || is_wide_mean(geometry))
     return nullptr;
-  const OwnedTaps joined = has_one_row(problem)
-                               ? OwnedTaps::joined(OwnedTaps::identity(rows.source_size), problem.columns)
-                               : OwnedTaps::joined(problem.rows, problem.columns);
-  columns.source_size = joined.in_size, columns.target_size = joined.out_size;
-  rows = {};
-  return prepare_apply_tables(problem.kernels, geometry, OwnedTaps::identity(1), joined);
+  const Index most =
+      std::min(kLongestJoinedLine / std::max(source_row, target_row), plane_count(geometry.batch) / kFewestJoinedLines);
+  return with_joined_planes(geometry, most, [&](const Geometry& joined, Index count) {
+    const OwnedTaps columns = OwnedTaps::repeated(problem.columns, count);
+    return prepare_as_posed({problem.kernels, joined, problem.rows, columns, problem.row_summary, Summary(columns)});
+  });
 }
 
 }  // namespace

@@ -26,7 +26,7 @@ ColumnPass for_rows_end_to_end(const Problem& problem, const std::vector<Index>&
   const Geometry& geometry = problem.geometry;
   return {problem.kernels,
           ColumnMethod::kTile,
-          OwnedTaps::joined(OwnedTaps::identity(heights.back()), columns),
+          OwnedTaps::repeated(columns, heights.back()),
           1,
           strips,
           geometry.channels.source_size,

@@ -12,13 +12,25 @@
 namespace cupool {
 namespace {
 
-constexpr Index kMostChannels = 4096;
+constexpr Index kMostItemChannels = 4096;
 // Enough for an item to outweigh its bookkeeping.
 constexpr Index kItemElements = 65536;
 // Results that are copied on from the buffer stay in the first-level cache.
 constexpr Index kBufferedElements = 4096;
 // Bytes along a source row: about what is read while memory answers.
 constexpr Index kAhead = 2048;
+
+// With reversed channels, one pass beats two and a reversal up to so many taps for each output.
+constexpr double kMostTaps = 4, kMostConvertedTaps = 2;
+// Beyond this the source is so small that reversing it costs next to nothing.
+constexpr double kMostGrowth = 5;
+// Bytes. The processor's own prefetching loses track of longer pixels, each of which is read backwards.
+constexpr Index kShortestPrefetchedReversal = 512;
+constexpr double kCyclesForEachVector = 2;  // of a tap or a store
+
+bool has_reversed_pixels(const Geometry& geometry) {
+  return geometry.channels.source_size > 1 && geometry.channels.source_stride == -geometry.source_bytes;
+}
 
 class SmallWindows final : public Step {
  public:
@@ -30,7 +42,7 @@ class SmallWindows final : public Step {
         from_(problem.kernels.typed[geometry_.source_type]),
         to_(problem.kernels.typed[geometry_.target_type]),
         is_buffered_(geometry_.channels.target_size > 1 && geometry_.channels.target_stride != geometry_.target_bytes),
-        item_channels_(round_up(even_piece(geometry_.channels.target_size, kMostChannels), 64)),
+        item_channels_(round_up(even_piece(geometry_.channels.target_size, kMostItemChannels), 64)),
         item_columns_(even_piece(geometry_.columns.target_size,
                                  (is_buffered_ ? kBufferedElements : kItemElements) / item_channels_)),
         sums_lines_(problem.row_summary.is_identity &&
@@ -43,7 +55,7 @@ class SmallWindows final : public Step {
     column_divisors_ = problem.column_divisors->values;
   }
 
-  const char* method() const override { return "windows"; }
+  const char* method() const override { return is_reversed_ ? "reversed windows" : "windows"; }
   Index table_size() const override {
     return rows_.size() + columns_.size() + bytes_of(row_divisors_) + bytes_of(column_divisors_);
   }
@@ -75,7 +87,7 @@ class SmallWindows final : public Step {
   void run_item(const char* source, char* target, Index row, Index column, Index channel, char* buffer) const {
     const Axis &rows = geometry_.rows, &columns = geometry_.columns;
     LineSums job = {
-        source + channel * geometry_.source_bytes,
+        source + channel * geometry_.channels.source_stride,
         columns.source_stride,
         target + row * rows.target_stride + column * columns.target_stride + channel * geometry_.channels.target_stride,
         columns.target_stride,
@@ -103,6 +115,11 @@ class SmallWindows final : public Step {
     }
     job.ahead = kAhead;
     job.storing = storing;
+    if (is_reversed_) {
+      job.source -= (job.length - 1) * geometry_.source_bytes;
+      job.fresh = is_prefetched_ || pixel_bytes >= kShortestPrefetchedReversal;
+      return from_.sum_reversed_windows(job, rows_.from(row), rows.source_stride);
+    }
     if (!sums_lines_) {
       job.fresh = is_prefetched_ ? new_rows(row) : 0;
       return from_.sum_windows(job, rows_.from(row), rows.source_stride);
@@ -126,6 +143,7 @@ class SmallWindows final : public Step {
   const Index item_channels_, item_columns_;
   const bool sums_lines_;  // where the rows stay as they are, and the types have a kernel for that
   const bool is_prefetched_;
+  const bool is_reversed_ = has_reversed_pixels(geometry_);
   const TargetStoring storing_;
   const CopyPiece deliver_ = copier_to_target(geometry_);
   BufferLayout layout_;
@@ -133,6 +151,25 @@ class SmallWindows final : public Step {
 };
 
 }  // namespace
+
+std::unique_ptr<Step> prepare_reversed_windows(const Kernels& widest, const Geometry& geometry, const Taps& rows,
+                                               const Taps& columns) {
+  const Kernels& kernels = narrower_of(widest);
+  const Index channels = geometry.channels.source_size,
+              lanes = accumulator_kernels(kernels, geometry.source_type).lanes;
+  if (!has_reversed_pixels(geometry) || geometry.channels.target_stride != geometry.target_bytes ||
+      geometry.source_type != geometry.target_type || is_exact_mean(geometry, rows, columns) ||
+      channels < kFewestReversedVectors * lanes || channels > kMostItemChannels)
+    return nullptr;
+  const Problem problem = {kernels, geometry, rows, columns, Summary(rows), Summary(columns)};
+  const Summary &down = problem.row_summary, &across = problem.column_summary;
+  const double taps = double(down.taps) * across.taps, outputs = double(rows.out_size) * columns.out_size;
+  const double inputs = double(down.needed) * across.needed;
+  const double most_taps = (geometry.source_bytes < Index(sizeof(float)) ? kMostConvertedTaps : kMostTaps) * outputs;
+  if (down.longest * across.longest > kLongestRun || taps > most_taps || outputs > kMostGrowth * inputs) return nullptr;
+  const double vectors = plane_count(geometry.batch) * (taps + outputs) * channels / lanes;
+  return with_rescue(prepare_small_windows(problem, vectors * kCyclesForEachVector), kernels, geometry, rows, columns);
+}
 
 std::unique_ptr<Step> prepare_small_windows(const Problem& problem, double cycles) {
   return std::make_unique<SmallWindows>(problem, cycles);

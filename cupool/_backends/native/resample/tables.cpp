@@ -4,32 +4,26 @@
 
 namespace cupool {
 
-OwnedTaps::OwnedTaps(Index inputs, Index outputs, Index all_weights, Index weight_step)
-    : first_(outputs), count_(outputs), offset_(outputs), weights_(all_weights, 1) {
-  Taps::operator=(
-      {inputs, outputs, first_.data(), count_.data(), offset_.data(), weights_.data(), all_weights, weight_step});
+OwnedTaps::OwnedTaps(Index inputs, Index outputs, const double* shared, Index all_weights, Index weight_step)
+    : first_(outputs), count_(outputs), offset_(outputs) {
+  Taps::operator=({inputs, outputs, first_.data(), count_.data(), offset_.data(), shared, all_weights, weight_step});
 }
 
 OwnedTaps OwnedTaps::identity(Index size) {
-  OwnedTaps table(size, size, 1, 0);
+  static constexpr double kOne = 1;
+  OwnedTaps table(size, size, &kOne, 1, 0);
   for (Index i = 0; i < size; i++) table.first_[i] = i, table.count_[i] = 1;
   return table;
 }
 
-OwnedTaps OwnedTaps::joined(const Taps& rows, const Taps& columns) {
-  OwnedTaps table(rows.in_size * columns.in_size, rows.out_size * columns.out_size,
-                  rows.out_size * columns.weight_count, columns.step);
-  for (Index y = 0, i = 0; y < rows.out_size; y++) {
-    if (rows.count[y] == 0) {
-      i += columns.out_size;
-      continue;
-    }
-    for (Index k = 0; k < columns.weight_count; k++)
-      table.weights_[y * columns.weight_count + k] = rows.weight(y, 0) * columns.weights[k];
+OwnedTaps OwnedTaps::repeated(const Taps& columns, Index count) {
+  OwnedTaps table(count * columns.in_size, count * columns.out_size, columns.weights, columns.weight_count,
+                  columns.step);
+  for (Index y = 0, i = 0; y < count; y++) {
     for (Index x = 0; x < columns.out_size; x++, i++) {
-      table.first_[i] = rows.first[y] * columns.in_size + columns.first[x];
+      table.first_[i] = y * columns.in_size + columns.first[x];
       table.count_[i] = columns.count[x];
-      table.offset_[i] = y * columns.weight_count + columns.offset[x];
+      table.offset_[i] = columns.offset[x];
     }
   }
   return table;

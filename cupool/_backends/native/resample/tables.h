@@ -9,15 +9,14 @@ namespace cupool {
 class OwnedTaps : public Taps {
  public:
   static OwnedTaps identity(Index size);
-  // Both tables as one, for rows that are laid end to end. No run of `rows` has more than one tap.
-  static OwnedTaps joined(const Taps& rows, const Taps& columns);
+  // For `count` rows that are laid end to end. It shares the weights of `columns`.
+  static OwnedTaps repeated(const Taps& columns, Index count);
   OwnedTaps(OwnedTaps&&) = default;
 
  private:
-  OwnedTaps(Index in_size, Index out_size, Index weight_count, Index step);
+  OwnedTaps(Index in_size, Index out_size, const double* weights, Index weight_count, Index step);
 
   std::vector<int64_t> first_, count_, offset_;
-  std::vector<double> weights_;
 };
 
 struct Summary {

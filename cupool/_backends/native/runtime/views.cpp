@@ -2,6 +2,7 @@
 
 #include "runtime/cache_lines.h"
 
+#include <array>
 #include <cstdio>
 #include <cstring>
 
@@ -62,6 +63,34 @@ void copy_shuffled(const char* source, Spacing from, char* target, Index columns
                     bytes);
 }
 
+// The shuffle that reverses the channels of as many whole pixels as a segment holds, which have `step` bytes.
+struct SegmentReversal {
+  uint8_t control[kSegmentBytes];
+  uint32_t step;
+};
+
+// By the bytes of an element and of a pixel. A short row would take less time to copy than its control to make.
+constexpr auto kSegmentReversals = [] {
+  std::array<std::array<SegmentReversal, kSegmentBytes>, sizeof(double) + 1> reversals = {};
+  for (Index bytes = 1; bytes < Index(reversals.size()); bytes *= 2) {
+    for (Index pixel = bytes; pixel < kSegmentBytes; pixel += bytes) {
+      SegmentReversal& reversal = reversals[bytes][pixel];
+      reversal.step = kSegmentBytes / pixel * pixel;
+      for (Index i = 0; i < reversal.step; i++)
+        reversal.control[i] = uint8_t(i / pixel * pixel + pixel - bytes - i % pixel / bytes * bytes + i % bytes);
+    }
+  }
+  return reversals;
+}();
+
+// From one dense row to another, for pixels that are shorter than a segment.
+void reverse_narrow_pixels(const char* source, char* target, Index row_bytes, Index pixel_bytes, Index bytes) {
+  const auto& [control, step] = kSegmentReversals[bytes][pixel_bytes];
+  const Index count = (row_bytes + step - kSegmentBytes) / step, done = count * step;
+  widest_kernels->copy_segments(source, step, target, step, count, control);
+  for (Index i = 0; i < row_bytes - done; i++) target[done + i] = source[done + control[i]];
+}
+
 // Moves any reversal of a copy's target to its source.
 void unflip_target(const char*& source, Spacing& from, char*& target, Spacing& to, Index columns, Index channels) {
   const auto flip = [&](Index Spacing::* stride, Index count) {
@@ -104,6 +133,23 @@ class FromCorner final : public Step {
   const Corner corner_;
 };
 
+// Two steps that each make a part of the target, with no aux array and no scratch.
+class InTurn final : public Step {
+ public:
+  InTurn(std::unique_ptr<Step> first, std::unique_ptr<Step> second)
+      : first_(std::move(first)), second_(std::move(second)) {}
+
+  const char* method() const override { return first_->method(); }
+  Index table_size() const override { return first_->table_size() + second_->table_size(); }
+  void run(const char* source, char* target, char*, char*) const override {
+    first_->run(source, target, nullptr, nullptr);
+    second_->run(source, target, nullptr, nullptr);
+  }
+
+ private:
+  const std::unique_ptr<Step> first_, second_;
+};
+
 }  // namespace
 
 std::unique_ptr<Step> from_corner(std::unique_ptr<Step> step, Corner corner) {
@@ -114,6 +160,30 @@ Index plane_count(const std::vector<Axis>& batch) {
   Index count = 1;
   for (const Axis& axis : batch) count *= axis.target_size;
   return count;
+}
+
+std::unique_ptr<Step> with_joined_planes(const Geometry& geometry, Index most, const PrepareJoined& prepare) {
+  if (geometry.batch.empty()) return nullptr;
+  const Axis planes = geometry.batch.back(), columns = geometry.columns;
+  const Index source_stride = columns.source_size > 1 ? columns.source_stride : planes.source_stride;
+  const Index target_stride = columns.target_size > 1 ? columns.target_stride : planes.target_stride;
+  most = std::min({most, planes.target_size, INT32_MAX / columns.source_size});
+  if (most < 2 || planes.source_stride != columns.source_size * source_stride ||
+      planes.target_stride != columns.target_size * target_stride)
+    return nullptr;
+  const auto in_lines = [&](Index lines, Index count) {
+    Geometry joined = geometry;
+    joined.columns = {count * columns.source_size, count * columns.target_size, source_stride, target_stride};
+    joined.batch.back() = {lines, lines, count * planes.source_stride, count * planes.target_stride};
+    return prepare(joined, count);
+  };
+  // Lines of half the length cost less than a second step does.
+  const Index factor = largest_factor(planes.target_size, most);
+  if (factor > 1 && 2 * factor >= most) return in_lines(planes.target_size / factor, factor);
+  const Index lines = planes.target_size / most, done = lines * most;
+  auto rest =
+      from_corner(in_lines(1, planes.target_size - done), {done * planes.source_stride, done * planes.target_stride});
+  return std::make_unique<InTurn>(in_lines(lines, most), std::move(rest));
 }
 
 void Planes::seek(Index plane) {
@@ -138,6 +208,12 @@ bool can_reverse_pixels(Spacing from, Spacing to, Index channels, Index bytes) {
          channels * bytes >= kSegmentBytes;
 }
 
+const uint8_t* narrow_reversal(Spacing spacing, Index channels, Index bytes) {
+  const Index pixel = channels * bytes;
+  const bool is_narrow = channels > 1 && pixel < kSegmentBytes && spacing.column == pixel && spacing.channel == -bytes;
+  return is_narrow && widest_kernels->copy_segments ? kSegmentReversals[bytes][pixel].control : nullptr;
+}
+
 void copy_piece(const char* source, Spacing from, char* target, Spacing to, Index columns, Index channels,
                 Index bytes) {
   // Below this, a call of memcpy for each column costs more than a loop for each channel.
@@ -145,8 +221,15 @@ void copy_piece(const char* source, Spacing from, char* target, Spacing to, Inde
   // Fewer columns do not repay the making of a shuffle's control.
   constexpr Index kFewestShuffledColumns = 48;
   unflip_target(source, from, target, to, columns, channels);
+  if (channels == 1 && from.column == -bytes && can_reverse_pixels({0, from.column}, {0, to.column}, columns, bytes)) {
+    const Index row = columns * bytes;
+    return widest_kernels->reverse_pixels({source + bytes - row, 0, nullptr, target, 0, 1, row, bytes});
+  }
   if (is_dense(to, columns, channels, bytes)) {
-    if (is_dense(from, columns, channels, bytes)) return void(std::memcpy(target, source, columns * channels * bytes));
+    const Index pixel = channels * bytes;
+    if (is_dense(from, columns, channels, bytes)) return void(std::memcpy(target, source, columns * pixel));
+    if (narrow_reversal(from, channels, bytes))
+      return reverse_narrow_pixels(source + bytes - pixel, target, columns * pixel, pixel, bytes);
     const Index pixels = columns < kFewestShuffledColumns ? 0 : pixels_in_segment(from, channels, bytes);
     if (pixels * channels > 1) return copy_shuffled(source, from, target, columns, channels, bytes, pixels);
   }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstring>
+#include <functional>
 
 #include "runtime/step.h"
 
@@ -21,6 +22,11 @@ Element read_as(const void* address) {
 template <class Element>
 void write_as(void* address, Element element) {
   std::memcpy(address, &element, sizeof element);
+}
+
+inline Index largest_factor(Index count, Index most) {
+  while (count % most) most--;
+  return most;
 }
 
 Index plane_count(const std::vector<Axis>& batch);
@@ -44,6 +50,11 @@ class Planes {
   const std::vector<Axis>& batch_;
   Index left_, next_seek_;  // planes left along the innermost axis, and the number of the one after them
 };
+
+// Makes one row of up to `most` neighbouring planes of one row, or returns null unless they lie end to end. `prepare`
+// gets such a geometry and its count of planes, and is called again for any that are left over.
+using PrepareJoined = std::function<std::unique_ptr<Step>(const Geometry&, Index count)>;
+std::unique_ptr<Step> with_joined_planes(const Geometry&, Index most, const PrepareJoined& prepare);
 
 // The offsets of the elements that come first once some axes are reversed, and a step that starts from those.
 struct Corner {
@@ -74,6 +85,9 @@ inline bool has_dense_target_rows(const Geometry& g) {
 Index pixels_in_segment(Spacing, Index channels, Index bytes);
 // Whether a copy between these is one for `reverse_pixels`.
 bool can_reverse_pixels(Spacing from, Spacing to, Index channels, Index bytes);
+// For a source that is dense but for the reversed channels of pixels shorter than a segment: the control of the shuffle
+// that puts them in order. It is null for any other, and without such a kernel.
+const uint8_t* narrow_reversal(Spacing, Index channels, Index bytes);
 // The widest that the processor can run. They serve all copies, which have the same result on every instruction set.
 inline const Kernels* widest_kernels = &kPortableKernels;
 
