@@ -17,8 +17,8 @@ namespace {
 constexpr Index kBlockBytes = 1 << 16, kLargestBlockBytes = 1 << 23;
 // Inputs that are read in place need only fit the second-level cache, which is at least this many times as large.
 constexpr Index kInputsInPlace = 4;
-// Shorter pieces of a line are slow to fetch from memory.
-constexpr Index kShortestPiece = 4096;
+// Shorter pieces of a line are slow to fetch from memory. The second is for a block that crowds the second-level cache.
+constexpr Index kShortestPiece = 4096, kShortestPieceOfLarge = 1024;
 constexpr Index kMostUnusedBytes = 64;
 constexpr double kCyclesForEachBlock = 400;
 // Floats are read once to screen them, and again from beyond the second-level cache if their block outgrows that.
@@ -123,9 +123,12 @@ class MaxSeparable final : public Step {
         total *= std::max<double>(extents[i].inputs() / (i == read_in_place ? kInputsInPlace : 1), extents[i].outputs);
       return total;
     };
+    const auto shortest_piece = [&] {
+      return bytes_from(0, extents.size()) > kLargestCachedBlock / 2 ? kShortestPieceOfLarge : kShortestPiece;
+    };
     const auto shrink = [&](size_t i, Index fewest, Index budget, size_t read_in_place) {
       while (bytes_from(0, read_in_place) > budget && extents[i].outputs >= 2 * std::max<Index>(fewest, 1) &&
-             bytes_from(i, extents.size()) >= 2 * kShortestPiece) {
+             bytes_from(i, extents.size()) >= 2 * shortest_piece()) {
         extents[i].outputs = divide_up(extents[i].outputs, 2);
       }
     };

@@ -137,7 +137,6 @@ CUPOOL_INLINE bool max_of_lanes(const Maxima& job, const LaneTable& table, TapRa
     argmax.watch(in_line);
   });
 
-  prefetch<1>(values + column * As::kSize, job.ahead);
   write(values + column * As::kSize, reorder<kStep, true>(argmax.values));
   if (kIsNumbered && numbers) {
     const Numbers whole = reorder<kStep, true>(argmax.numbers) + load_numbers<As>(table.bases + column);
