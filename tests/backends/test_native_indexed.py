@@ -496,6 +496,16 @@ def test_indices_in_fortran_order(instruction_set, index_dtype):
     assert (target == pooling.plainly("max_pool_backward", gradients, "in_size", indices)).all()
 
 
+def test_a_streamed_band_is_finished_before_strided_ones():
+    """The target outgrows the cache. Each line's last band is a single pixel, so it alone is dense."""
+    pooling = Pooling([400], [sliding(3, 1, 1)], 4096, "float32", "uint8")
+    gradients = np.random.default_rng(0).random(pooling.shape("out_size"), np.float32)
+    indices, target = np.zeros(gradients.shape, np.uint8), np.empty((400, 6, 4096), np.float32)[:, ::2]
+    arguments = pooling.geometry(gradients, target, indices), native._window_arrays(pooling.windows)
+    _extension.max_pool_backward("portable", *arguments)[0](gradients, target, indices, None, 0)
+    np.testing.assert_array_equal(target, gradients)
+
+
 @each_instruction_set
 def test_take_and_put(instruction_set):
     reached = methods_checked(instruction_set, check_move, COMPARED, 60, 10_000)

@@ -212,6 +212,7 @@ class MaxPoolBackward final : public Step {
     const bool is_plain = !staging_.converts() && is_dense(run.spacing, run.columns, run.channels, bytes);
     if (sums_.element_bytes == bytes) {
       if (is_plain && is_streamed_) return backlog.replace(sums, target, run.columns * run.channels * bytes);
+      backlog.finish();  // The next band takes the place of its sums.
       return staging_.store(sums, target, run, buffer + spare_);
     }
     for (Index left = run.columns; left > 0; left -= run.columns) {
