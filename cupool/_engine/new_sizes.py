@@ -19,7 +19,7 @@ from .._base.limits import AXIS_LIMIT
 from .._tables.resampling import Resizing, resized_taps
 from .calls import Call, remember
 from .lower.buffers import Pass
-from .lower.grouping import MOST_HELD_ELEMENTS
+from .lower.grouping import MOST_HELD_ELEMENTS, may_join_rows
 from .plan import Plan
 from .problem import Problem
 
@@ -101,7 +101,9 @@ class Rebinder:
 
     def _with_a_plan(self, backend: Rebinds, x: Operand, key: object) -> Any:
         geometry = self._geometry(x)
-        step = geometry and backend.rebind(geometry, *self._resizings.values())
+        if geometry is None or may_join_rows(geometry):
+            return None
+        step = backend.rebind(geometry, *self._resizings.values())
         if step is None or step.scratch_size:
             return None
         # A plan of one step asks its problem only about the target, which is the same for every size of input.

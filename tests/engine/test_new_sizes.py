@@ -1,5 +1,7 @@
 """A resize of a new size rebinds the plan of an earlier call, and gives the bits that a plan gives."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -45,6 +47,14 @@ def test_every_size_and_layout_gives_a_plans_bits(op, arguments, dtype):
             expected, y = cupool.plan(op, x, **arguments)(x), op(x, **arguments)
             assert (y.shape, y.strides, y.dtype) == (expected.shape, expected.strides, expected.dtype)
             assert y.tobytes() == expected.tobytes(), (layout, shape)
+
+
+@pytest.mark.parametrize("size", [(60, 20), (3, 9), (40, 3)])
+def test_many_short_rows_of_a_new_size_give_a_plans_bits(size):
+    resize = partial(cupool.resize, size=size, filter="cubic")
+    for height, width in [(50, 200), (61, 64), (24, 16), (45, 5)]:
+        x = np.random.default_rng(0).random((140, height, width), np.float32)
+        assert resize(x).tobytes() == cupool.plan(resize, x)(x).tobytes(), x.shape
 
 
 @pytest.mark.parametrize("convert", [np.asarray, torch.from_numpy])

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterator
 
 from ..._base.dtypes import FLOATS
-from ..._base.layout import Order, Shape, pixel_size
+from ..._base.layout import Geometry, Order, Shape, pixel_size
 from ..._tables.taps import TAPS_OF_A_SCAN, Taps
 
 # Reading or writing an element between passes costs about as much as this many taps.
@@ -147,6 +147,20 @@ def pass_groups(
     usual = next(candidates)
     best = min(candidates, key=cost, default=usual) if len(tables) <= _MOST_COMPARED_AXES else usual
     return best if _GAIN_TO_REGROUP * cost(best) < cost(usual) else usual
+
+
+def may_join_rows(geometry: Geometry) -> bool:
+    """Whether a native resize may have many rows that are short enough for other passes than one over both axes."""
+    batch, rows, columns, channels, dtype, _ = geometry
+    return (
+        dtype in FLOATS
+        and (
+            columns.source_size * channels.source_size <= _LONGEST_NARROWED_ROW
+            or columns.target_size * channels.source_size <= _LONGEST_SHORT_ROW
+        )
+        and math.prod(axis.source_size for axis in batch) * max(rows.source_size, rows.target_size)
+        >= FEWEST_JOINED_ROWS
+    )
 
 
 def lines_along(shape: Shape, order: Order, axis: int) -> int:
