@@ -37,6 +37,8 @@ def check_index_range(problem: Problem, indices: Operand | None) -> None:
         return
     with indices.on_stream():
         array = indices.array
+        if min(indices.strides) < 0:  # NumPy would copy it to find its maximum.
+            array = array[tuple(slice(None, None, -1 if stride < 0 else 1) for stride in indices.strides)]
         sizes = problem.out_shape[-problem.rank :]
         if int(array.view("uint64").max()) < math.prod(sizes):  # One pass settles it unless an index is negative.
             return

@@ -155,7 +155,7 @@ class CostModel {
     if (problem_.divides) return INFINITY;
     const Index taps = problem_.column_summary.taps, outputs = problem_.columns.out_size;
     const double sums =
-        are_dotted(channels_, lanes_)
+        are_few_channels(channels_, lanes_)
             ? channels_ * (taps * kTapStart / lanes_ + std::min(taps, outputs * lanes_ / 2) * kTapStart) +
                   (channels_ > 1) * source_length_ * kStridedCopy
             : line_sums(taps, outputs, std::max(channels_, lanes_), accumulator_, accumulator_);

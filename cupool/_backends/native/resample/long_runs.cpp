@@ -53,7 +53,7 @@ class LongRuns final : public Step {
     Index channel_stride = 0;  // where each has a dense line of its own
   };
 
-  bool has_few_channels() const { return are_dotted(geometry_.channels.source_size, accumulator_.lanes); }
+  bool has_few_channels() const { return are_few_channels(geometry_.channels.source_size, accumulator_.lanes); }
 
   Line split_channels(const Line& line, Index channels, char* lines) const {
     const Index bytes = accumulator_bytes(geometry_.source_type), columns = line.stop - line.first;

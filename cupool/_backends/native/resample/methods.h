@@ -96,7 +96,7 @@ std::unique_ptr<Step> prepare_pointwise(const Problem&);
 std::unique_ptr<Step> prepare_running_sums(const Problem&, double cycles);
 
 // Any tables and any strides. A few channels are each taken as a line, whose lanes hold taps.
-inline bool are_dotted(Index channels, Index lanes) { return channels < std::min<Index>(lanes, 8); }
+inline bool are_few_channels(Index channels, Index lanes) { return channels < std::min<Index>(lanes, 8); }
 std::unique_ptr<Step> prepare_long_runs(const Problem&, double cycles);
 
 // For a source with a negative stride along its columns or channels. `unflip` reverses those axes on both sides, and

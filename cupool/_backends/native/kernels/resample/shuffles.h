@@ -284,6 +284,7 @@ void copy_segments(const char* source, Index source_step, char* target, Index ta
 void reverse_pixels(const Reversal& given) {
   const Reversal job = given;  // Stores cannot alias a copy, so its fields stay in registers.
   constexpr Index kSegments = kVectorBytes / kSegmentBytes;
+  constexpr Index kAhead = 2048;  // The processor's own prefetching loses track of pixels that are read backwards.
   uint8_t control[kVectorBytes];
   for (Index i = 0; i < kVectorBytes; i++) control[i] = i % kSegmentBytes ^ (kSegmentBytes - job.element_bytes);
   Index starts[kSegments];
@@ -294,7 +295,10 @@ void reverse_pixels(const Reversal& given) {
     for (Index i = 0; i < job.count; i++) {
       const char* source = job.source + (job.columns ? job.columns[i] : i) * job.source_stride;
       char* target = job.target + i * job.target_stride;
-      for (Index at = 0; at < last; at += piece.kValue) write(target + at, reversed(source + last - at));
+      for (Index at = 0; at < last; at += piece.kValue) {
+        if (piece.kValue == kVectorBytes) prefetch<1>(source + at, kAhead);
+        write(target + at, reversed(source + last - at));
+      }
       write(target + last, reversed(source));
     }
   };
