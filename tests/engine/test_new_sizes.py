@@ -51,7 +51,7 @@ def test_every_size_and_layout_gives_a_plans_bits(op, arguments, dtype):
 
 @pytest.mark.parametrize("size", [(60, 20), (3, 9), (40, 3)])
 def test_many_short_rows_of_a_new_size_give_a_plans_bits(size):
-    resize = partial(cupool.resize, size=size, filter="cubic")
+    resize = partial(cupool.resize, size=size, axes=(1, 2), filter="cubic")
     for height, width in [(50, 200), (61, 64), (24, 16), (45, 5)]:
         x = np.random.default_rng(0).random((140, height, width), np.float32)
         assert resize(x).tobytes() == cupool.plan(resize, x)(x).tobytes(), x.shape
