@@ -87,7 +87,8 @@ def _sums_gain(others: list[Taps], rows: Taps, columns: Taps, pixel: int, dtype:
         return False
     taps = int((rows.count - 1).sum() * columns.in_size * columns.out_size + columns.count.sum() * rows.out_size)
     if len(others) % 2 == 0:
-        has_tiny_rows = columns.out_size <= _LONGEST_TINY_LINE or columns.in_size <= _MOST_INPUTS_OF_A_TINY_ROW
+        stays_short = columns.in_size <= _MOST_INPUTS_OF_A_TINY_ROW and columns.out_size <= _LONGEST_SHORT_ROW
+        has_tiny_rows = columns.out_size <= _LONGEST_TINY_LINE or stays_short
         can_join = pixel == 1 or (pixel < FEWEST_IN_WIDE_PIXEL and inputs * pixel <= LONGEST_JOINED_ROW)
         if joins_rows and has_tiny_rows and can_join and run <= LONGEST_RUN:
             return taps <= _MOST_TAPS_FOR_TINY_ROWS * (inputs + outputs)

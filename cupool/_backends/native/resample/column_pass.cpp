@@ -418,7 +418,7 @@ const void* ColumnPass::weights_from(size_t offset) const {
 }
 
 Index ColumnPass::lines_at_once() const {
-  constexpr size_t kManySteps = 4;  // for each block
+  constexpr size_t kManySteps = kMostEvenSteps + 1;  // for each block
   if (takes_steps(method_) && target_ == kFloat32) {
     const size_t steps = starts_.size() * segment_shape_of(kernels_, method_).group_lanes / lanes_;
     if (steps * form_.spread >= kManySteps * counts_.size()) return kLinesInLargeBatch;

@@ -6,8 +6,9 @@
 namespace cupool {
 namespace {
 
-// Short lines are batched up to about this many elements, which spreads the cost of a call.
-constexpr Index kBatchElements = 4096;
+// Short lines are batched up to about this many elements, which spreads the cost of a call. A large batch may have
+// twice as many.
+constexpr Index kBatchElements = 2048;
 // Memory idles while the first pass does not read, unless the passes take short turns.
 constexpr Index kPrefetchedBatchElements = 512;
 // Long lines read memory best. They are cut so that all those held at once have about this many elements, which leaves
@@ -115,7 +116,9 @@ TwoPassStep::TwoPassStep(const Problem& problem, TwoPasses choice, double cycles
   }
   const Index at_once = columns_.lines_at_once(),
               longest = choice.reads_in_place ? longest_target_ : std::max(longest_source_, longest_target_);
-  const Index batch_elements = is_prefetched_ && choice.is_vertical_first() ? kPrefetchedBatchElements : kBatchElements;
+  const Index batch_elements = is_prefetched_ && choice.is_vertical_first()
+                                   ? kPrefetchedBatchElements
+                                   : std::clamp(kLinesInLargeBatch * longest, kBatchElements, 2 * kBatchElements);
   batch_ = std::clamp(batch_elements / longest / at_once * at_once, at_once, LineBatch::kMostLines);
   tile_at_ = layout_.reserve(columns_.tile_size(longest_source_, longest_target_));
   source_line_stride_ = BufferLayout::padded(longest_source_ * accumulator_bytes(geometry_.source_type));
