@@ -260,13 +260,20 @@ class WithoutTable final : public Step {
     return {pixels, width * wide};
   }
 
-  void store(double* sums, Index count, Index width, char* target, char* buffer) const {
-    // A sum that only its rounding errors take out of range is the largest number.
+  // A sum that only its rounding errors take out of range is the largest number.
+  void undo_headroom(double* sums, Index count) const {
     const double limit = DBL_MAX * headroom_, undo = 1 / headroom_;
-    for (Index i = 0; i < count * pitch_ && headroom_ != 1; i++) {
-      const bool is_barely_over = std::abs(sums[i]) > limit && std::abs(sums[i]) <= limit * (1 + 1e-10);
-      sums[i] = (is_barely_over ? std::copysign(limit, sums[i]) : sums[i]) * undo;
+    const auto bits_of = [](double value) { return read_as<int64_t>(reinterpret_cast<const char*>(&value)); };
+    int64_t room = 0;  // negative if any sum is over the limit. Compared as integers, they make a vector loop.
+    for (Index i = 0; i < count; i++) room |= bits_of(limit) - bits_of(std::abs(sums[i]));
+    for (Index i = 0; room < 0 && i < count; i++) {
+      if (std::abs(sums[i]) <= limit * (1 + 1e-10)) sums[i] = std::clamp(sums[i], -limit, limit);
     }
+    for (Index i = 0; i < count; i++) sums[i] *= undo;
+  }
+
+  void store(double* sums, Index count, Index width, char* target, char* buffer) const {
+    if (headroom_ != 1) undo_headroom(sums, count * pitch_);
     const Type type = geometry_.target_type;
     const Index bytes = geometry_.target_bytes;
     const Spacing spacing = {geometry_.columns.target_stride, across_.target_stride};
