@@ -89,6 +89,8 @@ MomentRows::MomentRows(const Taps& taps, int bits) : bounds_(taps.out_size + 2),
 
 void MomentRows::run(const ShortImageKernels& kernels, const ShortBand& band) const {
   // The segment above the band ends an output that is not wanted, whose line the first wanted one overwrites.
+  // It starts from zeros, since what the buffer held might overflow.
+  if (!band.goes_on) std::fill_n(band.carried, band.line_stride, 0);
   for (Index i = band.goes_on ? 0 : -1; i < band.count; i++) {
     const Index segment = band.first + i + 1, rows = bounds_[segment + 1] - bounds_[segment];
     kernels.sum_moments({band.source + bounds_[segment] * band.stride, band.stride, rows, band.length,
