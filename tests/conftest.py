@@ -1,5 +1,4 @@
 import os
-import sys
 
 import pytest
 
@@ -18,8 +17,8 @@ os.environ.setdefault("JAX_PLATFORMS", "cpu")
 import cupool
 from cupool._backends import backend_for, native
 from cupool._backends.cuda.runtime import tables
-from cupool._base.cache import Cache
 
+from caches import clear_caches
 from devices import Cpu, Cuda
 
 # The simulated GPU knows the bounds of each cudaMalloc. So that it sees a read past a table, each gets its own.
@@ -76,16 +75,9 @@ def record():
 @pytest.fixture
 def cold_cache():
     """Nothing that was prepared before the test serves in it, and nothing that it prepares serves later."""
-
-    def clear():
-        for name, module in list(sys.modules.items()):
-            for value in vars(module).values() if name.startswith("cupool.") else ():
-                if isinstance(value, Cache):
-                    value.clear()
-
-    clear()
+    clear_caches()
     yield
-    clear()
+    clear_caches()
 
 
 @pytest.fixture

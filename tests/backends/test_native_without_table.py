@@ -10,6 +10,7 @@ from cupool._engine.lower import long_axes
 from cupool._tables import borders
 
 import layouts
+from caches import clear_caches
 from seeding import seeded
 
 pytestmark = pytest.mark.skipif(not native.is_built(), reason="the C++ extension is not built")
@@ -47,7 +48,7 @@ UNTABLED = [
 
 
 @pytest.fixture
-def without_tables(monkeypatch, cold_cache):
+def without_tables(monkeypatch):
     """A function after whose call no table is kept. It returns a list that gets the steps which need none."""
 
     def forbid():
@@ -59,8 +60,9 @@ def without_tables(monkeypatch, cold_cache):
         monkeypatch.setattr(long_axes, "_SHORTEST_REPEATED_AXIS", 1000)
         return made
 
+    clear_caches()
     yield forbid
-    cache.clear()
+    clear_caches()
 
 
 @pytest.mark.parametrize(
