@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial, reduce
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from .._base.layout import Shape
 from .._tables.borders import Border, repeated_indices
 from .._tables.long_runs import LongRuns, in_pieces, overlap, shifted
 from .._tables.pooling import Window
@@ -267,20 +269,23 @@ def _from_every_start(x: Strips, window: Window, combine: np.ufunc, empty: Block
     return read
 
 
-def scattered(y: Strips, places: Strips, size: int) -> Strips:
-    """So many sums, each of the elements whose places name it. The places of neighbours mostly lie close together."""
-    reached: dict[range, range] = {}
+def scattered(y: Strips, places: Strips, elements: Callable[[Ints], tuple[Ints, ...]], shape: Shape) -> Strips:
+    """Sums of this shape, each of the elements whose places name it. `elements` gives their coordinates."""
+    sums = Strips(shape[:-1], shape[-1], y.read)
+    length, reaching = sums.strip_length, defaultdict(list)  # for each strip of sums, those of `y` that add to it
+    for outputs in places.spans():
+        named = places.read(outputs)
+        for number in np.flatnonzero(np.bincount(elements(named)[-1][named >= 0] // length)):
+            reaching[int(number)].append(outputs)
 
     def read(span: range) -> Block:
-        result = np.zeros((math.prod(y.lines), len(span)))
-        for outputs in y.spans():
-            if outputs in reached and not overlap(reached[outputs], span):
-                continue
-            named = places.read(outputs).reshape(len(result), -1)
-            reached[outputs] = range(named.min(where=named >= 0, initial=size), named.max() + 1)
-            lines, columns = np.nonzero((named >= span.start) & (named < span.stop))
-            terms = y.read(outputs).reshape(named.shape)[lines, columns].astype(np.float64)
-            np.add.at(result.ravel(), lines * len(span) + named[lines, columns] - span.start, terms)
-        return result.reshape(*y.lines, -1)
+        result = np.zeros((*sums.lines, len(span)))
+        numbers = range(span.start // length, span[-1] // length + 1)
+        for outputs in dict.fromkeys(each for number in numbers for each in reaching[number]):
+            *lines, along = elements(named := places.read(outputs))
+            is_here = (named >= 0) & (along >= span.start) & (along < span.stop)
+            at = np.ravel_multi_index((*lines, along - span.start), result.shape, mode="clip")
+            np.add.at(result.ravel(), at[is_here], y.read(outputs)[is_here].astype(np.float64))
+        return result
 
-    return y._replace(size=size, read=read)
+    return sums._replace(read=read)

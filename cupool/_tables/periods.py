@@ -34,9 +34,17 @@ def is_steady(spec: TableSpec) -> bool:
     """Whether the table can be built for any range of outputs, whose inputs are then a range that moves on with it."""
     if spec.build in (*_DERIVED, pooling.scaling_taps):
         return is_steady(spec.options[0])
-    if spec.build is zoom.zoomed_taps and spec.options[0].mode == "wrap" and spec.options[0].grid_mode:
-        return False  # Its first outputs read the far end.
+    if _wraps(spec):
+        return False
     return _STEADY.get(spec.build) == len(spec.options) and ((grid := _grid(spec)) is None or grid.step > 0)
+
+
+def steady_twin(spec: TableSpec) -> tuple[TableSpec, range]:
+    """A table that is steady where only this one's outputs at the two ends are not, and the outputs that they share."""
+    if not _wraps(spec) or not (grid := _grid(spec)):
+        return spec, range(spec.out_size)
+    outside = max(-int(grid.start // grid.step), 0)
+    return spec._replace(options=(spec.options[0]._replace(mode="mirror"),)), range(outside, spec.out_size - outside)
 
 
 def period(spec: TableSpec) -> Fraction | None:
@@ -93,6 +101,11 @@ def least_phase(spec: TableSpec, outputs: range) -> tuple[int, bool]:
 def with_its_windows(spec: TableSpec) -> TableSpec:
     """The table whose runs are as long as the stretch beside an edge in which this one does not repeat."""
     return spec.options[0] if spec.build is pooling.scaling_taps else spec
+
+
+def _wraps(spec: TableSpec) -> bool:
+    """Whether the outputs that lie outside the axis read its far end."""
+    return spec.build is zoom.zoomed_taps and spec.options[0].mode == "wrap" and spec.options[0].grid_mode
 
 
 def _grid(spec: TableSpec) -> resampling.Grid | None:

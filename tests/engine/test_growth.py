@@ -8,7 +8,7 @@ import pytest
 import cupool
 import cupool.pil
 from cupool._backends import native
-from cupool._backends.numpy import indexed, linear
+from cupool._backends.numpy import indexed, linear, pieces, rescue_lp
 from cupool._engine.cache import cache
 from cupool._engine.lower import blocks, image_tiles, long_axes
 from cupool._tables import borders
@@ -262,6 +262,39 @@ def test_few_outputs_of_a_long_axis_are_as_with_a_folded_table(border, monkeypat
         y, pullback = cupool.vjp(cupool.resize, x, 97, axes=0, filter="cubic", border=border)
         results.append(np.concatenate([y, pullback(x[:97])]))
     np.testing.assert_allclose(*results, 1e-11)
+
+
+@pytest.mark.parametrize("layout", [layouts.contiguous, layouts.reversed_])
+def test_numpy_unpools_a_plane_in_pieces(layout, monkeypatch, cold_cache):
+    x = seeded("unpool").random((1, 1, 4, 50_000), np.float32)
+    y, indices = map(layout, cupool.max_pool2d(x, 2, return_indices=True))
+    expected = np.where(x == y.repeat(2, 2).repeat(2, 3), x, 0)
+    monkeypatch.setattr(pieces, "PIECE", 1000)
+
+    def run():
+        unpooled, pullback = cupool.vjp(cupool.max_unpool2d, y, indices, 2)
+        return unpooled, pullback(layout(x))
+
+    with cupool.cpu_backend("numpy"):
+        assert peak_beyond_results(lambda: cupool.vjp(cupool.max_unpool2d, y, indices, 2)[:1]) < x.size
+        for found, wanted in zip(run(), (expected, y), strict=True):
+            np.testing.assert_array_equal(found, wanted)
+
+
+@pytest.mark.parametrize(("window", "stride"), [((2, 3), 1), ((3, 700), (1, 300)), ((1, 2), (2, 5))])
+def test_lp_windows_out_of_range_are_summed_again_in_pieces(window, stride, monkeypatch, cold_cache):
+    """Scaling the input by a power of two scales the result, and leaves the gradient."""
+    x = seeded("rescue").uniform(1, 2, (1, 3, 2000))
+
+    def results(scale):
+        y, pullback = cupool.vjp(cupool.lp_pool2d, x * scale, 5, window, stride, ceil_mode=True)
+        return np.append(y / scale, pullback(np.ones_like(y)))
+
+    expected, asked, polar = results(1), [], rescue_lp._polar
+    monkeypatch.setattr(rescue_lp, "_polar", lambda values: asked.append(len(values)) or polar(values))
+    monkeypatch.setattr(rescue_lp, "_PLACES_AT_ONCE", 500)
+    np.testing.assert_allclose(results(2.0**600), expected, 1e-11)
+    assert max(asked) == 500
 
 
 @pytest.mark.parametrize("window", [33, 100, 700])

@@ -9,6 +9,7 @@ import pytest
 import cupool
 import cupool.onnx
 import cupool.pil
+import cupool.scipy
 from cupool._backends import strips
 from cupool._engine.cache import cache
 from cupool._engine.lower import image_tiles
@@ -102,6 +103,16 @@ CALLS = {
     "max": partial(cupool.max_pool, window=700, stride=2, padding=[(800, 900)], **ALONG),
     "max of two axes": partial(cupool.max_pool, window=(2, 700), stride=1, axes=(1, 2)),
     "max nodata": partial(cupool.max_pool, window=700, stride=1, padding=800, nodata=8, **ALONG),
+    "max nodata of three axes": partial(
+        cupool.max_pool, window=(2, 2, 700), stride=1, padding=(2, 1, 9), dilation=(3, 1, 2), axes=(0, 1, 2), nodata=8
+    ),
+    "lp inf of two axes": partial(cupool.lp_pool2d, norm_type=-np.inf, kernel_size=(2, 300), stride=(1, 7)),
+    **{
+        f"far nearest {border}": resize(
+            (3, 2001), filter="nearest", box=[(-2, 3), (-4000.5, 7000)], **TWO_AXES | {"border": border}
+        )
+        for border in BORDERS
+    },
 }
 
 
@@ -134,6 +145,38 @@ def test_the_backward_of_a_great_enlargement_goes_in_strips(options, shrink):
     assert walked
 
 
+def test_the_backward_of_a_great_enlargement_by_maxima_goes_in_strips(shrink):
+    x, call = seeded("enlarged").random((2, 3, 5)), partial(cupool.adaptive_max_pool2d, output_size=(2, LONG + 1))
+    expected, walked = both_ways(call, x)[-1], shrink()
+    np.testing.assert_allclose(both_ways(call, x)[-1], expected, 1e-11)
+    assert walked
+
+
+@pytest.mark.parametrize(("dtype", "fill"), [("uint64", 3), ("float32", 0.1), ("complex128", 2j), ("int8", 2.6)])
+def test_copies_in_strips_keep_every_bit(dtype, fill, shrink):
+    x = seeded("bits").integers(256, size=(2, 16 * 40), dtype=np.uint8).view(dtype)
+    options = {"box": [(-1, 2), (-900, 700)], "axes": (0, 1), "border": "constant", "fill": fill}
+    run = partial(cupool.resize, x, (3, LONG), filter="nearest", **options)
+    expected, walked = run(), shrink()
+    assert run().tobytes() == expected.tobytes()
+    assert walked
+
+
+@pytest.mark.filterwarnings("ignore:It is recommended")
+@pytest.mark.parametrize(("order", "zoom"), [(0, 2.3), (1, 0.7), (1, 5), (3, 3.1)])
+def test_strips_wrap_as_scipy_does(order, zoom, shrink):
+    x = pytest.importorskip("torch").tensor(seeded("wrap").random(LONG), requires_grad=True)
+
+    def results():
+        x.grad, y = None, cupool.scipy.zoom(x, zoom, order=order, mode="wrap", grid_mode=True)
+        y.square().sum().backward()
+        return np.concatenate([y.detach(), x.grad])
+
+    expected, walked = results(), shrink()
+    np.testing.assert_allclose(results(), expected, 1e-11, 1e-14)
+    assert walked
+
+
 @pytest.mark.parametrize("dtype", ["uint8", "int64", "float16", "complex64"])
 @pytest.mark.parametrize("name", ["linear", "two fills", "sliding", "sliding nodata", "max"])
 def test_strips_are_rounded_once(name, dtype, shrink):
@@ -162,6 +205,36 @@ def test_strips_find_the_first_maximum_and_the_last_nan(dtype, dilation, shrink)
     run = partial(cupool.max_pool1d, x, 400, 3, 200, dilation, return_indices=True)
     expected, walked = run(), shrink()
     np.testing.assert_array_equal(run(), expected)
+    assert walked
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int64", "uint64"])
+@pytest.mark.parametrize("is_tall", [False, True])
+def test_strips_find_the_first_maximum_of_several_axes(dtype, is_tall, shrink):
+    """The integers differ only in bits that a float64 drops."""
+    random = seeded("several axes", dtype)
+    x = (random.integers(300, size=(2, 3, LONG)) * 9).astype(dtype)
+    if dtype == "float32":
+        x[1, [0, 1, 2, 1], [900, 700, 800, 2000]] = np.nan
+    else:
+        x += np.array([[[np.iinfo(dtype).min]], [[np.iinfo(dtype).max - 2700]]], dtype)
+    way = -1 if is_tall else 1
+    x = random.choice(layouts.DENSE)((x.swapaxes(1, 2) if is_tall else x)[None])
+    run = partial(cupool.max_pool2d, x, (2, 400)[::way], (1, 3)[::way], (1, 200)[::way], return_indices=True)
+    expected, walked = run(), shrink()
+    for found, wanted in zip(run(), expected, strict=True):
+        np.testing.assert_array_equal(found, wanted)
+    assert walked
+
+
+@pytest.mark.parametrize("name", ["max", "max of two axes", "max nodata of three axes"])
+def test_strips_give_the_forward_derivative_of_a_max(name, shrink):
+    torch, random = pytest.importorskip("torch"), seeded("tangents")
+    x, tangent = (
+        torch.tensor(each) for each in (random.integers(9, size=(2, 2, LONG)) / 1, random.random((2, 2, LONG)))
+    )
+    expected, walked = torch.func.jvp(CALLS[name], (x,), (tangent,))[1], shrink()
+    np.testing.assert_array_equal(torch.func.jvp(CALLS[name], (x,), (tangent,))[1], expected)
     assert walked
 
 
@@ -275,6 +348,10 @@ GROWING = {
     "nodata": _gradient(resize(3, nodata=2)),
     "sliding": lambda x: _gradient(average(len(x) // 2, padding=len(x) // 4, border="wrap"))(x),
     "max": lambda x: [cupool.max_pool(x, len(x) // 2, stride=1, axes=0)],
+    "max of two axes": lambda x: _gradient(partial(cupool.max_pool2d, kernel_size=(2, len(x) // 4), stride=1))(
+        x.reshape(1, 2, -1)
+    ),
+    "far nearest": lambda x: _gradient(resize(9, filter="nearest", box=[(-len(x), len(x))], border="wrap"))(x[:5]),
     "gaussian": lambda x: [antialiased(x, 3)],
     "labels": lambda x: [cupool.resize_labels(x.view(np.int32), 3, axes=0, border="reflect")],
     "pil": lambda x: [cupool.pil.resize(x.view(np.uint8).reshape(-1, 1, 4), (1, 3))],

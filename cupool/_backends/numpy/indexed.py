@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from ..._base.layout import IndexedGeometry
 from ..._tables.taps import Ints
 from ..._tables.windows import Windows
 from ..interface import Step
-from .pieces import PIECE, Block, piecewise
+from .pieces import PIECE, Block, flattened, pieces_of, piecewise
 from .scans import scans_for
 
 # Scaled by this, no number of float64 terms can overflow on the way to their sum.
@@ -55,19 +55,28 @@ def max_pool_backward(geometry: IndexedGeometry, windows: Sequence[Windows]) -> 
 
 def take(geometry: IndexedGeometry, windows: Sequence[Windows] | None) -> Step:
     def work(source: Block, target: Block, indices: Block) -> None:
-        places = _places(indices, source, len(geometry.spatial), windows)
-        target[...] = np.append(source, np.zeros(1, source.dtype))[places]
+        rank = len(geometry.spatial)
+        for taken, named in [(target, indices)] if windows else _parts(target, indices, rank):
+            places = _places(named, source, rank, windows)
+            taken[...] = np.where(places < source.size, flattened(source)[places.clip(max=source.size - 1)], 0)
 
     return _step(geometry, work, windows or (), pooled_is_source=False)
 
 
 def put(geometry: IndexedGeometry) -> Step:
     def work(source: Block, target: Block, indices: Block) -> None:
-        result = np.zeros(target.size + 1, target.dtype)
-        result[_places(indices, target, len(geometry.spatial), None).ravel()] = source.ravel()
-        target[...] = result[:-1].reshape(target.shape)
+        target[...], rank = 0, len(geometry.spatial)
+        for values, named in _parts(source, indices, rank):
+            places = _places(named, target, rank, None).reshape(values.shape)
+            is_named = places < target.size
+            flattened(target)[places[is_named]] = values[is_named]
 
     return _step(geometry, work, (), pooled_is_source=True)
+
+
+def _parts(pooled: Block, indices: Block, rank: int) -> Iterator[Sequence[Block]]:
+    """A single plane may be of any size, and is cut in row-major order."""
+    return pieces_of([pooled, indices], rank if pooled.ndim == rank + 1 else 0)
 
 
 def _axis_max(

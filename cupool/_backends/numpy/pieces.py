@@ -37,7 +37,7 @@ def piecewise(
     def run(*arguments: Memory) -> None:
         whole = [array_at(memory, *view) for memory, view in zip(arguments[:-2], views, strict=True)]
         with np.errstate(all="ignore"):  # an inf or a NaN is data here
-            for piece in _pieces(whole, batch_rank):
+            for piece in pieces_of(whole, batch_rank):
                 work(*piece)
 
     return run
@@ -61,12 +61,17 @@ def array_at(memory: Memory, dtype: str, shape: Shape, strides: Strides) -> Bloc
     return np.asarray(SimpleNamespace(__array_interface__=interface))
 
 
-def _pieces(arrays: Sequence[Block], batch_rank: int) -> Iterator[Sequence[Block]]:
+def flattened(block: Block) -> Any:
+    """Its elements by their row-major numbers, with no copy."""
+    return block.reshape(-1) if block.flags.c_contiguous else block.flat
+
+
+def pieces_of(arrays: Sequence[Block], batch_rank: int) -> Iterator[Sequence[Block]]:
     count = -(-max(array.size for array in arrays) // PIECE)
     if count == 1 or batch_rank == 0:
         yield arrays
     elif count >= len(arrays[0]) and arrays[0].ndim > 1:
         for members in zip(*arrays, strict=True):
-            yield from _pieces(members, batch_rank - 1)
+            yield from pieces_of(members, batch_rank - 1)
     else:
         yield from zip(*(np.array_split(array, count) for array in arrays), strict=True)

@@ -14,17 +14,18 @@ import numpy as np
 
 from ..._base.dtypes import decode, encode
 from ..._base.layout import IndexedGeometry
+from ..._tables.long_runs import in_pieces
 from ..._tables.pooling import Window
 from ..._tables.taps import Floats, Ints
 from ..._tables.windows import Windows
 from ..interface import LpKind, Memory, Step
 from .elements import power
-from .pieces import PIECE, Block, piecewise
+from .pieces import PIECE, Block, flattened, piecewise
 
 # So many taps are gathered at once, which keeps them in the cache.
 _TAPS_AT_ONCE = 2**15
-# A large plane's NaNs are taken in shares, to save memory. Each share sums its windows anew, so there are few.
-_MOST_SHARES = 8
+# So many places are asked for at once. With fewer, more of the terms that neighbours share are computed twice.
+_PLACES_AT_ONCE = 2**16
 
 # Two to this power, or to its negative, takes any float64 out of range.
 _FAR_OUT = 4096
@@ -33,6 +34,7 @@ _FAR_OUT = 4096
 #: No ratio or power is formed on its own, since it may leave the range where its product with the others does not.
 _Scaled = tuple[Floats, Floats, Floats]
 _Sums = Callable[[Ints], _Scaled]
+_NOTHING = np.array([[1.0], [0.0], [0.0]])
 
 
 def rescue_lp(
@@ -42,12 +44,9 @@ def rescue_lp(
     axes = dict(enumerate(windows, -1 - len(windows)))  # The last axis is that of the channels.
 
     def work(source: Block, target: Block, *aux: Block) -> None:
-        marked = np.flatnonzero(np.isnan(decode(target, dtype)))
-        if not len(marked):
-            return
         in_shape, out_shape = (target.shape, source.shape) if is_backward else (source.shape, target.shape)
-        sources = source.ravel()
-        x = aux[0].ravel() if is_backward else sources
+        sources, targets = flattened(source), flattened(target)
+        x = flattened(aux[0]) if is_backward else sources
 
         def inputs(places: Ints) -> Floats:
             values = decode(x[places], dtype).astype(np.float64)
@@ -81,14 +80,19 @@ def rescue_lp(
             if not is_backward:
                 scale, shift, root = roots(places, 1 / p)
                 return _shifted(scale * root, shift)
-            scale, shift, total = _pooled(slopes, 1 - p, _covers, axes, out_shape, in_shape)(places)
+            scale, shift, total = gradients(places)
             size, unit = _polar(inputs(places))
             shift += (p - 1) * _log2_ratio(size, scale)
             return np.where(total == 0, 0, _shifted(total * power(unit, p - 1), shift))
 
         sums = _pooled(terms, p, _taps, axes, in_shape, out_shape)
-        for places in np.array_split(marked, min(-(-len(marked) // PIECE), _MOST_SHARES)):
-            target.flat[places] = encode(results(places), dtype)
+        # Where windows are few they may be long, and each is needed for many shares of the gradient.
+        kept = _remembered(slopes, source.size) if is_backward and source.size <= PIECE else slopes
+        gradients = _pooled(kept, 1 - p, _covers, axes, out_shape, in_shape)
+        for share in in_pieces(range(target.size), _PLACES_AT_ONCE):
+            places = share.start + np.flatnonzero(np.isnan(decode(targets[share.start : share.stop], dtype)))
+            if len(places):
+                targets[places] = encode(results(places), dtype)
 
     rescue = piecewise(work, geometry.axes, [dtype] * (3 if is_backward else 2), len(geometry.batch))
 
@@ -97,6 +101,18 @@ def rescue_lp(
             rescue(*arguments)
 
     return Step(run)
+
+
+def _remembered(sums: _Sums, size: int) -> _Sums:
+    table, is_known = np.empty((3, size)), np.zeros(size, bool)
+
+    def remembered(places: Ints) -> _Scaled:
+        if len(new := places[~is_known[places]]):
+            table[:, new], is_known[new] = sums(new), True
+        scale, shift, total = table[:, places]
+        return scale, shift, total
+
+    return remembered
 
 
 def _polar(values: Floats) -> tuple[Floats, Floats]:
@@ -140,41 +156,51 @@ def _pooled(
     """The sums of `terms` along each of the axes in turn. A sum takes the scale whose power is the largest."""
     extreme, neutral = (np.maximum, 0.0) if exponent > 0 else (np.minimum, np.inf)
 
+    def added(scale: Floats, shift: Floats, total: Floats) -> _Scaled:
+        """Down the columns."""
+        scale = np.where(total == 0, neutral, scale)
+        common = extreme.reduce(scale)
+        common[common == neutral] = 1
+        shift = shift + exponent * _log2_ratio(scale, common)  # It is -inf where the total is 0.
+        top = shift.max(0)
+        top[top == -np.inf] = 0
+        return common, top, np.where(np.isinf(total), total, total * np.exp2(shift - top)).sum(0)
+
     def along(axis: int, terms: _Sums, places: Ints) -> _Scaled:
-        inner = math.prod(sum_shape[axis + 1 :])
+        inner, size, dilation = math.prod(sum_shape[axis + 1 :]), term_shape[axis], axes[axis].dilation
         lines, within = np.divmod(places, inner)
         lines, at = np.divmod(lines, sum_shape[axis])
-        taps = reach(axes[axis], term_shape[axis], at)
-        firsts, k = (lines * term_shape[axis] + taps.first) * inner + within, np.arange(taps.radix)[:, None]
-        at_once = max(_TAPS_AT_ONCE // len(k), 1)
-        parts = [slice(start, start + at_once) for start in range(0, len(places), at_once)]
+        taps = reach(axes[axis], size, at)
+        # Numbered down one line after another, and by remainders of the dilation, each window's taps are consecutive.
+        grid = math.prod(term_shape[:axis]), inner, dilation, -(-size // dilation)
+        starts = np.ravel_multi_index((lines, within, taps.first % dilation, taps.first // dilation), grid)
+        order = np.argsort(starts, kind="stable")
+        starts, counts = starts[order], taps.count[order]
+        del lines, within, at, taps
+        # Those that no window has are skipped. Overlapping windows share the others, so each is computed once.
+        reached = np.maximum.accumulate(starts + counts)
+        skipped = np.maximum(starts - np.append(0, reached[:-1]), 0).cumsum()
+        starts, reached = starts - skipped, reached - skipped
 
-        def places_of_taps(part: slice) -> Ints:
-            """Beyond its count, a window has the place -1, whose term is 0."""
-            return np.where(k < taps.count[part], firsts[part] + k * (taps.dilation * inner), -1)
+        def places_of(piece: range) -> Ints:
+            numbers = np.arange(piece.start, piece.stop)
+            numbers += skipped[np.searchsorted(reached, numbers, "right")]
+            lines, within, remainder, row = np.unravel_index(numbers, grid)
+            places: Ints = (lines * size + row * dilation + remainder) * inner + within
+            return places
 
-        # Overlapping windows share their terms, so each that any of them needs is computed once.
-        is_needed = np.zeros(math.prod(term_shape[: axis + 1]) * inner + 1, bool)
-        for part in parts:
-            is_needed[places_of_taps(part)] = True
-        needed = np.flatnonzero(is_needed[:-1])
-        scale, shift, total = terms(needed)
-        term_scales, term_shifts, term_totals = table = np.empty((3, len(is_needed)))
-        term_scales[needed], term_shifts[needed] = np.where(total == 0, neutral, scale), shift
-        term_totals[needed], table[:, -1] = total, (neutral, 0, 0)
-
-        scales, shifts, totals = np.empty((3, len(places)))
-        for part in parts:
-            at = places_of_taps(part)
-            scale, total = term_scales[at], term_totals[at]
-            common = extreme.reduce(scale)
-            common[common == neutral] = 1
-            shift = term_shifts[at] + exponent * _log2_ratio(scale, common)  # It is -inf where the total is 0.
-            top = shift.max(0)
-            top[top == -np.inf] = 0
-            rescaled = np.where(np.isinf(total), total, total * np.exp2(shift - top))
-            scales[part], shifts[part], totals[part] = common, top, rescaled.sum(0)
-        return scales, shifts, totals
+        sums = np.repeat(_NOTHING, len(places), 1)
+        for piece in in_pieces(range(reached[-1]), _PLACES_AT_ONCE):
+            table = np.append(np.stack(terms(places_of(piece))), _NOTHING, 1)
+            windows = range(np.searchsorted(reached, piece.start, "right"), np.searchsorted(starts, piece.stop))
+            k = np.arange(min(counts.max(), len(piece)))[:, None]
+            for some in in_pieces(windows, max(_TAPS_AT_ONCE // len(k), 1)):
+                part = slice(some.start, some.stop)
+                numbers = starts[part].clip(piece.start) + k
+                is_tap = numbers < (starts[part] + counts[part]).clip(max=piece.stop)
+                rows = table[:, np.where(is_tap, numbers - piece.start, -1)]
+                sums[:, order[part]] = added(*np.append(sums[:, None, order[part]], rows, 1))
+        return sums[0], sums[1], sums[2]
 
     for axis in reversed(axes):
         terms = partial(along, axis, terms)

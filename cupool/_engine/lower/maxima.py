@@ -56,7 +56,7 @@ def _indexed_slabs(problem: Problem, buffers: tuple[Buffer, ...], axis: int, who
 
     def base(table: TableSpec | None) -> int:
         """An index has a digit for each pooled axis."""
-        return 1 if table is None else table.in_size if is_flat else _radix(table)
+        return 1 if table is None else table.in_size if is_flat else radix_of(table)
 
     outer, inner = (math.prod(map(base, each)) for each in (problem.tables[:axis], problem.tables[axis + 1 :]))
     whole_base = base(problem.tables[axis]) if outer > 1 else 0  # That of the leading digit does not matter.
@@ -79,7 +79,7 @@ def _indexed_slabs(problem: Problem, buffers: tuple[Buffer, ...], axis: int, who
     return Pass(step._replace(run=lambda *given: run(*given[:3], 0, *given[3:])), buffers)
 
 
-def _radix(table: TableSpec) -> int:
+def radix_of(table: TableSpec) -> int:
     """That of its `Windows`, of which only a part is held at a time."""
     if not is_long_and_steady(table):
         return int(table.table().radix)

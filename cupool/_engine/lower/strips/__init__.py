@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from ...._backends import built_in_runs, is_native, is_on_cpu
 from ...._backends.interface import Step
-from ...._base.dtypes import AVERAGED
+from ...._base.dtypes import AVERAGED, FLAT_INDEX
 from ...._specs.axes_pools import MaskedMaxPool
 from ...._specs.labels import LabelSpec
 from ...._specs.measurements import MaskedSpec
@@ -19,14 +19,14 @@ from ...._specs.pools import LpPool
 from ...._specs.spec import LinearSpec, MaxSpec, Role
 from ...._tables.borders import padding_of, unfolded
 from ...._tables.dilated import DilatedTaps
-from ...._tables.periods import is_steady
+from ...._tables.periods import is_steady, steady_twin
 from ...._tables.spec import TableSpec
-from ...._tables.taps import Taps
 from ...problem import Problem
 from ..buffers import Buffer, Pass
 from ..long_axes import is_spread_by_runs
 from ..lp import rescue_passes
 from .chain import Chain, Lower, has_long_windows, is_long_reach, longest_reach, middle_rows
+from .copies import Copies, only_copies
 from .maxima import Maxima
 from .sums import Norms, Sums
 from .votes import votes_in_pieces
@@ -46,7 +46,9 @@ _MOST_WINDOWS, _LONGEST_COPIED = 2**16, 2**20
 def in_strips(problem: Problem, buffers: Sequence[Buffer], lower: Lower) -> list[Pass] | None:
     """The passes of the whole problem, or None where tables serve."""
     tables, spec = {axis: table for axis, table in enumerate(problem.tables) if table}, problem.spec
-    if math.prod([max(table[1:3]) for table in tables.values()]) < _FEWEST_ELEMENTS or not is_on_cpu(problem.backend):
+    if math.prod([max(unfolded(table)[0][1:3]) for table in tables.values()]) < _FEWEST_ELEMENTS or not is_on_cpu(
+        problem.backend
+    ):
         return None
     if isinstance(spec, LabelSpec):
         step = None if spec.dropped_axis() else votes_in_pieces(problem, buffers[0], buffers[1], _FEWEST_TAPS)
@@ -56,6 +58,7 @@ def in_strips(problem: Problem, buffers: Sequence[Buffer], lower: Lower) -> list
     for axis, table in tables.items():
         runs = built_in_runs(problem.backend, unfolded(table)[0])
         if runs.taps >= _FEWEST_TAPS if runs else _needs_strips(problem, table):
+            kind = Copies if kind is Sums and not runs and only_copies(problem) else kind
             passes = [
                 Pass(Step(kind(problem, buffers, axis, runs, lower).run, runs.nbytes if runs else 0), (*buffers,))
             ]
@@ -67,17 +70,16 @@ def in_strips(problem: Problem, buffers: Sequence[Buffer], lower: Lower) -> list
 
 def _chain_for(problem: Problem) -> type[Chain] | None:
     spec = problem.spec
-    is_lp, is_forward = isinstance(spec, LpPool), problem.role is Role.FORWARD
     if isinstance(spec, (MaxSpec, MaskedMaxPool)) or (isinstance(spec, LpPool) and math.isinf(spec.norm_type)):
-        has_plain_indices = sum(map(bool, problem.tables)) == 1 and problem.dtype not in ("int64", "uint64")
-        return Maxima if is_forward or (has_plain_indices and problem.role is not Role.SELECT) else None
-    return Norms if is_lp else Sums if isinstance(spec, (LinearSpec, MaskedSpec)) else None
+        needs_no_table = isinstance(spec, MaxSpec) and problem.role is Role.SELECT and problem.index_dtype == FLAT_INDEX
+        return None if needs_no_table else Maxima
+    return Norms if isinstance(spec, LpPool) else Sums if isinstance(spec, (LinearSpec, MaskedSpec)) else None
 
 
 def _needs_strips(problem: Problem, table: TableSpec) -> bool:
     """Of a table whose runs need no `LongRuns`."""
     (plain, border), is_backward = unfolded(table), problem.role is Role.BACKWARD
-    if max(plain[1:3]) < _FEWEST_TAPS or not (is_steady(plain) or (border and not is_backward)):
+    if max(plain[1:3]) < _FEWEST_TAPS or not (is_steady(steady_twin(plain)[0]) or (border and not is_backward)):
         return False
     middle = middle_rows(plain)
     reach, is_max = longest_reach(middle), isinstance(problem.spec, MaxSpec)
@@ -94,10 +96,10 @@ def _needs_strips(problem: Problem, table: TableSpec) -> bool:
             return not (is_direct and (are_apart or is_spread_by_runs(table)))
         is_copy_small = reach <= _LONGEST_COPIED and not padding_of(table)
         return plain.out_size > _MOST_WINDOWS or not ((is_direct and is_native(problem.backend)) or is_copy_small)
-    if not isinstance(middle, Taps):
+    if isinstance(middle, DilatedTaps):
         return False
-    has_long_padding = border is not None and is_long_reach(max(border.before, border.after))
-    if is_backward:
-        entries = (reach + 2) * plain.out_size // plain.in_size * (reach if middle.step else 1)  # around one input
-        return has_long_padding or (plain.out_size >= 2 * plain.in_size and is_long_reach(entries))
-    return (has_long_padding or not is_steady(plain)) and not middle.is_selection  # A copy keeps every bit.
+    if is_backward and plain.out_size >= 2 * plain.in_size:
+        entries = (reach + 2) * plain.out_size // plain.in_size * (reach if getattr(middle, "step", 0) else 1)
+        if is_long_reach(entries):  # around one input
+            return True
+    return not is_steady(plain) or (border is not None and is_long_reach(max(border.before, border.after)))

@@ -72,9 +72,9 @@ class Chain:
     def __init__(
         self, problem: Problem, buffers: Sequence[Buffer], axis: int, runs: LongRuns | None, lower: Lower
     ) -> None:
-        self._axes = [*(each for each in problem.order if each != axis), axis]
+        self.axes = [*(each for each in problem.order if each != axis), axis]
         self.problem, self.buffers, self.runs, self._lower = problem, buffers, runs, lower
-        self.tables, table = [problem.tables[each] for each in self._axes], problem.tables[axis]
+        self.tables, table = [problem.tables[each] for each in self.axes], problem.tables[axis]
         assert table
         self.plain = unfolded(table)[0]
         self.rows = lru_cache(1)(self.plain.rows)  # The ends and the weights of a strip come of the same rows.
@@ -86,7 +86,7 @@ class Chain:
 
     def run(self, *arguments: Any) -> None:
         arrays = [
-            array_at(memory, buffer.dtype, buffer.shape, buffer.strides).transpose(self._axes)
+            array_at(memory, buffer.dtype, buffer.shape, buffer.strides).transpose(self.axes)
             for memory, buffer in zip(arguments[:-2], self.buffers, strict=True)
         ]
         running = copy.copy(self)  # Other threads may be in here too.
@@ -111,10 +111,14 @@ class Chain:
 
     def mask(self, x: Strips) -> Strips | None:
         """Where the forward's input is valid."""
-        if not isinstance(spec := self.problem.spec, MaskedSpec):
-            return None
+        return x.mapped(self.is_valid) if isinstance(self.problem.spec, MaskedSpec) else None
+
+    def is_valid(self, values: Block) -> Block:
+        spec = self.problem.spec
+        assert isinstance(spec, MaskedSpec)
         missing = decode(stored(spec.missing, self.problem.dtype), self.problem.dtype)
-        return x.mapped(lambda each: each == each if spec.missing != spec.missing else each != missing)
+        is_valid: Block = values == values if spec.missing != spec.missing else values != missing
+        return is_valid
 
     def windows(self, x: Strips, combine: np.ufunc, empty: Block) -> Strips:
         """The sums or the maxima of the table's windows, with no weights."""
@@ -168,7 +172,7 @@ class Chain:
         dtypes = [block.dtype.name for block in blocks]
         dtypes[1] = target_dtype or dtypes[1]
         strides = [tuple(stride // block.itemsize for stride in block.strides) for block in blocks]
-        problem = problem or replace(self.problem, order=tuple(map(self._axes.index, self.problem.order)))
+        problem = problem or replace(self.problem, order=tuple(map(self.axes.index, self.problem.order)))
         arrays = tuple(zip([block.shape for block in blocks], strides, dtypes, strict=True))
         launch, scratch_size = self._plan(lower, problem, arrays, options)
         scratch = np.empty(scratch_size, np.uint8)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -27,6 +28,7 @@ from ...._specs.pools import LpPool
 from ...._specs.spec import Role, TableSpecs
 from ...._tables.borders import refilled, unfolded
 from ...._tables.long_runs import in_pieces, overlap
+from ...._tables.periods import steady_twin
 from ...._tables.spec import TableSpec
 from ...._tables.taps import Taps
 from ...problem import Problem
@@ -121,7 +123,13 @@ class Sums(Chain):
         plain, is_backward = self.plain, role is Role.BACKWARD
         middle = middle_rows(plain)
         at_once = min(max(_TAPS_IN_TILE // max(middle.longest * middle.step, 1), 1), given.strip_length)
-        reach = Reach(plain, plain.in_size) if is_backward else None
+        twin, shared = steady_twin(plain)
+        reach = Reach(twin, plain.in_size) if is_backward else None
+
+        def tiles(span: range) -> Iterator[range]:
+            ends = range(shared.start), range(shared.stop, plain.out_size)
+            for outputs in [overlap(reach.readers(span), shared), *ends] if reach else [span]:
+                yield from in_pieces(outputs, at_once)
 
         def applied(taps: Taps, block: Block, size: int) -> Block:
             tables = (*[None] * len(given.lines), TableSpec(given_table, taps.in_size, taps.out_size, (taps,)))
@@ -129,7 +137,7 @@ class Sums(Chain):
 
         def read(span: range) -> Block:
             result = np.zeros((*given.lines, len(span)), self._zero.dtype)
-            for outputs in in_pieces(reach.readers(span) if reach else span, at_once):
+            for outputs in tiles(span):
                 taps = plain.rows(outputs)
                 for inputs in [overlap(span_of(taps), span)] if is_backward else given.spans(span_of(taps)):
                     if inputs and (taps.first < inputs.stop)[taps.first + taps.count > inputs.start].any():
