@@ -28,6 +28,8 @@ _STRIP_ELEMENTS = 2**16
 LONGEST_ROW = _STRIP_ELEMENTS // 2
 # Of the totals of whole strips, which only very long rows make this large.
 _MOST_KEPT_BYTES = 2**24
+# Each group of windows that share an input takes some Python, which shorter windows than this do not repay.
+_MOST_TAPS_IN_TURN = 32
 
 
 class Strips(NamedTuple):
@@ -246,7 +248,7 @@ def _from_every_start(x: Strips, window: Window, combine: np.ufunc, empty: Block
             part(result, inside, span)[...] = x.read(inside)
         return result
 
-    if dilation > LONGEST_ROW:  # Then the taps are few beside the axis.
+    if taps <= _MOST_TAPS_IN_TURN or dilation > LONGEST_ROW:  # Even then the taps are few beside the axis.
         return lambda span: reduce(combine, (anywhere(shifted(span, k * dilation)) for k in range(taps)))
 
     # In rows as long as the dilation, a window is a plain run down a column.

@@ -50,8 +50,8 @@ def steady_twin(spec: TableSpec) -> tuple[TableSpec, range]:
 def period(spec: TableSpec) -> Fraction | None:
     """Of a steady table: away from the edges, output ``i + denominator`` is output i, `numerator` inputs further on."""
     build, in_size, out_size, options = spec
-    if build in _DERIVED:
-        return period(options[0])
+    if build in _DERIVED:  # A part of a table of divisors does not tell how near it is to an edge.
+        return None if options[0].build is pooling.scaling_taps else period(options[0])
     if build is pooling.scaling_taps:
         return Fraction(1) if (whole := period(options[0])) and whole.denominator == 1 else None
     if build is zoom.zoomed_taps and options[0].order == 0:
@@ -96,6 +96,14 @@ def least_phase(spec: TableSpec, outputs: range) -> tuple[int, bool]:
         else:
             to_rise, rise = to_rise + rise // fall * to_fall, rise % fall
     return found, phase == 0
+
+
+def share_of_whole(spec: TableSpec) -> float:
+    """Of a part of a table, the fraction of the outputs that it has."""
+    whole = spec
+    while whole.build in (*_DERIVED, pooling.scaling_taps):
+        whole = whole.options[0]
+    return spec.out_size / whole.out_size
 
 
 def with_its_windows(spec: TableSpec) -> TableSpec:

@@ -58,7 +58,7 @@ def test_stretches_give_what_the_whole_table_does(backend, name, monkeypatch, co
     for constant, value in [("MOST_KEPT", 1000), ("REPEATED", 500), ("PASSING", 5000)]:
         monkeypatch.setattr(long_axes, f"_{constant}_ENTRIES", value)
     monkeypatch.setattr(long_axes, "_SHORTEST_REPEATED_AXIS", 1000)
-    monkeypatch.setattr(long_axes, "_MOST_KEPT_BYTES", 0)
+    monkeypatch.setattr(long_axes, "MOST_KEPT_BYTES", 0)
     monkeypatch.setattr(long_axes, "_without_table", lambda *_: None)
     for layout in [layouts.contiguous] if backend.name == "cuda" else [*layouts.DENSE, layouts.reversed_]:
         np.testing.assert_allclose(backend.get(op(backend.put(layout(x)), **options)), expected, 1e-12)
@@ -140,9 +140,10 @@ def test_the_gradients_of_a_few_outputs_are_spread_run_by_run(backend, op, optio
     grad_y = seeded("spread").uniform(1, 2, y.shape)
     expected, tables, pieces = pullback(grad_y), [], long_axes._pieces
     cache.clear()
-    limits = {"MOST_KEPT_ENTRIES": 0, "MOST_KEPT_BYTES": 30_000, "PASSING_ENTRIES": 2000}
+    limits = {"MOST_KEPT_ENTRIES": 0, "PASSING_ENTRIES": 2000}
     for constant, value in {**limits, "SHORTEST_REPEATED_AXIS": 1000, "FEWEST_SPREAD_INPUTS": 1000}.items():
         monkeypatch.setattr(long_axes, f"_{constant}", value)
+    monkeypatch.setattr(long_axes, "MOST_KEPT_BYTES", 30_000)
     monkeypatch.setattr(long_axes, "_pieces", lambda table: tables.append(table) or pieces(table))
     for layout in [*layouts.DENSE, layouts.reversed_]:
         np.testing.assert_allclose(cupool.vjp(op, layout(x), **options)[1](layout(grad_y)), expected, 1e-11)

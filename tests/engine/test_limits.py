@@ -61,6 +61,25 @@ def test_a_table_that_the_machine_cannot_hold_is_refused_before_it_is_touched(mo
     assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss < peak + 100_000  # kB
 
 
+MANY_CHANNELS = """
+import resource
+x = np.empty((45_000, 500), np.float32)
+x[:] = np.arange(len(x))[:, None]
+before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+cupool.set_num_threads(1)
+y, pullback = cupool.vjp(cupool.max_pool, x, 15_000, axes=0, stride=10)
+plain = cupool.max_pool(x, 15_000, axes=0, stride=10)
+print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before, (y == x[14_999::10]).all() and (plain == y).all())
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="counts in kilobytes")
+def test_a_very_long_max_takes_no_memory_for_each_channel():
+    result = run(MANY_CHANNELS)
+    kilobytes, is_right = result.stdout.split()
+    assert int(kilobytes) < 100_000 and is_right == "True"
+
+
 def test_the_gpu_works_on_after_running_out_of_memory(gpu):
     x = gpu.put(X)
     with pytest.raises(MemoryError):

@@ -90,6 +90,7 @@ CALLS = {
     "sliding nodata": average(500, 2, padding=200, nodata=1),
     "sum nodata": partial(cupool.sum_pool, window=(2, 500), stride=2, padding=(1, 600), axes=(1, 2), nodata=1),
     "dilated": average(200, 3, padding=[(300, 500)], dilation=7, count_include_pad=False),
+    "dilated, far border": average(2, 1, padding=900, dilation=7, border="symmetric"),
     "sparse": average(3, 2, padding=100, dilation=1000, border="reflect"),
     **{f"lp {p}": partial(cupool.lp_pool1d, norm_type=p, kernel_size=700, stride=9) for p in (1.5, np.inf, -np.inf)},
     "lp out of range": partial(cupool.lp_pool2d, norm_type=500, kernel_size=(2, 300), stride=300, ceil_mode=True),

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
+from fractions import Fraction
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,12 +15,14 @@ from ..._backends.interface import Memory, Step
 from ..._base.dtypes import STORAGE
 from ..._base.layout import Order, Shape
 from ..._specs.spec import TableSpecs
-from ..._tables.borders import Border, padding_of
+from ..._tables.borders import Border, padding_of, unfolded
 from ..._tables.dilated import DilatedTaps
-from ..._tables.periods import is_steady
-from ..._tables.spec import TableSpec
+from ..._tables.long_runs import in_pieces
+from ..._tables.periods import is_steady, period, with_its_windows
+from ..._tables.resampling import rounded_taps
+from ..._tables.spec import TableSpec, part_of_table
 from ..._tables.taps import Ints
-from .buffers import Buffer, Pass, cached_table, in_sequence
+from .buffers import MOST_KEPT_BYTES, Buffer, Pass, cached_table, in_passing, in_sequence, is_long
 
 #: A range along each axis.
 Box = tuple[range, ...]
@@ -27,6 +31,8 @@ Box = tuple[range, ...]
 _PADDED_WHOLE = 2**16
 # A block is halved only if each half reads at most this share of its inputs, which bounds the work done twice.
 _LARGEST_SHARE_OF_A_HALF = 0.65
+# The table that pads a block along a long axis takes about 100 bytes for each element while it is built.
+_LONGEST_PADDED = 2**18
 #: A table with more outputs than this is not built just to be looked at, since it could dwarf the arrays.
 LONGEST_BUILT, _TYPICAL_ROWS = 2**16, 64
 # Nor is one that has a weight for each of this many inputs, unless its outputs are too few to have a middle.
@@ -88,6 +94,18 @@ def typical_rows(table: TableSpec) -> Any:
     return _middle_rows(table) if is_long_and_steady(table) else cached_table(table)
 
 
+def is_selection(table: TableSpec) -> bool:
+    """Whether every output is a copy of one input. A long table is built a piece at a time, if at all."""
+    if (table.options[0] if table.build is part_of_table else table).build is rounded_taps:
+        return True
+    if table.out_size > _TYPICAL_ROWS**2 and not _middle_rows(table).is_selection:
+        return False
+    if table.out_size > LONGEST_BUILT or is_long_and_steady(table):
+        pieces = in_pieces(range(table.out_size), LONGEST_BUILT)
+        return bool(_middle_rows(table).is_selection) and all(table.rows(piece).is_selection for piece in pieces)
+    return bool(cached_table(table).is_selection)
+
+
 def _middle_rows(table: TableSpec) -> Any:
     count = min(max(_TYPICAL_ROWS * table.out_size // LONGEST_BUILT, 2), _TYPICAL_ROWS)
     return table.rows(range(table.out_size // 2, table.out_size // 2 + count))
@@ -141,13 +159,30 @@ class Reach:
     def is_inside(self, inputs: range) -> bool:
         return inputs.start >= 0 and inputs.stop <= self.size
 
+    @cached_property
+    def period(self) -> Fraction | None:
+        return period(self._plain) if self._plain and is_steady(self._plain) else None
+
+    def contents(self, outputs: range, inputs: range) -> object:
+        """Equal for parts of the table that its period makes equal."""
+        if self._plain is None:
+            return len(outputs)
+        if self.period:
+            first, stop = ends_of(typical_rows(with_its_windows(self._plain)))
+            margin = 2 * int((stop - first).max()) + 2
+            if margin <= inputs.start and inputs.stop <= self.size - margin:
+                return len(outputs), len(inputs), inputs.start - outputs.start * self.period
+        return outputs, inputs
+
 
 class Tiling:
     """The blocks of a result: an interior and the strips around it, each halved until its temporaries are small."""
 
-    def __init__(self, tables: TableSpecs, in_shape: Shape, out_shape: Shape, order: Order) -> None:
+    def __init__(self, tables: TableSpecs, in_shape: Shape, out_shape: Shape, order: Order, is_on_cpu: bool) -> None:
         self.reaches = list(map(Reach, tables, in_shape))
         self._whole, self._order = tuple(map(range, out_shape)), order
+        #: The axes whose tables must stay small too.
+        self.long_axes = [at for at, table in enumerate(tables) if is_on_cpu and table and is_long(unfolded(table)[0])]
 
     def inputs(self, outputs: Box) -> Box:
         return tuple(reach.inputs(span) for reach, span in zip(self.reaches, outputs, strict=True))
@@ -163,6 +198,27 @@ class Tiling:
             else:
                 yield block
 
+    def in_passing(self, blocks: list[Box], source: Buffer, target: Buffer, lowered: Callable[[Box], Pass]) -> Step:
+        """For long axes, whose blocks' tables cannot all be kept. Blocks that are alike share their passes."""
+        kept: dict[object, tuple[Pass, int, int]] = {}
+
+        def steps(skipped: int) -> Iterator[Step]:
+            for outputs in blocks[skipped:]:
+                inputs = self.inputs(outputs)
+                read, written = View.of_box(source, inputs).offset, View.of_box(target, outputs).offset
+                contents = tuple(map(Reach.contents, self.reaches, outputs, inputs))
+                if contents in kept:
+                    first, its_read, its_written = kept[contents]
+                    views = View(source, source, read - its_read), View(target, target, written - its_written)
+                    yield on_views(views, [first]).step._replace(table_size=0)
+                elif skipped:
+                    yield lowered(outputs).step
+                else:
+                    kept[contents] = lowered(outputs), read, written
+                    yield kept[contents][0].step
+
+        return in_passing(steps, MOST_KEPT_BYTES)
+
     def _strips(self) -> Iterator[Box]:
         box = self._whole
         interior = tuple(reach.interior(len(span)) for reach, span in zip(self.reaches, box, strict=True))
@@ -176,16 +232,24 @@ class Tiling:
 
     def _halves(self, box: Box, largest: int) -> Iterator[Box]:
         inputs = self.inputs(box)
-        if max(_size(box), _size(inputs)) > largest:
-            for axis in self._order:
-                halves = box[axis][: len(box[axis]) // 2], box[axis][len(box[axis]) // 2 :]
+        is_large = max(_size(box), _size(inputs)) > largest
+        if is_large or any(self._has_long_copy(axis, inputs[axis]) for axis in self.long_axes):
+            for axis in [*self.long_axes, *self._order * is_large]:  # Then all lines share a part of a long table.
+                half = len(box[axis]) // 2
+                if axis in self.long_axes and (ratio := self.reaches[axis].period) and 4 * ratio.denominator <= half:
+                    half -= half % ratio.denominator  # Blocks that start in phase are alike.
+                halves = box[axis][:half], box[axis][half:]
                 read: Callable[[range], range] = self.reaches[axis].inputs
                 limit = _LARGEST_SHARE_OF_A_HALF * len(inputs[axis]) + 0.5
-                if halves[0] and all(len(read(half)) <= limit for half in halves):
-                    for half in halves:
-                        yield from self._halves(_replaced(box, axis, half), largest)
+                is_cheap = len(inputs[axis]) <= _LARGEST_SHARE_OF_A_HALF * len(halves[0])  # to read twice
+                if halves[0] and (is_cheap or all(len(read(each)) <= limit for each in halves)):
+                    for each in halves:
+                        yield from self._halves(_replaced(box, axis, each), largest)
                     return
         yield box
+
+    def _has_long_copy(self, axis: int, inputs: range) -> bool:
+        return len(inputs) > _LONGEST_PADDED and not self.reaches[axis].is_inside(inputs)
 
 
 def _size(box: Box) -> int:

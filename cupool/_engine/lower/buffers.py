@@ -14,7 +14,8 @@ from ..._backends import built_in_table
 from ..._backends.interface import WORKSPACE_ALIGNMENT, Memory, Step
 from ..._base.dtypes import STORAGE
 from ..._base.layout import AuxAxis, Order, Shape, Strides, dense_strides
-from ..._tables.spec import TableSpec
+from ..._tables.borders import padding_taps
+from ..._tables.spec import TableSpec, part_of_table
 from ..._tables.taps import Taps
 from ..cache import cache
 from ..problem import Problem
@@ -22,6 +23,9 @@ from ..problem import Problem
 # Building a table in Python takes longer than resizing a small photo, and photos repeat a height or a width far more
 # often than both. A larger one than this is cheap beside its job, and would only push plans out of the cache.
 _LARGEST_CACHED_TABLE = 2**23
+_LONGEST_KEPT_AXIS = 2**18
+#: Of a long axis's tables. With this many, two plans fit the cache together.
+MOST_KEPT_BYTES = 30 * 2**20
 # The objects of a step take about this many bytes, even if it has no table.
 _SMALLEST_STEP = 2**13
 
@@ -45,6 +49,12 @@ class Pass(NamedTuple):
     spared: int = 0  # bytes of a temporary that arrays of other strides would need
 
 
+class _Built(NamedTuple):
+    spec: TableSpec
+    table: Taps
+    nbytes: int
+
+
 def tables_of(problem: Problem) -> dict[int, Any]:
     """The table of each axis that has one, in memory order."""
     built = {spec: built_in_table(problem.backend, spec) or cached_table(spec) for spec in set(problem.tables) if spec}
@@ -59,12 +69,22 @@ def given_table(in_size: int, out_size: int, table: Any) -> Any:
 def cached_table(spec: TableSpec) -> Any:
     if spec.build is given_table:
         return spec.table()
-    table = cache.find(spec)
-    if table is None:
-        table = spec.table()
-        if isinstance(table, Taps) and table.nbytes <= _LARGEST_CACHED_TABLE:
-            cache.put(spec, table)
+    # The blocks of a long axis are many, and each needs its tables only while it is lowered. They share one entry.
+    is_of_block = (
+        is_long(spec.options[0]) if spec.build is part_of_table else spec.build is padding_taps and is_long(spec)
+    )
+    key = spec.build if is_of_block else spec
+    if (found := cache.find(key)) and found.spec == spec:
+        return found.table
+    table = spec.table()
+    if isinstance(table, Taps) and table.nbytes <= _LARGEST_CACHED_TABLE:
+        cache.put(key, _Built(spec, table, table.nbytes))
     return table
+
+
+def is_long(table: TableSpec) -> bool:
+    """Whether the tables of all the blocks along this axis may be too large to keep."""
+    return max(table.in_size, table.out_size) > _LONGEST_KEPT_AXIS
 
 
 def aux_axes(source: Buffer, target: Buffer, aux: Buffer | None) -> list[AuxAxis]:
@@ -89,6 +109,7 @@ def in_passing(parts: Callable[[int], Iterator[Step]], most_kept: int) -> Step:
         for step in kept if is_all else chain(kept, parts(len(kept))):
             scratch = np.empty(step.scratch_size, np.uint8)
             step.run(source, target, scratch.ctypes.data, context)
+            del step, scratch  # before the next is built
 
     return Step(run, size)
 

@@ -26,14 +26,12 @@ _LARGEST_SPLIT_SHARE, _LEAST_SPLIT_OVERLAP = 1 / 10, 12
 _LARGEST_INTERMEDIATE = 2**24  # bytes
 
 
-def indexed_pass(
-    problem: Problem, source: Buffer, target: Buffer, indices: Buffer | None, role: Role | None = None
-) -> Pass:
-    role = role or problem.role
+def indexed_pass(problem: Problem, source: Buffer, target: Buffer, indices: Buffer | None) -> Pass:
+    role = problem.role
     if not indices and all(map(_keeps_axis, problem.tables)):
         return _copy(problem, {}, source, target)
     if not indices and (
-        stretches := in_stretches(problem, source, target, False, lambda a, b, c: [indexed_pass(a, b, c, None, role)])
+        stretches := in_stretches(problem, source, target, False, lambda a, b, c: [indexed_pass(a, b, c, None)])
     ):
         return stretches
     is_unpool = isinstance(problem.spec, MaxUnpool)
@@ -89,8 +87,8 @@ def _in_two_passes(problem: Problem, axis: int, source: Buffer, target: Buffer) 
     others = tuple(None if each == axis else spec for each, spec in enumerate(problem.tables))
     first, second = replace(problem, tables=own, out_shape=shape), replace(problem, tables=others, in_shape=shape)
     passes = [
-        indexed_pass(first, source, between, None, Role.FORWARD),
-        indexed_pass(second, between, target, None, Role.FORWARD),
+        indexed_pass(first, source, between, None),
+        indexed_pass(second, between, target, None),
     ]
     return on_views((View(source, source), View(target, target)), passes)
 

@@ -10,7 +10,8 @@ from ..._backends.interface import Step
 from ..._base.dtypes import STORAGE, sum_type
 from ..._base.layout import UNIT_AXIS, Axis, Geometry, joined, merged
 from ..._specs.given import GivenSums
-from ..._tables.borders import unfolded
+from ..._specs.spec import TableSpecs
+from ..._tables.borders import padding_of, unfolded
 from ..._tables.long_runs import long_runs_of
 from ..._tables.taps import Taps
 from ..problem import Problem
@@ -19,7 +20,7 @@ from .linear import linear_passes
 from .long_axes import in_stretches
 from .slabs import in_slabs
 from .strips import in_strips
-from .sums import sum_passes
+from .sums import in_padded_blocks, sum_passes
 
 
 def label_passes(problem: Problem, source: Buffer, target: Buffer) -> list[Pass]:
@@ -27,8 +28,18 @@ def label_passes(problem: Problem, source: Buffer, target: Buffer) -> list[Pass]
         return _vote_passes(problem, source, target)
     at = class_axis % len(source.shape)
     kept = Buffer(problem.out_shape, (*target.strides[:at], 0, *target.strides[at:]), target.dtype)
-    [only] = _argmax_passes(class_axis, problem, source, kept)
-    return [only._replace(buffers=(source, target))]
+
+    def lower_block(tables: TableSpecs, scores: Buffer, labels: Buffer) -> list[Pass]:
+        block = replace(problem, tables=tuple(tables), in_shape=scores.shape, out_shape=labels.shape)
+        return _argmax_passes(class_axis, block, scores, labels)
+
+    # A slab or a stretch has the border folded in, and an output of a wrap would then have a run as long as the axis.
+    paddings = filter(None, map(padding_of, problem.tables))
+    if any(border.mode == "wrap" and not long_runs_of(plain) for plain, border in paddings):
+        passes = in_padded_blocks(problem, source, kept, lower_block)
+    else:
+        passes = _argmax_passes(class_axis, problem, source, kept)
+    return [each._replace(buffers=(source, target)) for each in passes]
 
 
 def _vote_passes(problem: Problem, source: Buffer, target: Buffer) -> list[Pass]:
@@ -36,6 +47,7 @@ def _vote_passes(problem: Problem, source: Buffer, target: Buffer) -> list[Pass]
         return [stretches]
     by_axis: dict[int, Taps] = {axis: taps for axis, taps in tables_of(problem).items() if not taps.is_identity}
     if all(taps.is_selection for taps in by_axis.values()):
+        by_axis.clear()  # They may be large, and are built again.
         return linear_passes(problem, source, target)
     axes: list[Axis] = []
     tables: list[Taps | None] = []

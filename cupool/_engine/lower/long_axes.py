@@ -25,18 +25,16 @@ from ..._tables.borders import folded, padding_of, padding_taps, unfolded
 from ..._tables.dilated import DilatedTaps
 from ..._tables.interior import interior_of
 from ..._tables.long_runs import long_runs_of, shifted
-from ..._tables.periods import is_steady, period, with_its_windows
+from ..._tables.periods import is_steady, period, share_of_whole, with_its_windows
 from ..._tables.spec import TableSpec
 from ..._tables.taps import Taps
 from ..problem import Problem
 from .blocks import View, ends_of, on_views, span_of
-from .buffers import Buffer, Pass, given_table, in_passing
+from .buffers import MOST_KEPT_BYTES, Buffer, Pass, given_table, in_passing
 from .elementwise import conversion_pass
 
-# An entry is an output or a weight, and takes about 20 bytes once it is prepared. Up to this many, two plans fit the
-# cache together.
-_MOST_KEPT_BYTES = 30 * 2**20
-_MOST_KEPT_ENTRIES = _MOST_KEPT_BYTES // 20
+# An entry is an output or a weight, and takes about 20 bytes once it is prepared.
+_MOST_KEPT_ENTRIES = MOST_KEPT_BYTES // 20
 # From this length on, the CPU gains by the repeats even with a smaller table, unless there are many lines to share it.
 _SHORTEST_REPEATED_AXIS, _MOST_LINES = 2**15, 16
 # With up to so many channels, the CPU has a copy of the table for each, as if the axis were that much longer.
@@ -90,7 +88,8 @@ def in_stretches(problem: Problem, source: Buffer, target: Buffer, is_backward: 
         if max(spec[1:3]) * copies < _SHORTEST_REPEATED_AXIS:
             continue
         lowered = partial(_lowered, problem, number, source, target, is_backward, lower)
-        is_large = axis.entries > _MOST_KEPT_ENTRIES
+        share = share_of_whole(spec) if on_cpu else 1  # The other parts of its table are kept too.
+        is_large = axis.entries > _MOST_KEPT_ENTRIES * share
         lines = math.prod(source.shape) // source.shape[number]
         entries = _REPEATED_ENTRIES // copies
         is_worth_repeating = is_large or (on_cpu and lines <= _MOST_LINES and axis.entries > 4 * entries)
@@ -98,11 +97,11 @@ def in_stretches(problem: Problem, source: Buffer, target: Buffer, is_backward: 
             return Pass(_one_after_another(list(map(lowered, stretches))), (source, target))
         if is_large and on_cpu:
             # The more of a table would have to be built at each run, the more lines it takes to repay that.
-            has_few_lines = lines * _MOST_KEPT_ENTRIES <= _MOST_LINES * axis.entries
+            has_few_lines = lines * _MOST_KEPT_ENTRIES * share <= _MOST_LINES * axis.entries
             may_do_without = has_few_lines and problem.spec.dropped_axis() is None
             if may_do_without and (steps := _without_table(problem, number, source, target, axis, lowered)):
                 return Pass(_one_after_another(steps), (source, target))
-            return Pass(in_passing(partial(axis.passing, lowered), _MOST_KEPT_BYTES), (source, target))
+            return Pass(in_passing(partial(axis.passing, lowered), int(MOST_KEPT_BYTES * share)), (source, target))
     return None
 
 
@@ -146,6 +145,9 @@ class _LongAxis:
         after = min((in_size - touched.stop - self._reach) // step, (out_size - middle.outputs.stop - 1) // size)
         if min(before, after) < 0 or not touched:
             return None
+        longest_end = max(start - before * size, out_size - start - (after + 1) * size)
+        if is_on_cpu(self._backend) and longest_end > 2 * (size + self._overlap) + self.outputs_for(_PASSING_ENTRIES):
+            return None  # as far padding makes it
         middle = self.stretch(start - before * size, start - (before - 1) * size)
         return [
             self.stretch(0, start - before * size),
@@ -193,6 +195,11 @@ def _lowered(
     outputs, inputs, table, repeats, output_step, input_step = stretch
     if not inputs:
         return Step(lambda *_: None)
+    if is_backward and repeats == 1 and len(inputs) - len(read := span_of(table) or range(1)) > _PASSING_ENTRIES:
+        inside = _Stretch(outputs, shifted(read, inputs.start), table.cropped(read))  # A box leaves the others unread.
+        unread = filter(None, (inputs[: read.start], inputs[read.stop :]))
+        zeros = [_zeros(problem, axis, source, target, each) for each in unread]
+        return _one_after_another([_lowered(problem, axis, source, target, True, lower, inside), *zeros])
 
     def resized(shape: tuple[int, ...], size: int) -> tuple[int, ...]:
         return (repeats, *shape[:axis], size, *shape[axis + 1 :])
@@ -212,9 +219,16 @@ def _lowered(
         order=tuple(order),
         tables=(None, *problem.tables[:axis], spec, *problem.tables[axis + 1 :]),
     )
-    read, written = [(inputs, input_step), (outputs, output_step)][:: -1 if is_backward else 1]
-    views = view(source, *read), view(target, *written)
+    of_source, of_target = [(inputs, input_step), (outputs, output_step)][:: -1 if is_backward else 1]
+    views = view(source, *of_source), view(target, *of_target)
     return on_views(views, lower(part, views[0].buffer, views[1].buffer)).step
+
+
+def _zeros(problem: Problem, axis: int, source: Buffer, target: Buffer, inputs: range) -> Step:
+    """The gradients of inputs that no output reads."""
+    view = View.of_strip(target, axis, inputs)
+    fill = conversion_pass(problem, view.buffer, view.buffer, "fill", constant=0)
+    return on_views([View(source, source), view], [fill]).step
 
 
 def _one_after_another(steps: list[Step]) -> Step:
@@ -282,8 +296,6 @@ def _spread_by_runs(problem: Problem, axis: int, source: Buffer, target: Buffer,
                 stretch = _Stretch(outputs, inputs, spec.part(outputs, inputs).table())
                 yield _lowered(problem, axis, source, target, True, lower, stretch)
             else:
-                view = View.of_strip(target, axis, inputs)
-                fill = conversion_pass(problem, view.buffer, view.buffer, "fill", constant=0)
-                yield on_views([View(source, source), view], [fill]).step
+                yield _zeros(problem, axis, source, target, inputs)
 
-    return Pass(in_passing(gradients, _MOST_KEPT_BYTES), (source, target))
+    return Pass(in_passing(gradients, MOST_KEPT_BYTES), (source, target))

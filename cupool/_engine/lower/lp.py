@@ -21,8 +21,9 @@ from ..._tables.pooling import window_of
 from ..problem import Problem
 from .buffers import Buffer, Pass, aux_axes
 from .elementwise import elementwise_pass
-from .indexed import indexed_geometry, indexed_pass
+from .indexed import indexed_geometry
 from .linear import linear_passes
+from .maxima import plain_max_pass
 
 # A root multiplies the relative error of its sum by 1 / p. Below these magnitudes of p, that would show in a result.
 _LEAST_EXPONENTS = {"float32": 2.0**-6, "float64": 2.0**-16}
@@ -37,12 +38,12 @@ def lp_passes(problem: Problem, spec: LpPool, source: Buffer, target: Buffer, x:
     if math.isinf(p):  # the largest magnitude, or for -inf the smallest
         first = each(x or source, terms, "abs", scale=math.copysign(1, p))
         if x is None:
-            return [first, indexed_pass(problem, terms, pooled, None), each(pooled, target, "abs")]
+            return [first, plain_max_pass(problem, Role.FORWARD, terms, pooled), each(pooled, target, "abs")]
         positions = Buffer.temporary(problem.out_shape, problem.order, position_type(math.prod(spec.kernel_size)))
         return [
             first,
-            indexed_pass(problem, terms, pooled, positions, Role.FORWARD),
-            indexed_pass(problem, source, terms, positions),
+            plain_max_pass(problem, Role.WITH_INDICES, terms, pooled, positions),
+            plain_max_pass(problem, Role.BACKWARD, source, terms, positions),
             each(x, target, "sign", terms),
         ]
 

@@ -5,49 +5,63 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from ..._backends import is_on_cpu, renumber_indices
+from ..._backends import is_numpy, is_on_cpu, renumber_indices
 from ..._base.dtypes import FLAT_INDEX, FLOATS, limits, position_type
 from ..._specs.axes_pools import MaskedMaxPool
+from ..._specs.given import GivenMax
 from ..._specs.spec import Role
 from ..._tables.periods import is_steady, recurs
 from ..._tables.spec import TableSpec
 from ..problem import Problem
 from .blocks import LONGEST_BUILT, is_long_and_steady
-from .buffers import Buffer, Pass, aux_axes
+from .buffers import Buffer, Pass, aux_axes, is_long
 from .elementwise import conversion_pass
 from .indexed import indexed_pass
-from .slabs import in_slabs
+from .slabs import in_slabs, overlap_of
 
 # A table takes about this much while it is built. With no more windows than this, a forward's and a backward's tables
 # fit the cache together.
 _BYTES_FOR_EACH_WINDOW, _MOST_WINDOWS = 32, 2**20
 
 
-def max_pass(
-    problem: Problem, source: Buffer, target: Buffer, indices: Buffer | None, role: Role | None = None
-) -> Pass:
+def max_pass(problem: Problem, source: Buffer, target: Buffer, indices: Buffer | None) -> Pass:
     """A bool is compared as the byte that holds it."""
     if source.dtype != "bool":
-        return indexed_pass(problem, source, target, indices, role)
+        return indexed_pass(problem, source, target, indices)
     as_bytes = replace(source, dtype="uint8"), replace(target, dtype="uint8")
-    step = indexed_pass(problem, *as_bytes, indices, role).step
+    step = indexed_pass(problem, *as_bytes, indices).step
     return Pass(step, (source, target, indices) if indices else (source, target))
 
 
 def long_max_pass(problem: Problem, source: Buffer, target: Buffer, indices: Buffer | None) -> Pass:
     """On the CPU a very long axis goes in slabs, which keeps its table small. A plain sliding max has stretches."""
     tables = {axis: table for axis, table in enumerate(problem.tables) if table}
-    axis = max(tables, key=lambda each: tables[each].out_size, default=0)
-    is_long = tables and tables[axis].out_size > _MOST_WINDOWS and is_steady(tables[axis])
+    # NumPy's temporaries follow the inputs too, also where there are stretches.
+    follows_inputs = is_numpy(problem.backend)
+    inputs = {axis: math.prod(problem.in_shape) if is_long(table) else table.in_size for axis, table in tables.items()}
+    lengths = {axis: max(table.out_size, inputs[axis] * follows_inputs) for axis, table in tables.items()}
+    axis = max(lengths, key=lengths.__getitem__, default=0)
+    has_slabs = tables and lengths[axis] > _MOST_WINDOWS and is_steady(tables[axis])
     has_table = problem.role is not Role.SELECT or not indices or indices.dtype != FLAT_INDEX
-    if not (is_long and has_table and is_on_cpu(problem.backend) and (indices or recurs(tables[axis]))):
+    if not (
+        has_slabs and has_table and is_on_cpu(problem.backend) and (indices or follows_inputs or recurs(tables[axis]))
+    ):
         return max_pass(problem, source, target, indices)
-    shortest = [1 if each == axis else size for each, size in enumerate(target.shape)]
-    whole = _BYTES_FOR_EACH_WINDOW * max(target.shape[axis], tables[axis].out_size)
+    shortest = list(target.shape)
+    shortest[axis] = max(overlap_of(tables[axis]) * shortest[axis] // tables[axis].in_size, 1)
+    whole = _BYTES_FOR_EACH_WINDOW * max(target.shape[axis], lengths[axis])
     if indices:
         return _indexed_slabs(problem, (source, target, indices), axis, whole, shortest)
     step = in_slabs(problem, (source, target), lambda slab, x, y: [max_pass(slab, x, y, None)], whole, shortest)
     return Pass(step, (source, target))
+
+
+def plain_max_pass(
+    problem: Problem, role: Role, source: Buffer, target: Buffer, positions: Buffer | None = None
+) -> Pass:
+    """A max over the windows of another op, as one of its passes."""
+    plain = replace(problem, spec=GivenMax(problem.tables), role=role, index_dtype=positions.dtype if positions else "")
+    return long_max_pass(plain, source, target, positions)
 
 
 def _indexed_slabs(problem: Problem, buffers: tuple[Buffer, ...], axis: int, whole: int, shortest: list[int]) -> Pass:
@@ -101,16 +115,20 @@ def masked_max_passes(
     if x is None:
         return [
             *masking,
-            max_pass(problem, terms, maxima, None),
-            max_pass(problem, mask, has_any, None),
+            plain_max_pass(problem, Role.FORWARD, terms, maxima),
+            plain_max_pass(problem, Role.FORWARD, mask, has_any),
             conversion_pass(problem, maxima, target, "copy", has_any, spec.missing),
         ]
     positions = Buffer.temporary(problem.out_shape, order, position_type(math.prod(spec.window)))
-    passes = [*masking, max_pass(problem, terms, maxima, positions, Role.FORWARD)]
+    passes = [*masking, plain_max_pass(problem, Role.WITH_INDICES, terms, maxima, positions)]
     if problem.role is Role.BACKWARD:
         return [
             *passes,
-            max_pass(problem, source, terms, positions),
+            plain_max_pass(problem, Role.BACKWARD, source, terms, positions),
             conversion_pass(problem, terms, target, "copy", mask),
         ]
-    return [*passes, conversion_pass(problem, source, terms, "copy", mask), max_pass(problem, terms, target, positions)]
+    return [
+        *passes,
+        conversion_pass(problem, source, terms, "copy", mask),
+        plain_max_pass(problem, Role.SELECT, terms, target, positions),
+    ]

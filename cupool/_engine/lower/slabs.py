@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 import pickle
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import pairwise, product
@@ -16,11 +17,11 @@ from ..._backends import block_size, is_on_cpu
 from ..._backends.interface import Step
 from ..._base.dtypes import STORAGE
 from ..._specs.spec import MaxSpec, Role
-from ..._tables.periods import is_steady, least_phase, period, recurs
+from ..._tables.periods import is_steady, least_phase, recurs
 from ..._tables.spec import TableSpec
 from ..problem import Problem
 from .blocks import Reach, View, ends_of, is_long_and_steady, on_views, shape_of, span_of, typical_rows
-from .buffers import Buffer, Pass, in_sequence
+from .buffers import Buffer, Pass, given_table, in_sequence, is_long
 from .elementwise import conversion_pass
 
 # Slabs grow beyond the back end's choice rather than number more than this, since each may need tables of its own.
@@ -31,11 +32,13 @@ _MOST_SCRATCH = 48 * 2**20
 # On the CPU, passes that need more than this between them go in slabs. Those are the largest, since a kernel would take
 # a small one to be in the cache already.
 _LARGEST_WHOLE = 64 * 2**20
+# The tables of a long axis need most of that memory, so there slabs start at this fraction of it, and are small.
+_SHARE_BESIDE_TABLES = 3
 # Such a slab is this many times as long as a window, which bounds the work that it shares with its neighbours.
 _WINDOWS_IN_SLAB = 8
 # Beyond this many bytes of tables, the CPU prepares a slab when it gets there, which is cheap beside so large a slab.
-# A table that recurs has up to some fifteen different slabs, each of which serves many times.
-_MOST_KEPT_TABLES, _MOST_RECURRING_TABLES = 8 * 2**20, 24 * 2**20
+# A table that repeats or recurs has up to some fifteen different slabs, each of which serves many times.
+_MOST_KEPT_TABLES, _MOST_SHARED_TABLES = 8 * 2**20, 24 * 2**20
 # Lines are kept this many times as long as a slab's other sides, since vectors and coalesced accesses need them long.
 _LINE_PREFERENCE = 16
 
@@ -56,17 +59,25 @@ def within_memory(problem: Problem, buffers: Sequence[Buffer], lower: LowerSlab)
     passes = lower(problem, *buffers)
     has_workspace = len(passes) > 1 or passes[0].step.scratch_size
     whole = in_sequence(buffers, passes)[1] if has_workspace and is_on_cpu(problem.backend) else 0
-    if whole <= _LARGEST_WHOLE:
+    has_long_axis = any(map(is_long, filter(None, problem.tables)))
+    if whole <= _LARGEST_WHOLE // (_SHARE_BESIDE_TABLES if has_long_axis else 1):
         return passes
+    del passes  # and their tables
     shortest = list(buffers[1].shape)
     for axis, table in enumerate(problem.tables):
         if table is None:
             shortest[axis] = 1
         elif is_steady(table):
-            first, stop = ends_of(typical_rows(table))
-            overlap = max(int((stop - first).max()) - table.in_size // table.out_size, 0)
-            shortest[axis] = max(_WINDOWS_IN_SLAB * overlap * shortest[axis] // table.in_size, 1)
-    return [Pass(in_slabs(problem, buffers, lower, whole, shortest, _LARGEST_SLAB), tuple(buffers))]
+            shortest[axis] = max(_WINDOWS_IN_SLAB * overlap_of(table) * shortest[axis] // table.in_size, 1)
+    return [
+        Pass(in_slabs(problem, buffers, lower, whole, shortest, 0 if has_long_axis else _LARGEST_SLAB), tuple(buffers))
+    ]
+
+
+def overlap_of(table: TableSpec) -> int:
+    """The inputs that neighbouring outputs share."""
+    first, stop = ends_of(typical_rows(table))
+    return max(int((stop - first).max()) - table.in_size // table.out_size, 0)
 
 
 def in_slabs(
@@ -131,12 +142,13 @@ def _slabs(problem: Problem, buffers: Sequence[Buffer], lengths: list[int], lowe
 
     kept: dict[tuple[Any, ...], Step] = {}
     table_size = scratch_size = 0
-    most_kept = _MOST_RECURRING_TABLES if any(map(recurs, filter(None, problem.tables))) else _MOST_KEPT_TABLES
-    for shapes in product(*[dict.fromkeys(cut.shape for cut in each) for each in cuts]):
+    counts = [Counter(cut.shape for cut in each) for each in cuts]
+    for shapes in product(*[[shape for shape, _ in each.most_common()] for each in counts]):
+        is_shared = any(each[shape] > 1 for each, shape in zip(counts, shapes, strict=True) if shape[2])
+        if table_size >= (_MOST_SHARED_TABLES if is_shared else _MOST_KEPT_TABLES) and is_on_cpu(problem.backend):
+            break
         step = kept[shapes] = lowered(shapes)
         table_size, scratch_size = table_size + step.table_size, max(scratch_size, step.scratch_size)
-        if table_size >= most_kept and is_on_cpu(problem.backend):
-            break
 
     def run(*arguments: Any) -> None:
         *memory, scratch, context = arguments
@@ -148,7 +160,8 @@ def _slabs(problem: Problem, buffers: Sequence[Buffer], lengths: list[int], lowe
             addresses = map(sum, zip(starts, *offsets, strict=True))
             step.run(*addresses, scratch if own is None else own.ctypes.data, context)
 
-    return Step(run, table_size, scratch_size)
+    given = [table.table() for table in problem.tables if table and table.build is given_table]  # `cuts` hold them
+    return Step(run, table_size + sum(getattr(table, "nbytes", 0) for table in given), scratch_size)
 
 
 def _sides(problem: Problem, of_input: Any, of_output: Any) -> tuple[Any, ...]:
@@ -165,6 +178,9 @@ def _cuts(problem: Problem, buffers: Sequence[Buffer], axis: int, length: int) -
     cuts: list[_Cut] = []
     alike: dict[object, TableSpec] = {}
     is_backward = problem.role is Role.BACKWARD
+    if table and is_long(table) and (ratio := Reach(table, table.in_size).period):
+        repeat = ratio.numerator if is_backward else ratio.denominator
+        length -= length % repeat if 4 * repeat <= length else 0  # Slabs that start in phase are alike.
     starts = _in_phase(table, size, length) if table and recurs(table) else range(0, size, length)
     for start, stop in pairwise([*starts, size]):
         inputs = outputs = written = range(start, stop)
@@ -202,11 +218,7 @@ def _contents(table: TableSpec, outputs: range, inputs: range) -> object:
     if recurs(table):  # A window ends where the next output's share starts, so that output's phase counts too.
         shift = inputs.start - outputs.start * table.in_size // table.out_size
         return len(outputs), len(inputs), shift, least_phase(table, range(outputs.start, outputs.stop + 1))
-    first, stop = ends_of(typical_rows(table))
-    margin = 2 * int((stop - first).max()) + 2
-    if (ratio := period(table)) and margin <= inputs.start and inputs.stop <= table.in_size - margin:
-        return len(outputs), len(inputs), inputs.start - outputs.start * ratio
-    return outputs, inputs
+    return Reach(table, table.in_size).contents(outputs, inputs)
 
 
 def _read(table: TableSpec, outputs: range) -> range:

@@ -7,11 +7,11 @@ must be; missing inputs are masked; and dtypes that no sum takes are converted.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ..._backends import block_size
+from ..._backends import block_size, is_on_cpu
 from ..._backends.interface import Conversion, MasksSums, Step
 from ..._base.dtypes import (
     AVERAGED,
@@ -30,18 +30,20 @@ from ..._specs.measurements import MaskedSpec
 from ..._specs.spec import Role, TableSpecs
 from ..._tables.borders import Border, padding_of, padding_taps, refilled, repeat_sum_taps, sorting_taps
 from ..._tables.pooling import equally_weighted_taps, scaling_taps
-from ..._tables.resampling import rounded_taps
-from ..._tables.spec import TableSpec, part_of_table
+from ..._tables.spec import TableSpec
 from ..._tables.taps import Taps
 from ..problem import Problem
-from .blocks import Box, Reach, Tiling, View, is_worth_strips, on_views, shape_of, typical_rows
-from .buffers import Buffer, Pass, cached_table
+from .blocks import Box, Reach, Tiling, View, is_selection, is_worth_strips, on_views, shape_of, typical_rows
+from .buffers import Buffer, Pass
 from .elementwise import conversion_pass
 from .linear import geometry_of, linear_passes
 from .slabs import within_memory
 
 # The gradient of a shorter axis than this many of its strips is padded whole.
 _STRIPS_IN_AXIS = 4
+
+#: From the tables of a block, its inputs and its results.
+LowerBlock = Callable[[TableSpecs, Buffer, Buffer], Iterable[Pass]]
 
 
 def sum_passes(problem: Problem, source: Buffer, target: Buffer, x: Buffer | None = None) -> list[Pass]:
@@ -56,6 +58,11 @@ def sum_passes(problem: Problem, source: Buffer, target: Buffer, x: Buffer | Non
     if problem.role is Role.BACKWARD:
         return list(sums.backward(tables, source, target))
     return list(sums.forward(tables, source, target, spec if isinstance(spec, MaskedSpec) else None))
+
+
+def in_padded_blocks(problem: Problem, source: Buffer, target: Buffer, lower: LowerBlock) -> list[Pass]:
+    """The passes of another op than sums, whose `lower` gets tables that need no padding."""
+    return list(_Sums(problem).in_blocks(problem.tables, source, target, lower, source.dtype, False))
 
 
 def _of_parts(problem: Problem, source: Buffer, target: Buffer) -> Iterator[Pass]:
@@ -97,9 +104,24 @@ class _Sums:
         if not any(map(padding_of, tables)) and _only_copies(tables, source, target):
             yield from self._plain(tables, source, target)
             return
-        tiling = Tiling(tables, source.shape, target.shape, self.problem.order)
+
+        def lower(parts: TableSpecs, values: Buffer, results: Buffer) -> Iterator[Pass]:
+            if masked is None or _only_copies(parts, values, results):
+                return self._converting(parts, values, results)
+            return self._masked(masked, parts, values, results)
+
         has_temporaries = masked is not None or not self.is_plain(source, target)
-        for outputs in tiling.blocks(block_size(self.problem.backend), has_temporaries):
+        # Beside `nodata` a float stays in its own type, in which the two are compared.
+        yield from self.in_blocks(tables, source, target, lower, (source if masked else target).dtype, has_temporaries)
+
+    def in_blocks(
+        self, tables: TableSpecs, source: Buffer, target: Buffer, lower: LowerBlock, result: str, has_temporaries: bool
+    ) -> Iterator[Pass]:
+        """What `lower` makes of each block, once that is padded with a fill that suits the dtype `result`."""
+        backend = self.problem.backend
+        tiling = Tiling(tables, source.shape, target.shape, self.problem.order, is_on_cpu(backend))
+
+        def lowered(outputs: Box) -> Pass:
             inputs = tiling.inputs(outputs)
             parts = [reach.table(*spans) for reach, *spans in zip(tiling.reaches, outputs, inputs, strict=True)]
             written = View.of_box(target, outputs)
@@ -108,13 +130,14 @@ class _Sums:
                 read = View.of_box(source, inputs)
                 values = read.buffer
             else:
-                # Beside `nodata` a float stays in its own type, in which the two are compared.
-                read, values, passes = self._padded(tiling, inputs, source, (source if masked else target).dtype)
-            if masked is None or _only_copies(parts, values, target):
-                passes += self._converting(parts, values, written.buffer)
-            else:
-                passes += self._masked(masked, parts, values, written.buffer)
-            yield on_views([read, written], passes)
+                read, values, passes = self._padded(tiling, inputs, source, result)
+            return on_views([read, written], [*passes, *lower(parts, values, written.buffer)])
+
+        boxes = list(tiling.blocks(block_size(backend), has_temporaries))
+        if tiling.long_axes and len(boxes) > 1:
+            yield Pass(tiling.in_passing(boxes, source, target, lowered), (source, target))
+        else:
+            yield from map(lowered, boxes)
 
     def backward(self, tables: TableSpecs, source: Buffer, target: Buffer) -> Iterator[Pass]:
         """The gradient of the padded input, whose repeats are then added up. That of a constant is left out."""
@@ -291,13 +314,7 @@ def _strip_width(border: Border) -> int:
 
 
 def _only_copies(tables: TableSpecs, source: Buffer, target: Buffer) -> bool:
-    return source.dtype == target.dtype and all(map(_selects, filter(None, tables)))
-
-
-def _selects(table: TableSpec) -> bool:
-    """A long table is built only where nothing else tells."""
-    whole = table.options[0] if table.build is part_of_table else table
-    return whole.build is rounded_taps or (typical_rows(table).is_selection and cached_table(table).is_selection)
+    return source.dtype == target.dtype and all(map(is_selection, filter(None, tables)))
 
 
 def _reweighted(tables: TableSpecs, weight: Callable[[int], float]) -> TableSpecs:

@@ -15,6 +15,9 @@ namespace {
 // A block's arrays repay its start, and leave most of the second-level cache free. Beyond the second size, blocks
 // shrink even though they then read much of their inputs twice.
 constexpr Index kBlockBytes = 1 << 16, kLargestBlockBytes = 1 << 23;
+// Beyond this even short pieces are cut, since a very long window would take memory for each of its channels. A block's
+// arrays are some three times its size in all, or nine with indices, which therefore have the limit above.
+constexpr Index kLargestBlockOfPieces = 3 * kLargestBlockBytes;
 // Inputs that are read in place need only fit the second-level cache, which is at least this many times as large.
 constexpr Index kInputsInPlace = 4;
 // Shorter pieces of a line are slow to fetch from memory. The second is for a block that crowds the second-level cache.
@@ -126,9 +129,9 @@ class MaxSeparable final : public Step {
     const auto shortest_piece = [&] {
       return bytes_from(0, extents.size()) > kLargestCachedBlock / 2 ? kShortestPieceOfLarge : kShortestPiece;
     };
-    const auto shrink = [&](size_t i, Index fewest, Index budget, size_t read_in_place) {
+    const auto shrink = [&](size_t i, Index fewest, Index budget, size_t read_in_place, bool keeps_pieces) {
       while (bytes_from(0, read_in_place) > budget && extents[i].outputs >= 2 * std::max<Index>(fewest, 1) &&
-             bytes_from(i, extents.size()) >= 2 * shortest_piece()) {
+             (!keeps_pieces || bytes_from(i, extents.size()) >= 2 * shortest_piece())) {
         extents[i].outputs = divide_up(extents[i].outputs, 2);
       }
     };
@@ -136,10 +139,17 @@ class MaxSeparable final : public Step {
       // Taps in place cost the same however the blocks overlap.
       shrink(i,
              i == in_place && !(comparison.screen && whole.screens_source()) ? 1 : extents[i].fewest_worthwhile() / 2,
-             kBlockBytes, in_place);
+             kBlockBytes, in_place, true);
     }
-    for (size_t i = 0; i < extents.size(); i++)
-      shrink(i, extents[i].fewest_worthwhile() / kReachForEachOverlap, kLargestBlockBytes, extents.size());
+    const auto shrink_all = [&](bool keeps_pieces) {
+      for (size_t i = 0; i < extents.size(); i++) {
+        const Index fewest = extents[i].fewest_worthwhile() / kReachForEachOverlap;
+        shrink(i, fewest, kLargestBlockBytes, extents.size(), keeps_pieces);
+      }
+    };
+    shrink_all(true);
+    const Index most = comparison.ties == Ties::kNumbered ? kLargestBlockBytes : kLargestBlockOfPieces;
+    if (bytes_from(0, extents.size()) > most) shrink_all(false);
 
     sizes_ = sizes_of(batch_);
     for (size_t i = 0; i < extents.size(); i++) {

@@ -35,7 +35,7 @@ from .votes import votes_in_pieces
 _FEWEST_ELEMENTS = 2**15
 # A table with fewer taps than this, or an axis with fewer elements, is small enough to be built whole.
 _FEWEST_TAPS = 2**19
-# So is one of plain windows along a shorter axis than this, or for the backward than half of it.
+# So is one of plain windows along a shorter axis than this, or with indices or for the backward than half of it.
 _LONGEST_PLAIN_AXIS = 2**21
 # And so are the stretches of their forward, up to windows of this length.
 _LONGEST_PLAIN_WINDOW = 2**18
@@ -87,19 +87,22 @@ def _needs_strips(problem: Problem, table: TableSpec) -> bool:
     if has_long_windows(plain) and (slides_backward or is_long_reach(reach)):
         is_direct = is_max or (isinstance(problem.spec, LinearSpec) and problem.dtype == problem.out_dtype in AVERAGED)
         is_direct &= not padding_of(table) and not isinstance(middle, DilatedTaps)
-        if is_direct and max(plain[1:3]) < _LONGEST_PLAIN_AXIS // (1 + is_backward):
+        if is_direct and max(plain[1:3]) < _LONGEST_PLAIN_AXIS // (1 + (problem.role is not Role.FORWARD)):
             return False
         if is_direct and problem.role is Role.FORWARD and reach <= _LONGEST_PLAIN_WINDOW:
             return False
         if is_backward and not is_max:
             are_apart = reach * plain.out_size <= 2 * plain.in_size
             return not (is_direct and (are_apart or is_spread_by_runs(table)))
-        is_copy_small = reach <= _LONGEST_COPIED and not padding_of(table)
+        is_copy_small = reach <= _LONGEST_COPIED and not (
+            is_max or padding_of(table) or isinstance(middle, DilatedTaps)
+        )
         return plain.out_size > _MOST_WINDOWS or not ((is_direct and is_native(problem.backend)) or is_copy_small)
+    has_far_border = border is not None and is_long_reach(max(border.before, border.after))
     if isinstance(middle, DilatedTaps):
-        return False
+        return has_far_border and is_backward
     if is_backward and plain.out_size >= 2 * plain.in_size:
         entries = (reach + 2) * plain.out_size // plain.in_size * (reach if getattr(middle, "step", 0) else 1)
         if is_long_reach(entries):  # around one input
             return True
-    return not is_steady(plain) or (border is not None and is_long_reach(max(border.before, border.after)))
+    return not is_steady(plain) or has_far_border

@@ -8,10 +8,8 @@ from ...._backends.strips import Block, Strips
 from ...._base.dtypes import COMPLEX, padded_type, stored
 from ...._specs.spec import Role
 from ...._tables.borders import repeated_indices, unfolded
-from ...._tables.long_runs import in_pieces
-from ...._tables.spec import TableSpec
 from ...problem import Problem
-from ..blocks import LONGEST_BUILT
+from ..blocks import is_selection
 from .chain import Chain, middle_rows
 
 
@@ -22,12 +20,7 @@ def only_copies(problem: Problem) -> bool:
         return False
     if dtype not in COMPLEX and padded_type(dtype, dtype, [each.fill.real for _, each in tables if each]) != dtype:
         return False
-    return all(_selects(plain) for plain, _ in tables)
-
-
-def _selects(table: TableSpec) -> bool:
-    pieces = in_pieces(range(table.out_size), LONGEST_BUILT)
-    return middle_rows(table).is_selection and all(table.rows(piece).is_selection for piece in pieces)
+    return all(middle_rows(plain).is_selection and is_selection(plain) for plain, _ in tables)
 
 
 class Copies(Chain):

@@ -107,10 +107,10 @@ class Sums(Chain):
         def along(y: Strips) -> Strips:
             if self.runs:
                 x = spread(y, self.runs)
-            elif not has_long_windows(plain):
-                x = self._by_tiles(y, Role.BACKWARD)
             elif self.dilated_window:
                 x = dilated_spread(y.mapped(np.multiply, self._scales), plain.in_size, self.dilated_window, self._zero)
+            elif not has_long_windows(plain):
+                x = self._by_tiles(y, Role.BACKWARD)
             else:
                 ends = transposed(self.ends, plain.out_size)
                 x = windowed(y.mapped(np.multiply, self._scales), plain.in_size, ends, np.add, self._zero)
