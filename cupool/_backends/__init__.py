@@ -15,7 +15,7 @@ from .._tables.long_runs import LongRuns, long_runs_of
 from .._tables.pooling import window_of
 from .._tables.ragged import RaggedTaps, Stretch
 from .._tables.resampling import filtered_taps, resized_taps
-from .._tables.spec import TableSpec
+from .._tables.spec import TableSpec, part_of_table
 from .._tables.taps import Taps
 from .._tables.windows import Windows
 from . import native, numpy
@@ -131,6 +131,10 @@ def built_in_table(backend: Backend, spec: TableSpec, outputs: range | None = No
     The NumPy back end keeps to Python's tables, so that it stays a check on the others.
     """
     build, in_size, out_size, options = spec
+    if build is part_of_table:
+        whole, kept, inputs = options
+        rows = built_in_table(backend, whole, kept if outputs is None else kept[outputs.start : outputs.stop])
+        return rows and rows.cropped(inputs)
     if backend is numpy or build not in (resized_taps, filtered_taps):
         return None
     grid, *sampling = options[0].sampling(in_size, out_size) if build is resized_taps else options
@@ -139,9 +143,9 @@ def built_in_table(backend: Backend, spec: TableSpec, outputs: range | None = No
     return filter_tables.filtered_taps(in_size, out_size, grid, *sampling)
 
 
-def built_in_runs(backend: Backend, spec: TableSpec) -> LongRuns | None:
+def built_in_runs(backend: Backend, spec: TableSpec, is_backward: bool = False) -> LongRuns | None:
     """As `long_runs_of`, with the extension's copy of the filter wherever `built_in_table` would use that."""
-    return long_runs_of(spec, None if backend is numpy else filter_tables.inside_support)
+    return long_runs_of(spec, None if backend is numpy else filter_tables.inside_support, is_backward)
 
 
 def is_on_cpu(backend: Backend) -> bool:

@@ -22,6 +22,8 @@ from .zoom import Zooming, smoothed_weights, zoomed_positions, zoomed_taps
 
 # A stretch of outputs has a dozen runs or more, so from this length on it is too large.
 _SHORTEST_RUN = 2**15
+# That holds where an input is in up to so many runs. A stretch of the backward grows with any more, as a spline has.
+_USUAL_OVERLAP = 6
 # So many weights are made at once, which keeps them in the cache.
 _WEIGHTS_AT_ONCE = 2**15
 # The weights that were made first stay for later runs, up to as many bytes as a table that is kept whole.
@@ -102,14 +104,16 @@ def in_pieces(span: range, length: int) -> Iterator[range]:
             yield piece
 
 
-def long_runs_of(spec: TableSpec, faster: Callable[[Filter], Filter] | None = None) -> LongRuns | None:
+def long_runs_of(
+    spec: TableSpec, faster: Callable[[Filter], Filter] | None = None, is_backward: bool = False
+) -> LongRuns | None:
     """The table, if it is a filter's and too large to be built even a few outputs at a time.
 
     `faster` may give another function for a filter, which only gets distances within the support.
     """
     build, in_size, out_size, options = spec
     if build is part_of_table:
-        whole, (outputs, inputs) = long_runs_of(options[0], faster), options[1:]
+        whole, (outputs, inputs) = long_runs_of(options[0], faster, is_backward), options[1:]
         return whole and LongRuns(
             whole.rule, whole.outputs[outputs.start : outputs.stop], whole.inputs[inputs.start : inputs.stop]
         )
@@ -125,7 +129,8 @@ def long_runs_of(spec: TableSpec, faster: Callable[[Filter], Filter] | None = No
     elif build in (resized_taps, filtered_taps, coverage_taps) and (interior := interior_of(spec)):
         (start, step, unit), radius = interior.grid, interior.radius
         all_touch_the_axis = -radius < start and start + (out_size - 1) * step < (in_size - 1) * unit + radius
-        if 2 * radius < _SHORTEST_RUN * unit or step < 0 or not all_touch_the_axis:
+        stretch = max(2 * radius / step / _USUAL_OVERLAP, 1) if is_backward and step >= unit else 1
+        if 2 * radius * stretch < _SHORTEST_RUN * unit or step < 0 or not all_touch_the_axis:
             return None
         if interior.filter and faster:
             interior = interior._replace(filter=faster(interior.filter))

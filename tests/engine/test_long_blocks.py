@@ -9,7 +9,7 @@ import pytest
 import cupool
 import cupool.scipy
 from cupool._engine.cache import cache
-from cupool._engine.lower import blocks, buffers, long_axes, sums
+from cupool._engine.lower import blocks, buffers, long_axes, padding
 
 import layouts
 from memory import peak_beyond_results
@@ -41,7 +41,7 @@ def shrink(backend, monkeypatch, cold_cache):
         monkeypatch.setattr(blocks, "MOST_KEPT_BYTES", most_kept)
         monkeypatch.setattr(blocks, "_LONGEST_PADDED", 700)
         monkeypatch.setattr(blocks, "_PADDED_WHOLE", 1000)
-        monkeypatch.setattr(sums, "block_size", lambda _: 2000)
+        monkeypatch.setattr(padding, "block_size", lambda _: 2000)
         tables, table = [], blocks.Reach.table
         monkeypatch.setattr(blocks.Reach, "table", lambda *given: tables.append(given) or table(*given))
         return tables
@@ -102,6 +102,7 @@ LARGE = {
         lambda x: _gradient(cupool.sum_pool, x, window=2, dilation=7, padding=FAR, border="wrap", **ALONG),
     ),
     "box": ("float32", lambda x: _gradient(cupool.resize, x, size=FAR + 1, axes=0, box=[(0.5, FAR // 2)])),
+    "spline": ("float32", lambda x: _gradient(cupool.resize, x[:700_000], size=1501, axes=0, filter="spline3")),
     "masked max": ("float64", lambda x: _gradient(cupool.max_pool, x, window=100, nodata=3, **ALONG)),
     "lp inf": ("float32", lambda x: _gradient(cupool.lp_pool1d, x[None], norm_type=math.inf, kernel_size=3, stride=1)),
     "argmax": (

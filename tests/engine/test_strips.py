@@ -75,6 +75,7 @@ CALLS = {
     "corners": resize(5, align_corners=True),
     "lanczos": resize(11, filter="lanczos3", box=[(700.3, 2500)]),
     "own filter": resize(4, filter=cupool.Filter(np.exp, 1.3)),
+    "spline": resize(601, filter="spline3"),
     "area": resize(7, filter="area"),
     "more lines": resize((5, 3), axes=(1, 2)),
     "fewer lines": resize((1, 3), axes=(1, 2)),

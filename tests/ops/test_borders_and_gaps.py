@@ -13,7 +13,7 @@ import torch.nn.functional as F
 
 import cupool
 from cupool._engine.cache import cache
-from cupool._engine.lower import blocks, sums
+from cupool._engine.lower import blocks, padding
 
 import layouts
 from axes_reference import maxima, maximising
@@ -37,7 +37,7 @@ def cut_up(monkeypatch, cold_cache):
 
     def set_to(is_cut):
         monkeypatch.setattr(blocks, "_PADDED_WHOLE", 0 if is_cut else 2**16)
-        monkeypatch.setattr(sums, "block_size", lambda _: 150 if is_cut else 2**20)
+        monkeypatch.setattr(padding, "block_size", lambda _: 150 if is_cut else 2**20)
 
     return set_to
 
@@ -326,8 +326,8 @@ def test_a_gradient_in_strips_is_that_of_the_whole_padded_array(backend, border,
         expected = cupool.vjp(cupool.avg_pool, x, **options)[1](grad_y)
     cache.clear()
     cut_up(True)
-    axes, in_strips = [], sums._Sums._backward_in_strips
-    monkeypatch.setattr(sums._Sums, "_backward_in_strips", lambda *given: axes.append(given[2]) or in_strips(*given))
+    axes, in_strips = [], padding._backward_in_strips
+    monkeypatch.setattr(padding, "_backward_in_strips", lambda *given: axes.append(given[2]) or in_strips(*given))
     grad_x = cupool.vjp(cupool.avg_pool, backend.put(x), **options)[1](backend.put(grad_y))
     np.testing.assert_allclose(backend.get(grad_x), expected, 2e-6)
     assert axes

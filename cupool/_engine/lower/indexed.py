@@ -28,8 +28,10 @@ _LARGEST_INTERMEDIATE = 2**24  # bytes
 
 def indexed_pass(problem: Problem, source: Buffer, target: Buffer, indices: Buffer | None) -> Pass:
     role = problem.role
-    if not indices and all(map(_keeps_axis, problem.tables)):
-        return _copy(problem, {}, source, target)
+    if not indices:
+        problem = replace(problem, tables=tuple(None if _keeps_axis(table) else table for table in problem.tables))
+        if not any(problem.tables):
+            return _copy(problem, {}, source, target)
     if not indices and (
         stretches := in_stretches(problem, source, target, False, lambda a, b, c: [indexed_pass(a, b, c, None)])
     ):

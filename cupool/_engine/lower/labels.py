@@ -18,9 +18,10 @@ from ..problem import Problem
 from .buffers import Buffer, Pass, tables_of
 from .linear import linear_passes
 from .long_axes import in_stretches
+from .padding import in_padded_blocks
 from .slabs import in_slabs
 from .strips import in_strips
-from .sums import in_padded_blocks, sum_passes
+from .sums import sum_passes
 
 
 def label_passes(problem: Problem, source: Buffer, target: Buffer) -> list[Pass]:
@@ -36,7 +37,7 @@ def label_passes(problem: Problem, source: Buffer, target: Buffer) -> list[Pass]
     # A slab or a stretch has the border folded in, and an output of a wrap would then have a run as long as the axis.
     paddings = filter(None, map(padding_of, problem.tables))
     if any(border.mode == "wrap" and not long_runs_of(plain) for plain, border in paddings):
-        passes = in_padded_blocks(problem, source, kept, lower_block)
+        passes = list(in_padded_blocks(problem, problem.tables, source, kept, lower_block, source.dtype, False))
     else:
         passes = _argmax_passes(class_axis, problem, source, kept)
     return [each._replace(buffers=(source, target)) for each in passes]

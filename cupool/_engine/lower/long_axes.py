@@ -46,6 +46,8 @@ _REPEATED_ENTRIES, _PASSING_ENTRIES = 2**13, 2**17
 _MOST_PERIOD_ENTRIES = _MOST_KEPT_ENTRIES // 4
 # A stretch is at least this many times as long as a window, since it shares one window's inputs with its neighbour.
 _WINDOWS_IN_STRETCH = 4
+# Of the parts of a table that repeats, about so many differ. The others share their steps.
+_DIFFERENT_PARTS = 4
 # A transposed table has an entry for each input. With this many for each output, a stretch's few outputs have too many.
 _FEWEST_SPREAD_INPUTS = 2**16
 # Their gradients are then made in pieces that end where runs do, which are long only while an input is in few runs.
@@ -101,6 +103,9 @@ def in_stretches(problem: Problem, source: Buffer, target: Buffer, is_backward: 
             may_do_without = has_few_lines and problem.spec.dropped_axis() is None
             if may_do_without and (steps := _without_table(problem, number, source, target, axis, lowered)):
                 return Pass(_one_after_another(steps), (source, target))
+            ratio = period(spec) if is_steady(spec) else None
+            if ratio and ratio.denominator < spec.out_size:
+                share = max(share, 1 / _DIFFERENT_PARTS)
             return Pass(in_passing(partial(axis.passing, lowered), int(MOST_KEPT_BYTES * share)), (source, target))
     return None
 

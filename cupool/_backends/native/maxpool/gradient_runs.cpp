@@ -140,12 +140,12 @@ void GradientRuns::join_planes() {
 }
 
 void GradientRuns::add(const Band& band, const char* source, const char* indices, char* sums, Index sum_bytes,
-                       char* buffer, Backlog& backlog, Index* outputs) const {
+                       char* buffer, PendingCopy& pending, Index* outputs) const {
   const Index pitch = pitch_ ? pitch_ : band.channels;
   const Index dense = pitch == band.channels ? band.places * pitch : band.channels;
   uint32_t spread = kStrayPlaces - 1;
   while (spread >= dense) spread /= 2;
-  Visit visit = {band, pitch, outputs, {sums, spread, buffer, backlog}, common_};
+  Visit visit = {band, pitch, outputs, {sums, spread, buffer, pending}, common_};
   for (uint32_t& unit : visit.run.units) unit *= uint32_t(pitch);
   visit.run.last_place = uint32_t(band.places * pitch - 1);
   Offsets at = band.offsets;

@@ -16,8 +16,8 @@ class GradientRuns {
                Index pitch, Scatter&, BufferLayout&);
 
   // `outputs` has room for one along each spatial axis.
-  void add(const Band&, const char* source, const char* indices, char* sums, Index sum_bytes, char* buffer, Backlog&,
-           Index* outputs) const;
+  void add(const Band&, const char* source, const char* indices, char* sums, Index sum_bytes, char* buffer,
+           PendingCopy&, Index* outputs) const;
 
   const char* method() const;
   Index table_size() const { return bytes_of(bases_) + bytes_of(plane_starts_); }

@@ -167,7 +167,7 @@ class MaxPoolBackward final : public Step {
       char* buffer = layout_.thread_buffer();
       std::vector<Index> outputs(tables_.size());
       Counter counter(bands_.sizes, begin);
-      Backlog backlog;
+      PendingCopy pending;
       for (Index item = begin; item < end; item++, counter.advance()) {
         const Band band = bands_.at(geometry_, counter);
         char* sums = is_in_place_ ? target + band.offsets.target : buffer + (item % 2 ? other_band_ : band_);
@@ -176,15 +176,15 @@ class MaxPoolBackward final : public Step {
         } else {
           std::memset(sums, 0, (band.planes * band.places * band.channels + (is_in_place_ ? 0 : kStrayPlaces)) * bytes);
         }
-        runs_.add(band, source, indices, sums, bytes, buffer, backlog, outputs.data());
-        if (!is_in_place_) store(band, sums, target, buffer, backlog);
+        runs_.add(band, source, indices, sums, bytes, buffer, pending, outputs.data());
+        if (!is_in_place_) store(band, sums, target, buffer, pending);
       }
-      backlog.finish();
+      pending.finish();
       if (is_streamed_) finish_streaming();
     });
   }
 
-  void store(const Band& band, const char* sums, char* target, char* buffer, Backlog& backlog) const {
+  void store(const Band& band, const char* sums, char* target, char* buffer, PendingCopy& pending) const {
     // The innermost axes that the target steps through evenly make one run.
     const std::vector<AuxAxis>& spatial = geometry_.spatial;
     const size_t axis = bands_.axis;
@@ -195,24 +195,24 @@ class MaxPoolBackward final : public Step {
       run.columns *= size_of(outer - 1);
     if (outer == axis && bands_.planes.target_stride == run.columns * run.spacing.column) {
       run.columns *= band.planes;
-      return store_run(sums, target + band.offsets.target, run, buffer, backlog);
+      return store_run(sums, target + band.offsets.target, run, buffer, pending);
     }
     const Index runs = band.places / run.columns;
     for (Index plane = 0; plane < band.planes; plane++) {
       for (Index number = 0; number < runs; number++, sums += run.columns * run.channels * sums_.element_bytes) {
         Index offset = band.offsets.target + plane * bands_.planes.target_stride, rest = number;
         for (size_t i = outer; i-- > axis; rest /= size_of(i)) offset += rest % size_of(i) * spatial[i].target_stride;
-        store_run(sums, target + offset, run, buffer, backlog);
+        store_run(sums, target + offset, run, buffer, pending);
       }
     }
   }
 
-  void store_run(const char* sums, char* target, Box run, char* buffer, Backlog& backlog) const {
+  void store_run(const char* sums, char* target, Box run, char* buffer, PendingCopy& pending) const {
     const Index bytes = staging_.buffer_bytes();
     const bool is_plain = !staging_.converts() && is_dense(run.spacing, run.columns, run.channels, bytes);
     if (sums_.element_bytes == bytes) {
-      if (is_plain && is_streamed_) return backlog.replace(sums, target, run.columns * run.channels * bytes);
-      backlog.finish();  // The next band takes the place of its sums.
+      if (is_plain && is_streamed_) return pending.replace(sums, target, run.columns * run.channels * bytes);
+      pending.finish();  // The next band takes the place of its sums.
       return staging_.store(sums, target, run, buffer + spare_);
     }
     for (Index left = run.columns; left > 0; left -= run.columns) {

@@ -12,7 +12,7 @@ namespace {
 // A load may have to wait until every earlier store knows its address. So this many places are read ahead of their
 // stores.
 constexpr int kAtOnce = 8;
-// As many bytes of a backlog go out between those. More would fill the processor's write-combining buffers.
+// As many bytes of a pending copy go out between those. More would fill the processor's write-combining buffers.
 constexpr Index kStreamedAtOnce = 128;
 
 // Calls `visit(i, element)` for each place, and `between()` after every few. Overlapping windows often have the same
@@ -33,15 +33,15 @@ void for_each_place(char* band, const uint32_t* places, Index count, const Visit
 }
 
 template <class Value, bool kAdds, bool kIsInterleaved = false>
-void put_each(char* band, const uint32_t* places, const char* values, Index count, Backlog& given) {
+void put_each(char* band, const uint32_t* places, const char* values, Index count, PendingCopy& given) {
   const auto put = [=](Index i, char* sum) {
     const Value value = read_as<Value>(values + i * sizeof(Value));
     write_as<Value>(sum, kAdds ? read_as<Value>(sum) + value : value);
   };
   if (given.is_empty()) return for_each_place<Value, kIsInterleaved>(band, places, count, put, [] {});
-  Backlog backlog = given;  // Stores cannot alias a copy, so its fields stay in registers.
-  for_each_place<Value, kIsInterleaved>(band, places, count, put, [&] { backlog.advance(); });
-  given = backlog;
+  PendingCopy pending = given;  // Stores cannot alias a copy, so its fields stay in registers.
+  for_each_place<Value, kIsInterleaved>(band, places, count, put, [&] { pending.advance(); });
+  given = pending;
 }
 
 // The first gradient to reach an element leaves its number there, which counts from 1.
@@ -66,14 +66,14 @@ void store_totals(char* band, const uint32_t* places, const char* totals, Index 
 
 }  // namespace
 
-void Backlog::replace(const char* sums, char* target, Index bytes) {
+void PendingCopy::replace(const char* sums, char* target, Index bytes) {
   if (left_) stream_bytes(target_, sums_, left_);
   const Index head = std::min<Index>(-reinterpret_cast<uintptr_t>(target) % kWidestVector, bytes);
   if (head) stream_bytes(target, sums, head);
   sums_ = sums + head, target_ = target + head, left_ = bytes - head;
 }
 
-inline void Backlog::advance() {
+inline void PendingCopy::advance() {
 #if defined(__x86_64__)
   if (left_ < kStreamedAtOnce) return;
 #pragma GCC unroll 8
@@ -119,7 +119,7 @@ void Scatter::add(Sums& sums, const char* gradients, Index count, bool has_dropp
   if (halves_.widen) halves_.widen(next_form(floats), sums.buffer + floats, count);
   if (floats_.widen) floats_.widen(next_form(values_), sums.buffer + values_, count);
   if (summing_ != Summing::kSlots)
-    return (store_ && !has_dropped ? store_ : add_)(sums.data, places(sums), gradients, count, sums.backlog);
+    return (store_ && !has_dropped ? store_ : add_)(sums.data, places(sums), gradients, count, sums.pending);
   const auto add = !halves_.widen  ? add_by_slots<uint32_t, double>
                    : floats_.widen ? add_by_slots<uint16_t, double>
                                    : add_by_slots<uint16_t, float>;

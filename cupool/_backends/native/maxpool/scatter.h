@@ -16,7 +16,7 @@ enum class Summing {
 
 // The sums of a finished band, which are streamed to the target a little at a time between the next band's additions.
 // So memory and the processor work at once.
-class Backlog {
+class PendingCopy {
  public:
   // Finishes the earlier one.
   void replace(const char* sums, char* target, Index bytes);
@@ -35,7 +35,7 @@ struct Sums {
   char* data;
   uint32_t spread;  // Each place up to this one, whose bits are all set, is the band's.
   char* buffer;     // the thread's
-  Backlog& backlog;
+  PendingCopy& pending;
   Index listed = 0;
 };
 
@@ -56,7 +56,7 @@ class Scatter {
   void settle(Sums&) const;
 
  private:
-  using Loop = void (*)(char* sums, const uint32_t* places, const char* values, Index count, Backlog&);
+  using Loop = void (*)(char* sums, const uint32_t* places, const char* values, Index count, PendingCopy&);
 
   const Summing summing_;
   const Index bytes_, sum_bytes_;

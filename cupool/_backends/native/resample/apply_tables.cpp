@@ -55,7 +55,7 @@ std::unique_ptr<Step> prepare_exact_mean(const Problem& given) {
 
 }  // namespace
 
-std::unique_ptr<Step> prepare_as_posed(const Problem& problem) {
+std::unique_ptr<Step> prepare_on_given_axes(const Problem& problem) {
   const Kernels& kernels = problem.kernels;
   const Geometry& geometry = problem.geometry;
   const Taps &rows = problem.rows, &columns = problem.columns;
@@ -77,7 +77,7 @@ std::unique_ptr<Step> prepare_apply_tables(const Kernels& kernels, const Geometr
     return prepare_unflipped(kernels, geometry, rows, columns);
   const Problem problem = {kernels, geometry, rows, columns, Summary(rows), Summary(columns)};
   if (auto step = prepare_on_other_axes(problem)) return step;
-  return prepare_as_posed(problem);
+  return prepare_on_given_axes(problem);
 }
 
 }  // namespace cupool

@@ -27,7 +27,7 @@ struct Problem {
 };
 
 // The fastest method on the problem's own axes, with its rescue.
-std::unique_ptr<Step> prepare_as_posed(const Problem&);
+std::unique_ptr<Step> prepare_on_given_axes(const Problem&);
 // The method that the model takes to be fastest. `given` is the problem before any change for an exact mean.
 std::unique_ptr<Step> prepare_cheapest(const Problem&, const Problem& given);
 // Running sums, whatever they cost.

@@ -56,7 +56,8 @@ std::unique_ptr<Step> prepare_joined(const Problem& problem) {
       std::min(kLongestJoinedLine / std::max(source_row, target_row), plane_count(geometry.batch) / kFewestJoinedLines);
   return with_joined_planes(geometry, most, [&](const Geometry& joined, Index count) {
     const OwnedTaps columns = OwnedTaps::repeated(problem.columns, count);
-    return prepare_as_posed({problem.kernels, joined, problem.rows, columns, problem.row_summary, Summary(columns)});
+    return prepare_on_given_axes(
+        {problem.kernels, joined, problem.rows, columns, problem.row_summary, Summary(columns)});
   });
 }
 

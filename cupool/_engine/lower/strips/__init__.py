@@ -56,7 +56,7 @@ def in_strips(problem: Problem, buffers: Sequence[Buffer], lower: Lower) -> list
     if (kind := _chain_for(problem)) is None:
         return None
     for axis, table in tables.items():
-        runs = built_in_runs(problem.backend, unfolded(table)[0])
+        runs = built_in_runs(problem.backend, unfolded(table)[0], problem.role is Role.BACKWARD)
         if runs.taps >= _FEWEST_TAPS if runs else _needs_strips(problem, table):
             kind = Copies if kind is Sums and not runs and only_copies(problem) else kind
             passes = [

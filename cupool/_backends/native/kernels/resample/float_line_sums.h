@@ -55,7 +55,7 @@ CUPOOL_INLINE void sum_float_block(const Tap<float>* taps, Index count, char* ta
   } else {
     for (const Tap<float>* tap = taps + 1; tap < taps + count; tap++) add(*tap);
   }
-  if (__builtin_constant_p(overlap)) return store_floats<To, kVectors>(target, at, sums);
+  if (__builtin_constant_p(overlap) && overlap == 0) return store_floats<To, kVectors>(target, at, sums);
   if constexpr (kVectors > 1) store_floats<To, kVectors - 1>(target, at, sums);
   store_floats<To, 1>(target, place(kVectors - 1), sums + kVectors - 1);
 }
