@@ -20,7 +20,8 @@ MOST_HELD_ELEMENTS = 8192
 # Running sums work along one axis. They repay a pass of their own from windows of about this length on.
 _SHORTEST_WINDOW_ALONE = 32
 # Where another axis lies between two, the CPU would jump through memory from each line to the next.
-_SHORTEST_LINE_APART = 16
+# From the second length of that axis on, the lines must be twice as long.
+_SHORTEST_LINE_APART, _LONG_BETWEEN = 16, 32
 # The native back end slides along two axes at once. It holds a window's rows, and several windows' worth of each.
 _MOST_SLIDING_ROWS, _MOST_SLIDING_ELEMENTS, _MOST_SLIDING_TAPS = 256, 2048, 2**16
 # Pairing the innermost axes suits the kernels best, so another grouping must be cheaper by this factor.
@@ -103,9 +104,8 @@ def pass_groups(
         fits = height <= _MOST_SLIDING_ROWS and held_elements(columns) <= _MOST_SLIDING_ELEMENTS
         between = math.prod(shape[axis] for axis in order[order.index(rows) + 1 : order.index(columns)])
         line = min(tables[columns].in_size, tables[columns].out_size) * pixel[columns]
-        if is_native and (
-            (between > 1 and line < _SHORTEST_LINE_APART) or (in_sums and is_better_apart(rows, columns))
-        ):
+        shortest = _SHORTEST_LINE_APART * (2 if in_sums and between >= _LONG_BETWEEN else 1)
+        if is_native and ((between > 1 and line < shortest) or (in_sums and is_better_apart(rows, columns))):
             return False
         return sliding.isdisjoint((rows, columns)) or (is_native and fits and height * width <= _MOST_SLIDING_TAPS)
 

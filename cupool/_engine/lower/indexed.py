@@ -23,6 +23,8 @@ from .long_axes import in_stretches
 # Where the innermost axis shrinks to this share, and an input lies in so many windows of the others, blocks of all the
 # axes at once would be too small or overlap too much.
 _LARGEST_SPLIT_SHARE, _LEAST_SPLIT_OVERLAP = 1 / 10, 12
+# Windows of so many adjacent bytes have a kernel of their own, which gains where the other axes keep this share.
+_SHORTEST_SPLIT_RUN, _LEAST_KEPT_SHARE = 30, 0.45
 _LARGEST_INTERMEDIATE = 2**24  # bytes
 
 
@@ -77,8 +79,12 @@ def _shrinks_first(problem: Problem, tables: dict[int, Windows], source: Buffer)
     *others, last = tables.values()
     share = last.out_size / last.in_size
     overlap = math.prod(int(table.count.sum()) / table.in_size for table in others)
-    between = share * math.prod(source.shape) * STORAGE[source.dtype].itemsize
-    return share <= _LARGEST_SPLIT_SHARE and overlap >= _LEAST_SPLIT_OVERLAP and between <= _LARGEST_INTERMEDIATE
+    itemsize, kept = STORAGE[source.dtype].itemsize, math.prod(table.out_size / table.in_size for table in others)
+    has_runs = source.strides[[*tables][-1]] == last.dilation == 1 and last.radix * itemsize >= _SHORTEST_SPLIT_RUN
+    gains = overlap >= _LEAST_SPLIT_OVERLAP or (has_runs and kept >= _LEAST_KEPT_SHARE)
+    return (
+        gains and share <= _LARGEST_SPLIT_SHARE and share * math.prod(source.shape) * itemsize <= _LARGEST_INTERMEDIATE
+    )
 
 
 def _in_two_passes(problem: Problem, axis: int, source: Buffer, target: Buffer) -> Pass:

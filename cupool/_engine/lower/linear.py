@@ -78,14 +78,15 @@ def _is_sparse_volume(problem: Problem, tables: dict[int, Taps]) -> bool:
 
 
 def _has_sparse_columns(problem: Problem, tables: dict[int, Taps], source: Buffer) -> bool:
-    """A native pass skips the columns that have no tap in float32 and uint8, and in float64 under two taps."""
-    if not tables or source.dtype in ("float32", "uint8") or not is_native(problem.backend):
+    """A native pass skips the columns that have no tap in float32, in uint8 beside rows, and in float64 by two taps."""
+    skips = source.dtype == "float32" or (source.dtype == "uint8" and len(tables) > 1)
+    if not tables or skips or not is_native(problem.backend):
         return False
     if source.dtype == "float64" and all(taps.longest <= 2 for taps in tables.values()):
         return False
     axis, taps = [*tables.items()][-1]
     pixel = pixel_size(source.shape, problem.order, axis)
-    largest = _LARGEST_GATHERED_COLUMNS if pixel == 1 else _LARGEST_GATHERED_SHARE
+    largest = _LARGEST_GATHERED_COLUMNS if pixel == 1 or source.dtype == "uint8" else _LARGEST_GATHERED_SHARE
     is_sparse = pixel <= _WIDEST_GATHERED_PIXEL and 0 < int(taps.count.sum()) <= largest * taps.in_size
     shares = map(_share_read, [*tables.values()][:-1])
     return is_sparse and not taps.is_selection and math.prod((*source.shape, *shares)) >= _FEWEST_WORTH_A_GATHER
