@@ -52,6 +52,24 @@ def test_sparse_columns_are_gathered_before_they_are_converted(dtype, monkeypatc
     assert summed.columns.source_size <= 4 * 70
 
 
+def test_sparse_pixels_of_bytes_are_gathered_where_the_rows_stay(monkeypatch, cold_cache):
+    x = seeded("pixels").integers(100, 200, size=(300, 400, 3)).astype(np.uint8)
+    [summed] = natively_and_plainly(monkeypatch, "apply_tables", cupool.resize, x, size=13, axes=1, antialias=False)
+    assert summed.columns.source_size <= 2 * 13
+
+
+def test_wide_runs_of_a_max_have_a_pass_of_their_own(monkeypatch, cold_cache):
+    x = seeded("runs").integers(-(2**62), 2**62, size=(2, 40, 300))
+    passes = natively_and_plainly(monkeypatch, "window_max", cupool.max_pool2d, x, kernel_size=(3, 11), stride=(2, 11))
+    assert [each.spatial[0].source_size for each in passes] == [300, 40]
+
+
+def test_an_axis_that_a_max_keeps_is_a_batch_axis(monkeypatch, cold_cache):
+    x = seeded("kept").integers(200, size=(2, 40, 60)).astype(np.float32)
+    [only] = natively_and_plainly(monkeypatch, "window_max", cupool.max_pool2d, x, kernel_size=(1, 7), stride=(1, 5))
+    assert len(only.spatial) == 1
+
+
 @pytest.mark.parametrize("channels", [slice(None, None, -1), slice(3)])
 @pytest.mark.parametrize(("primitive", "filter"), [("apply_tables", "linear"), ("gather", "nearest")])
 def test_rows_are_read_in_order_beside_reversed_or_sliced_channels(
