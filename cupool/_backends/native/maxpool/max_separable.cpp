@@ -17,7 +17,7 @@ namespace {
 constexpr Index kBlockBytes = 1 << 16, kLargestBlockBytes = 1 << 23;
 // Beyond this even short pieces are cut, since a very long window would take memory for each of its channels. A block's
 // arrays are some three times its size in all, or nine with indices, which therefore have the limit above.
-constexpr Index kLargestBlockOfPieces = 3 * kLargestBlockBytes;
+constexpr Index kLargestBlockOfPieces = 4 * kLargestBlockBytes;
 // Inputs that are read in place need only fit the second-level cache, which is at least this many times as large.
 constexpr Index kInputsInPlace = 4;
 // Shorter pieces of a line are slow to fetch from memory. The second is for a block that crowds the second-level cache.
@@ -26,6 +26,9 @@ constexpr Index kMostUnusedBytes = 64;
 constexpr double kCyclesForEachBlock = 400;
 // Floats are read once to screen them, and again from beyond the second-level cache if their block outgrows that.
 constexpr double kCyclesForEachRereadByte = 0.1;
+
+// Only windows that overlap are worth a buffer that grows with them.
+bool is_worth_large_block(double read, double written) { return written >= read / kLargestBlockBytes * kBlockBytes; }
 
 class MaxSeparable final : public Step {
  public:
@@ -149,7 +152,9 @@ class MaxSeparable final : public Step {
     };
     shrink_all(true);
     const Index most = comparison.ties == Ties::kNumbered ? kLargestBlockBytes : kLargestBlockOfPieces;
-    if (bytes_from(0, extents.size()) > most) shrink_all(false);
+    double read = 1, written = 1;
+    for (const Extent& extent : extents) read *= extent.inputs(), written *= extent.outputs;
+    if (bytes_from(0, extents.size()) > most && is_worth_large_block(read, written)) shrink_all(false);
 
     sizes_ = sizes_of(batch_);
     for (size_t i = 0; i < extents.size(); i++) {
@@ -190,8 +195,7 @@ class MaxSeparable final : public Step {
         each_block += read * comparison.bytes * kCyclesForEachRereadByte;
     }
     cycles_ = blocks * (kCyclesForEachBlock + each_block);
-    // Only windows that overlap are worth a buffer that grows with them.
-    if (usual_.schedule.largest_array > 2 * kLargestBlockBytes && written < read / kLargestBlockBytes * kBlockBytes)
+    if (usual_.schedule.largest_array > 2 * kLargestBlockBytes && !is_worth_large_block(read, written))
       cycles_ = INFINITY;
   }
 
