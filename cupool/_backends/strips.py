@@ -248,7 +248,7 @@ def _from_every_start(x: Strips, window: Window, combine: np.ufunc, empty: Block
             part(result, inside, span)[...] = x.read(inside)
         return result
 
-    if taps <= _MOST_TAPS_IN_TURN or dilation > LONGEST_ROW:  # Even then the taps are few beside the axis.
+    if taps <= _MOST_TAPS_IN_TURN or dilation > LONGEST_ROW:  # The latter has few taps beside the axis.
         return lambda span: reduce(combine, (anywhere(shifted(span, k * dilation)) for k in range(taps)))
 
     # In rows as long as the dilation, a window is a plain run down a column.

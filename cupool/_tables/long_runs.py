@@ -129,8 +129,8 @@ def long_runs_of(
     elif build in (resized_taps, filtered_taps, coverage_taps) and (interior := interior_of(spec)):
         (start, step, unit), radius = interior.grid, interior.radius
         all_touch_the_axis = -radius < start and start + (out_size - 1) * step < (in_size - 1) * unit + radius
-        stretch = max(2 * radius / step / _USUAL_OVERLAP, 1) if is_backward and step >= unit else 1
-        if 2 * radius * stretch < _SHORTEST_RUN * unit or step < 0 or not all_touch_the_axis:
+        growth = max(2 * radius / step / _USUAL_OVERLAP, 1) if is_backward and step >= unit else 1
+        if 2 * radius * growth < _SHORTEST_RUN * unit or step < 0 or not all_touch_the_axis:
             return None
         if interior.filter and faster:
             interior = interior._replace(filter=faster(interior.filter))

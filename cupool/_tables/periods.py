@@ -28,6 +28,7 @@ _STEADY = {
 }
 # These keep the runs of the table that is their first option.
 _DERIVED = (part_of_table, pooling.equally_weighted_taps)
+_FEWEST_PERIODS = 4
 
 
 def is_steady(spec: TableSpec) -> bool:
@@ -49,6 +50,8 @@ def steady_twin(spec: TableSpec) -> tuple[TableSpec, range]:
 
 def period(spec: TableSpec) -> Fraction | None:
     """Of a steady table: away from the edges, output ``i + denominator`` is output i, `numerator` inputs further on."""
+    if not is_steady(spec):
+        return None
     build, in_size, out_size, options = spec
     if build in _DERIVED:  # A part of a table of divisors does not tell how near it is to an edge.
         return None if options[0].build is pooling.scaling_taps else period(options[0])
@@ -70,6 +73,11 @@ def period(spec: TableSpec) -> Fraction | None:
     # Shorter axes round their positions to float32, which repeats only if it changes nothing.
     odd_part = ratio.numerator // math.gcd(ratio.numerator, 2**32)
     return ratio if float(np.float32(ratio)) == ratio and 2 * out_size * odd_part <= 2**24 else None
+
+
+def in_whole_periods(length: int, repeat: int) -> int:
+    """Rounded down, unless it holds only a few. Pieces of such a length start in phase, and so are alike."""
+    return length - length % repeat if _FEWEST_PERIODS * repeat <= length else length
 
 
 def recurs(spec: TableSpec) -> bool:

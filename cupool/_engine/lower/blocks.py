@@ -18,7 +18,7 @@ from ..._specs.spec import TableSpecs
 from ..._tables.borders import Border, padding_of, unfolded
 from ..._tables.dilated import DilatedTaps
 from ..._tables.long_runs import in_pieces
-from ..._tables.periods import is_steady, period, with_its_windows
+from ..._tables.periods import in_whole_periods, is_steady, period, with_its_windows
 from ..._tables.resampling import rounded_taps
 from ..._tables.spec import TableSpec, part_of_table
 from ..._tables.taps import Ints
@@ -98,11 +98,11 @@ def is_selection(table: TableSpec) -> bool:
     """Whether every output is a copy of one input. A long table is built a piece at a time, if at all."""
     if (table.options[0] if table.build is part_of_table else table).build is rounded_taps:
         return True
-    if table.out_size > _TYPICAL_ROWS**2 and not _middle_rows(table).is_selection:
+    is_in_pieces = table.out_size > LONGEST_BUILT or is_long_and_steady(table)
+    if (is_in_pieces or table.out_size > _TYPICAL_ROWS**2) and not _middle_rows(table).is_selection:
         return False
-    if table.out_size > LONGEST_BUILT or is_long_and_steady(table):
-        pieces = in_pieces(range(table.out_size), LONGEST_BUILT)
-        return bool(_middle_rows(table).is_selection) and all(table.rows(piece).is_selection for piece in pieces)
+    if is_in_pieces:
+        return all(table.rows(piece).is_selection for piece in in_pieces(range(table.out_size), LONGEST_BUILT))
     return bool(cached_table(table).is_selection)
 
 
@@ -161,7 +161,7 @@ class Reach:
 
     @cached_property
     def period(self) -> Fraction | None:
-        return period(self._plain) if self._plain and is_steady(self._plain) else None
+        return period(self._plain) if self._plain else None
 
     def contents(self, outputs: range, inputs: range) -> object:
         """Equal for parts of the table that its period makes equal."""
@@ -236,8 +236,8 @@ class Tiling:
         if is_large or any(self._has_long_copy(axis, inputs[axis]) for axis in self.long_axes):
             for axis in [*self.long_axes, *self._order * is_large]:  # Then all lines share a part of a long table.
                 half = len(box[axis]) // 2
-                if axis in self.long_axes and (ratio := self.reaches[axis].period) and 4 * ratio.denominator <= half:
-                    half -= half % ratio.denominator  # Blocks that start in phase are alike.
+                if axis in self.long_axes and (ratio := self.reaches[axis].period):
+                    half = in_whole_periods(half, ratio.denominator)
                 halves = box[axis][:half], box[axis][half:]
                 read: Callable[[range], range] = self.reaches[axis].inputs
                 limit = _LARGEST_SHARE_OF_A_HALF * len(inputs[axis]) + 0.5

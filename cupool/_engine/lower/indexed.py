@@ -34,10 +34,8 @@ def indexed_pass(problem: Problem, source: Buffer, target: Buffer, indices: Buff
         problem = replace(problem, tables=tuple(None if _keeps_axis(table) else table for table in problem.tables))
         if not any(problem.tables):
             return _copy(problem, {}, source, target)
-    if not indices and (
-        stretches := in_stretches(problem, source, target, False, lambda a, b, c: [indexed_pass(a, b, c, None)])
-    ):
-        return stretches
+        if stretches := in_stretches(problem, source, target, False, lambda a, b, c: [indexed_pass(a, b, c, None)]):
+            return stretches
     is_unpool = isinstance(problem.spec, MaxUnpool)
     pooled_is_source = role is (Role.FORWARD if is_unpool else Role.BACKWARD)
     axes = aux_axes(source, target, indices)

@@ -103,7 +103,7 @@ def in_stretches(problem: Problem, source: Buffer, target: Buffer, is_backward: 
             may_do_without = has_few_lines and problem.spec.dropped_axis() is None
             if may_do_without and (steps := _without_table(problem, number, source, target, axis, lowered)):
                 return Pass(_one_after_another(steps), (source, target))
-            ratio = period(spec) if is_steady(spec) else None
+            ratio = period(spec)
             if ratio and ratio.denominator < spec.out_size:
                 share = max(share, 1 / _DIFFERENT_PARTS)
             return Pass(in_passing(partial(axis.passing, lowered), int(MOST_KEPT_BYTES * share)), (source, target))
@@ -134,7 +134,7 @@ class _LongAxis:
         """The two ends, and between them a stretch of about so many entries that repeats."""
         _, in_size, out_size, _ = self._spec
         plain, border = padding_of(self._spec) or (self._spec, None)
-        ratio = period(plain) if is_steady(plain) else None
+        ratio = period(plain)
         if ratio is None or (border and max(border.before, border.after) > self._reach):
             return None
         size = self.outputs_for(entries)

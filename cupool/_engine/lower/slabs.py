@@ -17,7 +17,7 @@ from ..._backends import block_size, is_on_cpu
 from ..._backends.interface import Step
 from ..._base.dtypes import STORAGE
 from ..._specs.spec import MaxSpec, Role
-from ..._tables.periods import is_steady, least_phase, recurs
+from ..._tables.periods import in_whole_periods, is_steady, least_phase, period, recurs
 from ..._tables.spec import TableSpec
 from ..problem import Problem
 from .blocks import Reach, View, ends_of, is_long_and_steady, on_views, shape_of, span_of, typical_rows
@@ -178,9 +178,8 @@ def _cuts(problem: Problem, buffers: Sequence[Buffer], axis: int, length: int) -
     cuts: list[_Cut] = []
     alike: dict[object, TableSpec] = {}
     is_backward = problem.role is Role.BACKWARD
-    if table and is_long(table) and (ratio := Reach(table, table.in_size).period):
-        repeat = ratio.numerator if is_backward else ratio.denominator
-        length -= length % repeat if 4 * repeat <= length else 0  # Slabs that start in phase are alike.
+    if table and is_long(table) and (ratio := period(table)):
+        length = in_whole_periods(length, ratio.numerator if is_backward else ratio.denominator)
     starts = _in_phase(table, size, length) if table and recurs(table) else range(0, size, length)
     for start, stop in pairwise([*starts, size]):
         inputs = outputs = written = range(start, stop)
