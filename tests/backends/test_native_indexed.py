@@ -1,4 +1,4 @@
-"""Each instruction set's maxima, indexed moves and powers against the NumPy back end, on random geometries."""
+"""Each instruction set's maxima and indexed moves against the NumPy back end, on random geometries."""
 
 import math
 from typing import NamedTuple
@@ -8,17 +8,20 @@ import pytest
 
 from cupool._backends import native
 from cupool._backends import numpy as plain
-from cupool._backends.interface import Elementwise
 from cupool._base.dtypes import COMPARED, FLOATS, decode, encode, position_type
-from cupool._base.layout import AuxAxis, IndexedGeometry
+from cupool._base.layout import IndexedGeometry
 from cupool._tables.pooling import Window, adaptive_windows, sliding_windows
 from cupool._tables.windows import Windows
 
 from native_cases import (
     CHANNELS,
     FILLER,
-    LAST_PLACE,
     _extension,
+    as_float64,
+    assert_close,
+    axes_of,
+    each_instruction_set,
+    filler_like,
     random_batch,
     random_values,
     random_view,
@@ -39,23 +42,6 @@ MAX_METHODS = {
     "runs": {"runs"},
     "reductions": {"reductions"},
 }
-EXPONENTS = [0, 1, 2, 3, 6, 7, 8, -1, -2, -3, 0.5, -0.5, 1.5, 2.5, 1 / 3, -2 / 3, 1e-3, 3.9, 17.3, 101, 1e20, -math.inf]
-
-each_instruction_set = pytest.mark.parametrize("instruction_set", _extension.instruction_sets())
-
-
-def axes_of(source, target, aux):
-    strides = [[stride // array.itemsize for stride in array.strides] for array in (source, target, aux)]
-    return tuple(map(AuxAxis, source.shape, target.shape, *strides))
-
-
-def filler_like(array):
-    return np.full(array.itemsize, FILLER, np.uint8).view(array.dtype)
-
-
-def as_float64(array, dtype):
-    with np.errstate(invalid="ignore"):
-        return decode(array, dtype).astype(np.float64)
 
 
 def assert_same_bits(result, expected, dtype, label):
@@ -64,15 +50,6 @@ def assert_same_bits(result, expected, dtype, label):
     if dtype in FLOATS:
         is_same |= np.isnan(decode(result, dtype)) & np.isnan(decode(expected, dtype))
     assert is_same.all(), label
-
-
-def assert_close(result, expected, scale, dtype, label):
-    result, is_finite = as_float64(result, dtype), np.isfinite(expected)
-    assert np.array_equal(result[~is_finite], expected[~is_finite], equal_nan=True), label
-    tolerance = (1e-10 if dtype == "float64" else 2e-6) * scale[is_finite]
-    if dtype in LAST_PLACE:
-        tolerance += np.maximum(LAST_PLACE[dtype] * np.abs(expected[is_finite]), 2**-24)
-    assert (np.abs(result[is_finite] - expected[is_finite]) <= tolerance).all(), label
 
 
 class Pooling(NamedTuple):
@@ -621,58 +598,6 @@ def test_a_gradient_too_large_for_the_cache(instruction_set, channels):
     source, aux = (np.broadcast_to(array, many.shape("out_size")) for array in (gradients, indices))
     _, target = dense_backward(instruction_set, many, source, aux)
     assert (target == one.plainly("max_pool_backward", gradients, "in_size", indices)).all()
-
-
-def mapped(instruction_set, source, target, factors, *description):
-    elementwise = Elementwise(axes_of(source, target, target if factors is None else factors), *description)
-    _extension.map_elements(instruction_set, elementwise)[0](source, target, *[factors][: factors is not None], None, 0)
-    return target
-
-
-@each_instruction_set
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_powers_are_those_of_c_over_the_whole_range(instruction_set, dtype):
-    rng, limits = np.random.default_rng(0), np.finfo(dtype)
-    any_bits = rng.integers(256, size=2000 * limits.bits // 8, dtype=np.uint8).view(dtype)
-    corners = np.array([0, 1, 2, 0.5, np.inf, np.nan, limits.max, limits.tiny, limits.smallest_subnormal], dtype)
-    bases = np.concatenate([any_bits[~np.isnan(any_bits)], rng.uniform(-3, 3, 2000).astype(dtype), corners, -corners])
-    for exponent in EXPONENTS:
-        with np.errstate(all="ignore"):
-            # An array of exponents, or NumPy takes a square root for 0.5.
-            expected = np.power(bases.astype(np.float64), np.full(len(bases), exponent, np.float64)).astype(dtype)
-        if abs(exponent) == 0.5:
-            expected[bases == -np.inf] = np.nan
-        result = mapped(instruction_set, bases, np.empty_like(bases), None, dtype, dtype, None, "power", exponent)
-        tolerance = {"rtol": 4e-7 if dtype == "float32" else 1e-12, "atol": 2 * limits.smallest_subnormal}
-        np.testing.assert_allclose(result, expected, **tolerance, err_msg=str(exponent))
-        assert (np.signbit(result) == np.signbit(expected))[~np.isnan(expected)].all(), exponent
-
-
-@each_instruction_set
-def test_map_elements(instruction_set):
-    for rng in map(np.random.default_rng, range(100)):
-        shape = (*random_batch(rng, 20), log_uniform(rng, pick(rng, [30, 5000])))
-        stored = pick(rng, FLOATS)
-        dtypes = [stored if stored == "float64" else pick(rng, [stored, "float32"]) for _ in range(3)]
-        (source, _), (target, memory), (factors, _) = (random_view(rng, shape, d, rng.random() < 0.5) for d in dtypes)
-        for array, dtype in ((source, dtypes[0]), (factors, dtypes[2])):
-            array[...] = encode(rng.uniform(0.1, 4, shape) * rng.choice([-1, 0, 1, 1], shape), dtype)
-        if rng.random() < 0.5:
-            factors = dtypes[2] = None
-        function = (
-            pick(rng, ["power", "power_or_zero", "abs", "sign"]),
-            pick(rng, [2, 3, -0.5, 0.3]),
-            pick(rng, [1, -1]),
-        )
-        result = mapped(instruction_set, source, target, factors, *dtypes, *function).copy()
-        target[...] = filler_like(target)
-        assert (memory == FILLER).all()
-
-        wide = [as_float64(source, dtypes[0]), np.empty(shape)] + [as_float64(factors, d) for d in dtypes[2:] if d]
-        exact = Elementwise(axes_of(*wide[:2], wide[-1]), "float64", "float64", dtypes[2] and "float64", *function)
-        with np.errstate(all="ignore"):
-            plain.map_elements(exact).run(*wide, None, 0)
-        assert_close(result, wide[1], np.abs(wide[1]), dtypes[1], (shape, dtypes, function))
 
 
 def test_a_window_that_leaves_its_axis_is_refused():

@@ -16,7 +16,7 @@ import pytest
 from cupool._backends import native
 from cupool._backends import numpy as plain
 from cupool._base.dtypes import FLOATS, STORAGE, decode, encode
-from cupool._base.layout import Axis, Geometry
+from cupool._base.layout import AuxAxis, Axis, Geometry
 from cupool._tables.taps import Taps
 
 from seeding import log_uniform, pick
@@ -162,3 +162,29 @@ def random_batch(rng, room):
 def case_of_tables(rng, batch, rows, columns, channels, dtypes):
     shapes = (*batch, rows.in_size, columns.in_size, channels), (*batch, rows.out_size, columns.out_size, channels)
     return make_case(rng, "apply_tables", (rows, columns), *shapes, dtypes)
+
+
+each_instruction_set = pytest.mark.parametrize("instruction_set", _extension.instruction_sets())
+
+
+def axes_of(source, target, aux):
+    strides = [[stride // array.itemsize for stride in array.strides] for array in (source, target, aux)]
+    return tuple(map(AuxAxis, source.shape, target.shape, *strides))
+
+
+def filler_like(array):
+    return np.full(array.itemsize, FILLER, np.uint8).view(array.dtype)
+
+
+def as_float64(array, dtype):
+    with np.errstate(invalid="ignore"):
+        return decode(array, dtype).astype(np.float64)
+
+
+def assert_close(result, expected, scale, dtype, label):
+    result, is_finite = as_float64(result, dtype), np.isfinite(expected)
+    assert np.array_equal(result[~is_finite], expected[~is_finite], equal_nan=True), label
+    tolerance = (1e-10 if dtype == "float64" else 2e-6) * scale[is_finite]
+    if dtype in LAST_PLACE:
+        tolerance += np.maximum(LAST_PLACE[dtype] * np.abs(expected[is_finite]), 2**-24)
+    assert (np.abs(result[is_finite] - expected[is_finite]) <= tolerance).all(), label
